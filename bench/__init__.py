@@ -1,0 +1,1 @@
+"""Benchmarks beside PyTorch and JAX. Run them with `make bench`."""

@@ -1,0 +1,61 @@
+"""JIT-compiled operators with gradients, for every dtype.
+
+Public are the names in `__all__`, here and in `autograd`, `cuda` and `nn`. All else may change.
+"""
+
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    newaxis,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
+from numbagrad import autograd, cuda, nn
+from numbagrad import dtypes as _dtypes
+from numbagrad.arrays import Array
+from numbagrad.autograd.checking import gradcheck
+from numbagrad.autograd.functional import grad, value_and_grad, vjp
+from numbagrad.cpu.table import Specialization, specializations
+from numbagrad.ops.arithmetic import *
+from numbagrad.ops.casting import *
+from numbagrad.ops.comparisons import *
+from numbagrad.ops.creation import *
+from numbagrad.ops.exponential import *
+from numbagrad.ops.indexing import *
+from numbagrad.ops.logic import *
+from numbagrad.ops.products import *
+from numbagrad.ops.reductions import *
+from numbagrad.ops.searching import *
+from numbagrad.ops.shaping import *
+from numbagrad.ops.slicing import *
+from numbagrad.settings import get_default_dtype, get_num_threads, set_default_dtype, set_num_threads
+
+__version__ = "0.1.0"
+
+bool_ = bool
+concatenate = concat
+power = pow
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "bfloat16":  # on demand, as ml_dtypes is slow to import
+        return _dtypes.bfloat16.numpy.type
+    raise AttributeError(f"module 'numbagrad' has no attribute {name!r}")
+
+
+__all__ = [name for name, value in globals().items() if not name.startswith("_") and not isinstance(value, type(nn))]
+__all__ += ["autograd", "bfloat16", "cuda", "nn"]

@@ -1,0 +1,112 @@
+"""The backward pass. All bookkeeping is here, once, for every operator.
+
+A VJP never sees an absent gradient, and never has to match its input: the engine undoes
+broadcasting, converts dtypes, moves between devices and adds up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from numbagrad.arrays import Array
+from numbagrad.autograd.tape import Leaf, Node, Restore
+from numbagrad.layout import Form
+from numbagrad.lookup import ops
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero outside the slice `key`. Patches are put together once, not padded one by one."""
+
+    key: tuple[Any, ...]
+    values: Array
+
+
+def ancestry(heads: Iterable[Node], oldest: int = 0) -> list[Node]:
+    """`heads` and all that they came from, back to the order `oldest`, with parents before children."""
+    found = dict.fromkeys(heads)
+    pending = list(found)
+    while pending:
+        for parent in pending.pop().parents:
+            if parent not in found and parent.order >= oldest:
+                found[parent] = None
+                pending.append(parent)
+    return sorted(found, key=attrgetter("order"))
+
+
+def backpropagate(
+    seeds: Sequence[tuple[Node, Any]],
+    targets: Collection[Node] | None = None,
+    *,
+    retain: bool = False,
+    restore: Restore | None = None,
+) -> dict[Node, Any]:
+    """The gradients of `targets`, or of all leaves, that the seeds came from. None stands for zero."""
+    oldest = min((target.order for target in targets), default=0) if targets is not None else 0
+    nodes = ancestry((node for node, _ in seeds), oldest)
+    wanted = None if targets is None else _leading_to(targets, nodes)
+    sums = _Sums(restore)
+    for node, seed in seeds:
+        if node.is_differentiable and (wanted is None or node in wanted):
+            sums.add(node, seed)
+    results = {}
+    while nodes:
+        node = nodes.pop()
+        gradient = sums.take(node)
+        if type(node) is Leaf if targets is None else node in targets:
+            results[node] = gradient
+            if wanted is None or not any(parent in wanted for parent in node.parents):
+                continue
+        if gradient is not None:
+            for parent, share in node.pull(gradient, wanted, restore):
+                sums.add(parent, share)
+            if not retain:
+                node.release()
+    return results
+
+
+def _leading_to(targets: Collection[Node], nodes: Sequence[Node]) -> set[Node]:
+    wanted = set(targets)
+    for node in nodes:
+        # A released node has forgotten its parents. If a gradient gets there, it must say so.
+        if node.is_released or not wanted.isdisjoint(node.parents):
+            wanted.add(node)
+    return wanted
+
+
+class _Sums:
+    """The gradients that nodes have been sent so far."""
+
+    def __init__(self, restore: Restore | None) -> None:
+        self.restore = restore
+        self.whole: dict[Node, Any] = {}
+        self.patches: dict[Node, list[Patch]] = {}
+
+    def form_of(self, node: Node) -> Form:
+        return node.form if self.restore is None else self.restore(node.form)  # type: ignore[no-any-return]
+
+    def add(self, node: Node, share: Any) -> None:
+        if type(share) is Patch:
+            patches = self.patches.setdefault(node, [])
+            patches.append(share)
+            if node.form.is_known and len(patches) * share.values._layout.form.size > 4 * node.form.size:
+                self.merge_patches(node)  # overlapping ones must not pile up
+        elif type(share) is dict:  # for a node with several outputs, by their number
+            self.whole.setdefault(node, {}).update(share)
+        elif share is not None:
+            form, total = self.form_of(node), self.whole.get(node)
+            if share._layout.form is not form:
+                share = ops.conform(share, form, wide=total is not None)
+            self.whole[node] = share if total is None else ops.accumulate(total, share)
+
+    def merge_patches(self, node: Node) -> None:
+        self.add(node, ops.assemble(self.form_of(node), *zip(*self.patches.pop(node), strict=True)))
+
+    def take(self, node: Node) -> Any:
+        if node in self.patches:
+            self.merge_patches(node)
+        total = self.whole.pop(node, None)
+        if isinstance(total, Array) and total._layout.dtype is not node.form.dtype:
+            return ops.astype(total, node.form.dtype)  # halves were summed in float32
+        return total

@@ -1,0 +1,135 @@
+"""Gradients of functions: `grad`, `value_and_grad` and `vjp`. They nest to any order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad import trees
+from numbagrad.arrays import Array, make
+from numbagrad.autograd.imperative import gradients_of, seed_for
+from numbagrad.autograd.tape import Mode, Node, is_recording
+from numbagrad.deferred import differ
+from numbagrad.operands import as_array
+
+
+def watched(x: Array, keep_history: bool) -> Array:
+    """`x` under a node of its own, so that nested derivatives by the same array stay apart."""
+    parents = (x._node,) if keep_history and x._node is not None else ()
+    return make(x._layout, x._storage, x._address, Node(x._layout.form, parents))
+
+
+def _without_history(tree: Any) -> Any:
+    leaves, structure = trees.flatten(tree)
+    return trees.unflatten(
+        structure, [make(x._layout, x._storage, x._address) if isinstance(x, Array) else x for x in leaves]
+    )
+
+
+class _Recording:
+    """One run of a function under the tape."""
+
+    def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
+        self.is_nested = is_recording()
+        leaves, self.structure = trees.flatten(primals)
+        inputs = [None if leaf is None else watched(as_array(leaf), self.is_nested) for leaf in leaves]
+        self.nodes = [None if x is None else x._node for x in inputs]
+        with Mode(True, None):
+            self.result = function(*trees.unflatten(self.structure, inputs))
+
+    def visible(self, tree: Any) -> Any:
+        """`tree` for the caller, to whom its history matters only if it is itself being recorded."""
+        return tree if self.is_nested else _without_history(tree)
+
+    def gradients(self, seeds: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
+        recorded = [(head._node, seed) for head, seed in seeds if head._node is not None]
+        found = iter(gradients_of([node for node in self.nodes if node is not None], recorded, retain=retain))
+        return trees.unflatten(self.structure, [None if node is None else next(found) for node in self.nodes])  # type: ignore[no-any-return]
+
+
+def _split_aux(result: Any, has_aux: bool, caller: str) -> tuple[Any, Any]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"{caller}: with has_aux the function must return a pair, got {type(result).__name__}")
+    return result[0], result[1]
+
+
+def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+    """Return `function(*primals)` and its pullback.
+
+    The pullback takes a gradient for each array of the result, nested as the result is, with None
+    for zero, and returns a tuple with the gradient of each primal. It can be called many times.
+    """
+    recording = _Recording(function, primals)
+    outputs, structure = trees.flatten(recording.result)
+
+    def pullback(cotangents: Any) -> tuple[Any, ...]:
+        try:
+            given = trees.flatten_like(structure, cotangents)
+        except ValueError as error:
+            raise ValueError(f"vjp: the gradients must be nested as the function's result is: {error}") from None
+        pairs = [(out, g) for out, g in zip(outputs, given, strict=True) if isinstance(out, Array) and g is not None]
+        return recording.gradients([(out, seed_for(out, g, "vjp")) for out, g in pairs], retain=True)
+
+    return recording.visible(recording.result), pullback
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """A function that returns `function`'s real scalar value, and its gradient by the arguments `argnums`.
+
+    Arguments may be nested lists, tuples and dicts, and their gradients are nested alike. With
+    `has_aux`, `function` returns `(value, aux)`, and that pair takes the place of the value.
+    """
+    numbers = (argnums,) if isinstance(argnums, int) else tuple(argnums)
+
+    @functools.wraps(function)
+    def differentiated(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+        if not all(-len(arguments) <= number < len(arguments) for number in numbers):
+            raise TypeError(f"grad: argnums is {argnums}, but the call has {len(arguments)} positional arguments")
+        if len({number % len(arguments) for number in numbers}) < len(numbers):
+            raise ValueError(f"grad: argnums {argnums} names an argument twice")
+
+        def of_chosen(*chosen: Any) -> Any:
+            every = list(arguments)
+            for number, argument in zip(numbers, chosen, strict=True):
+                every[number] = argument
+            return function(*every, **keywords)
+
+        recording = _Recording(of_chosen, tuple([arguments[number] for number in numbers]))
+        value, aux = _split_aux(recording.result, has_aux, "grad")
+        value = _as_loss(value)
+        gradients = recording.gradients([(value, seed_for(value, None, "grad"))], retain=recording.is_nested)
+        return recording.visible((value, aux) if has_aux else value), gradients[0] if isinstance(
+            argnums, int
+        ) else gradients
+
+    return differentiated
+
+
+def _as_loss(value: Any) -> Array:
+    if not isinstance(value, Array | int | float):
+        raise TypeError(
+            f"grad: the function must return a scalar Array, got {type(value).__name__}; see has_aux and vjp"
+        )
+    loss = as_array(value)
+    if differ(loss._layout.form.size, 1) or loss._layout.dtype.kind == "complex":
+        raise TypeError(f"grad: the function must return a real scalar, got {loss._layout}; sum it, or use vjp")
+    return loss
+
+
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`."""
+    both = value_and_grad(function, argnums, has_aux=has_aux)
+
+    @functools.wraps(function)
+    def gradient_only(*arguments: Any, **keywords: Any) -> Any:
+        value, gradient = both(*arguments, **keywords)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return gradient_only

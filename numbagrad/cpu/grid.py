@@ -1,0 +1,89 @@
+"""A launch: kernels to call at every cell of a grid. How it is laid out in words, and walked natively.
+
+The walk is the one place that knows about rank. Kernels see a single tile, so they stay small and
+serve every shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from numbagrad.cpu.system import call_address, stack_words
+from numbagrad.kernels.primitive import Words, skip
+from numbagrad.kernels.tasks import Access, Buffer, Fault
+
+_WORTH_SHARING = 12_000  # nanoseconds; below this, handing work to another thread costs more than it saves
+_CHUNK = 8_000  # nanoseconds of work that a thread claims at a time
+
+# A launch is these words; the grid's extents; per call its kernel, first word and first parameter;
+# per word its slot, offset and strides; and all the parameters.
+SIZE, CELLS, CELL_COST, CELLS_PER_CHUNK, RANK, CALLS, WORDS, EXTENTS = range(8)
+
+
+class Call(NamedTuple):
+    kernel: int  # its address
+    words: tuple[Access, ...]  # with strides over the grid
+    parameters: tuple[int, ...]
+
+
+class Launch(NamedTuple):
+    grid: tuple[int, ...]
+    calls: tuple[Call, ...]  # made one after the other at each cell
+    cell_cost: float  # a rough guess, in nanoseconds
+    in_order: bool = False  # whether cells must run one after the other
+    uses_scratch: bool = False
+    faults: tuple[Fault, ...] = ()
+
+    @property
+    def cost(self) -> float:
+        return math.prod(self.grid) * self.cell_cost
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several threads take part. A launch that can fail reports its first fault, so not that."""
+        return self.cost > _WORTH_SHARING and math.prod(self.grid) > 1 and not (self.in_order or self.faults)
+
+    def encode(self, places: Mapping[Buffer | None, tuple[int, int]]) -> list[int]:
+        """`places` gives each buffer's slot, and its offset from the word in that slot."""
+        axes = [axis for axis, extent in enumerate(self.grid) if extent != 1]
+        words: list[int] = []
+        parameters: list[int] = []
+        calls: list[int] = []
+        count = 0
+        for call in self.calls:
+            calls += (call.kernel, count, len(parameters))
+            count += len(call.words)
+            parameters += call.parameters
+            for access in call.words:
+                slot, offset = places[access.buffer]
+                strides = access.over(len(self.grid))
+                words += (slot, offset + access.offset, *[strides[axis] for axis in axes])
+        cell_cost = math.ceil(self.cell_cost) + 10
+        chunk = -(-_CHUNK // cell_cost) if self.is_shared else 0
+        body = [*(self.grid[axis] for axis in axes), *calls, *words, *parameters]
+        return [EXTENTS + len(body), math.prod(self.grid), cell_cost, chunk, len(axes), len(self.calls), count, *body]
+
+
+def run_cells(launch: Words, slots: Words, start: int, stop: int, scratch: int, fault: Words) -> None:
+    """Native: run cells `start` to `stop`, or up to the first fault."""
+    rank, count = launch[RANK], launch[WORDS]
+    calls = skip(launch, EXTENTS + rank)
+    recipes = skip(calls, 3 * launch[CALLS])
+    parameters = skip(recipes, count * (2 + rank))
+    words = stack_words(count)
+    for cell in range(start, stop):
+        for k in range(count):
+            words[k] = slots[recipes[k * (2 + rank)]] + recipes[k * (2 + rank) + 1]
+        rest, axis = cell, rank
+        while rest > 0:
+            axis -= 1
+            extent = launch[EXTENTS + axis]
+            for k in range(count):
+                words[k] += rest % extent * recipes[k * (2 + rank) + 2 + axis]
+            rest //= extent
+        for k in range(0, 3 * launch[CALLS], 3):
+            call_address(calls[k], skip(words, calls[k + 1]), skip(parameters, calls[k + 2]), scratch, fault)
+        if fault[0] != 0:
+            return

@@ -1,0 +1,76 @@
+"""What this machine's processor can do, and the LLVM target machine that goes with it."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from numbagrad.kernels.values import Target
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_ARM = platform.machine().lower() in ("aarch64", "arm64")
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    features: str
+    target: Target
+    vector_registers: int
+    has_pause: bool
+
+
+@cache
+def processor() -> Processor:
+    """The processor to compile for. Numba's `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else _host_features())
+    has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if {"avx512f", "avx512bw", "avx512vl"} <= has:
+        target = Target(vector_bytes=64, converts_float16=True, smallest_masked=1)
+        return Processor(name, features + ",-prefer-256-bit", target, 32, _X86)
+    if "avx2" in has:
+        target = Target(vector_bytes=32, converts_float16="f16c" in has, smallest_masked=4)
+        return Processor(name, features, target, 16, _X86)
+    return Processor(name, features, Target(vector_bytes=16, converts_float16=_ARM), 32 if _ARM else 16, _X86)
+
+
+def _host_features() -> str:
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot read them on every system
+        return ""
+
+
+def target_machine() -> llvm.TargetMachine:
+    cpu = processor()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=cpu.name, features=cpu.features, opt=2, reloc="default", codemodel="jitdefault", jit=True
+    )
+
+
+@cache
+def level2_cache_bytes() -> int:
+    """The size of one core's second-level cache, or a modest guess where the system does not say."""
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        return int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
+    except (OSError, ValueError, LookupError):
+        return 512 << 10
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, round(int(quota) / int(period))))
+    except (OSError, ValueError):  # no cgroup, or "max"
+        return cores

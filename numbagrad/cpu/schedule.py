@@ -1,0 +1,73 @@
+"""Tasks made ready to run: planned once, then run any number of times on other memory."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
+
+from numbagrad.cpu import products, runtime, table, threads, tiling
+from numbagrad.cpu.grid import Call, Launch
+from numbagrad.kernels.placement import place
+from numbagrad.kernels.tasks import Buffer, Loop, Product, Task
+from numbagrad.storage import allocator
+
+_WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
+
+
+class Schedule:
+    """The buffers of `arguments` are given at each run; all others lie in a workspace.
+
+    An argument's word is an address, or the value of a scalar; those of `floats` are Python floats.
+    """
+
+    def __init__(
+        self, tasks: Sequence[tuple[str, Task]], arguments: Sequence[Buffer], floats: Collection[Buffer]
+    ) -> None:
+        self.launches = [launch for name, task in tasks for launch in _launches(task, name)]
+        places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
+        places[None] = (0, 0)
+        touched = [[word.buffer for call in launch.calls for word in call.words] for launch in self.launches]
+        offsets, self.workspace_bytes = place([[b for b in buffers if b and b not in places] for buffers in touched])
+        places.update((buffer, (1, offset)) for buffer, offset in offsets.items())
+        words = [
+            ctypes.addressof(threads.block),
+            len(self.launches),
+            sum(launch.cost for launch in self.launches) > _WORTH_UNLOCKING,
+            any(launch.is_shared for launch in self.launches),
+            any(launch.uses_scratch for launch in self.launches),
+            False,  # the workspace is no float
+            *(buffer in floats for buffer in arguments),
+        ]
+        for launch in self.launches:
+            words += launch.encode(places)
+        self._words = (ctypes.c_int64 * len(words))(*words)
+
+    def launcher(self) -> Callable[..., Any]:
+        """A function of the arguments' words that runs the tasks. Keep this Schedule while you use it."""
+        run, address = runtime.entry(), ctypes.addressof(self._words)
+        if not self.workspace_bytes and not any(launch.faults for launch in self.launches):
+            return partial(run, address, 0)
+        allocate, faults = allocator(self.workspace_bytes), [launch.faults for launch in self.launches]
+
+        def launch(*words: Any) -> None:
+            workspace = allocate()
+            if report := run(address, workspace.address, *words):
+                check, value, number = struct.unpack("3q", report)
+                kind, message, dtype = faults[number][check - 1]
+                raise kind(message.format(value % 2**64 if dtype.kind == "unsigned" else value))
+
+        return launch
+
+
+def _launches(task: Task, name: str) -> list[Launch]:
+    if isinstance(task, Loop):
+        return tiling.launches(task, name)
+    if isinstance(task, Product):
+        return products.launches(task, name)
+    if 0 in task.shape:
+        return []
+    call = Call(table.kernel(task.make, task.statics, name, [], "own"), task.reads + task.writes, task.parameters)
+    return [Launch(task.shape, (call,), task.cost)]

@@ -1,0 +1,159 @@
+"""Teaches Numba our Values and primitives. Imported only when something must be compiled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from types import CellType, FunctionType
+from typing import Any
+
+from llvmlite import ir
+from numba.core import errors, types
+from numba.core.typing import signature
+
+from numbagrad import dtypes
+from numbagrad.dtypes import DType
+from numbagrad.kernels.fingerprint import global_names
+from numbagrad.kernels.primitive import WORD, Primitive, Words
+from numbagrad.kernels.values import Target, Value, emitting, ir_type
+
+WORDS = types.CPointer(types.int64)
+_BINARY = ("add", "sub", "mul", "truediv", "and_", "or_", "xor", "lshift", "rshift")
+_OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{getattr(operator, name): getattr(operator, name) for name in _BINARY},
+    **{getattr(operator, "i" + name.rstrip("_")): getattr(operator, name) for name in _BINARY},
+    **{getattr(operator, name): getattr(operator, name) for name in "lt le gt ge eq ne neg invert".split()},
+}
+
+
+class Lanes(types.Type):
+    """The Numba type of a Value."""
+
+    def __init__(self, element: DType, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"{element}x{count}")
+
+
+class Emitted(types.Callable, types.Dummy):
+    """The Numba type of a function whose calls we type and lower ourselves."""
+
+    def __init__(self, callee: Any) -> None:
+        self.callee = callee
+        super().__init__(f"emitted[{callee.__name__}]")
+
+    @property
+    def key(self) -> Any:
+        return self.callee
+
+    def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords:
+            raise errors.TypingError(f"{self.callee.__name__} takes no keyword arguments in a kernel")
+        arguments = tuple(map(types.unliteral, arguments))
+        # As the receiver, this type reaches the one lowering that all its instances share.
+        return signature(self.result_type(arguments), *arguments, recvr=self)
+
+    def get_call_signatures(self) -> tuple[tuple[()], bool]:
+        return (), True
+
+    def get_impl_key(self, _: Any) -> Any:
+        return Emitted
+
+    def result_type(self, arguments: tuple[types.Type, ...]) -> types.Type:
+        return _result_type(self.callee, arguments)
+
+    def lower(self, context: Any, builder: ir.IRBuilder, target: Target, call: Any, arguments: Any) -> ir.Value:
+        return _emit(self.callee, context, builder, target, call.args, arguments)
+
+
+def _wrap(numba_type: types.Type, value: ir.Value) -> Value | Words:
+    if isinstance(numba_type, Lanes):
+        return Value(value, numba_type.element, numba_type.count)
+    if numba_type == WORDS:
+        return Words(value)
+    return Value(value, dtypes.as_dtype(str(numba_type)), weak=True)
+
+
+def _type_of(result: Value | Words | None) -> types.Type:
+    if not isinstance(result, Value):
+        return types.none if result is None else WORDS
+    return types.__dict__[result.dtype.name] if result.weak else Lanes(result.dtype, result.lanes)
+
+
+def _ir_type_of(numba_type: types.Type) -> ir.Type:
+    if isinstance(numba_type, Lanes):
+        return ir_type(numba_type.element, numba_type.count)
+    return WORD.as_pointer() if numba_type == WORDS else ir_type(dtypes.as_dtype(str(numba_type)))
+
+
+@cache
+def _result_type(emit: Callable[..., Any], argument_types: tuple[types.Type, ...]) -> types.Type:
+    """Find what `emit` returns by running it into a function that is thrown away."""
+    try:
+        shape = ir.FunctionType(ir.VoidType(), [*map(_ir_type_of, argument_types)])
+        draft = ir.Function(ir.Module(), shape, "draft")
+        with emitting(ir.IRBuilder(draft.append_basic_block()), Target()):
+            return _type_of(emit(*map(_wrap, argument_types, draft.args)))
+    except TypeError as error:
+        raise errors.TypingError(f"{emit.__name__}{argument_types}: {error}") from error
+
+
+def _emit(
+    emit: Callable[..., Any], context: Any, builder: ir.IRBuilder, target: Target, types_: Any, arguments: Any
+) -> ir.Value:
+    with emitting(builder, target):
+        result = emit(*map(_wrap, map(types.unliteral, types_), arguments))
+    return context.get_dummy_value() if result is None else result.ir
+
+
+def install(extending: Any, target: Target) -> None:
+    """Register our types with a Numba target, through that target's `extending` module."""
+
+    @extending.register_model(Lanes)
+    class LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+        def __init__(self, manager: Any, lanes: Lanes) -> None:
+            super().__init__(manager, lanes, _ir_type_of(lanes))
+
+    extending.register_model(Emitted)(extending.models.OpaqueModel)
+    extending.typeof_impl.register(Primitive)(lambda callee, _: Emitted(callee))
+
+    @extending.lower_builtin(Emitted, Emitted, types.VarArg(types.Any))
+    def lower_call(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
+        callee, *argument_types = call.args
+        return callee.lower(context, builder, target, signature(call.return_type, *argument_types), arguments[1:])
+
+    for spelled, emit in _OPERATORS.items():
+        _install_operator(extending, target, spelled, emit)
+
+
+def _install_operator(extending: Any, target: Target, spelled: Any, emit: Callable[..., Any]) -> None:
+    def result_type(*operands: types.Type) -> types.Type | None:
+        if not any(isinstance(operand, Lanes) for operand in operands):
+            return None
+        return _result_type(emit, tuple(map(types.unliteral, operands)))
+
+    def lower(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
+        return _emit(emit, context, builder, target, call.args, arguments)
+
+    if spelled in (operator.neg, operator.invert):
+        extending.type_callable(spelled)(lambda _: lambda a: result_type(a))
+        extending.lower_builtin(spelled, Lanes)(lower)
+        return
+    extending.type_callable(spelled)(lambda _: lambda a, b: result_type(a, b))
+    for plain in (types.Number, types.Boolean):
+        extending.lower_builtin(spelled, Lanes, plain)(lower)
+        extending.lower_builtin(spelled, plain, Lanes)(lower)
+    extending.lower_builtin(spelled, Lanes, Lanes)(lower)
+
+
+def with_callees(function: FunctionType, wrap: Callable[[FunctionType], Any]) -> FunctionType:
+    """A copy of `function` in which each plain function that it names is replaced by `wrap` of it."""
+
+    def bound(value: Any) -> Any:
+        return wrap(value) if isinstance(value, FunctionType) else value
+
+    visible = function.__globals__
+    names = {name: bound(visible[name]) for name in global_names(function.__code__) if name in visible}
+    names["__name__"] = __name__
+    cells = tuple(CellType(bound(cell.cell_contents)) for cell in function.__closure__ or ())
+    return FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)

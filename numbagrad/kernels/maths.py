@@ -1,0 +1,173 @@
+"""Transcendental functions as branch-free polynomials, so that they run on whole vectors.
+
+Each reduces its argument to a short interval, where a few terms of the Taylor series are exact to
+the last place. One definition serves float32 and float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+
+from numbagrad.dtypes import DType, float32, float64, int32, int64
+from numbagrad.kernels.primitive import primitive
+from numbagrad.kernels.values import Number, Value, instruction, library, make_complex, select, target
+
+Unary = Callable[[Value], Value]
+
+
+@dataclass(frozen=True)
+class _Format:
+    bits: DType  # the integer of the same size
+    mantissa: int
+    bias: int
+    ln2: tuple[float, float]  # a short head, so that its product with any exponent is exact, and the rest
+    exp_terms: int
+    log_terms: int
+
+
+_FORMATS = {
+    float32: _Format(int32, 23, 127, (0.693359375, -2.1219444005469057e-4), 7, 4),
+    float64: _Format(int64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), 13, 10),
+}
+_LN2 = math.log(2)
+
+
+def multiply_add(a: Number, b: Number, c: Number) -> Value:
+    """`a * b + c`, in one rounding where the processor can."""
+    return instruction("fmuladd", a, b, c)
+
+
+def copysign(size: Number, sign: Value) -> Value:
+    return instruction("copysign", size, sign)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest order first."""
+    total = multiply_add(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def _function(of_complex: Unary) -> Callable[[Unary], Unary]:
+    """Declare a primitive by its real form. Targets with a better library use that by its name."""
+
+    def declare(of_real: Unary) -> Unary:
+        @wraps(of_real)
+        def emit(x: Value) -> Value:
+            if x.dtype.kind == "complex":
+                return of_complex(x)
+            return library(of_real.__name__, x) if target().prefers_library else of_real(x)
+
+        return primitive(emit)
+
+    return declare
+
+
+def _split_exponential(x: Value) -> tuple[Value, Value]:
+    """The integer n and the fraction f with exp(x) = 2**n * (1 + f)."""
+    form = _FORMATS[x.dtype]
+    rounder = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
+    shifted = multiply_add(x, 1 / _LN2, rounder)
+    n = shifted - rounder
+    r = multiply_add(n, -form.ln2[1], multiply_add(n, -form.ln2[0], x))
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    rounder_bits = (form.bias + form.mantissa << form.mantissa) + (1 << form.mantissa - 1)
+    return shifted.view(form.bits) - rounder_bits, multiply_add(series, r * r, r)
+
+
+def _power_of_two(n: Value, dtype: DType) -> Value:
+    form = _FORMATS[dtype]
+    return ((n + form.bias) << form.mantissa).view(dtype)
+
+
+def _complex_exp(z: Value) -> Value:
+    root = exp(z.real * 0.5)  # applied twice: exp itself may overflow where the product does not
+    real = root * library("cos", z.imag) * root
+    imag = select(z.imag == 0, z.imag, root * library("sin", z.imag) * root)
+    vanishes = z.real == -math.inf
+    lost = (z.real == math.inf) & (real != real)
+    return make_complex(select(vanishes, 0, select(lost, math.inf, real)), select(vanishes, 0, imag))
+
+
+@_function(_complex_exp)
+def exp(x: Value) -> Value:
+    form = _FORMATS[x.dtype]
+    # Underflow is selected, not computed: masked logits are common, and subnormal results are slow.
+    vanishes = x < -(form.bias + form.mantissa) * _LN2
+    ceiling = (form.bias + 2) * _LN2
+    n, fraction = _split_exponential(select(vanishes, 0, select(x > ceiling, ceiling, x)))
+    half = n >> 1  # two factors, as 2**n alone may lie outside the normal range
+    first = _power_of_two(half, x.dtype)
+    return select(vanishes, 0, multiply_add(fraction, first, first) * _power_of_two(n - half, x.dtype))
+
+
+def _complex_log(z: Value) -> Value:
+    x, y = abs(z.real), abs(z.imag)
+    large, small = select(x < y, y, x), select(x < y, x, y)
+    near_one = library("log1p", (large - 1) * (large + 1) + small * small) * 0.5
+    is_huge = large > 2.0 ** (_FORMATS[x.dtype].bias - 1)
+    scaled = log(abs(select(is_huge, z * 0.5, z)))
+    size = select((large > 0.5) & (large < 2), near_one, select(is_huge, scaled + _LN2, scaled))
+    return make_complex(size, library("atan2", z.imag, z.real))
+
+
+@_function(_complex_log)
+def log(x: Value) -> Value:
+    form = _FORMATS[x.dtype]
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    bits = select(is_subnormal, x * 2.0**form.mantissa, x).view(form.bits)
+    # x = 2**n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)
+    threshold = (form.bias - 1 << form.mantissa) + int((math.sqrt(2) - 1) * 2**form.mantissa)
+    exponent = (bits - threshold) >> form.mantissa
+    f = (bits - (exponent << form.mantissa)).view(x.dtype) - 1
+    n = exponent.cast(int32).cast(x.dtype)
+    n = select(is_subnormal, n - form.mantissa, n)
+    # log(1 + f) = 2 atanh(s), arranged so that f itself enters unrounded
+    s = f / (f + 2)
+    square = s * s
+    rest = square * _polynomial(square, [2 / (2 * k + 1) for k in range(1, form.log_terms + 1)])
+    result = multiply_add(n, form.ln2[0], f + multiply_add(s, rest - f, n * form.ln2[1]))
+    return select(x > 0, select(x == math.inf, x, result), select(x == 0, -math.inf, x * 0 + math.nan))
+
+
+def _complex_tanh(z: Value) -> Value:
+    """Kahan's form, which stays finite for a large real part."""
+    x, y = z.real, z.imag
+    tangent, sinh = library("tan", y), library("sinh", x)
+    secant2 = 1 + tangent * tangent
+    scale = 1 + secant2 * sinh * sinh
+    far = abs(x) > 20
+    far_imag = select(abs(x) == math.inf, copysign(0, y), 4 * tangent / secant2 * exp(-2 * abs(x)))
+    real = select(far, copysign(1, x), secant2 * sqrt(1 + sinh * sinh) * sinh / scale)
+    real = select((abs(x) < math.inf) & (tangent != tangent), tangent, real)
+    return make_complex(real, select(y == 0, y, select(far, far_imag, tangent / scale)))
+
+
+@_function(_complex_tanh)
+def tanh(x: Value) -> Value:
+    size = abs(x)
+    n, fraction = _split_exponential(2 * select(size > 20, 20, size))
+    scale = _power_of_two(n, x.dtype)
+    grown = multiply_add(scale, fraction, scale - 1)  # exp(2|x|) - 1, without cancellation near 0
+    return copysign(grown / (grown + 2), x)
+
+
+def _complex_sqrt(z: Value) -> Value:
+    # Scaled by an even power of two, so that the sum below neither overflows nor loses bits.
+    is_large = (abs(z.real) > 1) | (abs(z.imag) > 1)
+    x, y = (select(is_large, part * 0.25, part * 2.0**60) for part in (z.real, z.imag))
+    root = sqrt((abs(x) + library("hypot", x, y)) * 0.5)
+    large = select(is_large, root * 2, root * 2.0**-30)
+    small = select(large == 0, 0, abs(z.imag) / (2 * large))
+    unbounded = abs(y) == math.inf
+    real = select(unbounded, math.inf, select(x < 0, small, large))
+    return make_complex(real, copysign(select(unbounded, math.inf, select(x < 0, large, small)), z.imag))
+
+
+@_function(_complex_sqrt)
+def sqrt(x: Value) -> Value:
+    return instruction("sqrt", x)

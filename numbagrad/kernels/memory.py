@@ -1,0 +1,139 @@
+"""Vector loads and stores. None of them touches memory beyond its first `count` lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from numbagrad import dtypes
+from numbagrad.dtypes import DType
+from numbagrad.kernels.control import choose, repeat, stack_slot, when
+from numbagrad.kernels.primitive import WORD
+from numbagrad.kernels.values import (
+    I32,
+    Value,
+    builder,
+    call,
+    constant,
+    from_lanes,
+    ir_type,
+    lift,
+    make_complex,
+    target,
+    type_suffix,
+)
+
+AddressOf = Callable[[Value], Value]  # of a lane
+
+
+def lane_numbers(lanes: int, dtype: DType = dtypes.int64) -> Value:
+    """0, 1, 2, ..., one per lane."""
+    if lanes == 1:
+        return constant(0, dtype)
+    return Value(ir.Constant(ir_type(dtype, lanes), list(range(lanes))), dtype, lanes)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """True in the first `count` lanes."""
+    return lane_numbers(lanes, dtypes.int32) < count
+
+
+def load(address: Value, dtype: DType, lanes: int = 1, count: Value | None = None) -> Value:
+    """Adjacent elements. Lanes from `count` on are zero."""
+    if dtype.kind == "bool":  # any byte but 0 is true, as NumPy can hand us such
+        return load(address, dtypes.uint8, lanes, count) != 0
+    if dtype.kind == "complex":
+        parts = load(address, dtype.real, 2 * lanes, None if count is None else 2 * count)
+        return make_complex(parts.shuffle(range(0, 2 * lanes, 2)), parts.shuffle(range(1, 2 * lanes, 2)))
+    pointer = _pointer(address, dtype, lanes)
+
+    def whole() -> Value:
+        return Value(builder().load(pointer, align=dtype.size), dtype, lanes)
+
+    def part(count: Value) -> Value:
+        if not _masks(dtype):
+            return _load_by_lane(lambda lane: address + lane * dtype.size, dtype, lanes, count)
+        zeros, mask = ir.Constant(ir_type(dtype, lanes), None), first_lanes(count, lanes)
+        name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
+        return Value(call(name, zeros.type, pointer, I32(dtype.size), mask.ir, zeros), dtype, lanes)
+
+    return whole() if count is None or lanes == 1 else choose(count == lanes, whole, lambda: part(count))
+
+
+def store(address: Value, value: Value, count: Value | None = None) -> None:
+    """To adjacent elements."""
+    dtype, lanes = value.dtype, value.lanes
+    if dtype.kind == "bool":
+        return store(address, value.cast(dtypes.uint8), count)
+    if dtype.kind == "complex":
+        if lanes == 1:
+            return store(address, from_lanes([value.real, value.imag]))
+        order = [lane + part for lane in range(lanes) for part in (0, lanes)]
+        return store(address, value.real.shuffle(order, value.imag), None if count is None else 2 * count)
+    pointer = _pointer(address, dtype, lanes)
+
+    def whole() -> None:
+        builder().store(value.ir, pointer, align=dtype.size)
+
+    def part(count: Value) -> None:
+        if not _masks(dtype):
+            return scatter(lambda lane: address + lane * dtype.size, value, count)
+        name = f"llvm.masked.store.{type_suffix(dtype, lanes)}.p0"
+        call(name, ir.VoidType(), value.ir, pointer, I32(dtype.size), first_lanes(count, lanes).ir)
+
+    return whole() if count is None or lanes == 1 else when(count == lanes, whole, lambda: part(count))
+
+
+def gather(address_of: AddressOf, dtype: DType, lanes: int, count: Value | None = None) -> Value:
+    """One element per lane, each from its own address."""
+
+    def whole() -> Value:
+        return from_lanes([load(address_of(lift(lane)), dtype) for lane in range(lanes)])
+
+    if count is None or lanes == 1:
+        return whole()
+    return choose(count == lanes, whole, lambda: _load_by_lane(address_of, dtype, lanes, count))
+
+
+def scatter(
+    address_of: AddressOf, value: Value, count: Value, combine: Callable[[Value, Value], Value] | None = None
+) -> None:
+    """Store lane by lane, in order, optionally combined with what is there."""
+    element_in = spill(value)
+
+    def put(lane: Value) -> None:
+        address, element = address_of(lane), element_in(lane)
+        store(address, element if combine is None else combine(load(address, value.dtype), element))
+
+    repeat(count, put)
+
+
+def spill(value: Value) -> Callable[[Value], Value]:
+    """Put `value` on the stack, to pick lanes from it by a number known only at run time."""
+    if value.lanes == 1:
+        return lambda _: value
+    staging = _staging(value.dtype, value.lanes)
+    store(staging, value)
+    return lambda lane: load(staging + lane * value.dtype.size, value.dtype)
+
+
+def _load_by_lane(address_of: AddressOf, dtype: DType, lanes: int, count: Value) -> Value:
+    staging = _staging(dtype, lanes)
+    store(staging, constant(0, dtype, lanes))
+    repeat(count, lambda lane: store(staging + lane * dtype.size, load(address_of(lane), dtype)))
+    return load(staging, dtype, lanes)
+
+
+def _staging(dtype: DType, lanes: int) -> Value:
+    slot = stack_slot(ir.ArrayType(WORD, -(-lanes * dtype.size // 8)))
+    return Value(builder().ptrtoint(slot, WORD), dtypes.int64, weak=True)
+
+
+def _pointer(address: Value, dtype: DType, lanes: int) -> ir.Value:
+    return builder().inttoptr(address.ir, ir_type(dtype, lanes).as_pointer())
+
+
+def _masks(dtype: DType) -> bool:
+    smallest = target().smallest_masked
+    return smallest is not None and dtype.size >= smallest

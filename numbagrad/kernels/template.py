@@ -1,0 +1,262 @@
+"""The loop template: writes the Numba source of the kernel that evaluates a Program on one tile.
+
+The kernel takes the tile row by row. It runs along each row once per pass: a map or a reduction
+needs one pass, softmax three. Vector lanes lie along the row, or across rows when the elements of
+a row are far apart in memory.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from numbagrad.kernels import tile
+from numbagrad.kernels.conversion import convert
+from numbagrad.kernels.primitive import bind
+from numbagrad.kernels.program import Pace, Program, pass_count, passes_before
+from numbagrad.kernels.tasks import Body, Does
+from numbagrad.kernels.values import Target
+
+_INFIX: dict[Body, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+_OWN_NAMES = re.compile(
+    r"kernel|words|parameters|scratch|fault|rows|length|count|block|range|i|j|(v|r|total|part|identity)[0-9_]+"
+)
+
+
+class Generated(NamedTuple):
+    source: str
+    kernel: FunctionType
+
+
+def lane_count(program: Program, target: Target) -> int:
+    """Two registers' worth, so that two chains of dependent instructions overlap."""
+    computed = [step.dtype.size for step in program.steps if step.does in (Does.APPLY, Does.FOLD)]
+    return max(1, 2 * target.vector_bytes // max([4, *computed]))
+
+
+def generate(program: Program, target: Target) -> Generated:
+    writer = _Writer(program, lane_count(program, target))
+    writer.write_kernel()
+    source = "\n".join(writer.lines) + "\n"
+    exec(compile(source, "<numbagrad kernel>", "exec"), writer.names)  # inherits this file's lazy annotations
+    return Generated(source, writer.names["kernel"])
+
+
+class _Writer:
+    def __init__(self, program: Program, lanes: int) -> None:
+        self.steps, self.paces, self.across = program
+        self.lanes = lanes
+        self.row_lanes = lanes if self.across else 1  # of a value that is the same all along a row
+        self.row_count = "count" if self.across else "1"
+        self.depths = passes_before(self.steps)
+        self.lines: list[str] = []
+        self.indent = 0
+        self.names: dict[str, Any] = {"least": tile.least, "__name__": __name__}
+        self.of_row: dict[int, str] = {}  # the variables that hold steps evaluated once per row
+        self.hoisted = self.same_along_row()
+        self.home: dict[int, int] = {}  # the first pass to compute each step
+        self.shelves: dict[int, int] = {}  # the steps that one pass keeps for later ones
+
+    def write_kernel(self) -> None:
+        with self.block("def kernel(words: Words, parameters: Words, scratch: int, fault: Words):"):
+            for variable, of in (("rows", tile.ROWS), ("length", tile.LENGTH)):
+                self.line(f"{variable} = {self.name(f'count_{variable}', bind(tile.extent, of=of))}(words, parameters)")
+            with self.block(f"for i in range(0, rows, {self.row_lanes}):"):
+                if self.across:
+                    self.line(f"count = least({self.lanes}, rows - i)")
+                passes = self.plan_passes()
+                for number, steps in enumerate(passes):
+                    self.write_pass(number, steps)
+                    if len(passes) == 1:
+                        self.write_partial_results(self.having(Does.FOLD, steps))
+                for index in self.having(Does.STORE_ROW, range(len(self.steps))):
+                    self.write_for_row(index)
+
+    # Which steps go where
+
+    def having(self, does: Does, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.steps[index].does is does]
+
+    def same_along_row(self) -> list[bool]:
+        """For each step, whether its value is known to be the same all along a row."""
+        same: list[bool] = []
+        for step in self.steps:
+            moves = step.does in (Does.LOAD, Does.WORD) and (
+                self.across or self.paces[step.detail] is not Pace.BROADCAST
+            )
+            is_store = step.does in (Does.STORE, Does.ACCUMULATE)
+            same.append(step.does is Does.FOLD or (not moves and not is_store and all(same[a] for a in step.arguments)))
+        return same
+
+    def plan_passes(self) -> list[list[int]]:
+        """The steps that each pass touches, in order. Fills `home` and `shelves`."""
+        passes = []
+        for number in range(pass_count(self.steps)):
+            goals = [
+                index
+                for index, step in enumerate(self.steps)
+                if (step.does is Does.FOLD and self.depths[index] == number + 1)
+                or (step.does in (Does.STORE, Does.ACCUMULATE) and self.depths[index] == number)
+            ]
+            touched, pending = set(goals), [a for goal in goals for a in self.steps[goal].arguments]
+            while pending:
+                index = pending.pop()
+                if index in touched:
+                    continue
+                touched.add(index)
+                if self.hoisted[index]:
+                    continue
+                if self.steps[index].does is Does.APPLY and self.home.setdefault(index, number) != number:
+                    self.shelves.setdefault(index, sum(self.steps[kept].dtype.size for kept in self.shelves))
+                else:
+                    pending += self.steps[index].arguments
+            passes.append(sorted(touched))
+        return passes
+
+    # Loops
+
+    def write_pass(self, number: int, steps: list[int]) -> None:
+        folds = [index for index in self.having(Does.FOLD, steps) if index not in self.of_row]
+        for index in steps:
+            if self.hoisted[index] and index not in folds:
+                self.write_for_row(index)
+        advance = 1 if self.across else self.lanes
+        if not folds:
+            with self.block(f"for j in range(0, length, {advance}):"):
+                self.write_elements(number, steps, folds)
+            return
+        for index in folds:
+            step = self.steps[index]
+            start = bind(tile.filled, value=step.detail.identity(step.dtype), dtype=step.dtype, lanes=self.lanes)
+            self.line(f"total{index} = identity{index} = {self.name(f'start{index}', start)}()")
+        with self.block(f"for block in range(0, length, parameters[{tile.BLOCK}]):"):
+            for index in folds:
+                self.line(f"part{index} = identity{index}")
+            with self.block(f"for j in range(block, least(block + parameters[{tile.BLOCK}], length), {advance}):"):
+                self.write_elements(number, steps, folds)
+            for index in folds:
+                self.line(f"total{index} = {self.combine(index, f'total{index}', f'part{index}')}")
+        for index in folds:
+            self.of_row[index] = self.fold_lanes(index)
+
+    def write_elements(self, number: int, steps: list[int], folds: list[int]) -> None:
+        if not self.across:
+            self.line(f"count = least({self.lanes}, length - j)")
+        suffix = f"_{number}" if number else ""
+        variables = {index: self.of_row[index] if index in self.of_row else f"v{index}{suffix}" for index in steps}
+        inner = [index for index in steps if not self.hoisted[index]]
+        stores = [index for index in inner if self.steps[index].does in (Does.STORE, Does.ACCUMULATE)]
+        # Loads and stores branch on `count`, so they are grouped around one block of arithmetic.
+        # An output may be an input too, which is another reason to store last.
+        for index in sorted(inner, key=lambda index: (bool(self.steps[index].arguments), index in stores)):
+            if index in self.shelves and self.home[index] != number:
+                recall = self.shelf(tile.recall, index, dtype=self.steps[index].dtype)
+                self.line(f"{variables[index]} = {recall}(scratch, length, j)")
+                continue
+            self.write_step(index, variables, "j", self.lanes)
+            if index in self.shelves:
+                self.line(f"{self.shelf(tile.keep, index)}(scratch, length, j, {variables[index]})")
+        for index in folds:
+            value = variables[self.steps[index].arguments[0]]
+            if not self.across:
+                value = f"{self.name('padded', tile.padded)}({value}, count, identity{index})"
+            self.line(f"part{index} = {self.combine(index, f'part{index}', value)}")
+
+    def fold_lanes(self, index: int) -> str:
+        """Combine the lanes of a total pairwise, if they belong to one row."""
+        total, lanes = f"total{index}", 1 if self.across else self.lanes
+        while lanes > 1:
+            halves = (f"{self.name(half.__name__, half)}({total})" for half in (tile.low_half, tile.high_half))
+            combined = self.combine(index, *halves)
+            lanes //= 2
+            total = f"total{index}_{lanes}"
+            self.line(f"{total} = {combined}")
+        return total
+
+    def write_partial_results(self, folds: list[int]) -> None:
+        """Let a long row be shared between launches. Each fold has two more operands, for in and out."""
+        if not folds:
+            return
+        first = {index: len(self.paces) + 2 * count for count, index in enumerate(folds)}
+
+        def partial(primitive: Body, index: int, offset: int, j: str) -> str:
+            operand = tile.Operand(
+                first[index] + offset, self.steps[index].dtype, Pace.UNIT, self.row_lanes, self.across
+            )
+            name = self.name(f"{primitive.__name__}_partial{index}", bind(primitive, operand=operand))
+            return f"{name}(words, parameters, i, {j}, {self.row_count}"
+
+        with self.block(
+            f"for j in range({self.name('count_parts', bind(tile.extent, of=tile.PARTS))}(words, parameters)):"
+        ):
+            for index in folds:
+                earlier = partial(tile.load, index, 0, "j") + ")"
+                self.line(f"{self.of_row[index]} = {self.combine(index, self.of_row[index], earlier)}")
+        with self.block(f"if parameters[{tile.UNFINISHED}] != 0:"):
+            for index in folds:
+                self.line(f"{partial(tile.store, index, 1, '0')}, {self.of_row[index]})")
+            self.line("continue")
+
+    # Statements
+
+    def write_for_row(self, index: int) -> None:
+        if index not in self.of_row:
+            for argument in self.steps[index].arguments:
+                self.write_for_row(argument)
+            self.of_row[index] = f"r{index}"
+            self.write_step(index, self.of_row, "0", self.row_lanes)
+
+    def write_step(self, index: int, variables: dict[int, str], j: str, lanes: int) -> None:
+        does, dtype, indices, detail = self.steps[index]
+        arguments = [variables[argument] for argument in indices]
+        count = "count" if lanes > 1 else "1"
+        if does is Does.APPLY:
+            value = self.apply(detail, *arguments)
+        elif does is Does.CONVERT:
+            value = f"{self.name(f'to_{dtype}', bind(convert, dtype=dtype))}({arguments[0]})"
+        elif does is Does.REQUIRE:
+            rejects = self.name("rejects", bind(tile.rejects, check=detail))
+            with self.block(f"if {rejects}(fault, {count}, {', '.join(arguments)}):"):
+                self.line("return")
+            value = arguments[0]
+        else:
+            reach = {Does.LOAD: tile.load, Does.WORD: tile.word, Does.ACCUMULATE: bind(tile.store, adds=True)}
+            operand = tile.Operand(detail, dtype, self.paces[detail], lanes, self.across)
+            name = self.name(f"{does.value}{detail}_{dtype}", bind(reach.get(does, tile.store), operand=operand))
+            value = f"{name}({', '.join(['words, parameters, i', j, count, *arguments])})"
+            if does not in (Does.LOAD, Does.WORD):
+                return self.line(value)
+        self.line(f"{variables[index]} = {value}")
+
+    def apply(self, body: Body, *arguments: str) -> str:
+        if body in _INFIX:
+            return f" {_INFIX[body]} ".join(arguments)
+        return f"{self.name(body.__name__, body)}({', '.join(arguments)})"
+
+    def combine(self, fold: int, a: str, b: str) -> str:
+        return self.apply(self.steps[fold].detail.combine, a, b)
+
+    def shelf(self, primitive: Body, index: int, **statics: Any) -> str:
+        place = {"shelf": self.shelves[index], "lanes": self.lanes, "per_j": self.row_lanes}
+        return self.name(f"{primitive.__name__}{index}", bind(primitive, **place, **statics))
+
+    def name(self, wish: str, callee: Body) -> str:
+        """A global name for `callee` that hides nothing else."""
+        name = wish if wish.isidentifier() and not _OWN_NAMES.fullmatch(wish) else "body"
+        while self.names.setdefault(name, callee) != callee:
+            name += "_"
+        return name
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.indent + text)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head)
+        self.indent += 1
+        yield
+        self.indent -= 1

@@ -1,0 +1,179 @@
+"""The calling convention of kernels, and the primitives by which a generated one reaches its tile.
+
+Every kernel is `kernel(words, parameters, scratch, fault)` and handles one tile per call. `words`
+change from tile to tile; `parameters` stay the same for a whole launch. A kernel that rejects a
+value writes its check's number plus one, and the value, to `fault`.
+
+A generated kernel's tile is `rows` by `length`, indexed by `i` and `j`, and folds run along `j`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from numbagrad import dtypes
+from numbagrad.dtypes import DType
+from numbagrad.kernels import memory
+from numbagrad.kernels.control import repeat, when
+from numbagrad.kernels.primitive import Words, primitive
+from numbagrad.kernels.program import Pace
+from numbagrad.kernels.values import Value, builder, constant, select
+
+SCRATCH_BYTES = 4 << 20  # what each thread may use while it runs a tile
+# Words: how many rows, elements and partial results are left from this tile on; then the operands.
+ROWS, LENGTH, PARTS, FIRST_OPERAND = range(4)
+
+
+class Sizes(NamedTuple):
+    """The first parameters. Each operand's strides along `i` and along `j` follow them."""
+
+    rows: int
+    length: int
+    parts: int  # partial results of earlier launches to fold in
+    block: int  # elements summed apart before they join the total, which bounds rounding error
+    unfinished: int  # whether to store the folds as partial results and stop
+
+
+BLOCK, UNFINISHED = map(Sizes._fields.index, ("block", "unfinished"))
+
+
+def parameters_of(sizes: Sizes, strides: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    return (*sizes, *(stride for pair in strides for stride in pair))
+
+
+class Operand(NamedTuple):
+    """What is known of an operand at compile time."""
+
+    index: int  # type: ignore[assignment]
+    dtype: DType
+    pace: Pace
+    lanes: int  # 1 where the kernel stands on a single element
+    across_rows: bool
+
+    def locate(self, words: Words, parameters: Words, i: Value, j: Value) -> tuple[Value, Value]:
+        """Its word at (i, j), and the step from there to the next lane's."""
+        down, along = (parameters.fixed(len(Sizes._fields) + 2 * self.index + k) for k in (0, 1))
+        if self.lanes > 1 and self.pace is not Pace.STRIDED:
+            known = constant(self.dtype.size if self.pace is Pace.UNIT else 0, dtypes.int64)
+            down, along = (known, along) if self.across_rows else (down, known)
+        return words.fixed(FIRST_OPERAND + self.index) + i * down + j * along, down if self.across_rows else along
+
+
+@primitive
+def extent(words: Words, parameters: Words, *, of: int) -> Any:
+    """The tile's rows, length or parts: those of a full tile, unless fewer are left."""
+    return least(words.fixed(of), parameters.fixed(of))
+
+
+@primitive
+def least(a: Any, b: Any) -> Any:
+    return select(a < b, a, b)
+
+
+@primitive
+def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, operand: Operand) -> Value:
+    first, step = operand.locate(words, parameters, i, j)
+    lanes = 1 if operand.pace is Pace.BROADCAST else operand.lanes
+    return (memory.lane_numbers(lanes) * step + first).view(operand.dtype)
+
+
+@primitive
+def load(
+    words: Words, parameters: Words, i: Value, j: Value, count: Value, *displacement: Value, operand: Operand
+) -> Value:
+    first, step = operand.locate(words, parameters, i, j)
+    if displacement and displacement[0].lanes > 1:
+        of_lane = memory.spill(displacement[0])
+        return memory.gather(lambda lane: first + lane * step + of_lane(lane), operand.dtype, operand.lanes, count)
+    first = sum(displacement, first)
+    if operand.pace is Pace.STRIDED:
+        return memory.gather(lambda lane: first + lane * step, operand.dtype, operand.lanes, count)
+    if operand.pace is Pace.BROADCAST or operand.lanes == 1:
+        return memory.load(first, operand.dtype)
+    return memory.load(first, operand.dtype, operand.lanes, count)
+
+
+@primitive
+def store(
+    words: Words,
+    parameters: Words,
+    i: Value,
+    j: Value,
+    count: Value,
+    value: Value,
+    *displacement: Value,
+    operand: Operand,
+    adds: bool = False,
+) -> None:
+    assert value.dtype is operand.dtype, f"{value.dtype} stored as {operand.dtype}"
+    first, step = operand.locate(words, parameters, i, j)
+    if operand.lanes > 1 and (operand.pace is not Pace.UNIT or any(d.lanes > 1 for d in displacement)):
+        shifts = [memory.spill(d) for d in displacement]
+        add = (lambda old, new: old + new) if adds else None
+        memory.scatter(lambda lane: sum((shift(lane) for shift in shifts), first + lane * step), value, count, add)
+        return
+    first, active = sum(displacement, first), count if operand.lanes > 1 else None
+    if adds:
+        value = memory.load(first, operand.dtype, operand.lanes, active) + value
+    memory.store(first, value.spread(operand.lanes), active)
+
+
+@primitive
+def keep(scratch: Value, length: Value, j: Value, value: Value, *, shelf: int, lanes: int, per_j: int) -> None:
+    """Set aside a value that a later pass needs. `per_j` is the scratch that one `j` takes."""
+    memory.store(_shelf(scratch, length, j, shelf, lanes, per_j, value.dtype), value.spread(lanes))
+
+
+@primitive
+def recall(scratch: Value, length: Value, j: Value, *, shelf: int, lanes: int, per_j: int, dtype: DType) -> Value:
+    return memory.load(_shelf(scratch, length, j, shelf, lanes, per_j, dtype), dtype, lanes)
+
+
+def _shelf(scratch: Value, length: Value, j: Value, shelf: int, lanes: int, per_j: int, dtype: DType) -> Value:
+    """`shelf` is the bytes per element of all the values kept before this one."""
+    return scratch + (((length + lanes - 1) & -lanes) * shelf + j * dtype.size) * per_j
+
+
+@primitive
+def filled(*, value: Any, dtype: DType, lanes: int) -> Value:
+    return constant(value, dtype, lanes)
+
+
+@primitive
+def padded(value: Value, count: Value, filler: Value) -> Value:
+    """`value` in the first `count` lanes and `filler` in the others."""
+    return select(memory.first_lanes(count, filler.lanes), value, filler)
+
+
+@primitive
+def low_half(value: Value) -> Value:
+    return value.shuffle(range(value.lanes // 2))
+
+
+@primitive
+def high_half(value: Value) -> Value:
+    return value.shuffle(range(value.lanes // 2, value.lanes))
+
+
+@primitive
+def rejects(fault: Words, count: Value, value: Value, condition: Value, *, check: int) -> Any:
+    """Whether `condition` fails in one of the first `count` lanes. If so, report that lane's value."""
+    failing = ~condition & memory.first_lanes(count, condition.lanes)
+    bits = builder().bitcast(failing.ir, ir.IntType(failing.lanes))
+    passes = Value(builder().icmp_unsigned("==", bits, bits.type(0)), dtypes.bool_, weak=True)
+
+    def report() -> None:
+        fails_in, value_in = memory.spill(failing), memory.spill(value)
+
+        def keep_first(steps_back: Value, found: Value) -> list[Value]:
+            lane = failing.lanes - 1 - steps_back
+            return [select(fails_in(lane), value_in(lane), found)]
+
+        fault[1] = repeat(failing.lanes, keep_first, value.lane(0))[0].cast(dtypes.int64)
+        fault[0] = check + 1
+
+    when(passes, lambda: None, report)
+    return ~passes

@@ -1,0 +1,162 @@
+"""What an array is, apart from its data. Equal descriptions are one object, so look-ups by them are quick."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from numbagrad.deferred import is_known
+from numbagrad.dtypes import DType
+
+Shape = tuple[int, ...]  # while a function is traced, a size may be a Deferred
+MAX_RANK = 64  # NumPy's
+
+
+class Form:
+    """Shape, dtype and device: what operators infer, and what a gradient shares with its input."""
+
+    __slots__ = ("__weakref__", "device", "dtype", "is_known", "shape", "size")
+    _all: WeakValueDictionary[Any, Form] = WeakValueDictionary()
+
+    shape: Shape
+    dtype: DType
+    device: str
+    size: int
+    is_known: bool
+
+    def __new__(cls, shape: Shape, dtype: DType, device: str) -> Form:
+        form = cls._all.get((shape, dtype, device))
+        if form is None:
+            form = object.__new__(cls)
+            form.shape, form.dtype, form.device = shape, dtype, device
+            form.size, form.is_known = math.prod(shape), is_known(shape)
+            if len(shape) > MAX_RANK:
+                raise ValueError(f"an array has at most {MAX_RANK} axes, got {len(shape)}")
+            if form.is_known and math.prod(filter(None, shape)) * dtype.size >= 1 << 63:
+                raise ValueError(f"an array of shape {shape} and dtype {dtype} is too big")
+            form = cls._all.setdefault((shape, dtype, device), form)
+        return form
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
+
+
+class Layout:
+    """A Form, and where its elements lie. Strides are in bytes, and 0 along an axis of one element.
+
+    A `traced` layout belongs to an array that has no data, and so never finds a plan to run.
+    """
+
+    __slots__ = ("__weakref__", "dtype", "form", "is_traced", "is_writable", "shape", "strides")
+    _all: WeakValueDictionary[Any, Layout] = WeakValueDictionary()
+
+    form: Form
+    shape: Shape
+    dtype: DType
+    strides: tuple[int, ...]
+    is_writable: bool
+    is_traced: bool
+
+    def __new__(
+        cls, form: Form, strides: Sequence[int] | None = None, writable: bool = True, traced: bool = False
+    ) -> Layout:
+        if not form.is_known:
+            strides = ()
+        elif strides is None or form.size == 0:
+            strides = dense_strides(form.shape, form.dtype.size)
+        else:
+            strides = tuple([0 if size == 1 else stride for size, stride in zip(form.shape, strides, strict=True)])
+        key = (form, strides, writable, traced)
+        layout = cls._all.get(key)
+        if layout is None:
+            layout = object.__new__(cls)
+            layout.form, layout.strides, layout.is_writable, layout.is_traced = key
+            layout.shape, layout.dtype = form.shape, form.dtype
+            layout = cls._all.setdefault(key, layout)
+        return layout
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.form.is_known and self.strides == dense_strides(self.shape, self.dtype.size)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The bytes that the elements lie in, relative to the first element."""
+        return span_of(self.shape, self.strides, self.dtype.size)
+
+    def __repr__(self) -> str:
+        return repr(self.form)
+
+
+class WeakLayout(Layout):
+    """That of a Python scalar. Integers have one per range that some integer dtype tells apart."""
+
+    __slots__ = ("bounds",)
+
+    bounds: tuple[float, float]
+
+    def __new__(cls, dtype: DType, bounds: tuple[float, float] = (0, 0)) -> WeakLayout:
+        layout = object.__new__(cls)
+        layout.form, layout.shape, layout.dtype, layout.strides = Form((), dtype, "cpu"), (), dtype, ()
+        layout.is_writable, layout.is_traced, layout.bounds = False, False, bounds
+        return layout
+
+    @property
+    def is_huge_integer(self) -> bool:
+        """One that needs more than 64 bits, and so travels as a float."""
+        return self.dtype.kind == "float" and self.bounds != (0, 0)
+
+    def __repr__(self) -> str:
+        is_int = self.dtype.is_integer or self.is_huge_integer
+        return f"Python {'int' if is_int else self.dtype.kind}"
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Strides without gaps. `order` lists the axes from outermost to innermost; by default as in C."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        if shape[axis] != 1:
+            strides[axis] = itemsize
+            itemsize *= shape[axis] or 1
+    return tuple(strides)
+
+
+def restride(shape: Shape, strides: Sequence[int], new_shape: Shape) -> tuple[int, ...] | None:
+    """Strides by which `new_shape` walks the same elements in the same order, if there are any."""
+    runs: list[tuple[int, int]] = []  # size and stride of each stretch of evenly spaced elements
+    for size, stride in zip(shape, strides, strict=True):
+        if size != 1:
+            joins = bool(runs) and runs[-1][1] == size * stride
+            runs.append((size * runs.pop()[0] if joins else size, stride))
+    result, left, step = [], 1, 0
+    for size in reversed(new_shape):
+        if left == 1 and size != 1:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        result.append(0 if size == 1 else step)
+        left, step = left // size, step * size
+    return tuple(reversed(result))
+
+
+def span_of(shape: Shape, strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum([reach for reach in reaches if reach < 0]), sum([reach for reach in reaches if reach > 0]) + itemsize
+
+
+def as_device(device: str | None) -> str:
+    """The canonical name of a device: "cpu" for the first CPU, else a kind and an index."""
+    if device is None or device == "cpu":
+        return "cpu"
+    kind, colon, index = str(device).partition(":")
+    if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
+        raise ValueError(f"unknown device {device!r}; expected a name such as 'cpu', 'cpu:1' or 'cuda:0'")
+    if kind == "cuda":
+        raise RuntimeError(
+            f"cannot use device {device!r}: this version compiles kernels for CUDA but does not run them"
+        )
+    return f"cpu:{int(index)}" if int(index or 0) else "cpu"

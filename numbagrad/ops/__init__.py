@@ -1,0 +1,32 @@
+"""The operators, a file per family. A family's `__all__` is its part of the public interface.
+
+This namespace also has the functions that Array's methods and the backward pass look up.
+"""
+
+from numbagrad import lookup as _lookup
+from numbagrad.autograd.imperative import attach_grad as attach_grad
+from numbagrad.autograd.imperative import backward as backward
+from numbagrad.ops.arithmetic import *
+from numbagrad.ops.casting import *
+from numbagrad.ops.casting import accumulate as accumulate
+from numbagrad.ops.casting import conform as conform
+from numbagrad.ops.comparisons import *
+from numbagrad.ops.creation import *
+from numbagrad.ops.exponential import *
+from numbagrad.ops.indexing import *
+from numbagrad.ops.indexing import get_item as get_item
+from numbagrad.ops.indexing import set_item as set_item
+from numbagrad.ops.interchange import as_numpy as as_numpy
+from numbagrad.ops.interchange import call_ufunc as call_ufunc
+from numbagrad.ops.interchange import describe as describe
+from numbagrad.ops.logic import *
+from numbagrad.ops.products import *
+from numbagrad.ops.reductions import *
+from numbagrad.ops.searching import *
+from numbagrad.ops.shaping import *
+from numbagrad.ops.slicing import *
+from numbagrad.ops.slicing import assemble as assemble
+from numbagrad.ops.writing import assign as assign
+from numbagrad.ops.writing import update as update
+
+vars(_lookup.ops).update((name, value) for name, value in dict(globals()).items() if not name.startswith("_"))

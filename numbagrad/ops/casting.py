@@ -1,0 +1,122 @@
+"""Copies that change dtype, device or shape, and their reverse, which the backward pass applies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike, make
+from numbagrad.dispatch import Operator, scope
+from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.kernels.tasks import Loop, Task
+from numbagrad.layout import Form, Layout, Shape, as_device
+from numbagrad.lookup import ops
+from numbagrad.operands import Operand, Ref, Weak, as_array, operand
+from numbagrad.ops.axes import check_stretches
+from numbagrad.ops.elementwise import follow_operands
+from numbagrad.ops.rows import SUM, reduction_loop
+from numbagrad.ops.rules import check_fits, common_dtype
+
+__all__ = ["astype", "copy", "result_type", "stop_gradient"]
+
+
+class _Cast(Operator):
+    """A copy in any dtype, on any device. With a shape it is broadcast, and contiguous."""
+
+    def infer(self, _: str, x: Layout, dtype: DType, device: str, shape: Shape | None) -> Form:
+        check_fits(dtype, x)
+        if shape is not None:
+            check_stretches(x.shape, shape)
+        return Form(x.shape if shape is None else shape, dtype, device)
+
+    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(form, layouts) if self is _ASTYPE else None
+
+    def lower(self, out: Ref, x: Ref, *_: object) -> Sequence[Task]:
+        return [Loop(out.shape, (out.store(x.load()),))]
+
+
+_ASTYPE, _FILL = (_Cast(name, ("x",), ("dtype", "device", "to_shape"), (lambda g: g,)) for name in ("astype", "full"))
+
+
+def storable(value: ArrayLike, dtype: DType) -> Operand:
+    """`value` as an operand that is to be stored as `dtype`, refusing the Python scalars that NumPy does."""
+    found = operand(value)
+    if isinstance(found, Weak) and dtype.kind not in ("bool", "complex") and type(found.value) is complex:
+        raise TypeError(f"cannot store the complex number {found.value} as {dtype}")
+    if isinstance(found, Weak) and dtype.is_integer and isinstance(found.value, float):
+        return operand(int(found.value))
+    return found
+
+
+def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
+    """A new contiguous array of `value`, broadcast."""
+    return scope.run(_FILL, (storable(value, dtype),), (dtype, device, shape))
+
+
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
+    """`x` as `dtype`. Floats become integers by truncating and saturating, NaN as 0; complex numbers lose their imaginary part."""
+    x, dtype = as_array(x), dtypes.as_dtype(dtype)
+    form = x._layout.form
+    device = form.device if device is None else as_device(device)
+    if not copy and dtype is form.dtype and device == form.device:
+        return x
+    return scope.run(_ASTYPE, (x,), (dtype, device, None))
+
+
+def copy(x: ArrayLike, /) -> Array:
+    """A contiguous copy, through which gradients flow."""
+    x = as_array(x)
+    form = x._layout.form
+    return scope.run(_FILL, (x,), (form.dtype, form.device, None))
+
+
+def stop_gradient(x: ArrayLike, /) -> Array:
+    """The same memory, as a constant to the backward pass."""
+    x = as_array(x)
+    return make(x._layout, x._storage, x._address)
+
+
+def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> DTypeLike:
+    """The dtype that these arrays, dtypes and Python scalars promote to."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type: at least one array or dtype is required")
+    layouts = [
+        operand(item)._layout if isinstance(item, Array | int | float | complex) else _layout_of(item)
+        for item in arrays_and_dtypes
+    ]
+    return common_dtype(*layouts).numpy
+
+
+def _layout_of(item: DTypeLike) -> Layout:
+    return Layout(Form((), dtypes.as_dtype(item if isinstance(item, type) else getattr(item, "dtype", item)), "cpu"))
+
+
+class _SumTo(Operator):
+    """Sum over the axes along which `to_shape` was broadcast. Which they are may depend on data."""
+
+    def infer(self, device: str, x: Layout, to_shape: Shape, dtype: DType) -> Form:
+        check_stretches(to_shape, x.shape)
+        return Form(to_shape, dtype, device)
+
+    def lower(self, out: Ref, x: Ref, to_shape: Shape, dtype: DType) -> Sequence[Task]:
+        padded = (1,) * (len(x.shape) - len(to_shape)) + to_shape
+        axes = tuple([axis for axis, size in enumerate(padded) if size == 1])
+        return [reduction_loop(out, x.load().to(dtypes.promote(x.dtype, dtype).compute).fold(SUM), x.shape, axes)]
+
+
+_SUM_TO = _SumTo("sum_to", ("x",), ("to_shape", "dtype"), (lambda g, shape: ops.broadcast_to(g, shape),))
+
+
+def conform(gradient: Array, form: Form, *, wide: bool) -> Array:
+    """Give a gradient its input's form; if `wide`, with halves left in float32, to be added to."""
+    dtype = form.dtype.compute if wide else form.dtype
+    got = gradient._layout.form
+    if not (got.is_known and form.is_known) or got.shape != form.shape:
+        gradient = scope.run(_SUM_TO, (gradient,), (form.shape, dtype))
+    return astype(gradient, dtype, copy=False, device=form.device)
+
+
+def accumulate(total: Array, share: Array) -> Array:
+    """`total + share`, in float32 if they are halves."""
+    return ops.add(total, astype(share, dtypes.float32) if share._layout.dtype.is_half else share)

@@ -1,0 +1,119 @@
+"""Gather and scatter by integer arrays, which pick along adjacent axes from `first` on.
+
+Indices are checked, and turned into private byte displacements, before any of them is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array
+from numbagrad.dispatch import Operator
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Does, Expr, Loop, Task, number
+from numbagrad.layout import Form, Layout, Shape
+from numbagrad.operands import Ref
+from numbagrad.ops.axes import broadcast, check_stretches
+from numbagrad.ops.rules import check_fits
+from numbagrad.ops.slicing import added_up
+
+
+def gathered_shape(shape: Shape, first: int, indices: Sequence[Any]) -> Shape:
+    try:
+        picked = broadcast(*(index.shape for index in indices))
+    except ValueError as error:
+        raise IndexError(f"the index {error}") from None
+    return (*shape[:first], *picked, *shape[first + len(indices) :])
+
+
+def _is_within(index: Scalar, size: Scalar) -> Scalar:
+    return (index < size) & (index >= -size)
+
+
+def _displacement(index: Scalar, size: Scalar, stride: Scalar) -> Scalar:
+    return scalar.select(index < 0, index + size, index) * stride
+
+
+class _Picks:
+    """Where in `x` the indices point. `named` has the user's numbers for the picked axes."""
+
+    def __init__(self, x: Ref, indices: Sequence[Ref], first: int, named: tuple[int, ...]) -> None:
+        last = first + len(indices)
+        self.shape = gathered_shape(x.shape, first, indices)
+        picked = self.shape[first : len(self.shape) - len(x.shape) + last]
+        terms = []
+        for index, size, stride, axis in zip(indices, x.shape[first:], x.layout.strides[first:], named, strict=False):
+            value, bound = (
+                index.load().to(dtypes.uint64 if index.dtype is dtypes.uint64 else dtypes.int64),
+                number(size),
+            )
+            message = f"index {{}} is out of bounds for axis {axis} with size {size}"
+            checked = value.require(value.map(_is_within, bound, dtype=dtypes.bool_), IndexError, message)
+            terms.append(checked.to(dtypes.int64).map(_displacement, bound, number(stride)))
+        displacements = Ref.temporary(Layout(Form(picked, dtypes.int64, x.layout.form.device)))
+        self.checking = Loop(picked, (displacements.store(sum(terms[1:], terms[0])),))
+        self.displacement: Expr = displacements.load(displacements.layout.strides + (0,) * (len(x.shape) - last))
+        self.strides = (*x.layout.strides[:first], *[0] * len(picked), *x.layout.strides[last:])
+
+
+def _scatter(x: Ref, values: Ref, indices: Sequence[Ref], first: int, named: tuple[int, ...], does: Does) -> list[Task]:
+    picks = _Picks(x, indices, first, named)
+    return [picks.checking, Loop(picks.shape, (x.store(values.load(), picks.strides, picks.displacement, does=does),))]
+
+
+class _Gather(Operator):
+    def infer(self, device: str, x: Layout, *arguments: Any) -> Form:
+        *indices, first, _ = arguments
+        return Form(gathered_shape(x.shape, first, indices), x.dtype, device)
+
+    def lower(self, out: Ref, x: Ref, *arguments: Any) -> Sequence[Task]:
+        *indices, first, named = arguments
+        picks = _Picks(x, indices, first, named)
+        return [picks.checking, Loop(out.shape, (out.store(x.load(picks.strides, picks.displacement)),))]
+
+
+class _ScatterAdd(Operator):
+    """The reverse of a gather: zeros of `to_shape`, to which each value is added, in order."""
+
+    def infer(self, device: str, values: Layout, *arguments: Any) -> Form:
+        *indices, first, _, to_shape = arguments
+        check_stretches(values.shape, gathered_shape(to_shape, first, indices))
+        return Form(to_shape, values.dtype, device)
+
+    def lower(self, out: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
+        *indices, first, named, _ = arguments
+        return added_up(out, lambda sums: _scatter(sums, values, indices, first, named, Does.ACCUMULATE))
+
+
+class _Scatter(Operator):
+    """Writes. Among repeated indices the last wins."""
+
+    writes = True
+
+    def infer(self, device: str, x: Layout, values: Layout, *arguments: Any) -> Form:
+        *indices, first, _ = arguments
+        check_fits(x.dtype, values)
+        check_stretches(values.shape, gathered_shape(x.shape, first, indices))
+        return x.form
+
+    def lower(self, out: Ref, x: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
+        *indices, first, named = arguments
+        return _scatter(x, values, indices, first, named, Does.STORE)
+
+
+def _gather_vjp(g: Array, first: int, named: tuple[int, ...], shape: Shape, *indices: Array) -> Array:
+    return scatter_add(g, *indices, parameters=(first, named, shape))
+
+
+def _scatter_add_vjp(g: Array, first: int, named: tuple[int, ...], *indices: Array) -> Array:
+    return gather(g, *indices, parameters=(first, named))
+
+
+gather = _Gather("index", ("x", "*indices"), ("first", "named"), (_gather_vjp, None))
+scatter_add = _ScatterAdd(
+    "scatter_add", ("values", "*indices"), ("first", "named", "to_shape"), (_scatter_add_vjp, None)
+)
+scatter = _Scatter("assign", ("x", "values", "*indices"), ("first", "named"))

@@ -1,0 +1,168 @@
+"""`x[key]` as NumPy has it, for reading and for writing: a slice first, then a gather or a scatter."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.deferred import Deferred
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array, operand
+from numbagrad.ops.axes import integer, one_axis
+from numbagrad.ops.casting import fill
+from numbagrad.ops.gathering import gather, gathered_shape, scatter
+from numbagrad.ops.slicing import WHOLE, sliced
+from numbagrad.ops.writing import apart_from, assign, fitted, would_falsify_history
+
+__all__ = ["index_update", "take"]
+
+
+class _Selection(NamedTuple):
+    """A view, and the integer arrays that pick along its axes from `first` on."""
+
+    view: Array
+    indices: tuple[Array, ...] = ()
+    first: int = 0
+    named: tuple[int, ...] = ()  # the picked axes, as the user numbers them
+    is_element: bool = False
+
+
+def _index_array(entry: Any, device: str) -> Array:
+    try:
+        index = entry if isinstance(entry, Array) else ops.asarray(entry, device=device)
+    except (TypeError, OverflowError):
+        index = None
+    if index is not None and isinstance(entry, list | tuple) and not index.size:
+        return ops.astype(index, dtypes.int64)
+    if index is None or index._layout.dtype.is_inexact:
+        got = repr(entry) if index is None or not index.ndim else index._layout
+        raise IndexError(f"an index must be an integer, a slice, ..., None or an array of integers or bools; got {got}")
+    return as_array(index)
+
+
+def _entry(entry: Any, device: str) -> Any:
+    """As a slicing Key has it, or an Array, or the ellipsis."""
+    if entry is None or entry is ... or type(entry) is int:
+        return entry
+    if type(entry) is slice:
+        bounds = (entry.start, entry.stop, entry.step)
+        return tuple(
+            [
+                None if n is None else int(n) if type(n) is bool else integer(n, "index", "a slice's bound")
+                for n in bounds
+            ]
+        )
+    if isinstance(entry, int | np.integer) and type(entry) is not bool:
+        return entry if type(entry) is Deferred else int(entry)
+    return _index_array(entry, device)
+
+
+def _axes_used(entry: Any) -> int:
+    if type(entry) is Array:
+        return entry.ndim if entry._layout.dtype is dtypes.bool_ else 1
+    return 0 if entry is None or entry is ... else 1
+
+
+def _select(x: Array, key: Any) -> _Selection:
+    entries = [_entry(entry, x.device) for entry in (key if type(key) is tuple else (key,))]
+    spare = x.ndim - sum(map(_axes_used, entries))
+    if spare < 0:
+        raise IndexError(f"too many indices: the array is {x.ndim}-dimensional, but {x.ndim - spare} were indexed")
+    if sum(entry is ... for entry in entries) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    basic: list[Any] = []
+    picks: list[tuple[int, int, Array]] = []  # each array with its first axis in the view, and in `x`
+    axis = view_axis = 0
+    for entry in entries:
+        if type(entry) is Array:
+            picks.append((view_axis, axis, entry))
+        count = spare if entry is ... else _axes_used(entry)
+        parts = [WHOLE] * count if entry is ... else ([WHOLE] * count or [None]) if type(entry) is Array else [entry]
+        basic += parts
+        axis, view_axis = axis + count, view_axis + sum(part is None or type(part) is tuple for part in parts)
+    if not picks:
+        return _Selection(
+            sliced(x, tuple(basic)), is_element=spare == view_axis == 0 and all(e is not ... for e in entries)
+        )
+    # Beside an array, an integer counts as one. If anything else parts them, the picked axes come first.
+    advanced = [
+        k for k, entry in enumerate(entries) if entry is not None and entry is not ... and type(entry) is not tuple
+    ]
+    first = picks[0][0] if advanced[-1] - advanced[0] < len(advanced) else 0
+    view = x if all(part is WHOLE for part in basic) else sliced(x, tuple(basic))
+    return _picking(view, picks, first)
+
+
+def _picking(view: Array, picks: list[tuple[int, int, Array]], first: int) -> _Selection:
+    picked = [at + k for at, _, index in picks for k in range(max(1, _axes_used(index)))]
+    if picked != list(range(first, first + len(picked))):
+        view = ops.moveaxis(view, picked, range(first, first + len(picked)))
+    indices: list[Array] = []
+    named: list[int] = []
+    for _, axis, index in picks:
+        if index._layout.dtype is not dtypes.bool_:
+            found: tuple[Array, ...] = (index,)
+        else:
+            view, found = _positions(view, first + len(indices), index if index.ndim else ops.reshape(index, 1), axis)
+        indices += found
+        named += range(axis, axis + len(found))
+    return _Selection(view, tuple(indices), first, tuple(named))
+
+
+def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
+    """The index arrays that stand for a mask. Where the view allows, its axes are merged and one is enough."""
+    shape, end = view.shape, at + mask.ndim
+    if any(size is not own and size != own for size, own in zip(shape[at:end], mask.shape, strict=True)):
+        raise IndexError(
+            f"a boolean index of shape {mask.shape} does not match the sizes {shape[at:end]} from axis {axis} on"
+        )
+    if mask.ndim > 1 and view._layout.is_contiguous:
+        return ops.reshape(view, (*shape[:at], math.prod(mask.shape), *shape[end:])), ops.nonzero(ops.reshape(mask, -1))
+    return view, ops.nonzero(mask)
+
+
+def get_item(x: Array, key: Any) -> Array:
+    view, indices, first, named, is_element = _select(as_array(x), key)
+    if indices:
+        return gather(view, *indices, parameters=(first, named))
+    return ops.copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
+
+
+def set_item(x: Array, key: Any, value: ArrayLike) -> None:
+    x = as_array(x)
+    if would_falsify_history(x, operand(value)):
+        raise RuntimeError(
+            "item assignment would change a recorded computation; use `x = ng.index_update(x, key, value)`, "
+            "or, to set the values of an array with attach_grad, assign outside record()"
+        )
+    view, indices, first, named, _ = _select(x, key)
+    if not indices:
+        return assign(view, value)
+    values = fitted(value, view, len(gathered_shape(view.shape, first, indices)))
+    scatter(view, apart_from(view, values), *(ops.stop_gradient(index) for index in indices), parameters=(first, named))
+
+
+def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
+    """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
+    x = as_array(x)
+    shape = get_item(ops.stop_gradient(x), key).shape
+    values = fill(ops.asarray(value, x._layout.dtype, x.device), shape, x._layout.dtype, x.device)
+    # Assigning each value's number settles which of them win, and one gather then fetches those.
+    sources = ops.full(x.shape, 0, dtypes.int64, device=x.device)
+    set_item(sources, key, ops.reshape(ops.arange(1, values.size + 1, device=x.device), shape))
+    padded = ops.concat([ops.zeros(1, x._layout.dtype, device=x.device), values], axis=None)
+    return ops.where(sources > 0, take(padded, sources), x)
+
+
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
+    """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients."""
+    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    axis = one_axis(0 if axis is None else axis, x.ndim, "take")
+    index = as_array(indices) if isinstance(indices, Array) else ops.asarray(indices, device=x.device)
+    if not index._layout.dtype.is_integer and (index.size or isinstance(indices, Array | np.ndarray)):
+        raise TypeError(f"take: the indices must be integers, got {index._layout}")
+    return gather(x, index, parameters=(axis, (axis,)))

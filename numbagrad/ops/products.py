@@ -1,0 +1,83 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.deferred import differ
+from numbagrad.dispatch import Operator, scope
+from numbagrad.kernels.tasks import Loop, Matrices, Product, Task, number
+from numbagrad.layout import Form, Layout, Shape, restride
+from numbagrad.operands import Ref, as_array
+from numbagrad.ops.axes import broadcast
+from numbagrad.ops.rows import SUM, reduction_loop
+from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.shaping import expand_dims, matrix_transpose, reshape
+
+__all__ = ["matmul"]
+
+
+class _Matmul(Operator):
+    def infer(self, device: str, x1: Layout, x2: Layout) -> Form:
+        if differ(x1.shape[-1], x2.shape[-2]):
+            raise ValueError(f"the first operand has {x1.shape[-1]} columns, but the second has {x2.shape[-2]} rows")
+        batch = broadcast(x1.shape[:-2], x2.shape[:-2])
+        return Form((*batch, x1.shape[-2], x2.shape[-1]), common_dtype(x1, x2), device)
+
+    def lower(self, out: Ref, x1: Ref, x2: Ref) -> Sequence[Task]:
+        depth, dtype = x1.shape[-1], out.dtype.compute
+        if depth == 0 or 0 in out.shape:
+            return [Loop(out.shape, (out.store(number(0)),))]
+        if out.shape[-1] == 1:  # a single column would leave a panel's lanes idle
+            column = x2.load((*x2.layout.strides[:-2], 0, x2.layout.strides[-2]))
+            shape = (*out.shape[:-1], depth)
+            return [reduction_loop(out, (x1.load().to(dtype) * column.to(dtype)).fold(SUM), shape, (len(shape) - 1,))]
+        sums = out if dtype is out.dtype else Ref.temporary(Layout(Form(out.shape, dtype, out.layout.form.device)))
+        shape, left, right = out.shape, x1.layout.strides, x2.layout.strides
+        stacked = (math.prod(shape[:-1]), depth)
+        if math.prod(x2.shape[:-2]) == 1 and (merged := restride(x1.shape, left, stacked)):
+            shape, left, right = (stacked[0], shape[-1]), merged, right[-2:]  # one tall product packs x2 once
+        results, rounded = (restride(out.shape, ref.layout.strides, shape) for ref in (sums, out))
+        return [
+            Product(
+                shape,
+                depth,
+                Matrices(x1.access(left), x1.dtype),
+                Matrices(x2.access(right), x2.dtype),
+                Matrices(sums.access(results), dtype),
+                epilogue=() if sums is out else (out.store(sums.load(results), rounded),),
+            )
+        ]
+
+
+def _by_left(g: Array, x2: Array) -> Array:
+    is_outer_product = type(x2.shape[-1]) is int and x2.shape[-1] == 1
+    return g * matrix_transpose(x2) if is_outer_product else matmul(g, matrix_transpose(x2))
+
+
+def _by_right(g: Array, x1: Array, shape: Shape) -> Array:
+    if len(shape) == 2 and x1.ndim > 2:  # let the product sum over the batch
+        rows = math.prod(x1.shape[:-1])
+        x1, g = reshape(x1, (rows, shape[0])), reshape(g, (rows, shape[1]))
+    return matmul(matrix_transpose(x1), g)
+
+
+_MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right))
+
+
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 @ x2`, over broadcast batch axes. A vector counts as a row on the left and a column on the right."""
+    x1, x2 = as_array(x1), as_array(x2)
+    rank1, rank2 = len(x1._layout.shape), len(x2._layout.shape)
+    if rank1 > 1 and rank2 > 1:
+        return scope.run(_MATMUL, (x1, x2), ())
+    if not (rank1 and rank2):
+        raise ValueError(f"matmul({x1._layout}, {x2._layout}): an operand has no axes; use `*` for scalars")
+    if rank2 == 1:
+        product = matmul(expand_dims(x1, 0) if rank1 == 1 else x1, expand_dims(x2, 1))
+        return reshape(product, x1.shape[:-1])
+    if differ(x1.shape[0], x2.shape[-2]):
+        raise ValueError(f"matmul({x1._layout}, {x2._layout}): the vector's length is not the number of rows")
+    return matmul(matrix_transpose(x2), x1)

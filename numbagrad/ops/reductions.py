@@ -1,0 +1,136 @@
+"""Reductions. Halves accumulate in float32, and long sums are added in blocks."""
+
+from __future__ import annotations
+
+import math
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.dispatch import Operator, scope
+from numbagrad.dtypes import DTypeLike
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr, Fold
+from numbagrad.layout import Shape
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.axes import one_axis, some_axes
+from numbagrad.ops.rows import MAX, MIN, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.rules import floating, logical, positional, promoted, summed
+
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "sum"]
+
+
+def _reduce(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
+    x = as_array(x)
+    axes = tuple(sorted(some_axes(axis, len(x._layout.shape), operator.name)))
+    return scope.run(operator, (x,), (axes, bool(keepdims), None if dtype is None else dtypes.as_dtype(dtype)))
+
+
+def _per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
+    """A reduction's result, shaped to broadcast against its operand."""
+    return ops.reshape(result, reduced_shape(shape, axes, keepdims=True))
+
+
+@reduction(summed, lambda g, shape, axes: ops.broadcast_to(_per_row(g, shape, axes), shape))
+def _sum(x: Expr, row: Row) -> Expr:
+    return x.fold(SUM)
+
+
+def sum(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """The sum over `axis`. Integers and bools are summed in 64 bits, unless `dtype` says otherwise."""
+    return _reduce(_sum, x, axis, keepdims, dtype)
+
+
+def _mean_vjp(g: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
+    return ops.broadcast_to(_per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
+
+
+@reduction(floating, _mean_vjp)
+def _mean(x: Expr, row: Row) -> Expr:
+    return x.fold(SUM) / row.length(x.dtype)
+
+
+def mean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """The mean over `axis`, or NaN of no elements. Integers and bools give the default float."""
+    if dtype is not None and not dtypes.as_dtype(dtype).is_inexact:
+        raise TypeError(f"mean: dtype must be a floating type, got {dtypes.as_dtype(dtype)}")
+    return _reduce(_mean, x, axis, keepdims, dtype)
+
+
+def _ties_share(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
+    chosen = (x == _per_row(out, x.shape, axes)) | (x != x)
+    return ops.where(chosen, _per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
+
+
+@reduction(promoted, _ties_share, needs_elements=True)
+def _max(x: Expr, row: Row) -> Expr:
+    return x.fold(MAX)
+
+
+def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The greatest element over `axis`, or NaN if there is one. Ties share the gradient."""
+    return _reduce(_max, x, axis, keepdims)
+
+
+@reduction(promoted, _ties_share, needs_elements=True)
+def _min(x: Expr, row: Row) -> Expr:
+    return x.fold(MIN)
+
+
+def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The least element over `axis`, or NaN if there is one. Ties share the gradient."""
+    return _reduce(_min, x, axis, keepdims)
+
+
+def _position_if_chosen(x: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
+    return scalar.select((x == extreme) | (x != x), position, 0x7FFF_FFFF_FFFF_FFFF)
+
+
+def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
+    return x.map(_position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
+
+
+def _search(operator: Operator, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+    x = as_array(x)
+    return _reduce(operator, x, None if axis is None else one_axis(axis, x.ndim, operator.name), keepdims)
+
+
+@reduction(positional, needs_elements=True)
+def _argmax(x: Expr, row: Row) -> Expr:
+    return _first_position(x, MAX, row)
+
+
+def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """Where the first greatest element, or the first NaN, is along `axis` or in the flattened array."""
+    return _search(_argmax, x, axis, keepdims)
+
+
+@reduction(positional, needs_elements=True)
+def _argmin(x: Expr, row: Row) -> Expr:
+    return _first_position(x, MIN, row)
+
+
+def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """Where the first least element, or the first NaN, is along `axis` or in the flattened array."""
+    return _search(_argmin, x, axis, keepdims)
+
+
+@reduction(logical)
+def _any(x: Expr, row: Row) -> Expr:
+    return x.fold(MAX)
+
+
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """Whether some element over `axis` is not zero."""
+    return _reduce(_any, x, axis, keepdims)
+
+
+@reduction(logical)
+def _all(x: Expr, row: Row) -> Expr:
+    return x.fold(MIN)
+
+
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """Whether no element over `axis` is zero."""
+    return _reduce(_all, x, axis, keepdims)

@@ -1,0 +1,71 @@
+"""Operators whose results have a size that depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.deferred import Deferred
+from numbagrad.dispatch import Operator, execute
+from numbagrad.kernels.elements import holds, read
+from numbagrad.kernels.primitive import Words, bind, words_at
+from numbagrad.kernels.tasks import Body, Routine, Task
+from numbagrad.layout import Form, Layout
+from numbagrad.lookup import ops
+from numbagrad.operands import Ref, as_array
+from numbagrad.ops.reductions import _sum
+
+__all__ = ["nonzero"]
+
+
+def _compaction() -> Body:
+    read_flag = bind(read, dtype=dtypes.bool_)
+
+    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
+        flags, positions = words[0], words_at(words[1])
+        length, stride, count = parameters[0], parameters[1], parameters[2]
+        position, found = 0, 0
+        while position < length and found < count:
+            positions[found] = position  # kept only if the flag is set, which saves a branch
+            found += holds(read_flag(flags + position * stride))
+            position += 1
+
+    return kernel
+
+
+class _Compact(Operator):
+    def infer(self, device: str, mask: Layout, count: int) -> Form:
+        return Form((count,), dtypes.int64, device)
+
+    def lower(self, out: Ref, mask: Ref, count: int) -> Sequence[Task]:
+        (length,), (stride,) = mask.shape, mask.layout.strides
+        return [Routine(_compaction, (), (), (mask.access(()),), (out.access(()),), (length, stride, count), length)]
+
+
+class _TruePositions(Operator):
+    """Of a one-dimensional mask."""
+
+    has_unknown_size = True
+
+    def infer(self, device: str, mask: Layout) -> Form:
+        return Form((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
+
+    def run_on_host(self, mask: Array) -> Array:
+        return execute(_COMPACT, (mask,), (int(execute(_sum, (mask,), ((0,), False, None))),))
+
+
+_COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """The indices of the elements that are not zero, as one array per axis."""
+    x = as_array(x)
+    if not x.ndim:
+        raise ValueError("nonzero: a 0-d array has no indices; reshape it first")
+    rest = _TRUE_POSITIONS(ops.reshape(ops.astype(x, dtypes.bool_, copy=False), -1))
+    inner = []
+    for size in reversed(x.shape[1:]):
+        rest, index = rest // size, rest
+        inner.append(index - rest * size)
+    return (rest, *reversed(inner))

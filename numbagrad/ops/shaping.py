@@ -1,0 +1,172 @@
+"""Views that change an array's shape or the order of its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.deferred import differ
+from numbagrad.dispatch import Operator, View, scope
+from numbagrad.kernels.tasks import Loop, Task
+from numbagrad.layout import Form, Layout, Shape, dense_strides, restride
+from numbagrad.lookup import ops
+from numbagrad.operands import Ref, as_array
+from numbagrad.ops.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
+
+__all__ = [
+    "broadcast_shapes",
+    "broadcast_to",
+    "expand_dims",
+    "flip",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
+
+class _Reshape(Operator):
+    def infer(self, device: str, x: Layout, to_shape: Shape) -> Form:
+        is_open = [type(size) is int and size < 0 for size in to_shape]
+        if sum(is_open) > 1 or any(type(size) is int and size < -1 for size in to_shape):
+            raise ValueError(f"one size may be -1, and no other negative; got {to_shape}")
+        given = math.prod([size for size, open_ in zip(to_shape, is_open, strict=True) if not open_])
+        rest = x.form.size // given if any(is_open) and (type(given) is not int or given) else 1
+        if differ(given * rest, x.form.size) or (any(is_open) and type(given) is int and not given):
+            raise ValueError(f"cannot reshape {x.form.size!r} elements to {to_shape}")
+        return Form(
+            tuple([rest if open_ else size for size, open_ in zip(to_shape, is_open, strict=True)]), x.dtype, device
+        )
+
+    def view(self, form: Form, x: Layout, _: Shape) -> View | None:
+        strides = restride(x.shape, x.strides, form.shape) if form.size else dense_strides(form.shape, x.dtype.size)
+        return None if strides is None else View(strides)
+
+    def lower(self, out: Ref, x: Ref, _: Shape) -> Sequence[Task]:
+        return [Loop(x.shape, (out.store(x.load(), dense_strides(x.shape, x.dtype.size)),))]
+
+
+_RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
+
+
+def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
+    """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
+    x = as_array(x)
+    result = scope.run(_RESHAPE, (ops.copy(x) if copy else x,), (sizes(shape, "reshape"),))
+    if copy is False and result._storage is not x._storage:
+        raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
+    return result
+
+
+def ravel(x: ArrayLike, /) -> Array:
+    """The elements in one contiguous axis: a view if they already lie so."""
+    x = as_array(x)
+    return reshape(x, -1, copy=None if x._layout.is_contiguous else True)
+
+
+def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Array:
+    """A view with new axes of size 1, which stand at `axis` in the result."""
+    x = as_array(x)
+    rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, old = some_axes(axis if isinstance(axis, tuple | list) else (axis,), rank, "expand_dims"), iter(x.shape)  # type: ignore[arg-type]
+    return reshape(x, [1 if each in new else next(old) for each in range(rank)])
+
+
+def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
+    """A view without these axes of size 1, by default without all such."""
+    x = as_array(x)
+    axes = some_axes([k for k, size in enumerate(x.shape) if size == 1] if axis is None else axis, x.ndim, "squeeze")
+    if any(x.shape[each] != 1 for each in axes):
+        raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
+    return reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])
+
+
+class _Permute(Operator):
+    def infer(self, device: str, x: Layout, axes: tuple[int, ...]) -> Form:
+        if len(axes) != len(x.shape):
+            raise ValueError(f"axes {axes} do not list each of the array's axes")
+        return Form(tuple([x.shape[axis] for axis in axes]), x.dtype, device)
+
+    def view(self, form: Form, x: Layout, axes: tuple[int, ...]) -> View:
+        return View([x.strides[axis] for axis in axes])
+
+
+def _permute_back(g: Array, axes: tuple[int, ...]) -> Array:
+    return permute_dims(g, sorted(range(len(axes)), key=axes.__getitem__))
+
+
+_PERMUTE = _Permute("transpose", ("x",), ("axes",), (_permute_back,))
+
+
+def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Array:
+    """A view whose axis `k` is `x`'s axis `axes[k]`."""
+    x = as_array(x)
+    return scope.run(_PERMUTE, (x,), (some_axes(axes, x.ndim, "transpose"),))
+
+
+def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Array:
+    """`permute_dims`, which by default reverses the axes."""
+    x = as_array(x)
+    return permute_dims(x, range(x.ndim - 1, -1, -1) if axes is None else axes)
+
+
+def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Array:
+    """A view with two axes exchanged."""
+    x = as_array(x)
+    order = list(range(x.ndim))
+    first, second = one_axis(axis1, len(order), "swapaxes"), one_axis(axis2, len(order), "swapaxes")
+    order[first], order[second] = second, first
+    return scope.run(_PERMUTE, (x,), (tuple(order),))
+
+
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    """A view with the last two axes exchanged."""
+    x = as_array(x)
+    rank = len(x._layout.shape)
+    if rank < 2:
+        raise ValueError(f"matrix_transpose: needs two axes or more, got {x._layout}")
+    return scope.run(_PERMUTE, (x,), ((*range(rank - 2), rank - 1, rank - 2),))
+
+
+def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:
+    """A view with the axes `source` at `destination`, and the others in their order."""
+    x = as_array(x)
+    moved, places = some_axes(source, x.ndim, "moveaxis"), some_axes(destination, x.ndim, "moveaxis")
+    if len(moved) != len(places):
+        raise ValueError(f"moveaxis: source {source} and destination {destination} differ in length")
+    others = (axis for axis in range(x.ndim) if axis not in moved)
+    return permute_dims(x, [moved[places.index(axis)] if axis in places else next(others) for axis in range(x.ndim)])
+
+
+def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
+    """A view that runs backwards along `axis`, by default along all."""
+    x = as_array(x)
+    axes = some_axes(axis, x.ndim, "flip")
+    return ops.get_item(x, (*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...))
+
+
+class _Broadcast(Operator):
+    def infer(self, device: str, x: Layout, to_shape: Shape) -> Form:
+        check_stretches(x.shape, to_shape)
+        return Form(to_shape, x.dtype, device)
+
+    def view(self, form: Form, x: Layout, to_shape: Shape) -> View:
+        return View((0,) * (len(to_shape) - len(x.shape)) + x.strides, is_writable=False)
+
+
+_BROADCAST = _Broadcast("broadcast_to", ("x",), ("to_shape",), (lambda g: g,))
+
+
+def broadcast_to(x: ArrayLike, /, shape: int | Sequence[int]) -> Array:
+    """A read-only view that repeats `x` to fill `shape`."""
+    return scope.run(_BROADCAST, (as_array(x),), (as_shape(shape, "broadcast_to"),))
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    return broadcast(*(as_shape(shape, "broadcast_shapes") for shape in shapes))

@@ -1,0 +1,186 @@
+"""Basic slices, which are views, and their reverse: putting pieces together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.autograd.engine import Patch
+from numbagrad.deferred import differ, is_known, size_from
+from numbagrad.dispatch import Operator, View, scope
+from numbagrad.dtypes import DType
+from numbagrad.kernels.tasks import Does, Loop, Task, number
+from numbagrad.layout import Form, Layout, Shape
+from numbagrad.lookup import ops
+from numbagrad.operands import Ref, as_array
+from numbagrad.ops.axes import integer, one_axis
+from numbagrad.ops.rules import common_dtype
+
+__all__ = ["concat", "split", "stack"]
+
+# Per axis an int, None for a new axis, or a slice as a tuple. Missing axes are taken whole.
+Key = tuple[Any, ...]
+WHOLE = (None, None, None)
+
+
+def _range(size: int, entry: tuple[Any, ...]) -> range:
+    return range(size)[slice(*entry)]
+
+
+def _length(size: int, entry: tuple[Any, ...]) -> int:
+    return len(_range(size, entry))
+
+
+def _is_whole(entry: Any) -> bool:
+    return type(entry) is tuple and entry[0] is entry[1] is entry[2] is None
+
+
+def _sliced_shape(shape: Shape, key: Key) -> Shape:
+    sizes = enumerate(shape)
+    result = []
+    for entry in key:
+        if entry is None:
+            result.append(1)
+            continue
+        axis, size = next(sizes)
+        if type(entry) is tuple:
+            result.append(size if _is_whole(entry) else size_from(_length, size, entry))
+        elif is_known((size, entry)) and not -size <= entry < size:
+            raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {size}")
+    return (*result, *(size for _, size in sizes))
+
+
+def _sliced_view(layout: Layout, key: Key) -> View:
+    axes = zip(layout.shape, layout.strides, strict=True)
+    strides, offset = [], 0
+    for entry in key:
+        size, stride = (1, 0) if entry is None else next(axes)
+        if entry is None or type(entry) is tuple:
+            chosen = _range(size, entry or WHOLE)
+            strides.append(stride * chosen.step)
+            offset += stride * chosen.start
+        else:
+            offset += stride * (entry % size)
+    return View([*strides, *(stride for _, stride in axes)], offset)
+
+
+class _Slice(Operator):
+    def infer(self, device: str, x: Layout, key: Key) -> Form:
+        return Form(_sliced_shape(x.shape, key), x.dtype, device)
+
+    def view(self, form: Form, x: Layout, key: Key) -> View:
+        return _sliced_view(x, key)
+
+
+_SLICE = _Slice("index", ("x",), ("key",), (lambda g, key: Patch(key, g),))
+
+
+def sliced(x: Array, key: Key) -> Array:
+    return scope.run(_SLICE, (x,), (key,))
+
+
+def _covers_once(shape: Shape, keys: Sequence[Key]) -> bool:
+    """Whether the keys cut one axis into pieces that neither overlap nor leave a gap."""
+    cuts: dict[int, list[range]] = {}
+    for key in keys:
+        entries = [entry for entry in key if entry is not None]
+        spans = [
+            _range(n, e) if type(e) is tuple else range(e % n, e % n + 1) for n, e in zip(shape, entries, strict=False)
+        ]
+        partial = [(axis, span) for axis, span in enumerate(spans) if len(span) != shape[axis]]
+        if len(partial) != 1:
+            return not partial and len(keys) == 1
+        cuts.setdefault(partial[0][0], []).append(partial[0][1])
+    (axis, spans), *others = cuts.items()
+    spans = sorted((span for span in spans if span), key=min)
+    starts = [0, *itertools.accumulate(map(len, spans))]
+    is_tiled = all(span == range(start, start + len(span)) for span, start in zip(spans, starts, strict=False))
+    return not others and is_tiled and starts[-1] == shape[axis]
+
+
+def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
+    """Tasks that start from zeros, let `add_into` add to them, and leave the sums in `out`."""
+    is_direct = out.dtype is out.dtype.compute
+    sums = out if is_direct else Ref.temporary(Layout(Form(out.shape, out.dtype.compute, out.layout.form.device)))
+    tasks = [Loop(out.shape, (sums.store(number(0)),)), *add_into(sums)]
+    return tasks if is_direct else [*tasks, Loop(out.shape, (out.store(sums.load()),))]
+
+
+class _Assemble(Operator):
+    """The sum of pieces, each of which is zero outside its slice of the result."""
+
+    def infer(self, device: str, *arguments: Any) -> Form:
+        *pieces, keys, to_shape, dtype = arguments
+        for piece, key in zip(pieces, keys, strict=True):
+            slot = _sliced_shape(to_shape, key)
+            if len(slot) != len(piece.shape) or any(map(differ, slot, piece.shape)):
+                raise ValueError("the arrays must have the same shape, apart from the axis that they are joined along")
+        return Form(to_shape, dtype, device)
+
+    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
+        *pieces, keys, _, _ = arguments
+
+        def put(target: Ref, does: Does) -> list[Task]:
+            tasks: list[Task] = []
+            for piece, key in zip(pieces, keys, strict=True):
+                strides, offset, _ = _sliced_view(target.layout, key)
+                store = target._replace(offset=target.offset + offset).store(piece.load(), tuple(strides), does=does)
+                tasks.append(Loop(piece.shape, (store,)))
+            return tasks
+
+        if _covers_once(out.shape, keys):
+            return put(out, Does.STORE)
+        return added_up(out, lambda sums: put(sums, Does.ACCUMULATE))
+
+
+_ASSEMBLE = _Assemble(
+    "concat", ("*pieces",), ("keys", "to_shape", "dtype"), (lambda g, keys, position: sliced(g, keys[position]),)
+)
+
+
+def assemble(form: Form, keys: Sequence[Key], pieces: Sequence[Array]) -> Array:
+    return scope.run(_ASSEMBLE, tuple(pieces), (tuple(keys), form.shape, form.dtype))
+
+
+def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DType]:
+    pieces = [as_array(x) for x in arrays]
+    if not pieces:
+        raise ValueError(f"{caller}: needs at least one array")
+    return pieces, common_dtype(*(x._layout for x in pieces))
+
+
+def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
+    """The arrays one after the other along `axis`; with None, flattened first."""
+    pieces, dtype = _joinable([ops.reshape(x, -1) for x in arrays] if axis is None else arrays, "concat")
+    shape = pieces[0].shape
+    if not shape or any(x.ndim != len(shape) for x in pieces):
+        raise ValueError(f"concat: the arrays need one number of axes, not 0; got shapes {[x.shape for x in pieces]}")
+    axis = one_axis(0 if axis is None else axis, len(shape), "concat")
+    bounds = [0, *itertools.accumulate(x.shape[axis] for x in pieces)]
+    keys = [(*[WHOLE] * axis, (start, stop, None)) for start, stop in itertools.pairwise(bounds)]
+    return assemble(Form((*shape[:axis], bounds[-1], *shape[axis + 1 :]), dtype, pieces[0].device), keys, pieces)
+
+
+def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
+    """Arrays of one shape, joined along a new axis."""
+    pieces, dtype = _joinable(arrays, "stack")
+    shape = pieces[0].shape
+    axis = one_axis(axis, len(shape) + 1, "stack")
+    keys = [(*[WHOLE] * axis, index) for index in range(len(pieces))]
+    return assemble(Form((*shape[:axis], len(pieces), *shape[axis:]), dtype, pieces[0].device), keys, pieces)
+
+
+def split(x: ArrayLike, indices_or_sections: int | Sequence[int], /, axis: int = 0) -> list[Array]:
+    """Views of `x` cut along `axis`: into a number of equal parts, or before each of some indices."""
+    x = as_array(x)
+    axis = one_axis(axis, x.ndim, "split")
+    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0):
+        cuts = [integer(index, "split", "an index") for index in indices_or_sections]  # type: ignore[union-attr]
+    else:
+        parts = integer(indices_or_sections, "split", "the number of sections")
+        if parts <= 0 or x.shape[axis] % parts:
+            raise ValueError(f"split: axis {axis} of shape {x.shape} does not divide into {parts} equal parts")
+        cuts = [x.shape[axis] // parts * part for part in range(1, parts)]
+    return [sliced(x, (*[WHOLE] * axis, (start, stop, None))) for start, stop in itertools.pairwise([0, *cuts, None])]

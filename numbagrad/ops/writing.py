@@ -1,0 +1,101 @@
+"""Writes to existing arrays. Each counts on the array's storage, so that backward can notice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike, overlap
+from numbagrad.autograd.tape import is_recorded, is_recording
+from numbagrad.dispatch import Operator, blaming, scope
+from numbagrad.kernels.tasks import Loop, Task
+from numbagrad.layout import Form, Layout
+from numbagrad.lookup import ops
+from numbagrad.operands import Operand, Ref, as_array, operand
+from numbagrad.ops.axes import check_stretches
+from numbagrad.ops.casting import storable
+from numbagrad.ops.elementwise import Elementwise
+from numbagrad.ops.rules import check_fits
+
+
+class _Assign(Operator):
+    writes = True
+
+    def infer(self, device: str, x: Layout, values: Layout) -> Form:
+        check_fits(x.dtype, values)
+        check_stretches(values.shape, x.shape)
+        return x.form
+
+    def lower(self, out: Ref, x: Ref, values: Ref) -> Sequence[Task]:
+        return [Loop(x.shape, (x.store(values.load()),))]
+
+
+class _Update(Operator):
+    """`x = combine(x, values)`, in one pass."""
+
+    writes = True
+
+    def infer(self, device: str, x: Layout, values: Layout, combine: Elementwise) -> Form:
+        _check_result(combine.infer(device, x, values), x.form)
+        return x.form
+
+    def lower(self, out: Ref, x: Ref, values: Ref, combine: Elementwise) -> Sequence[Task]:
+        return [Loop(x.shape, (x.store(combine.expression(x, values)),))]
+
+
+_ASSIGN, _UPDATE = _Assign("assign", ("x", "values")), _Update("in-place update", ("x", "values"), ("combine",))
+
+
+def _check_result(result: Form, destination: Form) -> None:
+    check_stretches(result.shape, destination.shape)
+    if not dtypes.keeps_kind(result.dtype, destination.dtype):
+        raise TypeError(
+            f"the {result.dtype} result cannot be stored in {destination.dtype}; write `x = x + y` and the like"
+        )
+
+
+def is_same_view(x: Array, values: Operand) -> bool:
+    return values._layout is x._layout and values._address == x._address
+
+
+def apart_from(x: Array, values: Operand) -> Operand:
+    """`values`, copied if writing to `x` could change them before they are read."""
+    return ops.copy(values) if isinstance(values, Array) and overlap(x, values) else values
+
+
+def would_falsify_history(x: Array, values: Operand) -> bool:
+    return is_recorded(x) or (values._node is not None and is_recording())
+
+
+def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
+    """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
+    if isinstance(value, list | tuple):
+        value = ops.asarray(value, x._layout.dtype, x.device)
+    values = storable(value, x._layout.dtype)
+    extra = len(values._layout.shape) - rank
+    if extra > 0 and all(size == 1 for size in values._layout.shape[:extra]):
+        return ops.reshape(values, values._layout.shape[extra:])
+    return values
+
+
+def assign(x: Array, value: ArrayLike) -> None:
+    values = fitted(value, x, len(x._layout.shape))
+    if not (is_same_view(x, values) and x._layout.is_writable):  # as `x[key] += y` ends
+        scope.run(_ASSIGN, (x, apart_from(x, values)), ())
+
+
+def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
+    """`x += other` and its like: in place, unless that would falsify history; then a new array."""
+    x, values = as_array(handle), operand(other)
+    combine: Elementwise | None = getattr(function, "operator", None)
+    rebinds = would_falsify_history(x, values)
+    if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
+        scope.run(_UPDATE, (x, values if is_same_view(x, values) else apart_from(x, values)), (combine,))
+        return handle
+    result = function(x, other)
+    with blaming(_UPDATE, (x, values)):
+        _check_result(result._layout.form, x._layout.form)
+    if rebinds:
+        return ops.astype(result, x._layout.dtype, copy=False)
+    assign(x, result)
+    return handle

@@ -1,0 +1,34 @@
+"""Settings of the whole process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numbagrad import dtypes
+from numbagrad.cpu import threads
+from numbagrad.dispatch import forget_plans
+from numbagrad.dtypes import DTypeLike
+
+
+def get_default_dtype() -> np.dtype[Any]:
+    """The float type that is used wherever no operand or argument supplies one."""
+    return dtypes.default_float().numpy
+
+
+def set_default_dtype(dtype: DTypeLike) -> None:
+    """Change the default float type, which starts as float32."""
+    dtypes.set_default_float(dtypes.as_dtype(dtype))
+    forget_plans()
+
+
+def get_num_threads() -> int:
+    """How many threads a kernel may use, the caller's included."""
+    return threads.count()
+
+
+def set_num_threads(count: int) -> None:
+    """Change the number of threads. Results stay the same, bit for bit."""
+    threads.set_count(count)
+    forget_plans()

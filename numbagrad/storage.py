@@ -1,0 +1,100 @@
+"""Memory: the block behind an array and all its views, and the pool that recycles blocks."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+Block = tuple[np.ndarray[Any, Any], int]  # memory, and an aligned address in it
+
+_ALIGNMENT = 64
+_SMALL = 1 << 20  # up to here each size has its own free list
+_KEPT_PER_SIZE, _KEPT_BYTES_PER_SIZE = 256, 8 << 20
+_KEPT_LARGE_BYTES = 512 << 20
+
+
+class Storage:
+    """`version` counts writes, so that backward can tell whether what it saved is still intact."""
+
+    __slots__ = ("__weakref__", "address", "owner", "version")
+
+    address: int
+    owner: Any  # keeps the memory alive
+    version: int
+
+
+class _Lease(weakref.ref[Storage]):
+    """Carries a block back to the pool when its Storage dies.
+
+    The callback for a small block is the free list's own `append`. Unlike a `__del__` method that
+    runs no Python code, so it is quick, safe between threads, and cannot swallow a Ctrl-C.
+    """
+
+    __slots__ = ("block",)
+
+    block: Block
+
+
+def allocator(nbytes: int) -> Callable[[], Storage]:
+    """A function that returns new Storage of at least `nbytes`, not initialized."""
+    if nbytes >= 1 << 62:
+        raise MemoryError(f"cannot allocate {nbytes} bytes")
+    step = max(_ALIGNMENT, 1 << max(0, nbytes.bit_length() - 3))  # four sizes per power of two
+    return _allocator(max(1, -(-nbytes // step)) * step)
+
+
+@cache
+def _allocator(size: int) -> Callable[[], Storage]:
+    free: deque[_Lease] = deque(maxlen=min(_KEPT_PER_SIZE, _KEPT_BYTES_PER_SIZE // size))
+    give_back = free.append if size <= _SMALL else _give_back_large
+    take_new = partial(_new_block if size <= _SMALL else _take_large, size)
+
+    def allocate() -> Storage:
+        try:
+            block = free.pop().block
+        except IndexError:
+            block = take_new()
+        storage = Storage()
+        storage.address = block[1]
+        storage.version = 0
+        lease = storage.owner = _Lease(storage, give_back)  # type: ignore[arg-type]
+        lease.block = block
+        return storage
+
+    return allocate
+
+
+def _new_block(size: int) -> Block:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages where they help
+    return memory, memory.__array_interface__["data"][0] + _ALIGNMENT - 1 & -_ALIGNMENT
+
+
+# Free large blocks by address, longest unused first. Leases come back at any moment and on any
+# thread, so nothing here takes a lock: whoever pops a block has it.
+_large: dict[int, Block] = {}
+
+
+def _give_back_large(lease: _Lease) -> None:
+    _large[lease.block[1]] = lease.block
+    room = _KEPT_LARGE_BYTES
+    for memory, address in reversed(_large.copy().values()):
+        if memory.size <= room:
+            room -= memory.size
+        else:
+            _large.pop(address, None)
+
+
+def _take_large(size: int) -> Block:
+    for memory, address in reversed(_large.copy().values()):
+        if memory.size == size + _ALIGNMENT and (block := _large.pop(address, None)):
+            return block
+    try:
+        return _new_block(size)
+    except MemoryError:
+        _large.clear()
+        return _new_block(size)

@@ -1,0 +1,55 @@
+"""The one flattener of nested lists, tuples and dicts."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+# None for a leaf, or the container's type, what else it needs, and its children. It is hashable.
+Structure = tuple[Any, ...] | None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves in order, and what `unflatten` needs. None is a leaf like any other."""
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves)
+
+
+def _collect(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+        return (kind, None, *[_collect(child, leaves) for child in tree])
+    if kind is dict or kind is OrderedDict or kind is defaultdict:
+        keys = tuple(tree), tree.default_factory if kind is defaultdict else None
+        return (kind, keys, *[_collect(child, leaves) for child in tree.values()])
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, *parts = structure
+    children = [next(leaves) if part is None else _build(part, leaves) for part in parts]
+    if keys is not None:
+        items = zip(keys[0], children, strict=True)
+        return kind(keys[1], items) if kind is defaultdict else kind(items)
+    return kind(children) if kind is list or kind is tuple else kind(*children)
+
+
+def flatten_like(structure: Structure, tree: Any) -> list[Any]:
+    """What stands in `tree` at each leaf of `structure`. Dicts may be in any order, and lists may be tuples."""
+    if structure is None:
+        return [tree]
+    _, keys, *parts = structure
+    if keys is not None and isinstance(tree, dict) and set(tree) == set(keys[0]):
+        tree = [tree[key] for key in keys[0]]
+    elif keys is not None or not isinstance(tree, list | tuple) or len(tree) != len(parts):
+        expected = f"a dict with the keys {list(keys[0])}" if keys else f"a sequence of {len(parts)}"
+        raise ValueError(f"expected {expected}, got {type(tree).__name__}")
+    return [leaf for part, child in zip(parts, tree, strict=True) for leaf in flatten_like(part, child)]
