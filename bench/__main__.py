@@ -52,7 +52,7 @@ class Contestants:
 
     def close(self):
         for connection in self.connections.values():
-            connection.send(None)
+            connection.close()
 
 
 def check_agreement(case, results):

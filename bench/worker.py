@@ -34,7 +34,11 @@ def serve(contestant, threads, connection):
     kind, compiled = CONTESTANTS[contestant]
     library = kind(threads, compiled)
     function, arguments = None, ()
-    while (request := connection.recv()) is not None:
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
         if request in CASES:
             function, arguments = CASES[request](library, np.random.default_rng(0))
             connection.send([library.to_numpy(x) for x in _leaves(function(*arguments))])

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import Layout, Shape
+from numbagrad.layout import Layout, Placement, Shape
 from numbagrad.lookup import ops
 from numbagrad.storage import Storage
 
@@ -159,6 +159,9 @@ class Array:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return ops.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Callable[..., Any], _: Any, arguments: Any, options: Any) -> Any:
+        return ops.call_function(function, arguments, options)
 
     def __dlpack__(self, **options: Any) -> Any:
         return ops.as_numpy(self).__dlpack__(**options)
@@ -352,7 +355,7 @@ def alias(array: Array, kind: type[Handle]) -> Handle:
 
 def overlap(a: Array, b: Array) -> bool:
     """Whether the two may share memory."""
-    if not (a._layout.form.is_known and b._layout.form.is_known):
-        return a._storage is b._storage
+    if Placement.UNKNOWN in (a._layout.placement, b._layout.placement):
+        return True
     (a_low, a_high), (b_low, b_high) = a._layout.span, b._layout.span
     return max(a._address + a_low, b._address + b_low) < min(a._address + a_high, b._address + b_high)

@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 
 class NeedsValue(BaseException):
     """Python asked for a value that a trace does not have. No Exception, so user code lets it pass."""
 
+    latest: ContextVar[NeedsValue | None] = ContextVar("latest", default=None)
+
     def __init__(self, reason: str, wanted: Deferred | None = None) -> None:
         super().__init__(reason)
         self.wanted = wanted
+        self.latest.set(self)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -42,6 +46,13 @@ class Deferred:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.kind  # so that `isinstance(rate, float)` holds in a traced function too
+
+    def sources(self) -> Iterator[Deferred]:
+        """Those that it is worked out from, and that are not worked out from others."""
+        if not self.arguments:
+            yield self
+        for argument in unknowns(self.arguments):
+            yield from argument.sources()
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -79,7 +90,7 @@ class Deferred:
         raise AttributeError(name)
 
     def __hash__(self) -> int:
-        return id(self) if self.kind is int else self._needs_value()  # type: ignore[no-any-return]
+        return id(self) if self.kind is int else self._needs_value()
 
     def __repr__(self) -> str:
         return "?"

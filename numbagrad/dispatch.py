@@ -9,12 +9,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numbagrad.arrays import Array, make
 from numbagrad.cpu.schedule import Schedule
 from numbagrad.kernels.tasks import Buffer, Task
-from numbagrad.layout import Form, Layout, WeakLayout
+from numbagrad.layout import Form, Layout, Placement, WeakLayout
 from numbagrad.operands import Operand, Ref, Weak, by_value
 from numbagrad.storage import Storage, allocator
 
@@ -75,6 +75,10 @@ class Operator:
         """The result as a view, if it can be one."""
         return None
 
+    @property
+    def may_view(self) -> bool:
+        return type(self).view is not Operator.view
+
     def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
         """The strides of a new result, if not C's."""
         return None
@@ -98,6 +102,13 @@ def blaming(operator: Operator, operands: Sequence[Operand]) -> Iterator[None]:
         raise type(error)(f"{operator.name}({got}): {error}").with_traceback(error.__traceback__) from None
 
 
+def escaped_error(receiver: str) -> RuntimeError:
+    return RuntimeError(
+        f"{receiver} got an array that was made while a compiled function was traced, and has no data; "
+        "return arrays from that function, or write into existing ones, instead of storing them"
+    )
+
+
 def infer(operator: Operator, layouts: Sequence[Layout], parameters: Parameters) -> Form:
     devices = {layout.form.device for layout in layouts if not isinstance(layout, WeakLayout)} or {"cpu"}
     if len(devices) > 1:
@@ -113,11 +124,10 @@ def locate(
     """The result's layout, and its offset in the first operand, or None if it needs memory of its own."""
     if operator.writes:
         return layouts[0], 0
-    traced = any(layout.is_traced for layout in layouts)
     view = operator.view(form, *layouts, *parameters)
     if view is None:
-        return Layout(form, operator.arrange(form, layouts), traced=traced), None
-    layout = Layout(form, view.strides, view.is_writable and layouts[0].is_writable, traced)
+        return Layout(form, operator.arrange(form, layouts)), None
+    layout = Layout(form, view.strides, view.is_writable and layouts[0].is_writable, layouts[0].placement)
     return layout, view.offset if form.size else 0
 
 
@@ -131,8 +141,8 @@ class _Plan(NamedTuple):
 
 def _make_plan(operator: Operator, operands: Sequence[Operand], parameters: Parameters) -> _Plan:
     layouts = [operand._layout for operand in operands]
-    if any(layout.is_traced for layout in layouts):
-        raise RuntimeError(f"{operator.name} got an array that escaped from a compiled function; return it instead")
+    if any(layout.placement is not Placement.REAL for layout in layouts):
+        raise escaped_error(operator.name)
     layout, offset = locate(operator, infer(operator, layouts, parameters), layouts, parameters)
     if offset is not None and not operator.writes:
         return _Plan(layout, None, offset, None, None)
@@ -183,12 +193,21 @@ def forget_plans() -> None:
         operator.plans = {}
 
 
+class Tracing(Protocol):
+    """What operators need from a tracer, beyond its interceptor."""
+
+    def adopt(self, x: Array, is_private: bool) -> None: ...
+
+    def defer(self, draw: Callable[[], float]) -> Any: ...
+
+
 class Scope(threading.local):
     """This thread's interceptors, innermost last, and `run`, which sends a call through them."""
 
     def __init__(self) -> None:
         self.interceptors: tuple[Interceptor, ...] = ()
         self.run: Run = execute
+        self.tracer: Tracing | None = None
         self.is_training = False
 
     def install(self, interceptors: tuple[Interceptor, ...]) -> tuple[Interceptor, ...]:

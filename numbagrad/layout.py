@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from enum import Enum
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from numbagrad.deferred import is_known
@@ -18,7 +19,7 @@ class Form:
     """Shape, dtype and device: what operators infer, and what a gradient shares with its input."""
 
     __slots__ = ("__weakref__", "device", "dtype", "is_known", "shape", "size")
-    _all: WeakValueDictionary[Any, Form] = WeakValueDictionary()
+    _all: ClassVar[WeakValueDictionary[Any, Form]] = WeakValueDictionary()
 
     shape: Shape
     dtype: DType
@@ -43,43 +44,55 @@ class Form:
         return f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
 
 
+class Placement(Enum):
+    """What is known of an array's memory. Only real arrays find a plan to run, so no other can be read."""
+
+    REAL = "real"
+    TRACED = "traced"  # no data, but strides
+    UNKNOWN = "unknown"  # traced, with strides that depend on data
+
+
 class Layout:
-    """A Form, and where its elements lie. Strides are in bytes, and 0 along an axis of one element.
+    """A Form, and where its elements lie. Strides are in bytes, and 0 along an axis of one element."""
 
-    A `traced` layout belongs to an array that has no data, and so never finds a plan to run.
-    """
-
-    __slots__ = ("__weakref__", "dtype", "form", "is_traced", "is_writable", "shape", "strides")
-    _all: WeakValueDictionary[Any, Layout] = WeakValueDictionary()
+    __slots__ = ("__weakref__", "dtype", "form", "is_writable", "placement", "shape", "strides")
+    _all: ClassVar[WeakValueDictionary[Any, Layout]] = WeakValueDictionary()
 
     form: Form
     shape: Shape
     dtype: DType
     strides: tuple[int, ...]
     is_writable: bool
-    is_traced: bool
+    placement: Placement
 
     def __new__(
-        cls, form: Form, strides: Sequence[int] | None = None, writable: bool = True, traced: bool = False
+        cls,
+        form: Form,
+        strides: Sequence[int] | None = None,
+        writable: bool = True,
+        placement: Placement = Placement.REAL,
     ) -> Layout:
-        if not form.is_known:
+        if placement is Placement.UNKNOWN:
             strides = ()
         elif strides is None or form.size == 0:
             strides = dense_strides(form.shape, form.dtype.size)
         else:
             strides = tuple([0 if size == 1 else stride for size, stride in zip(form.shape, strides, strict=True)])
-        key = (form, strides, writable, traced)
+        key = (form, strides, writable, placement)
         layout = cls._all.get(key)
         if layout is None:
             layout = object.__new__(cls)
-            layout.form, layout.strides, layout.is_writable, layout.is_traced = key
+            layout.form, layout.strides, layout.is_writable, layout.placement = key
             layout.shape, layout.dtype = form.shape, form.dtype
             layout = cls._all.setdefault(key, layout)
         return layout
 
+    def placed(self, placement: Placement) -> Layout:
+        return Layout(self.form, self.strides, self.is_writable, placement)
+
     @property
     def is_contiguous(self) -> bool:
-        return self.form.is_known and self.strides == dense_strides(self.shape, self.dtype.size)
+        return self.placement is not Placement.UNKNOWN and self.strides == dense_strides(self.shape, self.dtype.size)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -100,7 +113,7 @@ class WeakLayout(Layout):
     def __new__(cls, dtype: DType, bounds: tuple[float, float] = (0, 0)) -> WeakLayout:
         layout = object.__new__(cls)
         layout.form, layout.shape, layout.dtype, layout.strides = Form((), dtype, "cpu"), (), dtype, ()
-        layout.is_writable, layout.is_traced, layout.bounds = False, False, bounds
+        layout.is_writable, layout.placement, layout.bounds = False, Placement.REAL, bounds
         return layout
 
     @property

@@ -31,7 +31,7 @@ class Weak:
 Operand = Array | Weak
 
 _BOOL, _FLOAT, _COMPLEX = WeakLayout(dtypes.bool_), WeakLayout(dtypes.float64), WeakLayout(dtypes.complex128)
-_SIZE = WeakLayout(dtypes.int64, (0, 2**63 - 1))
+_SIZE = WeakLayout(dtypes.int64)  # whose range is checked once it is known
 
 
 def _integer_layouts(sign: int, widths: tuple[int, ...]) -> list[WeakLayout]:
@@ -51,7 +51,7 @@ _POSITIVE, _NEGATIVE = _integer_layouts(1, (7, 8, 15, 16, 31, 32, 63, 64)), _int
 def operand(value: ArrayLike) -> Operand:
     kind = type(value)
     if kind is Array:
-        return value  # type: ignore[no-any-return]
+        return value
     weak = Weak()
     weak.value = weak._address = value
     if kind is float:
@@ -67,7 +67,7 @@ def operand(value: ArrayLike) -> Operand:
         weak._layout, weak._storage = _COMPLEX, np.array(value)
         weak._address = weak._storage.__array_interface__["data"][0]
     elif isinstance(value, int | float | complex) and not isinstance(value, np.generic):
-        return operand(next(base for base in (int, float, complex) if isinstance(value, base))(value))
+        return operand(next(base(weak.value) for base in (int, float, complex) if isinstance(value, base)))
     else:
         return ops.asarray(value)
     return weak

@@ -62,7 +62,7 @@ def _allocator(size: int) -> Callable[[], Storage]:
         storage = Storage()
         storage.address = block[1]
         storage.version = 0
-        lease = storage.owner = _Lease(storage, give_back)  # type: ignore[arg-type]
+        lease = storage.owner = _Lease(storage, give_back)
         lease.block = block
         return storage
 

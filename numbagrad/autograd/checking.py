@@ -56,7 +56,7 @@ def gradcheck(
                     measured = _slope(derivative, weights, points, number, direction, eps)
                     if not abs(claimed - measured) <= atol + rtol * abs(measured):
                         raise AssertionError(
-                            f"gradcheck: derivative {current} by array {checked[number]} ({leaves[checked[number]]._layout}) "
+                            f"gradcheck: derivative {current} by array {checked[number]}, of shape {gradient.shape}, "
                             f"is {claimed} along a random direction, but finite differences give {measured}"
                         )
             derivative = following

@@ -84,16 +84,17 @@ class _Sums:
         self.patches: dict[Node, list[Patch]] = {}
 
     def form_of(self, node: Node) -> Form:
-        return node.form if self.restore is None else self.restore(node.form)  # type: ignore[no-any-return]
+        return node.form if self.restore is None else self.restore(node.form)
 
     def add(self, node: Node, share: Any) -> None:
         if type(share) is Patch:
             patches = self.patches.setdefault(node, [])
             patches.append(share)
-            if node.form.is_known and len(patches) * share.values._layout.form.size > 4 * node.form.size:
+            size = share.values._layout.form.size
+            if node.form.is_known and type(size) is int and len(patches) * size > 4 * node.form.size:
                 self.merge_patches(node)  # overlapping ones must not pile up
-        elif type(share) is dict:  # for a node with several outputs, by their number
-            self.whole.setdefault(node, {}).update(share)
+        elif type(share) is list:  # a node with several outputs sorts its gradients out itself
+            self.whole.setdefault(node, []).extend(share)
         elif share is not None:
             form, total = self.form_of(node), self.whole.get(node)
             if share._layout.form is not form:

@@ -45,7 +45,7 @@ class _Recording:
     def gradients(self, seeds: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
         recorded = [(head._node, seed) for head, seed in seeds if head._node is not None]
         found = iter(gradients_of([node for node in self.nodes if node is not None], recorded, retain=retain))
-        return trees.unflatten(self.structure, [None if node is None else next(found) for node in self.nodes])  # type: ignore[no-any-return]
+        return trees.unflatten(self.structure, [None if node is None else next(found) for node in self.nodes])
 
 
 def _split_aux(result: Any, has_aux: bool, caller: str) -> tuple[Any, Any]:

@@ -132,7 +132,7 @@ def _record(operator: Operator, operands: Sequence[Operand], parameters: Paramet
     step = object.__new__(Step)
     step.form, step.order, step.operator = out._layout.form, _next_order(), operator
     step.is_released, step.out = False, None
-    parents, rules, versions = step.parents, step.rules, step.versions = [], [], []  # type: ignore[var-annotated]
+    parents, rules, versions = step.parents, step.rules, step.versions = [], [], []
     last, is_inexact = len(operator.inputs) - 1, out._layout.dtype.is_inexact
     for position, operand in enumerate(operands):
         parent = operand._node

@@ -23,7 +23,6 @@ from numba.core.compiler_machinery import PassManager
 from numbagrad.cpu.host import processor, target_machine
 from numbagrad.kernels import binding
 from numbagrad.kernels.primitive import WORD
-from numbagrad.kernels.values import Target
 
 
 class _BareTyping(typing.Context):
@@ -135,11 +134,12 @@ class _CalleeType(binding.Emitted):
     def result_type(self, arguments: tuple[types.Type, ...]) -> types.Type:
         return _lower_callee(self.callee.function, arguments).result
 
-    def lower(self, context: Any, builder: ir.IRBuilder, target: Target, call: Any, arguments: Any) -> ir.Value:
-        return _call(_lower_callee(self.callee.function, call.args), context.active_code_library, builder, arguments)
+    def lower(self, context: Any, builder: ir.IRBuilder, argument_types: Any, arguments: Any) -> ir.Value:
+        callee = _lower_callee(self.callee.function, argument_types)
+        return _call(callee, context.active_code_library, builder, arguments)
 
 
-binding.install(extending, processor().target)
+binding.declare_target(_BareContext, processor().target)
 extending.register_model(_CalleeType)(extending.models.OpaqueModel)
 extending.typeof_impl.register(_Callee)(lambda callee, _: _CalleeType(callee))
 

@@ -24,7 +24,6 @@ from numbagrad.kernels.values import Value, constant, lift, select
 ROWS_LEFT, COLUMNS_LEFT, LEFT, RIGHT, OUT = range(5)  # the words of `multiply`
 STRIP_ROWS = 6  # of the block of results that is held in registers
 STRIPS_PACKED = 16  # at a time
-_UNROLL = 4
 
 
 class Parameters(NamedTuple):
@@ -121,21 +120,13 @@ def _multiply_strip(
     """STRIP_ROWS by `width` results, summed in registers. Only `rows` by `columns` are stored."""
     offsets = [least(lift(row), rows - 1) * down for row in range(STRIP_ROWS)]  # missing rows repeat the last
 
-    def add_products(count: int) -> Callable[..., list[Value]]:
-        def emit(_: Value, strip: Value, panel: Value, *sums: Value) -> list[Value]:
-            for _repeat in range(count):
-                right = memory.load(panel, dtype, width)
-                sums = tuple(
-                    _add_product(memory.load(strip + o, dtype), right, s) for o, s in zip(offsets, sums, strict=True)
-                )
-                strip, panel = strip + along, panel + step
-            return [strip, panel, *sums]
+    # Not unrolled: with strides known only at run time, the extra addresses would spill.
+    def add_products(_: Value, strip: Value, panel: Value, *sums: Value) -> list[Value]:
+        right = memory.load(panel, dtype, width)
+        lefts = (memory.load(strip + offset, dtype) for offset in offsets)
+        return [strip + along, panel + step, *map(_add_product, lefts, [right] * STRIP_ROWS, sums)]
 
-        return emit
-
-    state = [strip, panel, *[constant(0, dtype, width)] * STRIP_ROWS]
-    state = repeat(depth >> _UNROLL.bit_length() - 1, add_products(_UNROLL), *state)
-    sums = repeat(depth & _UNROLL - 1, add_products(1), *state)[2:]
+    sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * STRIP_ROWS)[2:]
     count = least(columns, width)
 
     def put(row: int) -> None:

@@ -41,14 +41,14 @@ def _run(_: int, arguments: Words, count: int) -> int:
         if scratch == 0:
             scratch = system.allocate(SCRATCH_BYTES + 64)
         if scratch == 0:
-            return system.raise_memory_error()  # type: ignore[no-any-return]
+            return system.raise_memory_error()
     fault = stack_words(3)
     fault[0] = 0
     finished = _run_launches(schedule, skip(schedule, IS_FLOAT + count - 1), slots, scratch + 63 & -64, fault)
     if scratch != 0:
         system.free(exchange(pool, SPARE_SCRATCH, scratch))
     if fault[0] != 0:
-        return system.new_bytes(fault, 24)  # type: ignore[no-any-return]
+        return system.new_bytes(fault, 24)
     return system.new_integer(0) if finished else 0
 
 
@@ -74,7 +74,7 @@ def _run_launches(schedule: Words, launch: Words, slots: Words, scratch: int, fa
             number, start, launch = number + 1, 0, skip(launch, launch[SIZE])
     if state != 0:
         system.acquire_interpreter(state)
-    return fault[0] == 0  # type: ignore[no-any-return]
+    return fault[0] == 0
 
 
 class _MethodDef(ctypes.Structure):

@@ -70,8 +70,7 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def _load(description: str, count: int, functions: Callable[[], Sequence[FunctionType]]) -> tuple[list[int], bool]:
-    cpu = processor()
-    key = disk.key_of(llvm.get_process_triple(), cpu.name, cpu.features, description)
+    key = disk.key_of(llvm.get_process_triple(), repr(processor()), description)
     symbols = [f"numbagrad_{key}_{number}" for number in range(count)]
 
     def compile_code() -> bytes:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from types import FunctionType
 from typing import NamedTuple
 
 from numbagrad.cpu import table
@@ -16,14 +15,15 @@ from numbagrad.cpu.grid import Call, Launch
 from numbagrad.cpu.host import processor
 from numbagrad.kernels import template, tile
 from numbagrad.kernels.program import STORES, Linear, Pace, Program, linearize, pass_count, split_first_pass
-from numbagrad.kernels.tasks import Access, Buffer, Does, Loop
+from numbagrad.kernels.tasks import Access, Body, Buffer, Does, Loop
+from numbagrad.kernels.template import MAX_LANES
 
 _TILE = 16384  # elements
-_ROWS_TOGETHER = 32  # that a column fold reads side by side: about what the prefetcher can follow
+_ROWS_TOGETHER = 16  # that a column fold reads side by side: about what the prefetcher can follow
 _TRANSPOSED_TILE = (32, 64)
+_NOTHING = Access(None)
 _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
-_MAX_LANES = 32
 
 
 class Axis(NamedTuple):
@@ -43,7 +43,7 @@ def launches(loop: Loop, name: str) -> list[Launch]:
     kept, along = _take_innermost(outer, False, linear), _take_innermost(outer, True, linear)
     if pass_count(linear.steps) > 1:
         kept_bytes = sum(step.dtype.size for step in linear.steps if step.does is Does.APPLY)
-        needed = kept_bytes * (along.extent + _MAX_LANES) * (_MAX_LANES if across else 1)
+        needed = kept_bytes * (along.extent + MAX_LANES) * (MAX_LANES if across else 1)
         if any(axis.is_reduced for axis in outer) or along.extent > _LONGEST_ROW or needed > tile.SCRATCH_BYTES:
             return [launch for part in split_first_pass(loop) for launch in launches(part, name)]
     return _Tiling(linear, name, kept, along, across).reduction(outer)
@@ -70,7 +70,8 @@ def _axes(shape: tuple[int, ...], reduced: tuple[int, ...], linear: Linear) -> l
     elif len(axes) > 1 and not _scatters(linear):  # among repeated indices the last must win
         # Follow the operand that spans most axes: an output if it can be, as stores cost most.
         spans = [
-            (o.does is not Does.WORD, sum(a.strides[k] != 0 for a in axes), k) for k, o in enumerate(linear.operands)
+            (o.does not in (Does.WORD, Does.STORE_ROW), sum(a.strides[k] != 0 for a in axes), k)
+            for k, o in enumerate(linear.operands)
         ]
         guide = max(spans)[-1]
         axes.sort(key=lambda axis: -abs(axis.strides[guide]) or -math.inf)
@@ -129,7 +130,7 @@ def _paces(linear: Linear, axis: Axis) -> tuple[Pace, ...]:
     )
 
 
-def _generate(program: Program) -> FunctionType:
+def _generate(program: Program) -> Body:
     return template.generate(program, processor().target).kernel
 
 
@@ -152,7 +153,7 @@ class _Tiling:
         self,
         outer: Sequence[Axis],
         sizes: tile.Sizes,
-        parts: Access = Access(None),
+        parts: Access = _NOTHING,
         partials: Sequence[tuple[Access, int, int]] = (),
     ) -> Call:
         kept, along = self.kept, self.along
@@ -184,15 +185,15 @@ class _Tiling:
         kept, along = self.kept, self.along
         length = along.extent
         if self.passes == 1 and not self.across:
-            length = min(length, _TILE)
+            length = min(length, _TILE * (4 if length > 64 * _TILE else 1))
         elif self.passes == 1 and length * kept.extent > 4 * _TILE:
             length = min(length, max(_ROWS_TOGETHER, _TILE // kept.extent))
         rows = max(1, _TILE // max(1, length))
-        rows = min(kept.extent, -(-rows // _MAX_LANES) * _MAX_LANES if self.across else rows)
+        rows = min(kept.extent, -(-rows // MAX_LANES) * MAX_LANES if self.across else rows)
         advance = 1 if self.across else template.lane_count(self.program, processor().target)
         sizes = tile.Sizes(rows, length, 0, advance * max(16, math.isqrt(length // advance)), 0)
         if length == along.extent and not any(axis.is_reduced for axis in outer):
-            unused = [(Access(None), 0, 0)] * (2 * len(self.folds) if self.passes == 1 else 0)
+            unused = [(_NOTHING, 0, 0)] * (2 * len(self.folds) if self.passes == 1 else 0)
             return [self.launch(outer, sizes, self.call(outer, sizes, partials=unused))]
         return self.tree(outer, sizes)
 

@@ -9,7 +9,9 @@ from types import CellType, FunctionType
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import errors, types
+from numba.core.datamodel import models
 from numba.core.typing import signature
 
 from numbagrad import dtypes
@@ -20,11 +22,11 @@ from numbagrad.kernels.values import Target, Value, emitting, ir_type
 
 WORDS = types.CPointer(types.int64)
 _BINARY = ("add", "sub", "mul", "truediv", "and_", "or_", "xor", "lshift", "rshift")
-_OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{getattr(operator, name): getattr(operator, name) for name in _BINARY},
-    **{getattr(operator, "i" + name.rstrip("_")): getattr(operator, name) for name in _BINARY},
-    **{getattr(operator, name): getattr(operator, name) for name in "lt le gt ge eq ne neg invert".split()},
-}
+_OTHERS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert")
+# Each of Python's operators, and what it means for Values. `+=` means `+`.
+_OPERATORS = {getattr(operator, name): getattr(operator, name) for name in _BINARY + _OTHERS}
+_OPERATORS |= {getattr(operator, "i" + name.rstrip("_")): getattr(operator, name) for name in _BINARY}
+_targets: dict[type, Target] = {}
 
 
 class Lanes(types.Type):
@@ -62,8 +64,8 @@ class Emitted(types.Callable, types.Dummy):
     def result_type(self, arguments: tuple[types.Type, ...]) -> types.Type:
         return _result_type(self.callee, arguments)
 
-    def lower(self, context: Any, builder: ir.IRBuilder, target: Target, call: Any, arguments: Any) -> ir.Value:
-        return _emit(self.callee, context, builder, target, call.args, arguments)
+    def lower(self, context: Any, builder: ir.IRBuilder, argument_types: Any, arguments: Any) -> ir.Value:
+        return _emit(self.callee, context, builder, argument_types, arguments)
 
 
 def _wrap(numba_type: types.Type, value: ir.Value) -> Value | Words:
@@ -99,41 +101,38 @@ def _result_type(emit: Callable[..., Any], argument_types: tuple[types.Type, ...
 
 
 def _emit(
-    emit: Callable[..., Any], context: Any, builder: ir.IRBuilder, target: Target, types_: Any, arguments: Any
+    emit: Callable[..., Any], context: Any, builder: ir.IRBuilder, argument_types: Any, arguments: Any
 ) -> ir.Value:
-    with emitting(builder, target):
-        result = emit(*map(_wrap, map(types.unliteral, types_), arguments))
+    with emitting(builder, _targets[type(context)]):
+        result = emit(*map(_wrap, map(types.unliteral, argument_types), arguments))
     return context.get_dummy_value() if result is None else result.ir
 
 
-def install(extending: Any, target: Target) -> None:
-    """Register our types with a Numba target, through that target's `extending` module."""
-
-    @extending.register_model(Lanes)
-    class LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
-        def __init__(self, manager: Any, lanes: Lanes) -> None:
-            super().__init__(manager, lanes, _ir_type_of(lanes))
-
-    extending.register_model(Emitted)(extending.models.OpaqueModel)
-    extending.typeof_impl.register(Primitive)(lambda callee, _: Emitted(callee))
-
-    @extending.lower_builtin(Emitted, Emitted, types.VarArg(types.Any))
-    def lower_call(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
-        callee, *argument_types = call.args
-        return callee.lower(context, builder, target, signature(call.return_type, *argument_types), arguments[1:])
-
-    for spelled, emit in _OPERATORS.items():
-        _install_operator(extending, target, spelled, emit)
+@extending.register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, _ir_type_of(lanes))
 
 
-def _install_operator(extending: Any, target: Target, spelled: Any, emit: Callable[..., Any]) -> None:
+def declare_target(context_class: type, target: Target) -> None:
+    """Say which processor the Numba contexts of this class compile for."""
+    _targets[context_class] = target
+
+
+@extending.lower_builtin(Emitted, Emitted, types.VarArg(types.Any))
+def _lower_call(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
+    callee, *argument_types = call.args
+    return callee.lower(context, builder, tuple(argument_types), arguments[1:])
+
+
+def _install_operator(spelled: Any, emit: Callable[..., Any]) -> None:
     def result_type(*operands: types.Type) -> types.Type | None:
         if not any(isinstance(operand, Lanes) for operand in operands):
             return None
         return _result_type(emit, tuple(map(types.unliteral, operands)))
 
     def lower(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
-        return _emit(emit, context, builder, target, call.args, arguments)
+        return _emit(emit, context, builder, call.args, arguments)
 
     if spelled in (operator.neg, operator.invert):
         extending.type_callable(spelled)(lambda _: lambda a: result_type(a))
@@ -144,6 +143,12 @@ def _install_operator(extending: Any, target: Target, spelled: Any, emit: Callab
         extending.lower_builtin(spelled, Lanes, plain)(lower)
         extending.lower_builtin(spelled, plain, Lanes)(lower)
     extending.lower_builtin(spelled, Lanes, Lanes)(lower)
+
+
+extending.register_model(Emitted)(models.OpaqueModel)
+extending.typeof_impl.register(Primitive)(lambda callee, _: Emitted(callee))
+for _spelled, _emitter in _OPERATORS.items():
+    _install_operator(_spelled, _emitter)
 
 
 def with_callees(function: FunctionType, wrap: Callable[[FunctionType], Any]) -> FunctionType:

@@ -110,8 +110,8 @@ def _complex_log(z: Value) -> Value:
     large, small = select(x < y, y, x), select(x < y, x, y)
     near_one = library("log1p", (large - 1) * (large + 1) + small * small) * 0.5
     is_huge = large > 2.0 ** (_FORMATS[x.dtype].bias - 1)
-    scaled = log(abs(select(is_huge, z * 0.5, z)))
-    size = select((large > 0.5) & (large < 2), near_one, select(is_huge, scaled + _LN2, scaled))
+    scaled = log(library("hypot", *(select(is_huge, part * 0.5, part) for part in (x, y))))
+    size = select((large > 0.5) & (large < 2) & (small == small), near_one, select(is_huge, scaled + _LN2, scaled))
     return make_complex(size, library("atan2", z.imag, z.real))
 
 
@@ -143,7 +143,7 @@ def _complex_tanh(z: Value) -> Value:
     far = abs(x) > 20
     far_imag = select(abs(x) == math.inf, copysign(0, y), 4 * tangent / secant2 * exp(-2 * abs(x)))
     real = select(far, copysign(1, x), secant2 * sqrt(1 + sinh * sinh) * sinh / scale)
-    real = select((abs(x) < math.inf) & (tangent != tangent), tangent, real)
+    real = select(x == 0, x, select((abs(x) < math.inf) & (tangent != tangent), tangent, real))
     return make_complex(real, select(y == 0, y, select(far, far_imag, tangent / scale)))
 
 

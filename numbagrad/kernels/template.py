@@ -11,7 +11,6 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from numbagrad.kernels import tile
@@ -21,21 +20,23 @@ from numbagrad.kernels.program import Pace, Program, pass_count, passes_before
 from numbagrad.kernels.tasks import Body, Does
 from numbagrad.kernels.values import Target
 
+MAX_LANES = 32
 _INFIX: dict[Body, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
 _OWN_NAMES = re.compile(
-    r"kernel|words|parameters|scratch|fault|rows|length|count|block|range|i|j|(v|r|total|part|identity)[0-9_]+"
+    r"kernel|words|parameters|scratch|fault|rows|length|count|block|end|parts|i|j|(v|r|total|part|identity)[0-9_]+"
 )
 
 
 class Generated(NamedTuple):
     source: str
-    kernel: FunctionType
+    kernel: Body
 
 
 def lane_count(program: Program, target: Target) -> int:
-    """Two registers' worth, so that two chains of dependent instructions overlap."""
+    """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
     computed = [step.dtype.size for step in program.steps if step.does in (Does.APPLY, Does.FOLD)]
-    return max(1, 2 * target.vector_bytes // max([4, *computed]))
+    is_bare_fold = [step.does for step in program.steps] == [Does.LOAD, Does.FOLD, Does.STORE_ROW]
+    return max(1, min(MAX_LANES, (4 if is_bare_fold else 2) * target.vector_bytes // max([4, *computed])))
 
 
 def generate(program: Program, target: Target) -> Generated:
@@ -63,9 +64,9 @@ class _Writer:
 
     def write_kernel(self) -> None:
         with self.block("def kernel(words: Words, parameters: Words, scratch: int, fault: Words):"):
-            for variable, of in (("rows", tile.ROWS), ("length", tile.LENGTH)):
-                self.line(f"{variable} = {self.name(f'count_{variable}', bind(tile.extent, of=of))}(words, parameters)")
-            with self.block(f"for i in range(0, rows, {self.row_lanes}):"):
+            self.write_extent("rows", tile.ROWS)
+            self.write_extent("length", tile.LENGTH)
+            with self.loop("i", "0", "rows", self.row_lanes):
                 if self.across:
                     self.line(f"count = least({self.lanes}, rows - i)")
                 passes = self.plan_passes()
@@ -126,17 +127,18 @@ class _Writer:
                 self.write_for_row(index)
         advance = 1 if self.across else self.lanes
         if not folds:
-            with self.block(f"for j in range(0, length, {advance}):"):
+            with self.loop("j", "0", "length", advance):
                 self.write_elements(number, steps, folds)
             return
         for index in folds:
             step = self.steps[index]
             start = bind(tile.filled, value=step.detail.identity(step.dtype), dtype=step.dtype, lanes=self.lanes)
             self.line(f"total{index} = identity{index} = {self.name(f'start{index}', start)}()")
-        with self.block(f"for block in range(0, length, parameters[{tile.BLOCK}]):"):
+        with self.loop("block", "0", "length", f"parameters[{tile.BLOCK}]"):
+            self.line(f"end = least(block + parameters[{tile.BLOCK}], length)")
             for index in folds:
                 self.line(f"part{index} = identity{index}")
-            with self.block(f"for j in range(block, least(block + parameters[{tile.BLOCK}], length), {advance}):"):
+            with self.loop("j", "block", "end", advance):
                 self.write_elements(number, steps, folds)
             for index in folds:
                 self.line(f"total{index} = {self.combine(index, f'total{index}', f'part{index}')}")
@@ -147,7 +149,7 @@ class _Writer:
         if not self.across:
             self.line(f"count = least({self.lanes}, length - j)")
         suffix = f"_{number}" if number else ""
-        variables = {index: self.of_row[index] if index in self.of_row else f"v{index}{suffix}" for index in steps}
+        variables = {index: self.of_row.get(index, f"v{index}{suffix}") for index in steps}
         inner = [index for index in steps if not self.hoisted[index]]
         stores = [index for index in inner if self.steps[index].does in (Does.STORE, Does.ACCUMULATE)]
         # Loads and stores branch on `count`, so they are grouped around one block of arithmetic.
@@ -190,18 +192,21 @@ class _Writer:
             name = self.name(f"{primitive.__name__}_partial{index}", bind(primitive, operand=operand))
             return f"{name}(words, parameters, i, {j}, {self.row_count}"
 
-        with self.block(
-            f"for j in range({self.name('count_parts', bind(tile.extent, of=tile.PARTS))}(words, parameters)):"
-        ):
+        self.write_extent("parts", tile.PARTS)
+        with self.loop("j", "0", "parts", 1):
             for index in folds:
                 earlier = partial(tile.load, index, 0, "j") + ")"
                 self.line(f"{self.of_row[index]} = {self.combine(index, self.of_row[index], earlier)}")
         with self.block(f"if parameters[{tile.UNFINISHED}] != 0:"):
             for index in folds:
                 self.line(f"{partial(tile.store, index, 1, '0')}, {self.of_row[index]})")
+            self.line(f"i += {self.row_lanes}")
             self.line("continue")
 
     # Statements
+
+    def write_extent(self, variable: str, of: int) -> None:
+        self.line(f"{variable} = {self.name(f'count_{variable}', bind(tile.extent, of=of))}(words, parameters)")
 
     def write_for_row(self, index: int) -> None:
         if index not in self.of_row:
@@ -260,3 +265,11 @@ class _Writer:
         self.indent += 1
         yield
         self.indent -= 1
+
+    @contextmanager
+    def loop(self, variable: str, start: str, stop: str, step: int | str) -> Iterator[None]:
+        """Not `range`: Numba's keeps a second counter, and divides to start it."""
+        self.line(f"{variable} = {start}")
+        with self.block(f"while {variable} < {stop}:"):
+            yield
+            self.line(f"{variable} += {step}")

@@ -17,7 +17,7 @@ from llvmlite import ir
 from numbagrad import dtypes
 from numbagrad.dtypes import DType
 from numbagrad.kernels import memory
-from numbagrad.kernels.control import repeat, when
+from numbagrad.kernels.control import choose, repeat, when
 from numbagrad.kernels.primitive import Words, primitive
 from numbagrad.kernels.program import Pace
 from numbagrad.kernels.values import Value, builder, constant, select
@@ -145,7 +145,10 @@ def filled(*, value: Any, dtype: DType, lanes: int) -> Value:
 @primitive
 def padded(value: Value, count: Value, filler: Value) -> Value:
     """`value` in the first `count` lanes and `filler` in the others."""
-    return select(memory.first_lanes(count, filler.lanes), value, filler)
+    whole = value.spread(filler.lanes)
+    return choose(
+        count == filler.lanes, lambda: whole, lambda: select(memory.first_lanes(count, filler.lanes), whole, filler)
+    )
 
 
 @primitive

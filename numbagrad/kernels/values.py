@@ -29,7 +29,7 @@ class Target:
     converts_float16: bool = False
     smallest_masked: int | None = None  # element size from which masked loads and stores are fast
     library_prefix: str = ""  # of the maths library's symbols
-    prefers_library: bool = False  # whether that library beats our polynomials
+    prefers_library: bool = False  # to our polynomials and to LLVM's intrinsics
 
 
 _emitting: ContextVar[tuple[ir.IRBuilder, Target]] = ContextVar("emitting")
@@ -240,7 +240,8 @@ class Value:
 def constant(number: Any, dtype: DType, lanes: int = 1) -> Value:
     if dtype.kind == "complex":
         return make_complex(constant(number.real, dtype.real, lanes), constant(number.imag, dtype.real, lanes))
-    exact = float(number) if dtype.kind == "float" else int(bool(number) if dtype.kind == "bool" else number)
+    assert number == 0 or not dtype.is_half, "halves are held as bits"
+    exact = float(number) if dtype.kind == "float" and not dtype.is_half else int(number)
     return Value(ir.Constant(ir_type(dtype), exact), dtype).spread(lanes)
 
 
@@ -295,9 +296,9 @@ def select(condition: Value, chosen: Number, otherwise: Number) -> Value:
 
 
 def _compare(relation: str, left: Number, right: Number) -> Value:
-    if isinstance(left, Value) and isinstance(right, Value) and not (left.weak or right.weak):
-        if {left.dtype, right.dtype} == {dtypes.int64, dtypes.uint64}:
-            return _compare_across_signs(relation, left, right)
+    strong = [number for number in (left, right) if isinstance(number, Value) and not number.weak]
+    if {value.dtype for value in strong} == {dtypes.int64, dtypes.uint64}:
+        return _compare_across_signs(relation, *strong)
     a, b = aligned(left, right)
     if a.dtype.kind == "complex":  # NumPy's order: by real part, then by imaginary part
         tie = (a.real == b.real) & _compare(relation, a.imag, b.imag)
@@ -332,6 +333,8 @@ def type_suffix(dtype: DType, lanes: int) -> str:
 
 def instruction(name: str, *numbers: Number) -> Value:
     """A lane-wise LLVM intrinsic, such as `sqrt`."""
+    if target().prefers_library:
+        return library("fma" if name == "fmuladd" else name, *numbers)
     first, *_ = values = aligned(*numbers)
     symbol = f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}"
     return first.like(call(symbol, first.ir.type, *(value.ir for value in values)))

@@ -17,9 +17,10 @@ from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item
 from numbagrad.ops.indexing import set_item as set_item
 from numbagrad.ops.interchange import as_numpy as as_numpy
-from numbagrad.ops.interchange import call_ufunc as call_ufunc
 from numbagrad.ops.interchange import describe as describe
 from numbagrad.ops.logic import *
+from numbagrad.ops.overrides import call_function as call_function
+from numbagrad.ops.overrides import call_ufunc as call_ufunc
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.searching import *

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike, make
-from numbagrad.dispatch import Operator, scope
+from numbagrad.dispatch import Operator, Parameters, scope
 from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout, Shape, as_device
@@ -23,11 +23,11 @@ __all__ = ["astype", "copy", "result_type", "stop_gradient"]
 class _Cast(Operator):
     """A copy in any dtype, on any device. With a shape it is broadcast, and contiguous."""
 
-    def infer(self, _: str, x: Layout, dtype: DType, device: str, shape: Shape | None) -> Form:
+    def infer(self, device: str, x: Layout, dtype: DType, to_device: str, shape: Shape | None) -> Form:
         check_fits(dtype, x)
         if shape is not None:
             check_stretches(x.shape, shape)
-        return Form(x.shape if shape is None else shape, dtype, device)
+        return Form(x.shape if shape is None else shape, dtype, to_device)
 
     def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
         return follow_operands(form, layouts) if self is _ASTYPE else None
@@ -36,7 +36,9 @@ class _Cast(Operator):
         return [Loop(out.shape, (out.store(x.load()),))]
 
 
-_ASTYPE, _FILL = (_Cast(name, ("x",), ("dtype", "device", "to_shape"), (lambda g: g,)) for name in ("astype", "full"))
+_ASTYPE, _FILL = (
+    _Cast(name, ("x",), ("dtype", "to_device", "to_shape"), (lambda g: g,)) for name in ("astype", "full")
+)
 
 
 def storable(value: ArrayLike, dtype: DType) -> Operand:
@@ -55,7 +57,10 @@ def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
 
 
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
-    """`x` as `dtype`. Floats become integers by truncating and saturating, NaN as 0; complex numbers lose their imaginary part."""
+    """`x` as `dtype`.
+
+    Floats become integers by truncating and saturating, NaN as 0. Complex numbers lose their imaginary part.
+    """
     x, dtype = as_array(x), dtypes.as_dtype(dtype)
     form = x._layout.form
     device = form.device if device is None else as_device(device)
@@ -66,9 +71,12 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str 
 
 def copy(x: ArrayLike, /) -> Array:
     """A contiguous copy, through which gradients flow."""
-    x = as_array(x)
-    form = x._layout.form
-    return scope.run(_FILL, (x,), (form.dtype, form.device, None))
+    return scope.run(*copying(as_array(x)))
+
+
+def copying(x: Array) -> tuple[Operator, tuple[Array], Parameters]:
+    """The call that `copy` makes."""
+    return _FILL, (x,), (x._layout.dtype, x._layout.form.device, None)
 
 
 def stop_gradient(x: ArrayLike, /) -> Array:

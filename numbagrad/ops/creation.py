@@ -11,7 +11,7 @@ import numpy as np
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike, alias
 from numbagrad.deferred import Deferred, size_from
-from numbagrad.dispatch import Operator
+from numbagrad.dispatch import Operator, scope
 from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.kernels.tasks import Loop, Task, position
 from numbagrad.layout import Form, Layout, as_device
@@ -81,12 +81,16 @@ def _from_foreign(data: Any, dtype: DType | None, device: str) -> tuple[Array, b
     held = np.asarray(data)
     native = dtypes.as_dtype(held.dtype).numpy
     if isinstance(data, np.generic) or not can_share(held):
-        return _owned(np.array(held, native), device), True
-    return from_numpy(held, device), False
+        return _over(np.array(held, native), device, is_private=True), True
+    return _over(held, device, is_private=False), False
 
 
-def _owned(data: np.ndarray[Any, Any], device: str) -> Array:
-    return from_numpy(data, device)
+def _over(data: np.ndarray[Any, Any], device: str, *, is_private: bool) -> Array:
+    x = from_numpy(data, device)
+    if scope.tracer is None:
+        return x
+    scope.tracer.adopt(x, is_private)
+    return ops.copy(x) if is_private else x  # each run of a compiled function starts from the same data
 
 
 def _leaf_types(data: Any) -> Iterator[type]:
@@ -118,7 +122,7 @@ def _from_nested(data: Any, dtype: DType | None, device: str) -> Array:
         held = np.array(data, np.int64 if min(np.array(data, object).flat) < 0 else np.uint64)  # exact, or an error
     elif dtype is None and is_python and held.dtype.kind in "fc":
         held = held.astype(dtypes.default_for(dtypes.as_dtype(held.dtype).kind).numpy)
-    return _owned(held, device)
+    return _over(held, device, is_private=True)
 
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
@@ -170,8 +174,8 @@ def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None =
 
 
 class _Range(Operator):
-    def infer(self, _: str, start: Layout, step: Layout, count: int, dtype: DType, device: str) -> Form:
-        return Form((count,), dtype, device)
+    def infer(self, device: str, start: Layout, step: Layout, count: int, dtype: DType, to_device: str) -> Form:
+        return Form((count,), dtype, to_device)
 
     def lower(self, out: Ref, start: Ref, step: Ref, *_: object) -> Sequence[Task]:
         exact = dtypes.float64 if "float" in (start.dtype.kind, step.dtype.kind) else dtypes.int64
@@ -179,7 +183,7 @@ class _Range(Operator):
         return [Loop(out.shape, (out.store(value),))]
 
 
-_RANGE = _Range("arange", ("start", "step"), ("count", "dtype", "device"))
+_RANGE = _Range("arange", ("start", "step"), ("count", "dtype", "to_device"))
 
 
 def _count(start: float, stop: float, step: float) -> int:

@@ -34,7 +34,7 @@ def follow_operands(form: Form, layouts: Sequence[Layout]) -> Sequence[int] | No
         return None
     axes = range(len(form.shape))
     orders = {
-        dense_strides(form.shape, form.dtype.size, sorted(axes, key=lambda axis: -abs(layout.strides[axis])))  # noqa: B023
+        dense_strides(form.shape, form.dtype.size, sorted(axes, key=lambda axis: -abs(layout.strides[axis])))
         for layout in layouts
         if layout.shape == form.shape and all(layout.strides[axis] or form.shape[axis] == 1 for axis in axes)
     }

@@ -54,14 +54,17 @@ class _Picks:
             checked = value.require(value.map(_is_within, bound, dtype=dtypes.bool_), IndexError, message)
             terms.append(checked.to(dtypes.int64).map(_displacement, bound, number(stride)))
         displacements = Ref.temporary(Layout(Form(picked, dtypes.int64, x.layout.form.device)))
-        self.checking = Loop(picked, (displacements.store(sum(terms[1:], terms[0])),))
+        self.checks = [Loop(picked, (displacements.store(sum(terms[1:], terms[0])),))]
+        for index, term in zip(indices, terms, strict=True):
+            if 0 in picked and not index.shape:  # NumPy checks a lone integer even if nothing is picked
+                self.checks.append(Loop((), (Ref.temporary(Layout(Form((), term.dtype, "cpu"))).store(term),)))
         self.displacement: Expr = displacements.load(displacements.layout.strides + (0,) * (len(x.shape) - last))
         self.strides = (*x.layout.strides[:first], *[0] * len(picked), *x.layout.strides[last:])
 
 
 def _scatter(x: Ref, values: Ref, indices: Sequence[Ref], first: int, named: tuple[int, ...], does: Does) -> list[Task]:
     picks = _Picks(x, indices, first, named)
-    return [picks.checking, Loop(picks.shape, (x.store(values.load(), picks.strides, picks.displacement, does=does),))]
+    return [*picks.checks, Loop(picks.shape, (x.store(values.load(), picks.strides, picks.displacement, does=does),))]
 
 
 class _Gather(Operator):
@@ -72,7 +75,7 @@ class _Gather(Operator):
     def lower(self, out: Ref, x: Ref, *arguments: Any) -> Sequence[Task]:
         *indices, first, named = arguments
         picks = _Picks(x, indices, first, named)
-        return [picks.checking, Loop(out.shape, (out.store(x.load(picks.strides, picks.displacement)),))]
+        return [*picks.checks, Loop(out.shape, (out.store(x.load(picks.strides, picks.displacement)),))]
 
 
 class _ScatterAdd(Operator):

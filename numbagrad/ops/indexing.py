@@ -46,7 +46,7 @@ def _index_array(entry: Any, device: str) -> Array:
 
 def _entry(entry: Any, device: str) -> Any:
     """As a slicing Key has it, or an Array, or the ellipsis."""
-    if entry is None or entry is ... or type(entry) is int:
+    if entry is None or entry is ... or type(entry) is int or (type(entry) is Deferred and entry.kind is int):
         return entry
     if type(entry) is slice:
         bounds = (entry.start, entry.stop, entry.step)
@@ -57,7 +57,7 @@ def _entry(entry: Any, device: str) -> Any:
             ]
         )
     if isinstance(entry, int | np.integer) and type(entry) is not bool:
-        return entry if type(entry) is Deferred else int(entry)
+        return int(entry)
     return _index_array(entry, device)
 
 
@@ -81,7 +81,9 @@ def _select(x: Array, key: Any) -> _Selection:
         if type(entry) is Array:
             picks.append((view_axis, axis, entry))
         count = spare if entry is ... else _axes_used(entry)
-        parts = [WHOLE] * count if entry is ... else ([WHOLE] * count or [None]) if type(entry) is Array else [entry]
+        parts: list[Any] = [entry]
+        if entry is ... or type(entry) is Array:  # a lone True or False picks from a new axis
+            parts = [WHOLE] * count if count or entry is ... else [None]
         basic += parts
         axis, view_axis = axis + count, view_axis + sum(part is None or type(part) is tuple for part in parts)
     if not picks:

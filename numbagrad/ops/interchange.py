@@ -10,22 +10,13 @@ import numpy as np
 
 from numbagrad import dtypes
 from numbagrad.arrays import Array, make
-from numbagrad.autograd.tape import is_recording
 from numbagrad.deferred import NeedsValue
-from numbagrad.layout import Form, Layout
-from numbagrad.lookup import ops
+from numbagrad.dispatch import escaped_error, scope
+from numbagrad.layout import Form, Layout, Placement
 from numbagrad.storage import Storage
 
 NumPyArray = np.ndarray[Any, Any]
 
-_UFUNC_NAMES = {
-    "absolute": "abs",
-    "conjugate": "conj",
-    "invert": "bitwise_invert",
-    "left_shift": "bitwise_left_shift",
-    "power": "pow",
-    "right_shift": "bitwise_right_shift",
-}
 # By the id of the object that owns the memory, so that all arrays over it share one write counter.
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
 
@@ -45,8 +36,10 @@ class _Exported:
 
 
 def as_numpy(x: Array) -> NumPyArray:
-    if x._layout.is_traced:
+    if scope.tracer is not None:  # even an array with data: that may change before the next call
         raise NeedsValue("it reads the value of an array")
+    if x._layout.placement is not Placement.REAL:
+        raise escaped_error("a conversion")
     shared = np.asarray(_Exported(x))
     return shared.view(dtypes.bfloat16.numpy) if x._layout.dtype is dtypes.bfloat16 else shared
 
@@ -74,24 +67,7 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
 
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
     """`repr` or `str`, as NumPy prints it."""
-    if x._layout.is_traced:
+    if scope.tracer is not None or x._layout.placement is not Placement.REAL:
         return f"traced {x._layout}"
     text = show(as_numpy(x))
     return f"{text[:-1]}, device={x.device!r})" if show is repr and x.device != "cpu" else text
-
-
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Run a NumPy ufunc as our operator of that name if there is one, which keeps the gradient."""
-    function = getattr(ops, _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__), None)
-    if method == "__call__" and callable(function) and not options:
-        return function(*inputs)
-    if any(isinstance(x, Array) for x in (*options.get("out", ()), *(inputs[:1] if method == "at" else ()))):
-        return NotImplemented  # backward would not hear of the write
-    if is_recording() and any(isinstance(x, Array) and x._node is not None for x in inputs):
-        raise TypeError(
-            f"this call of numpy.{ufunc.__name__} would lose the gradient; detach() the array if you mean that"
-        )
-    inputs = tuple([as_numpy(x) if isinstance(x, Array) else x for x in inputs])
-    return getattr(ufunc, method)(
-        *inputs, **{k: as_numpy(v) if isinstance(v, Array) else v for k, v in options.items()}
-    )

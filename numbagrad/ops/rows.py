@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbagrad.dispatch import Operator, Vjp
 from numbagrad.dtypes import DType
@@ -64,7 +64,7 @@ class Rowwise(Operator):
     def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
         return follow_operands(form, layouts)
 
-    def lower(self, out: Ref, *arguments: Ref) -> Sequence[Task]:
+    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *refs, axes = arguments
         operands = self.rule(*(ref.layout for ref in refs)).operands
         value = self.describe(

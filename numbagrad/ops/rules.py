@@ -35,10 +35,9 @@ def common_dtype(*layouts: Layout) -> DType:
 
 def check_fits(dtype: DType, *layouts: Layout) -> None:
     """Python integers stay exact, so one that `dtype` cannot hold is an error."""
-    for layout in layouts:
-        if isinstance(layout, WeakLayout) and dtype.is_integer:
-            if layout.bounds[0] < dtype.bounds[0] or layout.bounds[1] > dtype.bounds[1]:
-                raise OverflowError(f"the Python integer is out of bounds for {dtype}")
+    ranges = [layout.bounds for layout in layouts if isinstance(layout, WeakLayout)]
+    if dtype.is_integer and any(low < dtype.bounds[0] or high > dtype.bounds[1] for low, high in ranges):
+        raise OverflowError(f"the Python integer is out of bounds for {dtype}")
 
 
 def _all_as(dtype: DType, layouts: tuple[Layout, ...]) -> Signature:

@@ -73,7 +73,7 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Array:
     """A view with new axes of size 1, which stand at `axis` in the result."""
     x = as_array(x)
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    new, old = some_axes(axis if isinstance(axis, tuple | list) else (axis,), rank, "expand_dims"), iter(x.shape)  # type: ignore[arg-type]
+    new, old = some_axes(axis if isinstance(axis, tuple | list) else (axis,), rank, "expand_dims"), iter(x.shape)
     return reshape(x, [1 if each in new else next(old) for each in range(rank)])
 
 

@@ -176,7 +176,7 @@ def split(x: ArrayLike, indices_or_sections: int | Sequence[int], /, axis: int =
     """Views of `x` cut along `axis`: into a number of equal parts, or before each of some indices."""
     x = as_array(x)
     axis = one_axis(axis, x.ndim, "split")
-    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0):
+    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
         cuts = [integer(index, "split", "an index") for index in indices_or_sections]  # type: ignore[union-attr]
     else:
         parts = integer(indices_or_sections, "split", "the number of sections")

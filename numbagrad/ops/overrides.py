@@ -1,0 +1,70 @@
+"""NumPy's own functions, called on our arrays.
+
+One that we have too runs as ours, which keeps the gradient. Any other runs in NumPy, unless a
+gradient would be lost that way.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbagrad import trees
+from numbagrad.arrays import Array
+from numbagrad.autograd.tape import is_recording
+from numbagrad.lookup import ops
+from numbagrad.ops.interchange import as_numpy
+
+_OUR_NAMES = {
+    "absolute": "abs",
+    "concatenate": "concat",
+    "conjugate": "conj",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "power": "pow",
+    "right_shift": "bitwise_right_shift",
+}
+
+
+def _ours(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any] | None:
+    function: Any = getattr(ops, _OUR_NAMES.get(name, name), None)
+    try:
+        inspect.signature(function).bind(*arguments, **options)
+    except TypeError:
+        return None
+    return function
+
+
+def _in_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def read_only(x: Array) -> Any:
+        shared = as_numpy(x)
+        shared.flags.writeable = False  # backward would not hear of a write
+        return shared
+
+    leaves, structure = trees.flatten((arguments, options))
+    arguments, options = trees.unflatten(structure, [read_only(x) if isinstance(x, Array) else x for x in leaves])
+    result = function(*arguments, **options)
+    if is_recording() and any(isinstance(x, Array) and x._node is not None for x in leaves):
+        produced = [x for x in trees.flatten(result)[0] if isinstance(x, np.ndarray | np.generic)]
+        if result is None or any(x.dtype.kind not in "biu" for x in produced):
+            raise TypeError(f"NumPy's {function.__name__} would lose the gradient; detach() the array if you mean that")
+    return result
+
+
+def call_function(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    ours = _ours(function.__name__, arguments, options) if function.__module__ == "numpy" else None
+    return _in_numpy(function, arguments, options) if ours is None else ours(*arguments, **options)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if method == "at" and isinstance(inputs[0], Array):
+        return NotImplemented  # it would write even to read-only memory
+    ours = _ours(ufunc.__name__, inputs, options) if method == "__call__" else None
+    return (
+        _in_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, options)
+        if ours is None
+        else ours(*inputs)
+    )

@@ -1,0 +1,105 @@
+"""Sample data, comparisons, and the promotion rules written out independently of the library's lattice."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import zlib
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import numbagrad as ng
+
+BY_FLAG = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16 complex64 complex128"
+DTYPES = [np.dtype(name) for name in BY_FLAG.split()]
+FLOAT32, FLOAT64, BOOL, INT64 = map(np.dtype, ("float32", "float64", "bool", "int64"))
+
+
+def kind(dtype):
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
+def promoted(a, b):
+    """The dtype, or None for a TypeError."""
+    inexact = [dtype for dtype in (a, b) if kind(dtype) in "fc"]
+    if not inexact:
+        result = np.promote_types(a, b)
+        return None if result.kind == "f" else result
+    if len(set(inexact)) == 1:
+        return inexact[0]
+    return np.result_type(*(FLOAT32 if dtype.itemsize == 2 else dtype for dtype in inexact))
+
+
+def generator(*names):
+    return np.random.default_rng(zlib.crc32(repr(names).encode()))
+
+
+def sample(random, shape, dtype=FLOAT32, positive=False):
+    """Values of modest size, away from 0, with no ties among floats."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(random.random(shape) < 0.5)
+    sign = 1 if positive or dtype.kind == "u" else random.choice([-1, 1], shape)
+    if dtype.kind in "iu":
+        return np.asarray(sign * random.integers(1, 6, shape)).astype(dtype)
+    real = sign * random.uniform(0.25, 2.5, shape)
+    return np.asarray(real + 1j * random.uniform(-2, 2, shape) if dtype.kind == "c" else real).astype(dtype)
+
+
+def extremes(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        values = [0, 1, 2, 7, info.bits, info.max, info.max - 1] + (
+            [-1, -7, info.min, info.min + 1] if info.min else []
+        )
+        return np.array(values, dtype)
+    info = ml_dtypes.finfo(dtype)
+    values = [0, 1, 0.5, 3, info.max, info.tiny, info.smallest_subnormal, np.inf]
+    return np.array([*values, *(-float(value) for value in values), np.nan]).astype(dtype)
+
+
+def widened(x):
+    """Floats in double precision, for a reference."""
+    x = np.asarray(x)
+    return x.astype({"f": "float64", "c": "complex128"}.get(kind(x.dtype), x.dtype))
+
+
+def assert_same(got, want, dtype=None, ulps=4, scale=0.0):
+    """Shape, dtype and values: exact, or for floats within `ulps` of the value or of `scale`."""
+    assert isinstance(got, ng.Array)
+    want = np.asarray(want)
+    dtype = np.dtype(dtype or want.dtype)
+    assert (got.shape, got.dtype) == (want.shape, dtype)
+    with np.errstate(all="ignore"):
+        rounded = want.astype(dtype)
+        if kind(dtype) not in "fc":
+            return np.testing.assert_array_equal(got.asnumpy(), rounded)
+        info = ml_dtypes.finfo(dtype)
+        error = float(info.eps) * (min(ulps, 1) if dtype.itemsize == 2 and not scale else ulps)
+        atol = error * scale + (float(info.smallest_subnormal) if ulps else 0)
+        np.testing.assert_allclose(widened(got), widened(rounded), rtol=error, atol=atol)
+
+
+def leaf(data, grad_req="write"):
+    x = ng.array(data)
+    x.attach_grad(grad_req)
+    return x
+
+
+def run_python(source, *arguments, **environment):
+    """What a new process prints."""
+    path = os.pathsep.join([str(Path(__file__).parent), str(Path(ng.__file__).parent.parent)])
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=500,
+        check=False,
+    )
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    return done.stdout.strip()

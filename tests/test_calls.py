@@ -1,0 +1,72 @@
+"""Every operator that is not elementwise, from its record."""
+
+import numpy as np
+import pytest
+from records import CALLS, ELEMENTWISE, NUMPY
+from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened
+
+import numbagrad as ng
+
+each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+
+
+def check(call, dtypes, arrange=lambda x: x):
+    random = generator(call.name, dtypes)
+    data = [arrange(sample(random, shape, dtype)) for shape, dtype in zip(call.shapes, dtypes, strict=False)]
+    common = promoted(data[0].dtype, data[-1].dtype)
+    if common is None or kind(common) in call.refuses:
+        with pytest.raises(TypeError):
+            call.run(ng, *map(ng.asarray, data))
+        return
+    result, want = call.result(common), call.run(NUMPY, *map(widened, data))
+    out, pullback = ng.vjp(lambda *arrays: call.run(ng, *arrays), *map(ng.asarray, data))
+    assert_same(out, want, result, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
+    gradients = pullback(np.ones(out.shape, result))
+    assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in data]
+
+
+@each_call
+def test_a_sample_of_dtypes(call):
+    random = generator(call.name, call.shapes)
+    for _ in range(3):
+        check(call, [DTYPES[k] for k in random.integers(len(DTYPES), size=2)])
+
+
+@pytest.mark.nightly
+@each_call
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype(call, dtype):
+    check(call, [dtype, dtype])
+    check(call, [dtype, np.dtype("float16")])
+
+
+@each_call
+@pytest.mark.parametrize(
+    "arrange",
+    [np.copy, np.asfortranarray, lambda x: np.flip(np.repeat(np.flip(x), 2, -1))[..., ::2]],
+    ids=["contiguous", "column-major", "backwards with gaps"],
+)
+def test_layouts(call, arrange):
+    check(call, [FLOAT32, FLOAT32], arrange)
+
+
+@each_call
+def test_two_orders_of_derivatives(call):
+    random = generator(call.name)
+    for dtype in [FLOAT64] if "c" in call.refuses else [FLOAT64, np.dtype("complex128")]:
+
+        def function(*arrays):
+            out = call.run(ng, *arrays)
+            return out * out * 1.0  # so that a linear operator has a second derivative
+
+        assert ng.gradcheck(function, *(sample(random, shape, dtype) for shape in call.shapes), order=2)
+
+
+def test_every_public_operator_has_a_record():
+    tested_elsewhere = {
+        *("array", "asarray", "from_dlpack", "arange", "eye", "full", "zeros", "ones", "empty", "empty_like"),
+        *("broadcast_shapes", "result_type", "stop_gradient"),
+    }
+    public = [getattr(module, name) for module in (ng, ng.nn) for name in module.__all__]
+    operators = {f.__name__ for f in public if getattr(f, "__module__", "").startswith("numbagrad.ops.")}
+    assert operators - tested_elsewhere == {r.name for r in [*ELEMENTWISE, *CALLS] if r.name.isidentifier()}

@@ -1,0 +1,158 @@
+"""Every elementwise operator, from its record."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+from records import ELEMENTWISE, boolean, floating
+from support import DTYPES, FLOAT32, assert_same, extremes, generator, kind, promoted, sample, widened
+
+import numbagrad as ng
+from numbagrad.dispatch import infer
+
+each_record = pytest.mark.parametrize("record", ELEMENTWISE, ids=lambda record: record.name)
+
+
+def expected_dtype(record, dtypes):
+    common = promoted(dtypes[0], dtypes[-1])
+    if record.result is boolean:
+        return boolean(common)
+    return None if common is None or kind(common) in record.refuses else record.result(common)
+
+
+def signatures(record):
+    return [
+        dtypes
+        for dtypes in itertools.product(DTYPES, repeat=record.arity)
+        if expected_dtype(record, dtypes) is not None
+    ]
+
+
+def reference(record, *arrays):
+    """In double precision, or for integer results in their own dtype, so that they wrap."""
+    result = expected_dtype(record, [x.dtype for x in arrays])
+    if kind(result) in "biu" and record.result is not boolean:
+        arrays = [x.astype(result) for x in arrays]
+    elif record.result is floating:
+        arrays = [x if kind(x.dtype) in "fc" else x.astype("float64") for x in arrays]
+    with np.errstate(all="ignore"):
+        return record.reference(*map(widened, arrays)), result
+
+
+def samples(record, dtypes, shapes):
+    random = generator(record.name, dtypes)
+    return [
+        sample(random, shape, dtype, k in record.positive)
+        for k, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=False))
+    ]
+
+
+def check_forward_and_backward(record, dtypes):
+    data = samples(record, dtypes, [(3, 37), (37,)])
+    out, pullback = ng.vjp(record.function, *map(ng.asarray, data))
+    assert_same(out, *reference(record, *data), ulps=16 if kind(out.dtype) == "c" else 4)
+    head = sample(generator("head"), out.shape, out.dtype)
+    gradients = pullback(head)
+    assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in data]
+    # The double-precision gradients are checked against finite differences below.
+    wide = ng.vjp(record.function, *(ng.asarray(widened(x)) for x in data))[1](widened(head))
+    for x, got, want in zip(data, gradients, wide, strict=True):
+        if kind(x.dtype) in "fc" and kind(out.dtype) in "fc":
+            eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in (x.dtype, out.dtype))
+            assert np.abs(widened(got) - widened(want)).max() <= 8 * eps * max(1, np.abs(widened(want)).max())
+        else:
+            assert not widened(got).any()
+
+
+@each_record
+def test_dtype_rule_for_every_signature(record):
+    arrays = {dtype: ng.asarray(np.empty(0, dtype)) for dtype in DTYPES}
+    for dtypes in itertools.product(DTYPES, repeat=record.arity):
+        want = expected_dtype(record, dtypes)
+        if want is None:
+            with pytest.raises(TypeError, match=rf"{record.name}\({dtypes[0]}"):
+                record.function(*map(arrays.get, dtypes))
+        else:
+            assert record.function(*map(arrays.get, dtypes)).dtype == want, dtypes
+
+
+@each_record
+def test_a_sample_of_signatures(record):
+    possible = signatures(record)
+    for number in generator(record.name).choice(len(possible), 4, replace=False):
+        check_forward_and_backward(record, possible[number])
+
+
+@pytest.mark.nightly
+@each_record
+@pytest.mark.parametrize("first", DTYPES, ids=str)
+def test_every_dtype_with_one_of_each_kind(record, first):
+    others = {first, *map(np.dtype, ("bool", "uint8", "int64", "float16", "float32", "complex64"))}
+    for dtypes in signatures(record):
+        if dtypes[0] == first and dtypes[-1] in others:
+            check_forward_and_backward(record, dtypes)
+
+
+@each_record
+@pytest.mark.parametrize(
+    "dtype", [*map(np.dtype, ("float32", "float64", "float16", "int8", "int64", "uint32", "bool"))], ids=str
+)
+def test_extreme_values(record, dtype):
+    if expected_dtype(record, [dtype]) is None:
+        with pytest.raises(TypeError):
+            record.function(*[ng.asarray(extremes(dtype))] * record.arity)
+        return
+    data = [x.ravel() for x in np.meshgrid(*[extremes(dtype)] * record.arity)]
+    if record.name == "pow" and dtype.kind == "i":
+        data = [x[data[1] >= 0] for x in data]
+    want, result = reference(record, *data)
+    got = record.function(*map(ng.asarray, data))
+    assert_same(got, want, result)
+    if kind(result) == "f" and record.name not in (
+        "maximum",
+        "minimum",
+        "relu",
+        "sign",
+    ):  # whose zeros NumPy leaves open
+        zeros = want == 0
+        np.testing.assert_array_equal(np.signbit(got.asnumpy()[zeros]), np.signbit(want[zeros]))
+
+
+LAYOUTS = {
+    "transposed": ((70, 45), lambda x: x.T),
+    "stepped": ((9, 80), lambda x: x[::-2, ::3]),
+    "broadcast": ((5, 1), lambda x: np.broadcast_to(x, (5, 21))),
+    "empty": ((3, 0, 2), lambda x: x),
+    "0-d": ((), lambda x: x),
+    "8-d": ((2, 3, 1, 2, 2, 3, 2, 2), lambda x: x.transpose(5, 0, 7, 2, 4, 1, 6, 3)[:, ::-1]),
+    "threaded": ((301, 1001), lambda x: x[:, 1:]),
+}
+
+
+@each_record
+def test_layouts(record):
+    dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity
+    for shape, view in LAYOUTS.values():
+        first, *others = map(view, samples(record, dtypes, [shape] * 2))
+        data = [first, *(other.copy() for other in others)]
+        assert_same(record.function(*map(ng.asarray, data)), *reference(record, *data))
+
+
+@pytest.mark.parametrize(
+    ("record", "dtype"),
+    [
+        pytest.param(record, dtype, id=f"{record.name}-{dtype}")
+        for record in ELEMENTWISE
+        for dtype in map(np.dtype, ("float64", "complex128"))
+        if record.result is not boolean and kind(dtype) not in record.refuses
+    ],
+)
+def test_two_orders_of_derivatives(record, dtype):
+    assert ng.gradcheck(record.function, *samples(record, [dtype] * record.arity, [(3, 1), (4,)]), order=2)
+
+
+def test_inference_needs_no_data():
+    x = ng.broadcast_to(ng.zeros((), "float16"), (2**20, 1, 2**20))
+    form = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
+    assert (form.shape, form.dtype.name) == ((2**20, 7, 2**20), "float16")
