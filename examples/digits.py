@@ -19,6 +19,7 @@ def loss(parameters, images, labels):
     return -ng.nn.log_softmax(scores(parameters, images))[ng.arange(len(labels)), labels].mean()
 
 
+@ng.jit
 def step(parameters, images, labels, rate):
     value, gradients = ng.value_and_grad(loss)(parameters, images, labels)
     for parameter, gradient in zip(parameters, gradients, strict=True):

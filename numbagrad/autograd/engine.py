@@ -24,12 +24,13 @@ class Patch(NamedTuple):
 
 
 def ancestry(heads: Iterable[Node], oldest: int = 0) -> list[Node]:
-    """`heads` and all that they came from, back to the order `oldest`, with parents before children."""
+    """`heads` and all that they came from, parents first. The search ends at nodes older than `oldest`."""
     found = dict.fromkeys(heads)
     pending = list(found)
     while pending:
-        for parent in pending.pop().parents:
-            if parent not in found and parent.order >= oldest:
+        node = pending.pop()
+        for parent in node.parents if node.order >= oldest else ():
+            if parent not in found:
                 found[parent] = None
                 pending.append(parent)
     return sorted(found, key=attrgetter("order"))
@@ -41,11 +42,16 @@ def backpropagate(
     *,
     retain: bool = False,
     restore: Restore | None = None,
+    oldest: int | None = None,
 ) -> dict[Node, Any]:
-    """The gradients of `targets`, or of all leaves, that the seeds came from. None stands for zero."""
-    oldest = min((target.order for target in targets), default=0) if targets is not None else 0
+    """The gradients of `targets`, or of all leaves, that the seeds came from. None stands for zero.
+
+    Nodes of a lower order than `oldest` are not entered; by default those that are older than all targets.
+    """
+    if oldest is None:
+        oldest = min((target.order for target in targets or ()), default=0)
     nodes = ancestry((node for node, _ in seeds), oldest)
-    wanted = None if targets is None else _leading_to(targets, nodes)
+    wanted = None if targets is None else _leading_to(targets, (node for node in nodes if node.order >= oldest))
     sums = _Sums(restore)
     for node, seed in seeds:
         if node.is_differentiable and (wanted is None or node in wanted):
@@ -56,7 +62,7 @@ def backpropagate(
         gradient = sums.take(node)
         if type(node) is Leaf if targets is None else node in targets:
             results[node] = gradient
-            if wanted is None or not any(parent in wanted for parent in node.parents):
+            if wanted is None or node.order < oldest or wanted.isdisjoint(node.parents):
                 continue
         if gradient is not None:
             for parent, share in node.pull(gradient, wanted, restore):
@@ -66,7 +72,7 @@ def backpropagate(
     return results
 
 
-def _leading_to(targets: Collection[Node], nodes: Sequence[Node]) -> set[Node]:
+def _leading_to(targets: Collection[Node], nodes: Iterable[Node]) -> set[Node]:
     wanted = set(targets)
     for node in nodes:
         # A released node has forgotten its parents. If a gradient gets there, it must say so.

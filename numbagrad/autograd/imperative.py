@@ -8,7 +8,8 @@ from typing import Any
 from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.engine import backpropagate
 from numbagrad.autograd.tape import Leaf, Mode, Node
-from numbagrad.deferred import differ
+from numbagrad.deferred import NeedsValue, differ
+from numbagrad.dispatch import scope
 from numbagrad.layout import Form
 from numbagrad.lookup import ops
 
@@ -16,6 +17,8 @@ from numbagrad.lookup import ops
 def attach_grad(x: Array, grad_req: str = "write") -> None:
     if grad_req not in ("write", "add", "null"):
         raise ValueError(f"attach_grad: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
+    if scope.tracer is not None:
+        raise NeedsValue("it calls attach_grad")
     if isinstance(x._node, Leaf):
         x._node.request = "null"  # what was recorded under the earlier request has nowhere to go
     if grad_req == "null":

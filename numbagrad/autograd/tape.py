@@ -14,7 +14,7 @@ from numbagrad.lookup import ops
 from numbagrad.operands import Operand, Weak
 
 Restore = Callable[[Any], Any]  # stands something else in for a saved value
-_next_order = itertools.count().__next__
+next_order = itertools.count().__next__
 
 
 class Node:
@@ -29,7 +29,7 @@ class Node:
     is_released = False
 
     def __init__(self, form: Form, parents: Sequence[Node] = ()) -> None:
-        self.form, self.parents, self.order = form, parents, _next_order()
+        self.form, self.parents, self.order = form, parents, next_order()
         self.is_differentiable = form.dtype.is_inexact
 
     def pull(
@@ -130,7 +130,7 @@ def _needs(operator: Operator, number: int) -> tuple[Vjp | None, list[tuple[int,
 
 def _record(operator: Operator, operands: Sequence[Operand], parameters: Parameters, out: Array) -> Step:
     step = object.__new__(Step)
-    step.form, step.order, step.operator = out._layout.form, _next_order(), operator
+    step.form, step.order, step.operator = out._layout.form, next_order(), operator
     step.is_released, step.out = False, None
     parents, rules, versions = step.parents, step.rules, step.versions = [], [], []
     last, is_inexact = len(operator.inputs) - 1, out._layout.dtype.is_inexact

@@ -26,7 +26,8 @@ class Schedule:
     def __init__(
         self, tasks: Sequence[tuple[str, Task]], arguments: Sequence[Buffer], floats: Collection[Buffer]
     ) -> None:
-        self.launches = [launch for name, task in tasks for launch in _launches(task, name)]
+        self.launches_by_task = [_launches(task, name) for name, task in tasks]
+        self.launches = [launch for launches in self.launches_by_task for launch in launches]
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None] = (0, 0)
         touched = [[word.buffer for call in launch.calls for word in call.words] for launch in self.launches]

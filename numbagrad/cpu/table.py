@@ -57,6 +57,11 @@ def kernel(make: Callable[..., Any], statics: tuple[Any, ...], name: str, reads:
     return _addresses[make, statics]
 
 
+def recipe_of(address: int) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The `make` and `statics` of the kernel at `address`."""
+    return next(recipe for recipe, found in list(_addresses.items()) if found == address)
+
+
 def load_runtime(*functions: Any) -> list[int]:
     with _lock:
         return _load("runtime", len(functions), lambda: functions)[0]

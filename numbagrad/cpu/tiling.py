@@ -134,6 +134,12 @@ def _generate(program: Program) -> Body:
     return template.generate(program, processor().target).kernel
 
 
+def source_of(kernel: int) -> str | None:
+    """The source of the kernel at this address, if it is a generated one."""
+    make, statics = table.recipe_of(kernel)
+    return template.generate(statics[0], processor().target).source if make is _generate else None
+
+
 class _Tiling:
     """A program with the two axes of its tiles."""
 

@@ -44,7 +44,7 @@ def copysign(size: Number, sign: Value) -> Value:
     return instruction("copysign", size, sign)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Lowest order first."""
     total = multiply_add(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
@@ -74,7 +74,7 @@ def _split_exponential(x: Value) -> tuple[Value, Value]:
     shifted = multiply_add(x, 1 / _LN2, rounder)
     n = shifted - rounder
     r = multiply_add(n, -form.ln2[1], multiply_add(n, -form.ln2[0], x))
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
     rounder_bits = (form.bias + form.mantissa << form.mantissa) + (1 << form.mantissa - 1)
     return shifted.view(form.bits) - rounder_bits, multiply_add(series, r * r, r)
 
@@ -129,7 +129,7 @@ def log(x: Value) -> Value:
     # log(1 + f) = 2 atanh(s), arranged so that f itself enters unrounded
     s = f / (f + 2)
     square = s * s
-    rest = square * _polynomial(square, [2 / (2 * k + 1) for k in range(1, form.log_terms + 1)])
+    rest = square * polynomial(square, [2 / (2 * k + 1) for k in range(1, form.log_terms + 1)])
     result = multiply_add(n, form.ln2[0], f + multiply_add(s, rest - f, n * form.ln2[1]))
     return select(x > 0, select(x == math.inf, x, result), select(x == 0, -math.inf, x * 0 + math.nan))
 

@@ -27,6 +27,7 @@ from numbagrad.ops.searching import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.slicing import assemble as assemble
+from numbagrad.ops.sorting import *
 from numbagrad.ops.writing import assign as assign
 from numbagrad.ops.writing import update as update
 

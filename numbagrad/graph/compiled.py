@@ -1,0 +1,131 @@
+"""One trace of a function, for one kind of arguments, ready to be called again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from numbagrad import trees
+from numbagrad.arrays import Array, overlap
+from numbagrad.autograd.tape import Leaf, next_order
+from numbagrad.deferred import Deferred, NeedsValue
+from numbagrad.graph.executable import Executable
+from numbagrad.graph.history import Compile, History, Outside, is_live
+from numbagrad.graph.tracing import TracedStorage, Tracer
+from numbagrad.lookup import ops
+
+_COMPUTED, _ARGUMENT, _AS_IS = range(3)
+
+
+class Compiled:
+    """Calls take the leaves of the arguments, which must have the key that the traced ones had."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        structure: trees.Structure,
+        leaves: Sequence[Any],
+        floats: dict[int, Deferred],
+        compile_backward: Compile,
+    ) -> None:
+        """`floats` stand in for the leaves at these positions."""
+        tracer, born = Tracer(), next_order()
+        self._floats = list(floats.items())
+        self._arrays = [position for position, leaf in enumerate(leaves) if isinstance(leaf, Array)]
+        self._attached = [position for position in self._arrays if isinstance(leaves[position]._node, Leaf)]
+        stand_ins = self._stand_ins(tracer, leaves, floats)
+        nodes = [stand_ins[position]._node for position in self._arrays]
+        arguments = trees.unflatten(structure, stand_ins)
+        with tracer.active():
+            results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
+            _check_untouched(arguments, structure, stand_ins)
+            computed = self._sort_results([_own(result, tracer) for result in results], stand_ins)
+
+        self._history = None
+        if any(isinstance(result, Array) and is_live(result._node) for result in computed):
+            self._history = History(computed, nodes, born, tracer, compile_backward)
+            computed += self._history.residuals
+        tracer.graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in computed]
+        self._captured = [(x, x._node, x.grad) for x in tracer.captured]
+        self._draws = tracer.draws
+        self.executable = Executable(tracer.graph, tracer.captured)
+
+    def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any], floats: dict[int, Deferred]) -> list[Any]:
+        stand_ins = [floats.get(position, leaf) for position, leaf in enumerate(leaves)]
+        for position in self._arrays:
+            stand_ins[position] = tracer.argument(leaves[position])
+            if (node := leaves[position]._node) is not None:
+                stand_ins[position]._node = Outside(node)
+        for position in self._attached:
+            real = leaves[position]._node
+            leaf = stand_ins[position]._node = Leaf(real.form)
+            leaf.request, leaf.gradient = real.request, tracer.argument(real.gradient)
+        return stand_ins
+
+    def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
+        """Note where each result will come from, and return those that the graph must compute."""
+        positions = {id(stand_ins[position]): position for position in self._arrays}
+        computed: dict[int, Any] = {}
+        self._sources: list[tuple[int, Any]] = []
+        for result in results:
+            if id(result) in positions:
+                self._sources.append((_ARGUMENT, positions[id(result)]))
+            elif type(result) is Deferred or (isinstance(result, Array) and isinstance(result._storage, TracedStorage)):
+                computed.setdefault(id(result), (len(computed), result))
+                self._sources.append((_COMPUTED, computed[id(result)][0]))
+            else:
+                self._sources.append((_AS_IS, result))
+        return [result for _, result in computed.values()]
+
+    def is_current(self) -> bool:
+        """False once a captured array's `attach_grad` has changed."""
+        for x, node, gradient in self._captured:
+            if x._node is not node or (node is not None and node.gradient is not gradient):
+                return False
+        return True
+
+    def inputs(self, leaves: Sequence[Any]) -> list[Array] | None:
+        """The arrays to run on, or None if one that is written overlaps another, which the graph does not expect."""
+        arrays = [leaves[position] for position in self._arrays]
+        if self._attached:
+            arrays += [leaves[position]._node.gradient for position in self._attached]
+        if self.executable.written:
+            every = arrays + [x for x, _, _ in self._captured]
+            if len({x._storage for x in every}) < len(every) and _collide(
+                every, self.executable.written, self.executable.used
+            ):
+                return None
+        return arrays
+
+    def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
+        numbers = {id(number): leaves[position] for position, number in self._floats}
+        for draw in self._draws:  # all of them, and in order, as the eager function would
+            numbers[id(draw)] = draw.function()  # type: ignore[misc]
+        computed = self.executable(arrays, numbers)
+        if self._history is not None:
+            self._history.attach(computed, [leaves[position]._node for position in self._arrays], numbers)
+        results = [
+            computed[where] if source == _COMPUTED else leaves[where] if source == _ARGUMENT else where
+            for source, where in self._sources
+        ]
+        return trees.unflatten(self._structure, results)
+
+
+def _collide(arrays: Sequence[Array], written: Collection[int], used: Collection[int]) -> bool:
+    return any(
+        a != b and arrays[a]._storage is arrays[b]._storage and overlap(arrays[a], arrays[b])
+        for a in written
+        for b in used
+    )
+
+
+def _own(result: Any, tracer: Tracer) -> Any:
+    """A result that lies in NumPy memory is copied, as the function may have made that memory itself."""
+    is_borrowed = isinstance(result, Array) and tracer.original(result) in tracer.borrowed
+    return ops.copy(result) if is_borrowed else result
+
+
+def _check_untouched(arguments: Any, structure: trees.Structure, stand_ins: Sequence[Any]) -> None:
+    leaves, now = trees.flatten(arguments)
+    if now != structure or any(leaf is not given for leaf, given in zip(leaves, stand_ins, strict=True)):
+        raise NeedsValue("it changes a list or a dict that it was given")

@@ -1,0 +1,54 @@
+"""What `explain` prints."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from numbagrad.cpu import tiling
+from numbagrad.graph.executable import Executable, Host, Native
+from numbagrad.graph.work import Work
+from numbagrad.kernels.program import linearize
+from numbagrad.kernels.tasks import Does, Loop, Product
+
+
+def explain(executable: Executable, name: str) -> str:
+    natives = [step for step in executable.steps if isinstance(step, Native)]
+    kernels = sum(len(step.works) for step in natives)
+    lines = [
+        f"{name}: {kernels} kernels, {len(natives)} native calls, {len(executable.steps) - len(natives)} host steps"
+    ]
+    sources: dict[str, int] = {}
+    for title, steps in (("once, on constants", executable.preludes), ("native call", executable.steps)):
+        for step in steps:
+            lines += (
+                [f"host step: {step.node.operator.name} -> {step.node.result.layout}"]
+                if isinstance(step, Host)
+                else _native(step, title, sources)
+            )
+    for source, number in sources.items():
+        lines += ["", f"source {number}:", textwrap.indent(source, "  ").rstrip()]
+    return "\n".join(lines)
+
+
+def _native(step: Native, title: str, sources: dict[str, int]) -> Iterator[str]:
+    results = sum(buffer.nbytes for buffer in step.made)
+    yield f"{title}: {step.schedule.workspace_bytes} bytes of workspace, {results} bytes of results"
+    for work, launches in zip(step.works, step.schedule.launches_by_task, strict=True):
+        generated = filter(None, (tiling.source_of(call.kernel) for launch in launches[:1] for call in launch.calls))
+        cited = "".join(f" (source {sources.setdefault(source, len(sources) + 1)})" for source in generated)
+        yield f"  {' + '.join(work.names)}: {_kind(work)}{cited}"
+
+
+def _kind(work: Work) -> str:
+    task = work.task
+    reads = [node.dtype for node in linearize(work.stores).operands if node.does is Does.LOAD]
+    writes = [store.dtype for store in work.stores]
+    if isinstance(task, Product):
+        reads, writes = [task.left.dtype, task.right.dtype, *reads[1:]], writes or [task.out.dtype]
+        what = f"product of depth {task.depth} over {task.shape}"
+    elif isinstance(task, Loop):
+        what = f"map over {task.shape}" if work.is_map else f"fold along axes {task.reduced} of {task.shape}"
+    else:
+        return f"routine over {task.shape}"
+    return f"{what}, {', '.join(map(str, reads)) or 'nothing'} -> {', '.join(map(str, writes))}"

@@ -1,0 +1,30 @@
+"""Constant folding: work that depends on no input is set apart, to be done once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from numbagrad.graph.work import Work
+from numbagrad.kernels.tasks import Buffer
+
+
+def split_off_constants(
+    works: Sequence[Work], constants: Collection[Buffer], kept: Collection[Buffer]
+) -> tuple[list[Work], list[Work]]:
+    """The constant work, and the rest. `kept` buffers are seen from outside, so each run makes its own.
+
+    This comes after inlining, so a constant that is cheaper to compute than to load is never stored.
+    """
+    writers = Counter(buffer for work in works for buffer in work.writes)
+    known = set(constants)
+    once, always = [], []
+    for work in works:
+        if work.reads - work.writes <= known and all(
+            writers[buffer] == 1 and buffer not in kept for buffer in work.writes
+        ):
+            known |= work.writes
+            once.append(work)
+        else:
+            always.append(work)
+    return once, always

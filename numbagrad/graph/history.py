@@ -1,0 +1,179 @@
+"""A compiled call on the tape: one node, whose backward pass is compiled too.
+
+The function was traced under a tape. What that inner tape saved become extra outputs, the
+residuals. Backward is the ordinary engine on the inner tape, with real residuals in place of the
+traced ones, as a compiled function of its own. Residuals are recorded outputs like any other,
+which is all that higher orders need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+from numbagrad.arrays import Array, make
+from numbagrad.autograd.engine import ancestry, backpropagate
+from numbagrad.autograd.tape import Node, Restore, Step, check_versions, is_recording, next_order, released_error
+from numbagrad.deferred import Deferred, NeedsValue, resolve
+from numbagrad.graph.tracing import Tracer
+from numbagrad.layout import Form
+
+Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Outside(Node):
+    """Stands, in a trace, for the history of an argument."""
+
+    __slots__ = ()
+
+    def __init__(self, real: Node) -> None:
+        super().__init__(real.form)
+        self.is_differentiable = real.is_differentiable
+
+    def pull(
+        self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None
+    ) -> Iterable[tuple[Node, Any]]:
+        raise NeedsValue("it calls backward through an argument that was recorded outside")
+
+
+def is_live(node: Node | None) -> bool:
+    """Whether a later backward could start here, or pass through."""
+    return node is not None and not node.is_released and (node.is_differentiable or is_recording())
+
+
+def _identity(x: Array) -> tuple[Any, ...]:
+    return x._storage, x._address, x._layout, x._node
+
+
+class History:
+    """The inner tape of one trace."""
+
+    def __init__(
+        self,
+        results: Sequence[Any],
+        arguments: Sequence[Node | None],
+        born: int,
+        tracer: Tracer,
+        compile_backward: Compile,
+    ) -> None:
+        """Nodes that are older than `born` belong to captured arrays."""
+        heads = [result._node if isinstance(result, Array) and is_live(result._node) else None for result in results]
+        nodes = ancestry(filter(None, heads), born)
+        inner = [node for node in nodes if node.order >= born]
+        self._born, self._captured = born, nodes[: len(nodes) - len(inner)]
+        self._sources = [*arguments, *self._captured]  # where gradients leave the function
+
+        saved = {_identity(x): x for node in inner for x in node.saved() if isinstance(x, Array)}
+        self.residuals = list(saved.values())
+        self._numbers = {identity: number for number, identity in enumerate(saved)}
+        self._result_count = len(results)
+        self._heads = [*heads, *(x._node for x in self.residuals)]
+        for step in inner:
+            if isinstance(step, Step):  # from now on, real residuals are what may be overwritten
+                step.versions = [(x, version) for x, version in step.versions if x._storage.version != version]
+
+        reach: dict[Node | None, frozenset[int]] = {
+            node: frozenset([k]) for k, node in enumerate(self._sources) if node
+        }
+        for node in inner:
+            reach.setdefault(node, frozenset().union(*(reach[parent] for parent in node.parents)))
+        self._reach = [sorted(reach.get(head, ())) for head in self._heads]
+        self._needs: dict[tuple[Any, ...], set[int]] = {}
+        # Sizes that depend on data would need a new trace for each count, which costs more than it gains.
+        is_static = not any(node.on_host for node in tracer.graph.nodes)
+        self._backward = compile_backward(self._backpropagate) if is_static else self._backpropagate
+
+    def attach(self, computed: Sequence[Any], arguments: Sequence[Node | None], numbers: dict[int, Any]) -> None:
+        """Give the results of one call their nodes. `computed` ends with the residuals."""
+        call = _Call(self, [*arguments, *self._captured], computed[self._result_count :], numbers)
+        for number in range(self._result_count):
+            if self._heads[number] is not None:
+                computed[number]._node = self._output(call, number, computed[number])
+
+    def _output(self, call: _Call, number: int, x: Array) -> Node:
+        output = _Output(x._layout.form, [call, *[call.sources[k] for k in self._reach[number]]])
+        output.number, output.is_released = number, False
+        output.is_differentiable = self._heads[number].is_differentiable  # type: ignore[union-attr]
+        return output
+
+    def pull(
+        self, call: _Call, seeds: list[tuple[int, Array]], wanted: Container[Node] | None
+    ) -> Iterable[tuple[Node, Any]]:
+        heads = tuple([number for number, _ in seeds])
+        targets = tuple(
+            [
+                k
+                for k, node in enumerate(call.sources)
+                if node and node.is_differentiable and (wanted is None or node in wanted)
+            ]
+        )
+        residuals = list(call.residuals)
+        if is_recording():
+            for k, x in enumerate(residuals):
+                if self._heads[self._result_count + k] is not None:
+                    residuals[k] = make(
+                        x._layout, x._storage, x._address, self._output(call, self._result_count + k, x)
+                    )
+        gradients = self._backward(heads, targets, [seed for _, seed in seeds], residuals, call.numbers)
+        check_versions([call.versions[k] for k in self._needs[heads, targets]], "a compiled function")
+        return [(call.sources[k], gradient) for k, gradient in zip(targets, gradients, strict=True)]
+
+    def _backpropagate(
+        self,
+        heads: tuple[int, ...],
+        targets: tuple[int, ...],
+        seeds: list[Array],
+        residuals: list[Array],
+        numbers: dict[int, Any],
+    ) -> list[Array | None]:
+        values, needs = dict(numbers), self._needs.setdefault((heads, targets), set())
+
+        def restore(value: Any) -> Any:
+            if isinstance(value, Array):
+                needs.add(self._numbers[_identity(value)])
+                return residuals[self._numbers[_identity(value)]]
+            if isinstance(value, Form):
+                return value if value.is_known else Form(resolve(value.shape, values), value.dtype, value.device)
+            return resolve(value, values) if type(value) in (tuple, Deferred) else value
+
+        nodes: list[Any] = [self._sources[k] for k in targets]
+        starts: list[Any] = [(self._heads[number], seed) for number, seed in zip(heads, seeds, strict=True)]
+        found = backpropagate(starts, set(nodes), retain=True, restore=restore, oldest=self._born)
+        return [found.get(node) for node in nodes]
+
+
+class _Call(Node):
+    """Has no parents of its own: each output names just those that it came from, as it would eagerly.
+
+    It is never released. Its residuals go when the last output lets go of it.
+    """
+
+    __slots__ = ("history", "numbers", "residuals", "sources", "versions")
+
+    def __init__(
+        self, history: History, sources: list[Any], residuals: Sequence[Array], numbers: dict[int, Any]
+    ) -> None:
+        self.parents, self.order, self.is_differentiable = (), next_order(), True
+        self.history, self.sources, self.residuals, self.numbers = history, sources, residuals, numbers
+        self.versions = [(x, x._storage.version) for x in residuals]
+
+    def pull(
+        self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None
+    ) -> Iterable[tuple[Node, Any]]:
+        return self.history.pull(self, gradient, wanted)
+
+
+class _Output(Node):
+    __slots__ = ("is_released", "number")
+
+    number: int
+
+    def pull(
+        self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None
+    ) -> Iterable[tuple[Node, Any]]:
+        if self.is_released:
+            raise released_error("compiled function")
+        return [(self.parents[0], [(self.number, gradient)])]
+
+    def release(self) -> None:
+        self.is_released, self.parents = True, ()

@@ -1,0 +1,169 @@
+"""`jit`: finds or makes the trace for a call's arguments, and runs the function eagerly where there can be none."""
+
+from __future__ import annotations
+
+import functools
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbagrad import dtypes, trees
+from numbagrad.arrays import Array
+from numbagrad.autograd.tape import Leaf
+from numbagrad.deferred import Deferred, NeedsValue
+from numbagrad.dispatch import scope
+from numbagrad.graph.compiled import Compiled
+from numbagrad.graph.explaining import explain
+from numbagrad.lookup import ops
+
+MAX_TRACES = 64  # per function; the one that was used longest ago makes room
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
+_is_enabled = os.environ.get("NUMBAGRAD_DISABLE_JIT", "0") in ("", "0")
+
+
+def set_jit_enabled(enabled: bool) -> None:
+    """With False, every compiled function runs eagerly, so that prints and debuggers see real values."""
+    global _is_enabled
+    _is_enabled = bool(enabled)
+
+
+class _ByValue(NamedTuple):
+    """In place of a trace: Python reads the floats at these positions, so each value has its own."""
+
+    positions: tuple[int, ...]
+
+
+class _Eager(NamedTuple):
+    """In place of a trace: there can be none."""
+
+    reason: str
+
+
+def _describe(leaves: list[Any]) -> list[Any]:
+    """What of each leaf a trace depends on. Turns NumPy's arrays into ours, in place."""
+    described: list[Any] = []
+    for position, leaf in enumerate(leaves):
+        kind = type(leaf)
+        if kind is not Array and isinstance(leaf, Array | np.ndarray | np.inexact):
+            leaf, kind = ops.asarray(leaf), Array
+            leaves[position] = leaf
+        if kind is not Array:
+            described.append(float if kind is float else (kind, repr(leaf) if kind is complex else leaf))
+        elif (node := leaf._node) is None:
+            described.append(leaf._layout)
+        else:
+            described.append((leaf._layout, node.request if type(node) is Leaf else node.is_differentiable))
+    return described
+
+
+class Jitted:
+    """A compiled function. See `jit`."""
+
+    def __init__(self, function: Callable[..., Any], strict: bool = False) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._strict = function, strict
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._traces: dict[Any, Compiled | _ByValue | _Eager] = {}
+        self._has_warned = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        leaves, structure = trees.flatten((arguments, keywords))
+        described = _describe(leaves)
+        if _is_enabled and scope.tracer is None:  # within another trace, the function becomes part of that
+            trace = self._find(structure, leaves, described)
+            if type(trace) is Compiled and (arrays := trace.inputs(leaves)) is not None:
+                return trace(leaves, arrays)
+        if all(leaf is given for leaf, given in zip(leaves, trees.flatten((arguments, keywords))[0], strict=True)):
+            return self._function(*arguments, **keywords)  # the caller's own containers, which it may change
+        arguments, keywords = trees.unflatten(structure, leaves)
+        return self._function(*arguments, **keywords)
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> None:
+        """Print the kernels, their dtypes and source, and the memory that these arguments get. Runs nothing."""
+        leaves, structure = trees.flatten((arguments, keywords))
+        trace = self._find(structure, leaves, _describe(leaves))
+        print(
+            f"{self._name} runs eagerly: {trace.reason}"
+            if isinstance(trace, _Eager)
+            else explain(trace.executable, self._name)
+        )
+
+    def _find(self, structure: trees.Structure, leaves: Sequence[Any], described: list[Any]) -> Compiled | _Eager:
+        key: tuple[Any, ...] = (structure, scope.interceptors, scope.is_training, dtypes.default_float(), *described)
+        read: tuple[int, ...] = ()
+        while True:
+            try:
+                trace = self._traces.pop(key, None)  # and put back last, as the most recently used
+            except TypeError as error:
+                raise TypeError(
+                    f"jit: arguments of {self._name} must be arrays, or hashable, or lists, tuples and dicts of those: {error}"
+                ) from None
+            if trace is None or (type(trace) is Compiled and not trace.is_current()):
+                trace = self._trace(structure, leaves, read)
+                for stale in list(self._traces)[: 1 - MAX_TRACES]:
+                    self._traces.pop(stale, None)
+            self._traces[key] = trace
+            if not isinstance(trace, _ByValue):
+                return trace
+            key, read = (key, *[leaves[position].hex() for position in trace.positions]), read + trace.positions
+
+    def _trace(
+        self, structure: trees.Structure, leaves: Sequence[Any], read: Sequence[int]
+    ) -> Compiled | _ByValue | _Eager:
+        floats = {k: Deferred(float) for k, leaf in enumerate(leaves) if type(leaf) is float and k not in read}
+        try:
+            return Compiled(self._function, structure, leaves, floats, functools.partial(Jitted, strict=True))
+        except NeedsValue as need:
+            sources = set(map(id, need.wanted.sources())) if need.wanted is not None else set()
+            positions = tuple([position for position, number in floats.items() if id(number) in sources])
+            return _ByValue(positions) if positions else self._give_up(need)
+        except Exception:
+            if not floats:
+                raise
+            return _ByValue(tuple(floats))  # the error may come from code that takes only real floats
+
+    def _give_up(self, need: NeedsValue) -> _Eager:
+        frames = [
+            frame for frame in traceback.extract_tb(need.__traceback__) if not frame.filename.startswith(_PACKAGE)
+        ]
+        frames = [
+            frame
+            for frame in frames
+            if "contextlib" not in frame.filename and f"{os.sep}numpy{os.sep}" not in frame.filename
+        ]
+        callers = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_PACKAGE)]
+        place = (callers + frames)[-1]
+        reason = f"{need} at {place.filename}:{place.lineno}" + (f" (`{place.line}`)" if place.line else "")
+        if self._strict:
+            raise RuntimeError(f"jit cannot compile {self._name}: {reason}") from None
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn_explicit(
+                f"jit runs {self._name} eagerly: {reason}", RuntimeWarning, place.filename, place.lineno or 0
+            )
+        return _Eager(reason)
+
+
+def jit(function: Callable[..., Any] | None = None, /, *, strict: bool = False) -> Any:
+    """Compile `function`: trace it once per kind of arguments, fuse its operators, and run them natively.
+
+    The result is what `function` gives, up to rounding. Arrays are read at each call, those that it
+    captures too. Other Python values that are not arguments are frozen when it is traced.
+
+    If its Python code needs the value of an array, it runs eagerly after one warning; with `strict`
+    that is an error. Use as `@jit` or as `@jit(strict=True)`.
+    """
+    if function is None:
+        return functools.partial(jit, strict=strict)
+    if not callable(function):
+        raise TypeError(f"jit: expected a function, got {type(function).__name__}")
+    return Jitted(function, strict)

@@ -1,0 +1,196 @@
+"""The second fusion pass: loops over the same indices become one, and maps join the product that feeds them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from numbagrad.graph.indices import are_disjoint, is_one_to_one, normal, reindex
+from numbagrad.graph.work import MAX_STEPS, Work
+from numbagrad.kernels.program import linearize, pass_count
+from numbagrad.kernels.tasks import Access, Buffer, Does, Expr, Loop, Product, rewrite
+from numbagrad.layout import Shape
+
+_WINDOW = 48  # how far back a partner is looked for
+
+
+def merge_loops(works: Sequence[Work], inputs: Collection[Buffer]) -> list[Work]:
+    """A check keeps its place among the writes to `inputs`, so that an error leaves them as it would eagerly."""
+
+    def depends(later: Work, earlier: Work) -> bool:
+        if any(a.can_fail and not b.writes.isdisjoint(inputs) for a, b in ((later, earlier), (earlier, later))):
+            return True
+        return not (
+            earlier.writes.isdisjoint(later.reads)
+            and earlier.writes.isdisjoint(later.writes)
+            and earlier.reads.isdisjoint(later.writes)
+        )
+
+    done: list[Work] = []
+    for work in works:
+        done.append(work)
+        position = len(done) - 1  # of the work that looks for a partner
+        can_rise = True
+        for index in range(position - 1, max(-1, position - _WINDOW), -1):
+            earlier, later = done[index], done[position]
+            if not (earlier.reads.isdisjoint(later.reads) and earlier.writes.isdisjoint(later.reads | later.writes)):
+                can_meet = can_rise or not any(depends(other, earlier) for other in done[index + 1 : position])
+                if can_meet and (both := _merged(earlier, later)):
+                    done[index if can_rise else position] = both
+                    del done[position if can_rise else index]
+                    position = index if can_rise else position - 1
+                    can_rise = not any(depends(both, other) for other in done[index:position])
+                    continue
+            can_rise = can_rise and not depends(later, earlier)
+    return done
+
+
+def _links(work: Work) -> Iterator[tuple[Access, bool]]:
+    """Its accesses that reach a different element at each index, or each row; and whether at each row."""
+    shape = work.task.shape
+    for access in work.own_accesses[1]:
+        yield access, False
+    for node in (*work.stores, *work.loads):
+        if node.does is Does.STORE_ROW:
+            yield node.detail, True
+        elif not _is_gather(node) and is_one_to_one(node.detail, shape):
+            yield node.detail, False
+
+
+def _gains(earlier: Work, later: Work) -> bool:
+    """Whether one kernel would spare a pass over some buffer."""
+    if not earlier.writes.isdisjoint(later.reads | later.writes):
+        return True
+    return not {link.buffer for link, _ in _links(earlier)}.isdisjoint(link.buffer for link, _ in _links(later))
+
+
+def _stores_within(guest: Work, host: Work) -> tuple[Expr, ...] | None:
+    """The guest's stores over the host's indices."""
+    shape, reduced = host.task.shape, host.task.reduced if isinstance(host.task, Loop) else ()
+    if not guest.is_map:
+        assert isinstance(guest.task, Loop)
+        return guest.stores if (guest.task.shape, guest.task.reduced) == (shape, reduced) else None
+    size = math.prod(guest.task.shape)
+    # What the host makes decides, then what the guest makes, then what both read.
+    links = sorted(
+        _links(host), key=lambda link: (link[0].buffer not in host.writes, link[0].buffer not in guest.writes)
+    )
+    for link, per_row in links:
+        if size != math.prod(n for axis, n in enumerate(shape) if not (per_row and axis in reduced)):
+            continue
+        for own, _ in _links(guest):
+            if own.buffer is link.buffer and (stores := reindex(guest.stores, guest.task.shape, own, shape, link)):
+                return (
+                    tuple([Expr(Does.STORE_ROW, s.dtype, s.arguments, s.detail) for s in stores]) if per_row else stores
+                )
+    return guest.stores if guest.task.shape == shape else None
+
+
+def _merged(earlier: Work, later: Work) -> Work | None:
+    if not (earlier.is_regular and later.is_regular and isinstance(later.task, Loop)):
+        return None
+    if len(earlier.nodes) + len(later.nodes) > MAX_STEPS or not _gains(earlier, later):
+        return None
+    if isinstance(earlier.task, Product):
+        operands = {access.buffer for access in earlier.own_accesses[0]}
+        if not later.is_map or earlier.writes.isdisjoint(later.reads) or not operands.isdisjoint(later.writes):
+            return None
+    host, guest = (later, earlier) if earlier.is_map and not later.is_map else (earlier, later)
+    moved = _stores_within(guest, host)
+    if moved is None:
+        return None
+    first, second = (earlier.stores, moved) if host is earlier else (moved, later.stores)
+    stores = _in_sequence(Work((), Loop((), first)), Work((), Loop((), second)), host)
+    if stores is None:
+        return None
+    both = host.with_stores(stores, [*earlier.names, *later.names])
+    return both if _passes_stay_in_cache(both, host, guest) else None
+
+
+def _in_sequence(first: Work, second: Work, host: Work) -> tuple[Expr, ...] | None:
+    """One set of stores that has the effect of all `first`'s and then all `second`'s, if there is one.
+
+    A kernel loads before it stores, and takes indices in no particular order. So the two may only
+    meet in an element at one and the same index.
+    """
+    shape = host.task.shape
+    folds = any(node.does is Does.FOLD for node in (*first.nodes, *second.nodes))
+    for made in host.own_accesses[1]:  # a product has finished just the tile that we are in
+        touching = [node for node in (*second.loads, *second.stores) if node.detail.buffer is made.buffer]
+        if any(_is_gather(node) or normal(node.detail, shape) != normal(made, shape) for node in touching):
+            return None
+    forwarded: dict[Expr, Expr] = {}
+    overwritten: set[Expr] = set()
+    pairs = [(store, node) for store in first.stores for node in (*second.loads, *second.stores)]
+    pairs += [(load, store) for load in first.loads for store in second.stores]
+    for before, after in pairs:
+        if before.detail.buffer is not after.detail.buffer:
+            continue
+        if _is_gather(before) or _is_gather(after):
+            return None
+        if not _coincide(before, after, shape):
+            if not are_disjoint(before, after, shape):
+                return None
+        elif after.does is Does.LOAD:
+            forwarded[after] = before.arguments[0]
+        elif folds:  # a later pass or launch would load what has been overwritten
+            return None
+        elif before.does is not Does.LOAD:
+            overwritten.add(before)
+    stores = (
+        *(s for s in first.stores if s not in overwritten),
+        *rewrite(second.stores, lambda n: forwarded.get(n, n)),
+    )
+    merged = Work((), Loop((), stores))
+    return None if folds and not merged.reads.isdisjoint(merged.writes) else stores
+
+
+def _is_gather(node: Expr) -> bool:
+    return node.does is Does.LOAD and bool(node.arguments)
+
+
+def _coincide(a: Expr, b: Expr, shape: Shape) -> bool:
+    return a.dtype is b.dtype and normal(a.detail, shape) == normal(b.detail, shape)
+
+
+def _passes_stay_in_cache(both: Work, *parts: Work) -> bool:
+    """More passes than before pay only along rows that are the last axes, and of which there are several."""
+    if not isinstance(both.task, Loop) or both.is_map:
+        return True
+    rank, reduced = len(both.task.shape), both.task.reduced
+    if 0 < len(reduced) < rank and reduced == tuple(range(rank - len(reduced), rank)):
+        return True
+    return _passes(both) <= max(map(_passes, parts))
+
+
+def _passes(work: Work) -> int:
+    return pass_count(linearize(work.stores).steps)
+
+
+def multiply_in_place(works: Sequence[Work], kept: Collection[Buffer]) -> list[Work]:
+    """A product that only its epilogue reads is summed in the memory of one of that epilogue's results."""
+    needed = set(kept)
+    result = []
+    for work in reversed(works):
+        task = work.task
+        if isinstance(task, Product) and task.out.access.buffer not in needed:
+            sums = normal(task.out.access, task.shape)
+            for store in work.stores:
+                fits = store.dtype is task.out.dtype and normal(store.detail, task.shape).strides == sums.strides
+                if fits and store.detail.buffer not in work.reads:
+                    work = _summed_in(work, task, store.detail)
+                    break
+        needed |= work.reads
+        result.append(work)
+    return result[::-1]
+
+
+def _summed_in(work: Work, product: Product, place: Access) -> Work:
+    def redirect(node: Expr) -> Expr:
+        is_sum = node.does is Does.LOAD and node.detail.buffer is product.out.access.buffer
+        return Expr(Does.LOAD, node.dtype, (), place) if is_sum else node
+
+    return Work(
+        work.names, replace(product, out=product.out._replace(access=place), epilogue=rewrite(work.stores, redirect))
+    )

@@ -1,0 +1,49 @@
+"""Lowers a run of nodes with known sizes to fused tasks: a segment, which is one native call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from numbagrad.deferred import Deferred
+from numbagrad.graph.folding import split_off_constants
+from numbagrad.graph.inlining import inline_maps, remove_dead_stores
+from numbagrad.graph.merging import merge_loops, multiply_in_place
+from numbagrad.graph.nodes import Node
+from numbagrad.graph.work import Work
+from numbagrad.kernels.tasks import Buffer
+from numbagrad.operands import Ref, Weak
+
+
+class Segment(NamedTuple):
+    once: list[Work]  # on constants, ahead of all runs
+    always: list[Work]
+    scalars: dict[Buffer, Weak]  # the words that Python scalars are passed in
+
+
+def lower(
+    nodes: Sequence[Node], kept: Collection[Buffer], inputs: Collection[Buffer], constants: Collection[Buffer]
+) -> Segment:
+    """`kept` are the buffers that matter after the segment, the graph's `inputs` among them."""
+    scalars: dict[Buffer, Weak] = {}
+
+    def as_ref(operand: Any) -> Ref:
+        if isinstance(operand, Ref):
+            return operand
+        buffer = Buffer(0)  # never shared: kernels must not depend on which scalars happen to be equal
+        scalars[buffer] = operand
+        return Ref(operand._layout, buffer)
+
+    works = []
+    for node in nodes:
+        tasks = node.operator.lower(node.result, *map(as_ref, node.operands), *node.parameters)
+        works += [Work((node.operator.name,), task) for task in tasks]
+    works = remove_dead_stores(inline_maps(works, kept), kept)
+    literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
+    once, always = split_off_constants(works, [*constants, *literals], kept)
+    needed = {buffer for work in always for buffer in work.reads}
+    return Segment(_merged(once, needed, inputs), _merged(always, kept, inputs), scalars)
+
+
+def _merged(works: Sequence[Work], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[Work]:
+    return multiply_in_place(remove_dead_stores(merge_loops(works, inputs), kept), kept)

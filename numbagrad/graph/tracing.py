@@ -1,0 +1,142 @@
+"""The tracer: an interceptor that runs nothing, and adds each operator call to a Graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numbagrad.arrays import Array, make
+from numbagrad.deferred import Deferred, NeedsValue, is_known
+from numbagrad.dispatch import Operator, Parameters, Run, blaming, escaped_error, infer, locate, scope
+from numbagrad.graph.nodes import Graph, Node
+from numbagrad.kernels.tasks import Buffer
+from numbagrad.layout import Layout, Placement
+from numbagrad.operands import Operand, Ref, Weak
+from numbagrad.storage import Storage
+
+# Made-up addresses, far from real ones and from each other, so that tests of overlap work as they are.
+_next_address = itertools.count(1 << 80, 1 << 70).__next__
+
+
+class TracedStorage(Storage):
+    """Its `owner` is None, or the real Storage of a captured array."""
+
+    __slots__ = ("buffer", "graph")
+
+    buffer: Buffer
+    graph: Graph
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.captured: list[Array] = []  # the arrays of the last inputs, which are not arguments
+        self.borrowed: set[Storage] = set()  # NumPy memory that the function itself turned into arrays
+        self.draws: list[Deferred] = []
+        self._stand_ins: dict[tuple[Any, ...], Array] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Trace beneath the interceptors that are there, so that a tape records traced arrays."""
+        earlier = scope.install((self._intercept, *scope.interceptors))
+        scope.tracer, asked = self, NeedsValue.latest.set(None)
+        try:
+            yield
+            if (swallowed := NeedsValue.latest.get()) is not None:  # by a bare `except`
+                raise swallowed
+        finally:
+            NeedsValue.latest.reset(asked)
+            scope.tracer = None
+            scope.install(earlier)
+
+    def argument(self, x: Array) -> Array:
+        """A traced array that stands for `x`. All arguments must come before the first operator."""
+        if x._layout.placement is not Placement.REAL:
+            raise escaped_error("a compiled function")
+        traced = self._new(x._layout.placed(Placement.TRACED), _next_address())
+        self.graph.inputs.append(self.ref(traced).buffer)
+        return traced
+
+    def adopt(self, x: Array, is_private: bool) -> None:
+        """Hear that the function made `x` from Python data, or from NumPy memory that others may have."""
+        if is_private:
+            self.graph.constants.add(self.ref(x).buffer)
+        else:
+            self.borrowed.add(x._storage)
+
+    def defer(self, draw: Callable[[], float]) -> Deferred:
+        """A number that `draw` gives anew on each run."""
+        self.draws.append(Deferred(float, draw))
+        return self.draws[-1]
+
+    def ref(self, x: Array) -> Ref:
+        x = self._traced(x)
+        storage = x._storage
+        assert isinstance(storage, TracedStorage)
+        return Ref(x._layout, storage.buffer, x._address - storage.address)
+
+    def original(self, x: Array) -> Storage | None:
+        """The real storage that `x` lies in, if it is captured or a view of what is."""
+        return x._storage.owner if isinstance(x._storage, TracedStorage) else x._storage
+
+    def _new(self, layout: Layout, address: int, original: Storage | None = None) -> Array:
+        storage = TracedStorage()
+        storage.address, storage.version, storage.owner, storage.graph = address, 0, original, self.graph
+        storage.buffer = Buffer(layout.form.size * layout.dtype.size if layout.form.is_known else 0)
+        return make(layout, storage, address)
+
+    def _traced(self, x: Array) -> Array:
+        if isinstance(x._storage, TracedStorage):
+            if x._storage.graph is not self.graph:
+                raise escaped_error("a compiled function")
+            return x
+        key = (x._storage, x._address, x._layout)
+        if key not in self._stand_ins:
+            self._stand_ins[key] = self._new(x._layout.placed(Placement.TRACED), x._address, x._storage)
+            self.captured.append(x)
+            self.graph.inputs.append(self.ref(x).buffer)
+        return self._stand_ins[key]
+
+    def _intercept(self, _: Run) -> Run:
+        return self._call
+
+    def _call(self, operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+        traced = [each if isinstance(each, Weak) else self._traced(each) for each in operands]
+        layouts = [each._layout for each in traced]
+        with blaming(operator, traced):
+            form = infer(operator, layouts, parameters)
+        on_host = (
+            not (form.is_known and is_known(parameters))
+            or any(layout.placement is Placement.UNKNOWN for layout in layouts)
+            or any(
+                isinstance(each, Weak) and type(each.value) is Deferred and each.value.kind is int for each in traced
+            )
+        )
+        if operator.writes:
+            self._count_write(traced[0]._storage)
+        if on_host and not operator.writes:
+            is_placed = form.is_known and not operator.may_view
+            layout = Layout(form, placement=Placement.TRACED if is_placed else Placement.UNKNOWN)
+            out = self._new(layout, _next_address())
+            if operator.may_view:  # in its operand's buffer, at an offset that only serves as its name
+                out._storage = traced[0]._storage
+        else:
+            layout, offset = locate(operator, form, layouts, parameters)
+            if offset is None:
+                out = self._new(layout.placed(Placement.TRACED), _next_address())
+            else:
+                out = make(layout, traced[0]._storage, traced[0]._address + offset)
+                if not operator.writes:
+                    return out
+        refs = tuple([each if isinstance(each, Weak) else self.ref(each) for each in traced])
+        self.graph.nodes.append(Node(operator, refs, parameters, self.ref(out), on_host))
+        return out
+
+    def _count_write(self, storage: Storage) -> None:
+        if storage.owner in self.borrowed:  # it may be made anew in each call, or outlive them all
+            raise NeedsValue("it writes to an array over NumPy's memory")
+        storage.version += 1
+        if storage.owner is not None:  # which is what a tape has saved
+            storage.owner.version += 1
