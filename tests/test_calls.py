@@ -62,6 +62,23 @@ def test_two_orders_of_derivatives(call):
         assert ng.gradcheck(function, *(sample(random, shape, dtype) for shape in call.shapes), order=2)
 
 
+@each_call
+def test_compiled(call):
+    def with_gradients(*arrays):
+        out, pullback = ng.vjp(lambda *arrays: call.run(ng, *arrays), *arrays)
+        return out, *pullback(out)
+
+    data = [ng.asarray(sample(generator(call.name), shape)) for shape in call.shapes]
+    for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
+        assert_same(got, want.asnumpy(), scale=1)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 1000, 5001])
+def test_unique_with_repeats_and_nan(size):
+    data = generator(size).choice([*np.arange(-300.0, 300), np.nan, np.inf], size)
+    assert_same(ng.unique(data), np.unique(data), ulps=0)
+
+
 def test_every_public_operator_has_a_record():
     tested_elsewhere = {
         *("array", "asarray", "from_dlpack", "arange", "eye", "full", "zeros", "ones", "empty", "empty_like"),

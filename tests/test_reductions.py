@@ -9,7 +9,18 @@ from support import assert_same, generator, sample, widened
 
 import numbagrad as ng
 
-SHAPES = [(1,), (17,), (1_100_003,), (3, 70_001), (70_001, 3), (301, 517), (5, 1, 33), (40, 50, 60), (2000, 3, 2)]
+SHAPES = [
+    (1,),
+    (17,),
+    (1_100_003,),
+    (3, 70_001),
+    (70_001, 3),
+    (301, 517),
+    (5, 1, 33),
+    (40, 50, 60),
+    (2000, 3, 2),
+    (7, 9, 11, 13),
+]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)

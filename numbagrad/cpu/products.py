@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from numbagrad.cpu import gemm, table, threads, tiling
+from numbagrad.cpu.axes import Axis
 from numbagrad.cpu.grid import Call, Launch
 from numbagrad.cpu.host import level2_cache_bytes, processor
 from numbagrad.dtypes import DType
 from numbagrad.kernels.program import Pace, linearize
 from numbagrad.kernels.tasks import Access, Product
-from numbagrad.kernels.tile import SCRATCH_BYTES
+from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes
 
 _DEPTH_BYTES = 1024  # of one line of a panel. Fixed, as it decides the order of the sums
 _FEW_ROWS = 2 * gemm.STRIP_ROWS  # too few to repay packing the right operand
@@ -59,8 +60,8 @@ def launches(product: Product, name: str) -> list[Launch]:
     if product.epilogue:  # runs on each tile of results while that is still in the cache
         linear = linearize(product.epilogue)
         strides = zip(*(operand.detail.over(rank) for operand in linear.operands), strict=True)
-        *outer, kept, along = map(tiling.Axis, product.shape, strides)
-        calls.append(tiling.map_call(linear, name, outer, kept, along, (tile_rows, tile_columns)))
+        *outer, kept, along = map(Axis, product.shape, strides)
+        calls.append(tiling.Tiles.of(linear, name, kept, along).call(outer, Sizes(tile_rows, tile_columns)))
         cost += tiling.element_cost(linear)
     grid = (*batch, -(-rows // tile_rows), -(-columns // tile_columns))
     return [Launch(grid, tuple(calls), tile_rows * tile_columns * cost, uses_scratch=True)]

@@ -43,6 +43,11 @@ class Linear(NamedTuple):
     operands: list[Expr]  # those with an Access, in the order of their numbers
     faults: list[Fault]
 
+    @property
+    def scatters(self) -> bool:
+        """Whether two indices may store to one place."""
+        return any(step.does in STORES and len(step.arguments) > 1 for step in self.steps)
+
 
 def linearize(stores: Sequence[Expr]) -> Linear:
     """Number the nodes under `stores`, once each for those that compute the same thing."""

@@ -32,9 +32,9 @@ class Sizes(NamedTuple):
 
     rows: int
     length: int
-    parts: int  # partial results of earlier launches to fold in
-    block: int  # elements summed apart before they join the total, which bounds rounding error
-    unfinished: int  # whether to store the folds as partial results and stop
+    parts: int = 0  # partial results of earlier launches to fold in
+    block: int = 1  # elements summed apart before they join the total, which bounds rounding error
+    unfinished: int = 0  # whether to store the folds as partial results and stop
 
 
 BLOCK, UNFINISHED = map(Sizes._fields.index, ("block", "unfinished"))

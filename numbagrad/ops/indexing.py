@@ -9,7 +9,8 @@ import numpy as np
 
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import Deferred
+from numbagrad.deferred import Deferred, is_known, size_from
+from numbagrad.layout import Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
 from numbagrad.ops.axes import integer, one_axis
@@ -115,13 +116,18 @@ def _picking(view: Array, picks: list[tuple[int, int, Array]], first: int) -> _S
     return _Selection(view, tuple(indices), first, tuple(named))
 
 
+def _matching(sizes: Shape, mask_shape: Shape, axis: int, number: int) -> int:
+    if sizes != mask_shape:
+        raise IndexError(f"a boolean index of shape {mask_shape} does not match the sizes {sizes} from axis {axis} on")
+    return sizes[number]
+
+
 def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
     """The index arrays that stand for a mask. Where the view allows, its axes are merged and one is enough."""
     shape, end = view.shape, at + mask.ndim
-    if any(size is not own and size != own for size, own in zip(shape[at:end], mask.shape, strict=True)):
-        raise IndexError(
-            f"a boolean index of shape {mask.shape} does not match the sizes {shape[at:end]} from axis {axis} on"
-        )
+    checked = [size_from(_matching, shape[at:end], mask.shape, axis, number) for number in range(mask.ndim)]
+    if not is_known(tuple(checked)):  # the check runs when an operator asks for these sizes
+        mask = ops.reshape(mask, checked)
     if mask.ndim > 1 and view._layout.is_contiguous:
         return ops.reshape(view, (*shape[:at], math.prod(mask.shape), *shape[end:])), ops.nonzero(ops.reshape(mask, -1))
     return view, ops.nonzero(mask)
