@@ -45,7 +45,7 @@ class Operator:
 
     all: list[Operator] = []  # noqa: RUF012 (the registry)
     writes = False  # to its first operand, which is then its result
-    has_unknown_size = False  # of its result, until `run_on_host` has seen the data
+    runs_on_host = False  # in Python, through `run_on_host`; only such an operator may infer a new Deferred size
 
     def __init__(
         self,
@@ -87,6 +87,7 @@ class Operator:
         raise NotImplementedError
 
     def run_on_host(self, *operands_and_parameters: Any) -> Array:
+        """A new array. It must call operators through `execute`, which no interceptor sees."""
         raise NotImplementedError
 
 
@@ -168,7 +169,9 @@ def execute(operator: Operator, operands: tuple[Any, ...], parameters: Parameter
         key, words = (*[o._layout for o in operands], parameters), [o._address for o in operands]
     plan = operator.plans.get(key)
     if plan is None:
-        if operator.has_unknown_size:
+        if operator.runs_on_host:
+            with blaming(operator, operands):
+                infer(operator, [operand._layout for operand in operands], parameters)
             return operator.run_on_host(*operands, *parameters)
         with blaming(operator, operands):
             plan = _make_plan(operator, operands, parameters)

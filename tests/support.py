@@ -36,15 +36,15 @@ def generator(*names):
     return np.random.default_rng(zlib.crc32(repr(names).encode()))
 
 
-def sample(random, shape, dtype=FLOAT32, positive=False):
-    """Values of modest size, away from 0, with no ties among floats."""
+def sample(random, shape, dtype=FLOAT32, domain=None):
+    """Values of modest size, with no ties among floats: within `domain`, or else away from 0."""
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.5)
-    sign = 1 if positive or dtype.kind == "u" else random.choice([-1, 1], shape)
+    sign = 1 if domain or dtype.kind == "u" else random.choice([-1, 1], shape)
     if dtype.kind in "iu":
         return np.asarray(sign * random.integers(1, 6, shape)).astype(dtype)
-    real = sign * random.uniform(0.25, 2.5, shape)
+    real = sign * random.uniform(*(domain or (0.25, 2.5)), shape)
     return np.asarray(real + 1j * random.uniform(-2, 2, shape) if dtype.kind == "c" else real).astype(dtype)
 
 

@@ -1,8 +1,11 @@
 """Every operator that is not elementwise, from its record."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
-from records import CALLS, ELEMENTWISE, NUMPY
+from records import CALLS, ELEMENTWISE, TESTED_ELSEWHERE
 from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened
 
 import numbagrad as ng
@@ -12,15 +15,15 @@ each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 
 def check(call, dtypes, arrange=lambda x: x):
     random = generator(call.name, dtypes)
-    data = [arrange(sample(random, shape, dtype)) for shape, dtype in zip(call.shapes, dtypes, strict=False)]
-    common = promoted(data[0].dtype, data[-1].dtype)
+    data = [arrange(sample(random, shape, dtype)) for shape, dtype in zip(call.shapes, itertools.cycle(dtypes))]
+    common = promoted(data[0].dtype, data[min(1, len(data) - 1)].dtype)
     if common is None or kind(common) in call.refuses:
         with pytest.raises(TypeError):
             call.run(ng, *map(ng.asarray, data))
         return
-    result, want = call.result(common), call.run(NUMPY, *map(widened, data))
+    result, want = call.result(common), (call.reference or functools.partial(call.run, np))(*map(widened, data))
     out, pullback = ng.vjp(lambda *arrays: call.run(ng, *arrays), *map(ng.asarray, data))
-    assert_same(out, want, result, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
+    assert_same(out, want, result, call.ulps, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
     gradients = pullback(np.ones(out.shape, result))
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in data]
 
@@ -70,7 +73,7 @@ def test_compiled(call):
 
     data = [ng.asarray(sample(generator(call.name), shape)) for shape in call.shapes]
     for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
-        assert_same(got, want.asnumpy(), scale=1)
+        assert_same(got, want.asnumpy(), ulps=call.ulps, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 1000, 5001])
@@ -80,10 +83,6 @@ def test_unique_with_repeats_and_nan(size):
 
 
 def test_every_public_operator_has_a_record():
-    tested_elsewhere = {
-        *("array", "asarray", "from_dlpack", "arange", "eye", "full", "zeros", "ones", "empty", "empty_like"),
-        *("broadcast_shapes", "result_type", "stop_gradient"),
-    }
     public = [getattr(module, name) for module in (ng, ng.nn) for name in module.__all__]
     operators = {f.__name__ for f in public if getattr(f, "__module__", "").startswith("numbagrad.ops.")}
-    assert operators - tested_elsewhere == {r.name for r in [*ELEMENTWISE, *CALLS] if r.name.isidentifier()}
+    assert operators - set(TESTED_ELSEWHERE) == {r.name for r in [*ELEMENTWISE, *CALLS] if r.name.isidentifier()}

@@ -45,7 +45,7 @@ def check(programs):
 
 
 def forward_and_backward(function, shapes, dtype):
-    out, pullback = ng.vjp(function, *(sample(generator(1), shape, dtype, positive=True) for shape in shapes))
+    out, pullback = ng.vjp(function, *(sample(generator(1), shape, dtype, (0.25, 2.5)) for shape in shapes))
     pullback(ng.ones_like(out))
 
 
@@ -53,7 +53,7 @@ def forward_and_backward(function, shapes, dtype):
 def test_elementwise_bodies_for_each_kind(record, programs):
     for dtype in map(np.dtype, ("bool", "uint8", "int64", "float16", "float32", "float64", "complex64")):
         if kind(dtype) not in record.refuses:
-            record.function(*[sample(generator(1), (5,), dtype, positive=True)] * record.arity)
+            record.function(*[sample(generator(1), (5,), dtype, (0.25, 2.5))] * record.arity)
     if "f" not in record.refuses:
         forward_and_backward(record.function, [(5,)] * record.arity, "float32")
     check(programs)

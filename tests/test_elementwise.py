@@ -5,7 +5,8 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from records import ELEMENTWISE, boolean, floating
+from records import ELEMENTWISE
+from records.kinds import boolean, floating
 from support import DTYPES, FLOAT32, assert_same, extremes, generator, kind, promoted, sample, widened
 
 import numbagrad as ng
@@ -37,13 +38,13 @@ def reference(record, *arrays):
     elif record.result is floating:
         arrays = [x if kind(x.dtype) in "fc" else x.astype("float64") for x in arrays]
     with np.errstate(all="ignore"):
-        return record.reference(*map(widened, arrays)), result
+        return (record.reference or getattr(np, record.name))(*map(widened, arrays)), result
 
 
 def samples(record, dtypes, shapes):
     random = generator(record.name, dtypes)
     return [
-        sample(random, shape, dtype, k in record.positive)
+        sample(random, shape, dtype, (*record.domain, None, None)[k])
         for k, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=False))
     ]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from records import NUMPY
 
 import numbagrad as ng
 
@@ -17,7 +16,7 @@ LIKE_NUMPY = [
     (lambda xp, x: x.argmax((0, 1)), "argmax"),
     (lambda xp, x: x[:0].max(0), r"max\(float32\[0, 3\]\).*zero-size"),
     (lambda xp, x: x[:0].argmin(), "argmin.*zero-size"),
-    (lambda xp, x: xp.nn.softmax(x, axis=-3), "softmax: axis -3"),
+    (lambda xp, x: (np.sum if xp is np else ng.nn.softmax)(x, axis=-3), "softmax: axis -3"),
     (lambda xp, x: x.reshape(4, -1), r"reshape.*6 elements to \(4, -1\)"),
     (lambda xp, x: x.reshape(-1, -1), "reshape.*-1"),
     (lambda xp, x: x[:0].reshape(0, -1), "reshape"),
@@ -66,7 +65,7 @@ LIKE_NUMPY = [
 def test_like_numpy(attempt, message):
     data = np.ones((2, 3), "float32")
     with pytest.raises(Exception) as numpys:  # noqa: PT011 (whichever NumPy raises)
-        attempt(NUMPY, data.copy())
+        attempt(np, data.copy())
     kind = next(kind for kind in numpys.type.__mro__ if not kind.__name__.startswith(("_", "UFunc")))
     with pytest.raises(kind, match=message):
         attempt(ng, ng.array(data))

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.peers
 def test_values_and_gradients(function, dtype):
     import torch
 
-    data = [sample(generator(k), (3, 4), dtype, positive=True) for k in range(2)]
+    data = [sample(generator(k), (3, 4), dtype, (0.25, 2.5)) for k in range(2)]
     tensors = [torch.tensor(x, requires_grad=True) for x in data]
     want = function(torch, *tensors)
     head = sample(generator("head"), want.shape, dtype)

@@ -52,7 +52,7 @@ def test_gradients_reach_the_parameters():
 
 
 def test_bad_arguments():
-    with pytest.raises(TypeError, match="uniform: .*int32"):
+    with pytest.raises(TypeError, match=r"uniform: .*int32"):
         ng.random.uniform(size=2, dtype="int32")
     with pytest.raises(ValueError, match="broadcast"):
         ng.random.normal(ng.zeros(3), size=2)

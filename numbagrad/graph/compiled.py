@@ -51,7 +51,7 @@ class Compiled:
         self.executable = Executable(tracer.graph, tracer.captured)
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any], floats: dict[int, Deferred]) -> list[Any]:
-        stand_ins = [floats.get(position, leaf) for position, leaf in enumerate(leaves)]
+        stand_ins: list[Any] = [floats.get(position, leaf) for position, leaf in enumerate(leaves)]
         for position in self._arrays:
             stand_ins[position] = tracer.argument(leaves[position])
             if (node := leaves[position]._node) is not None:

@@ -67,7 +67,7 @@ class Host:
     """One operator, run eagerly, now that its sizes are known."""
 
     def __init__(self, node: Node, slots: dict[Buffer, int]) -> None:
-        self.node = node
+        self.node, self._found_sizes = node, node.found_sizes
         self._operands = [fetcher(each, slots) for each in node.operands]
         self._is_placed = node.result.layout.placement is Placement.TRACED and not node.operator.writes
         if self._is_placed:
@@ -77,8 +77,8 @@ class Host:
         operator, _, parameters, result, _ = self.node
         operands = tuple([operand(fetch(frame)) for fetch in self._operands])
         out = execute(operator, operands, resolve(parameters, frame.numbers))
-        if operator.has_unknown_size:
-            frame.numbers[id(result.shape[0])] = out.shape[0]
+        for axis, size in self._found_sizes:
+            frame.numbers[id(size)] = out.shape[axis]
         if self._is_placed:
             out = out if out._layout.is_contiguous else execute(*copying(out))
             frame.storages.append(out._storage)

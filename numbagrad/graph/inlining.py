@@ -47,7 +47,8 @@ def _is_free(work: Work) -> bool:
 def _inline_into(consumer: Work, available: dict[Buffer, Work], private: Collection[Buffer]) -> Work:
     shape = consumer.task.shape
     values: dict[tuple[object, ...], Expr] = {}
-    names, steps = [], len(consumer.nodes)
+    names: list[str] = []
+    steps = len(consumer.nodes)
     for load in consumer.loads:
         producer = available.get(load.detail.buffer)
         if producer is None or load.arguments or (load.dtype, load.detail) in values:

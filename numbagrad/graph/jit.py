@@ -105,7 +105,7 @@ class Jitted:
                 trace = self._traces.pop(key, None)  # and put back last, as the most recently used
             except TypeError as error:
                 raise TypeError(
-                    f"jit: arguments of {self._name} must be arrays, or hashable, or lists, tuples and dicts of those: {error}"
+                    f"jit: {self._name} takes arrays, hashable values, and lists, tuples and dicts of those: {error}"
                 ) from None
             if trace is None or (type(trace) is Compiled and not trace.is_current()):
                 trace = self._trace(structure, leaves, read)

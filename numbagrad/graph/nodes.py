@@ -29,6 +29,12 @@ class Node(NamedTuple):
     def arrays(self) -> list[Ref]:
         return [operand for operand in self.operands if isinstance(operand, Ref)]
 
+    @property
+    def found_sizes(self) -> list[tuple[int, Deferred]]:
+        """The sizes of its result that only running it can tell, with their axes."""
+        sizes: Any = self.result.shape if self.operator.runs_on_host else ()
+        return [(axis, size) for axis, size in enumerate(sizes) if type(size) is Deferred and size.function is None]
+
     def numbers(self) -> Iterator[Deferred]:
         """The Deferred that it takes."""
         return unknowns((self.parameters, *(o.value for o in self.operands if isinstance(o, Weak))))

@@ -54,7 +54,7 @@ def remove_dead_code(graph: Graph) -> None:
     sizes = set(_sources(unknowns(tuple(graph.outputs))))
     kept = []
     for node in reversed(graph.nodes):
-        gives_size = node.operator.has_unknown_size and id(node.result.shape[0]) in sizes
+        gives_size = any(id(size) in sizes for _, size in node.found_sizes)
         if node.result.buffer in live or gives_size:
             kept.append(node)
             live.update(ref.buffer for ref in node.arrays)

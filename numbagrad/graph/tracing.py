@@ -108,7 +108,8 @@ class Tracer:
         with blaming(operator, traced):
             form = infer(operator, layouts, parameters)
         on_host = (
-            not (form.is_known and is_known(parameters))
+            operator.runs_on_host
+            or not (form.is_known and is_known(parameters))
             or any(layout.placement is Placement.UNKNOWN for layout in layouts)
             or any(
                 isinstance(each, Weak) and type(each.value) is Deferred and each.value.kind is int for each in traced

@@ -33,7 +33,7 @@ def directory() -> Path:
 def _toolchain() -> str:
     """Identifies our generator and the compilers under it, without importing Numba."""
     package = Path(__file__).parent.parent
-    files = [package / "dtypes.py", *(f for part in GENERATOR for f in (package / part).glob("*.py"))]
+    files = [package / "dtypes.py", *(f for part in GENERATOR for f in (package / part).rglob("*.py"))]
     numba = find_spec("numba")
     if numba is not None and numba.origin is not None:
         files.append(Path(numba.origin).with_name("_version.py"))

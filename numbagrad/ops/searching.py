@@ -46,7 +46,7 @@ class _Compact(Operator):
 class _TruePositions(Operator):
     """Of a one-dimensional mask."""
 
-    has_unknown_size = True
+    runs_on_host = True
 
     def infer(self, device: str, mask: Layout) -> Form:
         return Form((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]

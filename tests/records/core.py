@@ -1,62 +1,10 @@
-"""One record per operator. The generic tests derive everything else from these."""
-
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import NamedTuple
+"""Arithmetic, comparisons, reductions, views and indexing."""
 
 import numpy as np
-import scipy.special
-from support import BOOL, FLOAT32, INT64, kind
 
-import numbagrad as ng
+from records.kinds import Call, Elementwise, boolean, floating, index, magnitude, numeric, summed
 
-# Result dtypes, from the operands' promoted dtype.
-
-
-def same(dtype):
-    return dtype
-
-
-def floating(dtype):
-    return dtype if kind(dtype) in "fc" else FLOAT32
-
-
-def numeric(dtype):
-    return np.dtype("int8") if dtype == BOOL else dtype
-
-
-def boolean(_):
-    return BOOL
-
-
-def magnitude(dtype):
-    return np.empty(0, dtype).real.dtype
-
-
-def summed(dtype):
-    return {"b": INT64, "i": INT64, "u": np.dtype("uint64")}.get(kind(dtype), dtype)
-
-
-def index(_):
-    return INT64
-
-
-class Elementwise(NamedTuple):
-    name: str
-    arity: int
-    result: Callable = same
-    refuses: str = ""  # kinds of promoted dtype
-    positive: tuple = ()  # the operands that samples keep above 0
-
-    @property
-    def function(self):
-        return getattr(ng, self.name, None) or getattr(ng.nn, self.name)
-
-    @property
-    def reference(self):
-        return getattr(NUMPY, self.name, None) or getattr(NUMPY.nn, self.name)
-
-
+POSITIVE = (0.25, 2.5)
 ELEMENTWISE = [
     Elementwise("add", 2),
     Elementwise("subtract", 2, refuses="b"),
@@ -64,7 +12,7 @@ ELEMENTWISE = [
     Elementwise("divide", 2, floating),
     Elementwise("floor_divide", 2, numeric, refuses="c"),
     Elementwise("remainder", 2, numeric, refuses="c"),
-    Elementwise("pow", 2, numeric, positive=(0, 1)),
+    Elementwise("pow", 2, numeric, domain=(POSITIVE, POSITIVE)),
     Elementwise("square", 1, numeric),
     Elementwise("negative", 1, refuses="b"),
     Elementwise("positive", 1, refuses="b"),
@@ -76,11 +24,9 @@ ELEMENTWISE = [
     Elementwise("real", 1, magnitude),
     Elementwise("imag", 1, magnitude),
     Elementwise("exp", 1, floating),
-    Elementwise("log", 1, floating, positive=(0,)),
-    Elementwise("sqrt", 1, floating, positive=(0,)),
+    Elementwise("log", 1, floating, domain=(POSITIVE,)),
+    Elementwise("sqrt", 1, floating, domain=(POSITIVE,)),
     Elementwise("tanh", 1, floating),
-    Elementwise("relu", 1, refuses="c"),
-    Elementwise("sigmoid", 1, floating, refuses="c"),
     *(
         Elementwise(name, 2, boolean)
         for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -94,33 +40,12 @@ ELEMENTWISE = [
 ]
 
 
-class Call(NamedTuple):
-    """`run(xp, *arrays)` works with NumPy and with numbagrad."""
-
-    name: str
-    shapes: list
-    run: Callable
-    result: Callable = same
-    refuses: str = ""
+def _index_update(x):
+    result = x.copy()
+    result[[2, 0, 2]] = x[1:, ::-1]
+    return result
 
 
-def _index_update(x, key, value):
-    x = x.copy()
-    x[key] = value
-    return x
-
-
-NUMPY = SimpleNamespace(
-    **{name: getattr(np, name) for name in np.__all__ if name in ng.__all__},
-    index_update=_index_update,
-    stop_gradient=np.asarray,
-    nn=SimpleNamespace(
-        relu=lambda x: np.maximum(x, 0),
-        sigmoid=lambda x: np.exp(-np.logaddexp(0, -x)),
-        softmax=lambda x, axis=-1: scipy.special.softmax(x.astype("float64"), axis),
-        log_softmax=lambda x, axis=-1: scipy.special.log_softmax(x.astype("float64"), axis),
-    ),
-)
 MASK = np.arange(15).reshape(3, 5) % 4 == 1
 
 CALLS = [
@@ -134,9 +59,6 @@ CALLS = [
     Call("argmin", [(3, 4, 5)], lambda xp, x: xp.argmin(x), index),
     Call("any", [(3, 4)], lambda xp, x: xp.any(x, axis=0), boolean),
     Call("all", [(3, 4)], lambda xp, x: xp.all(x, axis=1), boolean),
-    Call("softmax", [(3, 37)], lambda xp, x: xp.nn.softmax(x), floating, "c"),
-    Call("softmax", [(5, 3, 19)], lambda xp, x: xp.nn.softmax(x, axis=0), floating, "c"),
-    Call("log_softmax", [(3, 37)], lambda xp, x: xp.nn.log_softmax(x), floating, "c"),
     Call("matmul", [(7, 9), (9, 19)], lambda xp, a, b: xp.matmul(a, b)),
     Call("matmul", [(2, 1, 3, 4), (3, 4, 5)], lambda xp, a, b: xp.matmul(a, b)),
     Call("matmul", [(2, 3, 4), (4, 5)], lambda xp, a, b: xp.matmul(a, b)),
@@ -158,7 +80,7 @@ CALLS = [
     Call("stack", [(3, 2), (3, 2)], lambda xp, a, b: xp.stack([a, b], axis=-1)),
     Call("split", [(3, 6)], lambda xp, x: xp.split(x, [1, 4], axis=1)[1]),
     Call("take", [(3, 5)], lambda xp, x: xp.take(x, [[4, -1], [0, 4]], axis=1)),
-    Call("index_update", [(4, 3)], lambda xp, x: xp.index_update(x, [2, 0, 2], x[1:, ::-1])),
+    Call("index_update", [(4, 3)], lambda xp, x: xp.index_update(x, [2, 0, 2], x[1:, ::-1]), reference=_index_update),
     Call("x[slices]", [(4, 6)], lambda _, x: x[1:, None, ::-2]),
     Call("x[mask]", [(3, 5, 2)], lambda _, x: x[MASK]),
     Call("x[integers]", [(4, 6)], lambda _, x: x[[0, 3, 0], [1, -1, 1]]),
@@ -169,4 +91,9 @@ CALLS = [
     Call("full_like", [(3, 4)], lambda xp, x: xp.full_like(x, 1)),
     Call("zeros_like", [(3, 4)], lambda xp, x: xp.zeros_like(x)),
     Call("ones_like", [(3, 4)], lambda xp, x: xp.ones_like(x)),
+]
+
+TESTED_ELSEWHERE = [
+    *("array", "asarray", "from_dlpack", "arange", "eye", "full", "zeros", "ones", "empty", "empty_like"),
+    *("broadcast_shapes", "result_type", "stop_gradient"),
 ]
