@@ -1,6 +1,6 @@
 """JIT-compiled operators with gradients, for every dtype.
 
-Public are the names in `__all__`, here and in `autograd`, `cuda`, `nn` and `random`. All else may change.
+Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `linalg`, `nn` and `random`. All else may change.
 """
 
 from math import e, inf, nan, pi
@@ -24,26 +24,38 @@ from numpy import (
     uint64,
 )
 
-from numbagrad import autograd, cuda, nn, random
+from numbagrad import autograd, cuda, fft, linalg, nn, random
 from numbagrad import dtypes as _dtypes
 from numbagrad.arrays import Array
 from numbagrad.autograd.checking import gradcheck
 from numbagrad.autograd.functional import grad, value_and_grad, vjp
 from numbagrad.cpu.table import Specialization, specializations
 from numbagrad.graph.jit import jit, set_jit_enabled
+from numbagrad.io import *
 from numbagrad.ops.arithmetic import *
+from numbagrad.ops.arranging import *
 from numbagrad.ops.casting import *
 from numbagrad.ops.comparisons import *
+from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.exponential import *
+from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
+from numbagrad.ops.inspection import *
 from numbagrad.ops.logic import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
+from numbagrad.ops.rounding import *
+from numbagrad.ops.scans import *
+from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
+from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.sorting import *
+from numbagrad.ops.special import *
+from numbagrad.ops.statistics import *
+from numbagrad.ops.trigonometry import *
 from numbagrad.settings import get_default_dtype, get_num_threads, set_default_dtype, set_num_threads
 
 __version__ = "0.1.0"
@@ -60,4 +72,4 @@ def __getattr__(name: str) -> _Any:
 
 
 __all__ = [name for name, value in globals().items() if not name.startswith("_") and not isinstance(value, type(nn))]
-__all__ += ["autograd", "bfloat16", "cuda", "nn", "random"]
+__all__ += ["autograd", "bfloat16", "cuda", "fft", "linalg", "nn", "random"]

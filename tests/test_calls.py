@@ -83,6 +83,6 @@ def test_unique_with_repeats_and_nan(size):
 
 
 def test_every_public_operator_has_a_record():
-    public = [getattr(module, name) for module in (ng, ng.nn) for name in module.__all__]
+    public = [getattr(module, name) for module in (ng, ng.nn, ng.linalg, ng.fft) for name in module.__all__]
     operators = {f.__name__ for f in public if getattr(f, "__module__", "").startswith("numbagrad.ops.")}
     assert operators - set(TESTED_ELSEWHERE) == {r.name for r in [*ELEMENTWISE, *CALLS] if r.name.isidentifier()}

@@ -1,0 +1,3 @@
+"""Files of arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Copies that repeat, shift, pad or mask an array."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Sums of products, all lowered to matmul."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Evenly spaced numbers and coordinate grids."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""What dtypes and devices there are."""
+
+__all__: list[str] = []

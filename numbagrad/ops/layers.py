@@ -1,0 +1,3 @@
+"""Linear maps, dropout and look-ups."""
+
+__all__: list[str] = []

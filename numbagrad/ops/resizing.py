@@ -1,0 +1,3 @@
+"""Resizing of images and signals."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Error and gamma functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Statistics composed from reductions and sorting."""
+
+__all__: list[str] = []

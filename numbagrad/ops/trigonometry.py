@@ -1,0 +1,3 @@
+"""Circular and hyperbolic functions."""
+
+__all__: list[str] = []
