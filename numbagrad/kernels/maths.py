@@ -171,3 +171,13 @@ def _complex_sqrt(z: Value) -> Value:
 @_function(_complex_sqrt)
 def sqrt(x: Value) -> Value:
     return instruction("sqrt", x)
+
+
+@primitive
+def expm1(x: Value) -> Value:
+    return exp(x) - 1 if x.dtype.kind == "complex" else library("expm1", x)
+
+
+@primitive
+def log1p(x: Value) -> Value:
+    return log(x + 1) if x.dtype.kind == "complex" else library("log1p", x)

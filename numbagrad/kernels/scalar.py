@@ -8,23 +8,31 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.dtypes import bool_, int32
+from numbagrad.dtypes import DType, bool_, int32
 from numbagrad.kernels import values
 from numbagrad.kernels.control import choose, repeat
-from numbagrad.kernels.maths import copysign, exp, log, sqrt, tanh
+from numbagrad.kernels.maths import copysign, exp, expm1, log, log1p, sqrt, tanh
 from numbagrad.kernels.primitive import primitive
+from numbagrad.kernels.special import erf, erfc
 from numbagrad.kernels.values import Number, aligned, constant, instruction, library, make_complex
 from numbagrad.kernels.values import Value as Scalar
 
 __all__ = [
     "Scalar",
     "absolute",
+    "ceil",
+    "clip",
     "conjugate",
+    "erf",
+    "erfc",
     "exp",
+    "expm1",
+    "floor",
     "floor_divide",
     "imag",
     "is_infinite",
     "log",
+    "log1p",
     "maximum",
     "minimum",
     "power",
@@ -61,6 +69,35 @@ def minimum(a: Number, b: Number) -> Scalar:
 
 def _unless_nan(x: Scalar, result: Scalar) -> Scalar:
     return select(x != x, x, result) if x.dtype.is_inexact else result
+
+
+@primitive
+def clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    """An integer's bounds may be integers of any dtype."""
+    if x.dtype.is_integer:
+        low, high = _saturated(low, x.dtype), _saturated(high, x.dtype)
+    return minimum(maximum(x, low), high)
+
+
+def _saturated(integer: Scalar, dtype: DType) -> Scalar:
+    (least, greatest), (own_least, own_greatest) = dtype.bounds, integer.dtype.bounds
+    return minimum(maximum(integer, max(least, own_least)), min(greatest, own_greatest)).cast(dtype)
+
+
+@primitive
+def floor(x: Scalar) -> Scalar:
+    return _whole("floor", x)
+
+
+@primitive
+def ceil(x: Scalar) -> Scalar:
+    return _whole("ceil", x)
+
+
+def _whole(rounding: str, x: Scalar) -> Scalar:
+    if x.dtype.kind == "complex":
+        return make_complex(_whole(rounding, x.real), _whole(rounding, x.imag))
+    return instruction(rounding, x) if x.dtype.kind == "float" else x
 
 
 @primitive
@@ -134,8 +171,8 @@ def _float_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     overshot = (rest != 0) & ((rest < 0) != (b < 0))
     whole = (a - rest) / b
     whole = select(overshot, whole - 1, whole)
-    floor = instruction("floor", whole)
-    quotient = select(whole == 0, copysign(0, a / b), select(whole - floor > 0.5, floor + 1, floor))
+    below = floor(whole)
+    quotient = select(whole == 0, copysign(0, a / b), select(whole - below > 0.5, below + 1, below))
     return select(b == 0, a / b, quotient), select(rest == 0, copysign(0, b), select(overshot, rest + b, rest))
 
 
@@ -178,7 +215,7 @@ def _by_squaring(base: Scalar, exponent: Scalar, bits: int) -> Scalar:
 
 def _complex_power(base: Scalar, exponent: Scalar) -> Scalar:
     size = abs(exponent.real)
-    is_small_integer = (exponent.imag == 0) & (size < 128) & (instruction("floor", size) == size)
+    is_small_integer = (exponent.imag == 0) & (size < 128) & (floor(size) == size)
     product = _by_squaring(base, select(is_small_integer, size, 0).cast(int32), bits=7)
     general = select((base == 0) & (exponent.real > 0), 0, exp(exponent * log(base)))
     return select(is_small_integer, select(exponent.real < 0, 1 / product, product), general)

@@ -7,7 +7,7 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.elementwise import elementwise
 from numbagrad.ops.rules import floating
 
-__all__ = ["exp", "log", "sqrt", "tanh"]
+__all__ = ["exp", "expm1", "log", "log1p", "sqrt", "tanh"]
 
 
 @elementwise(floating, lambda g, out: g * out)
@@ -20,6 +20,18 @@ def exp(x: Scalar) -> Scalar:
 def log(x: Scalar) -> Scalar:
     """The natural logarithm."""
     return scalar.log(x)
+
+
+@elementwise(floating, lambda g, x: g * exp(x))
+def expm1(x: Scalar) -> Scalar:
+    """`exp(x) - 1`, accurate near 0."""
+    return scalar.expm1(x)
+
+
+@elementwise(floating, lambda g, x: g / (x + 1))
+def log1p(x: Scalar) -> Scalar:
+    """`log(1 + x)`, accurate near 0."""
+    return scalar.log1p(x)
 
 
 @elementwise(floating, lambda g, out: g / (2 * out))

@@ -1,3 +1,87 @@
-"""Rounding, and the parts of floating-point numbers."""
+"""Rounding, clipping, and the parts of floating-point numbers."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.dtypes import DType
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.layout import Layout, WeakLayout
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.elementwise import elementwise
+from numbagrad.ops.rules import Signature, common_dtype, promoted, without
+
+__all__ = ["ceil", "clip", "floor"]
+
+_ORDERED = without(promoted, "complex")
+
+
+@elementwise(_ORDERED)
+def floor(x: Scalar) -> Scalar:
+    """The greatest whole number that is not above `x`, in the dtype of `x`."""
+    return scalar.floor(x)
+
+
+@elementwise(_ORDERED)
+def ceil(x: Scalar) -> Scalar:
+    """The least whole number that is not below `x`, in the dtype of `x`."""
+    return scalar.ceil(x)
+
+
+def _bound_dtype(bound: Layout, dtype: DType) -> DType:
+    """Where an integer could wrap on its way to `dtype`, it keeps its own, and the body saturates it."""
+    kind = common_dtype(bound).kind
+    if kind == "complex" or (kind == "float" and not dtype.is_inexact) or (dtype.kind == "bool" and kind != "bool"):
+        raise TypeError(f"the result keeps the dtype {dtype}, which cannot hold such a bound; convert with astype")
+    if isinstance(bound, WeakLayout) and bound.is_huge_integer:
+        return dtype
+    return bound.dtype if dtype.is_integer and bound.dtype.is_integer else dtype
+
+
+def _bounded(x: Layout, *bounds: Layout) -> Signature:
+    dtype = _ORDERED(x).result
+    return Signature((dtype, *(_bound_dtype(bound, dtype) for bound in bounds)), dtype)
+
+
+def _bounds_compared(x: Layout, *bounds: Layout) -> Signature:
+    return _bounded(x, *bounds)._replace(result=dtypes.bool_)
+
+
+@elementwise(
+    _bounded,
+    lambda g, x, low, high: ops.where(_is_kept(x, low, high), g, 0),
+    lambda g, x, low, high: ops.where(_is_raised(x, low, high), g, 0),
+    lambda g, x, low, high: ops.where(_is_lowered(x, low, high), g, 0),
+)
+def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return scalar.clip(x, low, high)
+
+
+@elementwise(_bounds_compared)
+def _is_kept(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return ~((x < low) | (x > high))
+
+
+@elementwise(_bounds_compared)
+def _is_raised(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return (x < low) & (low <= high)
+
+
+@elementwise(_bounds_compared)
+def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return scalar.maximum(x, low) > high
+
+
+def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+    """`minimum(maximum(x, min), max)`, in the dtype of `x`.
+
+    An element that equals a bound keeps its gradient. The bounds of an integer array must be integers.
+    """
+    x = as_array(x)
+    dtype = x._layout.dtype
+    least, greatest = (-math.inf, math.inf) if dtype.is_inexact else dtype.bounds if dtype.is_integer else (False, True)
+    return _clip(x, least if min is None else min, greatest if max is None else max)
