@@ -1,6 +1,7 @@
 """JIT-compiled operators with gradients, for every dtype.
 
-Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `linalg`, `nn` and `random`. All else may change.
+Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `linalg`, `nn` and `random`.
+All else may change.
 """
 
 from math import e, inf, nan, pi
@@ -59,8 +60,10 @@ from numbagrad.ops.trigonometry import *
 from numbagrad.settings import get_default_dtype, get_num_threads, set_default_dtype, set_num_threads
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
 bool_ = bool
+ndarray = Array
 concatenate = concat
 power = pow
 

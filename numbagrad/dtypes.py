@@ -137,16 +137,16 @@ def default_for(kind: Kind) -> DType:
 
 
 @cache
-def _at_or_above(dtype: DType) -> frozenset[DType]:
-    return frozenset({dtype}).union(*map(_at_or_above, _LATTICE[dtype]))
+def at_or_above(dtype: DType) -> frozenset[DType]:
+    return frozenset({dtype}).union(*map(at_or_above, _LATTICE[dtype]))
 
 
 @cache
 def promote(*dtypes: DType) -> DType:
     """The least type at or above all of `dtypes` in the lattice."""
-    common = reduce(frozenset.intersection, map(_at_or_above, dtypes))
+    common = reduce(frozenset.intersection, map(at_or_above, dtypes))
     for candidate in common:
-        if _at_or_above(candidate) == common:
+        if at_or_above(candidate) == common:
             return candidate
     names = " and ".join(map(str, dict.fromkeys(dtypes)))
     raise TypeError(f"no integer type holds both {names}; convert one operand with astype")

@@ -19,6 +19,11 @@ def read(address: Any, *, dtype: DType) -> Value:
 
 
 @primitive
+def write(address: Any, value: Value, *, dtype: DType) -> None:
+    memory.store(address, convert(value, dtype=dtype))
+
+
+@primitive
 def holds(condition: Value) -> Any:
     """A plain bool, for `if` and `while`."""
     return Value(condition.cast(dtypes.bool_).ir, dtypes.bool_, weak=True)

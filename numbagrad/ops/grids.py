@@ -1,3 +1,75 @@
-"""Evenly spaced numbers and coordinate grids."""
+"""Evenly spaced numbers, coordinate grids, and interpolation between points."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array, operand
+from numbagrad.ops.axes import as_shape
+from numbagrad.ops.rules import floating
+
+__all__ = ["interp", "linspace", "meshgrid"]
+
+
+def _float_for(*values: ArrayLike) -> DType:
+    return floating(*(operand(value)._layout for value in values)).result
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+) -> Array:
+    """`num` evenly spaced numbers from `start` to `stop`, along a new first axis. The ends are exact."""
+    natural, (count,) = _float_for(start, stop), as_shape(num, "linspace")
+    device = device or next((x.device for x in (start, stop) if isinstance(x, Array)), None)
+    first, last = (ops.asarray(x, dtypes.promote(natural, dtypes.float64), device) for x in (start, stop))
+    steps = max(count - 1 if endpoint else count, 1)
+    places = ops.reshape(ops.arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
+    values = ops.where(places == 0, first, ops.where(places == steps, last, first + places * ((last - first) / steps)))
+    dtype = natural if dtype is None else dtypes.as_dtype(dtype)
+    return ops.astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
+    """A coordinate array for each vector, over the grid that they span. With "xy" the first two axes swap."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    vectors = [ops.reshape(x, -1) for x in arrays]
+    lined_up = [ops.reshape(x, (x.size, *[1] * (len(axes) - axis - 1))) for x, axis in zip(vectors, axes, strict=True)]
+    return tuple(map(ops.copy, ops.broadcast_arrays(*lined_up)))
+
+
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
+) -> Array:
+    """The broken line through the rising points `(xp, fp)`, at `x`. Beyond the ends it is `left` and `right`, or flat."""
+    xp, fp = as_array(xp), as_array(fp)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError(f"interp: xp and fp must be vectors of one length, not 0; got {xp._layout} and {fp._layout}")
+    dtype = _float_for(x, xp, fp)
+    if _float_for(x, xp).kind == "complex":
+        raise TypeError("interp: x and xp must be real")
+    x, xp = (ops.asarray(each, dtype.compute.real, fp.device) for each in (x, xp))
+    fp = ops.asarray(fp, dtype.compute)
+    above = ops.searchsorted(xp, x, "right")
+    low, high = ops.maximum(above - 1, 0), ops.minimum(above, xp.size - 1)
+    is_between = low != high
+    share = ops.where(is_between, x - xp[low], 0) / ops.where(is_between, xp[high] - xp[low], 1)
+    values = fp[low] + share * ops.where(
+        is_between & ((share != 0) | ops.isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0
+    )
+    values = ops.where(
+        x < xp[0], fp[0] if left is None else left, ops.where(x > xp[-1], fp[-1] if right is None else right, values)
+    )
+    return ops.astype(ops.where(x == x, values, x), dtype, copy=False)

@@ -13,13 +13,13 @@ from numbagrad.deferred import Deferred, is_known, size_from
 from numbagrad.layout import Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
-from numbagrad.ops.axes import integer, one_axis
+from numbagrad.ops.axes import integer
 from numbagrad.ops.casting import fill
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
 from numbagrad.ops.slicing import WHOLE, sliced
 from numbagrad.ops.writing import apart_from, assign, fitted, would_falsify_history
 
-__all__ = ["index_update", "take"]
+__all__ = ["index_update"]
 
 
 class _Selection(NamedTuple):
@@ -163,14 +163,4 @@ def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     sources = ops.full(x.shape, 0, dtypes.int64, device=x.device)
     set_item(sources, key, ops.reshape(ops.arange(1, values.size + 1, device=x.device), shape))
     padded = ops.concat([ops.zeros(1, x._layout.dtype, device=x.device), values], axis=None)
-    return ops.where(sources > 0, take(padded, sources), x)
-
-
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
-    """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients."""
-    x = ops.reshape(x, -1) if axis is None else as_array(x)
-    axis = one_axis(0 if axis is None else axis, x.ndim, "take")
-    index = as_array(indices) if isinstance(indices, Array) else ops.asarray(indices, device=x.device)
-    if not index._layout.dtype.is_integer and (index.size or isinstance(indices, Array | np.ndarray)):
-        raise TypeError(f"take: the indices must be integers, got {index._layout}")
-    return gather(x, index, parameters=(axis, (axis,)))
+    return ops.where(sources > 0, ops.take(padded, sources), x)

@@ -15,35 +15,66 @@ from numbagrad.layout import Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
 from numbagrad.ops.axes import one_axis, some_axes
-from numbagrad.ops.rows import MAX, MIN, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.rules import floating, logical, positional, promoted, summed
+from numbagrad.ops.scans import delayed
 
-__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "sum"]
+__all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "sum"]
 
 
-def _reduce(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
+def reduce_with(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
     x = as_array(x)
     axes = tuple(sorted(some_axes(axis, len(x._layout.shape), operator.name)))
     return scope.run(operator, (x,), (axes, bool(keepdims), None if dtype is None else dtypes.as_dtype(dtype)))
 
 
-def _per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
+def per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     """A reduction's result, shaped to broadcast against its operand."""
     return ops.reshape(result, reduced_shape(shape, axes, keepdims=True))
 
 
-@reduction(summed, lambda g, shape, axes: ops.broadcast_to(_per_row(g, shape, axes), shape))
+def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with `axes` moved to the end and merged into one."""
+    moved = ops.moveaxis(x, axes, range(-len(axes), 0))
+    kept = x.ndim - len(axes)
+    return ops.reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
+
+
+@reduction(summed, lambda g, shape, axes: ops.broadcast_to(per_row(g, shape, axes), shape))
 def _sum(x: Expr, row: Row) -> Expr:
     return x.fold(SUM)
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum over `axis`. Integers and bools are summed in 64 bits, unless `dtype` says otherwise."""
-    return _reduce(_sum, x, axis, keepdims, dtype)
+    return reduce_with(_sum, x, axis, keepdims, dtype)
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """How many elements over `axis` are not zero."""
+    return sum(ops.astype(x, dtypes.bool_, copy=False), axis, keepdims=keepdims)
+
+
+def _prod_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    """The product of all the other factors, from those before and those after, so that zeros do no harm."""
+    rows, ends = ops.astype(as_rows(x, axes), g._layout.dtype.compute, copy=False), range(-len(axes), 0)
+    before, after = (ops.cumprod(delayed(each, 1), -1) for each in (rows, ops.flip(rows, -1)))
+    others = ops.reshape(before * ops.flip(after, -1), ops.moveaxis(x, axes, ends).shape)
+    return per_row(g, x.shape, axes) * ops.moveaxis(others, ends, axes)
+
+
+@reduction(summed, _prod_vjp)
+def _prod(x: Expr, row: Row) -> Expr:
+    return x.fold(PRODUCT)
+
+
+def prod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """The product over `axis`. Integers and bools are multiplied in 64 bits, unless `dtype` says otherwise."""
+    return reduce_with(_prod, x, axis, keepdims, dtype)
 
 
 def _mean_vjp(g: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
-    return ops.broadcast_to(_per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
+    return ops.broadcast_to(per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
 
 
 @reduction(floating, _mean_vjp)
@@ -55,12 +86,12 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdim
     """The mean over `axis`, or NaN of no elements. Integers and bools give the default float."""
     if dtype is not None and not dtypes.as_dtype(dtype).is_inexact:
         raise TypeError(f"mean: dtype must be a floating type, got {dtypes.as_dtype(dtype)}")
-    return _reduce(_mean, x, axis, keepdims, dtype)
+    return reduce_with(_mean, x, axis, keepdims, dtype)
 
 
 def _ties_share(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
-    chosen = (x == _per_row(out, x.shape, axes)) | (x != x)
-    return ops.where(chosen, _per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
+    chosen = (x == per_row(out, x.shape, axes)) | (x != x)
+    return ops.where(chosen, per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
 
 
 @reduction(promoted, _ties_share, needs_elements=True)
@@ -70,7 +101,7 @@ def _max(x: Expr, row: Row) -> Expr:
 
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The greatest element over `axis`, or NaN if there is one. Ties share the gradient."""
-    return _reduce(_max, x, axis, keepdims)
+    return reduce_with(_max, x, axis, keepdims)
 
 
 @reduction(promoted, _ties_share, needs_elements=True)
@@ -80,7 +111,7 @@ def _min(x: Expr, row: Row) -> Expr:
 
 def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The least element over `axis`, or NaN if there is one. Ties share the gradient."""
-    return _reduce(_min, x, axis, keepdims)
+    return reduce_with(_min, x, axis, keepdims)
 
 
 def _position_if_chosen(x: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
@@ -93,7 +124,7 @@ def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
 
 def _search(operator: Operator, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
     x = as_array(x)
-    return _reduce(operator, x, None if axis is None else one_axis(axis, x.ndim, operator.name), keepdims)
+    return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim, operator.name), keepdims)
 
 
 @reduction(positional, needs_elements=True)
@@ -123,7 +154,7 @@ def _any(x: Expr, row: Row) -> Expr:
 
 def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Whether some element over `axis` is not zero."""
-    return _reduce(_any, x, axis, keepdims)
+    return reduce_with(_any, x, axis, keepdims)
 
 
 @reduction(logical)
@@ -133,4 +164,4 @@ def _all(x: Expr, row: Row) -> Expr:
 
 def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Whether no element over `axis` is zero."""
-    return _reduce(_all, x, axis, keepdims)
+    return reduce_with(_all, x, axis, keepdims)

@@ -21,6 +21,10 @@ def _zero(dtype: DType) -> float:
     return 0
 
 
+def _one(dtype: DType) -> float:
+    return 1
+
+
 def _least(dtype: DType) -> complex:
     return complex(-math.inf, -math.inf) if dtype.kind == "complex" else dtype.bounds[0]
 
@@ -29,7 +33,8 @@ def _greatest(dtype: DType) -> complex:
     return complex(math.inf, math.inf) if dtype.kind == "complex" else dtype.bounds[1]
 
 
-SUM, MAX, MIN = Fold(operator.add, _zero), Fold(scalar.maximum, _least), Fold(scalar.minimum, _greatest)
+SUM, PRODUCT = Fold(operator.add, _zero), Fold(operator.mul, _one)
+MAX, MIN = Fold(scalar.maximum, _least), Fold(scalar.minimum, _greatest)
 
 
 class Row(NamedTuple):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike
 from numbagrad.deferred import Deferred
@@ -14,6 +16,7 @@ from numbagrad.kernels.tasks import Body, Routine, Task
 from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array
+from numbagrad.ops.interchange import from_numpy
 from numbagrad.ops.reductions import _sum
 
 __all__ = ["nonzero"]
@@ -56,6 +59,26 @@ class _TruePositions(Operator):
 
 
 _COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))
+
+
+class _Count(Operator):
+    """An array without elements, whose length is the value of a 0-d array."""
+
+    runs_on_host = True
+
+    def infer(self, device: str, count: Layout) -> Form:
+        return Form((Deferred(int), 0), dtypes.bool_, device)  # type: ignore[arg-type]
+
+    def run_on_host(self, count: Array) -> Array:
+        return from_numpy(np.empty((int(count), 0), bool), count.device)
+
+
+_COUNT = _Count("count", ("count",))
+
+
+def size_of(count: Array) -> int:
+    """A 0-d array of integers as a size, which in a compiled function is found on each run."""
+    return _COUNT(count).shape[0]
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:

@@ -1,8 +1,9 @@
-"""Sorting, and the distinct values that follow from it."""
+"""Sorting, and searching in what is sorted. NaN counts as greater than every number."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike
@@ -10,30 +11,45 @@ from numbagrad.dispatch import Operator
 from numbagrad.dtypes import DType
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
+from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tasks import Access, Body, Loop, Routine, Task, position
 from numbagrad.kernels.tile import least
 from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
-from numbagrad.operands import Ref
+from numbagrad.operands import Ref, as_array, operand
+from numbagrad.ops.axes import integer, one_axis
+from numbagrad.ops.rules import common_dtype
 
-__all__ = ["unique"]
+__all__ = ["argsort", "searchsorted", "sort", "topk"]
+
+_STRETCH = 1024  # elements that one call of a kernel takes, at the least
+
+
+def _precedes(a: Scalar, b: Scalar) -> Any:
+    return holds((a < b) | ((b != b) & (a == a)))
 
 
 def _merge_pass(dtype: DType) -> Body:
     element = bind(read, dtype=dtype)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        """Merge the sorted runs of `width` positions in pairs, within one stretch. NaN goes last."""
-        values, source, merged = words[0], words_at(words[1]), words_at(words[3])
-        length, stride, width = parameters[0], parameters[1], parameters[2]
-        for start in range(words[2], least(words[2] + parameters[3], length), 2 * width):
+        """Merge the sorted runs of `width` positions in pairs, within one stretch of one row."""
+        values, source, first, merged = words[0], words_at(words[1]), words[2], words_at(words[3])
+        length, stride, width, stretch, descending = (
+            parameters[0],
+            parameters[1],
+            parameters[2],
+            parameters[3],
+            parameters[4],
+        )
+        for start in range(first, least(first + stretch, length), 2 * width):
             middle, stop = least(start + width, length), least(start + 2 * width, length)
             left, right = start, middle
             for place in range(start, stop):
                 takes_right = left == middle
                 if left < middle and right < stop:
                     a, b = element(values + source[left] * stride), element(values + source[right] * stride)
-                    takes_right = holds((b < a) | ((a != a) & (b == b)))
+                    takes_right = _precedes(a, b) if descending else _precedes(b, a)
                 merged[place] = source[right if takes_right else left]
                 left, right = left + 1 - takes_right, right + takes_right
 
@@ -41,36 +57,115 @@ def _merge_pass(dtype: DType) -> Body:
 
 
 class _Order(Operator):
-    """The positions that sort a vector, stably, by a merge sort with one launch per doubling."""
+    """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
 
-    def infer(self, device: str, x: Layout) -> Form:
+    def infer(self, device: str, x: Layout, descending: bool) -> Form:
         return Form(x.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, x: Ref) -> Sequence[Task]:
-        (length,), (stride,) = x.shape, x.layout.strides
+    def lower(self, out: Ref, x: Ref, descending: bool) -> Sequence[Task]:
+        *rows, length = x.shape
         passes = max(length - 1, 0).bit_length()
         source, merged = (Ref.temporary(out.layout), out)[:: 1 if passes % 2 else -1]
         tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
         for width in (1 << number for number in range(passes)):
-            stretch = max(2 * width, 1024)
-            reads = (x.access(()), source.access(()), Access(None, 0, (stretch,)))
-            grid, parameters = (-(-length // stretch),), (length, stride, width, stretch)
+            stretch = max(2 * width, _STRETCH)
+            values, earlier, later = (ref.access((*ref.layout.strides[:-1], 0)) for ref in (x, source, merged))
             tasks.append(
                 Routine(
-                    _merge_pass, (x.dtype,), grid, reads, (merged.access(()),), parameters, 5 * min(stretch, length)
+                    _merge_pass,
+                    (x.dtype,),
+                    shape=(*rows, -(-length // stretch)),
+                    reads=(values, earlier, Access(None, 0, (stretch,))),
+                    writes=(later,),
+                    parameters=(length, x.layout.strides[-1], width, stretch, descending),
+                    cost=5 * min(stretch, length),
                 )
             )
             source, merged = merged, source
         return tasks
 
 
-_ORDER = _Order("argsort", ("x",))
+_ORDER = _Order("argsort", ("x",), ("descending",))
 
 
-def unique(x: ArrayLike, /) -> Array:
-    """The distinct elements, sorted, with all NaNs as one. Each one's gradient goes to its first occurrence."""
-    flat = ops.reshape(x, -1)
-    ordered = ops.take(flat, _ORDER(flat))
-    earlier = ops.concat([ordered[:1], ordered[:-1]])
-    differs = (ordered != earlier) & (earlier == earlier)
-    return ordered[differs | (ops.arange(flat.shape[0], device=flat.device) == 0)]
+def argsort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """The indices that sort `x` along `axis`, or flattened with None. Equal elements always keep their order."""
+    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    axis = one_axis(-1 if axis is None else axis, x.ndim, "argsort")
+    return ops.moveaxis(_ORDER(ops.moveaxis(x, axis, -1), parameters=(bool(descending),)), -1, axis)
+
+
+def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """A sorted copy. Each element takes its gradient back to where it came from."""
+    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    axis = one_axis(-1 if axis is None else axis, x.ndim, "sort")
+    return ops.take_along_axis(x, argsort(x, axis, descending=descending), axis=axis)
+
+
+class TopK(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def topk(x: ArrayLike, k: int, /, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` largest, or smallest, elements along `axis`, best first, and their indices."""
+    x = as_array(x)
+    axis, k = one_axis(axis, x.ndim, "topk"), integer(k, "topk", "k")
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"topk: k is {k}, but axis {axis} of shape {x.shape} has {x.shape[axis]} elements")
+    indices = argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))]
+    return TopK(ops.take_along_axis(x, indices, axis=axis), indices)
+
+
+def _bisection(dtype: DType) -> Body:
+    element = bind(read, dtype=dtype)
+
+    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
+        table, values, first, places = words[0], words[1], words[2], words_at(words[3])
+        length, table_stride, count, stride, rightmost = (
+            parameters[0],
+            parameters[1],
+            parameters[2],
+            parameters[3],
+            parameters[4],
+        )
+        for index in range(first, least(first + _STRETCH, count)):
+            value, low, high = element(values + index * stride), 0, length
+            while low < high:
+                middle = (low + high) // 2
+                entry = element(table + middle * table_stride)
+                if not _precedes(value, entry) if rightmost else _precedes(entry, value):
+                    low = middle + 1
+                else:
+                    high = middle
+            places[index] = low
+
+    return kernel
+
+
+class _Search(Operator):
+    """Both operands are vectors of one dtype."""
+
+    def infer(self, device: str, table: Layout, values: Layout, rightmost: bool) -> Form:
+        return Form(values.shape, dtypes.int64, device)
+
+    def lower(self, out: Ref, table: Ref, values: Ref, rightmost: bool) -> Sequence[Task]:
+        reads = (table.access(()), values.access(()), Access(None, 0, (_STRETCH,)))
+        parameters = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost)
+        cost = 5 * min(_STRETCH, values.shape[0]) * table.shape[0].bit_length()
+        grid = (-(-values.shape[0] // _STRETCH),)
+        return [Routine(_bisection, (table.dtype,), grid, reads, (out.access(()),), parameters, cost)]
+
+
+_SEARCH = _Search("searchsorted", ("table", "values"), ("rightmost",))
+
+
+def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Array:
+    """Where each element of `x2` would go in the sorted vector `x1`: before its equals, or with "right" after."""
+    table = as_array(x1)
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise ValueError(f"searchsorted: needs a vector and side 'left' or 'right', got {table._layout} and {side!r}")
+    dtype = common_dtype(table._layout, operand(x2)._layout)
+    table = ops.asarray(table if sorter is None else ops.take(table, sorter), dtype)
+    values = ops.asarray(x2, dtype, None if isinstance(x2, Array) else table.device)
+    return ops.reshape(_SEARCH(table, ops.reshape(values, -1), parameters=(side == "right",)), values.shape)

@@ -1,3 +1,227 @@
-"""Statistics composed from reductions and sorting."""
+"""Spread and order statistics, and the reductions that pass over NaN."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.axes import some_axes
+from numbagrad.ops.checks import checked
+from numbagrad.ops.reductions import as_rows, per_row, reduce_with
+from numbagrad.ops.rows import MAX, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.rules import floating, without
+
+__all__ = [
+    "logsumexp",
+    "median",
+    "nanargmax",
+    "nanargmin",
+    "nanmax",
+    "nanmean",
+    "nanmedian",
+    "nanmin",
+    "nanprod",
+    "nanquantile",
+    "nanstd",
+    "nansum",
+    "nanvar",
+    "quantile",
+    "std",
+    "var",
+]
+
+
+def _finite_or_zero(x: Scalar) -> Scalar:
+    return scalar.select(scalar.is_infinite(x), 0, x)
+
+
+def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
+    is_empty = per_row(out, x.shape, axes) == -math.inf  # nothing has any weight, so nothing gets a gradient
+    wide = ops.where(is_empty, 0, ops.astype(x, x._layout.dtype.compute, copy=False))
+    weights = ops.exp(wide - logsumexp(wide, axes, keepdims=True))
+    return ops.where(is_empty, 0, per_row(g, x.shape, axes) * weights)
+
+
+@reduction(without(floating, "complex"), _logsumexp_vjp)
+def _logsumexp(x: Expr, row: Row) -> Expr:
+    shift = x.fold(MAX).map(_finite_or_zero)
+    return (x - shift).map(scalar.exp).fold(SUM).map(scalar.log) + shift
+
+
+def logsumexp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))` over `axis`, without overflow."""
+    return reduce_with(_logsumexp, x, axis, keepdims)
+
+
+def _float_of(x: Array) -> DType:
+    return floating(x._layout).result
+
+
+def _scatter_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    return 2 * per_row(g, x.shape, axes) * (x - ops.mean(x, axes, g._layout.dtype, keepdims=True))
+
+
+@reduction(floating, _scatter_vjp)
+def _scatter(x: Expr, row: Row) -> Expr:
+    """The sum of squared deviations from the mean."""
+    deviation = x - x.fold(SUM) / row.length(x.dtype)
+    return (deviation * deviation).fold(SUM)
+
+
+def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bool, caller: str) -> Array:
+    """With halves left in float32."""
+    if correction and ddof:
+        raise ValueError(f"{caller}: give correction or ddof, not both")
+    axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
+    if dtype.kind == "complex":
+        real, imag = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (ops.real(x), ops.imag(x)))
+        return real + imag
+    total = reduce_with(_scatter, x, axes, keepdims, dtype.compute)
+    freedom = ops.full(
+        (), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device
+    )
+    return total / ops.maximum(freedom, 0)
+
+
+def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+    """The variance over `axis`, divided by the count less `correction`, which NumPy calls `ddof`."""
+    x = as_array(x)
+    return ops.astype(_variance(x, axis, correction, ddof, keepdims, "var"), _float_of(x).real, copy=False)
+
+
+def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+    """The square root of `var`. Its gradient is 0 where all elements are equal."""
+    x = as_array(x)
+    return ops.astype(_root(_variance(x, axis, correction, ddof, keepdims, "std")), _float_of(x).real, copy=False)
+
+
+def _root(variance: Array) -> Array:
+    return ops.sqrt(ops.where(variance == 0, 0, variance))
+
+
+def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, skips_nan: bool) -> Array:
+    x, fractions = as_array(x), np.asarray(q, "float64")
+    if not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"{caller}: q must lie between 0 and 1, got {q}")
+    if x._layout.dtype.kind == "complex":
+        raise TypeError(f"{caller}: not defined for {x._layout.dtype}")
+    axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
+    rows = ops.astype(as_rows(x, axes), dtype.compute, copy=False)
+    count = ops.sum(rows == rows, -1, keepdims=True)
+    # One more NaN at the end of each row is the answer for a row with no numbers, or with a NaN that counts.
+    rows = ops.pad(ops.sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
+    places = (count - 1) * ops.asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
+    places = ops.where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), places, -1)
+    below = places // 1
+    share = ops.astype(places - below, dtype.compute)
+    low, high = (ops.take_along_axis(rows, ops.astype(below, dtypes.int64) + step) for step in (0, share > 0))
+    values = ops.where(share == 0, low, (1 - share) * low + share * high)
+    shape = (*fractions.shape, *reduced_shape(x.shape, axes, keepdims))
+    return ops.reshape(ops.moveaxis(ops.astype(values, dtype, copy=False), -1, 0), shape)
+
+
+def quantile(x: ArrayLike, q: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The values below which the fractions `q` of the elements lie, interpolated linearly. `q`'s axes come first."""
+    return _quantile(x, q, axis, keepdims, "quantile", skips_nan=False)
+
+
+def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The middle element over `axis`, or the mean of the middle two."""
+    return _quantile(x, 0.5, axis, keepdims, "median", skips_nan=False)
+
+
+def nanquantile(x: ArrayLike, q: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`quantile` of the elements that are not NaN."""
+    return _quantile(x, q, axis, keepdims, "nanquantile", skips_nan=True)
+
+
+def nanmedian(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`median` of the elements that are not NaN."""
+    return _quantile(x, 0.5, axis, keepdims, "nanmedian", skips_nan=True)
+
+
+def _nan_as(x: ArrayLike, value: float) -> Array:
+    x = as_array(x)
+    return ops.where(x == x, x, value) if x._layout.dtype.is_inexact else x
+
+
+def nansum(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """`sum` of the elements that are not NaN."""
+    return ops.sum(_nan_as(x, 0), axis, dtype, keepdims=keepdims)
+
+
+def nanprod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """`prod` of the elements that are not NaN."""
+    return ops.prod(_nan_as(x, 1), axis, dtype, keepdims=keepdims)
+
+
+def _wide_nanmean(x: Array, axis: Axes, keepdims: bool) -> Array:
+    return nansum(x, axis, _float_of(x).compute, keepdims=keepdims) / ops.sum(x == x, axis, keepdims=keepdims)
+
+
+def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`mean` of the elements that are not NaN."""
+    x = as_array(x)
+    return ops.astype(_wide_nanmean(x, axis, keepdims), _float_of(x), copy=False)
+
+
+def _wide_nanvar(x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
+    deviation = ops.where(x == x, x - _wide_nanmean(x, axis, keepdims=True), 0)
+    total = ops.sum(ops.real(deviation * ops.conj(deviation)), axis, keepdims=keepdims)
+    freedom = ops.sum(x == x, axis, total._layout.dtype, keepdims=keepdims) - ddof
+    return total / ops.where(freedom > 0, freedom, math.nan)
+
+
+def nanvar(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """`var` of the elements that are not NaN."""
+    x = as_array(x)
+    return ops.astype(_wide_nanvar(x, axis, ddof, keepdims), _float_of(x).real, copy=False)
+
+
+def nanstd(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """`std` of the elements that are not NaN."""
+    x = as_array(x)
+    return ops.astype(_root(_wide_nanvar(x, axis, ddof, keepdims)), _float_of(x).real, copy=False)
+
+
+def _nan_extreme(extreme: Callable[..., Array], worst: float, x: ArrayLike, axis: Axes, keepdims: bool) -> Array:
+    x = as_array(x)
+    found = extreme(_nan_as(x, worst), axis, keepdims=keepdims)
+    return ops.where(ops.any(x == x, axis, keepdims=keepdims), found, math.nan) if x._layout.dtype.is_inexact else found
+
+
+def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`max` of the elements that are not NaN, or NaN if there are none."""
+    return _nan_extreme(ops.max, -math.inf, x, axis, keepdims)
+
+
+def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`min` of the elements that are not NaN, or NaN if there are none."""
+    return _nan_extreme(ops.min, math.inf, x, axis, keepdims)
+
+
+def _nan_position(extreme: Array, x: ArrayLike, axis: int | None, keepdims: bool, caller: str) -> Array:
+    return ops.argmax(
+        checked(extreme == x, extreme == extreme, f"{caller}: a slice holds nothing but NaN"), axis, keepdims=keepdims
+    )
+
+
+def nanargmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """`argmax` among the elements that are not NaN."""
+    return _nan_position(nanmax(x, axis, keepdims=True), x, axis, keepdims, "nanargmax")
+
+
+def nanargmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """`argmin` among the elements that are not NaN."""
+    return _nan_position(nanmin(x, axis, keepdims=True), x, axis, keepdims, "nanargmin")

@@ -85,7 +85,6 @@ CALLS = [
     Call("x[mask]", [(3, 5, 2)], lambda _, x: x[MASK]),
     Call("x[integers]", [(4, 6)], lambda _, x: x[[0, 3, 0], [1, -1, 1]]),
     Call("nonzero", [(3, 4)], lambda xp, x: xp.stack(xp.nonzero(x)), index),
-    Call("unique", [(7, 5)], lambda xp, x: xp.unique(xp.stack([x, x]))),
     Call("copy", [(3, 4)], lambda xp, x: xp.copy(x)),
     Call("astype", [(3, 4)], lambda xp, x: xp.astype(x, "complex128"), lambda _: np.dtype("complex128")),
     Call("full_like", [(3, 4)], lambda xp, x: xp.full_like(x, 1)),

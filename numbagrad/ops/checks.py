@@ -1,0 +1,29 @@
+"""Checks of values that run inside a kernel, and so work in compiled functions too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array
+from numbagrad.dispatch import Operator
+from numbagrad.kernels.tasks import Loop, Task
+from numbagrad.layout import Form, Layout
+from numbagrad.operands import Ref
+from numbagrad.ops.axes import broadcast
+
+
+class _Check(Operator):
+    def infer(self, device: str, x: Layout, condition: Layout, message: str) -> Form:
+        return Form(broadcast(x.shape, condition.shape), x.dtype, device)
+
+    def lower(self, out: Ref, x: Ref, condition: Ref, message: str) -> Sequence[Task]:
+        return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), ValueError, message)),))]
+
+
+_CHECK = _Check("check", ("x", "condition"), ("message",))
+
+
+def checked(x: Array, condition: Array, message: str) -> Array:
+    """The integers or bools `x`, or a ValueError where `condition` is false. `{}` in the message is that element."""
+    return _CHECK(x, condition, parameters=(message,))
