@@ -38,6 +38,7 @@ from numbagrad.ops.creation import *
 from numbagrad.ops.exponential import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.logic import *
+from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.searching import *

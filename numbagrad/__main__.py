@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from importlib.metadata import version
+from importlib import import_module
 
 from numbagrad.cpu import threads
 from numbagrad.cpu.host import processor
@@ -19,7 +19,11 @@ def main() -> None:
     )
     options = parser.parse_args()
     if options.command == "info":
-        print(", ".join(f"{name} {version(name)}" for name in ("numbagrad", "numba", "llvmlite", "numpy")))
+        print(
+            ", ".join(
+                f"{name} {import_module(name).__version__}" for name in ("numbagrad", "numba", "llvmlite", "numpy")
+            )
+        )
         cpu = processor()
         print(f"processor: {cpu.name}, {8 * cpu.target.vector_bytes}-bit vectors, {threads.count()} threads")
     elif options.clear:

@@ -175,6 +175,13 @@ class Array:
     def __copy__(self) -> Array:
         return ops.copy(self)
 
+    def __deepcopy__(self, _: Any) -> Array:
+        clone = ops.copy(ops.stop_gradient(self))
+        if self.grad is not None:
+            clone.attach_grad(self._node.request)
+            clone.grad = self.grad
+        return clone
+
     # Gradients
 
     def attach_grad(self, grad_req: str = "write") -> None:
@@ -187,7 +194,14 @@ class Array:
     @property
     def grad(self) -> Any:
         """The gradient's array, of this one's shape and dtype, or None without `attach_grad`."""
-        return None if self._node is None else self._node.gradient
+        return ops.gradient_of(self)
+
+    @grad.setter
+    def grad(self, value: ArrayLike | None) -> None:
+        """Copies into the gradient's array, so that `x.grad *= 0.5` works. None stands for zeros."""
+        if self.grad is None:
+            raise AttributeError("this array has no gradient to set; call attach_grad() first")
+        ops.assign(self.grad, False if value is None else value)
 
     def backward(self, out_grad: ArrayLike | None = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """Send `out_grad`, by default ones, back to every array with `attach_grad` that this came from."""
@@ -353,9 +367,15 @@ def alias(array: Array, kind: type[Handle]) -> Handle:
     return other
 
 
+def addresses(x: Array) -> tuple[int, int]:
+    """The range of memory that the elements lie in."""
+    low, high = x._layout.span
+    return x._address + low, x._address + high
+
+
 def overlap(a: Array, b: Array) -> bool:
     """Whether the two may share memory."""
     if Placement.UNKNOWN in (a._layout.placement, b._layout.placement):
         return True
-    (a_low, a_high), (b_low, b_high) = a._layout.span, b._layout.span
-    return max(a._address + a_low, b._address + b_low) < min(a._address + a_high, b._address + b_high)
+    (a_low, a_high), (b_low, b_high) = addresses(a), addresses(b)
+    return max(a_low, b_low) < min(a_high, b_high)

@@ -8,7 +8,7 @@ raises `NeedsValue`, so code that was not written with them in mind cannot get a
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -37,22 +37,20 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any
 class Deferred:
     """`function(*arguments)`, an int or a float. With no function, its value is supplied from outside."""
 
-    __slots__ = ("arguments", "function", "kind")
+    __slots__ = ("_sources", "arguments", "function", "kind")
     __array_ufunc__ = None
 
     def __init__(self, kind: type, function: Callable[..., Any] | None = None, arguments: tuple[Any, ...] = ()) -> None:
         self.kind, self.function, self.arguments = kind, function, arguments
+        self._sources = {id(source): source for each in unknowns(arguments) for source in each.sources()}
+
+    def sources(self) -> Iterable[Deferred]:
+        """Those that it is worked out from, and that are not worked out from others."""
+        return self._sources.values() if self.arguments else (self,)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.kind  # so that `isinstance(rate, float)` holds in a traced function too
-
-    def sources(self) -> Iterator[Deferred]:
-        """Those that it is worked out from, and that are not worked out from others."""
-        if not self.arguments:
-            yield self
-        for argument in unknowns(self.arguments):
-            yield from argument.sources()
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -82,18 +80,13 @@ class Deferred:
 
     __bool__ = __int__ = __index__ = __float__ = __complex__ = __array__ = _needs_value
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __rpow__ = __divmod__ = __rdivmod__ = _needs_value
-    __round__ = __trunc__ = __floor__ = __ceil__ = __str__ = __format__ = __reduce_ex__ = _needs_value
+    __round__ = __trunc__ = __floor__ = __ceil__ = __hash__ = _needs_value
+    __str__ = __repr__ = __format__ = __reduce_ex__ = _needs_value
 
     def __getattr__(self, name: str) -> NoReturn:
         if hasattr(self.kind, name):
             self._needs_value()
         raise AttributeError(name)
-
-    def __hash__(self) -> int:
-        return id(self) if self.kind is int else self._needs_value()
-
-    def __repr__(self) -> str:
-        return "?"
 
 
 def unknowns(value: Any) -> Iterator[Deferred]:
@@ -125,7 +118,14 @@ def resolve(value: Any, values: dict[int, Any]) -> Any:
         return tuple([resolve(item, values) for item in value])
     if type(value) is not Deferred:
         return value
-    if id(value) not in values:
-        assert value.function is not None
-        values[id(value)] = value.function(*resolve(value.arguments, values))
+    pending = [value]  # not by recursion: a loop in Python can make a long chain
+    while pending:
+        number = pending[-1]
+        if id(number) in values:
+            pending.pop()
+        elif missing := [each for each in unknowns(number.arguments) if id(each) not in values]:
+            pending += missing
+        else:
+            assert number.function is not None
+            values[id(number)] = number.function(*resolve(number.arguments, values))
     return values[id(value)]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from enum import Enum
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-from numbagrad.deferred import is_known
+from numbagrad.deferred import Deferred, is_known
 from numbagrad.dtypes import DType
 
 Shape = tuple[int, ...]  # while a function is traced, a size may be a Deferred
 MAX_RANK = 64  # NumPy's
+default_device: ContextVar[str] = ContextVar("default_device", default="cpu")  # of arrays made without one
 
 
 class Form:
@@ -28,7 +30,8 @@ class Form:
     is_known: bool
 
     def __new__(cls, shape: Shape, dtype: DType, device: str) -> Form:
-        form = cls._all.get((shape, dtype, device))
+        key = (*[(id(size),) if type(size) is Deferred else size for size in shape], dtype, device)
+        form = cls._all.get(key)
         if form is None:
             form = object.__new__(cls)
             form.shape, form.dtype, form.device = shape, dtype, device
@@ -37,11 +40,11 @@ class Form:
                 raise ValueError(f"an array has at most {MAX_RANK} axes, got {len(shape)}")
             if form.is_known and math.prod(filter(None, shape)) * dtype.size >= 1 << 63:
                 raise ValueError(f"an array of shape {shape} and dtype {dtype} is too big")
-            form = cls._all.setdefault((shape, dtype, device), form)
+            form = cls._all.setdefault(key, form)
         return form
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
+        return f"{self.dtype}[{', '.join(['?' if type(size) is Deferred else str(size) for size in self.shape])}]"
 
 
 class Placement(Enum):
@@ -164,7 +167,7 @@ def span_of(shape: Shape, strides: Sequence[int], itemsize: int) -> tuple[int, i
 def as_device(device: str | None) -> str:
     """The canonical name of a device: "cpu" for the first CPU, else a kind and an index."""
     if device is None or device == "cpu":
-        return "cpu"
+        return device or default_device.get()
     kind, colon, index = str(device).partition(":")
     if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
         raise ValueError(f"unknown device {device!r}; expected a name such as 'cpu', 'cpu:1' or 'cuda:0'")

@@ -48,7 +48,8 @@ def _integer_layouts(sign: int, widths: tuple[int, ...]) -> list[WeakLayout]:
 _POSITIVE, _NEGATIVE = _integer_layouts(1, (7, 8, 15, 16, 31, 32, 63, 64)), _integer_layouts(-1, (7, 15, 31, 63))
 
 
-def operand(value: ArrayLike) -> Operand:
+def operand(value: ArrayLike, *peers: ArrayLike) -> Operand:
+    """Data that is no Array yet goes to the device of the `peers`, and its Python floats take their float type."""
     kind = type(value)
     if kind is Array:
         return value
@@ -69,13 +70,18 @@ def operand(value: ArrayLike) -> Operand:
     elif isinstance(value, int | float | complex) and not isinstance(value, np.generic):
         return operand(next(base(weak.value) for base in (int, float, complex) if isinstance(value, base)))
     else:
-        return ops.asarray(value)
+        return as_array(value, *peers)
     return weak
 
 
-def as_array(value: ArrayLike) -> Array:
-    """For operators to which a Python scalar is a 0-d array like any other."""
-    return value if type(value) is Array else ops.asarray(value)
+def as_array(value: ArrayLike, *peers: ArrayLike) -> Array:
+    """Like `operand`, for operators to which a Python scalar is a 0-d array. A peer may be a DType."""
+    if type(value) is Array:
+        return value
+    forms = [peer._layout.form for peer in peers if isinstance(peer, Array)]
+    given = [*(form.dtype for form in forms), *(peer for peer in peers if isinstance(peer, DType))]
+    floats = [dtype.real for dtype in given if dtype.is_inexact]
+    return ops.convert(value, dtypes.promote(*floats) if floats else None, forms[0].device if forms else None)
 
 
 def by_value(layout: Layout) -> bool:

@@ -21,7 +21,8 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
     if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
         return (kind, None, *[_collect(child, leaves) for child in tree])
     if kind is dict or kind is OrderedDict or kind is defaultdict:
-        keys = tuple(tree), tree.default_factory if kind is defaultdict else None
+        # With their types, as 1, 1.0 and True are equal.
+        keys = tuple(tree), tree.default_factory if kind is defaultdict else None, tuple(map(type, tree))
         return (kind, keys, *[_collect(child, leaves) for child in tree.values()])
     leaves.append(tree)
     return None

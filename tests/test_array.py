@@ -131,6 +131,12 @@ def test_in_place_operators_keep_the_array_and_its_dtype():
     assert counts.tolist() == [2, 3]
 
 
+def test_the_parts_of_complex_numbers_are_views():
+    z = ng.array([1 + 2j, 3 + 4j])
+    z.real[0], z.imag[:] = 9, z.real
+    assert z.tolist() == [9 + 9j, 3 + 3j]
+
+
 def test_numpy_operands_keep_the_gradient():
     x = leaf([1.0, 2.0])
     with ng.autograd.record():

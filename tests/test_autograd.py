@@ -1,6 +1,7 @@
 """The tape, the backward pass and the function transformations."""
 
 import collections
+import copy
 import weakref
 
 import numpy as np
@@ -152,6 +153,9 @@ def test_only_what_a_wanted_gradient_needs_is_saved():
         lambda data, x, y: y.detach().__setitem__(..., 0),
         lambda data, x, y: ng.asarray(data[1:]).__iadd__(1),
         lambda data, x, y: ng.asarray(np.asarray(y)).__iadd__(1),
+        lambda data, x, y: ng.from_dlpack(data[1:]).__iadd__(1),
+        lambda data, x, y: ng.from_dlpack(np.asarray(y)).__iadd__(1),
+        lambda data, x, y: x.real.__iadd__(1),
     ],
 )
 def test_overwriting_what_backward_needs_is_an_error(overwrite):
@@ -200,6 +204,20 @@ def test_gradients_at_awkward_points():
     assert ng.grad(lambda x: (x ** ng.array([0, 2], "uint8")).sum())(x).tolist() == [0, 8]
     assert ng.grad(lambda y: (0.0**y).sum())(x + 1).tolist() == [0, 0]
     assert_same(ng.grad(lambda y: 0.1**y)(np.float64(2)), np.log(0.1) * 0.1**2)
+
+
+def test_a_negative_base_with_a_complex_exponent():
+    assert ng.gradcheck(lambda x, z: x**z + (-2.0) ** z, np.array([-2.0]), np.array([0.5 + 0.3j]), order=2)
+
+
+def test_the_gradient_can_be_scaled_cleared_and_copied():
+    x = leaf([1.0, 2.0], "add")
+    backward_of(lambda: x * x)
+    x.grad *= 0.5
+    clone = copy.deepcopy(x)
+    x.grad = None
+    backward_of(lambda: clone + x)
+    assert (x.grad.tolist(), clone.grad.tolist()) == ([1, 1], [2, 3])
 
 
 def test_nested_containers_and_argnums():
@@ -272,14 +290,16 @@ def test_overlapping_and_repeated_slices():
 
 
 def test_a_list_of_recorded_arrays_keeps_its_gradients():
-    assert ng.grad(lambda x: ng.asarray([[x[0], 2.0], [x[1] * x[0], x[1]]]).sum())(ng.array([2.0, 3.0])).tolist() == [
+    assert ng.grad(lambda x: ng.asarray([[x[0], 2.0], collections.deque([x[1] * x[0], x[1]])]).sum())(
+        ng.array([2.0, 3.0])
+    ).tolist() == [
         4,
         3,
     ]
 
 
 def test_grad_needs_a_real_scalar():
-    for function in (lambda x: x, lambda x: x.sum() * 1j, lambda x: (x.sum(), 1)):
+    for function in (lambda x: x, lambda x: x.sum() * 1j, lambda x: (x.sum(), 1), lambda x: x.sum().item()):
         with pytest.raises(TypeError, match="scalar"):
             ng.grad(function)(ng.ones(2))
     assert not autograd.is_recording()

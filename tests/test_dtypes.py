@@ -51,6 +51,23 @@ def test_python_scalars_are_weak_and_numpy_ones_are_not(dtype, scalar, result):
     assert_same(scalar * ng.asarray(data), widened(data) * scalar, result)
 
 
+def test_lists_of_python_floats_take_the_precision_and_device_of_their_peers():
+    x, values = ng.ones(2, "float64", device="cpu:1"), [0.1, 1e300]
+    stored = ng.zeros_like(x)
+    stored[:] = values
+    results = [
+        x * values,
+        ng.full(2, values, "float64"),
+        ng.concat([x, values])[2:],
+        ng.asarray([x, values])[1],
+        stored,
+    ]
+    results += [ng.where(x > 0, values, x), ng.astype(values, "float64"), ng.eye(2, dtype="float64") @ values]
+    assert [result.tolist() for result in results] == [values] * len(results)
+    assert ng.stack([x[0], 0.1]).tolist() == (x * np.float32(1) * [1, 0.1]).tolist() == [1, 0.1]
+    assert ng.sum([0.1, 0.2], dtype="float64").item() == 0.1 + 0.2
+
+
 def test_python_integers_stay_exact():
     big = 2**53 + 1
     assert (ng.array([big - 1, big]) - big).tolist() == [-1, 0]

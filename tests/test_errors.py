@@ -45,6 +45,7 @@ LIKE_NUMPY = [
     (lambda xp, x: x[0].__iadd__(x), r"\(2, 3\)"),
     (lambda xp, x: x.__setitem__(0, 1j), "complex"),
     (lambda xp, x: x.astype("int8").__setitem__((0, 0), np.nan), "NaN"),
+    (lambda xp, x: x.__imatmul__(x.T[:, :1]), r"\(2, 1\)"),
     (lambda xp, x: x & x, "bitwise_and.*float32"),
     (lambda xp, x: -(x > 0), "negative.*logical_not"),
     (lambda xp, x: x.astype("int64") ** -1, "pow: .*negative.*-1"),

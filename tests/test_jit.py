@@ -357,6 +357,7 @@ def test_arguments_that_overlap():
     assert function(x[:2], y[:2]).tolist() == [0, 0]
     assert function(x[:2], x[1:3]).tolist() == [4, 0]
     assert function(x[:2], x[2:]).tolist() == [0, 0]
+    assert function(y, ng.from_dlpack(np.asarray(y))).tolist() == [2] * 4
 
 
 def test_a_compiled_write_is_noticed_by_backward():
@@ -419,12 +420,94 @@ def test_random_operators_draw_what_they_would_eagerly(capsys):
 
 
 def test_tracing_writes_nothing(capsys):
-    x = ng.zeros(2)
+    x, w = ng.zeros(2), leaf([1.0, 1.0])
+    with autograd.record():
+        y = w * x
     strict(lambda x: x.__iadd__(1)).explain(x)
+    strict(lambda: x.__iadd__(1)).explain()
+    y.backward()
     assert not x.any()
 
 
+def test_a_write_after_a_host_step():
+    def function(x):
+        total = x[x > 0].sum()
+        total += 1
+        return total * 2
+
+    compiled = strict(function)
+    assert [compiled(ng.array([1.0, -2, last])).item() for last in (3, 4)] == [10, 12]
+
+
+def test_an_array_that_is_passed_twice_or_also_captured():
+    w = leaf([1.0, 2.0])
+
+    def slope(a, b):
+        with autograd.record():
+            return autograd.grad((a * b).sum(), a)
+
+    compiled = strict(slope)
+    assert compiled(w, leaf([1.0, 2.0])).tolist() == [1, 2]
+    assert compiled(w, w).tolist() == strict(lambda a: slope(a, w))(w).tolist() == [2, 4]
+    assert [strict(lambda a, b: a is b)(w, other) for other in (w, w.detach())] == [True, False]
+
+
+def test_differentiating_through_outside_history_runs_eagerly():
+    w = leaf([1.0, 2.0])
+    with autograd.record():
+        y = (w * w).sum()
+    with pytest.warns(RuntimeWarning, match="recorded outside"):
+        assert ng.jit(lambda y, w: autograd.grad(y, w, retain_graph=True))(y, w).tolist() == [2, 4]
+    with pytest.warns(RuntimeWarning, match="recorded outside"):
+        ng.jit(lambda: y.backward())()
+    assert w.grad.tolist() == [2, 4]
+
+
+def test_attach_grad_on_a_captured_array_is_noticed():
+    w, x = ng.ones(2), leaf([1.0, 2.0])
+    constant = w.detach()
+    function, read = strict(lambda x: (constant + w * x).sum()), strict(lambda: w.grad * 1)
+    for _ in range(3):
+        with autograd.record():
+            y, later = function(x), function(x)
+        y.backward()
+        assert w.grad is None or w.grad.tolist() == read().tolist() == [1, 2]
+        w.attach_grad()
+        assert read().tolist() == [0, 0]
+        later.backward()
+
+
+def test_new_arrays_go_where_the_inputs_are():
+    x = ng.ones(3, device="cpu:1")
+    assert strict(lambda x: x + ng.ones(3) * ng.array([1, 2, 3]))(x).device == "cpu:1"
+    assert ng.ones(1).device == "cpu"
+
+
+def test_long_arithmetic_on_a_float():
+    def root(x, square):
+        guess = square
+        for _ in range(600):
+            guess = 0.5 * (guess + square / guess)
+        return x * guess
+
+    compiled, runs = counted(root)
+    assert ([compiled(ng.ones(()), square).item() for square in (4.0, 9.0)], len(runs)) == ([2, 3], 1)
+
+
+def test_keys_of_equal_value_and_different_type():
+    keys = strict(lambda table: list(table))
+    assert [type(keys({key: None})[0]) for key in (1, 1.0, True)] == [int, float, bool]
+
+
 # When Python needs a value
+
+
+def reusing_numpy(x):
+    weights, total = np.zeros(2, "float32"), 0
+    for k in range(2):
+        weights[k] = 1
+        total = total + x * weights
+    return total
 
 
 def swallowing(x):
@@ -457,6 +540,7 @@ CAPTURED = ng.array(2.0)
         lambda x: ng.asarray(np.sort(x.asnumpy())),
         lambda x: x * len(x[x > 0]),
         lambda x: x * CAPTURED.item(),
+        lambda x: x * {2: 5}.get(x[x > 0].shape[0], 7),
         swallowing,
         writing_to_numpy,
         attaching,
@@ -473,6 +557,18 @@ def test_it_runs_eagerly_and_warns_once(function):
     assert (warning.filename, warning.lineno in lines) == (__file__, True)
     with pytest.raises(RuntimeError, match=re.escape(f"{__file__}:{warning.lineno}")):
         strict(function)(ng.array([2.0, 1.0]))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (reusing_numpy, "changes a NumPy array"),
+        (lambda x: collections.UserList([x[0] * 2, x[1]]), "returns a UserList"),
+    ],
+)
+def test_what_a_trace_cannot_hold_runs_eagerly(function, reason):
+    with pytest.warns(RuntimeWarning, match=reason):
+        assert [float(value) for value in ng.jit(function)(ng.ones(2))] == [2, 1]
 
 
 def test_a_change_to_an_argument_container_takes_effect():

@@ -103,15 +103,14 @@ def value_and_grad(
         value, aux = _split_aux(recording.result, has_aux, "grad")
         value = _as_loss(value)
         gradients = recording.gradients([(value, seed_for(value, None, "grad"))], retain=recording.is_nested)
-        return recording.visible((value, aux) if has_aux else value), gradients[0] if isinstance(
-            argnums, int
-        ) else gradients
+        result = (value, aux) if has_aux else value
+        return recording.visible(result), gradients[0] if isinstance(argnums, int) else gradients
 
     return differentiated
 
 
 def _as_loss(value: Any) -> Array:
-    if not isinstance(value, Array | int | float):
+    if not isinstance(value, Array):  # a float has most likely lost its history to `.item()`
         raise TypeError(
             f"grad: the function must return a scalar Array, got {type(value).__name__}; see has_aux and vjp"
         )

@@ -29,6 +29,12 @@ def attach_grad(x: Array, grad_req: str = "write") -> None:
     x._node = leaf
 
 
+def gradient_of(x: Array) -> Array | None:
+    if scope.tracer is not None:
+        scope.tracer.watch(x)
+    return None if x._node is None else x._node.gradient
+
+
 def filled(form: Form, value: int) -> Array:
     return ops.full(form.shape, value, form.dtype, device=form.device)
 
@@ -63,6 +69,8 @@ def _seeds(heads: Array | Sequence[Array], head_grads: Any, caller: str) -> list
                 f"{caller}: this array was not recorded; call attach_grad() on the inputs, "
                 "and compute it within `with autograd.record():`"
             )
+    if scope.tracer is not None:
+        scope.tracer.check_history([head._node for head in heads])
     return [(head._node, seed_for(head, gradient, caller)) for head, gradient in zip(heads, gradients, strict=True)]
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from numbagrad import trees
-from numbagrad.arrays import Array, overlap
-from numbagrad.autograd.tape import Leaf, next_order
+from numbagrad.arrays import Array, addresses
+from numbagrad.autograd.tape import Leaf
 from numbagrad.deferred import Deferred, NeedsValue
 from numbagrad.graph.executable import Executable
-from numbagrad.graph.history import Compile, History, Outside, is_live
-from numbagrad.graph.tracing import TracedStorage, Tracer
+from numbagrad.graph.history import Compile, History, is_live
+from numbagrad.graph.tracing import Outside, TracedStorage, Tracer
 from numbagrad.lookup import ops
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
+_SAFE_TO_REPEAT = (Array, type(None), int, float, complex, str, bytes, range, type, Enum, np.generic, np.dtype)
 
 
 class Compiled:
@@ -29,24 +33,26 @@ class Compiled:
         compile_backward: Compile,
     ) -> None:
         """`floats` stand in for the leaves at these positions."""
-        tracer, born = Tracer(), next_order()
+        tracer = Tracer()
         self._floats = list(floats.items())
-        self._arrays = [position for position, leaf in enumerate(leaves) if isinstance(leaf, Array)]
+        firsts = {id(leaf): position for position, leaf in reversed(list(enumerate(leaves))) if isinstance(leaf, Array)}
+        self._arrays = sorted(firsts.values())  # an array that is passed twice is one input
         self._attached = [position for position in self._arrays if isinstance(leaves[position]._node, Leaf)]
         stand_ins = self._stand_ins(tracer, leaves, floats)
+        stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
         nodes = [stand_ins[position]._node for position in self._arrays]
         arguments = trees.unflatten(structure, stand_ins)
         with tracer.active():
             results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
             _check_untouched(arguments, structure, stand_ins)
             computed = self._sort_results([_own(result, tracer) for result in results], stand_ins)
-
-        self._history = None
-        if any(isinstance(result, Array) and is_live(result._node) for result in computed):
-            self._history = History(computed, nodes, born, tracer, compile_backward)
-            computed += self._history.residuals
+            self._history = None
+            if any(isinstance(result, Array) and is_live(result._node) for result in computed):
+                self._history = History(computed, nodes, tracer, compile_backward)
+                computed += self._history.residuals
         tracer.graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in computed]
-        self._captured = [(x, x._node, x.grad) for x in tracer.captured]
+        self._captured, self._watched = tracer.captured, list(tracer.watched.values())
+        self._captured_nodes = {node for _, node, _ in self._watched}
         self._draws = tracer.draws
         self.executable = Executable(tracer.graph, tracer.captured)
 
@@ -73,27 +79,30 @@ class Compiled:
             elif type(result) is Deferred or (isinstance(result, Array) and isinstance(result._storage, TracedStorage)):
                 computed.setdefault(id(result), (len(computed), result))
                 self._sources.append((_COMPUTED, computed[id(result)][0]))
-            else:
+            elif isinstance(result, _SAFE_TO_REPEAT) or any(result is given for given in stand_ins):
                 self._sources.append((_AS_IS, result))
+            else:
+                raise NeedsValue(f"it returns a {type(result).__name__}, which is no array, list, tuple or dict")
         return [result for _, result in computed.values()]
 
     def is_current(self) -> bool:
         """False once a captured array's `attach_grad` has changed."""
-        for x, node, gradient in self._captured:
+        for x, node, gradient in self._watched:
             if x._node is not node or (node is not None and node.gradient is not gradient):
                 return False
         return True
 
     def inputs(self, leaves: Sequence[Any]) -> list[Array] | None:
-        """The arrays to run on, or None if one that is written overlaps another, which the graph does not expect."""
+        """The arrays to run on, or None if they are related in a way that the trace took them not to be."""
         arrays = [leaves[position] for position in self._arrays]
         if self._attached:
-            arrays += [leaves[position]._node.gradient for position in self._attached]
+            nodes = [leaves[position]._node for position in self._attached]
+            if len(set(nodes) - self._captured_nodes) < len(nodes):
+                return None
+            arrays += [node.gradient for node in nodes]
         if self.executable.written:
-            every = arrays + [x for x, _, _ in self._captured]
-            if len({x._storage for x in every}) < len(every) and _collide(
-                every, self.executable.written, self.executable.used
-            ):
+            every = arrays + self._captured
+            if len({x._storage for x in every}) < len(every) and _collide(every, self.executable):
                 return None
         return arrays
 
@@ -111,12 +120,15 @@ class Compiled:
         return trees.unflatten(self._structure, results)
 
 
-def _collide(arrays: Sequence[Array], written: Collection[int], used: Collection[int]) -> bool:
-    return any(
-        a != b and arrays[a]._storage is arrays[b]._storage and overlap(arrays[a], arrays[b])
-        for a in written
-        for b in used
-    )
+def _collide(arrays: Sequence[Array], executable: Executable) -> bool:
+    """Whether an input that is written may overlap another that is used."""
+    written = set(executable.written)
+    end = end_of_written = 0
+    for low, high, slot in sorted((*addresses(arrays[slot]), slot) for slot in executable.used):
+        if low < min(high, end if slot in written else end_of_written):
+            return True
+        end, end_of_written = max(end, high), max(end_of_written, high if slot in written else 0)
+    return False
 
 
 def _own(result: Any, tracer: Tracer) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numbagrad.arrays import Array, make
@@ -102,28 +102,33 @@ def _buffers(nodes: Iterable[Node]) -> set[Buffer]:
     return {ref.buffer for node in nodes for ref in (*node.arrays, node.result)}
 
 
+def _lowered(graph: Graph) -> Iterator[tuple[segments.Segment | list[Node], set[Buffer]]]:
+    """Each run of host nodes as it is, each run of others as a segment; with its buffers that matter afterwards."""
+    runs = [list(nodes) for _, nodes in itertools.groupby(graph.nodes, lambda node: node.on_host)]
+    last_use = {buffer: number for number, nodes in enumerate(runs) for buffer in _buffers(nodes)}
+    inputs, written = set(graph.inputs), graph.written
+    last_use |= dict.fromkeys(inputs | graph.returned, len(runs))
+    for number, nodes in enumerate(runs):
+        kept = {buffer for buffer in _buffers(nodes) if last_use[buffer] > number}
+        yield nodes if nodes[0].on_host else segments.lower(nodes, kept, inputs, graph.constants, written), kept
+
+
 class Executable:
     def __init__(self, graph: Graph, captured: Sequence[Array]) -> None:
         """`captured` are the graph's last inputs. Constant work is done here."""
         share_common_subexpressions(graph)
         remove_dead_code(graph)
-        inputs, written = set(graph.inputs), graph.written
+        written = graph.written
         self.written = [slot for slot, buffer in enumerate(graph.inputs) if buffer in written]
         touched = _buffers(graph.nodes) | graph.returned
         self.used = [slot for slot, buffer in enumerate(graph.inputs) if buffer in touched]
-        runs = [(on_host, list(nodes)) for on_host, nodes in itertools.groupby(graph.nodes, lambda node: node.on_host)]
-        lowered: list[tuple[segments.Segment | list[Node], set[Buffer]]] = []
-        kept = inputs | graph.returned
-        for on_host, nodes in reversed(runs):
-            lowered.append((nodes if on_host else segments.lower(nodes, kept, inputs, graph.constants), kept))
-            kept = kept | _buffers(nodes)
-        lowered.reverse()
+        runs = list(_lowered(graph))
 
         slots = {buffer: slot for slot, buffer in enumerate(graph.inputs)}
         arguments = [None] * (len(graph.inputs) - len(captured))
         frame = Frame([*arguments, *(x._storage for x in captured)], [*arguments, *(x._address for x in captured)], {})
         self.preludes = []
-        for segment, _ in lowered:
+        for segment, _ in runs:
             if isinstance(segment, segments.Segment) and segment.once:
                 needed = {buffer for work in segment.always for buffer in work.reads}
                 self.preludes.append(Native(segment.once, segment.scalars, slots, needed))
@@ -132,7 +137,7 @@ class Executable:
         self._addresses: list[int] = frame.addresses[len(arguments) :]
 
         self.steps: list[Native | Host] = []
-        for segment, kept in lowered:
+        for segment, kept in runs:
             if isinstance(segment, segments.Segment):
                 self.steps.append(Native(segment.always, segment.scalars, slots, kept))
             else:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from numbagrad.graph.work import Work
 from numbagrad.kernels.tasks import Buffer
 
 
 def split_off_constants(
-    works: Sequence[Work], constants: Collection[Buffer], kept: Collection[Buffer]
+    works: Sequence[Work], constants: Collection[Buffer], is_per_run: Callable[[Buffer], bool]
 ) -> tuple[list[Work], list[Work]]:
-    """The constant work, and the rest. `kept` buffers are seen from outside, so each run makes its own.
+    """The constant work, and the rest. Each run needs its own of a buffer that is seen from outside, or changed.
 
     This comes after inlining, so a constant that is cheaper to compute than to load is never stored.
     """
@@ -21,7 +21,7 @@ def split_off_constants(
     once, always = [], []
     for work in works:
         if work.reads - work.writes <= known and all(
-            writers[buffer] == 1 and buffer not in kept for buffer in work.writes
+            writers[buffer] == 1 and not is_per_run(buffer) for buffer in work.writes
         ):
             known |= work.writes
             once.append(work)

@@ -14,26 +14,11 @@ from typing import Any
 from numbagrad.arrays import Array, make
 from numbagrad.autograd.engine import ancestry, backpropagate
 from numbagrad.autograd.tape import Node, Restore, Step, check_versions, is_recording, next_order, released_error
-from numbagrad.deferred import Deferred, NeedsValue, resolve
-from numbagrad.graph.tracing import Tracer
+from numbagrad.deferred import Deferred, resolve
+from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.layout import Form
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-class Outside(Node):
-    """Stands, in a trace, for the history of an argument."""
-
-    __slots__ = ()
-
-    def __init__(self, real: Node) -> None:
-        super().__init__(real.form)
-        self.is_differentiable = real.is_differentiable
-
-    def pull(
-        self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None
-    ) -> Iterable[tuple[Node, Any]]:
-        raise NeedsValue("it calls backward through an argument that was recorded outside")
 
 
 def is_live(node: Node | None) -> bool:
@@ -52,25 +37,29 @@ class History:
         self,
         results: Sequence[Any],
         arguments: Sequence[Node | None],
-        born: int,
         tracer: Tracer,
         compile_backward: Compile,
     ) -> None:
-        """Nodes that are older than `born` belong to captured arrays."""
+        born = tracer.born
         heads = [result._node if isinstance(result, Array) and is_live(result._node) else None for result in results]
         nodes = ancestry(filter(None, heads), born)
         inner = [node for node in nodes if node.order >= born]
         self._born, self._captured = born, nodes[: len(nodes) - len(inner)]
         self._sources = [*arguments, *self._captured]  # where gradients leave the function
 
-        saved = {_identity(x): x for node in inner for x in node.saved() if isinstance(x, Array)}
-        self.residuals = list(saved.values())
-        self._numbers = {identity: number for number, identity in enumerate(saved)}
+        saved = [x for node in inner for x in node.saved() if isinstance(x, Array)]
+        distinct = {_identity(x): x for x in saved}
+        self.residuals = list(distinct.values())
+        self._numbers: dict[Any, int] = {identity: number for number, identity in enumerate(distinct)}
+        # A captured array may be given another node later, so it is known by what it is.
+        self._numbers |= {
+            id(x): self._numbers[_identity(x)] for x in saved if not isinstance(x._storage, TracedStorage)
+        }
         self._result_count = len(results)
         self._heads = [*heads, *(x._node for x in self.residuals)]
         for step in inner:
             if isinstance(step, Step):  # from now on, real residuals are what may be overwritten
-                step.versions = [(x, version) for x, version in step.versions if x._storage.version != version]
+                step.versions = [(x, -1) for x, version in step.versions if x._storage.version != version]
 
         reach: dict[Node | None, frozenset[int]] = {
             node: frozenset([k]) for k, node in enumerate(self._sources) if node
@@ -130,8 +119,9 @@ class History:
 
         def restore(value: Any) -> Any:
             if isinstance(value, Array):
-                needs.add(self._numbers[_identity(value)])
-                return residuals[self._numbers[_identity(value)]]
+                number = self._numbers[id(value) if id(value) in self._numbers else _identity(value)]
+                needs.add(number)
+                return residuals[number]
             if isinstance(value, Form):
                 return value if value.is_known else Form(resolve(value.shape, values), value.dtype, value.device)
             return resolve(value, values) if type(value) in (tuple, Deferred) else value

@@ -97,6 +97,9 @@ def are_disjoint(a: Expr, b: Expr, shape: Shape) -> bool:
             tuple([size for _, size in axes[:inner]]), [stride for stride, _ in axes[:inner]], a.dtype.size
         )
         period = math.gcd(*(stride for stride, _ in axes[inner:]))
-        if high - low <= distance if period == 0 else high - low <= distance % period <= period - (high - low):
+        block = high - low
+        is_beyond = period == 0 and block <= distance
+        is_between = period > 0 and block <= distance % period <= period - block
+        if is_beyond or is_between:
             return True
     return False

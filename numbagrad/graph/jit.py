@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import MethodType
 from typing import Any, NamedTuple
@@ -20,10 +22,12 @@ from numbagrad.deferred import Deferred, NeedsValue
 from numbagrad.dispatch import scope
 from numbagrad.graph.compiled import Compiled
 from numbagrad.graph.explaining import explain
+from numbagrad.layout import default_device
 from numbagrad.lookup import ops
 
 MAX_TRACES = 64  # per function; the one that was used longest ago makes room
-_PACKAGE = str(Path(__file__).parent.parent) + os.sep
+_ARRAYS = (Array, np.ndarray, np.inexact)
+_LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__)
 _is_enabled = os.environ.get("NUMBAGRAD_DISABLE_JIT", "0") in ("", "0")
 
 
@@ -48,18 +52,37 @@ class _Eager(NamedTuple):
 def _describe(leaves: list[Any]) -> list[Any]:
     """What of each leaf a trace depends on. Turns NumPy's arrays into ours, in place."""
     described: list[Any] = []
+    firsts: dict[int, int] = {}
     for position, leaf in enumerate(leaves):
         kind = type(leaf)
-        if kind is not Array and isinstance(leaf, Array | np.ndarray | np.inexact):
+        if kind is not Array and isinstance(leaf, _ARRAYS):
             leaf, kind = ops.asarray(leaf), Array
             leaves[position] = leaf
         if kind is not Array:
             described.append(float if kind is float else (kind, repr(leaf) if kind is complex else leaf))
+        elif (first := firsts.setdefault(id(leaf), position)) != position:
+            described.append(first)
         elif (node := leaf._node) is None:
             described.append(leaf._layout)
         else:
             described.append((leaf._layout, node.request if type(node) is Leaf else node.is_differentiable))
     return described
+
+
+@contextlib.contextmanager
+def _beside(leaves: Sequence[Any]) -> Iterator[None]:
+    """Arrays that are made without a device go where the first array among `leaves` is."""
+    earlier = default_device.set(next((x.device for x in leaves if type(x) is Array), default_device.get()))
+    try:
+        yield
+    finally:
+        default_device.reset(earlier)
+
+
+def _users_line(need: NeedsValue) -> traceback.FrameSummary:
+    """The innermost frame that is neither ours nor of a library that we call or are called through."""
+    frames = [*traceback.extract_stack(), *traceback.extract_tb(need.__traceback__)]
+    return [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)][-1]
 
 
 class Jitted:
@@ -76,16 +99,17 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        leaves, structure = trees.flatten((arguments, keywords))
+        given, structure = trees.flatten((arguments, keywords))
+        leaves = given.copy()
         described = _describe(leaves)
         if _is_enabled and scope.tracer is None:  # within another trace, the function becomes part of that
             trace = self._find(structure, leaves, described)
             if type(trace) is Compiled and (arrays := trace.inputs(leaves)) is not None:
                 return trace(leaves, arrays)
-        if all(leaf is given for leaf, given in zip(leaves, trees.flatten((arguments, keywords))[0], strict=True)):
-            return self._function(*arguments, **keywords)  # the caller's own containers, which it may change
-        arguments, keywords = trees.unflatten(structure, leaves)
-        return self._function(*arguments, **keywords)
+        if any(map(operator.is_not, leaves, given)):  # otherwise it gets the caller's own containers, to change
+            arguments, keywords = trees.unflatten(structure, leaves)
+        with _beside(leaves):
+            return self._function(*arguments, **keywords)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> None:
         """Print the kernels, their dtypes and source, and the memory that these arguments get. Runs nothing."""
@@ -121,7 +145,8 @@ class Jitted:
     ) -> Compiled | _ByValue | _Eager:
         floats = {k: Deferred(float) for k, leaf in enumerate(leaves) if type(leaf) is float and k not in read}
         try:
-            return Compiled(self._function, structure, leaves, floats, functools.partial(Jitted, strict=True))
+            with _beside(leaves):
+                return Compiled(self._function, structure, leaves, floats, functools.partial(Jitted, strict=True))
         except NeedsValue as need:
             sources = set(map(id, need.wanted.sources())) if need.wanted is not None else set()
             positions = tuple([position for position, number in floats.items() if id(number) in sources])
@@ -132,16 +157,7 @@ class Jitted:
             return _ByValue(tuple(floats))  # the error may come from code that takes only real floats
 
     def _give_up(self, need: NeedsValue) -> _Eager:
-        frames = [
-            frame for frame in traceback.extract_tb(need.__traceback__) if not frame.filename.startswith(_PACKAGE)
-        ]
-        frames = [
-            frame
-            for frame in frames
-            if "contextlib" not in frame.filename and f"{os.sep}numpy{os.sep}" not in frame.filename
-        ]
-        callers = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_PACKAGE)]
-        place = (callers + frames)[-1]
+        place = _users_line(need)
         reason = f"{need} at {place.filename}:{place.lineno}" + (f" (`{place.line}`)" if place.line else "")
         if self._strict:
             raise RuntimeError(f"jit cannot compile {self._name}: {reason}") from None

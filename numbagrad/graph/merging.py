@@ -29,20 +29,22 @@ def merge_loops(works: Sequence[Work], inputs: Collection[Buffer]) -> list[Work]
 
     done: list[Work] = []
     for work in works:
-        done.append(work)
-        position = len(done) - 1  # of the work that looks for a partner
-        can_rise = True
-        for index in range(position - 1, max(-1, position - _WINDOW), -1):
-            earlier, later = done[index], done[position]
-            if not (earlier.reads.isdisjoint(later.reads) and earlier.writes.isdisjoint(later.reads | later.writes)):
-                can_meet = can_rise or not any(depends(other, earlier) for other in done[index + 1 : position])
-                if can_meet and (both := _merged(earlier, later)):
-                    done[index if can_rise else position] = both
-                    del done[position if can_rise else index]
-                    position = index if can_rise else position - 1
-                    can_rise = not any(depends(both, other) for other in done[index:position])
-                    continue
-            can_rise = can_rise and not depends(later, earlier)
+        passed: list[Work] = []  # what stands between `done` and `work`, latest first
+        after: list[Work] = []  # what `work` has moved ahead of
+        can_rise = True  # whether `work` may run before all that it has passed
+        for _ in range(min(_WINDOW, len(done))):
+            earlier = done.pop()
+            touches = not (earlier.reads.isdisjoint(work.reads) and earlier.writes.isdisjoint(work.reads | work.writes))
+            can_meet = touches and (can_rise or not any(depends(other, earlier) for other in passed))
+            both = _merged(earlier, work) if can_meet else None
+            if both is None:
+                passed.append(earlier)
+                can_rise = can_rise and not depends(work, earlier)
+            elif can_rise:
+                work, passed, after = both, [], [*reversed(passed), *after]
+            else:  # `earlier` sinks instead
+                work = both
+        done += [*reversed(passed), work, *after]
     return done
 
 

@@ -22,7 +22,11 @@ class Segment(NamedTuple):
 
 
 def lower(
-    nodes: Sequence[Node], kept: Collection[Buffer], inputs: Collection[Buffer], constants: Collection[Buffer]
+    nodes: Sequence[Node],
+    kept: Collection[Buffer],
+    inputs: Collection[Buffer],
+    constants: Collection[Buffer],
+    written: Collection[Buffer],
 ) -> Segment:
     """`kept` are the buffers that matter after the segment, the graph's `inputs` among them."""
     scalars: dict[Buffer, Weak] = {}
@@ -40,7 +44,9 @@ def lower(
         works += [Work((node.operator.name,), task) for task in tasks]
     works = remove_dead_stores(inline_maps(works, kept), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
-    once, always = split_off_constants(works, [*constants, *literals], kept)
+    once, always = split_off_constants(
+        works, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
+    )
     needed = {buffer for work in always for buffer in work.reads}
     return Segment(_merged(once, needed, inputs), _merged(always, kept, inputs), scalars)
 

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from numbagrad.arrays import Array, make
+from numbagrad.autograd.engine import ancestry
+from numbagrad.autograd.tape import Leaf, next_order
+from numbagrad.autograd.tape import Node as TapeNode
 from numbagrad.deferred import Deferred, NeedsValue, is_known
 from numbagrad.dispatch import Operator, Parameters, Run, blaming, escaped_error, infer, locate, scope
 from numbagrad.graph.nodes import Graph, Node
@@ -29,12 +35,26 @@ class TracedStorage(Storage):
     graph: Graph
 
 
+class Outside(TapeNode):
+    """Stands, in a trace, for the history of an argument."""
+
+    __slots__ = ()
+
+    def __init__(self, real: TapeNode) -> None:
+        super().__init__(real.form)
+        self.is_differentiable = real.is_differentiable
+
+
 class Tracer:
     def __init__(self) -> None:
         self.graph = Graph()
         self.captured: list[Array] = []  # the arrays of the last inputs, which are not arguments
         self.borrowed: set[Storage] = set()  # NumPy memory that the function itself turned into arrays
+        self.watched: dict[int, tuple[Array, Any, Any]] = {}
         self.draws: list[Deferred] = []
+        self.born = next_order()  # nodes of the tape that are older belong to captured arrays
+        self._checksums: list[tuple[np.ndarray[Any, Any], int]] = []
+        self._written: list[Storage] = []
         self._stand_ins: dict[tuple[Any, ...], Array] = {}
 
     @contextmanager
@@ -46,8 +66,12 @@ class Tracer:
             yield
             if (swallowed := NeedsValue.latest.get()) is not None:  # by a bare `except`
                 raise swallowed
+            if any(zlib.crc32(data.tobytes()) != checksum for data, checksum in self._checksums):
+                raise NeedsValue("it changes a NumPy array that it has already used")
         finally:
             NeedsValue.latest.reset(asked)
+            for storage in self._written:
+                storage.version -= 1
             scope.tracer = None
             scope.install(earlier)
 
@@ -59,12 +83,24 @@ class Tracer:
         self.graph.inputs.append(self.ref(traced).buffer)
         return traced
 
-    def adopt(self, x: Array, is_private: bool) -> None:
-        """Hear that the function made `x` from Python data, or from NumPy memory that others may have."""
-        if is_private:
+    def adopt(self, x: Array, shared: np.ndarray[Any, Any] | None) -> None:
+        """Hear that the function made `x` from Python data, or over the memory of the NumPy array `shared`."""
+        if shared is None:
             self.graph.constants.add(self.ref(x).buffer)
         else:
             self.borrowed.add(x._storage)
+            self._checksums.append((shared, zlib.crc32(shared.tobytes())))
+
+    def watch(self, x: Array) -> None:
+        """Note the state of an outside array's gradient, on which the trace now depends."""
+        if not isinstance(x._storage, TracedStorage) and id(x) not in self.watched:
+            self.watched[id(x)] = x, x._node, x._node and x._node.gradient
+
+    def check_history(self, heads: Sequence[TapeNode]) -> None:
+        """A backward pass in the function must not enter what was recorded outside, which changes between calls."""
+        for node in ancestry(heads, self.born):
+            if isinstance(node, Outside) or (node.order < self.born and not isinstance(node, Leaf)):
+                raise NeedsValue("it differentiates through something that was recorded outside")
 
     def defer(self, draw: Callable[[], float]) -> Deferred:
         """A number that `draw` gives anew on each run."""
@@ -92,6 +128,7 @@ class Tracer:
             if x._storage.graph is not self.graph:
                 raise escaped_error("a compiled function")
             return x
+        self.watch(x)
         key = (x._storage, x._address, x._layout)
         if key not in self._stand_ins:
             self._stand_ins[key] = self._new(x._layout.placed(Placement.TRACED), x._address, x._storage)
@@ -141,3 +178,4 @@ class Tracer:
         storage.version += 1
         if storage.owner is not None:  # which is what a tape has saved
             storage.owner.version += 1
+            self._written.append(storage.owner)

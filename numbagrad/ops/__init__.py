@@ -6,12 +6,14 @@ This namespace also has the functions that Array's methods and the backward pass
 from numbagrad import lookup as _lookup
 from numbagrad.autograd.imperative import attach_grad as attach_grad
 from numbagrad.autograd.imperative import backward as backward
+from numbagrad.autograd.imperative import gradient_of as gradient_of
 from numbagrad.ops.arithmetic import *
 from numbagrad.ops.casting import *
 from numbagrad.ops.casting import accumulate as accumulate
 from numbagrad.ops.casting import conform as conform
 from numbagrad.ops.comparisons import *
 from numbagrad.ops.creation import *
+from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.exponential import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item
@@ -21,6 +23,7 @@ from numbagrad.ops.interchange import describe as describe
 from numbagrad.ops.logic import *
 from numbagrad.ops.overrides import call_function as call_function
 from numbagrad.ops.overrides import call_ufunc as call_ufunc
+from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.searching import *

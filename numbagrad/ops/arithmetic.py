@@ -1,4 +1,4 @@
-"""Arithmetic, and the parts of complex numbers."""
+"""Arithmetic."""
 
 from __future__ import annotations
 
@@ -15,14 +15,12 @@ __all__ = [
     "conj",
     "divide",
     "floor_divide",
-    "imag",
     "maximum",
     "minimum",
     "multiply",
     "negative",
     "positive",
     "pow",
-    "real",
     "remainder",
     "sign",
     "square",
@@ -66,15 +64,22 @@ def remainder(x1: Scalar, x2: Scalar) -> Scalar:
     return scalar.remainder(x1, x2)
 
 
+def _base(g: Array, x1: ArrayLike) -> Array:
+    """In the gradient's dtype. A real one is conjugated as a complex one has been: it may lie on the branch cut."""
+    base = ops.asarray(x1, g._layout.dtype.compute, device=g.device)
+    was_complex = x1._layout.dtype.kind == "complex" if isinstance(x1, Array) else isinstance(x1, complex)
+    return conj(base) if base._layout.dtype.kind == "complex" and not was_complex else base
+
+
 def _pow_by_base(g: Array, x1: Array, x2: ArrayLike) -> Array:
     if type(x2) is int or type(x2) is float:  # the usual case, in fewer kernels
         return g * (x2 * pow(x1, x2 - 1 if x2 else 0))
-    x2 = ops.asarray(x2, g._layout.dtype.compute, device=g.device)
+    x1, x2 = _base(g, x1), ops.asarray(x2, g._layout.dtype.compute, device=g.device)
     return g * (x2 * pow(x1, ops.where((x2 == 0) & (x1 == 0), 1, x2 - 1)))  # 0 ** 0 is flat, not 0 * inf
 
 
 def _pow_by_exponent(g: Array, x1: ArrayLike, out: Array) -> Array:
-    base = ops.asarray(x1, g._layout.dtype.compute, device=g.device)
+    base = _base(g, x1)
     return g * (out * ops.log(ops.where(base == 0, 1, base)))
 
 
@@ -120,7 +125,7 @@ def abs(x: Scalar) -> Scalar:
 def _sign_vjp(g: Array, x: Array, out: Array) -> Array | None:
     if x._layout.dtype.kind != "complex":
         return None
-    return 1j * out * (imag(conj(out) * g) / ops.where(x == 0, 1, abs(x)))  # only turning changes a direction
+    return 1j * out * (ops.imag(conj(out) * g) / ops.where(x == 0, 1, abs(x)))  # only turning changes a direction
 
 
 @elementwise(without(promoted, "bool"), _sign_vjp, holomorphic=False)
@@ -153,15 +158,3 @@ def minimum(x1: Scalar, x2: Scalar) -> Scalar:
 def conj(x: Scalar) -> Scalar:
     """The complex conjugate."""
     return scalar.conjugate(x)
-
-
-@elementwise(magnitude, lambda g: g)
-def real(x: Scalar) -> Scalar:
-    """The real part, as a copy."""
-    return scalar.real(x)
-
-
-@elementwise(magnitude, lambda g: g * 1j)
-def imag(x: Scalar) -> Scalar:
-    """The imaginary part, as a copy."""
-    return scalar.imag(x)

@@ -23,6 +23,10 @@ def integer(value: Any, caller: str, what: str) -> Any:
         raise TypeError(f"{caller}: {what} must be an integer, got {value!r}") from None
 
 
+def _are_several(numbers: Any) -> bool:
+    return isinstance(numbers, tuple | list | range) or getattr(numbers, "ndim", 0) == 1
+
+
 def one_axis(axis: int, rank: int, caller: str) -> int:
     if type(axis) is not int:
         axis = operator.index(integer(axis, caller, "an axis"))
@@ -35,9 +39,9 @@ def some_axes(axes: Axes, rank: int, caller: str) -> tuple[int, ...]:
     """In the order given. None means all."""
     if axes is None:
         return tuple(range(rank))
-    if not isinstance(axes, tuple | list | range):
+    if not _are_several(axes):
         return (one_axis(axes, rank, caller),)  # type: ignore[arg-type]
-    found = tuple([one_axis(axis, rank, caller) for axis in axes])
+    found = tuple([one_axis(axis, rank, caller) for axis in axes])  # type: ignore[union-attr]
     if len(set(found)) < len(found):
         raise ValueError(f"{caller}: an axis is repeated in {axes}")
     return found
@@ -45,9 +49,11 @@ def some_axes(axes: Axes, rank: int, caller: str) -> tuple[int, ...]:
 
 def sizes(shape: Any, caller: str) -> Shape:
     """One integer or several, as a tuple."""
-    several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
     return tuple(
-        [size if type(size) is int else integer(size, caller, "a size") for size in (shape if several else (shape,))]
+        [
+            size if type(size) is int else integer(size, caller, "a size")
+            for size in (shape if _are_several(shape) else (shape,))
+        ]
     )
 
 

@@ -41,9 +41,13 @@ _ASTYPE, _FILL = (
 )
 
 
-def storable(value: ArrayLike, dtype: DType) -> Operand:
+def storable(value: ArrayLike, dtype: DType, device: str) -> Operand:
     """`value` as an operand that is to be stored as `dtype`, refusing the Python scalars that NumPy does."""
-    found = operand(value)
+    if isinstance(value, list | tuple):
+        return ops.asarray(value, dtype, device)
+    found = (
+        operand(value) if isinstance(value, Array) or not hasattr(value, "dtype") else ops.asarray(value, device=device)
+    )
     if isinstance(found, Weak) and dtype.kind not in ("bool", "complex") and type(found.value) is complex:
         raise TypeError(f"cannot store the complex number {found.value} as {dtype}")
     if isinstance(found, Weak) and dtype.is_integer and isinstance(found.value, float):
@@ -53,7 +57,7 @@ def storable(value: ArrayLike, dtype: DType) -> Operand:
 
 def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
     """A new contiguous array of `value`, broadcast."""
-    return scope.run(_FILL, (storable(value, dtype),), (dtype, device, shape))
+    return scope.run(_FILL, (storable(value, dtype, device),), (dtype, device, shape))
 
 
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
@@ -61,7 +65,8 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str 
 
     Floats become integers by truncating and saturating, NaN as 0. Complex numbers lose their imaginary part.
     """
-    x, dtype = as_array(x), dtypes.as_dtype(dtype)
+    dtype = dtypes.as_dtype(dtype)
+    x = as_array(x, dtype)
     form = x._layout.form
     device = form.device if device is None else as_device(device)
     if not copy and dtype is form.dtype and device == form.device:

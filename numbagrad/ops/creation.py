@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from array import array as stdlib_array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.kernels.tasks import Loop, Task, position
 from numbagrad.layout import Form, Layout, as_device
 from numbagrad.lookup import ops
-from numbagrad.operands import Ref, operand
+from numbagrad.operands import Ref, as_array, operand
 from numbagrad.ops.axes import as_shape, integer
 from numbagrad.ops.casting import astype, fill
 from numbagrad.ops.interchange import can_share, from_numpy
@@ -53,7 +54,7 @@ def asarray(
     if isinstance(data, Array):
         x = data if type(data) is Array else alias(data, Array)
     else:
-        x, is_new = _from_foreign(data, wanted, as_device(device))
+        x, is_new = _from_foreign(data, wanted, None, device)
     result = astype(x, wanted or x._layout.dtype, copy=bool(copy) and not is_new, device=device)
     if copy is False and (is_new or result is not x):
         raise ValueError("asarray: copy=False, but this data cannot be used without a copy")
@@ -70,12 +71,18 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
 
 
-def _from_foreign(data: Any, dtype: DType | None, device: str) -> tuple[Array, bool]:
+def convert(data: ArrayLike, floats: DType | None, device: str | None) -> Array:
+    """`asarray` for an operand: Python's floats become `floats`, and `device` never moves an Array."""
+    return asarray(data) if isinstance(data, Array) else _from_foreign(data, None, floats, device)[0]
+
+
+def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: str | None) -> tuple[Array, bool]:
     """The Array, and whether its memory is new."""
     if isinstance(data, int | float | complex) and not isinstance(data, np.generic):
-        return full((), data, dtype, device=device), True
-    if isinstance(data, list | tuple | range):
-        return _from_nested(data, dtype, device), True
+        natural = _dtype_of_scalar(data)
+        return full((), data, dtype or _with_precision(natural, floats), device=device), True
+    if _is_nested(type(data)):
+        return _from_nested(data, dtype, floats, device), True
     if isinstance(data, np.ndarray) and type(data).__name__ == "MaskedArray":
         raise TypeError("asarray: a masked array would lose its mask; pass data.filled(value)")
     held = np.asarray(data)
@@ -85,52 +92,62 @@ def _from_foreign(data: Any, dtype: DType | None, device: str) -> tuple[Array, b
     return _over(held, device, is_private=False), False
 
 
-def _over(data: np.ndarray[Any, Any], device: str, *, is_private: bool) -> Array:
-    x = from_numpy(data, device)
+def _over(data: np.ndarray[Any, Any], device: str | None, *, is_private: bool) -> Array:
+    x = from_numpy(data, as_device(device))
     if scope.tracer is None:
         return x
-    scope.tracer.adopt(x, is_private)
+    scope.tracer.adopt(x, None if is_private else data)
     return ops.copy(x) if is_private else x  # each run of a compiled function starts from the same data
 
 
-def _leaf_types(data: Any) -> Iterator[type]:
-    kinds = set(map(type, data))
-    yield from kinds
-    if any(issubclass(kind, list | tuple) for kind in kinds):
+def _is_nested(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes | bytearray | memoryview | stdlib_array)
+
+
+def _leaves_of_each_type(data: Any) -> dict[type, Any]:
+    leaves = {type(item): item for item in data}
+    if any(map(_is_nested, leaves)):
+        leaves = {kind: item for kind, item in leaves.items() if not _is_nested(kind)}
         for item in data:
-            if isinstance(item, list | tuple):
-                yield from _leaf_types(item)
+            leaves |= _leaves_of_each_type(item) if _is_nested(type(item)) else {}
+    return leaves
 
 
-def _from_nested(data: Any, dtype: DType | None, device: str) -> Array:
-    kinds = set(_leaf_types(data))
-    if any(issubclass(kind, Array | Deferred) for kind in kinds):  # through operators, which keep gradients
-        scalars = [operand(item)._layout for item in data if not isinstance(item, list | tuple)]
-        dtype = dtype or (common_dtype(*scalars) if len(scalars) == len(data) else None)
-        return ops.stack([asarray(item, dtype, None if isinstance(item, Array) else device) for item in data])
-    if any(issubclass(kind, str | bytes | type(None)) for kind in kinds):
+def _dtype_of_scalar(value: ArrayLike) -> DType:
+    layout = operand(value)._layout
+    return dtypes.uint64 if layout.dtype is dtypes.uint64 else common_dtype(layout)
+
+
+def _with_precision(dtype: DType, floats: DType | None) -> DType:
+    """For Python's floats and complex numbers, which have no precision of their own."""
+    return dtypes.promote_weak(floats, dtype.kind) if dtype.is_inexact else dtype
+
+
+def _from_nested(data: Any, dtype: DType | None, floats: DType | None, device: str | None) -> Array:
+    leaves = _leaves_of_each_type(data)
+    if any(issubclass(kind, Array | Deferred) for kind in leaves):  # through operators, which keep gradients
+        peers = [*leaves.values(), floats]
+        device = device or next((leaf.device for leaf in peers if isinstance(leaf, Array)), None)
+        return ops.stack([asarray(as_array(item, *peers) if dtype is None else item, dtype, device) for item in data])
+    if any(issubclass(kind, str | bytes | type(None)) for kind in leaves):
         raise TypeError("asarray: the data holds something that is not a number")
     held = np.array(data, None if dtype is None else dtype.numpy)
-    is_python = not any(hasattr(kind, "dtype") for kind in kinds)
-    if (
-        dtype is None
-        and is_python
-        and held.size
-        and held.dtype.kind in "fO"
-        and kinds <= {int, bool, list, tuple, range}
-    ):
-        held = np.array(data, np.int64 if min(np.array(data, object).flat) < 0 else np.uint64)  # exact, or an error
-    elif dtype is None and is_python and held.dtype.kind in "fc":
-        held = held.astype(dtypes.default_for(dtypes.as_dtype(held.dtype).kind).numpy)
+    if dtype is None and held.dtype.kind in "fcO" and not any(hasattr(kind, "dtype") for kind in leaves):
+        held = _exact_integers(data) if leaves and set(leaves) <= {int, bool} else held
+        natural = dtypes.as_dtype(held.dtype)
+        held = held.astype(_with_precision(natural, floats).numpy, copy=False)
     return _over(held, device, is_private=True)
+
+
+def _exact_integers(data: Any) -> np.ndarray[Any, Any]:
+    """Where NumPy would fall back on floats or objects: uint64, or an OverflowError."""
+    return np.array(data, np.int64 if min(np.array(data, object).flat) < 0 else np.uint64)
 
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
     """An array of `fill_value`, which is broadcast, and which decides the dtype unless that is given."""
-    if dtype is None:
-        layout = operand(fill_value)._layout
-        dtype = dtypes.uint64 if layout.dtype is dtypes.uint64 else common_dtype(layout)
-    return fill(fill_value, as_shape(shape, "full"), dtypes.as_dtype(dtype), as_device(device))
+    dtype = _dtype_of_scalar(fill_value) if dtype is None else dtypes.as_dtype(dtype)
+    return fill(fill_value, as_shape(shape, "full"), dtype, as_device(device))
 
 
 def _constant(value: int, shape: ShapeLike, dtype: DTypeLike, device: str | None, caller: str) -> Array:
@@ -204,7 +221,9 @@ def arange(
     if not all(isinstance(n, int | float) for n in (start, stop, step)):
         raise TypeError(f"arange: start, stop and step must be real numbers, got {given}")
     dtype = (
-        common_dtype(*(operand(n)._layout for n in (0, start, stop, step))) if dtype is None else dtypes.as_dtype(dtype)
+        common_dtype(operand(0)._layout, *(operand(n)._layout for n in given))
+        if dtype is None
+        else dtypes.as_dtype(dtype)
     )
     count = size_from(_count, start, stop, step)
     if type(count) is int and count:

@@ -57,16 +57,14 @@ class Elementwise(Operator):
 
     def expression(self, *refs: Ref) -> Expr:
         signature = self.rule(*(ref.layout for ref in refs))
-        first, *others = values = [
+        values = [
             _load(ref, refs, signature.result is dtypes.bool_).to(dtype).to(dtype.compute)
             for ref, dtype in zip(refs, signature.operands, strict=True)
         ]
         if self.requires and values[-1].dtype.kind == "signed":
             holds = values[-1].map(self.requires.holds, dtype=dtypes.bool_)
-            first, *others = (
-                *values[:-1],
-                values[-1].require(holds, ValueError, f"{self.name}: {self.requires.message}"),
-            )
+            values[-1] = values[-1].require(holds, ValueError, f"{self.name}: {self.requires.message}")
+        first, *others = values
         return first.map(self.body, *others, dtype=signature.result.compute).to(signature.result)
 
     def lower(self, out: Ref, *refs: Ref) -> Sequence[Task]:
@@ -105,11 +103,13 @@ def elementwise(
             return scope.run(operator, (x if type(x) is Array else operand(x),), ())
 
         def binary(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-            operands = (x1 if type(x1) is Array else operand(x1), x2 if type(x2) is Array else operand(x2))
+            operands = (x1 if type(x1) is Array else operand(x1, x2), x2 if type(x2) is Array else operand(x2, x1))
             return scope.run(operator, operands, ())
 
         def ternary(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
-            return scope.run(operator, (operand(condition), operand(x1), operand(x2)), ())
+            return scope.run(
+                operator, (operand(condition, x1, x2), operand(x1, x2, condition), operand(x2, x1, condition)), ()
+            )
 
         function: Any = (unary, binary, ternary)[len(operator.inputs) - 1]
         functools.update_wrapper(function, body, assigned=("__module__", "__name__", "__qualname__", "__doc__"))

@@ -142,7 +142,7 @@ def get_item(x: Array, key: Any) -> Array:
 
 def set_item(x: Array, key: Any, value: ArrayLike) -> None:
     x = as_array(x)
-    if would_falsify_history(x, operand(value)):
+    if would_falsify_history(x, operand(value, x)):
         raise RuntimeError(
             "item assignment would change a recorded computation; use `x = ng.index_update(x, key, value)`, "
             "or, to set the values of an array with attach_grad, assign outside record()"
@@ -158,7 +158,9 @@ def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
     x = as_array(x)
     shape = get_item(ops.stop_gradient(x), key).shape
-    values = fill(ops.asarray(value, x._layout.dtype, x.device), shape, x._layout.dtype, x.device)
+    values = fill(
+        fitted(ops.asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device
+    )
     # Assigning each value's number settles which of them win, and one gather then fetches those.
     sources = ops.full(x.shape, 0, dtypes.int64, device=x.device)
     set_item(sources, key, ops.reshape(ops.arange(1, values.size + 1, device=x.device), shape))

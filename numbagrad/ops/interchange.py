@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
 from numbagrad import dtypes
-from numbagrad.arrays import Array, make
+from numbagrad.arrays import Array, addresses, make
 from numbagrad.deferred import NeedsValue
 from numbagrad.dispatch import escaped_error, scope
 from numbagrad.layout import Form, Layout, Placement
@@ -19,6 +19,20 @@ NumPyArray = np.ndarray[Any, Any]
 
 # By the id of the object that owns the memory, so that all arrays over it share one write counter.
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+# The addresses of memory that other libraries know of, and so can hand back under another owner.
+_known: WeakKeyDictionary[Storage, tuple[int, int]] = WeakKeyDictionary()
+
+
+def _make_known(x: Array) -> None:
+    low, high = addresses(x)
+    lowest, highest = _known.get(x._storage, (low, high))
+    _known[x._storage] = min(low, lowest), max(high, highest)
+
+
+def _storage_around(x: Array) -> Storage | None:
+    low, high = addresses(x)
+    spans = ((storage, _known.get(storage)) for reference in _known.keyrefs() if (storage := reference()))
+    return next((storage for storage, span in spans if span and span[0] <= low < high <= span[1]), None)
 
 
 class _Exported:
@@ -40,6 +54,7 @@ def as_numpy(x: Array) -> NumPyArray:
         raise NeedsValue("it reads the value of an array")
     if x._layout.placement is not Placement.REAL:
         raise escaped_error("a conversion")
+    _make_known(x)
     shared = np.asarray(_Exported(x))
     return shared.view(dtypes.bfloat16.numpy) if x._layout.dtype is dtypes.bfloat16 else shared
 
@@ -54,15 +69,18 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
     owner: Any = data
     while getattr(owner, "base", None) is not None:
         owner = owner.base
-    storage = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
-    if storage is None:
-        storage = Storage()
-        storage.address, storage.version = 0, 0
-        # A view, because NumPy refuses to resize, and so to move, an array that has one.
-        storage.owner = (owner, data.view())
-        _borrowed[id(owner)] = storage
     layout = Layout(Form(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, data.flags.writeable)
-    return make(layout, storage, data.__array_interface__["data"][0])
+    x = make(layout, Storage(), data.__array_interface__["data"][0])
+    found = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
+    if found is None and not isinstance(owner, np.ndarray):
+        found = _storage_around(x)
+    if found is None:
+        found = _borrowed[id(owner)] = x._storage
+        # With a view, because NumPy refuses to resize, and so to move, an array that has one.
+        found.address, found.version, found.owner = 0, 0, (owner, data.view())
+    x._storage = found
+    _make_known(x)
+    return x
 
 
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:

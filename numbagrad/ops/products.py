@@ -69,7 +69,7 @@ _MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right))
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 @ x2`, over broadcast batch axes. A vector counts as a row on the left and a column on the right."""
-    x1, x2 = as_array(x1), as_array(x2)
+    x1, x2 = as_array(x1, x2), as_array(x2, x1)
     rank1, rank2 = len(x1._layout.shape), len(x2._layout.shape)
     if rank1 > 1 and rank2 > 1:
         return scope.run(_MATMUL, (x1, x2), ())

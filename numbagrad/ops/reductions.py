@@ -22,9 +22,10 @@ __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "sum"]
 
 
 def _reduce(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
-    x = as_array(x)
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    x = as_array(x, dtype)
     axes = tuple(sorted(some_axes(axis, len(x._layout.shape), operator.name)))
-    return scope.run(operator, (x,), (axes, bool(keepdims), None if dtype is None else dtypes.as_dtype(dtype)))
+    return scope.run(operator, (x,), (axes, bool(keepdims), dtype))
 
 
 def _per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:

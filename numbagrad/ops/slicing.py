@@ -145,7 +145,8 @@ def assemble(form: Form, keys: Sequence[Key], pieces: Sequence[Array]) -> Array:
 
 
 def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DType]:
-    pieces = [as_array(x) for x in arrays]
+    arrays = list(arrays)
+    pieces = [x if type(x) is Array else as_array(x, *arrays) for x in arrays]
     if not pieces:
         raise ValueError(f"{caller}: needs at least one array")
     return pieces, common_dtype(*(x._layout for x in pieces))
@@ -153,7 +154,8 @@ def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DT
 
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     """The arrays one after the other along `axis`; with None, flattened first."""
-    pieces, dtype = _joinable([ops.reshape(x, -1) for x in arrays] if axis is None else arrays, "concat")
+    pieces, dtype = _joinable(arrays, "concat")
+    pieces = [ops.reshape(x, -1) for x in pieces] if axis is None else pieces
     shape = pieces[0].shape
     if not shape or any(x.ndim != len(shape) for x in pieces):
         raise ValueError(f"concat: the arrays need one number of axes, not 0; got shapes {[x.shape for x in pieces]}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike, overlap
 from numbagrad.autograd.tape import is_recorded, is_recording
+from numbagrad.deferred import differ
 from numbagrad.dispatch import Operator, blaming, scope
 from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout
@@ -47,7 +48,8 @@ _ASSIGN, _UPDATE = _Assign("assign", ("x", "values")), _Update("in-place update"
 
 
 def _check_result(result: Form, destination: Form) -> None:
-    check_stretches(result.shape, destination.shape)
+    if len(result.shape) != len(destination.shape) or any(map(differ, result.shape, destination.shape)):
+        raise ValueError(f"the result has shape {result.shape}, but the destination {destination.shape}")
     if not dtypes.keeps_kind(result.dtype, destination.dtype):
         raise TypeError(
             f"the {result.dtype} result cannot be stored in {destination.dtype}; write `x = x + y` and the like"
@@ -69,9 +71,7 @@ def would_falsify_history(x: Array, values: Operand) -> bool:
 
 def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
     """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
-    if isinstance(value, list | tuple):
-        value = ops.asarray(value, x._layout.dtype, x.device)
-    values = storable(value, x._layout.dtype)
+    values = storable(value, x._layout.dtype, x._layout.form.device)
     extra = len(values._layout.shape) - rank
     if extra > 0 and all(size == 1 for size in values._layout.shape[:extra]):
         return ops.reshape(values, values._layout.shape[extra:])
@@ -86,7 +86,7 @@ def assign(x: Array, value: ArrayLike) -> None:
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
     """`x += other` and its like: in place, unless that would falsify history; then a new array."""
-    x, values = as_array(handle), operand(other)
+    x, values = as_array(handle), operand(other, handle)
     combine: Elementwise | None = getattr(function, "operator", None)
     rebinds = would_falsify_history(x, values)
     if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
