@@ -44,6 +44,7 @@ from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
 from numbagrad.ops.logic import *
+from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.rounding import *

@@ -6,6 +6,7 @@ This namespace also has the functions that Array's methods and the backward pass
 from numbagrad import lookup as _lookup
 from numbagrad.autograd.imperative import attach_grad as attach_grad
 from numbagrad.autograd.imperative import backward as backward
+from numbagrad.autograd.imperative import gradient_of as gradient_of
 from numbagrad.ops.arithmetic import *
 from numbagrad.ops.arranging import *
 from numbagrad.ops.casting import *
@@ -14,6 +15,7 @@ from numbagrad.ops.casting import conform as conform
 from numbagrad.ops.comparisons import *
 from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
+from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.exponential import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
@@ -25,6 +27,7 @@ from numbagrad.ops.interchange import describe as describe
 from numbagrad.ops.logic import *
 from numbagrad.ops.overrides import call_function as call_function
 from numbagrad.ops.overrides import call_ufunc as call_ufunc
+from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.rounding import *
