@@ -39,6 +39,7 @@ from numbagrad.ops.casting import *
 from numbagrad.ops.comparisons import *
 from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
+from numbagrad.ops.dlpack import *
 from numbagrad.ops.exponential import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *

@@ -7,7 +7,9 @@ subclass is free to give the methods other meanings.
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +43,16 @@ def _binary(name: str) -> tuple[Method, Method, Method]:
         return ops.update(self, functions[name], other) if isinstance(other, (Array, *_OPERANDS)) else NotImplemented
 
     return plain, reflected, in_place
+
+
+def _method(name: str) -> Callable[..., Array]:
+    functions = vars(ops)
+
+    def method(self: Array, *arguments: Any, **options: Any) -> Array:
+        return functions[name](self, *arguments, **options)
+
+    method.__name__, method.__doc__ = name, f"`numbagrad.{name}` of this array."
+    return method
 
 
 def _unpacked(numbers: tuple[Any, ...]) -> Any:
@@ -163,8 +175,15 @@ class Array:
     def __array_function__(self, function: Callable[..., Any], _: Any, arguments: Any, options: Any) -> Any:
         return ops.call_function(function, arguments, options)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return ops.as_numpy(self).__dlpack__(**options)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
+            raise ValueError(f"version {api_version!r} of the Array API standard is not supported")
+        return sys.modules["numbagrad"]
+
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return ops.to_dlpack(self, {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy})
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # kDLCPU
@@ -219,7 +238,9 @@ class Array:
     def copy(self) -> Array:
         return ops.copy(self)
 
-    def to_device(self, device: str, /) -> Array:
+    def to_device(self, device: str, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise ValueError(f"to_device: the CPU has no streams, got {stream!r}")
         return ops.asarray(self, device=device)
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
@@ -276,31 +297,18 @@ class Array:
     def nonzero(self) -> tuple[Array, ...]:
         return ops.nonzero(self)
 
-    # Reductions
+    def take(self, indices: ArrayLike, axis: int | None = None) -> Array:
+        return ops.take(self, indices, axis)
 
-    def sum(self, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
-        return ops.sum(self, axis, dtype, keepdims=keepdims)
+    # Reductions and other functions of one array. `x.sum(0)` is `sum(x, 0)`.
 
-    def mean(self, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
-        return ops.mean(self, axis, dtype, keepdims=keepdims)
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
+    cumsum, cumprod, argsort, searchsorted = map(_method, ("cumsum", "cumprod", "argsort", "searchsorted"))
+    clip, round, repeat, dot, diagonal, trace = map(_method, ("clip", "round", "repeat", "dot", "diagonal", "trace"))
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        return ops.max(self, axis, keepdims=keepdims)
-
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        return ops.min(self, axis, keepdims=keepdims)
-
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return ops.argmax(self, axis, keepdims=keepdims)
-
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return ops.argmin(self, axis, keepdims=keepdims)
-
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        return ops.any(self, axis, keepdims=keepdims)
-
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        return ops.all(self, axis, keepdims=keepdims)
+    def __round__(self, decimals: int | None = None) -> Array | int:
+        return int(ops.round(self)) if decimals is None else ops.round(self, decimals)
 
     # Operators
 

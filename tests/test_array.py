@@ -40,6 +40,15 @@ def test_dlpack_shares_memory():
     assert np.shares_memory(np.asarray(ng.from_dlpack(data)), data)
 
 
+def test_bfloat16_crosses_dlpack():
+    class Foreign:
+        def __dlpack__(self, **options):
+            return x.__dlpack__(**options)
+
+    x = ng.array([1.5, -2], "bfloat16")
+    assert_same(ng.from_dlpack(Foreign()), x.asnumpy(), ulps=0)
+
+
 def test_awkward_numpy_arrays():
     unaligned = np.zeros(41, "uint8")[1:].view("float32")
     unaligned[:] = np.arange(10)

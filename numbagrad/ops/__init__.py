@@ -16,6 +16,8 @@ from numbagrad.ops.comparisons import *
 from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
+from numbagrad.ops.dlpack import *
+from numbagrad.ops.dlpack import to_dlpack as to_dlpack
 from numbagrad.ops.exponential import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *

@@ -30,7 +30,6 @@ __all__ = [
     "empty",
     "empty_like",
     "eye",
-    "from_dlpack",
     "full",
     "full_like",
     "ones",
@@ -64,11 +63,6 @@ def asarray(
 def array(data: ArrayLike, /, dtype: DTypeLike = None, device: str | None = None, *, copy: bool | None = True) -> Array:
     """Like `asarray`, but a copy."""
     return asarray(data, dtype, device, copy=copy)
-
-
-def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Array:
-    """An Array over the memory of another library's array."""
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
 
 
 def convert(data: ArrayLike, floats: DType | None, device: str | None) -> Array:

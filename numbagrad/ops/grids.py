@@ -53,7 +53,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
 ) -> Array:
-    """The broken line through the rising points `(xp, fp)`, at `x`. Beyond the ends it is `left` and `right`, or flat."""
+    """The broken line through the rising points `(xp, fp)`, at `x`; beyond the ends `left` and `right`, or flat."""
     xp, fp = as_array(xp), as_array(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"interp: xp and fp must be vectors of one length, not 0; got {xp._layout} and {fp._layout}")

@@ -65,7 +65,8 @@ class _Order(Operator):
     def lower(self, out: Ref, x: Ref, descending: bool) -> Sequence[Task]:
         *rows, length = x.shape
         passes = max(length - 1, 0).bit_length()
-        source, merged = (Ref.temporary(out.layout), out)[:: 1 if passes % 2 else -1]
+        spare = Ref.temporary(out.layout)
+        source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`
         tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
         for width in (1 << number for number in range(passes)):
             stretch = max(2 * width, _STRETCH)
