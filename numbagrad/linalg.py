@@ -1,3 +1,46 @@
-"""Linear algebra."""
+"""Linear algebra on stacks of matrices, which lie in the last two axes.
 
-__all__: list[str] = []
+Factorizations run in LAPACK, on the host. Halves go through float32, and integers give the default float.
+"""
+
+from numpy.linalg import LinAlgError
+
+from numbagrad.ops.contraction import tensordot, vecdot
+from numbagrad.ops.eigenvalues import eig, eigh, eigvals, eigvalsh
+from numbagrad.ops.matrices import cross, diagonal, outer, trace
+from numbagrad.ops.norms import matrix_norm, norm, vector_norm
+from numbagrad.ops.products import matmul
+from numbagrad.ops.shaping import matrix_transpose
+from numbagrad.ops.singular_values import matrix_rank, pinv, svd, svdvals
+from numbagrad.ops.solving import det, inv, matrix_power, slogdet, solve
+from numbagrad.ops.triangular import cholesky, qr
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -1,3 +1,5 @@
 """Files of arrays."""
 
-__all__: list[str] = []
+from numbagrad.io.files import load, save
+
+__all__ = ["load", "save"]

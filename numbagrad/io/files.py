@@ -1,0 +1,94 @@
+"""`save` and `load`, which choose a format by the file's suffix."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.io import npy, safetensors
+from numbagrad.ops import as_numpy, asarray
+from numbagrad.ops.interchange import NumPyArray
+
+PathLike = str | os.PathLike[str]
+
+
+def _format(path: str) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix if suffix in (".npy", ".npz") else "safetensors"
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """The name of a new file, which takes the place of `path` once it is complete."""
+    target = os.path.realpath(path)  # a link stays a link
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"save: {path!r} is not a regular file")
+    temporary = os.path.join(os.path.dirname(target), f".numbagrad-{os.urandom(8).hex()}.tmp")
+    try:
+        open(temporary, "xb").close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        permissions = stat.S_IMODE(os.stat(target if os.path.exists(target) else temporary).st_mode)
+        yield temporary
+        with open(temporary, "r+b") as file:
+            os.fsync(file.fileno())  # or a crash could leave the new name without its contents
+        os.chmod(temporary, permissions)
+        os.replace(temporary, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _exported(name: object, value: ArrayLike) -> NumPyArray:
+    if not isinstance(name, str):
+        raise TypeError(f"save: the names of arrays must be strings, got {name!r}")
+    try:
+        return as_numpy(asarray(value))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"save: {name!r} is not an array of numbers: {error}") from None
+
+
+def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
+    """Write a dict of arrays as safetensors, or as `.npz` if `path` ends so; or one array to an `.npy` file.
+
+    Every dtype is kept. An existing file is replaced in one step, and stays as it was if saving fails.
+    """
+    path = os.fsdecode(path)
+    form = _format(path)
+    if isinstance(arrays, Mapping) == (form == ".npy"):
+        holds = "one array" if form == ".npy" else "a dict of arrays"
+        raise TypeError(f"save: the {form} file {path!r} holds {holds}, got {type(arrays).__name__}")
+    with replacing(path) as temporary:
+        if isinstance(arrays, Mapping):
+            write = npy.write_archive if form == ".npz" else safetensors.write
+            write(temporary, {name: _exported(name, value) for name, value in arrays.items()})
+        else:
+            npy.write(temporary, _exported(path, arrays))
+
+
+def _imported(data: NumPyArray) -> Array:
+    if data.dtype == bool:  # a file can hold any byte, and kernels expect 0 or 1
+        data = data.view("uint8").astype(bool)
+    return asarray(data if data.flags.writeable else data.copy())
+
+
+def load(path: PathLike) -> Any:
+    """The dict of arrays in a safetensors or `.npz` file, or the one array in an `.npy` file. Nothing is unpickled.
+
+    A file that is damaged, or of another kind, is a ValueError.
+    """
+    path = os.fsdecode(path)
+    form = _format(path)
+    open(path, "rb").close()  # the usual OSError, whatever the format
+    try:
+        if form == ".npy":
+            return _imported(npy.read(path))
+        read = npy.read_archive if form == ".npz" else safetensors.read
+        return {name: _imported(data) for name, data in read(path).items()}
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"load: cannot read {path!r} as {form}: {error}") from None

@@ -1,0 +1,81 @@
+"""NumPy's formats: one array in an `.npy` file, or several in an `.npz`, which is a zip archive of those.
+
+They have no bfloat16 and no place for metadata. So its bits are stored as records with one 16-bit
+field, whose name gives the version of this convention and the dtype: `numbagrad.1.bfloat16`.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from numbagrad import dtypes
+from numbagrad.ops.interchange import NumPyArray
+
+_BFLOAT16_BITS = np.dtype([("numbagrad.1.bfloat16", "<u2")])
+
+
+def _write_to(file: IO[bytes], data: NumPyArray) -> None:
+    stored = data.view(_BFLOAT16_BITS) if data.dtype.name == "bfloat16" else data
+    npy_format.write_array(file, stored, allow_pickle=False)
+
+
+def _read_from(file: IO[bytes], length: int) -> NumPyArray:
+    is_first_version = npy_format.read_magic(file) == (1, 0)
+    try:
+        shape, _, dtype = (npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0)(
+            file
+        )
+    except (SyntaxError, TokenError):
+        raise ValueError("its header is damaged") from None
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    needed, left = math.prod(shape) * dtype.itemsize, length - file.tell()
+    if needed > left:  # before any memory is asked for
+        raise ValueError(f"it is truncated: shape {shape} of {dtype} needs {needed} bytes, and there are {left}")
+    file.seek(0)
+    data = npy_format.read_array(file, allow_pickle=False)
+    return data.view(dtypes.bfloat16.numpy) if data.dtype == _BFLOAT16_BITS else data
+
+
+def write(path: str, data: NumPyArray) -> None:
+    with open(path, "wb") as file:
+        _write_to(file, data)
+
+
+def read(path: str) -> NumPyArray:
+    with open(path, "rb") as file:
+        return _read_from(file, os.fstat(file.fileno()).st_size)
+
+
+def write_archive(path: str, arrays: Mapping[str, NumPyArray]) -> None:
+    import zipfile  # on demand, as it is slow to import
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            if member.filename != f"{name}.npy":
+                raise ValueError(f"save: {name!r} cannot be a name in an .npz file")
+            with archive.open(member, "w", force_zip64=True) as file:
+                _write_to(file, data)
+
+
+def read_archive(path: str) -> dict[str, NumPyArray]:
+    import zipfile
+    import zlib
+
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as file:
+                    arrays[member.filename.removesuffix(".npy")] = _read_from(file, member.file_size)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"it is truncated, damaged or no plain zip archive ({error})") from None
+    return arrays

@@ -1,0 +1,111 @@
+"""Norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+
+from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.deferred import differ
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.axes import some_axes
+from numbagrad.ops.hosted import rounded, widened
+from numbagrad.ops.matrices import is_complex, matrices, per_matrix
+from numbagrad.ops.rows import reduced_shape
+from numbagrad.ops.singular_values import svdvals
+
+_SAFE_EXPONENT = 40  # of 2: float32 holds the sum of powers of such a size, and its derivatives
+
+
+def _largest(magnitudes: Array, axes: tuple[int, ...]) -> Array:
+    """It keeps the axes, and is 0 for no elements."""
+    for axis in axes:
+        if not differ(magnitudes.shape[axis], 0):
+            shape = reduced_shape(magnitudes.shape, (axis,), keepdims=True)
+            magnitudes = ops.concat([magnitudes, ops.zeros(shape, magnitudes.dtype, device=magnitudes.device)], axis)
+    return ops.max(magnitudes, axes, keepdims=True)
+
+
+def _extreme(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
+    return _largest(magnitudes, axes) if order > 0 else ops.min(magnitudes, axes, keepdims=True)
+
+
+def _power(magnitudes: Array, exponent: float) -> Array:
+    """Its slope at 0 is 0, not infinite."""
+    is_zero = magnitudes == 0
+    base = ops.where(is_zero, 1, magnitudes)
+    return ops.where(is_zero, 0 if exponent > 0 else math.inf, ops.sqrt(base) if exponent == 0.5 else base**exponent)
+
+
+def _scale(x: Array, axes: tuple[int, ...], order: float) -> Array:
+    """What to divide by so that powers stay in range: 1 where they do anyway, as dividing rounds."""
+    dominant = _extreme(ops.abs(ops.stop_gradient(x)), axes, order)
+    limit = 2 ** (_SAFE_EXPONENT / max(abs(order), 1))
+    is_extreme = ((dominant > limit) & (dominant < math.inf)) | ((dominant < 1 / limit) & (dominant > 0))
+    return ops.where(is_extreme, dominant, 1)
+
+
+def _vector_norm(x: Array, axes: tuple[int, ...], order: float) -> Array:
+    """It keeps the axes."""
+    if order == 0:
+        return ops.sum(x != 0, axes, x._layout.dtype.real, keepdims=True)
+    if order == 1:
+        return ops.sum(ops.abs(x), axes, keepdims=True)
+    if math.isinf(order):
+        return _extreme(ops.abs(x), axes, order)
+    scale = _scale(x, axes, order)
+    if order != 2:
+        powers = _power(ops.abs(x) / scale, order)
+    elif is_complex(x):  # not through `abs`, whose corner would hide the second derivative at 0
+        powers = ops.square(ops.real(x) / scale) + ops.square(ops.imag(x) / scale)
+    else:
+        powers = ops.square(x / scale)
+    return _power(ops.sum(powers, axes, keepdims=True), 1 / order) * scale
+
+
+def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`, without overflow in the powers. Its gradient at 0 is 0.
+
+    Order 0 counts the elements that are not zero; inf and -inf give the largest and the least magnitude.
+    """
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise ValueError(f"vector_norm: the order must be a real number, got {ord!r}")
+    x, dtype = widened(x)
+    axes = some_axes(axis, x.ndim, "vector_norm")
+    return rounded(ops.reshape(_vector_norm(x, axes, float(ord)), reduced_shape(x.shape, axes, keepdims)), dtype.real)
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
+    """A norm of each matrix: "fro", "nuc", or the largest column sum (1), singular value (2) or row sum (inf).
+
+    A negative order gives the least instead of the largest.
+    """
+    x, dtype = widened(matrices(x, "matrix_norm"))
+    if ord == "fro":
+        norms = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        norms = ops.sum(svdvals(x), -1)
+    elif ord in (1, -1, 2, -2, math.inf, -math.inf):
+        size = abs(float(ord))
+        candidates = svdvals(x) if size == 2 else ops.sum(ops.abs(x), -2 if size == 1 else -1)
+        norms = _extreme(candidates, (candidates.ndim - 1,), float(ord))[..., 0]
+    else:
+        raise ValueError(f"matrix_norm: the order must be 'fro', 'nuc', or plus or minus 1, 2 or inf; got {ord!r}")
+    return rounded(per_matrix(norms) if keepdims else norms, dtype.real)
+
+
+def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """`vector_norm` over one axis or `matrix_norm` over two; by default the Euclidean norm of all elements."""
+    x = as_array(x)
+    axes = some_axes(axis, x.ndim, "norm")
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if ord is None or len(axes) not in (1, 2):
+        raise ValueError(f"norm: needs one axis or two, got axes {axes} of shape {x.shape}")
+    if len(axes) == 2:
+        norms = matrix_norm(ops.moveaxis(x, axes, (-2, -1)), ord=ord)
+        return ops.reshape(norms, reduced_shape(x.shape, axes, keepdims))
+    if isinstance(ord, str):
+        raise ValueError(f"norm: the order of a vector norm must be a number, got {ord!r}")
+    return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
