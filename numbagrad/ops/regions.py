@@ -1,0 +1,71 @@
+"""Views and copies of operands, for operators that lower to many tasks over parts of their arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad.dtypes import DType
+from numbagrad.kernels.tasks import Loop, Task, number
+from numbagrad.layout import Form, Layout, Shape, restride
+from numbagrad.operands import Ref
+from numbagrad.ops.slicing import WHOLE, _sliced_shape, _sliced_view
+
+
+def scratch(beside: Ref, shape: Shape, dtype: DType) -> Ref:
+    """A contiguous temporary on the device of `beside`."""
+    return Ref.temporary(Layout(Form(shape, dtype, beside.layout.form.device)))
+
+
+def strided(x: Ref, shape: Shape, strides: Sequence[int], offset: int = 0) -> Ref:
+    return Ref(Layout(Form(shape, x.dtype, x.layout.form.device), strides), x.buffer, x.offset + offset)
+
+
+def part(x: Ref, *key: Any) -> Ref:
+    """`x[key]`, for entries as in a slicing Key."""
+    strides, offset, _ = _sliced_view(x.layout, key)
+    return strided(x, _sliced_shape(x.shape, key), strides, offset)
+
+
+def moved(x: Ref, source: int, destination: int) -> Ref:
+    """With one axis in another place."""
+    order = [axis for axis in range(len(x.shape)) if axis != source]
+    order.insert(destination, source)
+    return strided(x, tuple([x.shape[axis] for axis in order]), [x.layout.strides[axis] for axis in order])
+
+
+def reshaped(x: Ref, shape: Shape) -> Ref:
+    """The strides must allow a view, as they do if `x` is contiguous or if axes are only split."""
+    strides = restride(x.shape, x.layout.strides, shape)
+    assert strides is not None
+    return strided(x, shape, strides)
+
+
+def grouped(x: Ref, axis: int, groups: int) -> Ref:
+    """With `axis` split in two: the groups, then the members of each."""
+    return reshaped(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+
+
+def contiguous(x: Ref, dtype: DType, tasks: list[Task]) -> Ref:
+    """`x` if it is contiguous, or else a copy in `dtype`, which a task that is added to `tasks` makes."""
+    if x.layout.is_contiguous:
+        return x
+    copy = scratch(x, x.shape, dtype)
+    tasks.append(Loop(x.shape, (copy.store(x.load()),)))
+    return copy
+
+
+def padded(x: Ref, margins: Sequence[tuple[int, int]], tasks: list[Task], fill: float = 0) -> Ref:
+    """`x` with `fill` before and after each spatial axis. Any tasks that this takes are added to `tasks`."""
+    if not any(map(any, margins)):
+        return x
+    sizes = [before + size + after for size, (before, after) in zip(x.shape[2:], margins, strict=True)]
+    whole = scratch(x, (*x.shape[:2], *sizes), x.dtype.compute)
+    tasks.append(Loop(whole.shape, (whole.store(number(fill)),)))
+    tasks.append(Loop(x.shape, (interior(whole, margins).store(x.load()),)))
+    return whole
+
+
+def interior(x: Ref, margins: Sequence[tuple[int, int]]) -> Ref:
+    """`x` without the margins of its spatial axes."""
+    return part(x, WHOLE, WHOLE, *[(before, -after or None, None) for before, after in margins])
