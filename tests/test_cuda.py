@@ -29,6 +29,12 @@ def programs(monkeypatch):
     return seen
 
 
+def may_use_float64(step):
+    """NVIDIA's library reduces huge angles in double precision."""
+    is_circular = any(step.detail is function.operator.body for function in (ng.sin, ng.cos, ng.tan))
+    return is_circular or step.dtype.name in ("float64", "complex64", "complex128")
+
+
 def check(programs):
     from numbagrad.cuda import compiler
 
@@ -40,7 +46,7 @@ def check(programs):
         code, cubin = assembled[program]
         assert ".target sm_90" in code
         assert cubin.startswith(b"\x7fELF")
-        if {step.dtype.name for step in program.steps}.isdisjoint({"float64", "complex64", "complex128"}):
+        if not any(map(may_use_float64, program.steps)):
             assert ".f64" not in code
 
 

@@ -1,7 +1,7 @@
 """Transcendental functions as branch-free polynomials, so that they run on whole vectors.
 
 Each reduces its argument to a short interval, where a few terms of the Taylor series are exact to
-the last place. One definition serves float32 and float64.
+the last place. One definition serves float32 and float64. The modules beside this one build on it.
 """
 
 from __future__ import annotations
@@ -11,9 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 
-from numbagrad.dtypes import DType, float32, float64, int32, int64
+from llvmlite import ir
+
+from numbagrad.dtypes import DType, bool_, float32, float64, int32, int64
+from numbagrad.kernels.control import choose
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Number, Value, instruction, library, make_complex, select, target
+from numbagrad.kernels.values import Number, Value, aligned, builder, instruction, library, make_complex, select, target
 
 Unary = Callable[[Value], Value]
 
@@ -28,11 +31,11 @@ class _Format:
     log_terms: int
 
 
-_FORMATS = {
+FORMATS = {
     float32: _Format(int32, 23, 127, (0.693359375, -2.1219444005469057e-4), 7, 4),
     float64: _Format(int64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), 13, 10),
 }
-_LN2 = math.log(2)
+LN2 = math.log(2)
 
 
 def multiply_add(a: Number, b: Number, c: Number) -> Value:
@@ -40,6 +43,7 @@ def multiply_add(a: Number, b: Number, c: Number) -> Value:
     return instruction("fmuladd", a, b, c)
 
 
+@primitive
 def copysign(size: Number, sign: Value) -> Value:
     return instruction("copysign", size, sign)
 
@@ -52,13 +56,33 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _function(of_complex: Unary) -> Callable[[Unary], Unary]:
+def in_double(function: Callable[..., Value], *numbers: Number) -> Value:
+    """`function`, with digits to spare for float32. Not on a GPU, where float64 is slow."""
+    first, *_ = values = aligned(*numbers)
+    if target().prefers_library:
+        return function(*values)
+    return function(*(value.cast(float64) for value in values)).cast(first.dtype)
+
+
+def patched(result: Value, is_rare: Value, rare: Callable[[], Value]) -> Value:
+    """`select(is_rare, rare(), result)`, where `rare` runs only if some lane needs it."""
+    mask = builder().bitcast(is_rare.ir, ir.IntType(is_rare.lanes))
+    is_usual = Value(builder().icmp_unsigned("==", mask, mask.type(0)), bool_)
+    return choose(is_usual, lambda: result, lambda: select(is_rare, rare(), result))
+
+
+def epsilon(x: Value) -> float:
+    return 2.0 ** -FORMATS[x.dtype].mantissa
+
+
+def elementary(of_complex: Unary | None = None) -> Callable[[Unary], Unary]:
     """Declare a primitive by its real form. Targets with a better library use that by its name."""
 
     def declare(of_real: Unary) -> Unary:
         @wraps(of_real)
         def emit(x: Value) -> Value:
             if x.dtype.kind == "complex":
+                assert of_complex is not None
                 return of_complex(x)
             return library(of_real.__name__, x) if target().prefers_library else of_real(x)
 
@@ -67,20 +91,27 @@ def _function(of_complex: Unary) -> Callable[[Unary], Unary]:
     return declare
 
 
-def _split_exponential(x: Value) -> tuple[Value, Value]:
-    """The integer n and the fraction f with exp(x) = 2**n * (1 + f)."""
-    form = _FORMATS[x.dtype]
+def nearest_integer(x: Value, factor: float) -> tuple[Value, Value]:
+    """The integer nearest to `x * factor`, which must be small: as a float, and as an integer."""
+    form = FORMATS[x.dtype]
     rounder = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
-    shifted = multiply_add(x, 1 / _LN2, rounder)
-    n = shifted - rounder
-    r = multiply_add(n, -form.ln2[1], multiply_add(n, -form.ln2[0], x))
-    series = polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
     rounder_bits = (form.bias + form.mantissa << form.mantissa) + (1 << form.mantissa - 1)
-    return shifted.view(form.bits) - rounder_bits, multiply_add(series, r * r, r)
+    shifted = multiply_add(x, factor, rounder)
+    return shifted - rounder, shifted.view(form.bits) - rounder_bits
 
 
-def _power_of_two(n: Value, dtype: DType) -> Value:
-    form = _FORMATS[dtype]
+def split_exponential(x: Value, tail: Value | None = None, terms: int | None = None) -> tuple[Value, Value]:
+    """The integer n and the fraction f with exp(x + tail) = 2**n * (1 + f). The sum is never rounded."""
+    form = FORMATS[x.dtype]
+    whole, n = nearest_integer(x if tail is None else x + tail, 1 / LN2)
+    r = multiply_add(whole, -form.ln2[0], x)
+    r = multiply_add(whole, -form.ln2[1], r) if tail is None else r + multiply_add(whole, -form.ln2[1], tail)
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, (terms or form.exp_terms) + 1)])
+    return n, multiply_add(series, r * r, r)
+
+
+def power_of_two(n: Value, dtype: DType) -> Value:
+    form = FORMATS[dtype]
     return ((n + form.bias) << form.mantissa).view(dtype)
 
 
@@ -93,31 +124,46 @@ def _complex_exp(z: Value) -> Value:
     return make_complex(select(vanishes, 0, select(lost, math.inf, real)), select(vanishes, 0, imag))
 
 
-@_function(_complex_exp)
+@elementary(_complex_exp)
 def exp(x: Value) -> Value:
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     # Underflow is selected, not computed: masked logits are common, and subnormal results are slow.
-    vanishes = x < -(form.bias + form.mantissa) * _LN2
-    ceiling = (form.bias + 2) * _LN2
-    n, fraction = _split_exponential(select(vanishes, 0, select(x > ceiling, ceiling, x)))
+    vanishes = x < -(form.bias + form.mantissa) * LN2
+    ceiling = (form.bias + 2) * LN2
+    n, fraction = split_exponential(select(vanishes, 0, select(x > ceiling, ceiling, x)))
     half = n >> 1  # two factors, as 2**n alone may lie outside the normal range
-    first = _power_of_two(half, x.dtype)
-    return select(vanishes, 0, multiply_add(fraction, first, first) * _power_of_two(n - half, x.dtype))
+    first = power_of_two(half, x.dtype)
+    return select(vanishes, 0, multiply_add(fraction, first, first) * power_of_two(n - half, x.dtype))
+
+
+def _complex_expm1(z: Value) -> Value:
+    whole, half_sine = exp(z), library("sin", z.imag * 0.5)
+    versine = 2 * half_sine * half_sine  # 1 - cos, without cancellation
+    near_zero = expm1(z.real) * (1 - versine) + (0 - versine)
+    return make_complex(select(abs(z.real) < 1, near_zero, whole.real - 1), whole.imag)
+
+
+@elementary(_complex_expm1)
+def expm1(x: Value) -> Value:
+    ceiling = (FORMATS[x.dtype].bias + 1.25) * LN2
+    n, fraction = split_exponential(select(x < -40, -40, select(x > ceiling, ceiling, x)))
+    half = power_of_two(n - 1, x.dtype)  # 2**n itself may overflow
+    return select(abs(x) < epsilon(x) / 2, x, 2 * multiply_add(half, fraction, half - 0.5))
 
 
 def _complex_log(z: Value) -> Value:
     x, y = abs(z.real), abs(z.imag)
     large, small = select(x < y, y, x), select(x < y, x, y)
     near_one = library("log1p", (large - 1) * (large + 1) + small * small) * 0.5
-    is_huge = large > 2.0 ** (_FORMATS[x.dtype].bias - 1)
+    is_huge = large > 2.0 ** (FORMATS[x.dtype].bias - 1)
     scaled = log(library("hypot", *(select(is_huge, part * 0.5, part) for part in (x, y))))
-    size = select((large > 0.5) & (large < 2) & (small == small), near_one, select(is_huge, scaled + _LN2, scaled))
+    size = select((large > 0.5) & (large < 2) & (small == small), near_one, select(is_huge, scaled + LN2, scaled))
     return make_complex(size, library("atan2", z.imag, z.real))
 
 
-@_function(_complex_log)
-def log(x: Value) -> Value:
-    form = _FORMATS[x.dtype]
+def split_logarithm(x: Value, terms: int | None = None) -> tuple[Value, Value, Value]:
+    """For a positive x, the whole n, the exact f and the small rest with log(x) = n * log(2) + f + rest."""
+    form = FORMATS[x.dtype]
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = select(is_subnormal, x * 2.0**form.mantissa, x).view(form.bits)
     # x = 2**n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)
@@ -125,13 +171,42 @@ def log(x: Value) -> Value:
     exponent = (bits - threshold) >> form.mantissa
     f = (bits - (exponent << form.mantissa)).view(x.dtype) - 1
     n = exponent.cast(int32).cast(x.dtype)
-    n = select(is_subnormal, n - form.mantissa, n)
     # log(1 + f) = 2 atanh(s), arranged so that f itself enters unrounded
     s = f / (f + 2)
     square = s * s
-    rest = square * polynomial(square, [2 / (2 * k + 1) for k in range(1, form.log_terms + 1)])
-    result = multiply_add(n, form.ln2[0], f + multiply_add(s, rest - f, n * form.ln2[1]))
-    return select(x > 0, select(x == math.inf, x, result), select(x == 0, -math.inf, x * 0 + math.nan))
+    series = polynomial(square, [2 / (2 * k + 1) for k in range(1, (terms or form.log_terms) + 1)])
+    return select(is_subnormal, n - form.mantissa, n), f, s * multiply_add(square, series, -f)
+
+
+def with_logarithm_limits(x: Value, logarithm: Value) -> Value:
+    """`logarithm` where `x` is positive and finite, and elsewhere what every logarithm gives."""
+    return select(x > 0, select(x == math.inf, x, logarithm), select(x == 0, -math.inf, x * 0 + math.nan))
+
+
+def _natural_logarithm(x: Value, correction: Value | None = None) -> Value:
+    head, tail = FORMATS[x.dtype].ln2
+    n, f, rest = split_logarithm(x)
+    rest = multiply_add(n, tail, rest if correction is None else rest + correction)
+    return with_logarithm_limits(x, multiply_add(n, head, f + rest))
+
+
+@elementary(_complex_log)
+def log(x: Value) -> Value:
+    return _natural_logarithm(x)
+
+
+def _complex_log1p(z: Value) -> Value:
+    x, y = z.real, z.imag
+    plain = log(make_complex(x + 1, y))
+    near_zero = log1p(multiply_add(x, x + 2, y * y)) * 0.5
+    return make_complex(select((abs(x) < 0.5) & (abs(y) < 1), near_zero, plain.real), plain.imag)
+
+
+@elementary(_complex_log1p)
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    lost = x - (rounded - 1)
+    return select(x == 0, x, _natural_logarithm(rounded, lost / rounded))
 
 
 def _complex_tanh(z: Value) -> Value:
@@ -147,11 +222,11 @@ def _complex_tanh(z: Value) -> Value:
     return make_complex(real, select(y == 0, y, select(far, far_imag, tangent / scale)))
 
 
-@_function(_complex_tanh)
+@elementary(_complex_tanh)
 def tanh(x: Value) -> Value:
     size = abs(x)
-    n, fraction = _split_exponential(2 * select(size > 20, 20, size))
-    scale = _power_of_two(n, x.dtype)
+    n, fraction = split_exponential(2 * select(size > 20, 20, size))
+    scale = power_of_two(n, x.dtype)
     grown = multiply_add(scale, fraction, scale - 1)  # exp(2|x|) - 1, without cancellation near 0
     return copysign(grown / (grown + 2), x)
 
@@ -168,16 +243,6 @@ def _complex_sqrt(z: Value) -> Value:
     return make_complex(real, copysign(select(unbounded, math.inf, select(x < 0, large, small)), z.imag))
 
 
-@_function(_complex_sqrt)
+@elementary(_complex_sqrt)
 def sqrt(x: Value) -> Value:
     return instruction("sqrt", x)
-
-
-@primitive
-def expm1(x: Value) -> Value:
-    return exp(x) - 1 if x.dtype.kind == "complex" else library("expm1", x)
-
-
-@primitive
-def log1p(x: Value) -> Value:
-    return log(x + 1) if x.dtype.kind == "complex" else library("log1p", x)

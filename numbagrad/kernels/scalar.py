@@ -10,40 +10,70 @@ import math
 
 from numbagrad.dtypes import DType, bool_, int32
 from numbagrad.kernels import values
+from numbagrad.kernels.circular import acos, asin, atan, atan2, cos, hypot, sin, tan
 from numbagrad.kernels.control import choose, repeat
+from numbagrad.kernels.hyperbolic import acosh, asinh, atanh, cosh, sinh
+from numbagrad.kernels.logarithms import log2, log10, logaddexp, real_power
 from numbagrad.kernels.maths import copysign, exp, expm1, log, log1p, sqrt, tanh
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.special import erf, erfc
-from numbagrad.kernels.values import Number, aligned, constant, instruction, library, make_complex
+from numbagrad.kernels.rounding import ceil, floor, nextafter, rint, round_to, signbit, trunc
+from numbagrad.kernels.special import digamma, erf, erfc, erfinv, lgamma, polygamma
+from numbagrad.kernels.values import Number, aligned, constant, library, make_complex
 from numbagrad.kernels.values import Value as Scalar
 
 __all__ = [
     "Scalar",
     "absolute",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "ceil",
     "clip",
     "conjugate",
+    "copysign",
+    "cos",
+    "cosh",
+    "digamma",
     "erf",
     "erfc",
+    "erfinv",
     "exp",
     "expm1",
     "floor",
     "floor_divide",
+    "hypot",
     "imag",
     "is_infinite",
+    "lgamma",
     "log",
     "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
     "maximum",
     "minimum",
+    "nextafter",
+    "polygamma",
     "power",
     "real",
     "remainder",
+    "rint",
+    "round_to",
     "select",
     "shift_left",
     "shift_right",
     "sign",
+    "signbit",
+    "sin",
+    "sinh",
     "sqrt",
+    "tan",
     "tanh",
+    "trunc",
 ]
 
 
@@ -82,22 +112,6 @@ def clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
 def _saturated(integer: Scalar, dtype: DType) -> Scalar:
     (least, greatest), (own_least, own_greatest) = dtype.bounds, integer.dtype.bounds
     return minimum(maximum(integer, max(least, own_least)), min(greatest, own_greatest)).cast(dtype)
-
-
-@primitive
-def floor(x: Scalar) -> Scalar:
-    return _whole("floor", x)
-
-
-@primitive
-def ceil(x: Scalar) -> Scalar:
-    return _whole("ceil", x)
-
-
-def _whole(rounding: str, x: Scalar) -> Scalar:
-    if x.dtype.kind == "complex":
-        return make_complex(_whole(rounding, x.real), _whole(rounding, x.imag))
-    return instruction(rounding, x) if x.dtype.kind == "float" else x
 
 
 @primitive
@@ -196,10 +210,10 @@ def power(base: Scalar, exponent: Scalar) -> Scalar:
     """An integer exponent must not be negative."""
     if base.dtype.kind == "float":
         if exponent.lanes > 1:
-            return library("pow", base, exponent)
+            return real_power(base, exponent)
         whole = select((exponent >= 0) & (exponent <= 4), exponent, 0).cast(int32)
-        is_small = whole.cast(exponent.dtype) == exponent  # `x ** 2` is too common to leave to the library
-        return choose(is_small, lambda: _by_squaring(base, whole, bits=3), lambda: library("pow", base, exponent))
+        is_small = whole.cast(exponent.dtype) == exponent  # `x ** 2` is too common for the long way
+        return choose(is_small, lambda: _by_squaring(base, whole, bits=3), lambda: real_power(base, exponent))
     base, exponent = aligned(base, exponent)
     if base.dtype.kind != "complex":
         return _by_squaring(base, exponent, bits=8 * base.dtype.size)

@@ -1,16 +1,179 @@
-"""Error and gamma functions."""
+"""Error and gamma functions.
+
+The error functions have no series that is short enough, so their polynomials are fitted, while the
+kernel is compiled, to the double-precision functions of Python's library.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from numbagrad.dtypes import float32, int32
+from numbagrad.kernels.maths import (
+    copysign,
+    elementary,
+    exp,
+    in_double,
+    log,
+    log1p,
+    multiply_add,
+    patched,
+    polynomial,
+    power_of_two,
+    split_exponential,
+    sqrt,
+)
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value, library
+from numbagrad.kernels.rounding import rint
+from numbagrad.kernels.values import Value, library, select
+
+Real = Callable[[float], float]
 
 
-@primitive
+@cache
+def _fit(function: Real, low: float, high: float, origin: float, degree: int, weight: Real | None) -> list[float]:
+    """By least squares at Chebyshev's nodes, which comes close to the least greatest error."""
+    nodes = low + (high - low) * (np.polynomial.chebyshev.chebpts1(200) + 1) / 2
+    weights = None if weight is None else [*map(weight, nodes)]
+    return [*map(float, np.polynomial.polynomial.polyfit(nodes - origin, [*map(function, nodes)], degree, w=weights))]
+
+
+def _fitted(
+    function: Real, x: Value, low: float, high: float, *, degree: int, origin: float = 0, weight: Real | None = None
+) -> Value:
+    """`function(x)` between `low` and `high`, as a polynomial in `x - origin`."""
+    return polynomial(x - origin, _fit(function, low, high, origin, degree, weight))
+
+
+def _erf_excess(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
+
+
+def _log_erfc(x: float) -> float:
+    return math.log(math.erfc(x))
+
+
+@elementary()
 def erf(x: Value) -> Value:
-    return library("erf", x)
+    if x.dtype is not float32:
+        return library("erf", x)
+    near = multiply_add(_fitted(_erf_excess, x * x, 0, 1, degree=6), x, x)
+    size = select(abs(x) > 4, 4, abs(x))  # from there on, erf rounds to 1
+    n, fraction = split_exponential(_fitted(_log_erfc, size, 1, 4, degree=6, origin=1, weight=math.erfc))
+    scale = power_of_two(n, float32)
+    return select(size < 1, near, copysign(multiply_add(fraction, -scale, 1 - scale), x))
+
+
+def _erfc_rest(t: float) -> float:
+    """The small q in erfc(x) = exp(q - x**2) / (1 + 2x), by t = x / (x + 1.5)."""
+    x = 1.5 * t / (1 - t)
+    return math.log(math.erfc(x) * (1 + 2 * x)) + x * x
+
+
+@elementary()
+def erfc(x: Value) -> Value:
+    if x.dtype is not float32:
+        return library("erfc", x)
+    is_flat = (x < -4) | (x > 10.1)  # selected, not computed: subnormal results are slow
+    size = select(is_flat, 0, abs(x))
+    rest = _fitted(_erfc_rest, size / (size + 1.5), 0, 0.871, degree=11, origin=0.5)
+    head = (size.view(int32) & -(1 << 12)).view(float32)  # half of the digits, so that its square is exact
+    n, fraction = split_exponential(-head * head, multiply_add(head - size, head + size, rest))
+    scale = power_of_two(n + 64, float32)  # 2**n itself may be subnormal
+    tail = select(is_flat, 0, multiply_add(fraction, scale, scale) / multiply_add(size, 2, 1) * 2.0**-64)
+    return select(x < 0, 2 - tail, tail)
+
+
+def _erfinv_ratio(w: float) -> float:
+    """erfinv(x) / x, by w = -log(1 - x**2), in which it is nearly straight."""
+    from statistics import NormalDist  # slow to import, and needed only to compile
+
+    x = math.sqrt(-math.expm1(-w))
+    return -NormalDist().inv_cdf(math.exp(-w) / (1 + x) / 2) / math.sqrt(2) / x
+
+
+def _erfinv_ratio_by_root(root: float) -> float:
+    return _erfinv_ratio(root * root)
+
+
+def _erfinv_estimate(x: Value) -> Value:
+    """Good to eight digits, for x from 0 to the last double below 1."""
+    w = -log((1 - x) * (1 + x))
+    central = _fitted(_erfinv_ratio, w, 0, 5, degree=10, origin=2.5)
+    return x * select(w < 5, central, _fitted(_erfinv_ratio_by_root, sqrt(w), 2.2, 6.1, degree=15, origin=4))
+
+
+@elementary()
+def erfinv(x: Value) -> Value:
+    size = abs(x)
+    y = in_double(_erfinv_estimate, size)
+    if x.dtype is not float32:  # a step of Halley's method triples the digits
+        miss = select(size < 0.5, erf(y) - size, (1 - size) - erfc(y))
+        step = miss * exp(y * y) * (math.sqrt(math.pi) / 2)
+        y -= step / multiply_add(y, step, 1)
+    return copysign(select(size == 1, math.inf, y), x)
+
+
+@elementary()
+def lgamma(x: Value) -> Value:
+    return in_double(partial(library, "lgamma"), x)
+
+
+_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
+_SHIFT = 10  # steps of the recurrence, after which the asymptotic series is exact to the last place
+_ROOT = (1.4616321449683622, 9.549995429965697e-17)  # of digamma: the nearest double, and the rest
+
+
+def _positive_digamma(x: Value) -> Value:
+    """As digamma(x) - digamma(root), term by term. All the terms have one sign, so nothing cancels."""
+    offset = (x - _ROOT[0]) - _ROOT[1]
+    far, far_root = x + _SHIFT, _ROOT[0] + _SHIFT
+    series = [0, *(number / k for k, number in _BERNOULLI.items())]
+    total = sum(c / far_root ** (2 * k) for k, c in enumerate(series)) - polynomial(1 / (far * far), series)
+    total += offset * (0.5 / far_root) / far
+    for k in reversed(range(1, _SHIFT)):
+        total += offset * (1 / (_ROOT[0] + k)) / (x + k)
+    total += log1p(offset * (1 / far_root))
+    return select(x == math.inf, x, total + offset / _ROOT[0] / x)
+
+
+def _positive_polygamma(x: Value, order: int) -> Value:
+    def inverse_power(y: Value, exponent: int) -> Value:
+        return math.prod([1 / y] * (exponent - 1), start=1 / y)
+
+    shift, factorial = _SHIFT + order, float(math.factorial(order))
+    far = x + shift
+    series = [1 / order, *(number * math.comb(k + order, k) / (k + order) for k, number in _BERNOULLI.items())]
+    total = (polynomial(1 / (far * far), series) + 0.5 / far) * inverse_power(far, order)
+    for k in reversed(range(shift)):
+        total += inverse_power(x + k if k else x, order + 1)
+    return total * (factorial if order % 2 else -factorial)
+
+
+def _reflected(positive: Callable[[Value], Value], order: int, x: Value) -> Value:
+    """The derivative of digamma of this order for any x, from its form for positive x."""
+
+    def of_negative() -> Value:
+        # The reflection formula adds a term of period 1, which can be read off beside the pole at 0.
+        r = x - rint(x)
+        pole = math.prod([-1 / r] * order, start=-math.factorial(order) / r)
+        sign = (-1) ** order
+        periodic = pole + (positive(1 + r) - sign * positive(1 - r))
+        return select(r == 0, math.inf if order % 2 else math.nan, periodic + sign * positive(1 - x))
+
+    return patched(positive(x), x < 0, of_negative)
 
 
 @primitive
-def erfc(x: Value) -> Value:
-    return library("erfc", x)
+def digamma(x: Value) -> Value:
+    return in_double(partial(_reflected, _positive_digamma, 0), x)
+
+
+@primitive
+def polygamma(x: Value, *, order: int) -> Value:
+    """The derivative of digamma of this order, which is at least 1."""
+    return in_double(partial(_reflected, partial(_positive_polygamma, order=order), order), x)

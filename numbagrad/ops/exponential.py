@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.elementwise import elementwise
-from numbagrad.ops.rules import floating
+from numbagrad.ops.rules import floating, without
 
-__all__ = ["exp", "expm1", "log", "log1p", "sqrt", "tanh"]
+__all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "reciprocal", "sqrt"]
+
+_REAL = without(floating, "complex")
 
 
 @elementwise(floating, lambda g, out: g * out)
@@ -34,18 +38,42 @@ def log1p(x: Scalar) -> Scalar:
     return scalar.log1p(x)
 
 
+@elementwise(floating, lambda g, x: g * math.log2(math.e) / x)
+def log2(x: Scalar) -> Scalar:
+    """The logarithm to base 2."""
+    return scalar.log2(x)
+
+
+@elementwise(floating, lambda g, x: g * math.log10(math.e) / x)
+def log10(x: Scalar) -> Scalar:
+    """The logarithm to base 10."""
+    return scalar.log10(x)
+
+
+@elementwise(_REAL, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
+def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
+    """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
+    return scalar.logaddexp(x1, x2)
+
+
+@elementwise(
+    _REAL,
+    lambda g, mine, other, out: g * out * _share(other, mine),
+    lambda g, mine, other, out: -g * out * _share(other, mine),
+)
+def _share(mine: Scalar, other: Scalar) -> Scalar:
+    """`exp(mine) / (exp(mine) + exp(other))`."""
+    ratio = scalar.select(mine == other, 1, scalar.exp(-scalar.absolute(mine - other)))
+    return scalar.select(mine < other, ratio, 1) / (1 + ratio)
+
+
 @elementwise(floating, lambda g, out: g / (2 * out))
 def sqrt(x: Scalar) -> Scalar:
     """The square root."""
     return scalar.sqrt(x)
 
 
-@elementwise(floating, lambda g, out: _through_tanh(g, out))
-def tanh(x: Scalar) -> Scalar:
-    """The hyperbolic tangent."""
-    return scalar.tanh(x)
-
-
-@elementwise(floating, lambda g, y: _through_tanh(g, y), lambda g, gradient, y: -2 * g * gradient * y)
-def _through_tanh(gradient: Scalar, y: Scalar) -> Scalar:
-    return gradient * (1 - y * y)
+@elementwise(floating, lambda g, out: -g * out * out)
+def reciprocal(x: Scalar) -> Scalar:
+    """`1 / x`."""
+    return 1 / x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 
 from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike
@@ -11,13 +12,15 @@ from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.layout import Layout, WeakLayout
 from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.operands import as_array, operand
 from numbagrad.ops.elementwise import elementwise
-from numbagrad.ops.rules import Signature, common_dtype, promoted, without
+from numbagrad.ops.rules import Signature, common_dtype, floating, predicate, promoted, without
+from numbagrad.ops.variants import Parametric, elementwise_in_operand_dtype
 
-__all__ = ["ceil", "clip", "floor"]
+__all__ = ["ceil", "clip", "copysign", "floor", "nextafter", "rint", "round", "signbit", "trunc"]
 
 _ORDERED = without(promoted, "complex")
+_REAL = without(floating, "complex")
 
 
 @elementwise(_ORDERED)
@@ -30,6 +33,55 @@ def floor(x: Scalar) -> Scalar:
 def ceil(x: Scalar) -> Scalar:
     """The least whole number that is not below `x`, in the dtype of `x`."""
     return scalar.ceil(x)
+
+
+@elementwise(_ORDERED)
+def trunc(x: Scalar) -> Scalar:
+    """`x` without its fraction, in the dtype of `x`."""
+    return scalar.trunc(x)
+
+
+@elementwise(promoted)
+def rint(x: Scalar) -> Scalar:
+    """The nearest whole number, in the dtype of `x`. Ties go to the even one."""
+    return scalar.rint(x)
+
+
+_round = Parametric("round", scalar.round_to, promoted, "decimals", None)
+
+
+def round(x: ArrayLike, /, decimals: int = 0) -> Array:
+    """The nearest multiple of `10 ** -decimals`, in the dtype of `x`. Ties go to the even one.
+
+    As in NumPy, a float is scaled, rounded and scaled back, so a near tie may go either way.
+    """
+    if not hasattr(decimals, "__index__"):
+        raise TypeError(f"round: decimals must be an integer, got {decimals!r}")
+    return _round(operand(x), parameters=(operator.index(decimals),))
+
+
+@elementwise(without(predicate, "complex"))
+def signbit(x: Scalar) -> Scalar:
+    """Whether the sign bit is set, as it is in -0.0."""
+    return scalar.signbit(x)
+
+
+@elementwise(_REAL, lambda g, x1, out: g * (ops.sign(x1) * ops.sign(out)), None)
+def copysign(x1: Scalar, x2: Scalar) -> Scalar:
+    """The size of `x1` with the sign of `x2`. Integers give the default float."""
+    return scalar.copysign(x1, x2)
+
+
+def _as_stored(*layouts: Layout) -> Signature:
+    """Halves are not widened."""
+    dtype = _REAL(*layouts).result
+    return Signature((dtype,) * len(layouts), dtype)
+
+
+@elementwise_in_operand_dtype(_as_stored, lambda g: g, None)
+def nextafter(x1: Scalar, x2: Scalar) -> Scalar:
+    """The neighbour of `x1` in the direction of `x2`, among the numbers of the result's dtype."""
+    return scalar.nextafter(x1, x2)
 
 
 def _bound_dtype(bound: Layout, dtype: DType) -> DType:
@@ -74,6 +126,9 @@ def _is_raised(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
 @elementwise(_bounds_compared)
 def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.maximum(x, low) > high
+
+
+_clip.operator.name = "clip"  # type: ignore[attr-defined]
 
 
 def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
