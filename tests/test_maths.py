@@ -55,7 +55,7 @@ def worst_ulps(got, exact, at_least=0):
 def unary_ulps(name, dtype, count):
     x = arguments(name, dtype, count)
     with np.errstate(all="ignore"):
-        # Near their zeros the error is absolute. Left of 0, digamma's zeros are where two terms of about log(-x) cancel.
+        # Near their zeros the error is absolute. Left of 0, digamma's lie where terms of about log(-x) cancel.
         at_least = {"lgamma": 1, "digamma": np.where(x < 0, 1 + np.log1p(-x), 0.25)}.get(name, 0)
         return worst_ulps(getattr(ng, name)(x), exactly(name, x), at_least)
 
