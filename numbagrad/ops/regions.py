@@ -61,7 +61,7 @@ def padded(x: Ref, margins: Sequence[tuple[int, int]], tasks: list[Task], fill: 
         return x
     sizes = [before + size + after for size, (before, after) in zip(x.shape[2:], margins, strict=True)]
     whole = scratch(x, (*x.shape[:2], *sizes), x.dtype.compute)
-    tasks.append(Loop(whole.shape, (whole.store(number(fill)),)))
+    tasks.append(Loop(whole.shape, (whole.store(number(fill, whole.dtype)),)))
     tasks.append(Loop(x.shape, (interior(whole, margins).store(x.load()),)))
     return whole
 
