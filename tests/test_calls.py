@@ -1,7 +1,9 @@
 """Every operator that is not elementwise, from its record."""
 
+import contextlib
 import functools
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from records import CALLS, ELEMENTWISE, TESTED_ELSEWHERE
 from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened
 
 import numbagrad as ng
+from numbagrad.graph.tracing import Tracer
 
 each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 
@@ -26,6 +29,49 @@ def check(call, dtypes, arrange=lambda x: x):
     assert_same(out, want, result, call.ulps, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
     gradients = pullback(np.ones(out.shape, result))
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in data]
+
+
+@each_call
+def test_dtype_rule_for_every_signature(call):
+    """Tracing infers the result and compiles nothing."""
+    for dtypes in itertools.product(DTYPES, repeat=min(2, len(call.shapes))):
+        data = [ng.asarray(np.ones(shape, dtype)) for shape, dtype in zip(call.shapes, itertools.cycle(dtypes))]
+        common = promoted(dtypes[0], dtypes[-1])
+        is_refused = common is None or kind(common) in call.refuses
+        with pytest.raises(TypeError) if is_refused else contextlib.nullcontext(), Tracer().active():
+            assert call.run(ng, *data).dtype == call.result(common), dtypes
+
+
+def with_extremes(x):
+    x = x.copy()
+    x.flat[::7] = np.resize([np.nan, np.inf, -np.inf, 0], len(x.flat[::7]))
+    return x
+
+
+@pytest.mark.parametrize("call", [call for call in CALLS if call.reference is None], ids=lambda call: call.name)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x[:0],
+        lambda x: x.flat[:1].reshape(()),
+        lambda x: x.reshape((1,) * (8 - x.ndim) + x.shape),
+        lambda x: np.broadcast_to(x[:1], x.shape),
+        with_extremes,
+    ],
+    ids=["empty", "0-d", "8-d", "broadcast", "NaN and infinities"],
+)
+def test_awkward_inputs_where_numpy_has_an_answer(call, change):
+    data = [change(sample(generator(call.name, k), shape, FLOAT64)) for k, shape in enumerate(call.shapes)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            want = np.asarray(call.run(np, *data))
+        except (ValueError, IndexError, TypeError):
+            return
+    got = call.run(ng, *map(ng.asarray, data))
+    assert_same(
+        got, want, call.result(FLOAT64), call.ulps, scale=float(np.abs(want[np.isfinite(want)] * 1.0).max(initial=1))
+    )
 
 
 @each_call
@@ -74,12 +120,6 @@ def test_compiled(call):
     data = [ng.asarray(sample(generator(call.name), shape)) for shape in call.shapes]
     for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
         assert_same(got, want.asnumpy(), ulps=call.ulps, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
-
-
-@pytest.mark.parametrize("size", [0, 1, 2, 1000, 5001])
-def test_unique_with_repeats_and_nan(size):
-    data = generator(size).choice([*np.arange(-300.0, 300), np.nan, np.inf], size)
-    assert_same(ng.unique(data), np.unique(data), ulps=0)
 
 
 def test_every_public_operator_has_a_record():

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import operator_manual
 import pytest
 from support import run_python
 
@@ -18,6 +19,10 @@ def test_examples(page, tmp_path, monkeypatch):
     names = {"__name__": page.stem}
     for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
         exec(example, names)
+
+
+def test_the_page_of_operators_is_current():
+    assert operator_manual.PAGE.read_text("utf-8") == operator_manual.text(), "run tests/operator_manual.py"
 
 
 def test_commands(tmp_path):

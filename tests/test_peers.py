@@ -1,8 +1,8 @@
-"""Values and gradients against PyTorch."""
+"""Values and gradients against PyTorch, and other packages running on our arrays."""
 
 import numpy as np
 import pytest
-from support import assert_same, generator, sample
+from support import assert_same, generator, run_python, sample
 
 import numbagrad as ng
 
@@ -39,3 +39,45 @@ def test_dlpack_with_torch():
     x, tensor = ng.arange(6.0).reshape(2, 3), torch.arange(4)
     assert np.shares_memory(torch.from_dlpack(x).numpy(), np.asarray(x))
     assert np.shares_memory(np.asarray(ng.from_dlpack(tensor)), tensor.numpy())
+    halves = torch.tensor([1.5, -2], dtype=torch.bfloat16)
+    assert torch.from_dlpack(ng.from_dlpack(halves)).data_ptr() == halves.data_ptr()
+    assert torch.equal(torch.from_dlpack(ng.from_dlpack(halves) * 2), halves * 2)
+
+
+def test_dlpack_with_jax():
+    import jax.numpy as jnp
+
+    ours, theirs = ng.arange(64.0).astype("bfloat16"), jnp.arange(64.0)
+    assert jnp.from_dlpack(ours).unsafe_buffer_pointer() == np.asarray(ours).ctypes.data
+    assert np.asarray(ng.from_dlpack(theirs)).ctypes.data == theirs.unsafe_buffer_pointer()
+
+
+def test_einops():
+    from einops import array_api as einops
+
+    data = sample(generator("einops"), (2, 6, 4))
+    for run in (
+        lambda x: einops.rearrange(x, "b (h p) w -> b h (p w)", p=2),
+        lambda x: einops.reduce(x, "b (h p) w -> b h", "max", p=3),
+        lambda x: einops.repeat(x, "b h w -> b (h r) w", r=2),
+        lambda x: einops.unpack(*einops.pack([x, x[:, 0]], "b * w"), "b * w")[1],
+    ):
+        assert_same(run(ng.asarray(data)), run(data), ulps=0)
+
+
+def test_a_scikit_learn_estimator():
+    source = """
+        import numpy as np
+        import sklearn
+        from sklearn.datasets import load_wine
+        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+        import numbagrad as ng
+
+        x, y = load_wine(return_X_y=True)
+        want = LinearDiscriminantAnalysis().fit(x, y).predict_proba(x)
+        with sklearn.config_context(array_api_dispatch=True):
+            got = LinearDiscriminantAnalysis().fit(ng.asarray(x), ng.asarray(y)).predict_proba(ng.asarray(x))
+        print(type(got).__name__, np.allclose(got.asnumpy(), want, atol=1e-8))
+    """
+    assert run_python(source, SCIPY_ARRAY_API=1) == "Array True"

@@ -50,7 +50,8 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Array:
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
     """Each element along `axis`, or of the flattened array, `repeats` times: one count, or one for each."""
-    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    x = as_array(x)
+    x = ops.reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
     if isinstance(repeats, int | np.integer):
         (count,) = as_shape(repeats, "repeat")

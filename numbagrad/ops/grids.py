@@ -14,7 +14,8 @@ __all__ = ["interp", "linspace", "meshgrid"]
 
 
 def _float_for(*values: ArrayLike) -> DType:
-    return floating(*(operand(value)._layout for value in values)).result
+    layouts = [operand(value, *values)._layout for value in values]
+    return floating(*([layout for layout in layouts if layout.dtype.is_inexact] or layouts[:1])).result
 
 
 def linspace(

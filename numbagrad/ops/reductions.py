@@ -25,7 +25,9 @@ __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "mi
 def reduce_with(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     x = as_array(x, dtype)
-    axes = tuple(sorted(some_axes(axis, len(x._layout.shape), operator.name)))
+    rank = len(x._layout.shape)
+    is_all = not rank and axis in (0, -1)  # NumPy lets a 0-d array pass for a vector here
+    axes = () if is_all else tuple(sorted(some_axes(axis, rank, operator.name)))
     return scope.run(operator, (x,), (axes, bool(keepdims), dtype))
 
 
@@ -125,7 +127,7 @@ def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
 
 def _search(operator: Operator, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
     x = as_array(x)
-    return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim, operator.name), keepdims)
+    return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim or 1, operator.name), keepdims)
 
 
 @reduction(positional, needs_elements=True)

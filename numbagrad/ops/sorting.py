@@ -91,7 +91,8 @@ _ORDER = _Order("argsort", ("x",), ("descending",))
 
 def argsort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
     """The indices that sort `x` along `axis`, or flattened with None. Equal elements always keep their order."""
-    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    x = as_array(x)
+    x = ops.reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(-1 if axis is None else axis, x.ndim, "argsort")
     return ops.moveaxis(_ORDER(ops.moveaxis(x, axis, -1), parameters=(bool(descending),)), -1, axis)
 

@@ -49,7 +49,8 @@ def _finite_or_zero(x: Scalar) -> Scalar:
 def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
     is_empty = per_row(out, x.shape, axes) == -math.inf  # nothing has any weight, so nothing gets a gradient
     wide = ops.where(is_empty, 0, ops.astype(x, x._layout.dtype.compute, copy=False))
-    weights = ops.exp(wide - logsumexp(wide, axes, keepdims=True))
+    weights = ops.exp(wide - ops.stop_gradient(per_row(logsumexp(wide, axes), x.shape, axes)))
+    weights = weights / ops.sum(weights, axes, keepdims=True)  # undoes the rounding of a large logarithm
     return ops.where(is_empty, 0, per_row(g, x.shape, axes) * weights)
 
 

@@ -1,0 +1,86 @@
+"""Sorting, scans and statistics at the edges that their records do not reach."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import DTYPES, assert_same, generator, promoted
+
+import numbagrad as ng
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 1000, 5001])
+def test_sorting_with_repeats_and_nan(size):
+    data = generator(size).choice([*np.arange(-300.0, 300), np.nan, np.inf], (2, size))
+    assert_same(ng.argsort(data), np.argsort(data, stable=True))
+    assert_same(ng.sort(data.T, 0, descending=True), np.sort(data.T, 0)[::-1], ulps=0)
+    assert_same(
+        ng.searchsorted(np.sort(data[0]), data[1], "right"), np.searchsorted(np.sort(data[0]), data[1], "right")
+    )
+    assert_same(ng.isin(data[0], data[1]), np.isin(data[0], data[1]))
+    for got, want in zip(ng.unique(data, True, True, True), np.unique(data, True, True, True), strict=True):
+        assert_same(got, want, ulps=0)
+
+
+def test_a_descending_sort_keeps_the_order_of_equals():
+    assert ng.argsort(ng.array([1, 2, 1, 2]), descending=True).tolist() == [1, 3, 0, 2]
+    assert ng.topk(ng.array([3, 1, 2, 1]), 3, largest=False).indices.tolist() == [1, 3, 2]
+
+
+def test_running_sums_do_not_drift():
+    data = np.full(1_000_000, 0.1, "float32")
+    assert_same(ng.cumsum(data), np.cumsum(data, dtype="float64"), "float32")
+    assert ng.cumsum(ng.ones(4096, "float16"))[-1].item() == 4096
+
+
+def test_products_have_gradients_at_zeros():
+    x = np.array([[2.0, 0, -3], [0, 5, 0], [1.5, 2, 4]])
+    assert ng.grad(lambda x: ng.prod(x, 1).sum())(x).tolist() == [[0, -6, 0], [0, 0, 0], [8, 6, 3]]
+    assert ng.gradcheck(lambda x: (ng.prod(x, 0), ng.cumprod(x, 1)), x, order=2)
+
+
+def test_variance_far_from_zero_and_of_halves():
+    data = (1e4 + generator(1).random(1000)).astype("float32")
+    np.testing.assert_allclose(ng.var(data).item(), data.astype("float64").var(), rtol=1e-4)
+    assert ng.std(ng.array([-1000, 1000], "float16")).item() == 1000
+    assert ng.grad(ng.std)(ng.ones(3)).tolist() == [0, 0, 0]
+
+
+def test_logsumexp_of_infinities():
+    x = ng.array([[-np.inf, -np.inf], [1000, 1000], [-np.inf, 2]])
+    assert_same(ng.logsumexp(x, 1), [-np.inf, 1000 + np.log(2), 2], "float32")
+    np.testing.assert_allclose(ng.grad(lambda x: ng.logsumexp(x, 1).sum())(x), [[0, 0], [0.5, 0.5], [0, 1]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["median", "nanmedian", "nanmean", "nanvar", "nanmax", "nanmin", "nansum"])
+def test_rows_of_nan_and_infinity(name):
+    data = np.array([[np.nan] * 3, [np.nan, 1, 4], [np.inf, np.inf, 2], [-np.inf, 0, 5]])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        want = getattr(np, name)(data, axis=1)
+    assert_same(getattr(ng, name)(data, axis=1), want)
+
+
+def test_sizes_that_depend_on_data_are_compiled():
+    function = ng.jit(lambda x: (ng.bincount(x), ng.repeat(x, x), *ng.unique_counts(x)), strict=True)
+    for values in ([3, 0, 3], [1, 1, 7]):
+        want = (np.bincount(values), np.repeat(values, values), *np.unique(values, return_counts=True))
+        assert [part.tolist() for part in function(ng.array(values))] == [part.tolist() for part in want]
+
+
+def test_interp_at_and_beyond_its_points():
+    x, xp, fp = np.array([-1, 0, 0.5, 1, 3, 4, np.nan]), np.array([0.0, 1, 3]), np.array([2.0, -1, 5])
+    assert_same(ng.interp(x, xp, fp, left=7, right=8), np.interp(x, xp, fp, left=7, right=8))
+    assert ng.gradcheck(ng.interp, np.array([-1, 0.5, 2.5]), xp, fp, order=2)
+
+
+def test_what_the_namespace_says_of_dtypes():
+    for a in DTYPES:
+        assert [ng.can_cast(a, b) for b in DTYPES] == [
+            promoted(a, b) is not None and promoted(a, b) == b for b in DTYPES
+        ]
+    assert ng.finfo("bfloat16")[:3] == (16, 2**-7, float(np.array(0x7F7F, "uint16").view("bfloat16")))
+    assert (ng.finfo(ng.ones(1, "complex64")).eps, ng.iinfo(ng.int8).min) == (2**-23, -128)
+    assert ng.isdtype(ng.bfloat16, ("bool", "real floating"))
+    assert not ng.isdtype(ng.bool, "numeric")
+    assert ng.ones(1).__array_namespace__() is ng
