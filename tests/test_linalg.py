@@ -99,6 +99,15 @@ def test_compiled(name):
     assert_close(ng.jit(with_gradient, strict=True)(x), [each.asnumpy() for each in with_gradient(x)])
 
 
+def test_a_compiled_function_may_write_to_a_result():
+    def patched(x):
+        inverse = linalg.inv(x)
+        inverse[0] = 1
+        return inverse + 0
+
+    assert_same(ng.jit(patched, strict=True)(ng.eye(2) * 2), [[1, 1], [0, 0.5]], "float32")
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize("name", [name for name in CASES if "complete" not in name and "eig" not in name] + ["eigh"])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
@@ -220,6 +229,20 @@ def test_norms_of_zeros_infinities_and_nan(order):
     with np.errstate(all="ignore"):
         assert_same(linalg.norm(x, order, 1), np.linalg.norm(x, order, 1))
     assert_same(ng.grad(lambda x: linalg.norm(x, order))(ng.asarray(x[0])), np.zeros(2))
+
+
+@pytest.mark.parametrize("order", ["fro", "nuc", *ORDERS])
+def test_the_gradient_of_a_matrix_norm_at_zero(order):
+    assert_same(ng.grad(lambda x: linalg.matrix_norm(x, ord=order))(ng.zeros((3, 2), "float64")), np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_norms_over_the_whole_range(dtype):
+    info = np.finfo(dtype)
+    powers = 2.0 ** np.arange(info.minexp - info.nmant, info.maxexp - 3)
+    x = np.outer(powers, [3, 4]).astype(dtype)
+    assert_same(linalg.norm(x, axis=1), 5 * powers, dtype, ulps=0)
+    assert_same(linalg.norm(x, 3, axis=1), 91 ** (1 / 3) * powers, dtype, ulps=64)
 
 
 def test_a_norm_curves_where_an_element_is_zero():

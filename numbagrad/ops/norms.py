@@ -5,17 +5,46 @@ from __future__ import annotations
 import math
 from numbers import Real
 
+from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike, Axes
 from numbagrad.deferred import differ
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr, number
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
 from numbagrad.ops.axes import some_axes
 from numbagrad.ops.hosted import rounded, widened
-from numbagrad.ops.matrices import is_complex, matrices, per_matrix
-from numbagrad.ops.rows import reduced_shape
+from numbagrad.ops.matrices import matrices, per_matrix
+from numbagrad.ops.rows import MAX, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.rules import magnitude
 from numbagrad.ops.singular_values import svdvals
 
+_SAFE_TO_SQUARE = {dtypes.float32: 2.0**45, dtypes.float64: 2.0**350}  # and so are their reciprocals
 _SAFE_EXPONENT = 40  # of 2: float32 holds the sum of powers of such a size, and its derivatives
+
+
+def _safe_factor(largest: Scalar, limit: Scalar) -> Scalar:
+    """A power of 2, so that multiplying is exact, which brings magnitudes to where their squares are in range."""
+    step = limit * limit
+    return scalar.select(largest > limit, 1 / step, scalar.select(largest * limit < 1, step, 1))
+
+
+def _direction(g: Array, x: Array, out: Array) -> Array:
+    is_zero = out == 0
+    return ops.where(is_zero, 0, g) * (x / ops.where(is_zero, 1, out))
+
+
+@reduction(magnitude, _direction)
+def _euclidean_norm(x: Expr, row: Row) -> Expr:
+    """The usual order has a kernel, which needs no temporary arrays."""
+    size = x.map(scalar.absolute, dtype=x.dtype.real)
+    factor = size.fold(MAX).map(_safe_factor, number(_SAFE_TO_SQUARE[size.dtype], size.dtype))
+    scaled = size * factor
+    return (scaled * scaled).fold(SUM).map(scalar.sqrt) / factor
+
+
+_euclidean_norm.holomorphic = False
 
 
 def _largest(magnitudes: Array, axes: tuple[int, ...]) -> Array:
@@ -34,13 +63,12 @@ def _extreme(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
 def _power(magnitudes: Array, exponent: float) -> Array:
     """Its slope at 0 is 0, not infinite."""
     is_zero = magnitudes == 0
-    base = ops.where(is_zero, 1, magnitudes)
-    return ops.where(is_zero, 0 if exponent > 0 else math.inf, ops.sqrt(base) if exponent == 0.5 else base**exponent)
+    return ops.where(is_zero, 0 if exponent > 0 else math.inf, ops.where(is_zero, 1, magnitudes) ** exponent)
 
 
-def _scale(x: Array, axes: tuple[int, ...], order: float) -> Array:
+def _scale(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
     """What to divide by so that powers stay in range: 1 where they do anyway, as dividing rounds."""
-    dominant = _extreme(ops.abs(ops.stop_gradient(x)), axes, order)
+    dominant = _extreme(ops.stop_gradient(magnitudes), axes, order)
     limit = 2 ** (_SAFE_EXPONENT / max(abs(order), 1))
     is_extreme = ((dominant > limit) & (dominant < math.inf)) | ((dominant < 1 / limit) & (dominant > 0))
     return ops.where(is_extreme, dominant, 1)
@@ -54,14 +82,11 @@ def _vector_norm(x: Array, axes: tuple[int, ...], order: float) -> Array:
         return ops.sum(ops.abs(x), axes, keepdims=True)
     if math.isinf(order):
         return _extreme(ops.abs(x), axes, order)
-    scale = _scale(x, axes, order)
-    if order != 2:
-        powers = _power(ops.abs(x) / scale, order)
-    elif is_complex(x):  # not through `abs`, whose corner would hide the second derivative at 0
-        powers = ops.square(ops.real(x) / scale) + ops.square(ops.imag(x) / scale)
-    else:
-        powers = ops.square(x / scale)
-    return _power(ops.sum(powers, axes, keepdims=True), 1 / order) * scale
+    if order == 2:
+        return _euclidean_norm(x, parameters=(axes, True, None))
+    magnitudes = ops.abs(x)
+    scale = _scale(magnitudes, axes, order)
+    return _power(ops.sum(_power(magnitudes / scale, order), axes, keepdims=True), 1 / order) * scale
 
 
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
@@ -92,6 +117,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
         norms = _extreme(candidates, (candidates.ndim - 1,), float(ord))[..., 0]
     else:
         raise ValueError(f"matrix_norm: the order must be 'fro', 'nuc', or plus or minus 1, 2 or inf; got {ord!r}")
+    norms = ops.where(norms == 0, 0, norms)  # so that the gradient there is 0, whichever vectors LAPACK chose
     return rounded(per_matrix(norms) if keepdims else norms, dtype.real)
 
 
