@@ -54,9 +54,10 @@ def resize(
 ) -> Array:
     """`x`, (batch, channels, *spatial), resampled to the spatial `size` as by PyTorch's `interpolate`.
 
-    "nearest" takes element `floor(i * old / new)` and keeps the dtype. "bilinear" interpolates linearly along each
-    of the 1 to 3 spatial axes, without antialiasing, and gives the default float for integers and bools. It lines
-    up the outer edges of the two grids, or with `align_corners` the centres of their corner elements.
+    "nearest" takes element `floor(i * (old / new))`, worked out in float32, and keeps the dtype. "bilinear"
+    interpolates linearly along each of the 1 to 3 spatial axes, without antialiasing, and gives the default float
+    for integers and bools. It lines up the outer edges of the two grids, or with `align_corners` the centres of
+    their corner elements.
     """
     x = spatial(x, "resize")
     sizes = per_axis(size, x, "resize", "size")
