@@ -6,6 +6,7 @@ import math
 from fractions import Fraction
 
 from numbagrad.dtypes import float32, float64
+from numbagrad.kernels.fitting import fitted
 from numbagrad.kernels.hyperbolic import acosh, asinh, atanh, cosh, sinh
 from numbagrad.kernels.maths import (
     FORMATS,
@@ -21,7 +22,8 @@ from numbagrad.kernels.maths import (
     tanh,
 )
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value, library, make_complex, select, target
+from numbagrad.kernels.rounding import signbit
+from numbagrad.kernels.values import Value, constant, library, make_complex, select, target
 
 _RIGHT_ANGLE = Fraction("3.14159265358979323846264338327950288419716939937510") / 2
 _REACH = {float32: 24, float64: 20}  # bits of the largest angle that is not left to the library
@@ -100,9 +102,24 @@ def tan(x: Value) -> Value:
     return _unless_huge(x, _negated(ratio, x.view(turns.dtype)), "tan")
 
 
+def _asin_excess(square: float) -> float:
+    return (math.asin(math.sqrt(square)) / math.sqrt(square) - 1) / square
+
+
+def _small_arcsine(x: Value) -> tuple[Value, Value]:
+    """Whether x is within 1/2 of 0. If so asin(x), and otherwise acos(|x|) / 2, which is as small."""
+    is_central = abs(x) < 0.5
+    square = select(is_central, x * x, (1 - abs(x)) * 0.5)
+    sine = select(is_central, x, sqrt(square))
+    return is_central, multiply_add(fitted(_asin_excess, square, 0, 0.25, degree=5) * square, sine, sine)
+
+
 @elementary(_turned(asinh))
 def asin(x: Value) -> Value:
-    return library("asin", x)
+    if x.dtype is not float32:
+        return library("asin", x)
+    is_central, angle = _small_arcsine(x)
+    return select(is_central, angle, copysign(multiply_add(angle, -2, math.pi / 2), x))
 
 
 def _complex_acos(z: Value) -> Value:
@@ -112,17 +129,33 @@ def _complex_acos(z: Value) -> Value:
 
 @elementary(_complex_acos)
 def acos(x: Value) -> Value:
-    return library("acos", x)
+    if x.dtype is not float32:
+        return library("acos", x)
+    is_central, angle = _small_arcsine(x)
+    return select(is_central, math.pi / 2 - angle, select(x < 0, multiply_add(angle, -2, math.pi), 2 * angle))
+
+
+def _atan_excess(square: float) -> float:
+    return (math.atan(math.sqrt(square)) / math.sqrt(square) - 1) / square
 
 
 @elementary(_turned(atanh))
 def atan(x: Value) -> Value:
-    return library("atan", x)
+    return atan2(x, constant(1, float32)) if x.dtype is float32 else library("atan", x)
 
 
 @primitive
 def atan2(y: Value, x: Value) -> Value:
-    return library("atan2", y, x)
+    if x.dtype is not float32 or target().prefers_library:
+        return library("atan2", y, x)
+    rise, run = abs(y), abs(x)
+    is_steep = rise > run
+    slope = select(is_steep, run, rise) / select(is_steep, rise, run)
+    slope = select(rise == run, (run > 0).cast(float32), slope)  # two zeros or two infinities have no quotient
+    square = slope * slope
+    angle = multiply_add(fitted(_atan_excess, square, 0, 1, degree=8, origin=0.5) * square, slope, slope)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    return copysign(select(signbit(x), math.pi - angle, angle), y)
 
 
 @primitive

@@ -1,8 +1,4 @@
-"""Error and gamma functions.
-
-The error functions have no series that is short enough, so their polynomials are fitted, while the
-kernel is compiled, to the double-precision functions of Python's library.
-"""
+"""Error and gamma functions."""
 
 from __future__ import annotations
 
@@ -10,9 +6,8 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 
-import numpy as np
-
 from numbagrad.dtypes import float32, int32
+from numbagrad.kernels.fitting import fitted
 from numbagrad.kernels.maths import (
     copysign,
     elementary,
@@ -31,23 +26,6 @@ from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import rint
 from numbagrad.kernels.values import Value, library, select
 
-Real = Callable[[float], float]
-
-
-@cache
-def _fit(function: Real, low: float, high: float, origin: float, degree: int, weight: Real | None) -> list[float]:
-    """By least squares at Chebyshev's nodes, which comes close to the least greatest error."""
-    nodes = low + (high - low) * (np.polynomial.chebyshev.chebpts1(200) + 1) / 2
-    weights = None if weight is None else [*map(weight, nodes)]
-    return [*map(float, np.polynomial.polynomial.polyfit(nodes - origin, [*map(function, nodes)], degree, w=weights))]
-
-
-def _fitted(
-    function: Real, x: Value, low: float, high: float, *, degree: int, origin: float = 0, weight: Real | None = None
-) -> Value:
-    """`function(x)` between `low` and `high`, as a polynomial in `x - origin`."""
-    return polynomial(x - origin, _fit(function, low, high, origin, degree, weight))
-
 
 def _erf_excess(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
@@ -61,9 +39,9 @@ def _log_erfc(x: float) -> float:
 def erf(x: Value) -> Value:
     if x.dtype is not float32:
         return library("erf", x)
-    near = multiply_add(_fitted(_erf_excess, x * x, 0, 1, degree=6), x, x)
+    near = multiply_add(fitted(_erf_excess, x * x, 0, 1, degree=6), x, x)
     size = select(abs(x) > 4, 4, abs(x))  # from there on, erf rounds to 1
-    n, fraction = split_exponential(_fitted(_log_erfc, size, 1, 4, degree=6, origin=1, weight=math.erfc))
+    n, fraction = split_exponential(fitted(_log_erfc, size, 1, 4, degree=6, origin=1, weight=math.erfc))
     scale = power_of_two(n, float32)
     return select(size < 1, near, copysign(multiply_add(fraction, -scale, 1 - scale), x))
 
@@ -80,7 +58,7 @@ def erfc(x: Value) -> Value:
         return library("erfc", x)
     is_flat = (x < -4) | (x > 10.1)  # selected, not computed: subnormal results are slow
     size = select(is_flat, 0, abs(x))
-    rest = _fitted(_erfc_rest, size / (size + 1.5), 0, 0.871, degree=11, origin=0.5)
+    rest = fitted(_erfc_rest, size / (size + 1.5), 0, 0.871, degree=11, origin=0.5)
     head = (size.view(int32) & -(1 << 12)).view(float32)  # half of the digits, so that its square is exact
     n, fraction = split_exponential(-head * head, multiply_add(head - size, head + size, rest))
     scale = power_of_two(n + 64, float32)  # 2**n itself may be subnormal
@@ -103,8 +81,8 @@ def _erfinv_ratio_by_root(root: float) -> float:
 def _erfinv_estimate(x: Value) -> Value:
     """Good to eight digits, for x from 0 to the last double below 1."""
     w = -log((1 - x) * (1 + x))
-    central = _fitted(_erfinv_ratio, w, 0, 5, degree=10, origin=2.5)
-    return x * select(w < 5, central, _fitted(_erfinv_ratio_by_root, sqrt(w), 2.2, 6.1, degree=15, origin=4))
+    central = fitted(_erfinv_ratio, w, 0, 5, degree=10, origin=2.5)
+    return x * select(w < 5, central, fitted(_erfinv_ratio_by_root, sqrt(w), 2.2, 6.1, degree=15, origin=4))
 
 
 @elementary()
@@ -154,18 +132,34 @@ def _positive_polygamma(x: Value, order: int) -> Value:
     return total * (factorial if order % 2 else -factorial)
 
 
+@cache
+def _zeta_from_two(s: int) -> float:
+    """The sum of j**-s from j = 2 on, its far end by Euler and Maclaurin."""
+    end = 1000
+    return math.fsum([*(j**-s for j in range(2, end)), (end / (s - 1) + 0.5 + s / (12 * end)) * end**-s])
+
+
+def _cotangent_derivative(r: Value, order: int) -> Value:
+    """Of -pi * cot(pi * r), for r within 1/2 of 0: the three nearest poles, and a Taylor series for all others."""
+
+    def pole(distance: Value) -> Value:
+        return math.prod([-1 / distance] * order, start=-float(math.factorial(order)) / distance)
+
+    powers = range(order, 30 + 4 * order)
+    others = polynomial(r, [2 * _zeta_from_two(k + 1) * math.perm(k, order) if k % 2 else 0 for k in powers])
+    return pole(r) + (pole(r + 1) + pole(r - 1) + others)
+
+
 def _reflected(positive: Callable[[Value], Value], order: int, x: Value) -> Value:
     """The derivative of digamma of this order for any x, from its form for positive x."""
+    mirrored = positive(select(x < 0, 1 - x, x))
 
     def of_negative() -> Value:
-        # The reflection formula adds a term of period 1, which can be read off beside the pole at 0.
         r = x - rint(x)
-        pole = math.prod([-1 / r] * order, start=-math.factorial(order) / r)
-        sign = (-1) ** order
-        periodic = pole + (positive(1 + r) - sign * positive(1 - r))
-        return select(r == 0, math.inf if order % 2 else math.nan, periodic + sign * positive(1 - x))
+        result = _cotangent_derivative(r, order) + (-1) ** order * mirrored
+        return select(r == 0, math.inf if order % 2 else math.nan, result)
 
-    return patched(positive(x), x < 0, of_negative)
+    return patched(mirrored, x < 0, of_negative)
 
 
 @primitive
