@@ -87,7 +87,7 @@ class Operator:
         raise NotImplementedError
 
     def run_on_host(self, *operands_and_parameters: Any) -> Array:
-        """A new array. It must call operators through `execute`, which no interceptor sees."""
+        """A new array, without history."""
         raise NotImplementedError
 
 

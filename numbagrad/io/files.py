@@ -72,7 +72,7 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
 
 
 def _imported(data: NumPyArray) -> Array:
-    if data.dtype == bool:  # a file can hold any byte, and kernels expect 0 or 1
+    if data.dtype == bool:  # a file can hold any byte, and other libraries expect 0 or 1
         data = data.view("uint8").astype(bool)
     return asarray(data if data.flags.writeable else data.copy())
 

@@ -7,6 +7,7 @@ gradient would be lost that way.
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from numbagrad.autograd.tape import is_recording
 from numbagrad.lookup import ops
 from numbagrad.ops.interchange import as_numpy
 
+_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 _OUR_NAMES = {
     "absolute": "abs",
     "concatenate": "concat",
@@ -29,8 +31,10 @@ _OUR_NAMES = {
 }
 
 
-def _ours(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any] | None:
-    function: Any = getattr(ops, _OUR_NAMES.get(name, name), None)
+def _ours(namespace: Any, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any] | None:
+    function: Any = getattr(namespace, _OUR_NAMES.get(name, name), None)
+    if not getattr(function, "__module__", "").startswith("numbagrad.ops."):  # our `save` is not NumPy's
+        return None
     try:
         inspect.signature(function).bind(*arguments, **options)
     except TypeError:
@@ -55,14 +59,19 @@ def _in_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options:
 
 
 def call_function(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    ours = _ours(function.__name__, arguments, options) if function.__module__ == "numpy" else None
+    namespace = (
+        sys.modules.get(function.__module__.replace("numpy", "numbagrad", 1))
+        if function.__module__ in _MODULES
+        else None
+    )
+    ours = _ours(namespace, function.__name__, arguments, options)
     return _in_numpy(function, arguments, options) if ours is None else ours(*arguments, **options)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if method == "at" and isinstance(inputs[0], Array):
         return NotImplemented  # it would write even to read-only memory
-    ours = _ours(ufunc.__name__, inputs, options) if method == "__call__" else None
+    ours = _ours(ops, ufunc.__name__, inputs, options) if method == "__call__" else None
     return (
         _in_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, options)
         if ours is None

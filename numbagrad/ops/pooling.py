@@ -19,7 +19,7 @@ from numbagrad.lookup import ops
 from numbagrad.operands import Ref
 from numbagrad.ops.convolution import correlate
 from numbagrad.ops.gathering import scatter_add
-from numbagrad.ops.reductions import _position_if_chosen
+from numbagrad.ops.reductions import position_if_chosen
 from numbagrad.ops.regions import padded, part
 from numbagrad.ops.rows import MAX, MIN, reduction_loop
 from numbagrad.ops.rules import floating, promoted, without
@@ -93,7 +93,7 @@ class _FirstMaxima(Operator):
         maximum = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)
         corner = -sum(step * slide.padding for step, slide in zip(steps[2:], slides, strict=True))
         found = value.map(
-            _position_if_chosen, maximum, position(window_strides(steps, slides), corner), dtype=dtypes.int64
+            position_if_chosen, maximum, position(window_strides(steps, slides), corner), dtype=dtypes.int64
         )
         if any(map(any, margins(slides))):  # in a window of -inf the padding ties, and must not be chosen
             found = found.map(_unless_all_least, maximum, _first_elements(steps, slides))

@@ -64,7 +64,7 @@ def _by_right(g: Array, x1: Array, shape: Shape) -> Array:
     return matmul(matrix_transpose(x1), g)
 
 
-_MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right))
+MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right))
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -72,7 +72,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = as_array(x1, x2), as_array(x2, x1)
     rank1, rank2 = len(x1._layout.shape), len(x2._layout.shape)
     if rank1 > 1 and rank2 > 1:
-        return scope.run(_MATMUL, (x1, x2), ())
+        return scope.run(MATMUL, (x1, x2), ())
     if not (rank1 and rank2):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): an operand has no axes; use `*` for scalars")
     if rank2 == 1:

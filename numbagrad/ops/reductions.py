@@ -117,12 +117,12 @@ def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reduce_with(_min, x, axis, keepdims)
 
 
-def _position_if_chosen(x: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
+def position_if_chosen(x: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
     return scalar.select((x == extreme) | (x != x), position, 0x7FFF_FFFF_FFFF_FFFF)
 
 
 def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
-    return x.map(_position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
+    return x.map(position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
 
 
 def _search(operator: Operator, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:

@@ -9,7 +9,7 @@ from numbagrad.dtypes import DType
 from numbagrad.kernels.tasks import Loop, Task, number
 from numbagrad.layout import Form, Layout, Shape, restride
 from numbagrad.operands import Ref
-from numbagrad.ops.slicing import WHOLE, _sliced_shape, _sliced_view
+from numbagrad.ops.slicing import WHOLE, sliced_shape, sliced_view
 
 
 def scratch(beside: Ref, shape: Shape, dtype: DType) -> Ref:
@@ -23,8 +23,8 @@ def strided(x: Ref, shape: Shape, strides: Sequence[int], offset: int = 0) -> Re
 
 def part(x: Ref, *key: Any) -> Ref:
     """`x[key]`, for entries as in a slicing Key."""
-    strides, offset, _ = _sliced_view(x.layout, key)
-    return strided(x, _sliced_shape(x.shape, key), strides, offset)
+    strides, offset, _ = sliced_view(x.layout, key)
+    return strided(x, sliced_shape(x.shape, key), strides, offset)
 
 
 def moved(x: Ref, source: int, destination: int) -> Ref:

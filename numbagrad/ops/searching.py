@@ -17,7 +17,6 @@ from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array
 from numbagrad.ops.interchange import from_numpy
-from numbagrad.ops.reductions import _sum
 
 __all__ = ["nonzero"]
 
@@ -55,7 +54,8 @@ class _TruePositions(Operator):
         return Form((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
 
     def run_on_host(self, mask: Array) -> Array:
-        return execute(_COMPACT, (mask,), (int(execute(_sum, (mask,), ((0,), False, None))),))
+        count = int(ops.sum(ops.stop_gradient(mask)))
+        return execute(_COMPACT, (mask,), (count,))
 
 
 _COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))

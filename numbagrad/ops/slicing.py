@@ -37,7 +37,7 @@ def _is_whole(entry: Any) -> bool:
     return type(entry) is tuple and entry[0] is entry[1] is entry[2] is None
 
 
-def _sliced_shape(shape: Shape, key: Key) -> Shape:
+def sliced_shape(shape: Shape, key: Key) -> Shape:
     sizes = enumerate(shape)
     result = []
     for entry in key:
@@ -52,7 +52,7 @@ def _sliced_shape(shape: Shape, key: Key) -> Shape:
     return (*result, *(size for _, size in sizes))
 
 
-def _sliced_view(layout: Layout, key: Key) -> View:
+def sliced_view(layout: Layout, key: Key) -> View:
     axes = zip(layout.shape, layout.strides, strict=True)
     strides, offset = [], 0
     for entry in key:
@@ -68,10 +68,10 @@ def _sliced_view(layout: Layout, key: Key) -> View:
 
 class _Slice(Operator):
     def infer(self, device: str, x: Layout, key: Key) -> Form:
-        return Form(_sliced_shape(x.shape, key), x.dtype, device)
+        return Form(sliced_shape(x.shape, key), x.dtype, device)
 
     def view(self, form: Form, x: Layout, key: Key) -> View:
-        return _sliced_view(x, key)
+        return sliced_view(x, key)
 
 
 _SLICE = _Slice("index", ("x",), ("key",), (lambda g, key: Patch(key, g),))
@@ -114,7 +114,7 @@ class _Assemble(Operator):
     def infer(self, device: str, *arguments: Any) -> Form:
         *pieces, keys, to_shape, dtype = arguments
         for piece, key in zip(pieces, keys, strict=True):
-            slot = _sliced_shape(to_shape, key)
+            slot = sliced_shape(to_shape, key)
             if len(slot) != len(piece.shape) or any(map(differ, slot, piece.shape)):
                 raise ValueError("the arrays must have the same shape, apart from the axis that they are joined along")
         return Form(to_shape, dtype, device)
@@ -125,7 +125,7 @@ class _Assemble(Operator):
         def put(target: Ref, does: Does) -> list[Task]:
             tasks: list[Task] = []
             for piece, key in zip(pieces, keys, strict=True):
-                strides, offset, _ = _sliced_view(target.layout, key)
+                strides, offset, _ = sliced_view(target.layout, key)
                 store = target._replace(offset=target.offset + offset).store(piece.load(), tuple(strides), does=does)
                 tasks.append(Loop(piece.shape, (store,)))
             return tasks

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from numbagrad.kernels.tasks import Does, Loop, Task, number
 from numbagrad.operands import Ref
-from numbagrad.ops.products import _MATMUL
+from numbagrad.ops.products import MATMUL
 from numbagrad.ops.regions import contiguous, interior, moved, padded, part, reshaped, scratch
 from numbagrad.ops.slicing import WHOLE, Key, added_up
 from numbagrad.ops.windows import Slides, margins, windows_of
@@ -50,7 +50,7 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: in
     for windows, results in _pieces(padded(x, margins(slides), tasks), y, w, slides):
         count, sums = math.prod(results.shape[1:]), scratch(y, results.shape, dtype)
         columns = _matrices(contiguous(windows, dtype, tasks), groups, count)
-        tasks += _MATMUL.lower(_matrices(sums, groups, count), weights, columns)
+        tasks += MATMUL.lower(_matrices(sums, groups, count), weights, columns)
         value = sums.load() if bias is None else sums.load() + part(bias, WHOLE, None).load().to(dtype)
         tasks.append(Loop(results.shape, (results.store(value),)))
     return tasks
@@ -64,7 +64,7 @@ def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups:
     for windows, sources in _pieces(sums, y, w, slides):
         count, columns = math.prod(sources.shape[1:]), scratch(x, windows.shape, dtype)
         right = _matrices(contiguous(sources, dtype, tasks), groups, count)
-        tasks += _MATMUL.lower(_matrices(columns, groups, count), weights, right)
+        tasks += MATMUL.lower(_matrices(columns, groups, count), weights, right)
         tasks += _added_back(windows, columns, slides)
     value = interior(sums, margins(slides)).load()
     return [*tasks, Loop(x.shape, (x.store(value if bias is None else value + bias.load().to(dtype)),))]
@@ -92,7 +92,7 @@ def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task
         for windows, sources in _pieces(padded(x, margins(slides), tasks), y, w, slides):
             count, share = math.prod(sources.shape[1:]), scratch(w, w.shape, sums.dtype)
             left, right = (_matrices(contiguous(each, sums.dtype, tasks), groups, count) for each in (sources, windows))
-            tasks += _MATMUL.lower(_matrices(share, groups, right.shape[1]), left, moved(right, 1, 2))
+            tasks += MATMUL.lower(_matrices(share, groups, right.shape[1]), left, moved(right, 1, 2))
             tasks.append(Loop(w.shape, (sums.store(share.load(), does=Does.ACCUMULATE),)))
         return tasks
 
