@@ -16,6 +16,7 @@ ELEMENTARY = (
 )
 SPECIAL = ("erf", "erfc", "erfinv", "lgamma", "digamma")
 FLOATS, HALVES = ("float32", "float64"), ("float16", "bfloat16")
+COMPLEX = (pytest.param("complex64", marks=pytest.mark.nightly), "complex128")
 
 
 def in_double(name):
@@ -103,7 +104,7 @@ def test_pairs_within_four_ulp(name, dtype):
 
 
 @pytest.mark.parametrize("name", [*ELEMENTARY, *SPECIAL, "reciprocal", "floor", "ceil", "trunc", "rint"])
-@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("half", ["float16", pytest.param("bfloat16", marks=pytest.mark.nightly)])
 def test_every_half(name, half):
     x = np.arange(65536, dtype="uint16").view(half)
     with np.errstate(all="ignore"):
@@ -139,7 +140,7 @@ def complex_reference(name, z):
 
 
 @pytest.mark.parametrize("name", ELEMENTARY)
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_arguments_at_the_edges(name, dtype):
     parts = [0.0, -0.0, 1.0, -1.0, 1e-20, 0.75, 30.0, -30.0, 1e30, np.inf, -np.inf, np.nan]
     z = np.array([complex(real, imag) for real in parts for imag in parts], dtype)
@@ -158,7 +159,7 @@ def test_complex_arguments_at_the_edges(name, dtype):
 
 
 @pytest.mark.parametrize("name", ELEMENTARY)
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_arguments_of_every_magnitude(name, dtype):
     random, info = generator(name, dtype), np.finfo(dtype)
     sizes = np.concatenate([2 ** random.uniform(-reach, reach, (2, 3000)) for reach in (3, 30, info.maxexp)], axis=1)
