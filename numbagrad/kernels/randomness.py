@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from numbagrad.dtypes import DType, float32, float64, int32, uint32, uint64
-from numbagrad.kernels.maths import log, polynomial, sqrt
+from numbagrad.kernels.control import repeat
+from numbagrad.kernels.maths import exp, log, polynomial, sqrt
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value
+from numbagrad.kernels.values import Value, constant, select
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
+_GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
 
 
 @primitive
@@ -45,3 +47,49 @@ def unit_normal(bits: Value, more_bits: Value, *, dtype: DType) -> Value:
     angle = (unit_uniform(more_bits, dtype=dtype, precision=24) - 0.5) * math.pi
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11 if dtype is float64 else 7)]
     return sqrt(log(above_zero) * -2) * angle * polynomial(angle * angle, terms)
+
+
+def _open_uniform(bits: Value) -> Value:
+    """A float64 that is neither 0 nor 1."""
+    return unit_uniform(bits, dtype=float64, precision=52) + 2.0**-53
+
+
+@primitive
+def unit_gumbel(bits: Value) -> Value:
+    return -log(-log(_open_uniform(bits)))
+
+
+@primitive
+def unit_gamma(key: Value, shape: Value) -> Value:
+    """By Marsaglia and Tsang's method, in float64. Each element has a key of its own for its attempts."""
+    is_small = shape < 1  # then draw for shape + 1, and shrink the result
+    centre = select(is_small, shape + 1, shape) - 1 / 3
+    spread = 1 / sqrt(9 * centre)
+
+    def attempt(number: Value, found: Value) -> list[Value]:
+        first, second, third = (random_bits(key, 3 * number + word) for word in (1, 2, 3))
+        normal = unit_normal(first, second, dtype=float64)
+        root = 1 + spread * normal
+        cube = root * root * root
+        is_accepted = log(_open_uniform(third)) < 0.5 * normal * normal + centre * (1 - cube + log(cube))
+        return [select(is_accepted, cube, found)]
+
+    (cube,) = repeat(_GAMMA_ATTEMPTS, attempt, constant(1, float64, max(key.lanes, shape.lanes)))
+    shrinkage = exp(log(_open_uniform(random_bits(key, constant(0, uint64)))) / abs(shape))
+    return centre * cube * select(is_small, shrinkage, 1)
+
+
+def _high_product(a: Value, b: Value) -> Value:
+    """The upper 64 of the 128 bits of `a * b`."""
+    (a_high, a_low), (b_high, b_low) = ((x >> 32, x & 0xFFFF_FFFF) for x in (a, b))
+    middle = a_high * b_low + (a_low * b_low >> 32)
+    return a_high * b_high + (middle >> 32) + (a_low * b_high + (middle & 0xFFFF_FFFF) >> 32)
+
+
+@primitive
+def integer_between(bits: Value, more_bits: Value, first: Value, last: Value) -> Value:
+    """The count of candidates times a fraction of 128 bits, so their chances differ by under 1 in 2**64."""
+    count = last - first + 1  # 0 stands for 2**64
+    low = bits * count
+    carry = (low + _high_product(more_bits, count) < low).cast(uint64)
+    return first + select(count == 0, bits, _high_product(bits, count) + carry)
