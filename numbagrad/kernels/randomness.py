@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 
 from numbagrad.dtypes import DType, float32, float64, int32, uint32, uint64
-from numbagrad.kernels.control import repeat
 from numbagrad.kernels.maths import exp, log, polynomial, sqrt
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value, constant, select
+from numbagrad.kernels.values import Value, select
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
-_GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
 
 
 @primitive
@@ -60,23 +58,16 @@ def unit_gumbel(bits: Value) -> Value:
 
 
 @primitive
-def unit_gamma(key: Value, shape: Value) -> Value:
-    """By Marsaglia and Tsang's method, in float64. Each element has a key of its own for its attempts."""
+def gamma_attempt(first: Value, second: Value, third: Value, fourth: Value, shape: Value, otherwise: Value) -> Value:
+    """One round of Marsaglia and Tsang's method in float64, from four random words; `otherwise` if it rejects."""
     is_small = shape < 1  # then draw for shape + 1, and shrink the result
     centre = select(is_small, shape + 1, shape) - 1 / 3
-    spread = 1 / sqrt(9 * centre)
-
-    def attempt(number: Value, found: Value) -> list[Value]:
-        first, second, third = (random_bits(key, 3 * number + word) for word in (1, 2, 3))
-        normal = unit_normal(first, second, dtype=float64)
-        root = 1 + spread * normal
-        cube = root * root * root
-        is_accepted = log(_open_uniform(third)) < 0.5 * normal * normal + centre * (1 - cube + log(cube))
-        return [select(is_accepted, cube, found)]
-
-    (cube,) = repeat(_GAMMA_ATTEMPTS, attempt, constant(1, float64, max(key.lanes, shape.lanes)))
-    shrinkage = exp(log(_open_uniform(random_bits(key, constant(0, uint64)))) / abs(shape))
-    return centre * cube * select(is_small, shrinkage, 1)
+    normal = unit_normal(first, second, dtype=float64)
+    root = 1 + normal / sqrt(9 * centre)
+    cube = root * root * root
+    is_accepted = log(_open_uniform(third)) < 0.5 * normal * normal + centre * (1 - cube + log(cube))
+    shrinkage = select(is_small, exp(log(_open_uniform(fourth)) / abs(shape)), 1)
+    return select(is_accepted, centre * cube * shrinkage, otherwise)
 
 
 def _high_product(a: Value, b: Value) -> Value:

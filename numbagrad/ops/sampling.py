@@ -16,9 +16,9 @@ from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
+    gamma_attempt,
     integer_between,
     random_bits,
-    unit_gamma,
     unit_gumbel,
     unit_normal,
     unit_uniform,
@@ -32,7 +32,7 @@ from numbagrad.ops.axes import as_shape, broadcast, check_stretches, integer
 from numbagrad.ops.elementwise import Requirement
 
 Size = int | Sequence[int] | None
-Bits = Callable[[int], Expr]  # an element's first or second random word
+Bits = Callable[[int], Expr]  # an element's random words, numbered from 0 to 3
 
 _PRECISION = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
 _keys = itertools.count(int.from_bytes(os.urandom(6)))
@@ -56,7 +56,8 @@ def fresh_key() -> Operand:
 
 
 def bits_for(key: Expr, shape: Shape) -> Bits:
-    return lambda word: key.to(dtypes.uint64).map(random_bits, position(dense_strides(shape, 2), word))
+    strides, starts = dense_strides(shape, 2), (0, 1, 1 << 62, (1 << 62) + 1)
+    return lambda word: key.to(dtypes.uint64).map(random_bits, position(strides, starts[word]))
 
 
 def uniform_from(bits: Bits, dtype: DType) -> Expr:
@@ -203,9 +204,15 @@ def _no_gradient_by_shape(g: Array) -> NoReturn:
     raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
 
 
+def _gamma_attempt(bits: Bits, dtype: DType, shape: Expr, earlier: Expr, least: Expr) -> Expr:
+    arguments = (bits(1), bits(2), bits(3), shape.to(dtypes.float64), earlier.to(dtypes.float64))
+    return bits(0).map(gamma_attempt, *arguments, dtype=dtypes.float64)
+
+
+_GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
 _GAMMA = _Sample(
     "gamma",
-    lambda bits, dtype, shape, least: bits(0).map(unit_gamma, shape.to(dtypes.float64), dtype=dtypes.float64),
+    _gamma_attempt,
     Requirement(_is_not_negative, "shape and scale must be neither negative nor NaN"),
     _no_gradient_by_shape,
 )
@@ -217,7 +224,9 @@ def gamma(
     """Gamma-distributed numbers, of mean `shape * scale`. Gradients reach `scale`; asking for one by `shape` raises."""
     dtype, size = _GAMMA.float_dtype(dtype), _GAMMA.shape_for(size, shape, scale)
     least = ops.stop_gradient(ops.minimum(shape, scale))
-    sample = _GAMMA.sample(size, dtype.compute, _device_for(device, shape, scale), shape, least)
+    sample = shape
+    for _ in range(_GAMMA_ATTEMPTS):  # LLVM takes minutes to optimize a kernel that holds this loop
+        sample = _GAMMA.sample(size, dtype.compute, _device_for(device, shape, scale), shape, sample, least)
     return ops.astype(ops.multiply(scale, sample), dtype, copy=False)
 
 
