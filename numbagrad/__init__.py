@@ -33,22 +33,24 @@ from numbagrad.autograd.functional import grad, value_and_grad, vjp
 from numbagrad.cpu.table import Specialization, specializations
 from numbagrad.graph.jit import jit, set_jit_enabled
 from numbagrad.io import *
-from numbagrad.ops.arithmetic import *
 from numbagrad.ops.arranging import *
 from numbagrad.ops.casting import *
-from numbagrad.ops.comparisons import *
-from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.dlpack import *
-from numbagrad.ops.exponential import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
-from numbagrad.ops.logic import *
+from numbagrad.ops.linalg.contraction import *
+from numbagrad.ops.maths.arithmetic import *
+from numbagrad.ops.maths.comparisons import *
+from numbagrad.ops.maths.exponential import *
+from numbagrad.ops.maths.logic import *
+from numbagrad.ops.maths.rounding import *
+from numbagrad.ops.maths.special import *
+from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
-from numbagrad.ops.rounding import *
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
@@ -56,9 +58,7 @@ from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.sorting import *
-from numbagrad.ops.special import *
 from numbagrad.ops.statistics import *
-from numbagrad.ops.trigonometry import *
 from numbagrad.settings import get_default_dtype, get_num_threads, set_default_dtype, set_num_threads
 
 __version__ = "0.1.0"

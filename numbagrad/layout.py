@@ -30,7 +30,8 @@ class Form:
     is_known: bool
 
     def __new__(cls, shape: Shape, dtype: DType, device: str) -> Form:
-        key = (*[(id(size),) if type(size) is Deferred else size for size in shape], dtype, device)
+        sizes: Any = shape
+        key = (*[(id(size),) if type(size) is Deferred else size for size in sizes], dtype, device)
         form = cls._all.get(key)
         if form is None:
             form = object.__new__(cls)
@@ -44,7 +45,7 @@ class Form:
         return form
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{', '.join(['?' if type(size) is Deferred else str(size) for size in self.shape])}]"
+        return f"{self.dtype}[{', '.join([str(size) if is_known(size) else '?' for size in self.shape])}]"
 
 
 class Placement(Enum):

@@ -5,15 +5,15 @@ Factorizations run in LAPACK, on the host. Halves go through float32, and intege
 
 from numpy.linalg import LinAlgError
 
-from numbagrad.ops.contraction import tensordot, vecdot
-from numbagrad.ops.eigenvalues import eig, eigh, eigvals, eigvalsh
-from numbagrad.ops.matrices import cross, diagonal, outer, trace
-from numbagrad.ops.norms import matrix_norm, norm, vector_norm
+from numbagrad.ops.linalg.contraction import tensordot, vecdot
+from numbagrad.ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
+from numbagrad.ops.linalg.matrices import cross, diagonal, outer, trace
+from numbagrad.ops.linalg.norms import matrix_norm, norm, vector_norm
+from numbagrad.ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
+from numbagrad.ops.linalg.solving import det, inv, matrix_power, slogdet, solve
+from numbagrad.ops.linalg.triangular import cholesky, qr
 from numbagrad.ops.products import matmul
 from numbagrad.ops.shaping import matrix_transpose
-from numbagrad.ops.singular_values import matrix_rank, pinv, svd, svdvals
-from numbagrad.ops.solving import det, inv, matrix_power, slogdet, solve
-from numbagrad.ops.triangular import cholesky, qr
 
 __all__ = [
     "LinAlgError",

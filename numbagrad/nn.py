@@ -1,12 +1,12 @@
 """Functions for neural networks."""
 
-from numbagrad.ops.activations import *
-from numbagrad.ops.attention import *
-from numbagrad.ops.convolution import *
-from numbagrad.ops.layers import *
-from numbagrad.ops.losses import *
-from numbagrad.ops.normalization import *
-from numbagrad.ops.pooling import *
-from numbagrad.ops.resizing import *
+from numbagrad.ops.nn.activations import *
+from numbagrad.ops.nn.attention import *
+from numbagrad.ops.nn.convolution import *
+from numbagrad.ops.nn.layers import *
+from numbagrad.ops.nn.losses import *
+from numbagrad.ops.nn.normalization import *
+from numbagrad.ops.nn.pooling import *
+from numbagrad.ops.nn.resizing import *
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -1,6 +1,35 @@
 """Random arrays. A seed gives the same numbers for any number of threads, eager or compiled."""
 
-from numbagrad.ops.choosing import categorical, choice, permutation
-from numbagrad.ops.sampling import bernoulli, gamma, integers, normal, seed, uniform
+from numbagrad.ops.random.choosing import categorical, choice, multinomial, permutation
+from numbagrad.ops.random.sampling import (
+    bernoulli,
+    gamma,
+    gumbel,
+    integers,
+    multivariate_normal,
+    normal,
+    rand,
+    randn,
+    seed,
+    uniform,
+)
 
-__all__ = ["bernoulli", "categorical", "choice", "gamma", "integers", "normal", "permutation", "seed", "uniform"]
+randint = integers
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "choice",
+    "gamma",
+    "gumbel",
+    "integers",
+    "multinomial",
+    "multivariate_normal",
+    "normal",
+    "permutation",
+    "rand",
+    "randint",
+    "randn",
+    "seed",
+    "uniform",
+]

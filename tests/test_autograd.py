@@ -10,8 +10,8 @@ from support import assert_same, leaf
 
 import numbagrad as ng
 from numbagrad import autograd
-from numbagrad.ops.elementwise import elementwise
-from numbagrad.ops.rules import floating
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import floating
 
 
 def backward_of(function, *arguments):

@@ -8,8 +8,8 @@ from support import run_python
 
 import numbagrad as ng
 from numbagrad.kernels import scalar
-from numbagrad.ops.elementwise import elementwise
-from numbagrad.ops.rules import promoted
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import promoted
 
 PROGRAM = """
     import sys

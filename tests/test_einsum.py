@@ -5,7 +5,7 @@ import pytest
 from support import assert_same, generator, sample
 
 import numbagrad as ng
-from numbagrad.ops import einstein
+from numbagrad.ops.linalg import einstein
 
 CASES = [
     ("ij,jk", [(2, 3), (3, 4)]),

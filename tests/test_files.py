@@ -141,3 +141,11 @@ def test_a_new_process_imports_safetensors_only_to_load(tmp_path):
     ng.save(tmp_path / "a", {"x": np.ones(1, ng.bfloat16)})
     source = "import sys, numbagrad as ng; print('safetensors' in sys.modules, ng.load(sys.argv[1])['x'].dtype)"
     assert run_python(source, tmp_path / "a") == "False bfloat16"
+
+
+def test_a_text_table(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_bytes("\ufeff1.5,2\r\n,4\r\n".encode())
+    assert_same(ng.genfromtxt(path, delimiter=","), [[1.5, 2], [np.nan, 4]], "float32")
+    with pytest.raises(ValueError, match=r"1\.5,2"):
+        ng.genfromtxt(path, delimiter=";")

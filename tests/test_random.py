@@ -7,8 +7,8 @@ from support import assert_same, widened
 
 import numbagrad as ng
 from numbagrad.kernels.randomness import random_bits
-from numbagrad.ops.elementwise import elementwise
-from numbagrad.ops.rules import promoted
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import promoted
 
 
 def test_threefrys_published_answers():
@@ -160,3 +160,20 @@ def test_the_same_numbers_eager_or_compiled_on_any_number_of_threads(threads):
 def test_impossible_distributions(error, name, arguments):
     with pytest.raises(error, match=name):
         getattr(ng.random, name)(*arguments)
+
+
+def test_numpys_other_everyday_distributions():
+    ng.random.seed(0)
+    assert scipy.stats.kstest(widened(ng.random.gumbel(1, 2, 20_000)), scipy.stats.gumbel_r(1, 2).cdf).pvalue > 0.01
+    assert (ng.random.rand(2, 3).shape, ng.random.randn().shape, ng.random.randint(3, size=2).dtype) == (
+        (2, 3),
+        (),
+        "int64",
+    )
+    counts = ng.random.multinomial(10, [0.2, 0, 0.8], size=(50, 40)).asnumpy()
+    assert (counts.sum(-1) == 10).all()
+    np.testing.assert_allclose(counts.mean((0, 1)), [2, 0, 8], atol=0.1)
+    cov = np.array([[2, -1], [-1, 1.5]])
+    vectors = ng.random.multivariate_normal([1.0, 5.0], cov, 50_000)
+    assert vectors.dtype == ng.random.normal(ng.zeros(2, "float64")).dtype == "float64"
+    np.testing.assert_allclose([vectors.asnumpy().mean(0), *np.cov(vectors.asnumpy().T)], [[1, 5], *cov], atol=0.05)

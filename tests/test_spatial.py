@@ -9,7 +9,7 @@ from support import FLOAT64, assert_same, generator, sample, widened
 
 import numbagrad as ng
 from numbagrad.dispatch import forget_plans
-from numbagrad.ops import unfolding
+from numbagrad.ops.nn import unfolding
 
 CASES = {
     "dense": ("conv", [(3, 3, 7, 8), (4, 3, 3, 2), (4,)], {"stride": (2, 1), "padding": (1, 3)}),

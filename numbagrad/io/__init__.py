@@ -1,5 +1,6 @@
 """Files of arrays."""
 
 from numbagrad.io.files import load, save
+from numbagrad.io.text import genfromtxt
 
-__all__ = ["load", "save"]
+__all__ = ["genfromtxt", "load", "save"]

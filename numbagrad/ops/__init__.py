@@ -7,18 +7,14 @@ from numbagrad import lookup as _lookup
 from numbagrad.autograd.imperative import attach_grad as attach_grad
 from numbagrad.autograd.imperative import backward as backward
 from numbagrad.autograd.imperative import gradient_of as gradient_of
-from numbagrad.ops.arithmetic import *
 from numbagrad.ops.arranging import *
 from numbagrad.ops.casting import *
 from numbagrad.ops.casting import accumulate as accumulate
 from numbagrad.ops.casting import conform as conform
-from numbagrad.ops.comparisons import *
-from numbagrad.ops.contraction import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.dlpack import *
 from numbagrad.ops.dlpack import to_dlpack as to_dlpack
-from numbagrad.ops.exponential import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item
@@ -26,13 +22,19 @@ from numbagrad.ops.indexing import set_item as set_item
 from numbagrad.ops.inspection import *
 from numbagrad.ops.interchange import as_numpy as as_numpy
 from numbagrad.ops.interchange import describe as describe
-from numbagrad.ops.logic import *
+from numbagrad.ops.linalg.contraction import *
+from numbagrad.ops.maths.arithmetic import *
+from numbagrad.ops.maths.comparisons import *
+from numbagrad.ops.maths.exponential import *
+from numbagrad.ops.maths.logic import *
+from numbagrad.ops.maths.rounding import *
+from numbagrad.ops.maths.special import *
+from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.overrides import call_function as call_function
 from numbagrad.ops.overrides import call_ufunc as call_ufunc
 from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
-from numbagrad.ops.rounding import *
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
@@ -41,9 +43,7 @@ from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.slicing import assemble as assemble
 from numbagrad.ops.sorting import *
-from numbagrad.ops.special import *
 from numbagrad.ops.statistics import *
-from numbagrad.ops.trigonometry import *
 from numbagrad.ops.writing import assign as assign
 from numbagrad.ops.writing import update as update
 

@@ -10,8 +10,8 @@ import numpy as np
 from numbagrad.arrays import Array, ArrayLike, Axes
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
-from numbagrad.ops.axes import as_shape, broadcast, integer, one_axis, sizes
 from numbagrad.ops.checks import checked
+from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
 from numbagrad.ops.scattering import integers
 from numbagrad.ops.searching import size_of
 
@@ -33,10 +33,11 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 def _stretched(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
     """Along each axis, repeat every element, or else the whole, that many times."""
-    order = slice(None, None, 1 if each_element else -1)
     pairs = list(zip(x.shape, counts, strict=True))
-    spaced = ops.reshape(x, [n for size, _ in pairs for n in (size, 1)[order]])
-    repeated = ops.broadcast_to(spaced, [n for pair in pairs for n in pair[order]])
+    spaced = ops.reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
+    repeated = ops.broadcast_to(
+        spaced, [n for size, count in pairs for n in ((size, count) if each_element else (count, size))]
+    )
     return ops.reshape(repeated, [size * count for size, count in pairs], copy=True)
 
 

@@ -12,10 +12,10 @@ from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout, Shape, as_device
 from numbagrad.lookup import ops
 from numbagrad.operands import Operand, Ref, Weak, as_array, operand
-from numbagrad.ops.axes import check_stretches
-from numbagrad.ops.elementwise import follow_operands
-from numbagrad.ops.rows import SUM, reduction_loop
-from numbagrad.ops.rules import check_fits, common_dtype
+from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.elementwise import follow_operands
+from numbagrad.ops.declaring.rows import SUM, reduction_loop
+from numbagrad.ops.declaring.rules import check_fits, common_dtype
 
 __all__ = ["astype", "copy", "result_type", "stop_gradient"]
 

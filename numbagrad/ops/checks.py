@@ -10,7 +10,7 @@ from numbagrad.dispatch import Operator
 from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout
 from numbagrad.operands import Ref
-from numbagrad.ops.axes import broadcast
+from numbagrad.ops.declaring.axes import broadcast
 
 
 class _Check(Operator):

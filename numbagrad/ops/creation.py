@@ -18,10 +18,10 @@ from numbagrad.kernels.tasks import Loop, Task, position
 from numbagrad.layout import Form, Layout, as_device
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array, operand
-from numbagrad.ops.axes import as_shape, integer
 from numbagrad.ops.casting import astype, fill
+from numbagrad.ops.declaring.axes import as_shape, integer
+from numbagrad.ops.declaring.rules import check_fits, common_dtype
 from numbagrad.ops.interchange import can_share, from_numpy
-from numbagrad.ops.rules import check_fits, common_dtype
 
 __all__ = [
     "arange",

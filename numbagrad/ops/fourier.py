@@ -13,10 +13,10 @@ from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.layout import Form, Layout, Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
-from numbagrad.ops.axes import integer, sizes, some_axes
-from numbagrad.ops.hosted import hosted, like_first, rounded, widened
+from numbagrad.ops.declaring.axes import integer, sizes, some_axes
+from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.matrices import conjugate, is_complex
+from numbagrad.ops.linalg.matrices import conjugate, is_complex
 from numbagrad.ops.slicing import WHOLE, assemble, sliced
 
 Norm = Literal["backward", "ortho", "forward"]

@@ -16,8 +16,8 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tasks import Does, Expr, Loop, Task, number
 from numbagrad.layout import Form, Layout, Shape
 from numbagrad.operands import Ref
-from numbagrad.ops.axes import broadcast, check_stretches
-from numbagrad.ops.rules import check_fits
+from numbagrad.ops.declaring.axes import broadcast, check_stretches
+from numbagrad.ops.declaring.rules import check_fits
 from numbagrad.ops.slicing import added_up
 
 

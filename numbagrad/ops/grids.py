@@ -7,8 +7,8 @@ from numbagrad.arrays import Array, ArrayLike
 from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
-from numbagrad.ops.axes import as_shape
-from numbagrad.ops.rules import floating
+from numbagrad.ops.declaring.axes import as_shape
+from numbagrad.ops.declaring.rules import floating
 
 __all__ = ["interp", "linspace", "meshgrid"]
 

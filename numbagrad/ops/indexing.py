@@ -13,8 +13,8 @@ from numbagrad.deferred import Deferred, is_known, size_from
 from numbagrad.layout import Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
-from numbagrad.ops.axes import integer
 from numbagrad.ops.casting import fill
+from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
 from numbagrad.ops.slicing import WHOLE, sliced
 from numbagrad.ops.writing import apart_from, assign, fitted, would_falsify_history

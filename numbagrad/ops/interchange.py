@@ -69,8 +69,9 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
     owner: Any = data
     while getattr(owner, "base", None) is not None:
         owner = owner.base
-    layout = Layout(Form(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, data.flags.writeable)
-    x = make(layout, Storage(), data.__array_interface__["data"][0])
+    address, is_read_only = data.__array_interface__["data"]
+    layout = Layout(Form(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, not is_read_only)
+    x = make(layout, Storage(), address)
     found = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
     if found is None and not isinstance(owner, np.ndarray):
         found = _storage_around(x)

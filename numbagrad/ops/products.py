@@ -11,9 +11,9 @@ from numbagrad.dispatch import Operator, scope
 from numbagrad.kernels.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.layout import Form, Layout, Shape, restride
 from numbagrad.operands import Ref, as_array
-from numbagrad.ops.axes import broadcast
-from numbagrad.ops.rows import SUM, reduction_loop
-from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.declaring.axes import broadcast
+from numbagrad.ops.declaring.rows import SUM, reduction_loop
+from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.shaping import expand_dims, matrix_transpose, reshape
 
 __all__ = ["matmul"]

@@ -14,9 +14,9 @@ from numbagrad.kernels.tasks import Expr, Fold
 from numbagrad.layout import Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
-from numbagrad.ops.axes import one_axis, some_axes
-from numbagrad.ops.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
-from numbagrad.ops.rules import floating, logical, positional, promoted, summed
+from numbagrad.ops.declaring.axes import one_axis, some_axes
+from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.declaring.rules import floating, logical, positional, promoted, summed
 from numbagrad.ops.scans import delayed
 
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "sum"]

@@ -16,8 +16,8 @@ from numbagrad.kernels.tasks import Body, Routine, Task
 from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array
-from numbagrad.ops.axes import integer, one_axis
-from numbagrad.ops.rules import summed
+from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.rules import summed
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
 

@@ -7,9 +7,9 @@ from numbagrad.arrays import Array, ArrayLike
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
 from numbagrad.ops import gathering
-from numbagrad.ops.axes import integer, one_axis
 from numbagrad.ops.checks import checked
-from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.searching import size_of
 
 __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]

@@ -8,7 +8,7 @@ from numbagrad import dtypes
 from numbagrad.arrays import Array, ArrayLike
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
-from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.declaring.rules import common_dtype
 
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 

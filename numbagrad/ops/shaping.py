@@ -12,7 +12,7 @@ from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout, Shape, dense_strides, restride
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array
-from numbagrad.ops.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
+from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
 
 __all__ = [
     "broadcast_shapes",

@@ -15,8 +15,8 @@ from numbagrad.kernels.tasks import Does, Loop, Task, number
 from numbagrad.layout import Form, Layout, Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array
-from numbagrad.ops.axes import integer, one_axis
-from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.rules import common_dtype
 
 __all__ = ["concat", "split", "stack"]
 

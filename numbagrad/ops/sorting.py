@@ -17,8 +17,8 @@ from numbagrad.kernels.tile import least
 from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array, operand
-from numbagrad.ops.axes import integer, one_axis
-from numbagrad.ops.rules import common_dtype
+from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.rules import common_dtype
 
 __all__ = ["argsort", "searchsorted", "sort", "topk"]
 

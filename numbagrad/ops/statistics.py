@@ -16,11 +16,11 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tasks import Expr
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array
-from numbagrad.ops.axes import some_axes
 from numbagrad.ops.checks import checked
+from numbagrad.ops.declaring.axes import some_axes
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.declaring.rules import floating, without
 from numbagrad.ops.reductions import as_rows, per_row, reduce_with
-from numbagrad.ops.rows import MAX, SUM, Row, reduced_shape, reduction
-from numbagrad.ops.rules import floating, without
 
 __all__ = [
     "logsumexp",

@@ -13,10 +13,10 @@ from numbagrad.kernels.tasks import Loop, Task
 from numbagrad.layout import Form, Layout
 from numbagrad.lookup import ops
 from numbagrad.operands import Operand, Ref, as_array, operand
-from numbagrad.ops.axes import check_stretches
 from numbagrad.ops.casting import storable
-from numbagrad.ops.elementwise import Elementwise
-from numbagrad.ops.rules import check_fits
+from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.elementwise import Elementwise
+from numbagrad.ops.declaring.rules import check_fits
 
 
 class _Assign(Operator):

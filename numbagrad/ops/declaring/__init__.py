@@ -1,0 +1,1 @@
+"""What operators are declared with. Nothing here is an operator itself."""

@@ -1,0 +1,125 @@
+"""`@elementwise` turns a scalar body into an operator for every dtype, layout and target."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, overload
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.dispatch import Operator, Vjp, scope
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Body, Expr, Loop, Task, number
+from numbagrad.layout import Form, Layout, WeakLayout, dense_strides
+from numbagrad.operands import Ref, operand
+from numbagrad.ops.declaring.axes import broadcast
+from numbagrad.ops.declaring.rules import Rule
+
+Unary = Callable[[ArrayLike], Array]
+Binary = Callable[[ArrayLike, ArrayLike], Array]
+Ternary = Callable[[ArrayLike, ArrayLike, ArrayLike], Array]
+
+
+class Requirement(NamedTuple):
+    """A condition on the last operand, where that is computed as a signed integer."""
+
+    holds: Body
+    message: str  # of the ValueError
+
+
+def follow_operands(form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+    """Lay a result out as its full-size operands are, if they agree, so that nothing is transposed."""
+    if len(form.shape) < 2 or not form.is_known:
+        return None
+    axes = range(len(form.shape))
+    orders = {
+        dense_strides(form.shape, form.dtype.size, sorted(axes, key=lambda axis: -abs(layout.strides[axis])))
+        for layout in layouts
+        if layout.shape == form.shape and all(layout.strides[axis] or form.shape[axis] == 1 for axis in axes)
+    }
+    return orders.pop() if len(orders) == 1 else None
+
+
+class Elementwise(Operator):
+    def __init__(
+        self, body: Body, rule: Rule, vjps: Sequence[Vjp | None], holomorphic: bool, requires: Requirement | None
+    ) -> None:
+        inputs = body.__code__.co_varnames[: body.__code__.co_argcount]
+        super().__init__(body.__name__, inputs, (), vjps, holomorphic=holomorphic)
+        self.body, self.rule, self.requires = body, rule, requires
+
+    def infer(self, device: str, *layouts: Layout) -> Form:
+        return Form(broadcast(*(layout.shape for layout in layouts)), self.rule(*layouts).result, device)
+
+    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(form, layouts)
+
+    def expression(self, *refs: Ref) -> Expr:
+        signature = self.rule(*(ref.layout for ref in refs))
+        values = [
+            _load(ref, refs, signature.result is dtypes.bool_).to(dtype).to(dtype.compute)
+            for ref, dtype in zip(refs, signature.operands, strict=True)
+        ]
+        if self.requires and values[-1].dtype.kind == "signed":
+            holds = values[-1].map(self.requires.holds, dtype=dtypes.bool_)
+            values[-1] = values[-1].require(holds, ValueError, f"{self.name}: {self.requires.message}")
+        first, *others = values
+        return first.map(self.body, *others, dtype=signature.result.compute).to(signature.result)
+
+    def lower(self, out: Ref, *refs: Ref) -> Sequence[Task]:
+        return [Loop(out.shape, (out.store(self.expression(*refs)),))]
+
+
+def _load(ref: Ref, refs: Sequence[Ref], compares: bool) -> Expr:
+    if isinstance(ref.layout, WeakLayout) and ref.layout.is_huge_integer:
+        arrays = [other.dtype for other in refs if not isinstance(other.layout, WeakLayout)]
+        if compares and arrays and not any(dtype.is_inexact for dtype in arrays):
+            return number(ref.layout.bounds[0], dtypes.float64)  # as a float it might equal the greatest integer
+    return ref.load()
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, body: Callable[[Scalar], Scalar], /) -> Unary: ...
+    @overload
+    def __call__(self, body: Callable[[Scalar, Scalar], Scalar], /) -> Binary: ...
+    @overload
+    def __call__(self, body: Callable[[Scalar, Scalar, Scalar], Scalar], /) -> Ternary: ...
+
+
+def elementwise(
+    rule: Rule,
+    *vjps: Vjp | None,
+    holomorphic: bool = True,
+    requires: Requirement | None = None,
+    kind: type[Elementwise] = Elementwise,
+) -> _Decorator:
+    """Declare an operator by its dtype rule, a VJP for each input, and the decorated body.
+
+    The body gets its operands in the dtypes that the rule names, and may use `kernels.scalar`.
+    """
+
+    def declare(body: Body) -> Any:
+        operator = kind(body, rule, vjps, holomorphic, requires)
+
+        def unary(x: ArrayLike, /) -> Array:
+            return scope.run(operator, (x if type(x) is Array else operand(x),), ())
+
+        def binary(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+            operands = (x1 if type(x1) is Array else operand(x1, x2), x2 if type(x2) is Array else operand(x2, x1))
+            return scope.run(operator, operands, ())
+
+        def ternary(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
+            return scope.run(
+                operator, (operand(condition, x1, x2), operand(x1, x2, condition), operand(x2, x1, condition)), ()
+            )
+
+        function: Any = (unary, binary, ternary)[len(operator.inputs) - 1]
+        functools.update_wrapper(function, body, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        del function.__wrapped__  # its signature is that of arrays, not of scalars
+        function.__code__ = function.__code__.replace(co_name=body.__name__)
+        function.operator = operator
+        return function
+
+    return declare

@@ -1,0 +1,116 @@
+"""`@rowwise` declares an operator that folds along some axes: a reduction, or one such as softmax."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numbagrad.dispatch import Operator, Vjp
+from numbagrad.dtypes import DType
+from numbagrad.kernels import scalar
+from numbagrad.kernels.tasks import Does, Expr, Fold, Loop, Task, number, position
+from numbagrad.layout import Form, Layout, Shape, dense_strides
+from numbagrad.operands import Ref
+from numbagrad.ops.declaring.elementwise import follow_operands
+from numbagrad.ops.declaring.rules import Rule, Signature
+
+
+def _zero(dtype: DType) -> float:
+    return 0
+
+
+def _one(dtype: DType) -> float:
+    return 1
+
+
+def _least(dtype: DType) -> complex:
+    return complex(-math.inf, -math.inf) if dtype.kind == "complex" else dtype.bounds[0]
+
+
+def _greatest(dtype: DType) -> complex:
+    return complex(math.inf, math.inf) if dtype.kind == "complex" else dtype.bounds[1]
+
+
+SUM, PRODUCT = Fold(operator.add, _zero), Fold(operator.mul, _one)
+MAX, MIN = Fold(scalar.maximum, _least), Fold(scalar.minimum, _greatest)
+
+
+class Row(NamedTuple):
+    """The elements that are folded together."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+
+    def length(self, dtype: DType) -> Expr:
+        return number(math.prod(self.shape[axis] for axis in self.axes), dtype)
+
+    def positions(self) -> Expr:
+        """Each element's number within its row."""
+        return position(dense_strides(tuple([n if axis in self.axes else 1 for axis, n in enumerate(self.shape)]), 1))
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes])
+
+
+class Rowwise(Operator):
+    """Keeps its operands' shape. Its parameter is the axes."""
+
+    def __init__(self, describe: Callable[..., Expr], rule: Rule, vjps: Sequence[Vjp | None]) -> None:
+        *inputs, _ = describe.__code__.co_varnames[: describe.__code__.co_argcount]
+        super().__init__(describe.__name__.lstrip("_"), inputs, ("axes",), vjps)
+        self.describe, self.rule = describe, rule
+
+    def infer(self, device: str, *arguments: Layout) -> Form:
+        return Form(arguments[0].shape, self.rule(*arguments[:-1]).result, device)
+
+    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(form, layouts)
+
+    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
+        *refs, axes = arguments
+        operands = self.rule(*(ref.layout for ref in refs)).operands
+        value = self.describe(
+            *(ref.load().to(dtype) for ref, dtype in zip(refs, operands, strict=True)), Row(out.shape, axes)
+        )
+        return [Loop(out.shape, (out.store(value),), axes)]
+
+
+class Reduction(Operator):
+    """One result per row. Its parameters are the axes, `keepdims`, and a dtype to compute in or None."""
+
+    def __init__(self, describe: Callable[..., Expr], rule: Rule, vjp: Vjp | None, needs_elements: bool) -> None:
+        super().__init__(describe.__name__.lstrip("_"), ("x",), ("axes", "keepdims", "dtype"), (vjp,))
+        self.describe, self.rule, self.needs_elements = describe, rule, needs_elements
+
+    def signature(self, x: Layout, dtype: DType | None) -> Signature:
+        return self.rule(x) if dtype is None else Signature((dtype.compute,), dtype)
+
+    def infer(self, device: str, x: Layout, axes: tuple[int, ...], keepdims: bool, dtype: DType | None) -> Form:
+        if self.needs_elements and any(type(x.shape[axis]) is int and x.shape[axis] == 0 for axis in axes):
+            raise ValueError("a zero-size axis has no such element")
+        return Form(reduced_shape(x.shape, axes, keepdims), self.signature(x, dtype).result, device)
+
+    def lower(self, out: Ref, x: Ref, axes: tuple[int, ...], keepdims: bool, dtype: DType | None) -> Sequence[Task]:
+        value = self.describe(x.load().to(*self.signature(x.layout, dtype).operands), Row(x.shape, axes))
+        return [reduction_loop(out, value, x.shape, axes)]
+
+
+def reduction_loop(out: Ref, value: Expr, shape: Shape, axes: tuple[int, ...]) -> Loop:
+    """Store `value` once per row in `out`, which is contiguous."""
+    strides = dense_strides(reduced_shape(shape, axes, keepdims=True), out.dtype.size)
+    return Loop(shape, (out.store(value, strides, does=Does.STORE_ROW),), axes)
+
+
+def rowwise(rule: Rule, *vjps: Vjp | None) -> Callable[[Callable[..., Expr]], Rowwise]:
+    """The decorated function builds an element's result from the operands' Exprs and the Row."""
+    return lambda describe: Rowwise(describe, rule, vjps)
+
+
+def reduction(
+    rule: Rule, vjp: Vjp | None = None, *, needs_elements: bool = False
+) -> Callable[[Callable[..., Expr]], Reduction]:
+    """The decorated function builds a row's result from the operand's Expr and the Row."""
+    return lambda describe: Reduction(describe, rule, vjp, needs_elements)

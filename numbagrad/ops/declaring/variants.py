@@ -1,0 +1,40 @@
+"""Elementwise operators with a parameter, or in a precision of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbagrad.dispatch import Operator, Vjp
+from numbagrad.kernels.primitive import bind
+from numbagrad.kernels.tasks import Body, Expr, Loop, Task
+from numbagrad.layout import Form, Layout
+from numbagrad.operands import Ref
+from numbagrad.ops.declaring.elementwise import Elementwise, follow_operands
+from numbagrad.ops.declaring.rules import Rule
+
+
+class Parametric(Operator):
+    """Applies a primitive to `x`, with the integer `parameter` as a keyword that is fixed at compile time."""
+
+    def __init__(self, name: str, primitive: Body, rule: Rule, parameter: str, vjp: Vjp | None) -> None:
+        super().__init__(name, ("x",), (parameter,), (vjp,))
+        self.primitive, self.rule = primitive, rule
+
+    def infer(self, device: str, x: Layout, _: int) -> Form:
+        return Form(x.shape, self.rule(x).result, device)
+
+    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(form, layouts)
+
+    def lower(self, out: Ref, x: Ref, setting: int) -> Sequence[Task]:
+        body = bind(self.primitive, **{self.parameters[0]: setting})
+        return [Loop(out.shape, (out.store(x.load().to(out.dtype.compute).map(body)),))]
+
+
+class InOperandDtype(Elementwise):
+    """Its body takes and returns just the dtype that the rule gives: perhaps a half, or wider than the result."""
+
+    def expression(self, *refs: Ref) -> Expr:
+        operands, result = self.rule(*(ref.layout for ref in refs))
+        first, *others = (ref.load().to(dtype) for ref, dtype in zip(refs, operands, strict=True))
+        return first.map(self.body, *others).to(result)

@@ -1,0 +1,1 @@
+"""Linear algebra, published as `numbagrad.linalg` and at the top level."""

@@ -1,0 +1,157 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.deferred import differ
+from numbagrad.dtypes import DType
+from numbagrad.layout import Layout, Shape
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.declaring.axes import broadcast, integer
+from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
+from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.interchange import NumPyArray
+from numbagrad.ops.linalg.matrices import adjoint, is_complex, on_diagonal, per_matrix, square_matrices
+from numbagrad.ops.shaping import matrix_transpose
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def _solutions(x1: Layout, x2: Layout) -> tuple[Shape, DType]:
+    if differ(x1.shape[-1], x2.shape[-2]):
+        raise ValueError(f"the matrix has {x1.shape[-1]} rows, but the right-hand side has {x2.shape[-2]}")
+    return (*broadcast(x1.shape[:-2], x2.shape[:-2]), *x2.shape[-2:]), x1.dtype
+
+
+def _solve_by_right_side(g: Array, x1: Array) -> Array:
+    return _solve(matrix_transpose(x1), g)
+
+
+def _solve_by_matrix(g: Array, x1: Array, out: Array) -> Array:
+    return -_solve_by_right_side(g, x1) @ matrix_transpose(out)
+
+
+@hosted("solve", _solutions, _solve_by_matrix, _solve_by_right_side, holomorphic=True)
+def _solve(x1: NumPyArray, x2: NumPyArray, /) -> Any:
+    return np.linalg.solve(x1, x2)
+
+
+def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The `x` with `x1 @ x == x2`, where `x2` is one vector or else a stack of matrices."""
+    x1, x2 = square_matrices(x1, "solve"), as_array(x2)
+    if not x2.ndim:
+        raise ValueError(f"solve: the right-hand side needs an axis, got {x2._layout}")
+    if x2.ndim == 1:
+        return solve(x1, ops.expand_dims(x2, 1))[..., 0]
+    dtype = floating(x1._layout, x2._layout).result
+    return rounded(_solve(*(ops.astype(x, dtype.compute, copy=False) for x in (x1, x2))), dtype)
+
+
+@hosted("inv", like_first, lambda g, out: -matrix_transpose(out) @ g @ matrix_transpose(out), holomorphic=True)
+def _inv(x: NumPyArray, /) -> Any:
+    return np.linalg.inv(x)
+
+
+def inv(x: ArrayLike, /) -> Array:
+    """The inverse of each matrix. A singular one is a LinAlgError."""
+    x, dtype = widened(square_matrices(x, "inv"))
+    return rounded(_inv(x), dtype)
+
+
+def matrix_power(x: ArrayLike, n: int, /) -> Array:
+    """Each matrix to the integer power `n`, by repeated squaring. Integers stay integers unless `n` is negative."""
+    x, n = square_matrices(x, "matrix_power"), integer(n, "matrix_power", "the exponent")
+    dtype = floating(x._layout).result if n < 0 else x._layout.dtype
+    if n == 0:
+        return ops.full(x.shape, on_diagonal(x), dtype, device=x.device)
+    x = ops.astype(x, dtype.compute, copy=n == 1)
+    base = power = _inv(x) if n < 0 else x
+    for bit in f"{abs(n):b}"[1:]:
+        power = power @ power @ base if bit == "1" else power @ power
+    return rounded(power, dtype)
+
+
+# A determinant is smooth where its matrix is singular, but the usual formulas for its derivatives need
+# the inverse. With `x = u @ diag(s) @ vh`, they are products of singular values instead.
+
+
+def _products_of_others(values: NumPyArray) -> NumPyArray:
+    """Along the last axis, and without dividing."""
+    before, after = np.ones_like(values), np.ones_like(values)
+    before[..., 1:] = np.cumprod(values[..., :-1], -1)
+    after[..., :-1] = np.cumprod(values[..., :0:-1], -1)[..., ::-1]
+    return before * after
+
+
+def _decomposed(x: NumPyArray) -> tuple[NumPyArray, NumPyArray, NumPyArray, NumPyArray]:
+    """`u`, `s`, `vh` and the determinant of `u @ vh`, which is NaN for a matrix that is not finite."""
+    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(is_finite, x, 0).astype(np.promote_types(x.dtype, np.float64)))
+    return u, s, vh, np.where(is_finite, np.linalg.det(u @ vh)[..., None, None], np.nan)
+
+
+def _no_third_derivative(g: Array) -> NoReturn:
+    raise NotImplementedError("det: derivatives above the second are not implemented; slogdet has them")
+
+
+@hosted("det", like_first, _no_third_derivative, lambda g, x: _cofactor_slopes(x, g), holomorphic=True)
+def _cofactor_slopes(x: NumPyArray, direction: NumPyArray, /) -> Any:
+    """The derivative of the cofactors along `direction`. As a Hessian is symmetric, this is also their VJP."""
+    u, s, vh, phase = _decomposed(x)
+    turned = u.conj().mT @ direction @ vh.conj().mT
+    eye = np.eye(x.shape[-1], dtype=bool)
+    without_two = np.where(eye, 0, _products_of_others(np.where(eye, 1, s[..., None, :])))
+    slopes = np.where(eye, without_two @ np.linalg.diagonal(turned)[..., None], -without_two * turned.mT)
+    return phase * u.conj() @ slopes @ vh.conj()
+
+
+@hosted("det", like_first, lambda g, x: _cofactor_slopes(x, g), holomorphic=True)
+def _cofactors(x: NumPyArray, /) -> Any:
+    determinants = np.linalg.det(x)[..., None, None]
+    if np.all(np.isfinite(determinants) & (np.abs(determinants) >= np.finfo(x.dtype).tiny)):
+        cofactors = determinants * np.linalg.inv(x).mT  # several times faster, and accurate even close to singular
+        if np.isfinite(cofactors).all():
+            return cofactors
+    u, s, vh, phase = _decomposed(x)
+    return phase * (u.conj() * _products_of_others(s)[..., None, :]) @ vh.conj()
+
+
+@hosted("det", lambda x: (x.shape[:-2], x.dtype), lambda g, x: per_matrix(g) * _cofactors(x), holomorphic=True)
+def _det(x: NumPyArray, /) -> Any:
+    return np.linalg.det(x)
+
+
+def det(x: ArrayLike, /) -> Array:
+    """The determinant of each matrix. It has two derivatives, even where the matrix is singular."""
+    x, dtype = widened(square_matrices(x, "det"))
+    return rounded(_det(x), dtype)
+
+
+def _slogdet_vjp(g: Array, x: Array, out: Array) -> Array:
+    by_logarithm = g[..., 1]
+    if is_complex(x):  # the sign turns with the imaginary part of the determinant's logarithm
+        by_logarithm = ops.real(by_logarithm) + 1j * ops.imag(g[..., 0] * ops.conj(out[..., 0]))
+    return per_matrix(by_logarithm) * adjoint(_inv(x))
+
+
+@hosted("slogdet", lambda x: ((*x.shape[:-2], 2), x.dtype), _slogdet_vjp)
+def _slogdet(x: NumPyArray, /) -> Any:
+    return np.stack(np.linalg.slogdet(x), -1)
+
+
+def slogdet(x: ArrayLike, /) -> SlogdetResult:
+    """The sign of each determinant and the logarithm of its magnitude, which do not overflow.
+
+    A singular matrix gives 0 and -inf, and its gradient is a LinAlgError.
+    """
+    x, dtype = widened(square_matrices(x, "slogdet"))
+    both = _slogdet(x)
+    return SlogdetResult(ops.astype(both[..., 0], dtype), ops.astype(both[..., 1], dtype.real))

@@ -1,0 +1,81 @@
+"""Comparisons, and choosing by them."""
+
+from __future__ import annotations
+
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import comparison, predicate, selection
+
+__all__ = [
+    "equal",
+    "greater",
+    "greater_equal",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "not_equal",
+    "where",
+]
+
+
+@elementwise(comparison)
+def equal(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 == x2`."""
+    return x1 == x2
+
+
+@elementwise(comparison)
+def not_equal(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 != x2`."""
+    return x1 != x2
+
+
+@elementwise(comparison)
+def less(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 < x2`."""
+    return x1 < x2
+
+
+@elementwise(comparison)
+def less_equal(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 <= x2`."""
+    return x1 <= x2
+
+
+@elementwise(comparison)
+def greater(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 > x2`."""
+    return x1 > x2
+
+
+@elementwise(comparison)
+def greater_equal(x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1 >= x2`."""
+    return x1 >= x2
+
+
+@elementwise(predicate)
+def isnan(x: Scalar) -> Scalar:
+    """Whether `x`, or a part of it, is NaN."""
+    return x != x
+
+
+@elementwise(predicate)
+def isinf(x: Scalar) -> Scalar:
+    """Whether `x`, or a part of it, is infinite."""
+    return scalar.is_infinite(x)
+
+
+@elementwise(predicate)
+def isfinite(x: Scalar) -> Scalar:
+    """Whether `x` is neither infinite nor NaN."""
+    return (x == x) & ~scalar.is_infinite(x)
+
+
+@elementwise(selection, None, lambda g, condition: where(condition, g, 0), lambda g, condition: where(condition, 0, g))
+def where(condition: Scalar, x1: Scalar, x2: Scalar) -> Scalar:
+    """`x1` where `condition` is true, else `x2`."""
+    return scalar.select(condition, x1, x2)

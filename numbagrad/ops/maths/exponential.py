@@ -1,0 +1,79 @@
+"""Exponentials, logarithms and roots. Integers give the default float."""
+
+from __future__ import annotations
+
+import math
+
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import floating, without
+
+__all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "reciprocal", "sqrt"]
+
+_REAL = without(floating, "complex")
+
+
+@elementwise(floating, lambda g, out: g * out)
+def exp(x: Scalar) -> Scalar:
+    """`e ** x`."""
+    return scalar.exp(x)
+
+
+@elementwise(floating, lambda g, x: g / x)
+def log(x: Scalar) -> Scalar:
+    """The natural logarithm."""
+    return scalar.log(x)
+
+
+@elementwise(floating, lambda g, x: g * exp(x))
+def expm1(x: Scalar) -> Scalar:
+    """`exp(x) - 1`, accurate near 0."""
+    return scalar.expm1(x)
+
+
+@elementwise(floating, lambda g, x: g / (x + 1))
+def log1p(x: Scalar) -> Scalar:
+    """`log(1 + x)`, accurate near 0."""
+    return scalar.log1p(x)
+
+
+@elementwise(floating, lambda g, x: g * math.log2(math.e) / x)
+def log2(x: Scalar) -> Scalar:
+    """The logarithm to base 2."""
+    return scalar.log2(x)
+
+
+@elementwise(floating, lambda g, x: g * math.log10(math.e) / x)
+def log10(x: Scalar) -> Scalar:
+    """The logarithm to base 10."""
+    return scalar.log10(x)
+
+
+@elementwise(_REAL, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
+def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
+    """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
+    return scalar.logaddexp(x1, x2)
+
+
+@elementwise(
+    _REAL,
+    lambda g, mine, other, out: g * out * _share(other, mine),
+    lambda g, mine, other, out: -g * out * _share(other, mine),
+)
+def _share(mine: Scalar, other: Scalar) -> Scalar:
+    """`exp(mine) / (exp(mine) + exp(other))`."""
+    ratio = scalar.select(mine == other, 1, scalar.exp(-scalar.absolute(mine - other)))
+    return scalar.select(mine < other, ratio, 1) / (1 + ratio)
+
+
+@elementwise(floating, lambda g, out: g / (2 * out))
+def sqrt(x: Scalar) -> Scalar:
+    """The square root."""
+    return scalar.sqrt(x)
+
+
+@elementwise(floating, lambda g, out: -g * out * out)
+def reciprocal(x: Scalar) -> Scalar:
+    """`1 / x`."""
+    return 1 / x

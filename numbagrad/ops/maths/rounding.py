@@ -1,0 +1,142 @@
+"""Rounding, clipping, and the parts of floating-point numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.dtypes import DType
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.layout import Layout, WeakLayout
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array, operand
+from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.rules import Signature, common_dtype, floating, predicate, promoted, without
+from numbagrad.ops.declaring.variants import InOperandDtype, Parametric
+
+__all__ = ["ceil", "clip", "copysign", "floor", "nextafter", "rint", "round", "signbit", "trunc"]
+
+_ORDERED = without(promoted, "complex")
+_REAL = without(floating, "complex")
+
+
+@elementwise(_ORDERED)
+def floor(x: Scalar) -> Scalar:
+    """The greatest whole number that is not above `x`, in the dtype of `x`."""
+    return scalar.floor(x)
+
+
+@elementwise(_ORDERED)
+def ceil(x: Scalar) -> Scalar:
+    """The least whole number that is not below `x`, in the dtype of `x`."""
+    return scalar.ceil(x)
+
+
+@elementwise(_ORDERED)
+def trunc(x: Scalar) -> Scalar:
+    """`x` without its fraction, in the dtype of `x`."""
+    return scalar.trunc(x)
+
+
+@elementwise(promoted)
+def rint(x: Scalar) -> Scalar:
+    """The nearest whole number, in the dtype of `x`. Ties go to the even one."""
+    return scalar.rint(x)
+
+
+_round = Parametric("round", scalar.round_to, promoted, "decimals", None)
+
+
+def round(x: ArrayLike, /, decimals: int = 0) -> Array:
+    """The nearest multiple of `10 ** -decimals`, in the dtype of `x`. Ties go to the even one.
+
+    As in NumPy, a float is scaled, rounded and scaled back, so a near tie may go either way.
+    """
+    if not hasattr(decimals, "__index__"):
+        raise TypeError(f"round: decimals must be an integer, got {decimals!r}")
+    return _round(operand(x), parameters=(operator.index(decimals),))
+
+
+@elementwise(without(predicate, "complex"))
+def signbit(x: Scalar) -> Scalar:
+    """Whether the sign bit is set, as it is in -0.0."""
+    return scalar.signbit(x)
+
+
+@elementwise(_REAL, lambda g, x1, out: g * (ops.sign(x1) * ops.sign(out)), None)
+def copysign(x1: Scalar, x2: Scalar) -> Scalar:
+    """The size of `x1` with the sign of `x2`. Integers give the default float."""
+    return scalar.copysign(x1, x2)
+
+
+def _as_stored(*layouts: Layout) -> Signature:
+    """Halves are not widened."""
+    dtype = _REAL(*layouts).result
+    return Signature((dtype,) * len(layouts), dtype)
+
+
+@elementwise(_as_stored, lambda g: g, None, kind=InOperandDtype)
+def nextafter(x1: Scalar, x2: Scalar) -> Scalar:
+    """The neighbour of `x1` in the direction of `x2`, among the numbers of the result's dtype."""
+    return scalar.nextafter(x1, x2)
+
+
+def _bound_dtype(bound: Layout, dtype: DType) -> DType:
+    """Where an integer could wrap on its way to `dtype`, it keeps its own, and the body saturates it."""
+    kind = common_dtype(bound).kind
+    if kind == "complex" or (kind == "float" and not dtype.is_inexact) or (dtype.kind == "bool" and kind != "bool"):
+        raise TypeError(f"the result keeps the dtype {dtype}, which cannot hold such a bound; convert with astype")
+    if isinstance(bound, WeakLayout) and bound.is_huge_integer:
+        return dtype
+    return bound.dtype if dtype.is_integer and bound.dtype.is_integer else dtype
+
+
+def _bounded(x: Layout, *bounds: Layout) -> Signature:
+    dtype = _ORDERED(x).result
+    return Signature((dtype, *(_bound_dtype(bound, dtype) for bound in bounds)), dtype)
+
+
+def _bounds_compared(x: Layout, *bounds: Layout) -> Signature:
+    return _bounded(x, *bounds)._replace(result=dtypes.bool_)
+
+
+@elementwise(
+    _bounded,
+    lambda g, x, low, high: ops.where(_is_kept(x, low, high), g, 0),
+    lambda g, x, low, high: ops.where(_is_raised(x, low, high), g, 0),
+    lambda g, x, low, high: ops.where(_is_lowered(x, low, high), g, 0),
+)
+def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return scalar.clip(x, low, high)
+
+
+@elementwise(_bounds_compared)
+def _is_kept(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return ~((x < low) | (x > high))
+
+
+@elementwise(_bounds_compared)
+def _is_raised(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return (x < low) & (low <= high)
+
+
+@elementwise(_bounds_compared)
+def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return scalar.maximum(x, low) > high
+
+
+_clip.operator.name = "clip"  # type: ignore[attr-defined]
+
+
+def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+    """`minimum(maximum(x, min), max)`, in the dtype of `x`.
+
+    An element that equals a bound keeps its gradient. The bounds of an integer array must be integers.
+    """
+    x = as_array(x)
+    dtype = x._layout.dtype
+    least, greatest = (-math.inf, math.inf) if dtype.is_inexact else dtype.bounds if dtype.is_integer else (False, True)
+    return _clip(x, least if min is None else min, greatest if max is None else max)

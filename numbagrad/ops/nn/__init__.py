@@ -1,0 +1,1 @@
+"""Operators for neural networks, published as `numbagrad.nn`."""

@@ -1,0 +1,110 @@
+"""Convolution whose groups are too small for matrix products: sums of shifted, weighted copies of an image.
+
+Vector lanes run along the image's rows, and one loop takes several taps, so that their sum stays in registers.
+In all three functions `x` is what the windows lie on, `y` has an element per window, and `w` holds the weights.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from numbagrad.kernels.tasks import Does, Expr, Loop, Task, number
+from numbagrad.layout import Shape
+from numbagrad.operands import Ref
+from numbagrad.ops.declaring.regions import grouped, padded, part, scratch
+from numbagrad.ops.declaring.rows import SUM, reduction_loop
+from numbagrad.ops.nn.windows import Slide, Slides, margins, windows_of
+from numbagrad.ops.slicing import WHOLE
+
+_TERMS_PER_LOOP = 9
+_MOST_CHANNEL_PAIRS = 4  # of one group
+_MOST_TAPS = 1024  # planning takes time for each
+
+
+def suits(weights: Shape, groups: int) -> bool:
+    return weights[0] // groups * weights[1] <= _MOST_CHANNEL_PAIRS and math.prod(weights[2:]) <= _MOST_TAPS
+
+
+def _indices(shape: Shape) -> list[tuple[int, ...]]:
+    return list(itertools.product(*map(range, shape)))
+
+
+def _sum_of_products(out: Ref, pairs: Sequence[tuple[Ref, Ref]], bias: Ref | None) -> Iterator[Task]:
+    dtype = out.dtype.compute
+    terms = [a.load().to(dtype) * b.load().to(dtype) for a, b in pairs]
+    carried = [] if bias is None else [bias.load().to(dtype)]
+    so_far = scratch(out, out.shape, dtype)
+    while len(terms) > _TERMS_PER_LOOP:
+        yield Loop(out.shape, (so_far.store(_total([*carried, *terms[:_TERMS_PER_LOOP]])),))
+        carried, terms = [so_far.load()], terms[_TERMS_PER_LOOP:]
+    yield Loop(out.shape, (out.store(_total([*carried, *terms])),))
+
+
+def _total(terms: Sequence[Expr]) -> Expr:
+    return sum(terms[1:], terms[0]) if terms else number(0)
+
+
+def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+    tasks: list[Task] = []
+    windows = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups)
+    weights, everywhere = grouped(w, 0, groups), [None] * len(slides)
+    pairs = [
+        (part(windows, WHOLE, WHOLE, None, *index), part(weights, WHOLE, WHOLE, *index, *everywhere))
+        for index in _indices(w.shape[1:])
+    ]
+    return [*tasks, *_sum_of_products(grouped(y, 1, groups), pairs, bias and grouped(bias, 0, groups))]
+
+
+def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+    """Elements of `x` that are a stride apart meet the same taps, so each such phase is a sum like `forward`'s."""
+    tasks: list[Task] = []
+    absent = [_absent_windows(slide) for slide in slides]
+    sources, weights = grouped(padded(y, absent, tasks), 1, groups), grouped(w, 0, groups)
+    everywhere = [None] * len(slides)
+    for phase in _indices(tuple([min(slide.stride, slide.size) for slide in slides])):
+        key = [(start, None, slide.stride) for start, slide in zip(phase, slides, strict=True)]
+        pairs = []
+        for member, *meetings in itertools.product(range(weights.shape[1]), *map(_meetings, slides, phase)):
+            taps, windows = zip(*meetings, strict=True)
+            source = part(sources, WHOLE, WHOLE, None, member, *windows)
+            pairs.append((source, part(weights, WHOLE, member, WHOLE, *taps, *everywhere)))
+        target = part(grouped(x, 1, groups), WHOLE, WHOLE, WHOLE, *key)
+        tasks += _sum_of_products(target, pairs, bias and grouped(bias, 0, groups))
+    return tasks
+
+
+def _absent_windows(slide: Slide) -> tuple[int, int]:
+    """How many more windows would touch the axis, before the first and after the last."""
+    before = (slide.reach - 1 - slide.padding) // slide.stride
+    after = (slide.size - 1 + slide.padding) // slide.stride + 1 - slide.windows
+    return max(0, before), max(0, after)
+
+
+def _meetings(slide: Slide, phase: int) -> Iterator[tuple[int, tuple[int, int, None]]]:
+    """Each tap that falls on a phase's elements, and the slice of windows, absent ones included, in which it does."""
+    length = len(range(phase, slide.size, slide.stride))
+    for tap in range(slide.taps):
+        window, miss = divmod(phase + slide.padding - tap * slide.dilation, slide.stride)
+        if not miss:
+            start = _absent_windows(slide)[0] + window
+            yield tap, (start, start + length, None)
+
+
+def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task]:
+    """An image's rows are short, so they are first added to each other, and only their total is summed along."""
+    tasks: list[Task] = []
+    dtype, rank = w.dtype.compute, len(slides)
+    windows, sources = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups), grouped(y, 1, groups)
+    width = y.shape[-1] if rank > 1 else 1
+    reduced = (0, *range(3, 3 + max(1, rank - 1)))
+    totals = scratch(w, (*w.shape, width), dtype)
+    stores = []
+    for index in _indices(w.shape[1:]):
+        product = part(windows, WHOLE, WHOLE, None, *index).load().to(dtype) * sources.load().to(dtype)
+        total = part(grouped(totals, 0, groups), WHOLE, WHOLE, *index, *[None] * (rank - 1))
+        stores.append(total.store(product.fold(SUM), does=Does.STORE_ROW))
+    for start in range(0, len(stores), _TERMS_PER_LOOP):
+        tasks.append(Loop(sources.shape, tuple(stores[start : start + _TERMS_PER_LOOP]), reduced))
+    return [*tasks, reduction_loop(w, totals.load().fold(SUM), totals.shape, (len(w.shape),))]

@@ -1,0 +1,116 @@
+"""Linear maps, dropout and look-ups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.autograd.tape import is_training
+from numbagrad.deferred import differ
+from numbagrad.dispatch import Operator
+from numbagrad.dtypes import DTypeLike
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Loop, Task, number
+from numbagrad.layout import Form, Layout
+from numbagrad.lookup import ops
+from numbagrad.operands import Ref, as_array, operand
+from numbagrad.ops.declaring.axes import as_shape, integer
+from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.random.sampling import bits_for, fresh_key, uniform_from
+
+__all__ = ["dropout", "embedding", "linear", "one_hot"]
+
+
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
+    """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
+    x, weight = as_array(x), as_array(weight)
+    if weight.ndim != 2 or not x.ndim or differ(x.shape[-1], weight.shape[1]):
+        raise ValueError(f"linear: needs x of shape (..., in) and a weight (out, in), got {x.shape} and {weight.shape}")
+    product = ops.matmul(x, ops.matrix_transpose(weight))
+    if bias is None:
+        return product
+    bias = as_array(bias)
+    if bias.ndim != 1 or differ(bias.shape[0], weight.shape[0]):
+        raise ValueError(f"linear: the bias must have shape {weight.shape[:1]}, got {bias.shape}")
+    return product + bias
+
+
+def _scaled_if_kept(x: Scalar, factor: Scalar, luck: Scalar, p: Scalar) -> Scalar:
+    return scalar.select(luck < p, 0, x * factor)
+
+
+class _Dropout(Operator):
+    """No mask is stored: the backward step draws it again from the key."""
+
+    def infer(self, device: str, x: Layout, key: Layout, p: float) -> Form:
+        return Form(x.shape, floating(x).result, device)
+
+    def lower(self, out: Ref, x: Ref, key: Ref, p: float) -> Sequence[Task]:
+        dtype, luck = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
+        factor = number(1 / (1 - p) if p < 1 else 0.0, dtype)
+        return [
+            Loop(out.shape, (out.store(x.load().to(dtype).map(_scaled_if_kept, factor, luck, number(p, luck.dtype))),))
+        ]
+
+
+_DROPOUT: Operator = _Dropout(
+    "dropout", ("x", "key"), ("p",), (lambda g, key, p: _DROPOUT(g, operand(key), parameters=(p,)), None)
+)
+
+
+def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array:
+    """In training, zero each element with probability `p` and divide the others by `1 - p`; otherwise give `x`.
+
+    With `training` None, `autograd.is_training()` decides.
+    """
+    x, p = as_array(x), float(p)
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: p must lie between 0 and 1, got {p}")
+    if p and (is_training() if training is None else training):
+        return _DROPOUT(x, fresh_key(), parameters=(p,))
+    return ops.astype(x, floating(x._layout).result, copy=False)
+
+
+def _is_in_range(index: Scalar, count: Scalar) -> Scalar:
+    return (index >= 0) & (index < count)
+
+
+class _InRange(Operator):
+    def infer(self, device: str, indices: Layout, count: int, caller: str) -> Form:
+        return Form(indices.shape, dtypes.int64, device)
+
+    def lower(self, out: Ref, indices: Ref, count: int, caller: str) -> Sequence[Task]:
+        index, message = indices.load(), f"{caller}: index {{}} is out of bounds for size {count}"
+        holds = index.to(dtypes.int64).map(_is_in_range, number(count), dtype=dtypes.bool_)
+        return [Loop(out.shape, (out.store(index.require(holds, IndexError, message)),))]
+
+
+_IN_RANGE = _InRange("check", ("indices",), ("count", "caller"))
+
+
+def counting_from_zero(indices: Array, count: int, caller: str) -> Array:
+    """`indices`, or an IndexError unless all lie in `range(count)`: a negative one does not count from the end."""
+    if not indices._layout.dtype.is_integer:
+        raise TypeError(f"{caller}: the indices must be integers, got {indices._layout}")
+    return _IN_RANGE(indices, parameters=(count, caller))
+
+
+def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
+    """The rows of `weight` at `indices`. An index that is negative or too large is an IndexError."""
+    weight = as_array(weight)
+    if weight.ndim != 2:
+        raise ValueError(f"embedding: the weight must have two axes, got shape {weight.shape}")
+    return ops.take(weight, counting_from_zero(as_array(indices), weight.shape[0], "embedding"), 0)
+
+
+def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = None) -> Array:
+    """A new last axis of size `depth`, with 1 at each index and 0 elsewhere; by default in the default float.
+
+    An index that is negative or too large is an IndexError.
+    """
+    (depth,) = as_shape(integer(depth, "one_hot", "depth"), "one_hot")
+    indices = counting_from_zero(as_array(indices), depth, "one_hot")
+    is_hot = ops.expand_dims(indices, -1) == ops.arange(depth, device=indices.device)
+    return ops.astype(is_hot, dtypes.default_float() if dtype is None else dtype, copy=False)

@@ -1,0 +1,234 @@
+"""Normalization layers. Each is one row kernel forward, and one for the gradient of its input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.autograd.tape import is_training, pause
+from numbagrad.deferred import differ
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr
+from numbagrad.layout import Layout, Shape
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array, operand
+from numbagrad.ops.declaring.axes import integer, some_axes
+from numbagrad.ops.declaring.elementwise import Elementwise
+from numbagrad.ops.declaring.rows import SUM, Row, rowwise
+from numbagrad.ops.declaring.rules import Signature, floating, without
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+
+_REAL = without(floating, "complex")
+_Normalize = Callable[[Array, ArrayLike, ArrayLike, float, tuple[int, ...]], Array]
+
+
+def _inverse_root(x: Scalar) -> Scalar:
+    return 1 / scalar.sqrt(x)
+
+
+def _mean(x: Expr, row: Row) -> Expr:
+    return x.fold(SUM) / row.length(x.dtype)
+
+
+def _normalization(*, centers: bool) -> _Normalize:
+    """`gamma * x / sqrt(mean(x**2) + eps) + beta` over some axes; if it `centers`, after taking the mean from `x`."""
+
+    def spread(x: Expr, eps: Expr, row: Row) -> tuple[Expr, Expr]:
+        deviation = x - _mean(x, row) if centers else x
+        return deviation, (_mean(deviation * deviation, row) + eps).map(_inverse_root)
+
+    @rowwise(
+        _REAL,
+        lambda g, x, gamma, eps, axes: backward(g, x, gamma, eps, axes),
+        lambda g, x, eps, axes: forward(x, g, 0.0, eps, axes),
+        lambda g: g,
+        None,
+    )
+    def _normalize(x: Expr, gamma: Expr, beta: Expr, eps: Expr, row: Row) -> Expr:
+        deviation, factor = spread(x, eps, row)
+        return deviation * factor * gamma + beta
+
+    def curvature(
+        g: Array, gradient: Array, x: Array, gamma: ArrayLike, eps: float, out: Array, axes: tuple[int, ...]
+    ) -> Array:
+        def mean(values: Array) -> Array:
+            return ops.mean(values, axes, keepdims=True)
+
+        deviation = x - mean(x) if centers else x
+        factor = 1 / ops.sqrt(mean(deviation * deviation) + eps)
+        y, pulled = deviation * factor, backward(g, x, 1.0, eps, axes)
+        return -factor * (y * mean(g * out) + out * mean(g * y) + pulled * mean(gradient * gamma * y))
+
+    @rowwise(
+        _REAL,
+        lambda g, x, gamma, eps, axes: backward(g, x, 1.0, eps, axes) * gamma,  # the Jacobian is symmetric
+        curvature,
+        lambda g, gradient, x, eps, axes: backward(g, x, 1.0, eps, axes) * gradient,
+        None,
+    )
+    def _through_normalize(gradient: Expr, x: Expr, gamma: Expr, eps: Expr, row: Row) -> Expr:
+        (deviation, factor), scaled = spread(x, eps, row), gradient * gamma
+        centered = scaled - _mean(scaled, row) if centers else scaled
+        return factor * (centered - deviation * (_mean(scaled * deviation, row) * factor * factor))
+
+    def forward(x: Array, gamma: ArrayLike, beta: ArrayLike, eps: float, axes: tuple[int, ...]) -> Array:
+        return _normalize(*map(operand, (x, gamma, beta, eps)), parameters=(axes,))
+
+    def backward(g: Array, x: Array, gamma: ArrayLike, eps: float, axes: tuple[int, ...]) -> Array:
+        return _through_normalize(*map(operand, (g, x, gamma, eps)), parameters=(axes,))
+
+    return forward
+
+
+_standardize, _divide_by_rms = _normalization(centers=True), _normalization(centers=False)
+
+
+class _Features:
+    """Checks a layer's arguments, and shapes those that have a value per feature so that they broadcast."""
+
+    def __init__(self, caller: str, x: Array, sizes: Shape, spread_out: Shape, eps: float) -> None:
+        if x._layout.dtype.kind == "complex":
+            raise TypeError(f"{caller}: not defined for {x._layout}")
+        if not isinstance(eps, float):
+            eps = float(eps)
+        self.caller, self.sizes, self.spread_out, self.eps = caller, sizes, spread_out, eps
+
+    @classmethod
+    def along(cls, axes: tuple[int, ...], x: Array, eps: float, caller: str) -> _Features:
+        spread_out = tuple([size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+        return cls(caller, x, tuple([x.shape[axis] for axis in axes]), spread_out, eps)
+
+    def shaped(self, name: str, values: ArrayLike) -> Array:
+        values = as_array(values)
+        if values.ndim != len(self.sizes) or any(map(differ, values.shape, self.sizes)):
+            raise ValueError(f"{self.caller}: {name} must have shape {self.sizes}, got {values.shape}")
+        return ops.reshape(values, self.spread_out)
+
+    def affine(self, gamma: ArrayLike | None, beta: ArrayLike | None) -> tuple[ArrayLike, ArrayLike]:
+        return 1.0 if gamma is None else self.shaped("gamma", gamma), 0.0 if beta is None else self.shaped("beta", beta)
+
+
+def layer_norm(
+    x: ArrayLike, gamma: ArrayLike | None = None, beta: ArrayLike | None = None, axis: Axes = -1, eps: float = 1e-5
+) -> Array:
+    """`gamma * (x - mean) / sqrt(variance + eps) + beta` over `axis`, whose sizes `gamma` and `beta` have."""
+    x = as_array(x)
+    axes = tuple(sorted(some_axes(axis, x.ndim, "layer_norm")))
+    features = _Features.along(axes, x, eps, "layer_norm")
+    return _standardize(x, *features.affine(gamma, beta), features.eps, axes)
+
+
+def rms_norm(x: ArrayLike, gamma: ArrayLike | None = None, axis: Axes = -1, eps: float = 1e-5) -> Array:
+    """`gamma * x / sqrt(mean(x**2) + eps)` over `axis`; `gamma` has the sizes of those axes."""
+    x = as_array(x)
+    axes = tuple(sorted(some_axes(axis, x.ndim, "rms_norm")))
+    features = _Features.along(axes, x, eps, "rms_norm")
+    return _divide_by_rms(x, *features.affine(gamma, None), features.eps, axes)
+
+
+def _with_channels(x: ArrayLike, least_rank: int, caller: str) -> Array:
+    x = as_array(x)
+    if x.ndim < least_rank:
+        raise ValueError(f"{caller}: needs {least_rank} or more axes, batch and channels first; got shape {x.shape}")
+    return x
+
+
+def group_norm(
+    x: ArrayLike, num_groups: int, gamma: ArrayLike | None = None, beta: ArrayLike | None = None, eps: float = 1e-5
+) -> Array:
+    """Standardize each sample of (batch, channels, ...) by groups of channels; `gamma` and `beta` are per channel."""
+    x, groups = _with_channels(x, 2, "group_norm"), integer(num_groups, "group_norm", "num_groups")
+    batch, channels, *space = x.shape
+    if groups < 1 or channels % groups:
+        raise ValueError(f"group_norm: {channels} channels do not divide into {groups} groups")
+    features = _Features("group_norm", x, (channels,), (groups, channels // groups, 1), eps)
+    grouped = ops.reshape(x, (batch, groups, channels // groups, math.prod(space)))
+    return ops.reshape(_standardize(grouped, *features.affine(gamma, beta), features.eps, (2, 3)), x.shape)
+
+
+def instance_norm(
+    x: ArrayLike, gamma: ArrayLike | None = None, beta: ArrayLike | None = None, eps: float = 1e-5
+) -> Array:
+    """Standardize each channel of each sample of (batch, channels, ...); `gamma` and `beta` are per channel."""
+    x = _with_channels(x, 3, "instance_norm")
+    features = _Features.along((1,), x, eps, "instance_norm")
+    return _standardize(x, *features.affine(gamma, beta), features.eps, tuple(range(2, x.ndim)))
+
+
+def _rescale(x: Scalar, gamma: Scalar, beta: Scalar, mean: Scalar, factor: Scalar) -> Scalar:
+    return (x - mean) * factor * gamma + beta
+
+
+def _ignoring_statistics(x: Layout, gamma: Layout, beta: Layout, mean: Layout, factor: Layout) -> Signature:
+    """So that the result has one dtype in training and outside it."""
+    dtype = _REAL(x, gamma, beta).result
+    return Signature((dtype.compute,) * 5, dtype)
+
+
+_RESCALE = Elementwise(
+    _rescale,
+    _ignoring_statistics,
+    (
+        lambda g, gamma, factor: g * (factor * gamma),
+        lambda g, x, mean, factor: (x - mean) * factor * g,
+        lambda g: g,
+        lambda g, gamma, factor: g * (-factor * gamma),
+        lambda g, x, gamma, mean: (x - mean) * gamma * g,
+    ),
+    holomorphic=True,
+    requires=None,
+)
+
+
+def _widened(x: Array) -> Array:
+    return ops.astype(x, _REAL(x._layout).result.compute, copy=False)
+
+
+def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:
+    with pause():
+        x = _widened(x)
+        latest = ops.mean(x, axes, keepdims=True), ops.var(x, axis=axes, correction=1, keepdims=True)
+        for running, value in zip((running_mean, running_var), latest, strict=True):
+            ops.assign(running, (1 - momentum) * _widened(running) + momentum * value)
+
+
+def batch_norm(
+    x: ArrayLike,
+    running_mean: Array | None,
+    running_var: Array | None,
+    gamma: ArrayLike | None = None,
+    beta: ArrayLike | None = None,
+    training: bool | None = None,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Array:
+    """Standardize each channel of (batch, channels, ...): in training by the batch, else by running statistics.
+
+    Training moves those, in place, by the share `momentum` towards the batch's mean and unbiased
+    variance. If they are None, the batch's are always used. With `training` None,
+    `autograd.is_training()` decides.
+    """
+    x = _with_channels(x, 2, "batch_norm")
+    features, axes = _Features.along((1,), x, eps, "batch_norm"), (0, *range(2, x.ndim))
+    gamma, beta = features.affine(gamma, beta)
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("batch_norm: give both running_mean and running_var, or neither")
+    named = {"running_mean": running_mean, "running_var": running_var}
+    running = [features.shaped(name, values) for name, values in named.items() if values is not None]
+    if running and not (is_training() if training is None else training):
+        mean, variance = map(_widened, running)
+        return _RESCALE(x, operand(gamma), operand(beta), mean, 1 / ops.sqrt(variance + features.eps))
+
+    count = math.prod([x.shape[axis] for axis in axes])
+    if count == 1:
+        raise ValueError(f"batch_norm: a batch's statistics need more than one value per channel, got shape {x.shape}")
+    for name, values in named.items():
+        if running and not (isinstance(values, Array) and values._layout.dtype.kind == "float"):
+            raise TypeError(f"batch_norm: {name} is updated in place, so it must be an Array of floats")
+    out = _standardize(x, gamma, beta, features.eps, axes)
+    if running and count:
+        _track(x, axes, running[0], running[1], momentum)
+    return out

@@ -1,0 +1,227 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.dispatch import Operator
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Access, Expr, Fold, Loop, Task, number, position, rewrite
+from numbagrad.layout import Form, Layout, Shape, dense_strides
+from numbagrad.lookup import ops
+from numbagrad.operands import Ref
+from numbagrad.ops.declaring.regions import padded, part
+from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
+from numbagrad.ops.declaring.rules import floating, promoted, without
+from numbagrad.ops.gathering import scatter_add
+from numbagrad.ops.nn.convolution import correlate
+from numbagrad.ops.nn.windows import (
+    Slide,
+    Slides,
+    counts,
+    fitted,
+    margins,
+    per_axis,
+    spatial,
+    taps,
+    window_strides,
+    windows_of,
+)
+from numbagrad.ops.reductions import position_if_chosen
+from numbagrad.ops.slicing import WHOLE
+
+__all__ = ["adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "max_pool"]
+
+_MOST_UNROLLED = 9  # taps
+_ORDERED = without(promoted, "complex")
+
+
+def _per_window(out: Ref, value: Expr, fold: Fold, slides: Slides) -> Loop:
+    """Fold `value`, which is over (batch, channels, *taps, *counts), along the taps."""
+    shape, axes = (*out.shape[:2], *taps(slides), *counts(slides)), tuple(range(2, len(out.shape)))
+    if math.prod(taps(slides)) > _MOST_UNROLLED:
+        return reduction_loop(out, value.fold(fold), shape, axes)
+
+    def at(tap: tuple[int, ...], node: Expr) -> Expr:
+        if not isinstance(node.detail, Access) or not node.detail.strides:
+            return node
+        strides = node.detail.over(len(shape))
+        offset = node.detail.offset + sum(index * strides[axis] for axis, index in zip(axes, tap, strict=True))
+        kept = tuple([stride for axis, stride in enumerate(strides) if axis not in axes])
+        return Expr(node.does, node.dtype, (), Access(node.detail.buffer, offset, kept))
+
+    terms = [rewrite([value], functools.partial(at, tap))[0] for tap in itertools.product(*map(range, taps(slides)))]
+    return Loop(out.shape, (out.store(functools.reduce(lambda a, b: a.map(fold.combine, b), terms)),))
+
+
+def _candidates(x: Ref, slides: Slides, tasks: list[Task]) -> Expr:
+    """The elements of all windows, where padding is the least value that there is."""
+    dtype = x.dtype.compute
+    return windows_of(padded(x, margins(slides), tasks, MAX.identity(dtype)), slides).load().to(dtype)
+
+
+class _MaxPool(Operator):
+    def infer(self, device: str, x: Layout, slides: Slides) -> Form:
+        return Form((*x.shape[:2], *counts(slides)), _ORDERED(x).result, device)
+
+    def lower(self, out: Ref, x: Ref, slides: Slides) -> Sequence[Task]:
+        tasks: list[Task] = []
+        value = _candidates(x, slides, tasks)
+        return [*tasks, _per_window(out, value, MAX, slides)]
+
+
+def _unless_all_least(found: Scalar, maximum: Scalar, first: Scalar) -> Scalar:
+    return scalar.select(maximum == -math.inf, first, found)
+
+
+class _FirstMaxima(Operator):
+    """Where in the flattened `x` each window first has its maximum."""
+
+    def infer(self, device: str, x: Layout, maxima: Layout, slides: Slides) -> Form:
+        return Form(maxima.shape, dtypes.int64, device)
+
+    def lower(self, out: Ref, x: Ref, maxima: Ref, slides: Slides) -> Sequence[Task]:
+        tasks: list[Task] = []
+        value, steps = _candidates(x, slides, tasks), dense_strides(x.shape, 1)
+        maximum = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)
+        corner = -sum(step * slide.padding for step, slide in zip(steps[2:], slides, strict=True))
+        found = value.map(
+            position_if_chosen, maximum, position(window_strides(steps, slides), corner), dtype=dtypes.int64
+        )
+        if any(map(any, margins(slides))):  # in a window of -inf the padding ties, and must not be chosen
+            found = found.map(_unless_all_least, maximum, _first_elements(steps, slides))
+        return [*tasks, _per_window(out, found, MIN, slides)]
+
+
+def _first_elements(steps: tuple[int, ...], slides: Slides) -> Expr:
+    """The position of each window's first element that is not padding."""
+    first = position((*steps[:2], *[0] * (2 * len(slides))))
+    for axis, (step, slide) in enumerate(zip(steps[2:], slides, strict=True)):
+        start = position((slide.stride * step, *[0] * (len(slides) - 1 - axis)), -slide.padding * step)
+        first += start.map(scalar.maximum, number(0))
+    return first
+
+
+def _to_first_maxima(g: Array, x: Array, out: Array, slides: Slides) -> Array:
+    chosen = _FIRST_MAXIMA(x, out, parameters=(slides,))
+    return ops.reshape(scatter_add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
+
+
+_MAX_POOL = _MaxPool("max_pool", ("x",), ("slides",), (_to_first_maxima,))
+_FIRST_MAXIMA = _FirstMaxima("first_maxima", ("x", "maxima"), ("slides",))
+
+
+def _slides(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, caller: str) -> Slides:
+    kernel, padding = per_axis(kernel, x, caller, "kernel"), per_axis(padding, x, caller, "padding", least=0)
+    if any(2 * margin > size for margin, size in zip(padding, kernel, strict=True)):
+        raise ValueError(f"{caller}: padding must be at most half of the kernel {kernel}, got {padding}")
+    stride = kernel if stride is None else per_axis(stride, x, caller, "stride")
+    return fitted(x, caller, kernel, stride, padding, ceil_mode=ceil_mode)
+
+
+def max_pool(
+    x: ArrayLike,
+    kernel: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    *,
+    ceil_mode: bool = False,
+) -> Array:
+    """The greatest element, or NaN if there is one, of each window on `x`, (batch, channels, *spatial).
+
+    The first such element gets the gradient. `stride` is `kernel` by default, and padding never wins.
+    `ceil_mode` keeps a last window that overhangs the end.
+    """
+    x = spatial(x, "max_pool")
+    return _MAX_POOL(x, parameters=(_slides(x, kernel, stride, padding, ceil_mode, "max_pool"),))
+
+
+def avg_pool(
+    x: ArrayLike,
+    kernel: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window on `x`, (batch, channels, *spatial). Integers and bools give the default float.
+
+    `stride` is `kernel` by default. Padding counts as zeros, or without `count_include_pad` not at all.
+    `ceil_mode` keeps a last window that overhangs the end; what lies beyond the padding never counts.
+    """
+    x = spatial(x, "avg_pool")
+    slides = _slides(x, kernel, stride, padding, ceil_mode, "avg_pool")
+    if all(slide.taps == slide.size and not slide.padding for slide in slides) and set(counts(slides)) == {1}:
+        return ops.mean(x, tuple(range(2, x.ndim)), keepdims=True)
+    (wide,), result = floating(x._layout)
+    ones = ops.broadcast_to(ops.ones((), wide, device=x.device), (x.shape[1], 1, *taps(slides)))
+    sums = correlate(x, ones, parameters=(slides, x.shape[1]))
+    divisor = math.prod(
+        _along(_counted(slide, count_include_pad, x.device), axis, x) for axis, slide in enumerate(slides, 2)
+    )
+    return ops.astype(sums / divisor, result, copy=False)
+
+
+def _counted(slide: Slide, includes_padding: bool, device: str) -> Array | int:
+    """How many elements of each window count along one axis."""
+    counted_padding = slide.padding if includes_padding else 0
+    if max(slide.margins) <= counted_padding:
+        return slide.taps
+    starts = ops.arange(slide.windows, device=device) * slide.stride - slide.padding
+    return ops.minimum(starts + slide.taps, slide.size + counted_padding) - ops.maximum(starts, -counted_padding)
+
+
+def _along(values: Array | int, axis: int, x: Array) -> Array | int:
+    """Shaped so that, broadcast against `x`, it runs along `axis`."""
+    return values if isinstance(values, int) else ops.reshape(values, (*values.shape, *[1] * (x.ndim - 1 - axis)))
+
+
+def _even_kernel(x: Array, sizes: Shape) -> Shape | None:
+    """The kernel of the plain pooling that gives these sizes, if they divide those of `x`."""
+    kernel, rests = zip(*map(divmod, x.shape[2:], sizes), strict=True)
+    return None if any(rests) else kernel
+
+
+def _bins(size: int, count: int, device: str) -> tuple[Array, Array]:
+    """A row of indices per bin, as long as the longest bin, and a column of the indices at which bins stop."""
+    bins = ops.reshape(ops.arange(count, device=device), (count, 1))
+    longest = (size - math.gcd(size, count) + count - 1) // count + 1
+    return bins * size // count + ops.arange(longest, device=device), ((bins + 1) * size + count - 1) // count
+
+
+def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
+    """The means of as many bins as `output_size` asks for along the spatial axes of `x`, (batch, channels, *spatial).
+
+    Of `m` bins over `n` elements, bin `i` runs from `floor(i * n / m)` to before `ceil((i + 1) * n / m)`.
+    """
+    x = spatial(x, "adaptive_avg_pool")
+    sizes = per_axis(output_size, x, "adaptive_avg_pool", "output_size")
+    if kernel := _even_kernel(x, sizes):
+        return avg_pool(x, kernel)
+    (wide,), result = floating(x._layout)
+    x = ops.astype(x, wide, copy=False)
+    for axis, count in enumerate(sizes, 2):
+        indices, stops = _bins(x.shape[axis], count, x.device)
+        members = ops.take(x, ops.minimum(indices, stops - 1), axis)
+        sums = ops.sum(ops.where(_along(indices < stops, axis, x), members, 0), axis + 1)
+        x = sums / _along(stops[:, 0] - indices[:, 0], axis, x)
+    return ops.astype(x, result, copy=False)
+
+
+def adaptive_max_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
+    """The maxima of the bins that `adaptive_avg_pool` averages. The first maximum of each gets the gradient."""
+    x = spatial(x, "adaptive_max_pool")
+    sizes = per_axis(output_size, x, "adaptive_max_pool", "output_size")
+    for axis, count in enumerate(sizes, 2):
+        if x.shape[axis] % count:  # lay the bins side by side; repeating its last element lengthens a short one
+            indices, stops = _bins(x.shape[axis], count, x.device)
+            x = ops.take(x, ops.reshape(ops.minimum(indices, stops - 1), -1), axis)
+    return max_pool(x, [size // count for size, count in zip(x.shape[2:], sizes, strict=True)])

@@ -1,0 +1,114 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr
+from numbagrad.layout import Layout
+from numbagrad.lookup import ops
+from numbagrad.operands import as_array
+from numbagrad.ops.declaring.axes import check_stretches, one_axis
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
+from numbagrad.ops.declaring.rules import Signature, floating, without
+
+_REAL = without(floating, "complex")
+_LEAST = -math.inf
+
+
+def _inverse(x: Scalar) -> Scalar:
+    return 1 / x
+
+
+@rowwise(_REAL, lambda g, out, axes: _through_softmax(g, out, parameters=(axes,)))
+def _softmax(x: Expr, row: Row) -> Expr:
+    weight = (x - x.fold(MAX)).map(scalar.exp)
+    return weight * weight.fold(SUM).map(_inverse)
+
+
+def _along(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+    return ops.sum(a * b, axes, keepdims=True)
+
+
+@rowwise(
+    _REAL,
+    lambda g, y, axes: _through_softmax(g, y, parameters=(axes,)),
+    lambda g, gradient, y, axes: g * (gradient - _along(gradient, y, axes)) - gradient * _along(g, y, axes),
+)
+def _through_softmax(gradient: Expr, y: Expr, row: Row) -> Expr:
+    return y * (gradient - (gradient * y).fold(SUM))
+
+
+def softmax(x: ArrayLike, /, axis: int = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow. A row that is all -inf gives NaN."""
+    x = as_array(x)
+    return _softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "softmax"),),))
+
+
+@rowwise(_REAL, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)))
+def _log_softmax(x: Expr, row: Row) -> Expr:
+    shifted = x - x.fold(MAX)
+    return shifted - shifted.map(scalar.exp).fold(SUM).map(scalar.log)
+
+
+@rowwise(
+    _REAL,
+    lambda g, y, axes: g - _along(g, ops.exp(y), axes),
+    lambda g, gradient, y, axes: -g * ops.exp(y) * ops.sum(gradient, axes, keepdims=True),
+)
+def _through_log_softmax(gradient: Expr, y: Expr, row: Row) -> Expr:
+    return gradient - y.map(scalar.exp) * gradient.fold(SUM)
+
+
+def log_softmax(x: ArrayLike, /, axis: int = -1) -> Array:
+    """`log(softmax(x, axis))`, which stays finite where softmax rounds to 0."""
+    x = as_array(x)
+    return _log_softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "log_softmax"),),))
+
+
+def kept_if(logit: Scalar, is_kept: Scalar) -> Scalar:
+    return scalar.select(is_kept, logit, _LEAST)
+
+
+def _zero_if_least(x: Scalar) -> Scalar:
+    return scalar.select(x == _LEAST, 0, x)
+
+
+def _inverse_or_zero(x: Scalar) -> Scalar:
+    return scalar.select(x == 0, 0, 1 / x)
+
+
+def softmax_or_zeros(logits: Expr) -> Expr:
+    """Zeros for a row that is all -inf."""
+    weight = (logits - logits.fold(MAX).map(_zero_if_least)).map(scalar.exp)
+    return weight * weight.fold(SUM).map(_inverse_or_zero)
+
+
+def _with_mask(x: Layout, mask: Layout) -> Signature:
+    operands, result = _REAL(x)
+    return Signature((*operands, dtypes.bool_), result)
+
+
+@rowwise(_with_mask, lambda g, out, axes: _through_softmax(g, out, parameters=(axes,)), None)
+def _masked_softmax(x: Expr, mask: Expr, row: Row) -> Expr:
+    return softmax_or_zeros(x.map(kept_if, mask))
+
+
+def masked_softmax(x: ArrayLike, mask: ArrayLike, /, axis: int = -1) -> Array:
+    """Softmax over the elements where `mask`, of bools or integers, is not zero; the others give 0.
+
+    The mask broadcasts to `x`. A row with nothing left gives zeros, and has a zero gradient.
+    """
+    x, mask = as_array(x), as_array(mask)
+    if mask._layout.dtype.is_inexact:
+        raise TypeError(f"masked_softmax: the mask must hold bools or integers, got {mask._layout}")
+    try:
+        check_stretches(mask.shape, x.shape)
+    except ValueError as error:
+        raise ValueError(f"masked_softmax: the mask's {error}") from None
+    axes = (one_axis(axis, x.ndim, "masked_softmax"),)
+    return _masked_softmax(x, ops.broadcast_to(mask, x.shape), parameters=(axes,))

@@ -1,0 +1,1 @@
+"""Random operators, published as `numbagrad.random`."""

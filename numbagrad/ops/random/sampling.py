@@ -1,0 +1,276 @@
+"""Random operators. Each call takes the next key of one stream."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from numbagrad import dtypes
+from numbagrad.arrays import Array, ArrayLike
+from numbagrad.deferred import NeedsValue
+from numbagrad.dispatch import Operator, Vjp, blaming, scope
+from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.kernels.fingerprint import digest
+from numbagrad.kernels.primitive import bind
+from numbagrad.kernels.randomness import (
+    gamma_attempt,
+    integer_between,
+    random_bits,
+    unit_gumbel,
+    unit_normal,
+    unit_uniform,
+)
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tasks import Expr, Loop, Task, position
+from numbagrad.layout import Form, Layout, Shape, as_device, dense_strides
+from numbagrad.lookup import ops
+from numbagrad.operands import Operand, Ref, as_array, operand
+from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, integer
+from numbagrad.ops.declaring.elementwise import Requirement
+from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.linalg.triangular import cholesky
+
+Size = int | Sequence[int] | None
+Bits = Callable[[int], Expr]  # an element's random words, numbered from 0 to 3
+
+_PRECISION = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
+_keys = itertools.count(int.from_bytes(os.urandom(6)))
+
+
+def seed(value: int) -> None:
+    """Restart the stream, which is otherwise seeded from the system."""
+    global _keys
+    if scope.tracer is not None:
+        raise NeedsValue("it seeds the random numbers")
+    _keys = itertools.count(int(digest(str(operator.index(value)))[:13], 16))
+
+
+def _next_key() -> float:
+    return float(next(_keys))  # exact, and a float is what a compiled function takes at run time
+
+
+def fresh_key() -> Operand:
+    """The stream's next key; in a compiled function, the next one at each run."""
+    return operand(_next_key() if scope.tracer is None else scope.tracer.defer(_next_key))
+
+
+def bits_for(key: Expr, shape: Shape) -> Bits:
+    strides, starts = dense_strides(shape, 2), (0, 1, 1 << 62, (1 << 62) + 1)
+    return lambda word: key.to(dtypes.uint64).map(random_bits, position(strides, starts[word]))
+
+
+def uniform_from(bits: Bits, dtype: DType) -> Expr:
+    return bits(0).map(bind(unit_uniform, dtype=dtype.compute, precision=_PRECISION[dtype]), dtype=dtype.compute)
+
+
+class _Sample(Operator):
+    """`describe(bits, dtype, *arguments)` builds an element. `requires` is a condition on the last argument."""
+
+    def __init__(
+        self, name: str, describe: Callable[..., Expr], requires: Requirement | None = None, vjp: Vjp | None = None
+    ) -> None:
+        super().__init__(name, ("key", "*arguments"), ("to_shape", "dtype", "to_device"), (None, vjp))
+        self.describe, self.requires = describe, requires
+
+    def infer(self, device: str, key: Layout, *rest: Any) -> Form:
+        *arguments, to_shape, dtype, to_device = rest
+        for argument in arguments:
+            check_stretches(argument.shape, to_shape)
+            if argument.dtype.kind == "complex":
+                raise TypeError("not defined for complex numbers")
+        return Form(to_shape, dtype, to_device)
+
+    def lower(self, out: Ref, key: Ref, *rest: Any) -> Sequence[Task]:
+        word, arguments = key.load().to(dtypes.uint64), [ref.load() for ref in rest[:-3]]
+        if self.requires:
+            holds = arguments[-1].to(dtypes.float64).map(self.requires.holds, dtype=dtypes.bool_)
+            word = word.require(holds, ValueError, f"{self.name}: {self.requires.message}")
+        return [Loop(out.shape, (out.store(self.describe(bits_for(word, out.shape), out.dtype, *arguments)),))]
+
+    def shape_for(self, size: Size, *arguments: ArrayLike) -> Shape:
+        operands = [operand(each) for each in arguments]
+        asked = None if size is None else as_shape(size, self.name)
+        with blaming(self, operands):
+            needed = broadcast(*[each._layout.shape for each in operands])
+            check_stretches(needed, needed if asked is None else asked)
+        return needed if asked is None else asked
+
+    def float_dtype(self, dtype: DTypeLike, *arguments: ArrayLike) -> DType:
+        dtype = (
+            floating(*[operand(each)._layout for each in arguments]).result if dtype is None else dtypes.as_dtype(dtype)
+        )
+        if dtype.kind != "float":
+            raise TypeError(f"{self.name}: dtype must be a real floating type, got {dtype}")
+        return dtype
+
+    def sample(self, shape: Shape, dtype: DType, device: str, *arguments: ArrayLike) -> Array:
+        return self(fresh_key(), *map(operand, arguments), parameters=(shape, dtype, device))
+
+    def draw(self, location: ArrayLike, spread: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
+        """`location + spread * sample`, in operators, so that gradients reach both."""
+        dtype = self.float_dtype(dtype, location, spread)
+        sample = self.sample(self.shape_for(size, location, spread), dtype, _device_for(device, location, spread))
+        if all(type(each) in (int, float) for each in (location, spread)) and (location, spread) == (0, 1):
+            return sample
+        return ops.astype(ops.add(location, ops.multiply(spread, sample)), dtype, copy=False)
+
+
+def _device_for(device: str | None, *arguments: ArrayLike) -> str:
+    return as_device(device or next((each.device for each in arguments if isinstance(each, Array)), None))
+
+
+_UNIFORM = _Sample("uniform", uniform_from)
+_NORMAL = _Sample(
+    "normal", lambda bits, dtype: bits(0).map(bind(unit_normal, dtype=dtype.compute), bits(1), dtype=dtype.compute)
+)
+
+
+def uniform(
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    size: Size = None,
+    dtype: DTypeLike = None,
+    *,
+    device: str | None = None,
+) -> Array:
+    """Numbers spread evenly from `low` up to `high`, which only rounding can reach."""
+    spread = high - low if all(isinstance(each, int | float) for each in (low, high)) else ops.subtract(high, low)
+    return _UNIFORM.draw(low, spread, size, dtype, device)
+
+
+def normal(
+    loc: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
+    size: Size = None,
+    dtype: DTypeLike = None,
+    *,
+    device: str | None = None,
+) -> Array:
+    """Normally distributed numbers, of mean `loc` and standard deviation `scale`."""
+    return _NORMAL.draw(loc, scale, size, dtype, device)
+
+
+_INTEGERS = _Sample(
+    "integers",
+    lambda bits, dtype, first, last: bits(0).map(
+        integer_between, bits(1), first.to(dtypes.uint64), last.to(dtypes.uint64)
+    ),
+)
+
+
+def integers(
+    low: int, high: int | None = None, size: Size = None, dtype: DTypeLike = "int64", *, device: str | None = None
+) -> Array:
+    """Equally likely integers from `low` up to but not including `high`; with no `high`, from 0 up to `low`."""
+    low, high = (integer(bound, "integers", "a bound") for bound in ((0, low) if high is None else (low, high)))
+    dtype = dtypes.int64 if dtype is None else dtypes.as_dtype(dtype)
+    if dtype.is_inexact:
+        raise TypeError(f"integers: dtype must be an integer type or bool, got {dtype}")
+    shape = _INTEGERS.shape_for(size)
+    if not all(shape):
+        return ops.zeros(shape, dtype, device=device)
+    if low >= high:
+        raise ValueError(f"integers: low must be less than high, got {low} and {high}")
+    if low < dtype.bounds[0] or high - 1 > dtype.bounds[1]:
+        raise ValueError(f"integers: the range from {low} up to {high} does not fit {dtype}")
+    return _INTEGERS.sample(shape, dtype, as_device(device), low, high - 1)
+
+
+def _is_probability(p: Scalar) -> Scalar:
+    return (p >= 0) & (p <= 1)
+
+
+def _is_below(a: Scalar, b: Scalar) -> Scalar:
+    return a < b
+
+
+_BERNOULLI = _Sample(
+    "bernoulli",
+    lambda bits, dtype, p: uniform_from(bits, dtypes.float64).map(_is_below, p.to(dtypes.float64), dtype=dtypes.bool_),
+    Requirement(_is_probability, "p must lie between 0 and 1"),
+)
+
+
+def bernoulli(p: ArrayLike = 0.5, size: Size = None, dtype: DTypeLike = "bool", *, device: str | None = None) -> Array:
+    """True, or in another dtype 1, with probability `p`."""
+    dtype = dtypes.bool_ if dtype is None else dtypes.as_dtype(dtype)
+    return _BERNOULLI.sample(_BERNOULLI.shape_for(size, p), dtype, _device_for(device, p), p)
+
+
+def _is_not_negative(x: Scalar) -> Scalar:
+    return x >= 0
+
+
+def _no_gradient_by_shape(g: Array) -> NoReturn:
+    raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
+
+
+def _gamma_attempt(bits: Bits, dtype: DType, shape: Expr, earlier: Expr, least: Expr) -> Expr:
+    arguments = (bits(1), bits(2), bits(3), shape.to(dtypes.float64), earlier.to(dtypes.float64))
+    return bits(0).map(gamma_attempt, *arguments, dtype=dtypes.float64)
+
+
+_GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
+_GAMMA = _Sample(
+    "gamma",
+    _gamma_attempt,
+    Requirement(_is_not_negative, "shape and scale must be neither negative nor NaN"),
+    _no_gradient_by_shape,
+)
+
+
+def gamma(
+    shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
+) -> Array:
+    """Gamma-distributed numbers, of mean `shape * scale`. Gradients reach `scale`; asking for one by `shape` raises."""
+    dtype, size = _GAMMA.float_dtype(dtype, shape, scale), _GAMMA.shape_for(size, shape, scale)
+    least = ops.stop_gradient(ops.minimum(shape, scale))
+    sample = shape
+    for _ in range(_GAMMA_ATTEMPTS):  # LLVM takes minutes to optimize a kernel that holds this loop
+        sample = _GAMMA.sample(size, dtype.compute, _device_for(device, shape, scale), shape, sample, least)
+    return ops.astype(ops.multiply(scale, sample), dtype, copy=False)
+
+
+_GUMBEL = _Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
+
+
+def gumbel(
+    loc: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
+    size: Size = None,
+    dtype: DTypeLike = None,
+    *,
+    device: str | None = None,
+) -> Array:
+    """Numbers from the Gumbel distribution, whose mode is `loc`."""
+    return _GUMBEL.draw(loc, scale, size, dtype, device)
+
+
+def rand(*size: int) -> Array:
+    """`uniform(size=size)`."""
+    return uniform(size=size)
+
+
+def randn(*size: int) -> Array:
+    """`normal(size=size)`."""
+    return normal(size=size)
+
+
+def multivariate_normal(mean: ArrayLike, cov: ArrayLike, size: Size = None) -> Array:
+    """Normally distributed vectors, along the last axis. `cov` must be positive definite."""
+    mean, cov = as_array(mean, cov), as_array(cov, mean)
+    if mean.ndim != 1 or cov.shape != 2 * mean.shape:
+        raise ValueError(
+            f"multivariate_normal: needs a vector and a square matrix of its size, got {mean._layout} and {cov._layout}"
+        )
+    factor = cholesky(cov, upper=True)
+    shape = (*(() if size is None else as_shape(size, "multivariate_normal")), *mean.shape)
+    return mean + normal(size=shape, dtype=factor._layout.dtype, device=mean.device) @ factor
+
+
+def perturbed(logits: Array) -> Array:
+    """With Gumbel noise, so that each is the greatest with its softmax as the probability."""
+    return logits + _GUMBEL.sample(logits.shape, dtypes.float64, logits.device)
