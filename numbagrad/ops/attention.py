@@ -21,7 +21,7 @@ from numbagrad.layout import Form, Layout, Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array, operand
 from numbagrad.ops.axes import broadcast, check_stretches
-from numbagrad.ops.products import _MATMUL
+from numbagrad.ops.products import MATMUL
 from numbagrad.ops.rows import SUM, reduction_loop
 from numbagrad.ops.rules import floating, without
 from numbagrad.ops.slicing import added_up
@@ -75,7 +75,7 @@ class _Block:
         rank = len(self.batch) + 2
         out = self._temporary((*self.batch, left.shape[-2], right.shape[-1]))
         stretched = (_viewed(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
-        self.tasks += _MATMUL.lower(out, *stretched)
+        self.tasks += MATMUL.lower(out, *stretched)
         return out
 
     def _by_rows(self, value: Expr) -> Ref:
