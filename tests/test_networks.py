@@ -232,7 +232,7 @@ def test_bad_arguments(error, name, arguments, keywords):
 
 
 CLASSES, SEEN = np.array([[0, 4, 2], [1, 1, 3]]), np.tri(6, 7, 1, dtype=bool)
-SPELLED_APART = {"log_sigmoid": "logsigmoid", "hard_sigmoid": "hardsigmoid", "hard_swish": "hardswish"}
+SPELLED_APART = {"log_sigmoid": "logsigmoid", "hard_swish": "hardswish"}
 
 
 def same_call(name, *shapes):
@@ -246,7 +246,9 @@ def same_call(name, *shapes):
 @pytest.mark.parametrize(
     ("ours", "theirs", "shapes"),
     [
-        *(same_call(name, (50,)) for name in [*ACTIVATIONS, "gelu", "elu", "leaky_relu"]),
+        *(same_call(name, (50,)) for name in [*ACTIVATIONS, "gelu", "elu", "leaky_relu"] if name != "hard_sigmoid"),
+        # The gradient of PyTorch's own hardsigmoid has 1 / 6 rounded to float32.
+        (nn.hard_sigmoid, lambda t, x: t.nn.functional.relu6(x + 3) / 6, [(50,)]),
         same_call("linear", (2, 3, 4), (5, 4), (5,)),
         same_call("scaled_dot_product_attention", (2, 6, 4), (2, 7, 4), (2, 7, 3), (6, 7)),
         (tanh_gelu, lambda t, x: t.nn.functional.gelu(x, approximate="tanh"), [(50,)]),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numbagrad.dtypes import DType, float32, float64, int32, uint32, uint64
-from numbagrad.kernels.maths import exp, log, polynomial, sqrt
+from numbagrad.kernels.maths import log, polynomial, sqrt
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.values import Value, select
 
@@ -55,19 +55,6 @@ def _open_uniform(bits: Value) -> Value:
 @primitive
 def unit_gumbel(bits: Value) -> Value:
     return -log(-log(_open_uniform(bits)))
-
-
-@primitive
-def gamma_attempt(first: Value, second: Value, third: Value, fourth: Value, shape: Value, otherwise: Value) -> Value:
-    """One round of Marsaglia and Tsang's method in float64, from four random words; `otherwise` if it rejects."""
-    is_small = shape < 1  # then draw for shape + 1, and shrink the result
-    centre = select(is_small, shape + 1, shape) - 1 / 3
-    normal = unit_normal(first, second, dtype=float64)
-    root = 1 + normal / sqrt(9 * centre)
-    cube = root * root * root
-    is_accepted = log(_open_uniform(third)) < 0.5 * normal * normal + centre * (1 - cube + log(cube))
-    shrinkage = select(is_small, exp(log(_open_uniform(fourth)) / abs(shape)), 1)
-    return select(is_accepted, centre * cube * shrinkage, otherwise)
 
 
 def _high_product(a: Value, b: Value) -> Value:

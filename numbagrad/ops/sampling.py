@@ -16,7 +16,6 @@ from numbagrad.dtypes import DType, DTypeLike
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
-    gamma_attempt,
     integer_between,
     random_bits,
     unit_gumbel,
@@ -32,7 +31,7 @@ from numbagrad.ops.axes import as_shape, broadcast, check_stretches, integer
 from numbagrad.ops.elementwise import Requirement
 
 Size = int | Sequence[int] | None
-Bits = Callable[[int], Expr]  # an element's random words, numbered from 0 to 3
+Bits = Callable[[int], Expr]  # an element's first or second random word
 
 _PRECISION = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
 _keys = itertools.count(int.from_bytes(os.urandom(6)))
@@ -56,8 +55,7 @@ def fresh_key() -> Operand:
 
 
 def bits_for(key: Expr, shape: Shape) -> Bits:
-    strides, starts = dense_strides(shape, 2), (0, 1, 1 << 62, (1 << 62) + 1)
-    return lambda word: key.to(dtypes.uint64).map(random_bits, position(strides, starts[word]))
+    return lambda word: key.to(dtypes.uint64).map(random_bits, position(dense_strides(shape, 2), word))
 
 
 def uniform_from(bits: Bits, dtype: DType) -> Expr:
@@ -204,30 +202,38 @@ def _no_gradient_by_shape(g: Array) -> NoReturn:
     raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
 
 
-def _gamma_attempt(bits: Bits, dtype: DType, shape: Expr, earlier: Expr, least: Expr) -> Expr:
-    arguments = (bits(1), bits(2), bits(3), shape.to(dtypes.float64), earlier.to(dtypes.float64))
-    return bits(0).map(gamma_attempt, *arguments, dtype=dtypes.float64)
-
-
 _GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
-_GAMMA = _Sample(
+_UNIFORM_FOR_GAMMA = _Sample(
     "gamma",
-    _gamma_attempt,
+    lambda bits, dtype, shape, least: uniform_from(bits, dtype),
     Requirement(_is_not_negative, "shape and scale must be neither negative nor NaN"),
     _no_gradient_by_shape,
 )
+
+
+def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
+    """Marsaglia and Tsang's method. It is composed because LLVM takes minutes to optimize it as one body."""
+    centre, found = shape - 1 / 3, shape
+    spread = 1 / ops.sqrt(9 * centre)
+    for _ in range(_GAMMA_ATTEMPTS):
+        noise, luck = (each.sample(size, dtypes.float64, device) for each in (_NORMAL, _UNIFORM))
+        cube = (1 + spread * noise) ** 3
+        is_accepted = ops.log(luck) < 0.5 * noise * noise + centre * (1 - cube + ops.log(cube))
+        found = ops.where(is_accepted, centre * cube, found)
+    return found
 
 
 def gamma(
     shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
     """Gamma-distributed numbers, of mean `shape * scale`. Gradients reach `scale`; asking for one by `shape` raises."""
-    dtype, size = _GAMMA.float_dtype(dtype), _GAMMA.shape_for(size, shape, scale)
-    least = ops.stop_gradient(ops.minimum(shape, scale))
-    sample = shape
-    for _ in range(_GAMMA_ATTEMPTS):  # LLVM takes minutes to optimize a kernel that holds this loop
-        sample = _GAMMA.sample(size, dtype.compute, _device_for(device, shape, scale), shape, sample, least)
-    return ops.astype(ops.multiply(scale, sample), dtype, copy=False)
+    dtype, size = _UNIFORM_FOR_GAMMA.float_dtype(dtype), _UNIFORM_FOR_GAMMA.shape_for(size, shape, scale)
+    device, least = _device_for(device, shape, scale), ops.stop_gradient(ops.minimum(shape, scale))
+    luck = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
+    shape = abs(ops.stop_gradient(ops.asarray(shape, dtypes.float64, device)))  # -0.0 would turn the power round
+    is_small = shape < 1  # then draw for shape + 1, and shrink the result
+    sample = _gamma_from_one_up(ops.where(is_small, shape + 1, shape), size, device)
+    return ops.astype(sample * ops.where(is_small, ops.exp(ops.log(luck) / shape), 1) * scale, dtype, copy=False)
 
 
 _GUMBEL = _Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
