@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from bench import startup
 from bench.cases import LENGTHS, OPERATORS, STEPS
 from bench.libraries import CONTESTANTS
 from bench.worker import serve
@@ -90,6 +91,12 @@ def main():
                 print(f"| {' | '.join([case, *map(shown, taken.values()), *speeds])} |", flush=True)
     finally:
         contestants.close()
+    if not options.words or "start" in options.words:
+        taken = startup.measure()
+        fastest = min(map(taken.get, startup.PEERS))
+        print("\n| Start to first gradient | time | vs fastest |\n|---|--:|--:|")
+        for name, seconds in taken.items():
+            print(f"| {name} | {shown(seconds)} | {fastest / seconds:.2f} |")
 
 
 if __name__ == "__main__":
