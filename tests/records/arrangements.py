@@ -118,7 +118,7 @@ CALLS = [
     Call("roll", [(3, 4)], lambda xp, x: xp.roll(xp.roll(x, (1, -6), axis=(0, 1)), 5)),
     Call("pad", [(3, 2)], lambda xp, x: xp.pad(x, ((1, 0), (2, 3)), constant_values=(0, 1))),
     *(
-        Call("pad", [(3, 1)], lambda xp, x, mode=mode: xp.pad(x, (2, 7), mode))
+        Call("pad", [(3, 1)], lambda xp, x, mode=mode: xp.pad(x, ([(0, 0)] * 6 + [(2, 7)] * 2)[8 - x.ndim :], mode))
         for mode in ("edge", "wrap", "reflect", "symmetric")
     ),
     Call("tril", [(2, 3, 4)], lambda xp, x: xp.tril(x, k=1)),
