@@ -1,4 +1,4 @@
-"""Program to PTX through `numba.cuda`, and PTX to machine code. Neither step needs a GPU or a driver.
+"""Kernels to PTX through `numba.cuda`, and PTX to machine code. Neither step needs a GPU or a driver.
 
 The kernel is the CPU's tile template at one lane, with a tile per thread. It shows that every
 body compiles for CUDA; it is not tuned. Importing this module needs the `cuda` extra.
@@ -22,6 +22,7 @@ from numba.cuda.target import CUDATargetContext
 from numbagrad.kernels import binding, template
 from numbagrad.kernels.primitive import Words, skip
 from numbagrad.kernels.program import Program
+from numbagrad.kernels.tasks import Body
 from numbagrad.kernels.tile import SCRATCH_BYTES
 from numbagrad.kernels.values import Target
 
@@ -55,8 +56,13 @@ def _on_device(function: Any) -> Any:
 _callee = cache(_on_device)
 
 
-def ptx(program: Program, architecture: Architecture) -> str:
-    run_tile = _on_device(template.generate(program, TARGET).kernel)
+def kernel_of(program: Program) -> Body:
+    return template.generate(program, TARGET).kernel
+
+
+def ptx(tile_kernel: Body, architecture: Architecture) -> str:
+    """Of a Program's kernel, or of a Routine's."""
+    run_tile = _on_device(tile_kernel)
 
     def kernel(words: Words, words_per_tile: int, tiles: int, parameters: Words, scratch: int, fault: Words) -> None:
         thread = cuda.grid(1)

@@ -8,6 +8,7 @@ import operator
 import os
 import traceback
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import MethodType
@@ -92,7 +93,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict = function, strict
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._traces: dict[Any, Compiled | _ByValue | _Eager] = {}
+        self._traces: OrderedDict[Any, Compiled | _ByValue | _Eager] = OrderedDict()
         self._has_warned = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -126,16 +127,19 @@ class Jitted:
         read: tuple[int, ...] = ()
         while True:
             try:
-                trace = self._traces.pop(key, None)  # and put back last, as the most recently used
+                trace = self._traces.get(key)
             except TypeError as error:
                 raise TypeError(
                     f"jit: {self._name} takes arrays, hashable values, and lists, tuples and dicts of those: {error}"
                 ) from None
             if trace is None or (type(trace) is Compiled and not trace.is_current()):
-                trace = self._trace(structure, leaves, read)
-                for stale in list(self._traces)[: 1 - MAX_TRACES]:
-                    self._traces.pop(stale, None)
-            self._traces[key] = trace
+                trace = self._traces[key] = self._trace(structure, leaves, read)
+                while len(self._traces) > MAX_TRACES:
+                    self._traces.popitem(last=False)
+            try:  # noqa: SIM105 (`suppress` is slow)
+                self._traces.move_to_end(key)
+            except KeyError:  # another thread has just dropped it
+                pass
             if not isinstance(trace, _ByValue):
                 return trace
             key, read = (key, *[leaves[position].hex() for position in trace.positions]), read + trace.positions
