@@ -61,7 +61,8 @@ def check_forward_and_backward(record, dtypes):
     for x, got, want in zip(data, gradients, wide, strict=True):
         if kind(x.dtype) in "fc" and kind(out.dtype) in "fc":
             eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in (x.dtype, out.dtype))
-            assert np.abs(widened(got) - widened(want)).max() <= 8 * eps * max(1, np.abs(widened(want)).max())
+            scale = np.abs(widened(want)[np.isfinite(widened(want))]).max(initial=1)  # a bool divisor may be 0
+            np.testing.assert_allclose(widened(got), widened(want), rtol=0, atol=8 * eps * scale)
         else:
             assert not widened(got).any()
 

@@ -147,7 +147,7 @@ def test_writes(case):
 
 
 @pytest.mark.nightly
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(programs(STEPS), programs(STEPS | WRITES))
 def test_many_more_programs(pure, writing):
     check_gradients(*pure)

@@ -35,5 +35,12 @@ CALLS = [
     Call("round", [(3, 37)], lambda xp, x: xp.round(x)),
     Call("round to tens", [(3, 37)], lambda xp, x: xp.round(x, -1), reference=np.zeros_like),
     Call("signbit", [(3, 37)], lambda xp, x: xp.signbit(x), boolean, "c"),
-    Call("nextafter", [(3, 37), (37,)], lambda xp, x, y: xp.nextafter(x, y), floating, "c"),
+    Call(
+        "nextafter",
+        [(3, 37), (37,)],
+        lambda xp, x, y: xp.nextafter(x, y),
+        floating,
+        "c",
+        lambda x, y: np.nextafter(x * 1.0, y),
+    ),
 ]
