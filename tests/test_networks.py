@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
+from records import networks
 from records.networks import ACTIVATIONS, attention, elu, gated, logistic, standardized
 from support import assert_same, generator, leaf, sample, widened
 
@@ -297,3 +298,12 @@ def test_against_pytorch(ours, theirs, shapes):
     want = out, *torch.autograd.grad(out, tensors, out.detach())
     for got, expected in zip(with_gradients(ours)(*map(ng.asarray, data)), want, strict=True):
         assert_close(got, expected.detach().numpy(), ulps=256)
+
+
+@pytest.mark.parametrize("half", ["float16", pytest.param("bfloat16", marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("record", [r for r in networks.ELEMENTWISE if r.arity == 1], ids=lambda record: record.name)
+def test_activations_of_every_finite_half(record, half):
+    x = np.arange(65536, dtype="uint16").view(half)
+    with np.errstate(all="ignore"):
+        x = x[np.isfinite(x)]
+        assert_same(record.function(x), record.reference(widened(x)), half)

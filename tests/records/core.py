@@ -48,6 +48,7 @@ MASK = np.arange(15).reshape(3, 5) % 4 == 1
 
 CALLS = [
     Call("where", [(3, 5), (5,)], lambda xp, a, b: xp.where(MASK, a, b)),
+    Call("where", [(3, 4)], lambda xp, x: xp.stack(xp.where(x)), index),
     Call("sum", [(3, 4, 5)], lambda xp, x: xp.sum(x), summed),
     Call("sum", [(3, 4, 5)], lambda xp, x: xp.sum(x, axis=(0, -1), keepdims=True), summed),
     Call("mean", [(3, 4, 5)], lambda xp, x: xp.mean(x, axis=1), floating),

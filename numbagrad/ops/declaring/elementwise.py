@@ -46,7 +46,7 @@ class Elementwise(Operator):
         self, body: Body, rule: Rule, vjps: Sequence[Vjp | None], holomorphic: bool, requires: Requirement | None
     ) -> None:
         inputs = body.__code__.co_varnames[: body.__code__.co_argcount]
-        super().__init__(body.__name__, inputs, (), vjps, holomorphic=holomorphic)
+        super().__init__(body.__name__.lstrip("_"), inputs, (), vjps, holomorphic=holomorphic)
         self.body, self.rule, self.requires = body, rule, requires
 
     def infer(self, device: str, *layouts: Layout) -> Form:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import overload
+
+from numbagrad.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import elementwise
 from numbagrad.ops.declaring.rules import comparison, predicate, selection
 
@@ -75,7 +79,17 @@ def isfinite(x: Scalar) -> Scalar:
     return (x == x) & ~scalar.is_infinite(x)
 
 
-@elementwise(selection, None, lambda g, condition: where(condition, g, 0), lambda g, condition: where(condition, 0, g))
-def where(condition: Scalar, x1: Scalar, x2: Scalar) -> Scalar:
-    """`x1` where `condition` is true, else `x2`."""
+@elementwise(
+    selection, None, lambda g, condition: _where(condition, g, 0), lambda g, condition: _where(condition, 0, g)
+)
+def _where(condition: Scalar, x1: Scalar, x2: Scalar) -> Scalar:
     return scalar.select(condition, x1, x2)
+
+
+@overload
+def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
+def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Array | tuple[Array, ...]:
+    """`x1` where `condition` is true, else `x2`. With neither, `nonzero(condition)`."""
+    return ops.nonzero(condition) if x1 is None and x2 is None else _where(condition, x1, x2)

@@ -128,9 +128,6 @@ def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.maximum(x, low) > high
 
 
-_clip.operator.name = "clip"  # type: ignore[attr-defined]
-
-
 def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """`minimum(maximum(x, min), max)`, in the dtype of `x`.
 
