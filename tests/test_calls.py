@@ -86,7 +86,9 @@ def test_a_sample_of_dtypes(call):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype(call, dtype):
     check(call, [dtype, dtype])
-    check(call, [dtype, np.dtype("float16")])
+    if len(call.shapes) > 1:
+        for other in map(np.dtype, ("bool", "uint8", "int64", "float16", "complex64")):
+            check(call, [dtype, other])
 
 
 @each_call

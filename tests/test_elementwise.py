@@ -154,6 +154,18 @@ def test_two_orders_of_derivatives(record, dtype):
     assert ng.gradcheck(record.function, *samples(record, [dtype] * record.arity, [(3, 1), (4,)]), order=2)
 
 
+@each_record
+def test_compiled(record):
+    def with_gradients(*arrays):
+        out, pullback = ng.vjp(record.function, *arrays)
+        return out, *pullback(out)
+
+    dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity
+    data = [ng.asarray(x) for x in samples(record, dtypes, [(3, 37), (37,)])]
+    for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
+        assert_same(got, want.asnumpy(), scale=float(np.abs(widened(want) * 1.0).max()))
+
+
 def test_inference_needs_no_data():
     x = ng.broadcast_to(ng.zeros((), "float16"), (2**20, 1, 2**20))
     form = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
