@@ -12,7 +12,7 @@ from numbagrad.arrays import Array, ArrayLike
 from numbagrad.deferred import Deferred
 from numbagrad.dtypes import DType
 from numbagrad.kernels.tasks import Access, Buffer, Does, Expr
-from numbagrad.layout import Layout, WeakLayout
+from numbagrad.layout import Form, Layout, Shape, WeakLayout
 from numbagrad.lookup import ops
 
 
@@ -98,6 +98,10 @@ class Ref(NamedTuple):
     @classmethod
     def temporary(cls, layout: Layout) -> Ref:
         return cls(layout, Buffer(layout.form.size * layout.dtype.size))
+
+    def scratch(self, shape: Shape, dtype: DType) -> Ref:
+        """A contiguous temporary on this operand's device."""
+        return Ref.temporary(Layout(Form(shape, dtype, self.layout.form.device)))
 
     @property
     def dtype(self) -> DType:

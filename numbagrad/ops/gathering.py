@@ -53,11 +53,11 @@ class _Picks:
             message = f"index {{}} is out of bounds for axis {axis} with size {size}"
             checked = value.require(value.map(_is_within, bound, dtype=dtypes.bool_), IndexError, message)
             terms.append(checked.to(dtypes.int64).map(_displacement, bound, number(stride)))
-        displacements = Ref.temporary(Layout(Form(picked, dtypes.int64, x.layout.form.device)))
+        displacements = x.scratch(picked, dtypes.int64)
         self.checks = [Loop(picked, (displacements.store(sum(terms[1:], terms[0])),))]
         for index, term in zip(indices, terms, strict=True):
             if 0 in picked and not index.shape:  # NumPy checks a lone integer even if nothing is picked
-                self.checks.append(Loop((), (Ref.temporary(Layout(Form((), term.dtype, "cpu"))).store(term),)))
+                self.checks.append(Loop((), (x.scratch((), term.dtype).store(term),)))
         self.displacement: Expr = displacements.load(displacements.layout.strides + (0,) * (len(x.shape) - last))
         self.strides = (*x.layout.strides[:first], *[0] * len(picked), *x.layout.strides[last:])
 

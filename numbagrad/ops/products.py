@@ -34,7 +34,7 @@ class _Matmul(Operator):
             column = x2.load((*x2.layout.strides[:-2], 0, x2.layout.strides[-2]))
             shape = (*out.shape[:-1], depth)
             return [reduction_loop(out, (x1.load().to(dtype) * column.to(dtype)).fold(SUM), shape, (len(shape) - 1,))]
-        sums = out if dtype is out.dtype else Ref.temporary(Layout(Form(out.shape, dtype, out.layout.form.device)))
+        sums = out if dtype is out.dtype else out.scratch(out.shape, dtype)
         shape, left, right = out.shape, x1.layout.strides, x2.layout.strides
         stacked = (math.prod(shape[:-1]), depth)
         if math.prod(x2.shape[:-2]) == 1 and (merged := restride(x1.shape, left, stacked)):

@@ -103,7 +103,7 @@ def _covers_once(shape: Shape, keys: Sequence[Key]) -> bool:
 def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
     """Tasks that start from zeros, let `add_into` add to them, and leave the sums in `out`."""
     is_direct = out.dtype is out.dtype.compute
-    sums = out if is_direct else Ref.temporary(Layout(Form(out.shape, out.dtype.compute, out.layout.form.device)))
+    sums = out if is_direct else out.scratch(out.shape, out.dtype.compute)
     tasks = [Loop(out.shape, (sums.store(number(0)),)), *add_into(sums)]
     return tasks if is_direct else [*tasks, Loop(out.shape, (out.store(sums.load()),))]
 

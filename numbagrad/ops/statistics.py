@@ -19,7 +19,7 @@ from numbagrad.operands import as_array
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
-from numbagrad.ops.declaring.rules import floating, without
+from numbagrad.ops.declaring.rules import floating, real_floating
 from numbagrad.ops.reductions import as_rows, per_row, reduce_with
 
 __all__ = [
@@ -54,7 +54,7 @@ def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Arr
     return ops.where(is_empty, 0, per_row(g, x.shape, axes) * weights)
 
 
-@reduction(without(floating, "complex"), _logsumexp_vjp)
+@reduction(real_floating, _logsumexp_vjp)
 def _logsumexp(x: Expr, row: Row) -> Expr:
     shift = x.fold(MAX).map(_finite_or_zero)
     return (x - shift).map(scalar.exp).fold(SUM).map(scalar.log) + shift

@@ -28,6 +28,10 @@ class Requirement(NamedTuple):
     message: str  # of the ValueError
 
 
+def is_not_negative(x: Scalar) -> Scalar:
+    return x >= 0
+
+
 def follow_operands(form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
     """Lay a result out as its full-size operands are, if they agree, so that nothing is transposed."""
     if len(form.shape) < 2 or not form.is_known:

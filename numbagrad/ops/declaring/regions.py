@@ -12,11 +12,6 @@ from numbagrad.operands import Ref
 from numbagrad.ops.slicing import WHOLE, sliced_shape, sliced_view
 
 
-def scratch(beside: Ref, shape: Shape, dtype: DType) -> Ref:
-    """A contiguous temporary on the device of `beside`."""
-    return Ref.temporary(Layout(Form(shape, dtype, beside.layout.form.device)))
-
-
 def strided(x: Ref, shape: Shape, strides: Sequence[int], offset: int = 0) -> Ref:
     return Ref(Layout(Form(shape, x.dtype, x.layout.form.device), strides), x.buffer, x.offset + offset)
 
@@ -50,7 +45,7 @@ def contiguous(x: Ref, dtype: DType, tasks: list[Task]) -> Ref:
     """`x` if it is contiguous, or else a copy in `dtype`, which a task that is added to `tasks` makes."""
     if x.layout.is_contiguous:
         return x
-    copy = scratch(x, x.shape, dtype)
+    copy = x.scratch(x.shape, dtype)
     tasks.append(Loop(x.shape, (copy.store(x.load()),)))
     return copy
 
@@ -60,7 +55,7 @@ def padded(x: Ref, margins: Sequence[tuple[int, int]], tasks: list[Task], fill: 
     if not any(map(any, margins)):
         return x
     sizes = [before + size + after for size, (before, after) in zip(x.shape[2:], margins, strict=True)]
-    whole = scratch(x, (*x.shape[:2], *sizes), x.dtype.compute)
+    whole = x.scratch((*x.shape[:2], *sizes), x.dtype.compute)
     tasks.append(Loop(whole.shape, (whole.store(number(fill, whole.dtype)),)))
     tasks.append(Loop(x.shape, (interior(whole, margins).store(x.load()),)))
     return whole

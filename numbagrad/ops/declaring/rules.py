@@ -120,3 +120,6 @@ def without(rule: Rule, *kinds: Kind, hint: str = "") -> Rule:
         return rule(*layouts)
 
     return restricted
+
+
+ordered, real_floating = without(promoted, "complex"), without(floating, "complex")

@@ -21,7 +21,6 @@ from numbagrad.ops.linalg.matrices import (
     on_diagonal,
     per_column,
     per_row,
-    real_part,
     square_matrices,
 )
 from numbagrad.ops.linalg.solving import solve
@@ -58,7 +57,7 @@ def _in_eigenbasis(values: Array, by_values: Array, mixing: Array) -> Array:
 def _eigh_vjp(g: Array, out: Array, shape: Shape) -> Array:
     (values, vectors), (by_values, by_vectors) = (unpack(each, _shapes(shape)) for each in (out, g))
     overlaps = _overlaps(vectors, by_vectors, "eigh")
-    inner = _in_eigenbasis(real_part(values), real_part(by_values), (overlaps - adjoint(overlaps)) * 0.5)
+    inner = _in_eigenbasis(ops.real(values), ops.real(by_values), (overlaps - adjoint(overlaps)) * 0.5)
     return vectors @ inner @ adjoint(vectors)
 
 
@@ -74,7 +73,7 @@ def eigh(x: ArrayLike, /) -> EighResult:
     """
     x, dtype = widened(square_matrices(x, "eigh"))
     values, vectors = unpack(_eigh(x), _shapes(x.shape))
-    return EighResult(rounded(spectrum(real_part(values), x, vectors, vectors), dtype.real), ops.astype(vectors, dtype))
+    return EighResult(rounded(spectrum(ops.real(values), x, vectors, vectors), dtype.real), ops.astype(vectors, dtype))
 
 
 def _eigvalsh_vjp(g: Array, x: Array) -> Array:

@@ -37,10 +37,6 @@ def conjugate(x: Array) -> Array:
     return ops.conj(x) if is_complex(x) else x
 
 
-def real_part(x: Array) -> Array:
-    return ops.real(x) if is_complex(x) else x
-
-
 def adjoint(x: Array) -> Array:
     return conjugate(ops.matrix_transpose(x))
 

@@ -23,7 +23,6 @@ from numbagrad.ops.linalg.matrices import (
     on_diagonal,
     per_column,
     per_row,
-    real_part,
 )
 
 
@@ -52,10 +51,10 @@ def _by_turning(s: Array, left: Array, right: Array) -> Array:
 
 def _svd_vjp(g: Array, out: Array, shape: Shape, is_full: bool) -> Array:
     (u, s, vh), (by_u, by_s, by_vh) = (unpack(each, _shapes(shape, is_full)) for each in (out, g))
-    s, rank = real_part(s), s.shape[-1]
+    s, rank = ops.real(s), s.shape[-1]
     (u, by_u), (v, by_v) = thin_part(u, by_u, rank, "svd"), thin_part(adjoint(vh), adjoint(by_vh), rank, "svd")
     left, right = adjoint(u) @ by_u, adjoint(v) @ by_v
-    gradient = (u @ _by_turning(s, left, right) + u * per_column(real_part(by_s))) @ adjoint(v)
+    gradient = (u @ _by_turning(s, left, right) + u * per_column(ops.real(by_s))) @ adjoint(v)
     # The longer vectors can also leave the space that they span.
     if shape[-2] > rank:
         return gradient + recomposed(by_u - u @ left, 1 / s, v)
@@ -80,7 +79,7 @@ def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
     """
     x, dtype = widened(matrices(x, "svd"))
     u, s, vh = _factors(x, bool(full_matrices))
-    s = spectrum(real_part(s), x, u[..., : s.shape[-1]], adjoint(vh[..., : s.shape[-1], :]))
+    s = spectrum(ops.real(s), x, u[..., : s.shape[-1]], adjoint(vh[..., : s.shape[-1], :]))
     return SVDResult(ops.astype(u, dtype), rounded(s, dtype.real), ops.astype(vh, dtype))
 
 

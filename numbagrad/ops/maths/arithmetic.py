@@ -6,7 +6,7 @@ from numbagrad.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.lookup import ops
-from numbagrad.ops.declaring.elementwise import Requirement, elementwise
+from numbagrad.ops.declaring.elementwise import Requirement, elementwise, is_not_negative
 from numbagrad.ops.declaring.rules import floating, magnitude, numeric, promoted, without
 
 __all__ = [
@@ -83,15 +83,11 @@ def _pow_by_exponent(g: Array, x1: ArrayLike, out: Array) -> Array:
     return g * (out * ops.log(ops.where(base == 0, 1, base)))
 
 
-def _is_natural(exponent: Scalar) -> Scalar:
-    return exponent >= 0
-
-
 @elementwise(
     numeric,
     _pow_by_base,
     _pow_by_exponent,
-    requires=Requirement(_is_natural, "integers to negative integer powers are not allowed, got {}"),
+    requires=Requirement(is_not_negative, "integers to negative integer powers are not allowed, got {}"),
 )
 def pow(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 ** x2`."""

@@ -7,11 +7,9 @@ import math
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.elementwise import elementwise
-from numbagrad.ops.declaring.rules import floating, without
+from numbagrad.ops.declaring.rules import floating, real_floating
 
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "reciprocal", "sqrt"]
-
-_REAL = without(floating, "complex")
 
 
 @elementwise(floating, lambda g, out: g * out)
@@ -50,14 +48,14 @@ def log10(x: Scalar) -> Scalar:
     return scalar.log10(x)
 
 
-@elementwise(_REAL, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
+@elementwise(real_floating, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
 def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
     """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
     return scalar.logaddexp(x1, x2)
 
 
 @elementwise(
-    _REAL,
+    real_floating,
     lambda g, mine, other, out: g * out * _share(other, mine),
     lambda g, mine, other, out: -g * out * _share(other, mine),
 )

@@ -14,28 +14,33 @@ from numbagrad.layout import Layout, WeakLayout
 from numbagrad.lookup import ops
 from numbagrad.operands import as_array, operand
 from numbagrad.ops.declaring.elementwise import elementwise
-from numbagrad.ops.declaring.rules import Signature, common_dtype, floating, predicate, promoted, without
+from numbagrad.ops.declaring.rules import (
+    Signature,
+    common_dtype,
+    ordered,
+    predicate,
+    promoted,
+    real_floating,
+    without,
+)
 from numbagrad.ops.declaring.variants import InOperandDtype, Parametric
 
 __all__ = ["ceil", "clip", "copysign", "floor", "nextafter", "rint", "round", "signbit", "trunc"]
 
-_ORDERED = without(promoted, "complex")
-_REAL = without(floating, "complex")
 
-
-@elementwise(_ORDERED)
+@elementwise(ordered)
 def floor(x: Scalar) -> Scalar:
     """The greatest whole number that is not above `x`, in the dtype of `x`."""
     return scalar.floor(x)
 
 
-@elementwise(_ORDERED)
+@elementwise(ordered)
 def ceil(x: Scalar) -> Scalar:
     """The least whole number that is not below `x`, in the dtype of `x`."""
     return scalar.ceil(x)
 
 
-@elementwise(_ORDERED)
+@elementwise(ordered)
 def trunc(x: Scalar) -> Scalar:
     """`x` without its fraction, in the dtype of `x`."""
     return scalar.trunc(x)
@@ -66,7 +71,7 @@ def signbit(x: Scalar) -> Scalar:
     return scalar.signbit(x)
 
 
-@elementwise(_REAL, lambda g, x1, out: g * (ops.sign(x1) * ops.sign(out)), None)
+@elementwise(real_floating, lambda g, x1, out: g * (ops.sign(x1) * ops.sign(out)), None)
 def copysign(x1: Scalar, x2: Scalar) -> Scalar:
     """The size of `x1` with the sign of `x2`. Integers give the default float."""
     return scalar.copysign(x1, x2)
@@ -74,7 +79,7 @@ def copysign(x1: Scalar, x2: Scalar) -> Scalar:
 
 def _as_stored(*layouts: Layout) -> Signature:
     """Halves are not widened."""
-    dtype = _REAL(*layouts).result
+    dtype = real_floating(*layouts).result
     return Signature((dtype,) * len(layouts), dtype)
 
 
@@ -95,7 +100,7 @@ def _bound_dtype(bound: Layout, dtype: DType) -> DType:
 
 
 def _bounded(x: Layout, *bounds: Layout) -> Signature:
-    dtype = _ORDERED(x).result
+    dtype = ordered(x).result
     return Signature((dtype, *(_bound_dtype(bound, dtype) for bound in bounds)), dtype)
 
 

@@ -7,55 +7,58 @@ import math
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.elementwise import elementwise
-from numbagrad.ops.declaring.rules import floating, without
+from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.declaring.variants import Parametric
 
 __all__ = ["digamma", "erf", "erfc", "erfinv", "lgamma"]
 
-_REAL = without(floating, "complex")
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
-@elementwise(_REAL, lambda g, x: _through_erf(g, x))
+@elementwise(real_floating, lambda g, x: _through_erf(g, x))
 def erf(x: Scalar) -> Scalar:
     """The error function."""
     return scalar.erf(x)
 
 
-@elementwise(_REAL, lambda g, x: _through_erf(-g, x))
+@elementwise(real_floating, lambda g, x: _through_erf(-g, x))
 def erfc(x: Scalar) -> Scalar:
     """`1 - erf(x)`, accurate for large `x`."""
     return scalar.erfc(x)
 
 
-@elementwise(_REAL, lambda g, x: _through_erf(g, x), lambda g, x, out: -2 * g * (x * out))
+@elementwise(real_floating, lambda g, x: _through_erf(g, x), lambda g, x, out: -2 * g * (x * out))
 def _through_erf(gradient: Scalar, x: Scalar) -> Scalar:
     return gradient * (scalar.exp(-x * x) * _ERF_SLOPE)
 
 
-@elementwise(_REAL, lambda g, out: _through_erfinv(g, out))
+@elementwise(real_floating, lambda g, out: _through_erfinv(g, out))
 def erfinv(x: Scalar) -> Scalar:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     return scalar.erfinv(x)
 
 
-@elementwise(_REAL, lambda g, y: _through_erfinv(g, y), lambda g, y, out: 2 * g * (y * out))
+@elementwise(real_floating, lambda g, y: _through_erfinv(g, y), lambda g, y, out: 2 * g * (y * out))
 def _through_erfinv(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * (scalar.exp(y * y) * (1 / _ERF_SLOPE))
 
 
-@elementwise(_REAL, lambda g, x: g * digamma(x))
+@elementwise(real_floating, lambda g, x: g * digamma(x))
 def lgamma(x: Scalar) -> Scalar:
     """The logarithm of the absolute value of the gamma function."""
     return scalar.lgamma(x)
 
 
-@elementwise(_REAL, lambda g, x: g * _polygamma(x, parameters=(1,)))
+@elementwise(real_floating, lambda g, x: g * _polygamma(x, parameters=(1,)))
 def digamma(x: Scalar) -> Scalar:
     """The derivative of `lgamma`. It is NaN at the negative integers."""
     return scalar.digamma(x)
 
 
 _polygamma: Parametric = Parametric(
-    "polygamma", scalar.polygamma, _REAL, "order", lambda g, x, order: g * _polygamma(x, parameters=(order + 1,))
+    "polygamma",
+    scalar.polygamma,
+    real_floating,
+    "order",
+    lambda g, x, order: g * _polygamma(x, parameters=(order + 1,)),
 )

@@ -12,7 +12,7 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.layout import Layout
 from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import elementwise
-from numbagrad.ops.declaring.rules import Signature, floating, without
+from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.declaring.variants import InOperandDtype
 
 __all__ = [
@@ -38,8 +38,6 @@ __all__ = [
     "tan",
     "tanh",
 ]
-
-_REAL = without(floating, "complex")
 
 
 def _angle(x: Layout) -> Signature:
@@ -103,13 +101,15 @@ def _turn(g: Array, side: ArrayLike, length: Array) -> Array:
     return g * _per_length(_per_length(side, length), length)
 
 
-@elementwise(_REAL, lambda g, x1, x2: _turn(g, x2, hypot(x1, x2)), lambda g, x1, x2: _turn(-g, x1, hypot(x1, x2)))
+@elementwise(
+    real_floating, lambda g, x1, x2: _turn(g, x2, hypot(x1, x2)), lambda g, x1, x2: _turn(-g, x1, hypot(x1, x2))
+)
 def atan2(x1: Scalar, x2: Scalar) -> Scalar:
     """The angle of the point with ordinate `x1` and abscissa `x2`, from -pi to pi. Its slopes at the origin are 0."""
     return scalar.atan2(x1, x2)
 
 
-@elementwise(_REAL, lambda g, x1, out: g * _per_length(x1, out), lambda g, x2, out: g * _per_length(x2, out))
+@elementwise(real_floating, lambda g, x1, out: g * _per_length(x1, out), lambda g, x2, out: g * _per_length(x2, out))
 def hypot(x1: Scalar, x2: Scalar) -> Scalar:
     """`sqrt(x1**2 + x2**2)`, without overflow. Its slopes at the origin are 0."""
     return scalar.hypot(x1, x2)

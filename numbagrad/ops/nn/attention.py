@@ -15,22 +15,21 @@ from numbagrad.autograd.functional import vjp
 from numbagrad.deferred import differ
 from numbagrad.dispatch import Operator
 from numbagrad.dtypes import DType
-from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tasks import Expr, Loop, Task, number, position
 from numbagrad.layout import Form, Layout, Shape
 from numbagrad.lookup import ops
 from numbagrad.operands import Ref, as_array, operand
 from numbagrad.ops.declaring.axes import broadcast, check_stretches
+from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.regions import strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
-from numbagrad.ops.declaring.rules import floating, without
+from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.nn.softmax import kept_if, masked_softmax, softmax_or_zeros
 from numbagrad.ops.products import MATMUL
 from numbagrad.ops.slicing import added_up
 
 __all__ = ["scaled_dot_product_attention"]
 
-_REAL = without(floating, "complex")
 _QUERY, _KEY, _VALUE, _MASK = range(4)
 _FEWEST_QUERIES = 96  # in a block: enough to repay packing the keys
 _SMALL_BLOCK = 1 << 18  # weights that fit the cache, up to which a block takes more queries
@@ -46,10 +45,6 @@ def _rows(ref: Ref, rows: range) -> Ref:
     *batch, count, columns = ref.shape
     strides = ref.layout.strides
     return ref if count == 1 else strided(ref, (*batch, len(rows), columns), strides, rows.start * strides[-2])
-
-
-def _is_not_negative(x: Scalar) -> Scalar:
-    return x >= 0
 
 
 class _Block:
@@ -85,7 +80,7 @@ class _Block:
         logits = logits.map(kept_if, mask.load()) if mask.dtype is dtypes.bool_ else logits + mask.load().to(self.dtype)
         if is_causal:
             lead = position((1, -1), self.queries.start)  # of the query over the key
-            logits = logits.map(kept_if, lead.map(_is_not_negative, dtype=dtypes.bool_))
+            logits = logits.map(kept_if, lead.map(is_not_negative, dtype=dtypes.bool_))
         return self._by_rows(softmax_or_zeros(logits))
 
     def through_weights(self, gradient: Ref, weights: Ref, factor: float) -> Ref:
@@ -122,7 +117,7 @@ class _Attention(Operator):
             raise TypeError("the mask must hold bools, or floats to add")
         batch = broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         check_stretches(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
-        return Form((*batch, query.shape[-2], value.shape[-1]), _REAL(query, key, value).result, device)
+        return Form((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *arrays, scale, is_causal = arguments

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from numbagrad.kernels.tasks import Does, Expr, Loop, Task, number
 from numbagrad.layout import Shape
 from numbagrad.operands import Ref
-from numbagrad.ops.declaring.regions import grouped, padded, part, scratch
+from numbagrad.ops.declaring.regions import grouped, padded, part
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.nn.windows import Slide, Slides, margins, windows_of
 from numbagrad.ops.slicing import WHOLE
@@ -35,7 +35,7 @@ def _sum_of_products(out: Ref, pairs: Sequence[tuple[Ref, Ref]], bias: Ref | Non
     dtype = out.dtype.compute
     terms = [a.load().to(dtype) * b.load().to(dtype) for a, b in pairs]
     carried = [] if bias is None else [bias.load().to(dtype)]
-    so_far = scratch(out, out.shape, dtype)
+    so_far = out.scratch(out.shape, dtype)
     while len(terms) > _TERMS_PER_LOOP:
         yield Loop(out.shape, (so_far.store(_total([*carried, *terms[:_TERMS_PER_LOOP]])),))
         carried, terms = [so_far.load()], terms[_TERMS_PER_LOOP:]
@@ -99,7 +99,7 @@ def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task
     windows, sources = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups), grouped(y, 1, groups)
     width = y.shape[-1] if rank > 1 else 1
     reduced = (0, *range(3, 3 + max(1, rank - 1)))
-    totals = scratch(w, (*w.shape, width), dtype)
+    totals = w.scratch((*w.shape, width), dtype)
     stores = []
     for index in _indices(w.shape[1:]):
         product = part(windows, WHOLE, WHOLE, None, *index).load().to(dtype) * sources.load().to(dtype)

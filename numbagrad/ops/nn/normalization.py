@@ -17,11 +17,10 @@ from numbagrad.operands import as_array, operand
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.elementwise import Elementwise
 from numbagrad.ops.declaring.rows import SUM, Row, rowwise
-from numbagrad.ops.declaring.rules import Signature, floating, without
+from numbagrad.ops.declaring.rules import Signature, real_floating
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
-_REAL = without(floating, "complex")
 _Normalize = Callable[[Array, ArrayLike, ArrayLike, float, tuple[int, ...]], Array]
 
 
@@ -41,7 +40,7 @@ def _normalization(*, centers: bool) -> _Normalize:
         return deviation, (_mean(deviation * deviation, row) + eps).map(_inverse_root)
 
     @rowwise(
-        _REAL,
+        real_floating,
         lambda g, x, gamma, eps, axes: backward(g, x, gamma, eps, axes),
         lambda g, x, eps, axes: forward(x, g, 0.0, eps, axes),
         lambda g: g,
@@ -63,7 +62,7 @@ def _normalization(*, centers: bool) -> _Normalize:
         return -factor * (y * mean(g * out) + out * mean(g * y) + pulled * mean(gradient * gamma * y))
 
     @rowwise(
-        _REAL,
+        real_floating,
         lambda g, x, gamma, eps, axes: backward(g, x, 1.0, eps, axes) * gamma,  # the Jacobian is symmetric
         curvature,
         lambda g, gradient, x, eps, axes: backward(g, x, 1.0, eps, axes) * gradient,
@@ -164,7 +163,7 @@ def _rescale(x: Scalar, gamma: Scalar, beta: Scalar, mean: Scalar, factor: Scala
 
 def _ignoring_statistics(x: Layout, gamma: Layout, beta: Layout, mean: Layout, factor: Layout) -> Signature:
     """So that the result has one dtype in training and outside it."""
-    dtype = _REAL(x, gamma, beta).result
+    dtype = real_floating(x, gamma, beta).result
     return Signature((dtype.compute,) * 5, dtype)
 
 
@@ -184,7 +183,7 @@ _RESCALE = Elementwise(
 
 
 def _widened(x: Array) -> Array:
-    return ops.astype(x, _REAL(x._layout).result.compute, copy=False)
+    return ops.astype(x, real_floating(x._layout).result.compute, copy=False)
 
 
 def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:

@@ -19,7 +19,7 @@ from numbagrad.lookup import ops
 from numbagrad.operands import Ref
 from numbagrad.ops.declaring.regions import padded, part
 from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
-from numbagrad.ops.declaring.rules import floating, promoted, without
+from numbagrad.ops.declaring.rules import floating, ordered
 from numbagrad.ops.gathering import scatter_add
 from numbagrad.ops.nn.convolution import correlate
 from numbagrad.ops.nn.windows import (
@@ -40,7 +40,6 @@ from numbagrad.ops.slicing import WHOLE
 __all__ = ["adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "max_pool"]
 
 _MOST_UNROLLED = 9  # taps
-_ORDERED = without(promoted, "complex")
 
 
 def _per_window(out: Ref, value: Expr, fold: Fold, slides: Slides) -> Loop:
@@ -69,7 +68,7 @@ def _candidates(x: Ref, slides: Slides, tasks: list[Task]) -> Expr:
 
 class _MaxPool(Operator):
     def infer(self, device: str, x: Layout, slides: Slides) -> Form:
-        return Form((*x.shape[:2], *counts(slides)), _ORDERED(x).result, device)
+        return Form((*x.shape[:2], *counts(slides)), ordered(x).result, device)
 
     def lower(self, out: Ref, x: Ref, slides: Slides) -> Sequence[Task]:
         tasks: list[Task] = []

@@ -14,9 +14,8 @@ from numbagrad.lookup import ops
 from numbagrad.operands import as_array
 from numbagrad.ops.declaring.axes import check_stretches, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
-from numbagrad.ops.declaring.rules import Signature, floating, without
+from numbagrad.ops.declaring.rules import Signature, real_floating
 
-_REAL = without(floating, "complex")
 _LEAST = -math.inf
 
 
@@ -24,7 +23,7 @@ def _inverse(x: Scalar) -> Scalar:
     return 1 / x
 
 
-@rowwise(_REAL, lambda g, out, axes: _through_softmax(g, out, parameters=(axes,)))
+@rowwise(real_floating, lambda g, out, axes: _through_softmax(g, out, parameters=(axes,)))
 def _softmax(x: Expr, row: Row) -> Expr:
     weight = (x - x.fold(MAX)).map(scalar.exp)
     return weight * weight.fold(SUM).map(_inverse)
@@ -35,7 +34,7 @@ def _along(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
 
 
 @rowwise(
-    _REAL,
+    real_floating,
     lambda g, y, axes: _through_softmax(g, y, parameters=(axes,)),
     lambda g, gradient, y, axes: g * (gradient - _along(gradient, y, axes)) - gradient * _along(g, y, axes),
 )
@@ -49,14 +48,14 @@ def softmax(x: ArrayLike, /, axis: int = -1) -> Array:
     return _softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "softmax"),),))
 
 
-@rowwise(_REAL, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)))
+@rowwise(real_floating, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)))
 def _log_softmax(x: Expr, row: Row) -> Expr:
     shifted = x - x.fold(MAX)
     return shifted - shifted.map(scalar.exp).fold(SUM).map(scalar.log)
 
 
 @rowwise(
-    _REAL,
+    real_floating,
     lambda g, y, axes: g - _along(g, ops.exp(y), axes),
     lambda g, gradient, y, axes: -g * ops.exp(y) * ops.sum(gradient, axes, keepdims=True),
 )
@@ -89,7 +88,7 @@ def softmax_or_zeros(logits: Expr) -> Expr:
 
 
 def _with_mask(x: Layout, mask: Layout) -> Signature:
-    operands, result = _REAL(x)
+    operands, result = real_floating(x)
     return Signature((*operands, dtypes.bool_), result)
 
 

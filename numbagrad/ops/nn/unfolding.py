@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from numbagrad.kernels.tasks import Does, Loop, Task, number
 from numbagrad.operands import Ref
-from numbagrad.ops.declaring.regions import contiguous, interior, moved, padded, part, reshaped, scratch
+from numbagrad.ops.declaring.regions import contiguous, interior, moved, padded, part, reshaped
 from numbagrad.ops.nn.windows import Slides, margins, windows_of
 from numbagrad.ops.products import MATMUL
 from numbagrad.ops.slicing import WHOLE, Key, added_up
@@ -48,7 +48,7 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: in
     dtype = y.dtype.compute
     weights = _matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:]))
     for windows, results in _pieces(padded(x, margins(slides), tasks), y, w, slides):
-        count, sums = math.prod(results.shape[1:]), scratch(y, results.shape, dtype)
+        count, sums = math.prod(results.shape[1:]), y.scratch(results.shape, dtype)
         columns = _matrices(contiguous(windows, dtype, tasks), groups, count)
         tasks += MATMUL.lower(_matrices(sums, groups, count), weights, columns)
         value = sums.load() if bias is None else sums.load() + part(bias, WHOLE, None).load().to(dtype)
@@ -58,11 +58,11 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: in
 
 def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
     dtype = x.dtype.compute
-    sums = scratch(x, (*x.shape[:2], *[slide.size + sum(slide.margins) for slide in slides]), dtype)
+    sums = x.scratch((*x.shape[:2], *[slide.size + sum(slide.margins) for slide in slides]), dtype)
     tasks: list[Task] = [Loop(sums.shape, (sums.store(number(0)),))]
     weights = moved(_matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:])), 1, 2)
     for windows, sources in _pieces(sums, y, w, slides):
-        count, columns = math.prod(sources.shape[1:]), scratch(x, windows.shape, dtype)
+        count, columns = math.prod(sources.shape[1:]), x.scratch(windows.shape, dtype)
         right = _matrices(contiguous(sources, dtype, tasks), groups, count)
         tasks += MATMUL.lower(_matrices(columns, groups, count), weights, right)
         tasks += _added_back(windows, columns, slides)
@@ -90,7 +90,7 @@ def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task
     def add_into(sums: Ref) -> list[Task]:
         tasks: list[Task] = []
         for windows, sources in _pieces(padded(x, margins(slides), tasks), y, w, slides):
-            count, share = math.prod(sources.shape[1:]), scratch(w, w.shape, sums.dtype)
+            count, share = math.prod(sources.shape[1:]), w.scratch(w.shape, sums.dtype)
             left, right = (_matrices(contiguous(each, sums.dtype, tasks), groups, count) for each in (sources, windows))
             tasks += MATMUL.lower(_matrices(share, groups, right.shape[1]), left, moved(right, 1, 2))
             tasks.append(Loop(w.shape, (sums.store(share.load(), does=Does.ACCUMULATE),)))

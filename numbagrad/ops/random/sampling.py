@@ -28,7 +28,7 @@ from numbagrad.layout import Form, Layout, Shape, as_device, dense_strides
 from numbagrad.lookup import ops
 from numbagrad.operands import Operand, Ref, as_array, operand
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, integer
-from numbagrad.ops.declaring.elementwise import Requirement
+from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.linalg.triangular import cholesky
 
@@ -198,10 +198,6 @@ def bernoulli(p: ArrayLike = 0.5, size: Size = None, dtype: DTypeLike = "bool", 
     return _BERNOULLI.sample(_BERNOULLI.shape_for(size, p), dtype, _device_for(device, p), p)
 
 
-def _is_not_negative(x: Scalar) -> Scalar:
-    return x >= 0
-
-
 def _no_gradient_by_shape(g: Array) -> NoReturn:
     raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
 
@@ -210,7 +206,7 @@ _GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than
 _UNIFORM_FOR_GAMMA = _Sample(
     "gamma",
     lambda bits, dtype, shape, least: uniform_from(bits, dtype),
-    Requirement(_is_not_negative, "shape and scale must be neither negative nor NaN"),
+    Requirement(is_not_negative, "shape and scale must be neither negative nor NaN"),
     _no_gradient_by_shape,
 )
 
