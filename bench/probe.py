@@ -22,10 +22,10 @@ def _peak_bytes():
 
 def _timing_kernels(figures):
     """Count the time spent in getting kernels. For CUDA that leaves out the driver, which is a stand-in."""
-    from numbagrad.cpu import table
+    from numbagrad.cpu import loader
     from numbagrad.kernels import cache
 
-    owner, name = (cache, "fetch") if sys.argv[1] == "cuda" else (table, "_load")
+    owner, name = (cache, "fetch") if sys.argv[1] == "cuda" else (loader, "_load")
     get = getattr(owner, name)
 
     def timed(*arguments):

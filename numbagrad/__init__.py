@@ -26,36 +26,22 @@ from numpy import (
     uint64 as uint64,
 )
 
-from numbagrad import (
-    autograd as autograd,
-    cuda as cuda,
-    dtypes as _dtypes,
-    fft as fft,
-    linalg as linalg,
-    nn as nn,
-    random as random,
-)
-from numbagrad.arrays import Array as Array
+from numbagrad import autograd as autograd, cuda as cuda, fft as fft, linalg as linalg, nn as nn, random as random
 from numbagrad.autograd.checking import gradcheck as gradcheck
 from numbagrad.autograd.functional import grad as grad, value_and_grad as value_and_grad, vjp as vjp
-from numbagrad.autograd.matrices import (
-    hessian as hessian,
-    jacobian as jacobian,
-    jvp as jvp,
-    scipy_objective as scipy_objective,
-)
-from numbagrad.diagnosis import detect_nan as detect_nan, profile as profile
-from numbagrad.graph.jit import jit as jit, set_jit_enabled as set_jit_enabled
+from numbagrad.base import dtypes as _dtypes
+from numbagrad.core.arrays import Array as Array
 from numbagrad.io import *
-from numbagrad.kernels.table import Specialization as Specialization, specializations as specializations
-from numbagrad.ops.arranging import *
+from numbagrad.kernels.specializations import Specialization as Specialization, specializations as specializations
 from numbagrad.ops.casting import *
+from numbagrad.ops.complex_parts import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.dlpack import *
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
 from numbagrad.ops.linalg.contraction import *
+from numbagrad.ops.manipulation import *
 from numbagrad.ops.maths.arithmetic import *
 from numbagrad.ops.maths.comparisons import *
 from numbagrad.ops.maths.exponential import *
@@ -63,7 +49,6 @@ from numbagrad.ops.maths.logic import *
 from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
-from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.scans import *
@@ -81,7 +66,15 @@ from numbagrad.settings import (
     set_default_dtype as set_default_dtype,
     set_num_threads as set_num_threads,
 )
-from numbagrad.training import autocast as autocast, checkpoint as checkpoint
+from numbagrad.transforms.checkpoint import autocast as autocast, checkpoint as checkpoint
+from numbagrad.transforms.diagnosis import detect_nan as detect_nan, profile as profile
+from numbagrad.transforms.jacobians import (
+    hessian as hessian,
+    jacobian as jacobian,
+    jvp as jvp,
+    scipy_objective as scipy_objective,
+)
+from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
 from numbagrad.user.custom import custom_op as custom_op
 from numbagrad.user.differentiable import differentiable as differentiable, implicit as implicit
 from numbagrad.user.elementwise import elementwise as elementwise

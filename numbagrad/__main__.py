@@ -6,7 +6,7 @@ import argparse
 import os
 from importlib import import_module
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.cpu import threads
 from numbagrad.cpu.host import processor
 from numbagrad.kernels import cache

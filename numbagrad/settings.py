@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, layout
+from numbagrad.base import dtypes, layout
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.modes import Switch
+from numbagrad.core.dispatch import forget_plans
 from numbagrad.cpu import threads
-from numbagrad.dispatch import forget_plans
-from numbagrad.dtypes import DTypeLike
 
 
 def get_default_dtype() -> np.dtype[Any]:
@@ -25,14 +24,9 @@ def set_default_dtype(dtype: DTypeLike) -> None:
     forget_plans()
 
 
-@contextmanager
-def default_device(device: str) -> Iterator[None]:
+def default_device(device: str) -> Switch:
     """Within this `with`, arrays that are made without a device go to `device`."""
-    earlier = layout.default_device.set(layout.as_device(device))
-    try:
-        yield
-    finally:
-        layout.default_device.reset(earlier)
+    return Switch(device=layout.as_device(device))
 
 
 def get_num_threads() -> int:

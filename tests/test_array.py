@@ -9,7 +9,7 @@ import pytest
 from support import DTYPES, assert_same, generator, leaf, sample
 
 import numbagrad as ng
-from numbagrad.arrays import alias
+from numbagrad.core.arrays import alias
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -8,7 +8,7 @@ from records import CALLS, ELEMENTWISE
 from support import generator, kind, sample
 
 import numbagrad as ng
-from numbagrad.dispatch import forget_plans
+from numbagrad.core.dispatch import forget_plans
 
 pytestmark = pytest.mark.cuda(share=0.06)
 assembled = {}
@@ -20,12 +20,12 @@ NEED_DOUBLES = {"astype", "linspace", "quantile", "nanquantile", "median", "nanm
 @pytest.fixture
 def kernels(monkeypatch):
     """Returns the PTX of those that have been planned since it was last called, after assembling them."""
-    from numbagrad.cuda import compiler, table
+    from numbagrad.cuda import compiler, loader
 
-    planned, lookup = set(), table.kernel
+    planned, lookup = set(), loader.kernel
 
     def watch(gpu, *arguments):
-        planned.add(table.Kernel(*arguments[:3]))
+        planned.add(loader.Kernel(*arguments[:3]))
         return lookup(gpu, *arguments)
 
     def check():
@@ -42,7 +42,7 @@ def kernels(monkeypatch):
         return codes
 
     forget_plans()
-    monkeypatch.setattr(table, "kernel", watch)
+    monkeypatch.setattr(loader, "kernel", watch)
     with ng.default_device("cuda:0"):
         yield check
 

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import numbagrad as ng
-from numbagrad.arrays import make
-from numbagrad.cuda import blas, driver
+from numbagrad.core.arrays import make
+from numbagrad.core.dispatch import forget_plans
+from numbagrad.cuda import blas, driver, loader
 from numbagrad.cuda.driver import call, returned
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.dispatch import forget_plans
-from numbagrad.kernels import table
 
 pytestmark = pytest.mark.cuda
 GPU = "cuda:0"
@@ -32,7 +31,7 @@ def tamper(fake, monkeypatch):
 
     def replace(pattern, replacement):
         fake.tamper = f"{pattern} {replacement}", lambda text: re.sub(pattern, replacement, text)
-        monkeypatch.setattr(table, "loaded", {})
+        monkeypatch.setattr(loader, "loaded", {})
         forget_plans()
 
     yield replace

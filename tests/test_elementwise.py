@@ -10,7 +10,7 @@ from records.kinds import boolean, floating
 from support import DTYPES, FLOAT32, assert_same, extremes, generator, kind, promoted, sample, widened
 
 import numbagrad as ng
-from numbagrad.dispatch import infer
+from numbagrad.core.dispatch import infer
 
 pytestmark = pytest.mark.every_device(share=0.04)
 each_record = pytest.mark.parametrize("record", ELEMENTWISE, ids=lambda record: record.name)

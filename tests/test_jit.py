@@ -12,7 +12,7 @@ from support import assert_same, generator, leaf, raises_when_run, sample
 
 import numbagrad as ng
 from numbagrad import autograd
-from numbagrad.graph.jit import MAX_TRACES
+from numbagrad.transforms.jit import MAX_TRACES
 
 pytestmark = pytest.mark.every_device(share=0.25)
 strict = ng.jit(strict=True)

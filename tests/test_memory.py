@@ -10,7 +10,7 @@ import pytest
 from support import assert_same, generator, linux_only, posix_only, run_python, sample
 
 import numbagrad as ng
-from numbagrad import storage
+from numbagrad.base import storage
 from numbagrad.ops import scans
 
 

@@ -12,7 +12,7 @@ from support import assert_same, generator, leaf, raises_when_run, sample, widen
 
 import numbagrad as ng
 from numbagrad import nn
-from numbagrad.dispatch import forget_plans
+from numbagrad.core.dispatch import forget_plans
 
 pytestmark = pytest.mark.every_device(share=0.06)
 attend = nn.scaled_dot_product_attention

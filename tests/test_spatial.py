@@ -8,7 +8,7 @@ from records import spatial
 from support import FLOAT64, assert_same, generator, sample, widened
 
 import numbagrad as ng
-from numbagrad.dispatch import forget_plans
+from numbagrad.core.dispatch import forget_plans
 from numbagrad.ops.nn import unfolding
 
 pytestmark = pytest.mark.every_device(share=0.04)

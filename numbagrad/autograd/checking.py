@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, trees
-from numbagrad.arrays import Array
 from numbagrad.autograd.functional import vjp
 from numbagrad.autograd.tape import Mode
-from numbagrad.lookup import ops
+from numbagrad.base import dtypes, trees
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array
 
 _DIRECTIONS = 2
 

@@ -6,13 +6,13 @@ import copy
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from numbagrad import trees
-from numbagrad.arrays import Array, make
 from numbagrad.autograd.imperative import filled
 from numbagrad.autograd.tape import Joint, Mode, Node, Output, Restore, check_versions, is_recording
-from numbagrad.deferred import differ
-from numbagrad.layout import Form
-from numbagrad.lookup import ops
+from numbagrad.base import trees
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import ArraySpec
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, make
 
 
 class Function:
@@ -49,7 +49,7 @@ class Function:
         if not all(isinstance(x, Array) for x in outputs):
             raise TypeError(f"{type(self).__name__}.forward must return an array or a tuple of arrays")
         call = _Call(self, arrays, outputs)
-        recorded = [_with_node(x, Output(x._layout.form, call, k, sources)) for k, x in enumerate(outputs)]
+        recorded = [_with_node(x, Output(x._layout.spec, call, k, sources)) for k, x in enumerate(outputs)]
         return trees.unflatten(structure, map(self._handle, recorded))
 
 
@@ -62,8 +62,8 @@ class _Unrecorded(Node):
 
     __slots__ = ("name",)
 
-    def __init__(self, form: Form, parents: Sequence[Node], name: str) -> None:
-        super().__init__(form, parents)
+    def __init__(self, spec: ArraySpec, parents: Sequence[Node], name: str) -> None:
+        super().__init__(spec, parents)
         self.name = name
 
     def pull(self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None) -> Any:
@@ -73,11 +73,11 @@ class _Unrecorded(Node):
 
 
 class _Call(Joint):
-    __slots__ = ("attributes", "forms", "function", "inputs", "roles", "structure", "versions")
+    __slots__ = ("attributes", "function", "inputs", "roles", "specs", "structure", "versions")
 
     def __init__(self, function: Function, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         super().__init__(type(function).__name__)
-        self.function, self.forms = function, [x._layout.form for x in outputs]
+        self.function, self.specs = function, [x._layout.spec for x in outputs]
         self.inputs = [(x._node, x._layout.shape) for x in inputs]
         self.attributes, self.structure = trees.flatten(vars(function))  # as they are now: it may be called again
         self.versions = [(x, x._storage.version) for x in self.saved()]
@@ -91,10 +91,10 @@ class _Call(Joint):
         value = value if restore is None else restore(value)
         if not isinstance(value, Array):
             return value
-        node, form = value._node, value._layout.form
+        node, spec = value._node, value._layout.spec
         if role != -1 and node is None and is_recording():
             sources = [source for source, _ in self.inputs if source is not None]
-            node = _Unrecorded(form, sources, self.name) if role is None else Output(form, self, role, sources)
+            node = _Unrecorded(spec, sources, self.name) if role is None else Output(spec, self, role, sources)
         return self.function._handle(_with_node(value, node))
 
     def pull(
@@ -109,10 +109,10 @@ class _Call(Joint):
         for number, share in gradient:
             given[number] = ops.add(given[number], share) if number in given else share
         if function._takes_raw_gradients:
-            result = function.backward(*map(given.get, range(len(self.forms))))
+            result = function.backward(*map(given.get, range(len(self.specs))))
         else:  # copies, as the engine may have handed the same array to another node
-            forms = self.forms if restore is None else map(restore, self.forms)
-            seeds = [ops.copy(given[k]) if k in given else filled(form, 0) for k, form in enumerate(forms)]
+            specs = self.specs if restore is None else map(restore, self.specs)
+            seeds = [ops.copy(given[k]) if k in given else filled(spec, 0) for k, spec in enumerate(specs)]
             result = function.backward(*map(function._handle, seeds))
         shares = list(result) if isinstance(result, list | tuple) else [result]
         if len(shares) != len(self.inputs):

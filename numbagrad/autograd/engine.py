@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from numbagrad.arrays import Array
 from numbagrad.autograd.tape import Joint, Leaf, Node, Restore
-from numbagrad.layout import Form
-from numbagrad.lookup import ops
+from numbagrad.base.layout import ArraySpec
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array
 
 _LARGE = 1 << 16  # elements from which it pays not to hold a gradient twice
 
@@ -115,22 +115,22 @@ class _Sums:
         self.whole: dict[Node, Any] = {}
         self.patches: dict[Node, list[Patch]] = {}
 
-    def form_of(self, node: Node) -> Form:
-        return node.form if self.restore is None else self.restore(node.form)
+    def spec_of(self, node: Node) -> ArraySpec:
+        return node.spec if self.restore is None else self.restore(node.spec)
 
     def add(self, node: Node, share: Any) -> None:
         if type(share) is Patch:
             patches = self.patches.setdefault(node, [])
             patches.append(share)
-            size = share.values._layout.form.size
-            if node.form.is_known and type(size) is int and len(patches) * size > 4 * node.form.size:
+            size = share.values._layout.spec.size
+            if node.spec.is_known and type(size) is int and len(patches) * size > 4 * node.spec.size:
                 self.merge_patches(node)  # overlapping ones must not pile up
         elif type(share) is list:  # a node with several outputs sorts its gradients out itself
             self.whole.setdefault(node, []).extend(share)
         elif share is not None:
-            form, total = self.form_of(node), self.whole.get(node)
-            if share._layout.form is not form:
-                share = ops.conform(share, form, wide=total is not None)
+            spec, total = self.spec_of(node), self.whole.get(node)
+            if share._layout.spec is not spec:
+                share = ops.conform(share, spec, wide=total is not None)
             self.whole[node] = share if total is None else ops.accumulate(total, share)
 
     def free_places(self, leaves: Iterable[Any]) -> dict[Node, Array]:
@@ -140,18 +140,18 @@ class _Sums:
         return {
             leaf: leaf.gradient
             for leaf in leaves
-            if leaf.form.size >= _LARGE
+            if leaf.spec.size >= _LARGE
             and leaf.request == "write"
             and not (leaf in self.whole or leaf in self.patches or leaf.gradient._storage in taken)
         }
 
     def merge_patches(self, node: Node) -> None:
-        self.add(node, ops.assemble(self.form_of(node), *zip(*self.patches.pop(node), strict=True)))
+        self.add(node, ops.assemble(self.spec_of(node), *zip(*self.patches.pop(node), strict=True)))
 
     def take(self, node: Node) -> Any:
         if node in self.patches:
             self.merge_patches(node)
         total = self.whole.pop(node, None)
-        if isinstance(total, Array) and total._layout.dtype is not node.form.dtype:
-            return ops.astype(total, node.form.dtype)  # halves were summed in float32
+        if isinstance(total, Array) and total._layout.dtype is not node.spec.dtype:
+            return ops.astype(total, node.spec.dtype)  # halves were summed in float32
         return total

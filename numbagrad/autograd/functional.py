@@ -6,18 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad import trees
-from numbagrad.arrays import Array, make
 from numbagrad.autograd.imperative import gradients_of, seed_for
 from numbagrad.autograd.tape import Mode, Node, is_recording
-from numbagrad.deferred import differ
-from numbagrad.operands import as_array
+from numbagrad.base import trees
+from numbagrad.base.deferred import differ
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.operands import as_array
 
 
 def watched(x: Array, keep_history: bool) -> Array:
     """`x` under a node of its own, so that nested derivatives by the same array stay apart."""
     parents = (x._node,) if keep_history and x._node is not None else ()
-    return make(x._layout, x._storage, x._address, Node(x._layout.form, parents))
+    return make(x._layout, x._storage, x._address, Node(x._layout.spec, parents))
 
 
 def _without_history(tree: Any) -> Any:
@@ -127,7 +127,7 @@ def _as_loss(value: Any) -> Array:
             f"grad: the function must return a scalar Array, got {type(value).__name__}; see has_aux and vjp"
         )
     loss = as_array(value)
-    if differ(loss._layout.form.size, 1) or loss._layout.dtype.kind == "complex":
+    if differ(loss._layout.spec.size, 1) or loss._layout.dtype.kind == "complex":
         raise TypeError(f"grad: the function must return a real scalar, got {loss._layout}; sum it, or use vjp")
     return loss
 

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.engine import backpropagate
 from numbagrad.autograd.tape import Leaf, Mode, Node
-from numbagrad.deferred import NeedsValue, differ
-from numbagrad.dispatch import scope
-from numbagrad.layout import Form
-from numbagrad.lookup import ops
+from numbagrad.base.deferred import NeedsValue, differ
+from numbagrad.base.layout import ArraySpec
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
 
 
 def attach_grad(x: Array, grad_req: str = "write") -> None:
     if grad_req not in ("write", "add", "null"):
         raise ValueError(f"attach_grad: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
-    if scope.tracer is not None:
+    if modes.tracer is not None:
         raise NeedsValue("it calls attach_grad")
     if isinstance(x._node, Leaf):
         x._node.request = "null"  # what was recorded under the earlier request has nowhere to go
     if grad_req == "null":
         x._node = None
         return
-    leaf = x._node if isinstance(x._node, Leaf) else Leaf(x._layout.form)
-    leaf.request, leaf.gradient = grad_req, filled(leaf.form, 0)
+    leaf = x._node if isinstance(x._node, Leaf) else Leaf(x._layout.spec)
+    leaf.request, leaf.gradient = grad_req, filled(leaf.spec, 0)
     x._node = leaf
 
 
@@ -38,24 +38,24 @@ def keep_grad(x: Array, grad_req: str = "write") -> None:
 
 
 def gradient_of(x: Array) -> Array | None:
-    if scope.tracer is not None:
-        scope.tracer.watch(x)
+    if modes.tracer is not None:
+        modes.tracer.watch(x)
     return None if x._node is None else x._node.gradient
 
 
-def filled(form: Form, value: int) -> Array:
-    return ops.full(form.shape, value, form.dtype, device=form.device)
+def filled(spec: ArraySpec, value: int) -> Array:
+    return ops.full(spec.shape, value, spec.dtype, device=spec.device)
 
 
 def seed_for(head: Array, gradient: ArrayLike | None, caller: str) -> Array:
     """`gradient`, or ones, checked against `head`."""
-    form = head._layout.form
+    spec = head._layout.spec
     if gradient is None:
-        return filled(form, 1)
-    seed = ops.asarray(gradient, form.dtype if form.dtype.is_inexact else None, device=form.device)
+        return filled(spec, 1)
+    seed = ops.asarray(gradient, spec.dtype if spec.dtype.is_inexact else None, device=spec.device)
     shape = seed._layout.shape
-    if len(shape) != len(form.shape) or any(map(differ, shape, form.shape)):
-        raise ValueError(f"{caller}: the head gradient has shape {shape}, but its output has shape {form.shape}")
+    if len(shape) != len(spec.shape) or any(map(differ, shape, spec.shape)):
+        raise ValueError(f"{caller}: the head gradient has shape {shape}, but its output has shape {spec.shape}")
     return seed
 
 
@@ -77,8 +77,8 @@ def _seeds(heads: Array | Sequence[Array], head_grads: Any, caller: str) -> list
                 f"{caller}: this array was not recorded; call attach_grad() on the inputs, "
                 "and compute it within `with autograd.record():`"
             )
-    if scope.tracer is not None:
-        scope.tracer.check_history([head._node for head in heads])
+    if modes.tracer is not None:
+        modes.tracer.check_history([head._node for head in heads])
     return [(head._node, seed_for(head, gradient, caller)) for head, gradient in zip(heads, gradients, strict=True)]
 
 
@@ -139,7 +139,7 @@ def gradients_of(targets: Sequence[Any], seeds: Sequence[tuple[Node, Array]], *,
     for target in targets:
         gradient = results.get(target)
         if gradient is None:
-            gradient = filled(target.form, 0)
+            gradient = filled(target.spec, 0)
         elif gradient._storage in taken or not gradient._layout.is_writable:
             gradient = ops.copy(gradient)
         taken.add(gradient._storage)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from numbagrad.arrays import Array, make
-from numbagrad.dispatch import Operator, Parameters, Run, Vjp, scope
-from numbagrad.layout import Form
-from numbagrad.lookup import ops
-from numbagrad.operands import Operand, Weak
+from numbagrad.base.layout import ArraySpec
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.dispatch import Operator, Parameters, Run, Vjp, install
+from numbagrad.core.operands import Operand, Weak
 
 Restore = Callable[[Any], Any]  # stands something else in for a saved value
 next_order = itertools.count().__next__
@@ -24,13 +25,13 @@ class Node:
     every array that a result came from. `is_differentiable` says whether a gradient can get further.
     """
 
-    __slots__ = ("form", "is_differentiable", "order", "parents")
+    __slots__ = ("is_differentiable", "order", "parents", "spec")
     gradient: Array | None = None
     is_released = False
 
-    def __init__(self, form: Form, parents: Sequence[Node] = ()) -> None:
-        self.form, self.parents, self.order = form, parents, next_order()
-        self.is_differentiable = form.dtype.is_inexact
+    def __init__(self, spec: ArraySpec, parents: Sequence[Node] = ()) -> None:
+        self.spec, self.parents, self.order = spec, parents, next_order()
+        self.is_differentiable = spec.dtype.is_inexact
 
     @property
     def sender(self) -> Node:
@@ -81,8 +82,8 @@ class Joint(Node):
 class Output(Node):
     __slots__ = ("is_released", "name", "number")
 
-    def __init__(self, form: Form, call: Joint, number: int, sources: Sequence[Node]) -> None:
-        super().__init__(form, [call, *sources])
+    def __init__(self, spec: ArraySpec, call: Joint, number: int, sources: Sequence[Node]) -> None:
+        super().__init__(spec, [call, *sources])
         self.name, self.number, self.is_released = call.name, number, False
 
     @property
@@ -117,7 +118,7 @@ class Step(Node):
             raise released_error(self.operator.name)
         check_versions(self.versions, self.operator.name)
         rules = self.rules
-        if restore is not None or self.form.dtype.kind == "complex" or (self.out is not None and is_recording()):
+        if restore is not None or self.spec.dtype.kind == "complex" or (self.out is not None and is_recording()):
             rules = [(parent, vjp, [self._prepared(v, restore) for v in saved]) for parent, vjp, saved in rules]
         return [(parent, vjp(gradient, *saved)) for parent, vjp, saved in rules if wanted is None or parent in wanted]
 
@@ -177,7 +178,7 @@ def _needs(operator: Operator, number: int) -> tuple[Vjp | None, list[tuple[int,
 
 def _record(operator: Operator, operands: Sequence[Operand], parameters: Parameters, out: Array) -> Step:
     step = object.__new__(Step)
-    step.form, step.order, step.operator = out._layout.form, next_order(), operator
+    step.spec, step.order, step.operator = out._layout.spec, next_order(), operator
     step.is_released, step.out = False, None
     parents, rules, versions = step.parents, step.rules, step.versions = [], [], []
     last, is_inexact = len(operator.inputs) - 1, out._layout.dtype.is_inexact
@@ -226,11 +227,11 @@ def tape(below: Run) -> Run:
 
 
 def is_recording() -> bool:
-    return tape in scope.interceptors
+    return tape in modes.interceptors
 
 
 def is_training() -> bool:
-    return scope.is_training
+    return modes.is_training
 
 
 class Mode:
@@ -241,19 +242,19 @@ class Mode:
         self._earlier: list[Any] = []
 
     def __enter__(self) -> None:
-        interceptors = scope.interceptors
-        self._earlier.append((interceptors, scope.is_training))
+        interceptors = modes.interceptors
+        self._earlier.append((interceptors, modes.is_training))
         if self._recording is not None and self._recording != (tape in interceptors):
-            others, lowest = [i for i in interceptors if i is not tape], int(scope.tracer is not None)
+            others, lowest = [i for i in interceptors if i is not tape], int(modes.tracer is not None)
             # Just above a tracer, so that it records what the other interceptors really run.
-            scope.install((*others[:lowest], *[tape] * self._recording, *others[lowest:]))
+            install((*others[:lowest], *[tape] * self._recording, *others[lowest:]))
         if self._training is not None:
-            scope.is_training = self._training
+            modes.is_training = self._training
 
     def __exit__(self, *_: object) -> None:
-        interceptors, scope.is_training = self._earlier.pop()
-        if interceptors is not scope.interceptors:
-            scope.install(interceptors)
+        interceptors, modes.is_training = self._earlier.pop()
+        if interceptors is not modes.interceptors:
+            install(interceptors)
 
 
 def record(train_mode: bool = True) -> Mode:

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from numbagrad.base.dtypes import DType
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.system import call_address
-from numbagrad.dtypes import DType
 from numbagrad.kernels import memory
 from numbagrad.kernels.control import choose, repeat, when
-from numbagrad.kernels.maths import multiply_add
+from numbagrad.kernels.maths.elementary import multiply_add
 from numbagrad.kernels.primitive import Words, bind, primitive, skip
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value, constant, lift

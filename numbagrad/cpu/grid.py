@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from numbagrad.cpu.system import call_address, stack_words
+from numbagrad.ir.tasks import Access, Buffer, Fault
 from numbagrad.kernels.primitive import Words, skip
-from numbagrad.kernels.tasks import Access, Buffer, Fault
 
 _WORTH_SHARING = 12_000  # nanoseconds; below this, handing work to another thread costs more than it saves
 _CHUNK = 8_000  # nanoseconds of work that a thread claims at a time

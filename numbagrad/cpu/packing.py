@@ -9,29 +9,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.cpu import turning
+from numbagrad.base.dtypes import DType
+from numbagrad.cpu import transpose
 from numbagrad.cpu.system import stack_words
-from numbagrad.dtypes import DType
+from numbagrad.ir.program import StrideClass
+from numbagrad.ir.tasks import Walk
 from numbagrad.kernels import memory
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.primitive import Words, bind, primitive, skip
-from numbagrad.kernels.program import Pace
-from numbagrad.kernels.tasks import Walk
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value
 
 _AXES = 4  # of a Walk, at most: samples or channels, and three of space
 
 
-def plain(source_dtype: DType, dtype: DType, width: int, pace: Pace | None) -> Callable[..., None]:
+def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideClass | None) -> Callable[..., None]:
     """The geometry is the stride from line to line, and that along one.
 
     `pace` says how lines follow each other; None means that each line's own elements are adjacent.
     """
     size = dtype.size
-    copy = bind(_copy_across, source_dtype=source_dtype, dtype=dtype, width=width, pace=pace)
-    block = turning.block_size(dtype)
-    transpose = bind(_transpose, source_dtype=source_dtype, dtype=dtype, width=width, block=block)
+    copy = bind(_copy_across, source_dtype=source_dtype, dtype=dtype, width=width, stride_class=stride_class)
+    block = transpose.block_size(dtype)
+    transpose_block = bind(_transpose, source_dtype=source_dtype, dtype=dtype, width=width, block=block)
 
     def across_lines(source: int, geometry: Words, first: int, count: int, start: int, depth: int, panels: int) -> None:
         across, along = geometry[0], geometry[1]
@@ -45,11 +45,11 @@ def plain(source_dtype: DType, dtype: DType, width: int, pace: Pace | None) -> C
         for line in range(0, count, width):
             corner, panel = source + (first + line) * across + start * along, panels + line * depth * size
             for k in range(0, depth - block + 1, block):
-                transpose(corner + k * along, across, count - line, panel + k * width * size)
+                transpose_block(corner + k * along, across, count - line, panel + k * width * size)
             for k in range(depth // block * block, depth):
                 copy(corner + k * along, across, count - line, panel + k * width * size)
 
-    return along_lines if pace is None else across_lines
+    return along_lines if stride_class is None else across_lines
 
 
 def geometry_of(across: Walk, along: Walk) -> tuple[int, ...]:
@@ -66,13 +66,15 @@ def _offset(walk: Words, index: int) -> int:
     return offset
 
 
-def unfolding(source_dtype: DType, dtype: DType, width: int, lanes: int, pace: Pace) -> Callable[..., None]:
+def unfolding(
+    source_dtype: DType, dtype: DType, width: int, lanes: int, stride_class: StrideClass
+) -> Callable[..., None]:
     """For a matrix whose sides each walk through several axes. Lines are evenly spaced only in runs.
 
     A run is stored as a whole vector. What that puts beyond it, the next store overwrites.
     """
     size = dtype.size
-    copy = bind(_copy_across, source_dtype=source_dtype, dtype=dtype, width=lanes, pace=pace)
+    copy = bind(_copy_across, source_dtype=source_dtype, dtype=dtype, width=lanes, stride_class=stride_class)
 
     def kernel(source: int, geometry: Words, first: int, count: int, start: int, depth: int, panels: int) -> None:
         rows, runs, along = stack_words(depth), stack_words(3 * width), skip(geometry, 2 * _AXES)
@@ -109,10 +111,10 @@ def _copy_across(
     source_dtype: DType,
     dtype: DType,
     width: int,
-    pace: Any,
+    stride_class: Any,
 ) -> None:
     count = least(lines, width)
-    if pace is Pace.UNIT:
+    if stride_class is StrideClass.UNIT:
         elements = memory.load(source, source_dtype, width, count)
     else:
         elements = memory.load_spaced(source, across, source_dtype, width, count)
@@ -132,8 +134,8 @@ def _transpose(
     block: int,
 ) -> None:
     """`block` elements of each of `width` lines, turned in registers. Missing lines repeat the last."""
-    addresses = turning.lines_from(source, across, lines, width + block)
+    addresses = transpose.lines_from(source, across, lines, width + block)
     for first in range(0, width, block):
         vectors = [convert(memory.load(line, source_dtype, block), dtype=dtype) for line in addresses[first:][:block]]
-        for k, vector in enumerate(turning.transposed(vectors)):
+        for k, vector in enumerate(transpose.transposed(vectors)):
             memory.store(panel + (k * width + first) * dtype.size, vector.shuffle(range(min(block, width - first))))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.cpu import gemm, packing, table, threads, tiling
+from numbagrad.base.dtypes import DType
+from numbagrad.cpu import gemm, loader, packing, threads, tiling
 from numbagrad.cpu.grid import Call, Launch
 from numbagrad.cpu.host import level2_cache_bytes, processor
-from numbagrad.dtypes import DType
-from numbagrad.kernels.axes import Axis
-from numbagrad.kernels.program import Pace, linearize
-from numbagrad.kernels.tasks import Access, Matrices, Product
+from numbagrad.ir.axes import Axis
+from numbagrad.ir.program import StrideClass, linearize
+from numbagrad.ir.tasks import Access, Matrices, Product
 from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes
 
 _DEPTH_BYTES = 1024  # of one line of a panel. Fixed, as it decides the order of the sums
@@ -56,7 +56,7 @@ def launches(product: Product, name: str) -> list[Launch]:
         product.right.access._replace(strides=(*right[:-2], 0, 0)),
         product.out.access._replace(strides=(*out[:-2], out[-2] * tile_rows, dtype.size * tile_columns)),
     )
-    calls = [Call(table.kernel(gemm.multiply, (dtype,), name, [dtype], "packed panels"), words, parameters + geometry)]
+    calls = [Call(loader.kernel(gemm.multiply, (dtype,), name, [dtype], "packed panels"), words, parameters + geometry)]
     if product.epilogue:  # runs on each tile of results while that is still in the cache
         linear = linearize(product.epilogue)
         strides = zip(*(operand.detail.over(rank) for operand in linear.operands), strict=True)
@@ -93,9 +93,9 @@ def _tile_size(batch: int, rows: int, columns: int, width: int, cost: float) -> 
 
 
 def _packer(source: DType, dtype: DType, width: int, across: int, along: int, name: str) -> int:
-    pace = Pace.UNIT if across == source.size else None if along == source.size else Pace.STRIDED
-    layout = f"packing by {width}: {pace.value if pace else 'transposed'}"
-    return table.kernel(packing.plain, (source, dtype, width, pace), name, [source], layout)
+    stride_class = StrideClass.UNIT if across == source.size else None if along == source.size else StrideClass.STRIDED
+    layout = f"packing by {width}: {stride_class.value if stride_class else 'transposed'}"
+    return loader.kernel(packing.plain, (source, dtype, width, stride_class), name, [source], layout)
 
 
 def _right_packer(right: Matrices, dtype: DType, name: str) -> tuple[int, tuple[int, ...]]:
@@ -105,6 +105,9 @@ def _right_packer(right: Matrices, dtype: DType, name: str) -> tuple[int, tuple[
         along, across = right.access.strides[-2:]
         return _packer(source, dtype, width, across, along, name), (across, along)
     down, across_columns = right.walks
-    pace = Pace.UNIT if across_columns[-1][1] == source.size else Pace.STRIDED
-    statics, layout = (source, dtype, width, gemm.vector_lanes(dtype), pace), f"unfolding by {width}: {pace.value}"
-    return table.kernel(packing.unfolding, statics, name, [source], layout), packing.geometry_of(across_columns, down)
+    stride_class = StrideClass.UNIT if across_columns[-1][1] == source.size else StrideClass.STRIDED
+    statics, layout = (
+        (source, dtype, width, gemm.vector_lanes(dtype), stride_class),
+        f"unfolding by {width}: {stride_class.value}",
+    )
+    return loader.kernel(packing.unfolding, statics, name, [source], layout), packing.geometry_of(across_columns, down)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numbagrad.cpu import system, table, threads
+from numbagrad.cpu import loader, system, threads
 from numbagrad.cpu.grid import CELL_COST, CELLS, CELLS_PER_CHUNK, SIZE, run_cells
 from numbagrad.cpu.system import exchange, stack_words
 from numbagrad.cpu.threads import SPARE_SCRATCH, share_cells, start_workers
@@ -89,7 +89,7 @@ class _MethodDef(ctypes.Structure):
 @cache
 def entry() -> Callable[..., Any]:
     """The builtin `run`. A call costs a tenth of one through ctypes."""
-    run, threads.block[threads.WORKER_CODE] = table.load_runtime(_run, threads.worker)
+    run, threads.block[threads.WORKER_CODE] = loader.load_runtime(_run, threads.worker)
     definition = _MethodDef(b"run", run, _METH_FASTCALL, None)
     new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     # The builtin holds its definition as `self`, which keeps that alive.

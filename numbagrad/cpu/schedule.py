@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from numbagrad.cpu import products, runtime, table, threads, tiling
+from numbagrad.base.storage import allocator
+from numbagrad.cpu import loader, products, runtime, threads, tiling
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, Call, Launch
-from numbagrad.kernels.placement import place
-from numbagrad.kernels.tasks import Buffer, Loop, Product, Task
-from numbagrad.storage import allocator
+from numbagrad.ir.placement import place
+from numbagrad.ir.tasks import Buffer, Loop, Product, Task
 
 _WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
 
@@ -26,7 +26,7 @@ class Schedule:
     def __init__(
         self, tasks: Sequence[tuple[str, Task]], arguments: Sequence[Buffer], floats: Collection[Buffer]
     ) -> None:
-        self._launches_by_task = table.planned(lambda: [_launches(task, name) for name, task in tasks])
+        self._launches_by_task = loader.planned(lambda: [_launches(task, name) for name, task in tasks])
         self.launches = [launch for launches in self._launches_by_task for launch in launches]
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None], places[SCRATCH] = (0, 0), (SCRATCH_SLOT, 0)
@@ -86,5 +86,5 @@ def _launches(task: Task, name: str) -> list[Launch]:
         return products.launches(task, name)
     if 0 in task.shape:
         return []
-    call = Call(table.kernel(task.make, task.statics, name, [], "own"), task.reads + task.writes, task.parameters)
+    call = Call(loader.kernel(task.make, task.statics, name, [], "own"), task.reads + task.writes, task.parameters)
     return [Launch(task.shape, (call,), task.cost)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.cpu.host import processor
 from numbagrad.kernels.primitive import WORD, Words, bind, primitive
 from numbagrad.kernels.values import I32, Value, builder, call

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from numbagrad.ir.program import Program, StrideClass, pass_count, passes_before
+from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels import tile
 from numbagrad.kernels.primitive import bind
-from numbagrad.kernels.program import Pace, Program, pass_count, passes_before
 from numbagrad.kernels.source import Generated, SourceWriter
-from numbagrad.kernels.tasks import Body, Does
 from numbagrad.kernels.values import Target
 
 MAX_LANES = 32
@@ -22,8 +22,8 @@ MAX_LANES = 32
 
 def lane_count(program: Program, target: Target) -> int:
     """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
-    computed = [step.dtype.size for step in program.steps if step.does in (Does.APPLY, Does.FOLD)]
-    is_bare_fold = [step.does for step in program.steps] == [Does.LOAD, Does.FOLD, Does.STORE_ROW]
+    computed = [step.dtype.size for step in program.steps if step.opcode in (Opcode.APPLY, Opcode.FOLD)]
+    is_bare_fold = [step.opcode for step in program.steps] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
     return max(1, min(MAX_LANES, (4 if is_bare_fold else 2) * target.vector_bytes // max([4, *computed])))
 
 
@@ -38,7 +38,7 @@ class _Writer(SourceWriter):
 
     def __init__(self, program: Program, lanes: int) -> None:
         super().__init__()
-        self.steps, self.paces, self.across = program
+        self.steps, self.stride_classes, self.across = program
         self.lanes = lanes
         self.row_lanes = lanes if self.across else 1  # of a value that is the same all along a row
         self.row_count = "count" if self.across else "1"
@@ -59,24 +59,26 @@ class _Writer(SourceWriter):
                 for number, steps in enumerate(passes):
                     self.write_pass(number, steps)
                     if len(passes) == 1:
-                        self.write_partial_results(self.having(Does.FOLD, steps))
-                for index in self.having(Does.STORE_ROW, range(len(self.steps))):
+                        self.write_partial_results(self.having(Opcode.FOLD, steps))
+                for index in self.having(Opcode.STORE_ROW, range(len(self.steps))):
                     self.write_for_row(index)
 
     # Which steps go where
 
-    def having(self, does: Does, indices: Iterable[int]) -> list[int]:
-        return [index for index in indices if self.steps[index].does is does]
+    def having(self, opcode: Opcode, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.steps[index].opcode is opcode]
 
     def same_along_row(self) -> list[bool]:
         """For each step, whether its value is known to be the same all along a row."""
         same: list[bool] = []
         for step in self.steps:
-            moves = step.does in (Does.LOAD, Does.WORD) and (
-                self.across or self.paces[step.detail] is not Pace.BROADCAST
+            moves = step.opcode in (Opcode.LOAD, Opcode.WORD) and (
+                self.across or self.stride_classes[step.detail] is not StrideClass.BROADCAST
             )
-            is_store = step.does in (Does.STORE, Does.ACCUMULATE)
-            same.append(step.does is Does.FOLD or (not moves and not is_store and all(same[a] for a in step.arguments)))
+            is_store = step.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
+            same.append(
+                step.opcode is Opcode.FOLD or (not moves and not is_store and all(same[a] for a in step.arguments))
+            )
         return same
 
     def plan_passes(self) -> list[list[int]]:
@@ -86,8 +88,8 @@ class _Writer(SourceWriter):
             goals = [
                 index
                 for index, step in enumerate(self.steps)
-                if (step.does is Does.FOLD and self.depths[index] == number + 1)
-                or (step.does in (Does.STORE, Does.ACCUMULATE) and self.depths[index] == number)
+                if (step.opcode is Opcode.FOLD and self.depths[index] == number + 1)
+                or (step.opcode in (Opcode.STORE, Opcode.ACCUMULATE) and self.depths[index] == number)
             ]
             touched, pending = set(goals), [a for goal in goals for a in self.steps[goal].arguments]
             while pending:
@@ -97,7 +99,7 @@ class _Writer(SourceWriter):
                 touched.add(index)
                 if self.hoisted[index]:
                     continue
-                is_kept = self.steps[index].does is Does.APPLY and not self.steps[index].is_bundle
+                is_kept = self.steps[index].opcode is Opcode.APPLY and not self.steps[index].is_bundle
                 if is_kept and self.home.setdefault(index, number) != number:
                     self.shelves.setdefault(index, sum(self.steps[kept].dtype.size for kept in self.shelves))
                 else:
@@ -108,7 +110,7 @@ class _Writer(SourceWriter):
     # Loops
 
     def write_pass(self, number: int, steps: list[int]) -> None:
-        folds = [index for index in self.having(Does.FOLD, steps) if index not in self.of_row]
+        folds = [index for index in self.having(Opcode.FOLD, steps) if index not in self.of_row]
         for index in steps:
             if self.hoisted[index] and index not in folds:
                 self.write_for_row(index)
@@ -138,7 +140,7 @@ class _Writer(SourceWriter):
         suffix = f"_{number}" if number else ""
         variables = {index: self.of_row.get(index, f"v{index}{suffix}") for index in steps}
         inner = [index for index in steps if not self.hoisted[index]]
-        stores = [index for index in inner if self.steps[index].does in (Does.STORE, Does.ACCUMULATE)]
+        stores = [index for index in inner if self.steps[index].opcode in (Opcode.STORE, Opcode.ACCUMULATE)]
         # Loads and stores branch on `count`, so they are grouped around one block of arithmetic.
         # An output may be an input too, which is another reason to store last.
         for index in sorted(inner, key=lambda index: (bool(self.steps[index].arguments), index in stores)):
@@ -170,11 +172,11 @@ class _Writer(SourceWriter):
         """Let a long row be shared between launches. Each fold has two more operands, for in and out."""
         if not folds:
             return
-        first = {index: len(self.paces) + 2 * count for count, index in enumerate(folds)}
+        first = {index: len(self.stride_classes) + 2 * count for count, index in enumerate(folds)}
 
         def partial(primitive: Body, index: int, offset: int, j: str) -> str:
             operand = tile.Operand(
-                first[index] + offset, self.steps[index].dtype, Pace.UNIT, self.row_lanes, self.across
+                first[index] + offset, self.steps[index].dtype, StrideClass.UNIT, self.row_lanes, self.across
             )
             name = self.name(f"{primitive.__name__}_partial{index}", bind(primitive, operand=operand))
             return f"{name}(words, parameters, i, {j}, {self.row_count}"
@@ -203,22 +205,22 @@ class _Writer(SourceWriter):
             self.write_step(index, self.of_row, "0", self.row_lanes)
 
     def write_step(self, index: int, variables: dict[int, str], j: str, lanes: int) -> None:
-        does, dtype, indices, detail = self.steps[index]
+        opcode, dtype, indices, detail = self.steps[index]
         arguments = [variables[argument] for argument in indices]
         count = "count" if lanes > 1 else "1"
-        if does in (Does.APPLY, Does.CONVERT):
+        if opcode in (Opcode.APPLY, Opcode.CONVERT):
             value = self.computed(self.steps[index], arguments, count)
-        elif does is Does.REQUIRE:
+        elif opcode is Opcode.REQUIRE:
             rejects = self.name("rejects", bind(tile.rejects, check=detail))
             with self.block(f"if {rejects}(fault, {count}, {', '.join(arguments)}):"):
                 self.line("return")
             value = arguments[0]
         else:
-            reach = {Does.LOAD: tile.load, Does.WORD: tile.word, Does.ACCUMULATE: bind(tile.store, adds=True)}
-            operand = tile.Operand(detail, dtype, self.paces[detail], lanes, self.across)
-            name = self.name(f"{does.value}{detail}_{dtype}", bind(reach.get(does, tile.store), operand=operand))
+            reach = {Opcode.LOAD: tile.load, Opcode.WORD: tile.word, Opcode.ACCUMULATE: bind(tile.store, adds=True)}
+            operand = tile.Operand(detail, dtype, self.stride_classes[detail], lanes, self.across)
+            name = self.name(f"{opcode.value}{detail}_{dtype}", bind(reach.get(opcode, tile.store), operand=operand))
             value = f"{name}({', '.join(['words, parameters, i', j, count, *arguments])})"
-            if does not in (Does.LOAD, Does.WORD):
+            if opcode not in (Opcode.LOAD, Opcode.WORD):
                 return self.line(value)
         self.line(f"{variables[index]} = {value}")
 

@@ -10,15 +10,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbagrad import dtypes
-from numbagrad.cpu import table, template, turning
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.cpu import loader, template, transpose
 from numbagrad.cpu.grid import SCRATCH, Call, Launch
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.template import MAX_LANES
-from numbagrad.dtypes import DType
-from numbagrad.kernels.axes import Axis, axes_of, paces, scaled, take_innermost
-from numbagrad.kernels.program import STORES, Linear, Pace, Program, linearize, pass_count, split_first_pass
-from numbagrad.kernels.tasks import Access, Body, Buffer, Does, Expr, Loop
+from numbagrad.ir.axes import Axis, axes_of, scaled, stride_classes, take_innermost
+from numbagrad.ir.program import STORES, Linear, Program, StrideClass, linearize, pass_count, split_first_pass
+from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Loop, Opcode
 from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes, parameters_of
 
 _TILE = 16384  # elements of a simple kernel; a costly one takes fewer
@@ -42,13 +42,13 @@ def launches(loop: Loop, name: str) -> list[Launch]:
     if any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
     linear = linearize(loop.stores)
-    if all(step.does not in (Does.FOLD, Does.STORE_ROW) for step in linear.steps):
+    if all(step.opcode not in (Opcode.FOLD, Opcode.STORE_ROW) for step in linear.steps):
         return [] if 0 in loop.shape else [_map(linear, name, axes_of(linear, loop.shape, ()))]
     outer = axes_of(linear, loop.shape, loop.reduced)
     across = bool(outer) and not outer[-1].is_reduced
     kept, along = take_innermost(outer, linear, is_reduced=False), take_innermost(outer, linear, is_reduced=True)
     if pass_count(linear.steps) > 1:
-        per_element = sum(step.dtype.size for step in linear.steps if step.does is Does.APPLY)
+        per_element = sum(step.dtype.size for step in linear.steps if step.opcode is Opcode.APPLY)
         scratch = per_element * (along.extent + MAX_LANES) * (MAX_LANES if across else 1)
         if any(axis.is_reduced for axis in outer) or along.extent > _LONGEST_ROW or scratch > SCRATCH_BYTES:
             return [launch for part in split_first_pass(loop) for launch in launches(part, name)]
@@ -57,7 +57,7 @@ def launches(loop: Loop, name: str) -> list[Launch]:
 
 def element_cost(linear: Linear) -> float:
     """A guess, in nanoseconds, that decides when threads pay and how often to look for Ctrl-C."""
-    return sum(0.05 + 0.1 * step.cost * (step.does is Does.APPLY) for step in linear.steps)
+    return sum(0.05 + 0.1 * step.cost * (step.opcode is Opcode.APPLY) for step in linear.steps)
 
 
 def _tile_elements(linear: Linear) -> int:
@@ -70,7 +70,7 @@ def _generate(program: Program) -> Body:
 
 def source_of(kernel: int) -> str | None:
     """The source of the kernel at this address, if it is a generated one."""
-    make, statics = table.recipe_of(kernel)
+    make, statics = loader.recipe_of(kernel)
     return template.generate(statics[0], processor().target).source if make is _generate else None
 
 
@@ -98,16 +98,22 @@ class Tiles(NamedTuple):
 
     @classmethod
     def of(cls, linear: Linear, name: str, kept: Axis, along: Axis, across: bool = False) -> Tiles:
-        program = Program(linear.steps, paces(linear, kept if across else along), across)
-        read = [(o.dtype, p.value) for o, p in zip(linear.operands, program.paces, strict=True) if o.does not in STORES]
-        folds = any(step.does is Does.FOLD for step in linear.steps)
-        layout = ("columns: " if across else "rows: " if folds else "") + ", ".join(pace for _, pace in read)
-        kernel = table.kernel(_generate, (program,), name, [dtype for dtype, _ in read], layout)
+        program = Program(linear.steps, stride_classes(linear, kept if across else along), across)
+        read = [
+            (o.dtype, p.value)
+            for o, p in zip(linear.operands, program.stride_classes, strict=True)
+            if o.opcode not in STORES
+        ]
+        folds = any(step.opcode is Opcode.FOLD for step in linear.steps)
+        layout = ("columns: " if across else "rows: " if folds else "") + ", ".join(
+            stride_class for _, stride_class in read
+        )
+        kernel = loader.kernel(_generate, (program,), name, [dtype for dtype, _ in read], layout)
         return cls(linear, program, kernel, kept, along)
 
     @property
     def folds(self) -> list[DType]:
-        return [step.dtype for step in self.linear.steps if step.does is Does.FOLD]
+        return [step.dtype for step in self.linear.steps if step.opcode is Opcode.FOLD]
 
     def call(self, outer: Sequence[Axis], sizes: Sizes, parts: int = 0, partials: Sequence[_Partial] = ()) -> Call:
         """For a grid of the `outer` axes, then the tiles along `kept`, then those along `along` or the parts."""
@@ -133,7 +139,7 @@ class Tiles(NamedTuple):
 
 def _map(linear: Linear, name: str, outer: list[Axis]) -> Launch:
     along = take_innermost(outer, linear, is_reduced=False)
-    strided = [k for k, pace in enumerate(paces(linear, along)) if pace is Pace.STRIDED]
+    strided = [k for k, stride_class in enumerate(stride_classes(linear, along)) if stride_class is StrideClass.STRIDED]
     crossing = [axis for axis in outer if any(axis.strides[k] == linear.operands[k].dtype.size for k in strided)]
     if crossing and not linear.scatters:
         kept = outer.pop(outer.index(crossing[0]))
@@ -149,16 +155,16 @@ def _transposing_map(linear: Linear, name: str, outer: list[Axis], kept: Axis, a
     operands, downs, steps, turns, used = list(linear.operands), list(kept.strides), list(along.strides), [], 0
     for k, operand in enumerate(linear.operands):
         bits = _BITS.get(operand.dtype.size)
-        if operand.does is not Does.LOAD or operand.arguments or not bits or downs[k] != bits.size or not steps[k]:
+        if operand.opcode is not Opcode.LOAD or operand.arguments or not bits or downs[k] != bits.size or not steps[k]:
             continue
         down = _TRANSPOSED_TILE[1] * bits.size + _CACHE_LINE  # so that rows fall into different sets of the cache
         if used + _TRANSPOSED_TILE[0] * down > SCRATCH_BYTES:
             break
         copy = Access(SCRATCH, used)
         words = (*_left(kept, along, sizes), _tile_of(operand, k, outer, kept, along, sizes), copy)
-        kernel = table.kernel(turning.turn, (bits,), name, [operand.dtype], "turning")
+        kernel = loader.kernel(transpose.turn, (bits,), name, [operand.dtype], "turning")
         turns.append(Call(kernel, words, (sizes.rows, sizes.length, steps[k], down)))
-        operands[k], downs[k], steps[k] = Expr(Does.LOAD, operand.dtype, (), copy), down, bits.size
+        operands[k], downs[k], steps[k] = Expr(Opcode.LOAD, operand.dtype, (), copy), down, bits.size
         used += _TRANSPOSED_TILE[0] * down
     kept, along = Axis(kept.extent, tuple(downs)), Axis(along.extent, tuple(steps))
     launch = Tiles.of(linear._replace(operands=operands), name, kept, along).launch(outer, sizes)

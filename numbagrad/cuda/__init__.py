@@ -1,8 +1,8 @@
 """NVIDIA GPUs. Importing this touches no driver; the first use of a device does."""
 
+from numbagrad.base.layout import as_device as _as_device
 from numbagrad.cuda import gpu as _gpu
 from numbagrad.cuda.driver import CudaError
-from numbagrad.layout import as_device as _as_device
 
 __all__ = ["CudaError", "device_count", "empty_cache", "is_available", "memory_info", "synchronize"]
 

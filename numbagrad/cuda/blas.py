@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 from numbagrad.cuda.driver import CudaError, Library, Prototypes, returned
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.launches import Enqueue, Places
-from numbagrad.dtypes import DType
-from numbagrad.kernels.tasks import Access
+from numbagrad.ir.tasks import Access
 
 _MATRIX = (pointer, c_int, c_int, c_longlong)  # address, type, leading dimension, and the step to the next one
 PROTOTYPES: Prototypes = {

@@ -21,7 +21,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.target import CUDATargetContext
 
 from numbagrad.cuda.intrinsics import TARGET
-from numbagrad.cuda.table import Kernel
+from numbagrad.cuda.loader import Kernel
 from numbagrad.kernels import binding
 
 Architecture = tuple[int, int]

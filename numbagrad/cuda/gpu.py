@@ -12,7 +12,7 @@ from typing import Any, Self
 from numbagrad.cuda import driver
 from numbagrad.cuda.driver import CudaError, call, returned
 from numbagrad.cuda.pool import Pool
-from numbagrad.kernels.tasks import Fault
+from numbagrad.ir.tasks import Fault
 
 _OLDEST = (7, 5)  # that CUDA 13 compiles for
 _gpus: dict[str, Gpu] = {}

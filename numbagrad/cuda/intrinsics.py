@@ -7,8 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType, int32, int64, uint32, uint64
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, int32, int64, uint32, uint64
 from numbagrad.kernels.primitive import WORD, primitive
 from numbagrad.kernels.values import I32, Target, Value, builder, call, ir_type, lift, make_complex
 

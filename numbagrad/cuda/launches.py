@@ -6,11 +6,11 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from numbagrad.cuda import driver, table
+from numbagrad.cuda import driver, loader
 from numbagrad.cuda.driver import call
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK
-from numbagrad.kernels.tasks import Access, Buffer
+from numbagrad.ir.tasks import Access, Buffer
 
 Word = int | Access  # an Access stands for its buffer's word plus its offset
 Places = Mapping[Buffer, tuple[int, int]]  # each buffer's slot, and its offset from the word in that slot
@@ -26,7 +26,7 @@ class Launch(Protocol):
 
 
 class KernelLaunch(NamedTuple):
-    kernel: table.Kernel
+    kernel: loader.Kernel
     blocks: int
     words: Sequence[Word]
     can_fail: bool = False

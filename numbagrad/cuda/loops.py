@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numbagrad.cuda import reach, table, template
+from numbagrad.base.layout import dense_strides
+from numbagrad.cuda import addressing, loader, template
+from numbagrad.cuda.addressing import WIDEST_LOAD, Header
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK, WARP
 from numbagrad.cuda.launches import KernelLaunch, Launch, Word, blocks_for
-from numbagrad.cuda.reach import WIDEST_LOAD, Header
 from numbagrad.cuda.template import Program, Style
-from numbagrad.kernels.axes import Axis, axes_of, paces
-from numbagrad.kernels.program import STORES, Linear, Pace, linearize, pass_count, split_first_pass
-from numbagrad.kernels.tasks import Access, Buffer, Does, Expr, Loop, rewrite, walk
-from numbagrad.layout import dense_strides
+from numbagrad.ir.axes import Axis, axes_of, stride_classes
+from numbagrad.ir.program import STORES, Linear, StrideClass, linearize, pass_count, split_first_pass
+from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, rewrite, walk
 
 _MOST_LANES = 8
 _MOST_WORK = 400  # steps times lanes, beyond which registers run short
@@ -26,10 +26,10 @@ def launches(loop: Loop, name: str, gpu: Gpu) -> list[Launch]:
     if not loop.stores or any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
     linear = linearize(loop.stores)
-    if any(step.does is Does.FOLD for step in linear.steps):
+    if any(step.opcode is Opcode.FOLD for step in linear.steps):
         return _fold(loop, linear, name, gpu)
-    if of_rows := [store for store in loop.stores if store.does is Does.STORE_ROW]:
-        stores = tuple([Expr(Does.STORE, store.dtype, store.arguments, store.detail) for store in of_rows])
+    if of_rows := [store for store in loop.stores if store.opcode is Opcode.STORE_ROW]:
+        stores = tuple([Expr(Opcode.STORE, store.dtype, store.arguments, store.detail) for store in of_rows])
         elements = Loop(loop.shape, tuple([store for store in loop.stores if store not in of_rows]))
         return launches(elements, name, gpu) + launches(Loop(_kept_shape(loop), stores), name, gpu)
     if 0 in loop.shape:
@@ -54,12 +54,22 @@ def _groups(along: Sequence[Axis], lanes: int) -> int:
 
 def _lane_count(linear: Linear, inner: Axis) -> int:
     """As many as make the widest operand's loads 16 bytes, if all operands in memory allow vector instructions."""
-    in_memory = [(o, pace) for o, pace in zip(linear.operands, paces(linear, inner), strict=True) if _is_element(o)]
-    is_regular = all(pace is Pace.UNIT or (pace is Pace.BROADCAST and o.does is Does.LOAD) for o, pace in in_memory)
+    in_memory = [
+        (o, stride_class)
+        for o, stride_class in zip(linear.operands, stride_classes(linear, inner), strict=True)
+        if _is_element(o)
+    ]
+    is_regular = all(
+        stride_class is StrideClass.UNIT or (stride_class is StrideClass.BROADCAST and o.opcode is Opcode.LOAD)
+        for o, stride_class in in_memory
+    )
     has_complex = any(step.dtype.kind == "complex" for step in linear.steps)
     if not is_regular or has_complex or linear.scatters or linear.faults:
         return 1
-    lanes = min(_MOST_LANES, WIDEST_LOAD // max([1, *(o.dtype.size for o, pace in in_memory if pace is Pace.UNIT)]))
+    lanes = min(
+        _MOST_LANES,
+        WIDEST_LOAD // max([1, *(o.dtype.size for o, stride_class in in_memory if stride_class is StrideClass.UNIT)]),
+    )
     while lanes > 1 and lanes * _work(linear) > _MOST_WORK:
         lanes //= 2
     return lanes
@@ -70,7 +80,7 @@ def _work(linear: Linear) -> int:
 
 
 def _is_element(operand: Expr) -> bool:
-    return operand.does not in (Does.WORD, Does.STORE_ROW)
+    return operand.opcode not in (Opcode.WORD, Opcode.STORE_ROW)
 
 
 def _bits_for(count: int) -> int:
@@ -120,14 +130,14 @@ def _fold(loop: Loop, linear: Linear, name: str, gpu: Gpu, pieces: int = 0) -> l
 def _in_pieces(loop: Loop, pieces: int) -> tuple[Loop, Loop]:
     """For a loop of one pass: one that folds each piece of each row, and one that folds those results."""
     partial_shape = (pieces, *_kept_shape(loop))
-    stores = [store for store in loop.stores if store.does is not Does.STORE_ROW]
+    stores = [store for store in loop.stores if store.opcode is not Opcode.STORE_ROW]
     replacements = {}
-    for fold in (node for node in walk(loop.stores) if node.does is Does.FOLD):
+    for fold in (node for node in walk(loop.stores) if node.opcode is Opcode.FOLD):
         size = fold.dtype.size
         place = Access(Buffer(size * math.prod(partial_shape)), 0, dense_strides(partial_shape, size))
-        stores.append(Expr(Does.STORE_ROW, fold.dtype, (fold,), place))
-        replacements[fold] = Expr(Does.LOAD, fold.dtype, (), place).fold(fold.detail)
-    of_rows = [store for store in loop.stores if store.does is Does.STORE_ROW]
+        stores.append(Expr(Opcode.STORE_ROW, fold.dtype, (fold,), place))
+        replacements[fold] = Expr(Opcode.LOAD, fold.dtype, (), place).fold(fold.detail)
+    of_rows = [store for store in loop.stores if store.opcode is Opcode.STORE_ROW]
     reduced = tuple([axis + 1 for axis in loop.reduced])
     finish = rewrite(of_rows, lambda node: replacements.get(node, node))
     return Loop((pieces, *loop.shape), tuple(stores), reduced), Loop(partial_shape, finish, (0, *reduced))
@@ -145,14 +155,16 @@ def _launch(
     threads: int,
 ) -> Launch:
     # Without lanes the strides are all that matter, so one kernel serves every layout.
-    own_paces = paces(linear, along[-1]) if lanes > 1 else (Pace.STRIDED,) * len(linear.operands)
+    own_paces = stride_classes(linear, along[-1]) if lanes > 1 else (StrideClass.STRIDED,) * len(linear.operands)
     program = Program(linear.steps, own_paces, style, lanes, len(kept), len(along))
     words: list[Word] = [*header._replace(fault=gpu.fault.address, inner=along[-1].extent)]
     for extent in (*(axis.extent for axis in (*kept, *along[:-1])), _groups(along[-1:], lanes)):
-        words += reach.divisor(extent)
+        words += addressing.divisor(extent)
     for number, operand in enumerate(linear.operands):
         words += [operand.detail, *(axis.strides[number] for axis in (*kept, *along))]
     words += map(gpu.code_of, linear.faults)
-    reads = [operand.dtype for operand in linear.operands if operand.does not in STORES]
-    kernel = table.kernel(gpu, template.kernel_of, (program,), len(words), name, reads, f"{style.value}, {lanes} lanes")
+    reads = [operand.dtype for operand in linear.operands if operand.opcode not in STORES]
+    kernel = loader.kernel(
+        gpu, template.kernel_of, (program,), len(words), name, reads, f"{style.value}, {lanes} lanes"
+    )
     return KernelLaunch(kernel, blocks_for(threads, gpu), words, bool(linear.faults))

@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from numbagrad.base.storage import Lease, Storage, leasing, size_class
 from numbagrad.cuda import driver
 from numbagrad.cuda.driver import call, returned
-from numbagrad.storage import Lease, Storage, leasing, size_class
 
 if TYPE_CHECKING:
     from numbagrad.cuda.gpu import Gpu

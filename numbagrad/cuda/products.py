@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Shape, dense_strides, restride
 from numbagrad.cuda import blas, loops, routines
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK, barrier, share, shared
 from numbagrad.cuda.launches import Launch
-from numbagrad.dtypes import DType
+from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Loop, Matrices, Opcode, Product, Routine
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.elements import read, write
 from numbagrad.kernels.primitive import Words, bind
-from numbagrad.kernels.tasks import Access, Body, Buffer, Does, Expr, Loop, Matrices, Product, Routine
 from numbagrad.kernels.tile import filled, least
-from numbagrad.layout import Shape, dense_strides, restride
 
 _TILE = math.isqrt(BLOCK)
 _LARGEST_COPY = 1 << 26  # elements
@@ -84,8 +84,8 @@ def _dense(shape: Shape, dtype: DType) -> Matrices:
 
 
 def _copy(to: Matrices, source: Matrices, shape: Shape) -> Loop:
-    value = Expr(Does.LOAD, source.dtype, (), source.access).to(to.dtype)
-    return Loop(shape, (Expr(Does.STORE, to.dtype, (value,), to.access),))
+    value = Expr(Opcode.LOAD, source.dtype, (), source.access).to(to.dtype)
+    return Loop(shape, (Expr(Opcode.STORE, to.dtype, (value,), to.access),))
 
 
 def _through_blas(product: Product, name: str, gpu: Gpu) -> list[Launch]:

@@ -8,14 +8,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagrad.cuda import reach, table
+from numbagrad.cuda import addressing, loader
+from numbagrad.cuda.addressing import DIVISOR_WORDS, onward
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK, block_count, block_index, thread_index
 from numbagrad.cuda.launches import KernelLaunch, Launch, Word, blocks_for
-from numbagrad.cuda.reach import DIVISOR_WORDS, onward
+from numbagrad.ir.tasks import Body, Routine
 from numbagrad.kernels.control import stack_slot
 from numbagrad.kernels.primitive import WORD, Words, bind, primitive, skip
-from numbagrad.kernels.tasks import Body, Routine
 from numbagrad.kernels.values import builder
 
 # The words are the number of cells; a divisor per axis; a base and strides per Access; the parameters.
@@ -25,7 +25,7 @@ from numbagrad.kernels.values import builder
 def _words_of_cell(words: Words, cell: Any, *, rank: int, count: int) -> Words:
     indices = []
     for at in reversed(range(1 + DIVISOR_WORDS, 1 + DIVISOR_WORDS * rank, DIVISOR_WORDS)):
-        rest = reach.quotient(words, cell, at=at)
+        rest = addressing.quotient(words, cell, at=at)
         indices.append(cell - rest * words[at])
         cell = rest
     own = Words(builder().bitcast(stack_slot(ir.ArrayType(WORD, count)), WORD.as_pointer()))
@@ -56,10 +56,10 @@ def launches(routine: Routine, name: str, gpu: Gpu) -> list[Launch]:
     axes = [axis for axis, extent in enumerate(shape) if extent != 1] or [0]
     words: list[Word] = [math.prod(shape)]
     for axis in axes:
-        words += reach.divisor(shape[axis])
+        words += addressing.divisor(shape[axis])
     for access in accesses:
         words += [access, *(access.over(len(shape))[axis] for axis in axes)]
     words += routine.parameters
     statics = (routine.make, routine.statics, len(axes), len(accesses), routine.team)
-    kernel = table.kernel(gpu, _over_cells, statics, len(words), name, [], "own")
+    kernel = loader.kernel(gpu, _over_cells, statics, len(words), name, [], "own")
     return [KernelLaunch(kernel, blocks_for(math.prod(shape) * routine.team, gpu), words)]

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, Product, Task, rewrite
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.tasks import Access, Buffer, Does, Expr, Loop, Product, Task, rewrite
 from numbagrad.kernels.values import make_complex
 
 _complex = primitive(make_complex)
@@ -70,23 +70,23 @@ class Scalars:
 
     def _rewritten(self, stores: Sequence[Expr]) -> tuple[Expr, ...]:
         def with_own_words(node: Expr) -> Expr:
-            if node.does is Does.CONVERT and self._is_scalar(node.arguments[0]):
+            if node.opcode is Opcode.CONVERT and self._is_scalar(node.arguments[0]):
                 return self._read(node.arguments[0], node.dtype)
             arguments = [self._read(each, each.dtype) if self._is_scalar(each) else each for each in node.arguments]
-            return Expr(node.does, node.dtype, tuple(arguments), node.detail) if arguments else node
+            return Expr(node.opcode, node.dtype, tuple(arguments), node.detail) if arguments else node
 
         return rewrite(stores, with_own_words)
 
     def _is_scalar(self, node: Expr) -> bool:
-        if node.does is Does.WORD:
+        if node.opcode is Opcode.WORD:
             return node.dtype is dtypes.float64
-        return node.does is Does.LOAD and node.detail.buffer in self._complexes
+        return node.opcode is Opcode.LOAD and node.detail.buffer in self._complexes
 
     def _read(self, node: Expr, wanted: DType) -> Expr:
         (encode, dtype), source = _encoder(wanted), node.detail.buffer
         if source is None:
             (number,) = struct.unpack("d", struct.pack("q", node.detail.offset))
-            return Expr(Does.WORD, dtype, (), Access(None, encode(number))).to(wanted)
+            return Expr(Opcode.WORD, dtype, (), Access(None, encode(number))).to(wanted)
         if (source, wanted) not in self._known:
             if source in self._floats:
                 value = self._word(source, encode, dtype)
@@ -102,6 +102,6 @@ class Scalars:
     def _word(self, source: Buffer, encode: Callable[[Any], int], dtype: DType) -> Expr:
         self.words.append(Scalar(Buffer(0), source, encode))
         if self._memory is None:
-            return Expr(Does.WORD, dtype, (), Access(self.words[-1].buffer))
+            return Expr(Opcode.WORD, dtype, (), Access(self.words[-1].buffer))
         self._memory.nbytes = 8 * len(self.words)
-        return Expr(Does.LOAD, dtype, (), Access(self._memory, self._memory.nbytes - 8))
+        return Expr(Opcode.LOAD, dtype, (), Access(self._memory, self._memory.nbytes - 8))

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Shape, dense_strides
 from numbagrad.cuda.intrinsics import WARP, shuffle
-from numbagrad.dtypes import DType
+from numbagrad.ir.tasks import Access, Body, Buffer, Routine, Task
 from numbagrad.kernels.elements import read, write
 from numbagrad.kernels.primitive import Words, bind
-from numbagrad.kernels.tasks import Access, Body, Buffer, Routine, Task
 from numbagrad.kernels.tile import least
-from numbagrad.layout import Shape, dense_strides
 
 _SEGMENT = 32 * WARP
 _VALUES, _FACTORS, _FIRST, _CARRY, _OUT, _OUT_FACTOR = range(6)

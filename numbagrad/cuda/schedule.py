@@ -15,8 +15,8 @@ from numbagrad.cuda.driver import call, returned
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.launches import KernelLaunch, Launch
 from numbagrad.cuda.scalars import Scalars
-from numbagrad.kernels.placement import place
-from numbagrad.kernels.tasks import Access, Buffer, Loop, Product, Task
+from numbagrad.ir.placement import place
+from numbagrad.ir.tasks import Access, Buffer, Loop, Product, Task
 
 _WORTH_A_GRAPH = 4  # tasks
 _GRAPHS = 16  # per schedule. Addresses are part of a graph, and a training loop goes round a few sets of them

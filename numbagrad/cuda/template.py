@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import NamedTuple
 
-from numbagrad.cuda import intrinsics, reach
+from numbagrad.cuda import addressing, intrinsics
+from numbagrad.cuda.addressing import CHUNK, DIVISOR_WORDS, INNER, LENGTH, ROWS, SPACING_BITS, TEAM_BITS, Header
 from numbagrad.cuda.intrinsics import BLOCK
-from numbagrad.cuda.reach import CHUNK, DIVISOR_WORDS, INNER, LENGTH, ROWS, SPACING_BITS, TEAM_BITS, Header
+from numbagrad.ir.program import STORES, Step, StrideClass, passes_before
+from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels.primitive import bind
-from numbagrad.kernels.program import STORES, Pace, Step, passes_before
 from numbagrad.kernels.source import Generated, SourceWriter
-from numbagrad.kernels.tasks import Body, Does
 
 _BLOCK_TURNS = 16  # that a thread sums apart before they join its total, which bounds rounding error
 
@@ -33,7 +33,7 @@ class Program(NamedTuple):
     """The key of a kernel. Lanes lie along the last axis of a row."""
 
     steps: tuple[Step, ...]
-    paces: tuple[Pace, ...]
+    stride_classes: tuple[StrideClass, ...]
     style: Style
     lanes: int
     kept_rank: int
@@ -48,7 +48,7 @@ class Program(NamedTuple):
 
     @property
     def word_count(self) -> int:
-        return self.operand_at(len(self.paces)) + sum(step.does is Does.REQUIRE for step in self.steps)
+        return self.operand_at(len(self.stride_classes)) + sum(step.opcode is Opcode.REQUIRE for step in self.steps)
 
 
 def generate(program: Program) -> Generated:
@@ -78,9 +78,11 @@ class _Writer(SourceWriter):
 
     def write_kernel(self) -> None:
         with self.block("def kernel(words: Words):"):
-            is_indexed = any(len(s.arguments) > (s.does in STORES) for s in self.having(Does.LOAD, *STORES).values())
-            if is_indexed and not self.having(Does.REQUIRE):  # an earlier kernel has checked its indices
-                with self.block(f"if {self.name('has_failed', reach.has_failed)}(words):"):
+            is_indexed = any(
+                len(s.arguments) > (s.opcode in STORES) for s in self.having(Opcode.LOAD, *STORES).values()
+            )
+            if is_indexed and not self.having(Opcode.REQUIRE):  # an earlier kernel has checked its indices
+                with self.block(f"if {self.name('has_failed', addressing.has_failed)}(words):"):
                     self.line("return")
             self.line("thread = thread_index()")
             if self.program.style is Style.MAP:
@@ -96,18 +98,17 @@ class _Writer(SourceWriter):
         self.line(f"{variable} = {start}")
         with self.block(f"while {variable} < {stop}:"):
             yield
-            self.line(f"{variable} = {self.name('onward', reach.onward)}({variable}, {step})")
+            self.line(f"{variable} = {self.name('onward', addressing.onward)}({variable}, {step})")
 
-    def having(self, *kinds: Does) -> dict[int, Step]:
-        return {index: step for index, step in enumerate(self.steps) if step.does in kinds}
+    def having(self, *kinds: Opcode) -> dict[int, Step]:
+        return {index: step for index, step in enumerate(self.steps) if step.opcode in kinds}
 
     def write_indices(self, number: str, names: list[str], first_axis: int) -> None:
         self.line(f"{names[0]} = {number}")
         for axis in reversed(range(1, len(names))):
             at = len(Header._fields) + DIVISOR_WORDS * (first_axis + axis)
-            self.line(
-                f"rest = {self.name(f'quotient{first_axis + axis}', bind(reach.quotient, at=at))}(words, {names[0]})"
-            )
+            quotient = self.name(f"quotient{first_axis + axis}", bind(addressing.quotient, at=at))
+            self.line(f"rest = {quotient}(words, {names[0]})")
             self.line(f"{names[axis]}, {names[0]} = {names[0]} - rest * words[{at}], rest")
 
     def write_position(self) -> None:
@@ -128,8 +129,8 @@ class _Writer(SourceWriter):
             self.line(f"is_real = row < words[{ROWS}]")
             self.write_indices(f"least(row, words[{ROWS}] - 1)", self.kept, 0)
             self.write_resident() if self.program.style is Style.RESIDENT else self.write_looping()
-            if stores := self.having(Does.STORE_ROW):
-                if self.having(Does.STORE, Does.ACCUMULATE):  # which may read what is now overwritten
+            if stores := self.having(Opcode.STORE_ROW):
+                if self.having(Opcode.STORE, Opcode.ACCUMULATE):  # which may read what is now overwritten
                     self.line("barrier()")
                 with self.block("if is_real and member == 0:"):
                     self.write_steps(stores, dict(self.totals), "r", of_row=True)
@@ -139,19 +140,19 @@ class _Writer(SourceWriter):
         self.write_position()
         self.line(f"live = count if is_real and member < words[{LENGTH}] else 0")
         known: dict[int, str] = {}
-        for index, step in self.having(Does.FOLD).items():
+        for index, step in self.having(Opcode.FOLD).items():
             self.write_start(index)
             self.write_steps(step.arguments, known, "v")
             self.write_inclusion(index, f"total{index}", known[step.arguments[0]], "live")
             known[index] = self.write_finish(index)
-        self.write_steps(self.having(Does.STORE, Does.ACCUMULATE), known, "v")
+        self.write_steps(self.having(Opcode.STORE, Opcode.ACCUMULATE), known, "v")
 
     def write_looping(self) -> None:
         self.line(f"start = i0 * words[{CHUNK}]")
         self.line(f"stop = least(start + words[{CHUNK}], words[{LENGTH}]) if words[{CHUNK}] else words[{LENGTH}]")
         self.line(f"turns = stop - start - member + team - 1 >> words[{TEAM_BITS}] if is_real else 0")
-        depths, folds = passes_before(self.steps), self.having(Does.FOLD)
-        stores = self.having(Does.STORE, Does.ACCUMULATE)
+        depths, folds = passes_before(self.steps), self.having(Opcode.FOLD)
+        stores = self.having(Opcode.STORE, Opcode.ACCUMULATE)
         # All stores wait for the last pass, as an output may lie where an input does.
         last = max([0, *(depths[index] - 1 for index in folds), *(depths[index] for index in stores)])
         for number in range(last + 1):
@@ -178,14 +179,14 @@ class _Writer(SourceWriter):
         return self.name(f"{primitive.__name__}{index}", bind(primitive, fold=self.steps[index].detail, **statics))
 
     def write_start(self, index: int) -> None:
-        start = self.folding(reach.identity, index, dtype=self.steps[index].dtype, lanes=self.program.lanes)
+        start = self.folding(addressing.identity, index, dtype=self.steps[index].dtype, lanes=self.program.lanes)
         self.line(f"total{index} = {start}()")
 
     def write_inclusion(self, index: int, total: str, value: str, count: str) -> None:
-        self.line(f"{total} = {self.folding(reach.include, index)}({total}, {value}, {count})")
+        self.line(f"{total} = {self.folding(addressing.include, index)}({total}, {value}, {count})")
 
     def write_finish(self, index: int) -> str:
-        self.line(f"total{index}_ = {self.folding(reach.fold_team, index)}(words, total{index})")
+        self.line(f"total{index}_ = {self.folding(addressing.fold_team, index)}(words, total{index})")
         return self.totals.setdefault(index, f"total{index}_")
 
     def write_steps(self, goals: Iterable[int], known: dict[int, str], prefix: str, of_row: bool = False) -> None:
@@ -195,24 +196,27 @@ class _Writer(SourceWriter):
             if (index := pending.pop()) not in needed and index not in known:
                 needed.add(index)
                 pending += self.steps[index].arguments
-        for index in sorted(needed, key=lambda k: (bool(self.steps[k].arguments), self.steps[k].does in STORES, k)):
+        for index in sorted(needed, key=lambda k: (bool(self.steps[k].arguments), self.steps[k].opcode in STORES, k)):
             value = self.value_of(self.steps[index], [known[k] for k in self.steps[index].arguments], of_row)
             known[index] = f"{prefix}{index}"
-            self.line(value if self.steps[index].does in STORES else f"{known[index]} = {value}")
+            self.line(value if self.steps[index].opcode in STORES else f"{known[index]} = {value}")
 
     def value_of(self, step: Step, arguments: list[str], of_row: bool) -> str:
-        does, dtype, _, detail = step
+        opcode, dtype, _, detail = step
         program = self.program
-        if does in (Does.APPLY, Does.CONVERT):
+        if opcode in (Opcode.APPLY, Opcode.CONVERT):
             return self.computed(step, arguments, "1" if of_row else "count")
-        count = "1" if of_row else "count" if does in (Does.LOAD, Does.WORD) else "live"
-        if does is Does.REQUIRE:
-            check = bind(reach.checked, code_at=program.operand_at(len(program.paces)) + detail)
+        count = "1" if of_row else "count" if opcode in (Opcode.LOAD, Opcode.WORD) else "live"
+        if opcode is Opcode.REQUIRE:
+            check = bind(addressing.checked, code_at=program.operand_at(len(program.stride_classes)) + detail)
             return f"{self.name('checked', check)}(words, {count}, {', '.join(arguments)})"
         lanes, along = (1, ["0"] * program.row_rank) if of_row else (program.lanes, self.along)
-        operand = reach.Operand(program.operand_at(detail), program.rank, dtype, program.paces[detail], lanes)
-        ways = {Does.LOAD: reach.load, Does.WORD: reach.word}
+        operand = addressing.Operand(
+            program.operand_at(detail), program.rank, dtype, program.stride_classes[detail], lanes
+        )
+        ways = {Opcode.LOAD: addressing.load, Opcode.WORD: addressing.word}
         name = self.name(
-            f"{does.value}{detail}_{dtype}", bind(ways.get(does, bind(reach.store, does=does)), operand=operand)
+            f"{opcode.value}{detail}_{dtype}",
+            bind(ways.get(opcode, bind(addressing.store, opcode=opcode)), operand=operand),
         )
         return f"{name}({', '.join(['words', count, *self.kept, *along, *arguments])})"

@@ -8,15 +8,15 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from numbagrad.arrays import Array, beside
-from numbagrad.dispatch import scope
-from numbagrad.dtypes import DTypeLike
-from numbagrad.gluon import checkpoints
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.gluon import parameter_files
 from numbagrad.gluon.parameter import Devices, Parameter
 from numbagrad.gluon.summary import summarize
-from numbagrad.graph.jit import Jitted
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
+from numbagrad.transforms.jit import Jitted
 
 _hook_numbers = itertools.count()
 
@@ -166,7 +166,7 @@ class Block:
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Write the parameters by attribute path, as `numbagrad.save` does; shared ones once, if `deduplicate`."""
-        save(filename, checkpoints.gather(self._by_path(), deduplicate))
+        save(filename, parameter_files.gather(self._by_path(), deduplicate))
 
     def load_parameters(
         self,
@@ -178,7 +178,7 @@ class Block:
         dtype_source: str = "current",
     ) -> None:
         """`load_dict` of a file: ours, or one that MXNet wrote."""
-        stored = checkpoints.read(filename)
+        stored = parameter_files.read(filename)
         self.load_dict(stored, device, allow_missing, ignore_extra, cast_dtype, dtype_source)
 
     def load_dict(
@@ -197,11 +197,11 @@ class Block:
         With `cast_dtype`, dtypes may differ, and the "current" or the "saved" one is kept. Without `copy`,
         parameters that have no values yet take over the memory of these arrays.
         """
-        parameters, stored = self._match(checkpoints.Stored.of(param_dict))
+        parameters, stored = self._match(parameter_files.Stored.of(param_dict))
         stored.is_ours |= not copy
-        checkpoints.restore(parameters, stored, device, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        parameter_files.restore(parameters, stored, device, allow_missing, ignore_extra, cast_dtype, dtype_source)
 
-    def _match(self, stored: checkpoints.Stored) -> tuple[dict[str, Parameter], checkpoints.Stored]:
+    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, Parameter], parameter_files.Stored]:
         """The parameters and the stored arrays, under the same keys. A dialect knows of other keys."""
         return self._by_path(), stored
 
@@ -225,7 +225,7 @@ class Block:
 
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
         self._same_members.rely()
-        with beside(inputs):
+        with on_device_of(inputs):
             self._settle_shapes(inputs)
             return self.forward(*inputs, **options)
 
@@ -272,7 +272,7 @@ class HybridBlock(Block):
         super().hybridize(active, **tuning)
 
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
-        if not self._is_hybridized or scope.tracer is not None or (Block._hook_count and self._has_hooks_within()):
+        if not self._is_hybridized or modes.tracer is not None or (Block._hook_count and self._has_hooks_within()):
             return super()._run(*inputs, **options)
         if self._compiled is None:
             self._compiled = Jitted(super()._run, name=type(self).__name__)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops, random, settings
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.init import Initializer
 from numbagrad.gluon.parameter import Parameter
 
@@ -147,30 +147,30 @@ class Replicas:
         counts = np.array([index in own for index in range(len(self._parameters))], np.int32)
         self._workers.sum(counts)
         weights = {index: self._parameters[index]._all() for index in map(int, np.flatnonzero(counts))}
-        forms = {index: next(iter(arrays.values()))._layout.form for index, arrays in weights.items()}
+        specs = {index: next(iter(arrays.values()))._layout.spec for index, arrays in weights.items()}
         sums = {}
-        for number, (dtype, sizes) in enumerate(_buckets(forms)):
+        for number, (dtype, sizes) in enumerate(_buckets(specs)):
             buffer = self._buffers.get(number)
             if buffer is None or (buffer.size, buffer._layout.dtype) != (sum(sizes.values()), dtype):
                 buffer = self._buffers[number] = ops.empty(sum(sizes.values()), dtype, device="cpu")
             parts = ops.split(buffer, np.cumsum(list(sizes.values()))[:-1].tolist())
             for index, part in zip(sizes, parts, strict=True):
-                sums[index] = ops.reshape(part, forms[index].shape)
+                sums[index] = ops.reshape(part, specs[index].shape)
                 ops.assign(sums[index], ops.asarray(own[index], device="cpu") if index in own else 0)
             self._workers.sum(ops.as_numpy(buffer))
-        return {index: ops.asarray(sums[index], device=form.device) for index, form in forms.items()}
+        return {index: ops.asarray(sums[index], device=spec.device) for index, spec in specs.items()}
 
 
-def _buckets(forms: Mapping[int, Any]) -> Iterator[tuple[Any, dict[int, int]]]:
+def _buckets(specs: Mapping[int, Any]) -> Iterator[tuple[Any, dict[int, int]]]:
     """Few large messages cost less than many small ones. Each has a dtype, and the sizes of its parameters."""
-    for dtype in dict.fromkeys(form.dtype.compute for form in forms.values()):
+    for dtype in dict.fromkeys(spec.dtype.compute for spec in specs.values()):
         sizes: dict[int, int] = {}
-        for index, form in forms.items():
-            if form.dtype.compute is dtype:
-                if sizes and (sum(sizes.values()) + form.size) * dtype.size > _BUCKET_BYTES:
+        for index, spec in specs.items():
+            if spec.dtype.compute is dtype:
+                if sizes and (sum(sizes.values()) + spec.size) * dtype.size > _BUCKET_BYTES:
                     yield dtype, sizes
                     sizes = {}
-                sizes[index] = form.size
+                sizes[index] = spec.size
         yield dtype, sizes
 
 

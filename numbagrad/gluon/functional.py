@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad import dtypes, nn, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import nn, ops
 from numbagrad.autograd.tape import is_training, pause
-from numbagrad.deferred import differ
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = [

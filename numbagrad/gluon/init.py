@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import io, linalg, ops, random
-from numbagrad.arrays import Array, ArrayLike, make
 from numbagrad.autograd.tape import pause
+from numbagrad.core.arrays import Array, ArrayLike, make
 from numbagrad.gluon.registry import Registry
 
 __all__ = [
@@ -129,7 +129,7 @@ def _root_mean_square(arr: Array) -> float:
 
 
 def _device(arr: Array) -> str:
-    return arr._layout.form.device
+    return arr._layout.spec.device
 
 
 def _fill(arr: Array, values: ArrayLike) -> None:

@@ -11,7 +11,7 @@ import math
 from typing import Any
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.functional import widened

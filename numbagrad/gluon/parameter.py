@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import ops
 from numbagrad.autograd.tape import pause
-from numbagrad.deferred import NeedsValue
-from numbagrad.dispatch import scope
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape, as_device
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon import init as initializers
 from numbagrad.graph.tracing import Assumption, ahead_of_trace
-from numbagrad.layout import Shape, as_device, default_device
 
 Devices = Any  # a device, a list of them, or None for the default one
 UNKNOWN = -1
@@ -143,7 +144,7 @@ class Parameter:
         ahead_of_trace(filled)
 
     def _hold(self, arrays: list[Array]) -> list[Array]:
-        if scope.tracer is not None and arrays:
+        if modes.tracer is not None and arrays:
             raise NeedsValue(f"it replaces the array of parameter {self.name!r}")
         for x in arrays:
             ops.attach_grad(x, self._grad_req)
@@ -224,16 +225,16 @@ class Parameter:
         if device is None and len(arrays) == 1:
             return next(iter(arrays.values()))
         try:
-            return arrays[device or default_device.get()]
+            return arrays[device or modes.device]
         except KeyError:
             raise RuntimeError(
-                f"parameter {self.name!r} is on {', '.join(arrays)}, not on {device or default_device.get()}; "
+                f"parameter {self.name!r} is on {', '.join(arrays)}, not on {device or modes.device}; "
                 "move the input, or call reset_device"
             ) from None
 
-    def _beside(self, x: ArrayLike) -> Array:
+    def _on_device_of(self, x: ArrayLike) -> Array:
         """The plain Array on the device of `x`. This is how the library's layers read their parameters."""
-        return self._on(x._layout.form.device if isinstance(x, Array) else None)
+        return self._on(x._layout.spec.device if isinstance(x, Array) else None)
 
     def _gradient(self, x: Array) -> Array:
         gradient = ops.gradient_of(x)
@@ -268,7 +269,7 @@ class Parameter:
                     self._seen[x.device] = x._node.gradient._storage.version
 
     def _has_fresh_gradient(self, x: Array) -> bool:
-        return bool(x._node.gradient._storage.version != self._seen[x._layout.form.device])
+        return bool(x._node.gradient._storage.version != self._seen[x._layout.spec.device])
 
     def _mark_gradients_used(self) -> None:
         self._seen = {device: x._node.gradient._storage.version for device, x in self._arrays.items() if x._node}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
-from numbagrad.graph.jit import jit
+from numbagrad.core.arrays import Array
+from numbagrad.transforms.jit import jit
 
 _FIRST, _LEAST, _GREATEST = 2.0**16, 2.0**-14, 2.0**24
 _GOOD_STEPS = 2000  # after which a dynamic scale doubles

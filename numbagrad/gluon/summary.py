@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from numbagrad import trees
-from numbagrad.arrays import Array
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
 
 if TYPE_CHECKING:

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import ops, random, trees
-from numbagrad.arrays import Array
+from numbagrad import ops, random
 from numbagrad.autograd.tape import Mode
-from numbagrad.deferred import NeedsValue
-from numbagrad.dispatch import scope
+from numbagrad.base import trees
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import distributed, optimizer as optimizers
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.scaling import LossScale
@@ -89,7 +90,7 @@ class Trainer:
         A parameter that no backward pass has reached since the last step is an error, unless
         `ignore_stale_grad` lets it keep its value.
         """
-        if scope.tracer is not None:  # which would freeze the optimizer's count of steps
+        if modes.tracer is not None:  # which would freeze the optimizer's count of steps
             raise NeedsValue("it calls Trainer.step")
         if not batch_size > 0:
             raise ValueError(f"step: batch_size must be positive, got {batch_size}")
@@ -151,13 +152,13 @@ class Trainer:
                 self._params[index].set_data(weight)
 
     def _state(self, index: int, weight: Array) -> Any:
-        form, state = self._states.get(index, (None, None))
-        if form is not weight._layout.form:  # at first, and after a cast or a move
-            earlier = _arrays_in(state) if form is not None and form.dtype is weight._layout.dtype else None
+        spec, state = self._states.get(index, (None, None))
+        if spec is not weight._layout.spec:  # at first, and after a cast or a move
+            earlier = _arrays_in(state) if spec is not None and spec.dtype is weight._layout.dtype else None
             state = self._optimizer.create_state_multi_precision(index, weight)
             if (values := self._stored.pop(index, earlier)) is not None:
                 _fill(state, values)
-            self._states[index] = weight._layout.form, state
+            self._states[index] = weight._layout.spec, state
         return state
 
     # Stopping and resuming

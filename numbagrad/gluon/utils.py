@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.tape import Mode
-from numbagrad.graph.jit import jit
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.io.files import PathLike, replacing
+from numbagrad.transforms.jit import jit
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "split_data"]
 

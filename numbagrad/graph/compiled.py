@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import trees
-from numbagrad.arrays import Array, addresses, alias
 from numbagrad.autograd.tape import Leaf
-from numbagrad.deferred import Deferred, NeedsValue
+from numbagrad.base import trees
+from numbagrad.base.deferred import Deferred, NeedsValue
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, addresses, alias
 from numbagrad.graph.executable import Executable
 from numbagrad.graph.history import Compile, History, is_live
 from numbagrad.graph.tracing import Outside, TracedStorage, Tracer
-from numbagrad.lookup import ops
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
 _SAFE_TO_REPEAT = (Array, type(None), int, float, complex, str, bytes, range, type, Enum, np.generic, np.dtype)
@@ -65,7 +65,7 @@ class Compiled:
                 stand_ins[position]._node = Outside(node)
         for position in self._attached:
             real = leaves[position]._node
-            leaf = stand_ins[position]._node = Leaf(real.form)
+            leaf = stand_ins[position]._node = Leaf(real.spec)
             leaf.request, leaf.gradient = real.request, tracer.argument(real.gradient)
         return stand_ins
 

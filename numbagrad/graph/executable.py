@@ -8,19 +8,19 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from numbagrad import targets
-from numbagrad.arrays import Array, make
-from numbagrad.deferred import Deferred, resolve
-from numbagrad.dispatch import execute
+from numbagrad.base.deferred import Deferred, resolve
+from numbagrad.base.layout import Placement, is_gpu
+from numbagrad.base.storage import Storage
+from numbagrad.core import targets
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.dispatch import execute
+from numbagrad.core.operands import Ref, Weak, operand
 from numbagrad.graph import segments
 from numbagrad.graph.nodes import Graph, Node
-from numbagrad.graph.simplify import remove_dead_code, share_common_subexpressions
-from numbagrad.graph.work import Work
-from numbagrad.kernels.tasks import Buffer
-from numbagrad.layout import Placement, is_gpu
-from numbagrad.operands import Ref, Weak, operand
+from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.graph.passes.simplify import remove_dead_code, share_common_subexpressions
+from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.casting import copying
-from numbagrad.storage import Storage
 
 # While there is one, each kernel is run through it: `timer(name, run)`.
 kernel_timer: ContextVar[Callable[[str, Callable[[], Any]], Any] | None] = ContextVar("kernel_timer", default=None)
@@ -40,7 +40,7 @@ class Native:
     """Fused kernels, run by one call."""
 
     def __init__(
-        self, works: Sequence[Work], segment: segments.Segment, slots: dict[Buffer, int], shared: set[Buffer]
+        self, works: Sequence[NamedTask], segment: segments.Segment, slots: dict[Buffer, int], shared: set[Buffer]
     ) -> None:
         """Gives a slot to each buffer of `shared` that it is the first to touch."""
         self.works, scalars = works, segment.scalars
@@ -114,7 +114,7 @@ def _buffers(nodes: Iterable[Node]) -> set[Buffer]:
 
 
 def _runner(node: Node) -> str:
-    device = node.result.layout.form.device
+    device = node.result.layout.spec.device
     return "host" if node.on_host else device if is_gpu(device) else "cpu"
 
 

@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 
 from numbagrad.graph.executable import Executable, Host, Native
-from numbagrad.graph.work import Work
-from numbagrad.kernels.program import linearize
-from numbagrad.kernels.tasks import Does, Loop, Product
+from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.ir.program import linearize
+from numbagrad.ir.tasks import Loop, Opcode, Product
 
 
 def explain(executable: Executable, name: str) -> str:
@@ -39,9 +39,9 @@ def _native(step: Native, title: str, sources: dict[str, int]) -> Iterator[str]:
         yield f"  {' + '.join(work.names)}: {_kind(work)}{cited}"
 
 
-def _kind(work: Work) -> str:
+def _kind(work: NamedTask) -> str:
     task = work.task
-    reads = [node.dtype for node in linearize(work.stores).operands if node.does is Does.LOAD]
+    reads = [node.dtype for node in linearize(work.stores).operands if node.opcode is Opcode.LOAD]
     writes = [store.dtype for store in work.stores]
     if isinstance(task, Product):
         reads, writes = [task.left.dtype, task.right.dtype, *reads[1:]], writes or [task.out.dtype]

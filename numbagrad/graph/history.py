@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array, make
 from numbagrad.autograd.engine import ancestry, backpropagate
 from numbagrad.autograd.tape import Joint, Node, Output, Restore, Step, check_versions, is_recording
-from numbagrad.deferred import Deferred, resolve
-from numbagrad.dispatch import scope
+from numbagrad.base.deferred import Deferred, resolve
+from numbagrad.base.layout import ArraySpec
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, make
 from numbagrad.graph.tracing import TracedStorage, Tracer
-from numbagrad.layout import Form
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -82,7 +82,7 @@ class History:
                 computed[number]._node = self._output(call, number, computed[number])
 
     def _output(self, call: _Call, number: int, x: Array) -> Node:
-        output = Output(x._layout.form, call, number, [call.sources[k] for k in self._reach[number]])
+        output = Output(x._layout.spec, call, number, [call.sources[k] for k in self._reach[number]])
         output.is_differentiable = self._heads[number].is_differentiable  # type: ignore[union-attr]
         return output
 
@@ -112,7 +112,7 @@ class History:
 
     def _safe_places(self, call: _Call, places: dict[Node, Array], seeds: list[Array]) -> dict[int, Array]:
         """By source, those that the backward pass can write as it goes: it must not fail, nor read them."""
-        if not self._is_static or scope.tracer is not None:
+        if not self._is_static or modes.tracer is not None:
             return {}
         if any(x._storage.version != version for x, version in call.versions):
             return {}
@@ -139,8 +139,8 @@ class History:
                 number = self._numbers[id(value) if id(value) in self._numbers else _identity(value)]
                 needs.add(number)
                 return residuals[number]
-            if isinstance(value, Form):
-                return value if value.is_known else Form(resolve(value.shape, values), value.dtype, value.device)
+            if isinstance(value, ArraySpec):
+                return value if value.is_known else ArraySpec(resolve(value.shape, values), value.dtype, value.device)
             return resolve(value, values) if type(value) in (tuple, Deferred) else value
 
         nodes: list[Any] = [self._sources[k] for k in targets]

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numbagrad.deferred import Deferred, unknowns
-from numbagrad.dispatch import Operator, Parameters
-from numbagrad.kernels.tasks import Buffer
-from numbagrad.operands import Ref, Weak
+from numbagrad.base.deferred import Deferred, unknowns
+from numbagrad.core.dispatch import Operator, Parameters
+from numbagrad.core.operands import Ref, Weak
+from numbagrad.ir.tasks import Buffer
 
 
 class Node(NamedTuple):

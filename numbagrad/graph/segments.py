@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numbagrad.deferred import Deferred
-from numbagrad.graph.folding import split_off_constants
-from numbagrad.graph.inlining import inline_maps, remove_dead_stores
-from numbagrad.graph.merging import merge_loops, multiply_in_place
+from numbagrad.base.deferred import Deferred
+from numbagrad.core.operands import Ref, Weak
 from numbagrad.graph.nodes import Node
-from numbagrad.graph.work import Work
-from numbagrad.kernels.tasks import Buffer
-from numbagrad.operands import Ref, Weak
+from numbagrad.graph.passes.constants import split_off_constants
+from numbagrad.graph.passes.inlining import inline_maps, remove_dead_stores
+from numbagrad.graph.passes.merging import merge_loops, multiply_in_place
+from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.writing import ASSIGN
 
 
 class Segment(NamedTuple):
-    once: list[Work]  # on constants, ahead of all runs
-    always: list[Work]
+    once: list[NamedTask]  # on constants, ahead of all runs
+    always: list[NamedTask]
     scalars: dict[Buffer, Weak]  # the words that Python scalars are passed in
     device: str
 
@@ -45,7 +45,7 @@ def lower(
     works = []
     for node in _without_copies(nodes, kept):
         tasks = node.operator.lower(node.result, *map(as_ref, node.operands), *node.parameters)
-        works += [Work((node.operator.name,), task) for task in tasks]
+        works += [NamedTask((node.operator.name,), task) for task in tasks]
     works = remove_dead_stores(inline_maps(works, kept), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(
@@ -53,7 +53,7 @@ def lower(
     )
     needed = {buffer for work in always for buffer in work.reads}
     return Segment(
-        _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, nodes[0].result.layout.form.device
+        _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, nodes[0].result.layout.spec.device
     )
 
 
@@ -65,12 +65,12 @@ def _without_copies(nodes: Sequence[Node], kept: Collection[Buffer]) -> Iterator
         if node.operator.accumulates and copy.operator is ASSIGN and copy.operands[1] == node.result:
             place, sums = copy.result, node.result
             is_private = readers[sums.buffer] == 1 and sums.buffer not in kept
-            fits = (place.layout.form, place.layout.strides) == (sums.layout.form, sums.layout.strides)
+            fits = (place.layout.spec, place.layout.strides) == (sums.layout.spec, sums.layout.strides)
             if is_private and fits and all(ref.buffer is not place.buffer for ref in node.arrays):
                 node = node._replace(result=place)
                 next(pairs)
         yield node
 
 
-def _merged(works: Sequence[Work], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[Work]:
+def _merged(works: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[NamedTask]:
     return multiply_in_place(remove_dead_stores(merge_loops(works, inputs), kept), kept)

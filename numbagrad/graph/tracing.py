@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.arrays import Array, make
 from numbagrad.autograd.engine import ancestry
 from numbagrad.autograd.tape import Leaf, Node as TapeNode, next_order
-from numbagrad.deferred import Deferred, NeedsValue, is_known
-from numbagrad.dispatch import Operator, Parameters, Run, blaming, escaped_error, infer, locate, scope
+from numbagrad.base.deferred import Deferred, NeedsValue, is_known
+from numbagrad.base.layout import Layout, Placement
+from numbagrad.base.modes import modes
+from numbagrad.base.storage import Storage
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.dispatch import Operator, Parameters, Run, blaming, escaped_error, infer, install, locate
+from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.graph.nodes import Graph, Node
-from numbagrad.kernels.tasks import Buffer
-from numbagrad.layout import Layout, Placement
-from numbagrad.operands import Operand, Ref, Weak
-from numbagrad.storage import Storage
+from numbagrad.ir.tasks import Buffer
 
 # Made-up addresses, far from real ones and from each other, so that tests of overlap work as they are.
 _next_address = itertools.count(1 << 80, 1 << 70).__next__
@@ -40,7 +41,7 @@ class Outside(TapeNode):
     __slots__ = ()
 
     def __init__(self, real: TapeNode) -> None:
-        super().__init__(real.form)
+        super().__init__(real.spec)
         self.is_differentiable = real.is_differentiable
 
 
@@ -56,8 +57,8 @@ class Assumption:
         return Assumption, ()
 
     def rely(self) -> None:
-        if scope.tracer is not None:
-            scope.tracer.assumptions.add(self)
+        if modes.tracer is not None:
+            modes.tracer.assumptions.add(self)
 
     def renewed(self) -> Assumption:
         self.holds = False
@@ -66,13 +67,13 @@ class Assumption:
 
 def ahead_of_trace(make_arrays: Callable[[], list[Array]]) -> list[Array]:
     """Real arrays, made with nothing traced or recorded, as if before the trace that may be under way."""
-    tracer, scope.tracer = scope.tracer, None
-    earlier = scope.install(())
+    tracer, modes.tracer = modes.tracer, None
+    earlier = install(())
     try:
         arrays = make_arrays()
     finally:
-        scope.tracer = tracer
-        scope.install(earlier)
+        modes.tracer = tracer
+        install(earlier)
     for x in arrays:
         if tracer is not None and x._node is not None:
             x._node.order = tracer.born - 1
@@ -95,8 +96,8 @@ class Tracer:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Trace beneath the interceptors that are there, so that a tape records traced arrays."""
-        earlier = scope.install((self._intercept, *scope.interceptors))
-        scope.tracer, asked = self, NeedsValue.latest.set(None)
+        earlier = install((self._intercept, *modes.interceptors))
+        modes.tracer, asked = self, NeedsValue.latest.set(None)
         try:
             yield
             if (swallowed := NeedsValue.latest.get()) is not None:  # by a bare `except`
@@ -107,8 +108,8 @@ class Tracer:
             NeedsValue.latest.reset(asked)
             for storage in self._written:
                 storage.version -= 1
-            scope.tracer = None
-            scope.install(earlier)
+            modes.tracer = None
+            install(earlier)
 
     def argument(self, x: Array) -> Array:
         """A traced array that stands for `x`. All arguments must come before the first operator."""
@@ -155,7 +156,7 @@ class Tracer:
     def _new(self, layout: Layout, address: int, original: Storage | None = None) -> Array:
         storage = TracedStorage()
         storage.address, storage.version, storage.owner, storage.graph = address, 0, original, self.graph
-        storage.buffer = Buffer(layout.form.size * layout.dtype.size if layout.form.is_known else 0)
+        storage.buffer = Buffer(layout.spec.size * layout.dtype.size if layout.spec.is_known else 0)
         return make(layout, storage, address)
 
     def _traced(self, x: Array) -> Array:
@@ -178,10 +179,10 @@ class Tracer:
         traced = [each if isinstance(each, Weak) else self._traced(each) for each in operands]
         layouts = [each._layout for each in traced]
         with blaming(operator, traced):
-            form = infer(operator, layouts, parameters)
+            spec = infer(operator, layouts, parameters)
         on_host = (
             operator.runs_on_host
-            or not (form.is_known and is_known(parameters))
+            or not (spec.is_known and is_known(parameters))
             or any(layout.placement is Placement.UNKNOWN for layout in layouts)
             or any(
                 isinstance(each, Weak) and type(each.value) is Deferred and each.value.kind is int for each in traced
@@ -190,13 +191,13 @@ class Tracer:
         if operator.writes:
             self._count_write(traced[0]._storage)
         if on_host and not operator.writes:
-            is_placed = form.is_known and not operator.may_view
-            layout = Layout(form, placement=Placement.TRACED if is_placed else Placement.UNKNOWN)
+            is_placed = spec.is_known and not operator.may_view
+            layout = Layout(spec, placement=Placement.TRACED if is_placed else Placement.UNKNOWN)
             out = self._new(layout, _next_address())
             if operator.may_view:  # in its operand's buffer, at an offset that only serves as its name
                 out._storage = traced[0]._storage
         else:
-            layout, offset = locate(operator, form, layouts, parameters)
+            layout, offset = locate(operator, spec, layouts, parameters)
             if offset is None:
                 out = self._new(layout.placed(Placement.TRACED), _next_address())
             else:

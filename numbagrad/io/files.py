@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.io import mxnet_binary, npy, safetensors
 from numbagrad.ops import asarray, on_host
 from numbagrad.ops.interchange import NumPyArray
@@ -66,13 +66,13 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
     Every dtype is kept. An existing file is replaced in one step, and stays as it was if saving fails.
     """
     path = os.fsdecode(path)
-    form = _format(path)
-    if isinstance(arrays, Mapping) == (form == ".npy"):
-        holds = "one array" if form == ".npy" else "a dict of arrays"
-        raise TypeError(f"save: the {form} file {path!r} holds {holds}, got {type(arrays).__name__}")
+    file_format = _format(path)
+    if isinstance(arrays, Mapping) == (file_format == ".npy"):
+        holds = "one array" if file_format == ".npy" else "a dict of arrays"
+        raise TypeError(f"save: the {file_format} file {path!r} holds {holds}, got {type(arrays).__name__}")
     with replacing(path) as temporary:
         if isinstance(arrays, Mapping):
-            write = npy.write_archive if form == ".npz" else safetensors.write
+            write = npy.write_archive if file_format == ".npz" else safetensors.write
             write(temporary, {name: _exported(name, value) for name, value in arrays.items()})
         else:
             npy.write(temporary, _exported(path, arrays))
@@ -87,7 +87,7 @@ def _imported(data: NumPyArray) -> Array:
 def _format_of_contents(path: str) -> str:
     with open(path, "rb") as file:
         start = file.read(16)
-    return next((form for magic, form in _MAGICS.items() if start.startswith(magic)), _format(path))
+    return next((file_format for magic, file_format in _MAGICS.items() if start.startswith(magic)), _format(path))
 
 
 def load(path: PathLike, *, mmap: bool = False) -> Any:
@@ -98,11 +98,11 @@ def load(path: PathLike, *, mmap: bool = False) -> Any:
     then not be overwritten in place, which `save` never does.
     """
     path = os.fsdecode(path)
-    form = _format_of_contents(path)
+    file_format = _format_of_contents(path)
     try:
-        found = safetensors.read(path, mmap) if form == "safetensors" else _READERS[form](path)
+        found = safetensors.read(path, mmap) if file_format == "safetensors" else _READERS[file_format](path)
         if isinstance(found, dict):
             return {name: _imported(data) for name, data in found.items()}
         return [_imported(data) for data in found] if isinstance(found, list) else _imported(found)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"load: cannot read {path!r} as {form}: {error}") from None
+        raise ValueError(f"load: cannot read {path!r} as {file_format}: {error}") from None

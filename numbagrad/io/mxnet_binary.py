@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.layout import MAX_RANK, Shape
+from numbagrad.base import dtypes
+from numbagrad.base.layout import MAX_RANK, Shape
 from numbagrad.ops.interchange import NumPyArray
 
 START = struct.pack("<QQ", 0x112, 0)

@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.ops.interchange import NumPyArray
 
 _BFLOAT16_BITS = np.dtype([("numbagrad.1.bfloat16", "<u2")])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.ops.interchange import NumPyArray
 
 _ENTRY, _VERSION = "numbagrad", 1

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.ops import asarray
 
 

@@ -14,8 +14,8 @@ from numba.core import errors, types
 from numba.core.datamodel import models
 from numba.core.typing import signature
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 from numbagrad.kernels.fingerprint import global_names
 from numbagrad.kernels.primitive import WORD, Primitive, Words
 from numbagrad.kernels.values import Target, Value, builder, emitting, ir_type

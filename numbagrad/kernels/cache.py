@@ -18,7 +18,7 @@ from pathlib import Path
 
 import llvmlite
 
-from numbagrad.kernels import toolchain, waiting
+from numbagrad.kernels import progress, toolchain
 from numbagrad.kernels.fingerprint import GENERATOR, digest
 
 _SUFFIX = ".kernel"
@@ -45,7 +45,8 @@ def limit() -> int:
 def _generator() -> str:
     """Identifies our generator and the compilers under it, without importing Numba."""
     package = Path(__file__).parent.parent
-    files = [file for name in GENERATOR for pattern in (".py", "/**/*.py") for file in package.glob(name + pattern)]
+    paths = [name.replace(".", "/") for name in GENERATOR]
+    files = [file for path in paths for pattern in (".py", "/**/*.py") for file in package.glob(path + pattern)]
     numba = find_spec("numba")
     if numba is not None and numba.origin is not None:
         files.append(Path(numba.origin).with_name("_version.py"))
@@ -115,7 +116,7 @@ def fetch(key: str, compile_code: Callable[[], bytes]) -> tuple[bytes, bool]:
     code = _read(key)
     if code is not None:
         return code, False
-    with waiting.compiling():
+    with progress.compiling():
         toolchain.check_version("numba")
         code = compile_code()
     _write(key, code)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.kernels.values import Value, builder, constant, lift
 
 _USUALLY = [31, 1]  # branch weights that keep the first arm on the straight path

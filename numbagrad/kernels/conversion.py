@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from numbagrad.dtypes import DType, bfloat16, float16, float32, float64, int32, uint16, uint32
+from numbagrad.base.dtypes import DType, bfloat16, float16, float32, float64, int32, uint16, uint32
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.values import Value, builder, ir_type, select, target
 

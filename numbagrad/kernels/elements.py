@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 from numbagrad.kernels import memory
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.primitive import primitive

@@ -11,7 +11,8 @@ from typing import Any
 
 from numbagrad.kernels.primitive import Primitive
 
-GENERATOR = ("dtypes", "kernels", "cpu", "cuda")  # the modules and packages whose files are part of every cache key
+# The modules and packages whose files are part of every cache key.
+GENERATOR = ("base.dtypes", "ir", "kernels", "cpu", "cuda")
 _GENERATOR_MODULES = tuple(f"numbagrad.{name}." for name in GENERATOR)
 
 

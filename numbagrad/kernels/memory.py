@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 from numbagrad.kernels.control import choose, repeat, stack_slot, when
 from numbagrad.kernels.primitive import WORD
 from numbagrad.kernels.values import (

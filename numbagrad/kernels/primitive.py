@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 
-from numbagrad import dtypes
+from numbagrad.base import dtypes
 from numbagrad.kernels.values import Value, builder, lift
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.dtypes import DType, float32, float64, int32, uint32, uint64
-from numbagrad.kernels.maths import log, polynomial, sqrt
+from numbagrad.base.dtypes import DType, float32, float64, int32, uint32, uint64
+from numbagrad.kernels.maths.elementary import log, polynomial, sqrt
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.values import Value, select
 

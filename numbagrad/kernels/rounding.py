@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.dtypes import int16
+from numbagrad.base.dtypes import int16
 from numbagrad.kernels.conversion import convert
-from numbagrad.kernels.maths import FORMATS, epsilon
+from numbagrad.kernels.maths.elementary import FORMATS, epsilon
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.values import Value, aligned, builder, instruction, make_complex, select
 

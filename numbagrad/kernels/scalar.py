@@ -8,16 +8,25 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.dtypes import DType, bool_, int32
+from numbagrad.base.dtypes import DType, bool_, int32
 from numbagrad.kernels import values
-from numbagrad.kernels.circular import acos, asin, atan, atan2, cos, hypot, sin, tan
 from numbagrad.kernels.control import choose, repeat
-from numbagrad.kernels.hyperbolic import acosh, asinh, atanh, cosh, sinh
-from numbagrad.kernels.logarithms import log2, log10, logaddexp, real_power
-from numbagrad.kernels.maths import copysign, exp, expm1, log, log1p, sqrt, tanh
+from numbagrad.kernels.maths.circular import acos, asin, atan, atan2, cos, hypot, sin, tan
+from numbagrad.kernels.maths.elementary import copysign, exp, expm1, log, log1p, sqrt, tanh
+from numbagrad.kernels.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh
+from numbagrad.kernels.maths.logarithms import log2, log10, logaddexp, real_power
+from numbagrad.kernels.maths.special import (
+    digamma,
+    erf,
+    erfc,
+    erfinv,
+    lgamma,
+    normal_density,
+    normal_distribution,
+    polygamma,
+)
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import ceil, floor, nextafter, rint, round_to, signbit, trunc
-from numbagrad.kernels.special import digamma, erf, erfc, erfinv, lgamma, normal_density, normal_distribution, polygamma
 from numbagrad.kernels.values import Number, Value as Scalar, aligned, constant, library, make_complex
 
 __all__ = [

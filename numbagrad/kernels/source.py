@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
+from numbagrad.ir.program import Step
+from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels import tile
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.primitive import bind
-from numbagrad.kernels.program import Step
-from numbagrad.kernels.tasks import Body, Does
 
 _INFIX: dict[Body, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
 
@@ -37,7 +37,7 @@ class SourceWriter:
 
     def computed(self, step: Step, arguments: Sequence[str], count: str) -> str:
         """The expression for a step that applies a body or converts."""
-        if step.does is Does.CONVERT:
+        if step.opcode is Opcode.CONVERT:
             return f"{self.name(f'to_{step.dtype}', bind(convert, dtype=step.dtype))}({arguments[0]})"
         return self.apply(step.detail, *[count] * step.is_bundle, *arguments)
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.ir.program import StrideClass
 from numbagrad.kernels import memory
 from numbagrad.kernels.control import choose, repeat, when
 from numbagrad.kernels.primitive import Words, primitive
-from numbagrad.kernels.program import Pace
 from numbagrad.kernels.values import Value, builder, constant, select
 
 SCRATCH_BYTES = 4 << 20  # what each thread may use while it runs a tile
@@ -49,15 +49,15 @@ class Operand(NamedTuple):
 
     index: int  # type: ignore[assignment]
     dtype: DType
-    pace: Pace
+    stride_class: StrideClass
     lanes: int  # 1 where the kernel stands on a single element
     across_rows: bool
 
     def locate(self, words: Words, parameters: Words, i: Value, j: Value) -> tuple[Value, Value]:
         """Its word at (i, j), and the step from there to the next lane's."""
         down, along = (parameters.fixed(len(Sizes._fields) + 2 * self.index + k) for k in (0, 1))
-        if self.lanes > 1 and self.pace is not Pace.STRIDED:
-            known = constant(self.dtype.size if self.pace is Pace.UNIT else 0, dtypes.int64)
+        if self.lanes > 1 and self.stride_class is not StrideClass.STRIDED:
+            known = constant(self.dtype.size if self.stride_class is StrideClass.UNIT else 0, dtypes.int64)
             down, along = (known, along) if self.across_rows else (down, known)
         return words.fixed(FIRST_OPERAND + self.index) + i * down + j * along, down if self.across_rows else along
 
@@ -81,7 +81,7 @@ def greatest(a: Any, b: Any) -> Any:
 @primitive
 def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, operand: Operand) -> Value:
     first, step = operand.locate(words, parameters, i, j)
-    lanes = 1 if operand.pace is Pace.BROADCAST else operand.lanes
+    lanes = 1 if operand.stride_class is StrideClass.BROADCAST else operand.lanes
     return (memory.lane_numbers(lanes) * step + first).view(operand.dtype)
 
 
@@ -94,9 +94,9 @@ def load(
         of_lane = memory.spill(displacement[0])
         return memory.gather(lambda lane: first + lane * step + of_lane(lane), operand.dtype, operand.lanes, count)
     first = sum(displacement, first)
-    if operand.pace is Pace.STRIDED:
+    if operand.stride_class is StrideClass.STRIDED:
         return memory.load_spaced(first, step, operand.dtype, operand.lanes, count)
-    if operand.pace is Pace.BROADCAST or operand.lanes == 1:
+    if operand.stride_class is StrideClass.BROADCAST or operand.lanes == 1:
         return memory.load(first, operand.dtype)
     return memory.load(first, operand.dtype, operand.lanes, count)
 
@@ -115,7 +115,7 @@ def store(
 ) -> None:
     assert value.dtype is operand.dtype, f"{value.dtype} stored as {operand.dtype}"
     first, step = operand.locate(words, parameters, i, j)
-    if operand.lanes > 1 and (operand.pace is not Pace.UNIT or any(d.lanes > 1 for d in displacement)):
+    if operand.lanes > 1 and (operand.stride_class is not StrideClass.UNIT or any(d.lanes > 1 for d in displacement)):
         shifts = [memory.spill(d) for d in displacement]
         add = (lambda old, new: old + new) if adds else None
         memory.scatter(lambda lane: sum((shift(lane) for shift in shifts), first + lane * step), value, count, add)

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 
 Number: TypeAlias = "Value | bool | int | float"
 I32 = ir.IntType(32)

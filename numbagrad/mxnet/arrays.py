@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, alias
+from numbagrad import ops
 from numbagrad.autograd.imperative import keep_grad
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, alias
 from numbagrad.mxnet import autograd
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
@@ -76,7 +77,7 @@ class MXArray(Array):
 
     @property
     def ctx(self) -> Context:
-        return context_of(self._layout.form.device)
+        return context_of(self._layout.spec.device)
 
     context = device = ctx  # type: ignore[assignment]
 
@@ -120,7 +121,7 @@ class MXArray(Array):
         return self.asnumpy().reshape(())[()]
 
     def wait_to_read(self) -> None:
-        ops.synchronize(self._layout.form.device)
+        ops.synchronize(self._layout.spec.device)
 
     wait_to_write = wait_to_read
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import autograd, ops
-from numbagrad.arrays import Array
 from numbagrad.autograd import is_recording, is_training, pause, predict_mode, record, train_mode
 from numbagrad.autograd.tape import Mode
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.dialects import dialect_of, plain
 
@@ -48,7 +48,7 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> 
         variables, gradients = [variables], [gradients]
     requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
     for x, gradient, request in zip(variables, gradients, requests, strict=True):
-        if gradient._layout.form is not x._layout.form:
+        if gradient._layout.spec is not x._layout.spec:
             raise ValueError(f"mark_variables: the gradient is {gradient._layout}, but its variable {x._layout}")
         ops.attach_grad(x, request)
         if x._node is not None:

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 from numbagrad import cuda
-from numbagrad.layout import as_device, default_device
+from numbagrad.base.layout import as_device
+from numbagrad.base.modes import modes
 from numbagrad.mxnet.base import MXNetError
 from numbagrad.mxnet.versions import state
 
@@ -59,14 +60,14 @@ class Context:
 
     def __enter__(self) -> Self:
         device = as_device(self)
-        _outer.set((*_outer.get(), default_device.get()))
-        default_device.set(device)
+        _outer.set((*_outer.get(), modes.device))
+        modes.device = device
         return self
 
     def __exit__(self, *_: object) -> None:
         *rest, earlier = _outer.get()
         _outer.set(tuple(rest))
-        default_device.set(earlier)
+        modes.device = earlier
 
     def empty_cache(self) -> None:
         """Does nothing: the memory pool gives up its reserve by itself when memory runs out."""

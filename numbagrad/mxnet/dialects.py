@@ -14,9 +14,9 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from numbagrad import ops
-from numbagrad.arrays import Array, alias, make
 from numbagrad.autograd.tape import is_recording
-from numbagrad.deferred import differ
+from numbagrad.base.deferred import differ
+from numbagrad.core.arrays import Array, alias, make
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.versions import state
 from numbagrad.ops.writing import would_falsify_history

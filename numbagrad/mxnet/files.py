@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.io import files, mxnet_binary, npy
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet.base import as_mxnet_error

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND
 from numbagrad.mxnet.unsupported import RECORDS, absent
 

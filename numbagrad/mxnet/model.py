@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import files
 from numbagrad.mxnet.symbol import graph

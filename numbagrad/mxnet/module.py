@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
 from numbagrad.autograd.tape import Mode
+from numbagrad.base.layout import as_device
+from numbagrad.core.arrays import Array
 from numbagrad.io.files import PathLike
-from numbagrad.layout import as_device
 from numbagrad.mxnet import metric, model
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import ND

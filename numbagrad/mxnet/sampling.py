@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops, random
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import Shape
+from numbagrad import ops, random
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.context import Context
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import as_shape, integer

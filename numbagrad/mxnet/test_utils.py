@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.base.layout import as_device
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import utils
 from numbagrad.gluon.data.vision import MNIST
-from numbagrad.layout import as_device, default_device
 from numbagrad.mxnet.base import data_dir, not_supported
 from numbagrad.mxnet.context import current_context, num_gpus
 from numbagrad.mxnet.dialects import ND
@@ -58,7 +59,7 @@ get_mnist_iterator, get_cifar10 = (absent(f"test_utils.get_{name}", RECORDS) for
 
 
 def set_default_context(ctx: Any) -> None:
-    default_device.set(as_device(ctx))
+    modes.device = as_device(ctx)
 
 
 def default_dtype() -> type:

@@ -3,12 +3,12 @@
 This namespace also has the functions that Array's methods and the backward pass look up.
 """
 
-from numbagrad import lookup as _lookup
 from numbagrad.autograd.imperative import attach_grad as attach_grad, backward as backward, gradient_of as gradient_of
+from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
-from numbagrad.ops.arranging import *
 from numbagrad.ops.casting import *
 from numbagrad.ops.casting import accumulate as accumulate, conform as conform, copying as copying
+from numbagrad.ops.complex_parts import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.dlpack import *
@@ -24,6 +24,7 @@ from numbagrad.ops.interchange import (
     on_host as on_host,
 )
 from numbagrad.ops.linalg.contraction import *
+from numbagrad.ops.manipulation import *
 from numbagrad.ops.maths.arithmetic import *
 from numbagrad.ops.maths.comparisons import *
 from numbagrad.ops.maths.exponential import *
@@ -32,7 +33,6 @@ from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.overrides import call_function as call_function, call_ufunc as call_ufunc
-from numbagrad.ops.parts import *
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.scans import *

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, make
-from numbagrad.dispatch import Operator, Parameters, scope
-from numbagrad.dtypes import DType, DTypeLike
-from numbagrad.kernels.tasks import Loop, Task
-from numbagrad.layout import Form, Layout, Shape, as_device, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.operands import Operand, Ref, Weak, as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike, make
+from numbagrad.core.dispatch import Operator, Parameters
+from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
+from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import check_stretches
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
@@ -24,14 +25,14 @@ __all__ = ["astype", "copy", "result_type", "stop_gradient"]
 class _Cast(Operator):
     """A copy in any dtype, on any device. With a shape it is broadcast, and contiguous."""
 
-    def infer(self, device: str, x: Layout, dtype: DType, to_device: str, shape: Shape | None, *_: int) -> Form:
+    def infer(self, device: str, x: Layout, dtype: DType, to_device: str, shape: Shape | None, *_: int) -> ArraySpec:
         check_fits(dtype, x)
         if shape is not None:
             check_stretches(x.shape, shape)
-        return Form(x.shape if shape is None else shape, dtype, to_device)
+        return ArraySpec(x.shape if shape is None else shape, dtype, to_device)
 
-    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(form, layouts) if self is _ASTYPE else None
+    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, layouts) if self is _ASTYPE else None
 
     def lower(self, out: Ref, x: Ref, *_: object) -> Sequence[Task]:
         return [Loop(out.shape, (out.store(x.load()),))]
@@ -59,9 +60,9 @@ def storable(value: ArrayLike, dtype: DType, device: str) -> Operand:
 def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
     """A new contiguous array of `value`, broadcast."""
     values = storable(value, dtype, device)
-    if isinstance(values, Array) and _is_apart(values._layout.form.device, device):
+    if isinstance(values, Array) and _is_apart(values._layout.spec.device, device):
         values = astype(values, dtype, device=device)
-    return scope.run(_FILL, (values,), (dtype, device, shape))
+    return modes.run(_FILL, (values,), (dtype, device, shape))
 
 
 def _is_apart(device: str, other: str) -> bool:
@@ -76,30 +77,30 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str 
     """
     dtype = dtypes.as_dtype(dtype)
     x = as_array(x, dtype)
-    form = x._layout.form
-    device = form.device if device is None else as_device(device)
-    if not copy and dtype is form.dtype and device == form.device:
+    spec = x._layout.spec
+    device = spec.device if device is None else as_device(device)
+    if not copy and dtype is spec.dtype and device == spec.device:
         return x
-    if _is_apart(form.device, device):
-        if dtype.size < form.dtype.size:  # the narrower type travels
+    if _is_apart(spec.device, device):
+        if dtype.size < spec.dtype.size:  # the narrower type travels
             x = astype(x, dtype)
         return astype(TRANSFER(x, parameters=(device,)), dtype, copy=False)
-    return scope.run(_ASTYPE, (x,), (dtype, device, None))
+    return modes.run(_ASTYPE, (x,), (dtype, device, None))
 
 
 def copy(x: ArrayLike, /) -> Array:
     """A contiguous copy, through which gradients flow."""
-    return scope.run(*copying(as_array(x)))
+    return modes.run(*copying(as_array(x)))
 
 
 def copying(x: Array) -> tuple[Operator, tuple[Array], Parameters]:
     """The call that `copy` makes."""
-    return _FILL, (x,), (x._layout.dtype, x._layout.form.device, None)
+    return _FILL, (x,), (x._layout.dtype, x._layout.spec.device, None)
 
 
 def recalled(x: Array, occasion: int) -> Array:
     """A copy that a compiled function does not take for any other."""
-    return scope.run(_RECALL, (x,), (x._layout.dtype, x._layout.form.device, None, occasion))
+    return modes.run(_RECALL, (x,), (x._layout.dtype, x._layout.spec.device, None, occasion))
 
 
 def stop_gradient(x: ArrayLike, /) -> Array:
@@ -120,15 +121,17 @@ def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> DTypeLike:
 
 
 def _layout_of(item: DTypeLike) -> Layout:
-    return Layout(Form((), dtypes.as_dtype(item if isinstance(item, type) else getattr(item, "dtype", item)), "cpu"))
+    return Layout(
+        ArraySpec((), dtypes.as_dtype(item if isinstance(item, type) else getattr(item, "dtype", item)), "cpu")
+    )
 
 
 class _SumTo(Operator):
     """Sum over the axes along which `to_shape` was broadcast. Which they are may depend on data."""
 
-    def infer(self, device: str, x: Layout, to_shape: Shape, dtype: DType) -> Form:
+    def infer(self, device: str, x: Layout, to_shape: Shape, dtype: DType) -> ArraySpec:
         check_stretches(to_shape, x.shape)
-        return Form(to_shape, dtype, device)
+        return ArraySpec(to_shape, dtype, device)
 
     def lower(self, out: Ref, x: Ref, to_shape: Shape, dtype: DType) -> Sequence[Task]:
         padded = (1,) * (len(x.shape) - len(to_shape)) + to_shape
@@ -139,13 +142,13 @@ class _SumTo(Operator):
 _SUM_TO = _SumTo("sum_to", ("x",), ("to_shape", "dtype"), (lambda g, shape: ops.broadcast_to(g, shape),))
 
 
-def conform(gradient: Array, form: Form, *, wide: bool) -> Array:
+def conform(gradient: Array, spec: ArraySpec, *, wide: bool) -> Array:
     """Give a gradient its input's form; if `wide`, with halves left in float32, to be added to."""
-    dtype = form.dtype.compute if wide else form.dtype
-    got = gradient._layout.form
-    if not (got.is_known and form.is_known) or got.shape != form.shape:
-        gradient = scope.run(_SUM_TO, (gradient,), (form.shape, dtype))
-    return astype(gradient, dtype, copy=False, device=form.device)
+    dtype = spec.dtype.compute if wide else spec.dtype
+    got = gradient._layout.spec
+    if not (got.is_known and spec.is_known) or got.shape != spec.shape:
+        gradient = modes.run(_SUM_TO, (gradient,), (spec.shape, dtype))
+    return astype(gradient, dtype, copy=False, device=spec.device)
 
 
 def accumulate(total: Array, share: Array) -> Array:

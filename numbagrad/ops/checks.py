@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array
-from numbagrad.dispatch import Operator
-from numbagrad.kernels.tasks import Loop, Task
-from numbagrad.layout import Form, Layout
-from numbagrad.operands import Ref
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import broadcast
 
 
 class _Check(Operator):
-    def infer(self, device: str, x: Layout, condition: Layout, message: str) -> Form:
-        return Form(broadcast(x.shape, condition.shape), x.dtype, device)
+    def infer(self, device: str, x: Layout, condition: Layout, message: str) -> ArraySpec:
+        return ArraySpec(broadcast(x.shape, condition.shape), x.dtype, device)
 
     def lower(self, out: Ref, x: Ref, condition: Ref, message: str) -> Sequence[Task]:
         return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), ValueError, message)),))]

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, alias
-from numbagrad.deferred import Deferred, size_from
-from numbagrad.dispatch import Operator, scope
-from numbagrad.dtypes import DType, DTypeLike
-from numbagrad.kernels.tasks import Loop, Task, position
-from numbagrad.layout import Form, Layout, as_device, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import Deferred, size_from
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike, alias
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops.casting import astype, fill
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.rules import check_fits, common_dtype
@@ -93,9 +94,9 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
 
 def _over(data: np.ndarray[Any, Any], device: str | None, *, is_private: bool) -> Array:
     x = from_numpy(data, as_device(device))
-    if scope.tracer is None:
+    if modes.tracer is None:
         return x
-    scope.tracer.adopt(x, None if is_private else data)
+    modes.tracer.adopt(x, None if is_private else data)
     return ops.copy(x) if is_private else x  # each run of a compiled function starts from the same data
 
 
@@ -170,8 +171,8 @@ def empty(shape: ShapeLike, dtype: DTypeLike = None, *, device: str | None = Non
 
 def full_like(x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
     """`full` with the shape of `x`, and by default its dtype and device."""
-    form = asarray(x)._layout.form
-    return full(form.shape, fill_value, form.dtype if dtype is None else dtype, device=device or form.device)
+    spec = asarray(x)._layout.spec
+    return full(spec.shape, fill_value, spec.dtype if dtype is None else dtype, device=device or spec.device)
 
 
 def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
@@ -190,8 +191,8 @@ def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None =
 
 
 class _Range(Operator):
-    def infer(self, device: str, start: Layout, step: Layout, count: int, dtype: DType, to_device: str) -> Form:
-        return Form((count,), dtype, to_device)
+    def infer(self, device: str, start: Layout, step: Layout, count: int, dtype: DType, to_device: str) -> ArraySpec:
+        return ArraySpec((count,), dtype, to_device)
 
     def lower(self, out: Ref, start: Ref, step: Ref, *_: object) -> Sequence[Task]:
         exact = dtypes.float64 if "float" in (start.dtype.kind, step.dtype.kind) else dtypes.int64

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.core.arrays import Array
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.layout import Form, Layout, is_gpu
 from numbagrad.ops import transfers
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.interchange import as_numpy, check_has_data, over_address
@@ -50,7 +50,7 @@ def _tensor_in(capsule: Any) -> _Tensor:
 
 
 def to_dlpack(x: Array, options: dict[str, Any]) -> Any:
-    device = x._layout.form.device
+    device = x._layout.spec.device
     if is_gpu(device) and options["dl_device"] == (_CPU, 0) and options["copy"] is not False:
         return to_dlpack(asarray(x, device="cpu"), options | {"stream": None, "copy": None})
     if is_gpu(device):
@@ -98,5 +98,5 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     dtype = dtypes.bfloat16 if producer.is_bfloat16 else dtypes.as_dtype(shared.dtype)
     if producer.gpu is None:
         return asarray(shared.view(dtype.numpy), device=device, copy=copy)
-    layout = Layout(Form(shared.shape, dtype, producer.gpu.name), shared.strides, shared.flags.writeable)
+    layout = Layout(ArraySpec(shared.shape, dtype, producer.gpu.name), shared.strides, shared.flags.writeable)
     return asarray(transfers.over_foreign(layout, shared.ctypes.data, shared), device=device, copy=copy)

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.dtypes import DType, DTypeLike
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.axes import integer, sizes, some_axes
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
@@ -34,7 +34,7 @@ def _resized(x: Array, axes: Sequence[int], lengths: Sequence[int]) -> Array:
         if length is x.shape[axis] or length == x.shape[axis]:
             continue
         key = (*[WHOLE] * axis, (0, min(length, x.shape[axis]), None))
-        padded = Form(_with_size(x.shape, axis, length), x._layout.dtype, x.device)
+        padded = ArraySpec(_with_size(x.shape, axis, length), x._layout.dtype, x.device)
         x = sliced(x, key) if length < x.shape[axis] else assemble(padded, [key], [x])
     return x
 

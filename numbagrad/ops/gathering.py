@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array
-from numbagrad.dispatch import Operator
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, is_gpu
+from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import NOWHERE, Expr, Loop, Opcode, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import NOWHERE, Does, Expr, Loop, Task, number, position
-from numbagrad.layout import Form, Layout, Shape, dense_strides, is_gpu
-from numbagrad.operands import Ref
 from numbagrad.ops.declaring.axes import broadcast, check_stretches
 from numbagrad.ops.declaring.rules import check_fits
 from numbagrad.ops.slicing import added_up
@@ -62,12 +62,14 @@ class _Picks:
         self.strides = (*x.layout.strides[:first], *[0] * len(picked), *x.layout.strides[last:])
 
 
-def _scatter(x: Ref, values: Ref, indices: Sequence[Ref], first: int, named: tuple[int, ...], does: Does) -> list[Task]:
+def _scatter(
+    x: Ref, values: Ref, indices: Sequence[Ref], first: int, named: tuple[int, ...], opcode: Opcode
+) -> list[Task]:
     picks = _Picks(x, indices, first, named)
     tasks: list[Task] = [*picks.checks]
-    if does is Does.STORE and is_gpu(x.layout.form.device):
+    if opcode is Opcode.STORE and is_gpu(x.layout.spec.device):
         tasks += _keeping_last(x, indices, first, named, picks.displacements)
-    return [*tasks, Loop(picks.shape, (x.store(values.load(), picks.strides, picks.displacement, does=does),))]
+    return [*tasks, Loop(picks.shape, (x.store(values.load(), picks.strides, picks.displacement, opcode=opcode),))]
 
 
 def _if_last(displacement: Scalar, own: Scalar, last: Scalar) -> Scalar:
@@ -82,15 +84,15 @@ def _keeping_last(x: Ref, indices: Sequence[Ref], first: int, named: tuple[int, 
     return [
         *places.checks,
         Loop(shape, (lasts.store(number(0), *place),)),
-        Loop(shape, (lasts.store(own, *place, does=Does.MAXIMIZE),)),
+        Loop(shape, (lasts.store(own, *place, opcode=Opcode.MAXIMIZE),)),
         Loop(shape, (displacements.store(displacements.load().map(_if_last, own, lasts.load(*place))),)),
     ]
 
 
 class _Gather(Operator):
-    def infer(self, device: str, x: Layout, *arguments: Any) -> Form:
+    def infer(self, device: str, x: Layout, *arguments: Any) -> ArraySpec:
         *indices, first, _ = arguments
-        return Form(gathered_shape(x.shape, first, indices), x.dtype, device)
+        return ArraySpec(gathered_shape(x.shape, first, indices), x.dtype, device)
 
     def lower(self, out: Ref, x: Ref, *arguments: Any) -> Sequence[Task]:
         *indices, first, named = arguments
@@ -103,14 +105,16 @@ class _ScatterAdd(Operator):
 
     accumulates = True
 
-    def infer(self, device: str, values: Layout, *arguments: Any) -> Form:
+    def infer(self, device: str, values: Layout, *arguments: Any) -> ArraySpec:
         *indices, first, _, to_shape = arguments
         check_stretches(values.shape, gathered_shape(to_shape, first, indices))
-        return Form(to_shape, values.dtype, device)
+        return ArraySpec(to_shape, values.dtype, device)
 
     def lower(self, out: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
         *indices, first, named, _ = arguments
-        zeros, check, *rest = added_up(out, lambda sums: _scatter(sums, values, indices, first, named, Does.ACCUMULATE))
+        zeros, check, *rest = added_up(
+            out, lambda sums: _scatter(sums, values, indices, first, named, Opcode.ACCUMULATE)
+        )
         return [check, zeros, *rest]
 
 
@@ -119,15 +123,15 @@ class _Scatter(Operator):
 
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout, *arguments: Any) -> Form:
+    def infer(self, device: str, x: Layout, values: Layout, *arguments: Any) -> ArraySpec:
         *indices, first, _ = arguments
         check_fits(x.dtype, values)
         check_stretches(values.shape, gathered_shape(x.shape, first, indices))
-        return x.form
+        return x.spec
 
     def lower(self, out: Ref, x: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
         *indices, first, named = arguments
-        return _scatter(x, values, indices, first, named, Does.STORE)
+        return _scatter(x, values, indices, first, named, Opcode.STORE)
 
 
 def _gather_vjp(g: Array, first: int, named: tuple[int, ...], shape: Shape, *indices: Array) -> Array:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DType, DTypeLike
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.declaring.rules import floating
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import Deferred, is_known, size_from
-from numbagrad.layout import Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import Deferred, is_known, size_from
+from numbagrad.base.layout import Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.casting import fill
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter

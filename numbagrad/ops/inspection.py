@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad import cuda, dtypes
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DType, DTypeLike
-from numbagrad.layout import MAX_RANK, as_device
+from numbagrad import cuda
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import MAX_RANK, as_device
+from numbagrad.core.arrays import Array
 
 __all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype"]
 

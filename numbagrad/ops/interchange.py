@@ -8,13 +8,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, addresses, make
-from numbagrad.deferred import NeedsValue
-from numbagrad.dispatch import escaped_error, scope
-from numbagrad.layout import Form, Layout, Placement, is_gpu
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.layout import ArraySpec, Layout, Placement, is_gpu
+from numbagrad.base.modes import modes
+from numbagrad.base.storage import Storage
+from numbagrad.core.arrays import Array, addresses, make
+from numbagrad.core.dispatch import escaped_error
 from numbagrad.ops.transfers import transferred
-from numbagrad.storage import Storage
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -51,7 +52,7 @@ class _Exported:
 
 
 def check_has_data(x: Array) -> None:
-    if scope.tracer is not None:  # even an array with data: that may change before the next call
+    if modes.tracer is not None:  # even an array with data: that may change before the next call
         raise NeedsValue("it reads the value of an array")
     if x._layout.placement is not Placement.REAL:
         raise escaped_error("a conversion")
@@ -66,13 +67,13 @@ def over_address(x: Array) -> NumPyArray:
 def on_host(x: Array) -> NumPyArray:
     """The values, for the library to read: a view if they are in the host's memory, and else a copy."""
     check_has_data(x)
-    return over_address(transferred(x, "cpu") if is_gpu(x._layout.form.device) else x)
+    return over_address(transferred(x, "cpu") if is_gpu(x._layout.spec.device) else x)
 
 
 def as_numpy(x: Array) -> NumPyArray:
     """For others to keep: the same memory; or from a GPU a copy, which is read-only, as a write would be lost."""
     values = on_host(x)
-    if is_gpu(x._layout.form.device):
+    if is_gpu(x._layout.spec.device):
         values.flags.writeable = False
     else:
         _make_known(x)
@@ -92,7 +93,7 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
     while getattr(owner, "base", None) is not None:
         owner = owner.base
     address, is_read_only = data.__array_interface__["data"]
-    layout = Layout(Form(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, not is_read_only)
+    layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, not is_read_only)
     x = make(layout, Storage(), address)
     found = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
     if found is None and not isinstance(owner, np.ndarray):
@@ -108,7 +109,7 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
 
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
     """`repr` or `str`, as NumPy prints it."""
-    if scope.tracer is not None or x._layout.placement is not Placement.REAL:
+    if modes.tracer is not None or x._layout.placement is not Placement.REAL:
         return f"traced {x._layout}"
     text = show(on_host(x))
     return f"{text[:-1]}, device={x.device!r})" if show is repr and x.device != "cpu" else text

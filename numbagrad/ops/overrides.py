@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import trees
-from numbagrad.arrays import Array
 from numbagrad.autograd.tape import is_recording
-from numbagrad.lookup import ops
+from numbagrad.base import trees
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array
 from numbagrad.ops.interchange import as_numpy
 
 _MODULES = ("numpy", "numpy.linalg", "numpy.fft")

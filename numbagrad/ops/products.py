@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator, scope
-from numbagrad.kernels.tasks import Loop, Matrices, Product, Task, number
-from numbagrad.layout import Form, Layout, Shape, restride
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.regions import part, strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
@@ -24,11 +25,11 @@ _LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more
 
 
 class _Matmul(Operator):
-    def infer(self, device: str, x1: Layout, x2: Layout) -> Form:
+    def infer(self, device: str, x1: Layout, x2: Layout) -> ArraySpec:
         if differ(x1.shape[-1], x2.shape[-2]):
             raise ValueError(f"the first operand has {x1.shape[-1]} columns, but the second has {x2.shape[-2]} rows")
         batch = broadcast(x1.shape[:-2], x2.shape[:-2])
-        return Form((*batch, x1.shape[-2], x2.shape[-1]), common_dtype(x1, x2), device)
+        return ArraySpec((*batch, x1.shape[-2], x2.shape[-1]), common_dtype(x1, x2), device)
 
     def lower(self, out: Ref, x1: Ref, x2: Ref) -> Sequence[Task]:
         depth, dtype = x1.shape[-1], out.dtype.compute
@@ -38,7 +39,7 @@ class _Matmul(Operator):
             column = x2.load((*x2.layout.strides[:-2], 0, x2.layout.strides[-2]))
             shape = (*out.shape[:-1], depth)
             return [reduction_loop(out, (x1.load().to(dtype) * column.to(dtype)).fold(SUM), shape, (len(shape) - 1,))]
-        if depth >= _LONG_SUM and out.layout.form.size <= _FEW_SUMS:
+        if depth >= _LONG_SUM and out.layout.spec.size <= _FEW_SUMS:
             return self._in_stretches(out, x1, x2)
         return self._at_once(out, x1, x2)
 
@@ -98,7 +99,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = as_array(x1, x2), as_array(x2, x1)
     rank1, rank2 = len(x1._layout.shape), len(x2._layout.shape)
     if rank1 > 1 and rank2 > 1:
-        return scope.run(MATMUL, (x1, x2), ())
+        return modes.run(MATMUL, (x1, x2), ())
     if not (rank1 and rank2):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): an operand has no axes; use `*` for scalars")
     if rank2 == 1:

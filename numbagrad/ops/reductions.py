@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.dispatch import Operator, scope
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import as_array
+from numbagrad.ir.tasks import Expr, Fold
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr, Fold
-from numbagrad.layout import Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
 from numbagrad.ops.declaring.axes import one_axis, some_axes
 from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, logical, positional, promoted, summed
@@ -28,7 +29,7 @@ def reduce_with(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dt
     rank = len(x._layout.shape)
     is_all = not rank and axis in (0, -1)  # NumPy lets a 0-d array pass for a vector here
     axes = () if is_all else tuple(sorted(some_axes(axis, rank, operator.name)))
-    return scope.run(operator, (x,), (axes, bool(keepdims), dtype))
+    return modes.run(operator, (x,), (axes, bool(keepdims), dtype))
 
 
 def per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator, Vjp
-from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, Vjp
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Body, Routine, Task
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.elements import read, write
 from numbagrad.kernels.primitive import Words, bind
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Body, Routine, Task
-from numbagrad.layout import Form, Layout, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import summed
 
@@ -60,12 +60,12 @@ class _Scan(Operator):
         super().__init__(name, ("x", "factors")[: len(vjps)], (), vjps)
         self.step = step
 
-    def infer(self, device: str, x: Layout, *_: Layout) -> Form:
-        return x.form
+    def infer(self, device: str, x: Layout, *_: Layout) -> ArraySpec:
+        return x.spec
 
     def lower(self, out: Ref, x: Ref, *factors: Ref) -> Sequence[Task]:
         refs = (x, *(factors or [x]), out)
-        if is_gpu(out.layout.form.device):
+        if is_gpu(out.layout.spec.device):
             from numbagrad.cuda.scans import scan
 
             values, by, results = (ref.access() for ref in refs)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.layout import default_device
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array, operand
 from numbagrad.ops import gathering
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import integer, one_axis
@@ -59,7 +59,7 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, values: ArrayLike, /, axis: in
 
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     """How often each integer from 0 up occurs in the vector `x`, or the sum of its `weights`."""
-    x = integers(x, weights.device if isinstance(weights, Array) else default_device.get(), "bincount")
+    x = integers(x, weights.device if isinstance(weights, Array) else modes.device, "bincount")
     if x.ndim != 1 or integer(minlength, "bincount", "minlength") < 0:
         raise ValueError(f"bincount: needs a vector and a minlength of 0 or more, got {x._layout} and {minlength}")
     if weights is not None and as_array(weights).shape != x.shape:

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import Deferred
-from numbagrad.dispatch import Operator, execute
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import Deferred
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, execute
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Body, Routine, Task
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
-from numbagrad.kernels.tasks import Body, Routine, Task
-from numbagrad.layout import Form, Layout, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
 from numbagrad.ops.interchange import from_numpy
 
 __all__ = ["nonzero"]
@@ -37,8 +37,8 @@ def _compaction() -> Body:
 
 
 class _Compact(Operator):
-    def infer(self, device: str, mask: Layout, count: int) -> Form:
-        return Form((count,), dtypes.int64, device)
+    def infer(self, device: str, mask: Layout, count: int) -> ArraySpec:
+        return ArraySpec((count,), dtypes.int64, device)
 
     def lower(self, out: Ref, mask: Ref, count: int) -> Sequence[Task]:
         (length,), (stride,) = mask.shape, mask.layout.strides
@@ -50,8 +50,8 @@ class _TruePositions(Operator):
 
     runs_on_host = True
 
-    def infer(self, device: str, mask: Layout) -> Form:
-        return Form((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
+    def infer(self, device: str, mask: Layout) -> ArraySpec:
+        return ArraySpec((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
 
     def run_on_host(self, mask: Array) -> Array:
         mask = ops.stop_gradient(mask)
@@ -69,8 +69,8 @@ class _Count(Operator):
 
     runs_on_host = True
 
-    def infer(self, device: str, count: Layout) -> Form:
-        return Form((Deferred(int), 0), dtypes.bool_, device)  # type: ignore[arg-type]
+    def infer(self, device: str, count: Layout) -> ArraySpec:
+        return ArraySpec((Deferred(int), 0), dtypes.bool_, device)  # type: ignore[arg-type]
 
     def run_on_host(self, count: Array) -> Array:
         return from_numpy(np.empty((int(count), 0), bool), count.device)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator, View, scope
-from numbagrad.kernels.tasks import Loop, Task
-from numbagrad.layout import Form, Layout, Shape, dense_strides, restride
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, restride
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.dispatch import Operator, View
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
 
 __all__ = [
@@ -31,20 +32,20 @@ __all__ = [
 
 
 class _Reshape(Operator):
-    def infer(self, device: str, x: Layout, to_shape: Shape) -> Form:
+    def infer(self, device: str, x: Layout, to_shape: Shape) -> ArraySpec:
         is_open = [type(size) is int and size < 0 for size in to_shape]
         if sum(is_open) > 1 or any(type(size) is int and size < -1 for size in to_shape):
             raise ValueError(f"one size may be -1, and no other negative; got {to_shape}")
         given = math.prod([size for size, open_ in zip(to_shape, is_open, strict=True) if not open_])
-        rest = x.form.size // given if any(is_open) and (type(given) is not int or given) else 1
-        if differ(given * rest, x.form.size) or (any(is_open) and type(given) is int and not given):
-            raise ValueError(f"cannot reshape {x.form.size!r} elements to {to_shape}")
-        return Form(
+        rest = x.spec.size // given if any(is_open) and (type(given) is not int or given) else 1
+        if differ(given * rest, x.spec.size) or (any(is_open) and type(given) is int and not given):
+            raise ValueError(f"cannot reshape {x.spec.size!r} elements to {to_shape}")
+        return ArraySpec(
             tuple([rest if open_ else size for size, open_ in zip(to_shape, is_open, strict=True)]), x.dtype, device
         )
 
-    def view(self, form: Form, x: Layout, _: Shape) -> View | None:
-        strides = restride(x.shape, x.strides, form.shape) if form.size else dense_strides(form.shape, x.dtype.size)
+    def view(self, spec: ArraySpec, x: Layout, _: Shape) -> View | None:
+        strides = restride(x.shape, x.strides, spec.shape) if spec.size else dense_strides(spec.shape, x.dtype.size)
         return None if strides is None else View(strides)
 
     def lower(self, out: Ref, x: Ref, _: Shape) -> Sequence[Task]:
@@ -57,7 +58,7 @@ _RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
     """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
     x = as_array(x)
-    result = scope.run(_RESHAPE, (ops.copy(x) if copy else x,), (sizes(shape, "reshape"),))
+    result = modes.run(_RESHAPE, (ops.copy(x) if copy else x,), (sizes(shape, "reshape"),))
     if copy is False and result._storage is not x._storage:
         raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
     return result
@@ -87,12 +88,12 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
 
 
 class _Permute(Operator):
-    def infer(self, device: str, x: Layout, axes: tuple[int, ...]) -> Form:
+    def infer(self, device: str, x: Layout, axes: tuple[int, ...]) -> ArraySpec:
         if len(axes) != len(x.shape):
             raise ValueError(f"axes {axes} do not list each of the array's axes")
-        return Form(tuple([x.shape[axis] for axis in axes]), x.dtype, device)
+        return ArraySpec(tuple([x.shape[axis] for axis in axes]), x.dtype, device)
 
-    def view(self, form: Form, x: Layout, axes: tuple[int, ...]) -> View:
+    def view(self, spec: ArraySpec, x: Layout, axes: tuple[int, ...]) -> View:
         return View([x.strides[axis] for axis in axes])
 
 
@@ -106,7 +107,7 @@ _PERMUTE = _Permute("transpose", ("x",), ("axes",), (_permute_back,))
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Array:
     """A view whose axis `k` is `x`'s axis `axes[k]`."""
     x = as_array(x)
-    return scope.run(_PERMUTE, (x,), (some_axes(axes, x.ndim, "transpose"),))
+    return modes.run(_PERMUTE, (x,), (some_axes(axes, x.ndim, "transpose"),))
 
 
 def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Array:
@@ -121,7 +122,7 @@ def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Array:
     order = list(range(x.ndim))
     first, second = one_axis(axis1, len(order), "swapaxes"), one_axis(axis2, len(order), "swapaxes")
     order[first], order[second] = second, first
-    return scope.run(_PERMUTE, (x,), (tuple(order),))
+    return modes.run(_PERMUTE, (x,), (tuple(order),))
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:
@@ -130,7 +131,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     rank = len(x._layout.shape)
     if rank < 2:
         raise ValueError(f"matrix_transpose: needs two axes or more, got {x._layout}")
-    return scope.run(_PERMUTE, (x,), ((*range(rank - 2), rank - 1, rank - 2),))
+    return modes.run(_PERMUTE, (x,), ((*range(rank - 2), rank - 1, rank - 2),))
 
 
 def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:
@@ -151,11 +152,11 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
 
 
 class _Broadcast(Operator):
-    def infer(self, device: str, x: Layout, to_shape: Shape) -> Form:
+    def infer(self, device: str, x: Layout, to_shape: Shape) -> ArraySpec:
         check_stretches(x.shape, to_shape)
-        return Form(to_shape, x.dtype, device)
+        return ArraySpec(to_shape, x.dtype, device)
 
-    def view(self, form: Form, x: Layout, to_shape: Shape) -> View:
+    def view(self, spec: ArraySpec, x: Layout, to_shape: Shape) -> View:
         return View((0,) * (len(to_shape) - len(x.shape)) + x.strides, is_writable=False)
 
 
@@ -164,7 +165,7 @@ _BROADCAST = _Broadcast("broadcast_to", ("x",), ("to_shape",), (lambda g: g,))
 
 def broadcast_to(x: ArrayLike, /, shape: int | Sequence[int]) -> Array:
     """A read-only view that repeats `x` to fill `shape`."""
-    return scope.run(_BROADCAST, (as_array(x),), (as_shape(shape, "broadcast_to"),))
+    return modes.run(_BROADCAST, (as_array(x),), (as_shape(shape, "broadcast_to"),))
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:

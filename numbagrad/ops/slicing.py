@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.engine import Patch
-from numbagrad.deferred import differ, is_known, size_from
-from numbagrad.dispatch import Operator, View, scope
-from numbagrad.dtypes import DType
-from numbagrad.kernels.tasks import Does, Loop, Task, number
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.deferred import differ, is_known, size_from
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, View
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Loop, Opcode, Task, number
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
 
@@ -67,10 +68,10 @@ def sliced_view(layout: Layout, key: Key) -> View:
 
 
 class _Slice(Operator):
-    def infer(self, device: str, x: Layout, key: Key) -> Form:
-        return Form(sliced_shape(x.shape, key), x.dtype, device)
+    def infer(self, device: str, x: Layout, key: Key) -> ArraySpec:
+        return ArraySpec(sliced_shape(x.shape, key), x.dtype, device)
 
-    def view(self, form: Form, x: Layout, key: Key) -> View:
+    def view(self, spec: ArraySpec, x: Layout, key: Key) -> View:
         return sliced_view(x, key)
 
 
@@ -78,7 +79,7 @@ _SLICE = _Slice("index", ("x",), ("key",), (lambda g, key: Patch(key, g),))
 
 
 def sliced(x: Array, key: Key) -> Array:
-    return scope.run(_SLICE, (x,), (key,))
+    return modes.run(_SLICE, (x,), (key,))
 
 
 def _covers_once(shape: Shape, keys: Sequence[Key]) -> bool:
@@ -111,28 +112,30 @@ def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
 class _Assemble(Operator):
     """The sum of pieces, each of which is zero outside its slice of the result."""
 
-    def infer(self, device: str, *arguments: Any) -> Form:
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
         *pieces, keys, to_shape, dtype = arguments
         for piece, key in zip(pieces, keys, strict=True):
             slot = sliced_shape(to_shape, key)
             if len(slot) != len(piece.shape) or any(map(differ, slot, piece.shape)):
                 raise ValueError("the arrays must have the same shape, apart from the axis that they are joined along")
-        return Form(to_shape, dtype, device)
+        return ArraySpec(to_shape, dtype, device)
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *pieces, keys, _, _ = arguments
 
-        def put(target: Ref, does: Does) -> list[Task]:
+        def put(target: Ref, opcode: Opcode) -> list[Task]:
             tasks: list[Task] = []
             for piece, key in zip(pieces, keys, strict=True):
                 strides, offset, _ = sliced_view(target.layout, key)
-                store = target._replace(offset=target.offset + offset).store(piece.load(), tuple(strides), does=does)
+                store = target._replace(offset=target.offset + offset).store(
+                    piece.load(), tuple(strides), opcode=opcode
+                )
                 tasks.append(Loop(piece.shape, (store,)))
             return tasks
 
         if _covers_once(out.shape, keys):
-            return put(out, Does.STORE)
-        return added_up(out, lambda sums: put(sums, Does.ACCUMULATE))
+            return put(out, Opcode.STORE)
+        return added_up(out, lambda sums: put(sums, Opcode.ACCUMULATE))
 
 
 _ASSEMBLE = _Assemble(
@@ -140,8 +143,8 @@ _ASSEMBLE = _Assemble(
 )
 
 
-def assemble(form: Form, keys: Sequence[Key], pieces: Sequence[Array]) -> Array:
-    return scope.run(_ASSEMBLE, tuple(pieces), (tuple(keys), form.shape, form.dtype))
+def assemble(spec: ArraySpec, keys: Sequence[Key], pieces: Sequence[Array]) -> Array:
+    return modes.run(_ASSEMBLE, tuple(pieces), (tuple(keys), spec.shape, spec.dtype))
 
 
 def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DType]:
@@ -162,7 +165,7 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     axis = one_axis(0 if axis is None else axis, len(shape), "concat")
     bounds = [0, *itertools.accumulate(x.shape[axis] for x in pieces)]
     keys = [(*[WHOLE] * axis, (start, stop, None)) for start, stop in itertools.pairwise(bounds)]
-    return assemble(Form((*shape[:axis], bounds[-1], *shape[axis + 1 :]), dtype, pieces[0].device), keys, pieces)
+    return assemble(ArraySpec((*shape[:axis], bounds[-1], *shape[axis + 1 :]), dtype, pieces[0].device), keys, pieces)
 
 
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
@@ -171,7 +174,7 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
     shape = pieces[0].shape
     axis = one_axis(axis, len(shape) + 1, "stack")
     keys = [(*[WHOLE] * axis, index) for index in range(len(pieces))]
-    return assemble(Form((*shape[:axis], len(pieces), *shape[axis:]), dtype, pieces[0].device), keys, pieces)
+    return assemble(ArraySpec((*shape[:axis], len(pieces), *shape[axis:]), dtype, pieces[0].device), keys, pieces)
 
 
 def split(x: ArrayLike, indices_or_sections: int | Sequence[int], /, axis: int = 0) -> list[Array]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.ir.tasks import Access, Body, Loop, Routine, Task, position
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Access, Body, Loop, Routine, Task, position
 from numbagrad.kernels.tile import greatest, least
-from numbagrad.layout import Form, Layout, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array, operand
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
 
@@ -25,7 +25,7 @@ __all__ = ["argsort", "searchsorted", "sort", "topk"]
 
 def _stretch(x: Ref, on_gpu: int) -> int:
     """The results that one call of a kernel makes."""
-    return on_gpu if is_gpu(x.layout.form.device) else 1024
+    return on_gpu if is_gpu(x.layout.spec.device) else 1024
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
@@ -76,8 +76,8 @@ def _merge_pass(dtype: DType) -> Body:
 class _Order(Operator):
     """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
 
-    def infer(self, device: str, x: Layout, descending: bool) -> Form:
-        return Form(x.shape, dtypes.int64, device)
+    def infer(self, device: str, x: Layout, descending: bool) -> ArraySpec:
+        return ArraySpec(x.shape, dtypes.int64, device)
 
     def lower(self, out: Ref, x: Ref, descending: bool) -> Sequence[Task]:
         *rows, length = x.shape
@@ -164,8 +164,8 @@ def _bisection(dtype: DType) -> Body:
 class _Search(Operator):
     """Both operands are vectors of one dtype."""
 
-    def infer(self, device: str, table: Layout, values: Layout, rightmost: bool) -> Form:
-        return Form(values.shape, dtypes.int64, device)
+    def infer(self, device: str, table: Layout, values: Layout, rightmost: bool) -> ArraySpec:
+        return ArraySpec(values.shape, dtypes.int64, device)
 
     def lower(self, out: Ref, table: Ref, values: Ref, rightmost: bool) -> Sequence[Task]:
         stretch = _stretch(out, on_gpu=1)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.operands import as_array
+from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction

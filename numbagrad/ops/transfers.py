@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, targets
-from numbagrad.arrays import Array, make
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.base.storage import Storage
+from numbagrad.core import targets
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.dispatch import Operator, execute
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import Gpu, gpu_named
-from numbagrad.dispatch import Operator, execute
-from numbagrad.layout import Form, Layout, default_device, is_gpu
-from numbagrad.lookup import ops
-from numbagrad.storage import Storage
 
 LEGACY_STREAM, _NO_ORDER = 1, -1
 _MOST_RETIRED = 64
@@ -35,8 +37,8 @@ def transferred(x: Array, device: str) -> Array:
     """A copy without history, made now. A copy to the host waits for the GPU."""
     if not _is_dense(x._layout):
         x = execute(*ops.copying(x))
-    form, source = x._layout.form, x._layout.form.device
-    nbytes = form.size * form.dtype.size
+    spec, source = x._layout.spec, x._layout.spec.device
+    nbytes = spec.size * spec.dtype.size
     storage = targets.allocator(nbytes, device)()
     if not is_gpu(device):
         gpu_named(source).download(storage.address, x._address, nbytes)
@@ -44,14 +46,14 @@ def transferred(x: Array, device: str) -> Array:
         gpu_named(device).fetch(storage.address, gpu_named(source), x._address, nbytes)
     elif nbytes:
         gpu_named(device).upload(storage.address, x._address, nbytes)
-    return make(Layout(Form(form.shape, form.dtype, device), x._layout.strides), storage, storage.address)
+    return make(Layout(ArraySpec(spec.shape, spec.dtype, device), x._layout.strides), storage, storage.address)
 
 
 class _Transfer(Operator):
     runs_on_host = True
 
-    def infer(self, device: str, x: Layout, to_device: str) -> Form:
-        return Form(x.shape, x.dtype, to_device)
+    def infer(self, device: str, x: Layout, to_device: str) -> ArraySpec:
+        return ArraySpec(x.shape, x.dtype, to_device)
 
     def run_on_host(self, x: Array, to_device: str) -> Array:
         return transferred(x, to_device)
@@ -72,7 +74,7 @@ def hand_over(x: Array, stream: int | None) -> None:
     if stream == 0 or not isinstance(stream, int | None):
         raise ValueError(f"the stream must be a handle, 1 or 2 for the default ones, or -1; got {stream!r}")
     if stream != _NO_ORDER:
-        gpu = gpu_named(x._layout.form.device)
+        gpu = gpu_named(x._layout.spec.device)
         gpu.order(gpu.stream, stream or LEGACY_STREAM)
 
 
@@ -82,20 +84,20 @@ def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
         raise ValueError("a GPU array whose elements are not aligned cannot be used")
     storage = Storage()
     storage.address, storage.version, storage.owner = address, 0, None
-    keep_until_idle(storage, owner, gpu_named(layout.form.device))
+    keep_until_idle(storage, owner, gpu_named(layout.spec.device))
     return make(layout, storage, address)
 
 
 def cuda_array_interface(x: Array) -> dict[str, Any]:
     layout = x._layout
-    if not is_gpu(layout.form.device):
+    if not is_gpu(layout.spec.device):
         raise AttributeError("__cuda_array_interface__ is for arrays on a GPU")
     ops.check_has_data(x)
-    gpu = gpu_named(layout.form.device)
+    gpu = gpu_named(layout.spec.device)
     keep_until_idle(x, x._storage, gpu)
     return {
         "version": 3,
-        "data": (x._address if layout.form.size else 0, not layout.is_writable),
+        "data": (x._address if layout.spec.size else 0, not layout.is_writable),
         "shape": layout.shape,
         "strides": None if layout.is_contiguous else layout.strides,
         "typestr": "|V2" if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy.str,
@@ -108,12 +110,12 @@ def from_cuda_array_interface(owner: Any) -> Array:
     (address, is_read_only), code = described["data"], np.dtype(described["typestr"])
     if described.get("mask") is not None or not code.isnative:
         raise TypeError("asarray: a GPU array with a mask, or in another byte order, cannot be used")
-    device = default_device.get() if is_gpu(default_device.get()) else "cuda:0"
+    device = modes.device if is_gpu(modes.device) else "cuda:0"
     if address:
         with gpu_named(device):
             ordinal = driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
             device = f"cuda:{driver.returned(driver.call.cuPointerGetAttribute, ordinal, address, kind=c_int)}"
     if described.get("stream") is not None:
         gpu_named(device).order(described["stream"], gpu_named(device).stream)
-    form = Form(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)
-    return over_foreign(Layout(form, described.get("strides"), not is_read_only), address, owner)
+    spec = ArraySpec(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)
+    return over_foreign(Layout(spec, described.get("strides"), not is_read_only), address, owner)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, overlap
 from numbagrad.autograd.tape import is_recorded, is_recording
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator, blaming, scope
-from numbagrad.kernels.tasks import Loop, Task
-from numbagrad.layout import Form, Layout
-from numbagrad.lookup import ops
-from numbagrad.operands import Operand, Ref, as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike, overlap
+from numbagrad.core.dispatch import Operator, blaming
+from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.casting import storable
 from numbagrad.ops.declaring.axes import check_stretches
 from numbagrad.ops.declaring.elementwise import Elementwise
@@ -22,10 +23,10 @@ from numbagrad.ops.declaring.rules import check_fits
 class _Assign(Operator):
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout) -> Form:
+    def infer(self, device: str, x: Layout, values: Layout) -> ArraySpec:
         check_fits(x.dtype, values)
         check_stretches(values.shape, x.shape)
-        return x.form
+        return x.spec
 
     def lower(self, out: Ref, x: Ref, values: Ref) -> Sequence[Task]:
         return [Loop(x.shape, (x.store(values.load()),))]
@@ -36,9 +37,9 @@ class _Update(Operator):
 
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout, combine: Elementwise) -> Form:
-        _check_result(combine.infer(device, x, values), x.form)
-        return x.form
+    def infer(self, device: str, x: Layout, values: Layout, combine: Elementwise) -> ArraySpec:
+        _check_result(combine.infer(device, x, values), x.spec)
+        return x.spec
 
     def lower(self, out: Ref, x: Ref, values: Ref, combine: Elementwise) -> Sequence[Task]:
         return [Loop(x.shape, (x.store(combine.expression(x, values)),))]
@@ -47,7 +48,7 @@ class _Update(Operator):
 ASSIGN, _UPDATE = _Assign("assign", ("x", "values")), _Update("in-place update", ("x", "values"), ("combine",))
 
 
-def _check_result(result: Form, destination: Form) -> None:
+def _check_result(result: ArraySpec, destination: ArraySpec) -> None:
     if len(result.shape) != len(destination.shape) or any(map(differ, result.shape, destination.shape)):
         raise ValueError(f"the result has shape {result.shape}, but the destination {destination.shape}")
     if not dtypes.keeps_kind(result.dtype, destination.dtype):
@@ -71,7 +72,7 @@ def would_falsify_history(x: Array, values: Operand) -> bool:
 
 def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
     """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
-    values = storable(value, x._layout.dtype, x._layout.form.device)
+    values = storable(value, x._layout.dtype, x._layout.spec.device)
     extra = len(values._layout.shape) - rank
     if extra > 0 and not any(differ(size, 1) for size in values._layout.shape[:extra]):
         return ops.reshape(values, values._layout.shape[extra:])
@@ -81,7 +82,7 @@ def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
 def assign(x: Array, value: ArrayLike) -> None:
     values = fitted(value, x, len(x._layout.shape))
     if not (is_same_view(x, values) and x._layout.is_writable):  # as `x[key] += y` ends
-        scope.run(ASSIGN, (x, apart_from(x, values)), ())
+        modes.run(ASSIGN, (x, apart_from(x, values)), ())
 
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
@@ -90,11 +91,11 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
     combine: Elementwise | None = getattr(function, "operator", None)
     rebinds = would_falsify_history(x, values)
     if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
-        scope.run(_UPDATE, (x, values if is_same_view(x, values) else apart_from(x, values)), (combine,))
+        modes.run(_UPDATE, (x, values if is_same_view(x, values) else apart_from(x, values)), (combine,))
         return handle
     result = function(x, other)
     with blaming(_UPDATE, (x, values)):
-        _check_result(result._layout.form, x._layout.form)
+        _check_result(result._layout.spec, x._layout.spec)
     if rebinds:
         return ops.astype(result, x._layout.dtype, copy=False)
     assign(x, result)

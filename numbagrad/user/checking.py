@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import ops, trees
-from numbagrad.arrays import Array
+from numbagrad import ops
 from numbagrad.autograd.functional import vjp
 from numbagrad.autograd.tape import pause
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
 
 _STEPS, _TOLERANCE = (1e-6, 1e-4), 1e-3  # the longer step sees past a solver's own tolerance
 

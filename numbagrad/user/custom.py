@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, make
+from numbagrad import ops
 from numbagrad.autograd.custom import Function
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, dense_strides, is_gpu
+from numbagrad.core.arrays import Array, make
+from numbagrad.core.dispatch import Operator, View, execute, install
+from numbagrad.core.operands import Weak, operand
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.dispatch import Operator, View, execute, scope
-from numbagrad.layout import Form, Layout, dense_strides, is_gpu
-from numbagrad.operands import Weak, operand
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.interchange import over_address
 from numbagrad.ops.transfers import LEGACY_STREAM
@@ -24,18 +25,18 @@ _ALIGNMENT = 256
 class _Part(Operator):
     """One output, as a view of the bytes that hold them all."""
 
-    def infer(self, device: str, whole: Layout, form: Form, offset: int) -> Form:
-        return form
+    def infer(self, device: str, whole: Layout, spec: ArraySpec, offset: int) -> ArraySpec:
+        return spec
 
-    def view(self, form: Form, whole: Layout, _: Form, offset: int) -> View:
-        return View(dense_strides(form.shape, form.dtype.size), offset)
-
-
-_PART = _Part("custom_op", ("whole",), ("form", "offset"))
+    def view(self, spec: ArraySpec, whole: Layout, _: ArraySpec, offset: int) -> View:
+        return View(dense_strides(spec.shape, spec.dtype.size), offset)
 
 
-def _offsets(forms: Sequence[Form]) -> list[int]:
-    sizes = (math.ceil(form.size * form.dtype.size / _ALIGNMENT) * _ALIGNMENT for form in forms)
+_PART = _Part("custom_op", ("whole",), ("spec", "offset"))
+
+
+def _offsets(specs: Sequence[ArraySpec]) -> list[int]:
+    sizes = (math.ceil(spec.size * spec.dtype.size / _ALIGNMENT) * _ALIGNMENT for spec in specs)
     return list(itertools.accumulate(sizes, initial=0))
 
 
@@ -43,23 +44,23 @@ class _Launch(Operator):
     runs_on_host = True
 
     def __init__(self, name: str, cpu: Callable[..., Any] | None, cuda: Any) -> None:
-        super().__init__(name, ("*inputs",), ("forms",))
+        super().__init__(name, ("*inputs",), ("specs",))
         self._cpu, self._cuda = cpu, cuda
 
-    def infer(self, device: str, *arguments: Any) -> Form:
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
         if (self._cuda if is_gpu(device) else self._cpu) is None:
             raise ValueError(f"it has no kernel for {device}")
-        return Form((_offsets(arguments[-1])[-1],), dtypes.uint8, device)
+        return ArraySpec((_offsets(arguments[-1])[-1],), dtypes.uint8, device)
 
     def run_on_host(self, *arguments: Any) -> Array:
-        *operands, forms = arguments
-        interceptors = scope.install(())
+        *operands, specs = arguments
+        interceptors = install(())
         try:
-            whole = ops.zeros(_offsets(forms)[-1], dtypes.uint8, device=forms[0].device)
+            whole = ops.zeros(_offsets(specs)[-1], dtypes.uint8, device=specs[0].device)
         finally:
-            scope.install(interceptors)
-        pairs = zip(forms, _offsets(forms), strict=False)
-        outputs = [make(Layout(form), whole._storage, whole._address + offset) for form, offset in pairs]
+            install(interceptors)
+        pairs = zip(specs, _offsets(specs), strict=False)
+        outputs = [make(Layout(spec), whole._storage, whole._address + offset) for spec, offset in pairs]
         inputs = [
             x.value if isinstance(x, Weak) else x if x._layout.is_contiguous else execute(*ops.copying(x))
             for x in operands
@@ -92,11 +93,11 @@ class _Call(Function):
             (x.shape, x.dtype) if isinstance(x, Array) else x
             for x in (described if isinstance(described, list) else [described])
         ]
-        forms = tuple(
-            [Form(as_shape(shape, self._launch.name), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
+        specs = tuple(
+            [ArraySpec(as_shape(shape, self._launch.name), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
         )
-        whole = self._launch(*map(operand, inputs), parameters=(forms,))
-        outputs = [_PART(whole, parameters=pair) for pair in zip(forms, _offsets(forms), strict=False)]
+        whole = self._launch(*map(operand, inputs), parameters=(specs,))
+        outputs = [_PART(whole, parameters=pair) for pair in zip(specs, _offsets(specs), strict=False)]
         self._inputs, self._result = inputs, tuple(outputs) if isinstance(described, list) else outputs[0]
         return self._result
 

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.autograd.matrices import jacobian
+from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
-from numbagrad.deferred import Deferred
-from numbagrad.dispatch import Operator, scope
-from numbagrad.dtypes import DType
-from numbagrad.layout import Form, Layout
-from numbagrad.operands import Operand, Weak, operand
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import Deferred
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Operand, Weak, operand
 from numbagrad.ops.interchange import NumPyArray, from_numpy
 from numbagrad.ops.linalg.solving import solve
+from numbagrad.transforms.jacobians import jacobian
 from numbagrad.user import callees, checking
 from numbagrad.user.elementwise import Elementwise
 from numbagrad.user.function import (
@@ -41,7 +43,7 @@ MANY_INPUTS = 1000  # from where a gradient, which runs the function once for ea
 
 
 def _device_of(operands: Sequence[Operand]) -> str:
-    return next((x._layout.form.device for x in operands if isinstance(x, Array)), "cpu")
+    return next((x._layout.spec.device for x in operands if isinstance(x, Array)), "cpu")
 
 
 def _for_numba(x: Operand) -> NumPyArray:
@@ -73,8 +75,8 @@ class _Packed(Operator):
 
     runs_on_host = True
 
-    def infer(self, device: str, *_: Any) -> Form:
-        return Form((Deferred(int),), dtypes.uint8, "cpu")  # type: ignore[arg-type]
+    def infer(self, device: str, *_: Any) -> ArraySpec:
+        return ArraySpec((Deferred(int),), dtypes.uint8, "cpu")  # type: ignore[arg-type]
 
     def run_on_host(self, *arguments: Any) -> Array:
         *operands, variant = arguments
@@ -86,9 +88,9 @@ class _Packed(Operator):
 class _Unpacked(Operator):
     runs_on_host = True
 
-    def infer(self, device: str, packed: Layout, variant: Variant, number: int) -> Form:
+    def infer(self, device: str, packed: Layout, variant: Variant, number: int) -> ArraySpec:
         shape: Any = tuple([Deferred(int) for _ in range(variant.summary.outputs[number].rank)])
-        return Form(shape, variant.output_dtypes[number], "cpu")
+        return ArraySpec(shape, variant.output_dtypes[number], "cpu")
 
     def run_on_host(self, packed: Array, variant: Variant, number: int) -> Array:
         rest = ops.on_host(packed)
@@ -103,10 +105,10 @@ _UNPACKED = _Unpacked("differentiable", ("packed",), ("variant", "number"))
 
 
 def _evaluated(variant: Variant, operands: Sequence[Operand], precision: DType) -> list[Array]:
-    if scope.tracer is None:
+    if modes.tracer is None:
         outputs = [from_numpy(x, "cpu") for x in _called(variant, list(map(_for_numba, operands)))]
     else:
-        packed = scope.run(_PACKED, tuple(operands), (variant,))
+        packed = modes.run(_PACKED, tuple(operands), (variant,))
         outputs = [_UNPACKED(packed, parameters=(variant, k)) for k in range(len(variant.output_dtypes))]
     device = _device_of(operands)
     return [ops.astype(x, narrowed(x._layout.dtype, precision), copy=False, device=device) for x in outputs]
@@ -132,16 +134,16 @@ class _Pullback(Operator):
 
     runs_on_host = True
 
-    def infer(self, device: str, *arguments: Any) -> Form:
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
         *layouts, _, wanted, _ = arguments
         is_complex = any(layouts[k].dtype.kind == "complex" for k in wanted)
-        return Form(
-            (sum(layouts[k].form.size for k in wanted),), dtypes.complex128 if is_complex else dtypes.float64, device
+        return ArraySpec(
+            (sum(layouts[k].spec.size for k in wanted),), dtypes.complex128 if is_complex else dtypes.float64, device
         )
 
     def run_on_host(self, *arguments: Any) -> Array:
         *operands, variant, wanted, used = arguments
-        form = self.infer(_device_of(operands), *(x._layout for x in operands), variant, wanted, used)
+        spec = self.infer(_device_of(operands), *(x._layout for x in operands), variant, wanted, used)
         values, count = list(map(_for_numba, operands)), len(operands) - 2 * len(used)
         inputs, outputs, gradients = values[:count], values[count : count + len(used)], values[count + len(used) :]
         derived, moving = _in_one_direction(variant)
@@ -156,7 +158,7 @@ class _Pullback(Operator):
                 _check_repeated(variant, [results[j] for j in used], outputs, operands[count])
                 shares[-1] += unit * sum(_weighted(g, results[first + j]) for j, g in zip(used, gradients, strict=True))
             tangents[k][index] = 0
-        return from_numpy(np.array(shares, form.dtype.numpy), form.device)
+        return from_numpy(np.array(shares, spec.dtype.numpy), spec.device)
 
 
 def _weighted(gradient: NumPyArray, tangent: NumPyArray) -> float:
@@ -198,7 +200,7 @@ class _ByForwardMode(Compiled):
             shares = [self._recorded_share(k, gradients) for k in self._wanted]
         else:
             operands = [*map(operand, inputs), *(self._outputs[j] for j in used), *(gradients[j] for j in used)]
-            flat = scope.run(_PULLBACK, tuple(operands), (self._variant, tuple(self._wanted), used))  # type: ignore[arg-type]
+            flat = modes.run(_PULLBACK, tuple(operands), (self._variant, tuple(self._wanted), used))  # type: ignore[arg-type]
             shares = [flat[sum(sizes[:n]) : sum(sizes[: n + 1])] for n in range(len(sizes))]
         by_input = {k: ops.reshape(share, inputs[k].shape) for k, share in zip(self._wanted, shares, strict=True)}
         return [by_input.get(k) for k, x in enumerate(inputs) if isinstance(x, Array)]

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops, settings
-from numbagrad.arrays import Array
+from numbagrad import ops, settings
 from numbagrad.autograd.tape import is_recording
-from numbagrad.dispatch import Operator, scope
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Operand, Ref, Weak, operand
+from numbagrad.ir.tasks import Expr, Loop, Task
 from numbagrad.kernels import memory
 from numbagrad.kernels.primitive import Primitive, bind, primitive
-from numbagrad.kernels.tasks import Expr, Loop, Task
 from numbagrad.kernels.values import Value
-from numbagrad.layout import Form, Layout
-from numbagrad.operands import Operand, Ref, Weak, operand
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.interchange import from_numpy
@@ -79,14 +81,14 @@ class _Evaluation(Operator):
         self._variant, self.runs_on_host = variant, not variant.summary.has_lanes
         self._raising = functools.partial(_error, variant)
 
-    def infer(self, device: str, *arguments: Any) -> Form:
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
         *layouts, chosen, precision, _ = arguments
         shape = broadcast(*(layout.shape for layout in layouts))
         dtype = narrowed(self._variant.output_dtypes[chosen[0]], precision)
-        return Form((len(chosen), *shape) if len(chosen) > 1 else shape, dtype, device)
+        return ArraySpec((len(chosen), *shape) if len(chosen) > 1 else shape, dtype, device)
 
-    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(form, layouts)
+    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, layouts)
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *refs, chosen, precision, seeds = arguments
@@ -114,7 +116,7 @@ class _Evaluation(Operator):
     def run_on_host(self, *arguments: Any) -> Array:
         """For code that only Numba itself can compile."""
         *operands, chosen, precision, seeds = arguments
-        variant, form = self._variant, self.infer("cpu", *(x._layout for x in operands), chosen, precision, seeds)
+        variant, spec = self._variant, self.infer("cpu", *(x._layout for x in operands), chosen, precision, seeds)
         inputs = [
             np.asarray(x.value if isinstance(x, Weak) else ops.on_host(x), wide(x._layout.dtype)) for x in operands
         ]
@@ -125,9 +127,9 @@ class _Evaluation(Operator):
         entry = variant.entry("loop", signature)
         given = [None if callees.python_function(each) else each for each in given[2:]]
         _in_threads(lambda start, stop: entry(start, stop, *given), inputs[0].size)
-        result = from_numpy(np.stack([outputs[k] for k in chosen]).reshape(form.shape), "cpu")
+        result = from_numpy(np.stack([outputs[k] for k in chosen]).reshape(spec.shape), "cpu")
         device = next((x.device for x in operands if isinstance(x, Array)), "cpu")
-        return ops.astype(result, form.dtype, copy=False, device=device)
+        return ops.astype(result, spec.dtype, copy=False, device=device)
 
 
 def _in_threads(run: Any, size: int) -> None:
@@ -153,7 +155,7 @@ def _evaluated(variant: Variant, operands: Sequence[Operand], precision: DType, 
         by_dtype.setdefault(narrowed(dtype, precision), []).append(k)
     outputs: dict[int, Array] = {}
     for chosen in by_dtype.values():
-        result = scope.run(_evaluation(variant), tuple(operands), (tuple(chosen), precision, seeds))
+        result = modes.run(_evaluation(variant), tuple(operands), (tuple(chosen), precision, seeds))
         outputs |= zip(chosen, [result] if len(chosen) == 1 else ops.unstack(result), strict=True)
     return [outputs[k] for k in range(len(outputs))]
 

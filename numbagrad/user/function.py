@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from numbagrad import dtypes, ops, trees
-from numbagrad.arrays import Array
+from numbagrad import ops
 from numbagrad.autograd.custom import Function
 from numbagrad.autograd.tape import is_recording
-from numbagrad.dispatch import scope
-from numbagrad.dtypes import DType
-from numbagrad.operands import Operand, Weak, operand
+from numbagrad.base import dtypes, trees
+from numbagrad.base.dtypes import DType
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
+from numbagrad.core.operands import Operand, Weak, operand
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.user import callees, checking
 from numbagrad.user.variant import Family, Numbers, Variant
@@ -102,8 +103,8 @@ class UserFunction:
         variant = self._family.variants.get(key := repr(described))
         if variant is None or not variant._given.holds:
             variant = self._family.variants[key] = Variant(self._family, described)
-        if scope.tracer is not None:
-            scope.tracer.assumptions.add(variant)
+        if modes.tracer is not None:
+            modes.tracer.assumptions.add(variant)
         return variant
 
     def _describe(self, x: Operand) -> Numbers:

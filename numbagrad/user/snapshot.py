@@ -22,7 +22,7 @@ _ABSENT = object()
 
 @cache
 def _own_source() -> str:
-    return digest(np.__version__, *(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return digest(np.__version__, *(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 def _attribute_names(code: CodeType) -> set[str]:

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from numbagrad import dtypes, trees
-from numbagrad.kernels import cache as disk, table
+from numbagrad.base import dtypes, trees
+from numbagrad.kernels import cache as disk, specializations
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.user.snapshot import Snapshot
 
@@ -47,7 +47,7 @@ class Family:
 
     @cached_property
     def analyst(self) -> Any:
-        from numbagrad.user.analysis import Analyst  # and with it Numba
+        from numbagrad.user.compiler.analysis import Analyst  # and with it Numba
 
         return Analyst()
 
@@ -85,7 +85,7 @@ class Variant:
 
     @contextmanager
     def analyst(self) -> Iterator[Any]:
-        with table.lock, self.family.analyst.explaining(self.name):
+        with specializations.lock, self.family.analyst.explaining(self.name):
             yield self.family.analyst
 
     @cached_property

@@ -13,7 +13,7 @@ from ctypes import c_int, c_size_t, c_uint64, c_void_p
 import ml_dtypes
 import numpy as np
 
-from numbagrad.cuda import compiler, table
+from numbagrad.cuda import compiler, loader
 
 from . import headers, kernels
 from .headers import constant
@@ -248,7 +248,7 @@ class Driver:
     def cuModuleGetFunction(self, function, module, name):
         (device, cubin), symbol = self._get(module, tuple), ctypes.string_at(name).decode()
         require(f".text.{symbol}\0".encode() in cubin, f"no {symbol}", "CUDA_ERROR_NOT_FOUND")
-        recipe, (variant, change) = table.by_symbol[symbol], self.tamper or ("", str)
+        recipe, (variant, change) = loader.by_symbol[symbol], self.tamper or ("", str)
 
         def modules():
             return [change(text) for text in compiler.llvm_ir(recipe, symbol, ARCHITECTURE)]

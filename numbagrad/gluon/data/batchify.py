@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 
 __all__ = ["Append", "AsList", "Group", "Pad", "Stack"]
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from numbagrad import random, settings
-from numbagrad.arrays import Array
 from numbagrad.autograd.tape import pause
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.batchify import Stack
 from numbagrad.gluon.data.dataset import ArrayDataset
 from numbagrad.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from numbagrad.layout import default_device
 from numbagrad.ops.random.sampling import next_key
 
 __all__ = ["DataLoader"]
@@ -31,7 +31,7 @@ def _start_worker(make_batch: Callable[[Sequence[int]], Any]) -> None:
     _in_worker = make_batch
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
     settings.set_num_threads(1)
-    default_device.set("cpu")
+    modes.device = "cpu"
     pause().__enter__()
 
 

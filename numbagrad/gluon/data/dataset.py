@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 
 __all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
 

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.registry import Registry
 from numbagrad.ops.interchange import NumPyArray
 

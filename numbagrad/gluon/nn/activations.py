@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional, init
 from numbagrad.gluon.block import HybridBlock
 
@@ -55,7 +55,7 @@ class PReLU(HybridBlock):
         self.alpha.shape = x.shape[1:2]
 
     def forward(self, x: Array) -> Array:
-        alpha = self.alpha._beside(x)
+        alpha = self.alpha._on_device_of(x)
         return nn.leaky_relu(x, ops.reshape(alpha, (-1, *[1] * (x.ndim - 2))))
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import Sizes, as_rate, describe, known, per_axis, positive
@@ -50,8 +50,8 @@ class Dense(HybridBlock):
         self.weight.shape = self._units, math.prod(x.shape[1:] if self._flatten else x.shape[-1:])
 
     def forward(self, x: Array) -> Array:
-        bias = None if self.bias is None else self.bias._beside(x)
-        out = nn.linear(functional.flatten(x) if self._flatten else x, self.weight._beside(x), bias)
+        bias = None if self.bias is None else self.bias._on_device_of(x)
+        out = nn.linear(functional.flatten(x) if self._flatten else x, self.weight._on_device_of(x), bias)
         return out if self._activation is None else functional.activation(self._activation)(out)
 
     def _settings(self) -> str:
@@ -74,7 +74,7 @@ class Embedding(HybridBlock):
         self.weight = self._parameter("weight", shape=(input_dim, output_dim), init=weight_initializer, dtype=dtype)
 
     def forward(self, x: Array) -> Array:
-        return nn.embedding(self._indices(x, self._input_dim), self.weight._beside(x))
+        return nn.embedding(self._indices(x, self._input_dim), self.weight._on_device_of(x))
 
     def _indices(self, x: Array, count: int) -> Array:
         return functional.as_indices(x)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from numbagrad import nn
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import Sizes, describe, known, per_axis, positive
-from numbagrad.layout import Shape
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
@@ -72,7 +72,7 @@ class _Conv(HybridBlock):
         self.weight.shape = self._weight_shape(x.shape[self._axis])
 
     def forward(self, x: Array) -> Array:
-        weight, bias = self.weight._beside(x), None if self.bias is None else self.bias._beside(x)
+        weight, bias = self.weight._on_device_of(x), None if self.bias is None else self.bias._on_device_of(x)
         out = functional.convolve(
             self._convolution, x, weight, bias, self._layout, groups=self._groups, **self._sliding
         )

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad import dtypes, nn, ops
-from numbagrad.arrays import Array
+from numbagrad import nn, ops
 from numbagrad.autograd.tape import is_training
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import describe, known, positive
@@ -54,7 +55,7 @@ class _Norm(HybridBlock):
                 self._reg_params[name].shape = channels
 
     def _affine(self, x: Array) -> tuple[Array, Array]:
-        return self.gamma._beside(x), self.beta._beside(x)
+        return self.gamma._on_device_of(x), self.beta._on_device_of(x)
 
     def _settings(self) -> str:
         channels = known(self.gamma.shape[0])
@@ -146,7 +147,10 @@ class BatchNorm(_Norm):
         super().cast(dtypes.as_dtype(dtype).compute)
 
     def forward(self, x: Array) -> Array:
-        (gamma, beta), running = self._affine(x), (self.running_mean._beside(x), self.running_var._beside(x))
+        (gamma, beta), running = (
+            self._affine(x),
+            (self.running_mean._on_device_of(x), self.running_var._on_device_of(x)),
+        )
         training = is_training() and not self._use_global_stats
         return functional.batch_norm(
             x, gamma if self._scale else None, beta, *running, self._axis, self._momentum, self._epsilon, training

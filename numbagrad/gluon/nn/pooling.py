@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import Sizes, describe, per_axis

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from numbagrad.layout import Shape
+from numbagrad.base.layout import Shape
 
 Sizes = int | Iterable[int]  # one for all spatial axes, or one for each
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.deferred import NeedsValue
-from numbagrad.dispatch import scope
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import Job, State, Step, bare, is_half, working_dtype
 from numbagrad.gluon.registry import Registry
@@ -149,7 +150,7 @@ class Optimizer:
         self._update(*listed(indices, weights, grads, states), with_masters=self.multi_precision)
 
     def _update(self, indices: Any, weights: Any, grads: Any, states: Any, *, with_masters: bool) -> None:
-        if scope.tracer is not None:
+        if modes.tracer is not None:
             raise NeedsValue("it runs an optimizer, whose counts and rates change in Python")
         self._update_count(indices)
         limit = float(self.clip_gradient) if self.clip_gradient is not None and self.clip_gradient > 0 else None
@@ -227,7 +228,7 @@ def listed(indices: Any, *others: Any) -> tuple[Sequence[Any], ...]:
 
 def zeros(weight: Array) -> Array:
     """A fresh state. Those of halves are float32, since small squares would vanish in float16."""
-    return ops.zeros(weight.shape, working_dtype(weight), device=weight._layout.form.device)
+    return ops.zeros(weight.shape, working_dtype(weight), device=weight._layout.spec.device)
 
 
 def blend(average: Array, value: Array, decay: float) -> Array:

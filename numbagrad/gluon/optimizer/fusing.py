@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from numbagrad import dtypes, ops, trees
-from numbagrad.arrays import Array, make
+from numbagrad import ops
 from numbagrad.autograd.tape import pause
-from numbagrad.dtypes import DType
-from numbagrad.graph.jit import Jitted
+from numbagrad.base import dtypes, trees
+from numbagrad.base.dtypes import DType
+from numbagrad.core.arrays import Array, make
+from numbagrad.transforms.jit import Jitted
 
 if TYPE_CHECKING:
     from numbagrad.gluon.optimizer.base import Optimizer

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.adam import TwoMoments
 from numbagrad.gluon.optimizer.base import register, zeros
 from numbagrad.gluon.optimizer.fusing import State, Step

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from numbagrad import ops, random
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
 from numbagrad.gluon.optimizer.fusing import State, Step, bare, working_dtype
 

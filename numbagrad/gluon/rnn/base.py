@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.rnn import sequences
 

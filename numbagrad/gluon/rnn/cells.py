@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from numbagrad import nn
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.nn.settings import describe, known, positive
 from numbagrad.gluon.rnn import recurrence
@@ -66,8 +66,8 @@ class _WeightedCell(HybridRecurrentCell):
         if isinstance(states, Array) or [state.shape for state in states] != wanted:
             got = "an array" if isinstance(states, Array) else [state.shape for state in states]
             raise ValueError(f"{type(self).__name__}: the states must be a list with shapes {wanted}, got {got}")
-        from_input = nn.linear(x, self.i2h_weight._beside(x), self.i2h_bias._beside(x))
-        from_state = nn.linear(states[0], self.h2h_weight._beside(x), self.h2h_bias._beside(x))
+        from_input = nn.linear(x, self.i2h_weight._on_device_of(x), self.i2h_bias._on_device_of(x))
+        from_state = nn.linear(states[0], self.h2h_weight._on_device_of(x), self.h2h_bias._on_device_of(x))
         stepped = self._step(from_input, from_state, states)
         return stepped[0], stepped
 
@@ -141,4 +141,4 @@ class LSTMPCell(_WeightedCell):
 
     def _step(self, from_input: Array, from_state: Array, states: Sequence[Array]) -> States:
         hidden, memory = super()._step(from_input, from_state, states)
-        return [nn.linear(hidden, self.h2r_weight._beside(hidden)), memory]
+        return [nn.linear(hidden, self.h2r_weight._on_device_of(hidden)), memory]

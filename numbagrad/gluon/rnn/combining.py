@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array
-from numbagrad.dispatch import scope
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.nn.containers import BlockList
 from numbagrad.gluon.nn.settings import as_rate
 from numbagrad.gluon.rnn import sequences
@@ -172,8 +172,8 @@ class _Memory:
         return _Memory, ()
 
     def arrays(self) -> dict[str, Array]:
-        if scope.tracer is not self._tracer:
-            self._arrays, self._tracer = {}, scope.tracer
+        if modes.tracer is not self._tracer:
+            self._arrays, self._tracer = {}, modes.tracer
         return self._arrays
 
 

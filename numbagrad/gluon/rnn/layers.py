@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import as_rate, describe, known, positive
 from numbagrad.gluon.rnn.base import Stateful
@@ -57,7 +57,7 @@ class FusedLayer(Stateful, HybridBlock):
 
     def _weights(self, x: Array) -> list[Weights]:
         return [
-            Weights(**{field: getattr(self, name)._beside(x) for field, name in names.items()})
+            Weights(**{field: getattr(self, name)._on_device_of(x) for field, name in names.items()})
             for names in self._names_by_field()
         ]
 

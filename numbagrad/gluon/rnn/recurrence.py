@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
-from numbagrad.layout import Shape
 
 __all__ = ["GATES", "Clip", "Stack", "Weights", "gru_step", "lstm_step", "plain_step"]
 

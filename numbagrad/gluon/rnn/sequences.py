@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import dropout, sequence_last, sequence_mask, sequence_reverse
-from numbagrad.layout import Shape
 
 __all__ = [
     "dropout",

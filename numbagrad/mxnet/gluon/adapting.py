@@ -13,8 +13,9 @@ import copy
 import inspect
 from typing import Any, ClassVar, Self
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import HybridBlock as NativeHybridBlock
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects
@@ -31,12 +32,12 @@ class _Given:
     def __init__(self, values: Array) -> None:
         self._values = plain(values)
 
-    def _beside(self, _: Array) -> Array:
+    def _on_device_of(self, _: Array) -> Array:
         return self._values
 
 
 def _holds(parameter: Parameter, x: Array) -> bool:
-    own = parameter._beside(x)
+    own = parameter._on_device_of(x)
     return (own._storage, own._address, own._layout, own._node) == (x._storage, x._address, x._layout, x._node)
 
 

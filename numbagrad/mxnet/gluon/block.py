@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from numbagrad import trees
-from numbagrad.arrays import Array
-from numbagrad.gluon import block as native, checkpoints
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
+from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files, ndarray
@@ -93,7 +93,7 @@ class Block(native.Block):
         self.reset_device(ctx)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
-        files.save_parameters(filename, checkpoints.gather(self._by_path(), deduplicate))
+        files.save_parameters(filename, parameter_files.gather(self._by_path(), deduplicate))
 
     def save_params(self, filename: PathLike) -> None:
         self.collect_params().save(filename, strip_prefix=self.prefix)
@@ -108,7 +108,7 @@ class Block(native.Block):
         options |= {} if ctx is None else {"device": ctx}
         super().load_dict(param_dict, *arguments, **options)
 
-    def _match(self, stored: checkpoints.Stored) -> tuple[dict[str, NativeParameter], checkpoints.Stored]:
+    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, NativeParameter], parameter_files.Stored]:
         """Keys are attribute paths; or from `save_params` and 1.9's `export`, names with or without our prefix."""
         for path, block in self._walk():
             if isinstance(block, Block):
@@ -137,7 +137,7 @@ class HybridBlock(Block, native.HybridBlock):
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if self._example is None:
             leaves, structure = trees.flatten((inputs, options))
-            self._example = structure, [(type(x), x._layout.form) if isinstance(x, Array) else x for x in leaves]
+            self._example = structure, [(type(x), x._layout.spec) if isinstance(x, Array) else x for x in leaves]
         return super().__call__(*inputs, **options)
 
     def hybridize(self, active: bool = True, **tuning: Any) -> None:

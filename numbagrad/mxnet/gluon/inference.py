@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.layout import Shape
 from numbagrad.mxnet import dialects
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import loss as native
 from numbagrad.mxnet.gluon.adapting import Adapted, Clipping, adapt
 from numbagrad.mxnet.gluon.block import HybridBlock

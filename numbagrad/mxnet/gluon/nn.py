@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import nn
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension

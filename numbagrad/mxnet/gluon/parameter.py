@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from numbagrad.arrays import Array
-from numbagrad.gluon import checkpoints, parameter as native
+from numbagrad.core.arrays import Array
+from numbagrad.gluon import parameter as native, parameter_files
 from numbagrad.gluon.parameter import UNKNOWN, DeferredInitializationError
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files
@@ -151,7 +151,7 @@ class ParameterDict(dict[str, Any]):
     def save(self, filename: PathLike, strip_prefix: str = "") -> None:
         if strays := [name for name in self if not name.startswith(strip_prefix)]:
             raise ValueError(f"save: the prefix {strip_prefix!r} is not that of {', '.join(strays)}")
-        files.save_parameters(filename, checkpoints.gather({k[len(strip_prefix) :]: p for k, p in self.items()}))
+        files.save_parameters(filename, parameter_files.gather({k[len(strip_prefix) :]: p for k, p in self.items()}))
 
     def load(
         self,
@@ -163,7 +163,7 @@ class ParameterDict(dict[str, Any]):
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        stored = checkpoints.read(filename)
+        stored = parameter_files.read(filename)
         self.load_dict(stored, ctx, allow_missing, ignore_extra, restore_prefix, None, cast_dtype, dtype_source)
 
     def load_dict(
@@ -178,5 +178,5 @@ class ParameterDict(dict[str, Any]):
         dtype_source: str = "current",
     ) -> None:
         parameters = {name.removeprefix(restore_prefix): each for name, each in self.items()}
-        stored = checkpoints.Stored.of(param_dict)
-        checkpoints.restore(parameters, stored, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        stored = parameter_files.Stored.of(param_dict)
+        parameter_files.restore(parameters, stored, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)

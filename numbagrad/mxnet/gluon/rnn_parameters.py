@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import init
 from numbagrad.gluon.rnn.layers import FusedLayer
 from numbagrad.gluon.rnn.recurrence import Stack, Weights
@@ -82,7 +82,7 @@ class VersionedParameters(Adapted, FusedLayer):
         return self._stack.input_size_for(self.rnn_param.shape[0]) if self.rnn_param._has_shape else 0
 
     def _weights(self, x: Array) -> list[Weights]:
-        return self._stack.split(self.rnn_param._beside(x), x.shape[2]) if self._is_flat else super()._weights(x)
+        return self._stack.split(self.rnn_param._on_device_of(x), x.shape[2]) if self._is_flat else super()._weights(x)
 
     def _translate_stored(self, path: str, stored: dict[str, Array]) -> None:
         layers = self._names_by_field()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numbagrad.arrays import Array
-from numbagrad.gluon import checkpoints
+from numbagrad.core.arrays import Array
+from numbagrad.gluon import parameter_files
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.gluon.block import HybridBlock
@@ -57,7 +57,7 @@ class SymbolBlock(HybridBlock):
         block.hybridize()
         return block
 
-    def _match(self, stored: checkpoints.Stored) -> tuple[dict[str, Any], checkpoints.Stored]:
+    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, Any], parameter_files.Stored]:
         return dict(self._reg_params), stored
 
     def forward(self, *inputs: Array) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import trainer as native
 from numbagrad.mxnet import optimizer as optimizers
 from numbagrad.mxnet.base import not_supported

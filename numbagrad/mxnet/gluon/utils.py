@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import utils as native
 from numbagrad.gluon.block import HookHandle
 from numbagrad.gluon.utils import check_sha1

@@ -10,10 +10,18 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import EIGENVALUES, EIGENVECTORS
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_image, beside, draw_on_host, narrowed, widened
+from numbagrad.gluon.data.vision.images.pixels import (
+    Range,
+    Size,
+    as_image,
+    draw_on_host,
+    narrowed,
+    on_device_of,
+    widened,
+)
 from numbagrad.mxnet.image import functions
 from numbagrad.mxnet.image.functions import operator
 
@@ -161,7 +169,7 @@ class ColorJitterAug(RandomOrderAug):
 def _turn_chrominance(src: Array, radians: float) -> Array:
     image, cos, sin = as_image(src, "HueJitterAug"), math.cos(radians), math.sin(radians)
     mixing = np.array(_FROM_YIQ) @ [[1, 0, 0], [0, cos, -sin], [0, sin, cos]] @ _TO_YIQ
-    return narrowed(ops.matmul(widened(image), beside(image, mixing.T)), image, ops.rint)
+    return narrowed(ops.matmul(widened(image), on_device_of(image, mixing.T)), image, ops.rint)
 
 
 class HueJitterAug(Augmenter):

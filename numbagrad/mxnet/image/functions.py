@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images import scale_down
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, beside
+from numbagrad.gluon.data.vision.images.pixels import Range, Size, on_device_of
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects
 
@@ -101,7 +101,7 @@ def random_size_crop(
 def color_normalize(src: Array, mean: Any, std: Any = None) -> Array:
     """`(src - mean) / std`, with the channels last. Either may be None."""
     src = ops.asarray(src)
-    result = (src - beside(src, 0 if mean is None else mean)) / beside(src, 1 if std is None else std)
+    result = (src - on_device_of(src, 0 if mean is None else mean)) / on_device_of(src, 1 if std is None else std)
     return ops.astype(result, src.dtype, copy=False) if src._layout.dtype.kind == "float" else result
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from inspect import unwrap
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import Function, nd_operator
 from numbagrad.mxnet.ndarray import tensors
 from numbagrad.mxnet.ndarray.tensors import binary

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
 from numbagrad.autograd import is_training
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.ndarray import networks, tensors

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND
 from numbagrad.mxnet.ndarray.updating import REQUIRED, coefficients_of, limit, run_updates, update_operator
 from numbagrad.mxnet.optimizer import builtin

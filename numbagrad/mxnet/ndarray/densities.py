@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import Function, nd_operator
 
 __all__ = ["declare"]

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
-from numbagrad import dtypes, ops, random
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import Shape
+from numbagrad import ops, random
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import Function, Namespace
 from numbagrad.mxnet.sampling import not_negative

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import Adjustment
 from numbagrad.gluon.data.vision.images.pixels import Size

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import linalg, ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND
 from numbagrad.mxnet.numpy.conventions import weak
 

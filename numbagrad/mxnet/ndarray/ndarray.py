@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.arrays import MXArray
 from numbagrad.mxnet.dialects import ND, plain
@@ -115,13 +115,13 @@ class NDArray(MXArray, dialect=ND):
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     def __getitem__(self, key: Any) -> Array:
-        part = ops.get_item(self, _key(key, self._layout.form.device))
+        part = ops.get_item(self, _key(key, self._layout.spec.device))
         are_rows = type(key) is int or (type(key) is slice and key.step is None)  # however this array lies in memory
         part = _view_or_copy(part, are_rows or part._layout.is_contiguous)
         return part if state.version.nd_element_is_scalar else with_an_axis(part)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        ops.set_item(self, _key(key, self._layout.form.device), value)
+        ops.set_item(self, _key(key, self._layout.spec.device), value)
 
     def slice_assign(self, rhs: ArrayLike, begin: Bounds, end: Bounds, step: Bounds) -> Array:
         ops.set_item(self, slicing_key(begin, end, step), rhs)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
 from numbagrad.autograd.tape import pause
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.fusing import Step, bare, working_dtype
 from numbagrad.gluon.optimizer.layerwise import lars_ratio
 from numbagrad.mxnet.dialects import Function, nd_operator

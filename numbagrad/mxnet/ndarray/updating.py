@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import Job, State, as_float, bare
 from numbagrad.mxnet.dialects import Function, write_result

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import NP
 from numbagrad.ops.declaring.axes import one_axis
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DTypeLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.base import not_supported
 
 

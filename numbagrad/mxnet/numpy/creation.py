@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import as_device
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import as_device
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
 from numbagrad.mxnet.versions import state

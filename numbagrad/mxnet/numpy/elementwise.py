@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import weak
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, beside
 from numbagrad.autograd.tape import is_recording
+from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import Function, np_operator
 
@@ -83,7 +83,7 @@ def _from_numpy(value: Any) -> Any:
 def _hosted(name: str, numpy_name: str | None = None) -> Function:
     def hosted(*arguments: Any, **options: Any) -> Any:
         named = {key: _to_numpy(value, name) for key, value in options.items()}
-        with beside(arguments):
+        with on_device_of(arguments):
             return _from_numpy(getattr(np, numpy_name or name)(*_to_numpy(arguments, name), **named))
 
     return np_operator(hosted, name)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike, overlap
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, ArrayLike, overlap
 from numbagrad.mxnet.dialects import np_operator
 
 __all__ = ["may_share_memory", "ndim", "promote_types", "real", "result_type", "shape", "shares_memory", "size"]

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from numbagrad import linalg, ops
-from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.mxnet.dialects import NP
 from numbagrad.mxnet.numpy.conventions import owned
 from numbagrad.ops.checks import checked

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import scope
-from numbagrad.dtypes import DTypeLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Placement
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
-from numbagrad.layout import Placement
 from numbagrad.mxnet.arrays import MXArray
 from numbagrad.mxnet.dialects import NP, Function, plain
 from numbagrad.mxnet.numpy import elementwise, products, reductions, selecting, shaping
@@ -21,7 +22,7 @@ from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
 __all__ = ["ndarray"]
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-_WITH_SCALARS = [f"__{form}{name}__" for name in _ARITHMETIC for form in ("", "r", "i")]
+_WITH_SCALARS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")]
 _LIKE_FUNCTIONS = {
     elementwise: "round",
     products: "dot trace",
@@ -96,7 +97,7 @@ class ndarray(_Methods, dialect=NP):
         return super().__array_ufunc__(ufunc, method, *map(weak, inputs), **options)
 
     def __repr__(self) -> str:
-        if scope.tracer is not None or self._layout.placement is not Placement.REAL:
+        if modes.tracer is not None or self._layout.placement is not Placement.REAL:
             return repr(plain(self))
         text = f"array({np.array2string(ops.on_host(self), separator=', ', prefix='array(', suffix=')')}"
         if not self.size and self.ndim > 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import linalg, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.dialects import np_operator
 from numbagrad.mxnet.numpy.conventions import or_integers_of, weak
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad import dtypes, linalg, ops, random
-from numbagrad.arrays import Array, ArrayLike, beside
-from numbagrad.dtypes import DTypeLike
+from numbagrad import linalg, ops, random
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, ArrayLike, on_device_of
 from numbagrad.mxnet.dialects import NP, Function
 from numbagrad.mxnet.numpy import inspection
 from numbagrad.mxnet.numpy.conventions import or_float, require_default, weak
@@ -164,7 +165,7 @@ def beta(a: ArrayLike, b: ArrayLike, size: Size = None, dtype: DTypeLike = None,
 
 @_operator
 def choice(a: ArrayLike, size: Size = None, replace: bool = True, p: ArrayLike = None, device: Any = None) -> Array:
-    with beside((a, p)):
+    with on_device_of((a, p)):
         return ops.asarray(random.choice(a, size, replace, p), device=device)
 
 

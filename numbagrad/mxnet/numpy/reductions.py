@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import or_integers_of, owned, require_default, weak
 

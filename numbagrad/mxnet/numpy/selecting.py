@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import require_c_order, require_default

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike, Axes
+from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import owned, require_c_order

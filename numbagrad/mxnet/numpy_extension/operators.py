@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import npx_operator
 from numbagrad.mxnet.ndarray.networks.activations import normalized

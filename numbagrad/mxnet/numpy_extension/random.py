@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import nn, ops, random
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import Shape
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import NP
 from numbagrad.mxnet.numpy import inspection

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import optimizer as native
 from numbagrad.gluon.optimizer.base import Decay
 from numbagrad.gluon.optimizer.fusing import State, Step

@@ -8,9 +8,10 @@ import logging
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
 from numbagrad.autograd.tape import pause
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import base as native
 from numbagrad.gluon.optimizer.base import listed
 from numbagrad.gluon.optimizer.fusing import State, bare

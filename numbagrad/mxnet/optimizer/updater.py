@@ -6,8 +6,9 @@ import pickle
 from collections.abc import Hashable
 from typing import Any
 
-from numbagrad import ops, trees
-from numbagrad.arrays import Array, alias
+from numbagrad import ops
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array, alias
 from numbagrad.gluon.optimizer.base import listed
 from numbagrad.gluon.optimizer.fusing import State
 from numbagrad.mxnet.context import context_of
@@ -29,7 +30,7 @@ class Updater:
         indices, grads, weights = listed(index, grad, weight)
         if not indices:
             return
-        self.optimizer._set_current_context(context_of(weights[0]._layout.form.device).device_id)
+        self.optimizer._set_current_context(context_of(weights[0]._layout.spec.device).device_id)
         states = [self._state(*pair) for pair in zip(indices, weights, strict=True)]
         self.optimizer.update_multi_precision(indices, weights, grads, states)
 
@@ -37,7 +38,7 @@ class Updater:
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif index in self._loaded:
-            self.states[index] = self.sync_state_context(self.states[index], context_of(weight._layout.form.device))
+            self.states[index] = self.sync_state_context(self.states[index], context_of(weight._layout.spec.device))
             self._loaded.remove(index)
         return self.states[index]
 

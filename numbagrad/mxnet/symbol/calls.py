@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.init import Initializer
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import not_supported

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.symbol.graph import Node

@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from numbagrad import ops, trees
-from numbagrad.arrays import Array, alias
+from numbagrad import ops
 from numbagrad.autograd.tape import Mode
-from numbagrad.deferred import NeedsValue
+from numbagrad.base import trees
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.layout import ArraySpec, Shape
+from numbagrad.core.arrays import Array, alias
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.graph.tracing import TracedStorage, Tracer, ahead_of_trace
-from numbagrad.layout import Form, Shape
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.symbol import calls
 from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, Entry, Node, Symbol
@@ -38,8 +39,8 @@ class Recording:
         places = [place for place, leaf in enumerate(leaves) if type(leaf) is tuple]
         self.inputs = [Node("null", f"data{k}" if len(places) > 1 else "data") for k in range(len(places))]
         for place, node in zip(places, self.inputs, strict=True):
-            kind, form = leaves[place]
-            zeros = ops.broadcast_to(ops.zeros((), form.dtype, device=form.device), form.shape)
+            kind, spec = leaves[place]
+            zeros = ops.broadcast_to(ops.zeros((), spec.dtype, device=spec.device), spec.shape)
             arguments[place] = alias(tracer.argument(ops.copy(zeros)), kind)
             self._entries[_identity(arguments[place])] = Entry(node, 0)
         inputs, options = trees.unflatten(structure, arguments)
@@ -115,9 +116,9 @@ class Recording:
 def _resized(example: Example, places: Sequence[int], axis: int) -> Example:
     leaves = list(example[1])
     for place in places:
-        kind, form = leaves[place]
-        shape: Shape = (*form.shape[:axis], form.shape[axis] + 1, *form.shape[axis + 1 :])
-        leaves[place] = kind, Form(shape, form.dtype, form.device)
+        kind, spec = leaves[place]
+        shape: Shape = (*spec.shape[:axis], spec.shape[axis] + 1, *spec.shape[axis + 1 :])
+        leaves[place] = kind, ArraySpec(shape, spec.dtype, spec.device)
     return example[0], leaves
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from numbagrad import trees
-from numbagrad.arrays import Array
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet import util
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.symbol import calls, foreign

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.exceptions import AxisError
 
-from numbagrad.arrays import Axes
-from numbagrad.deferred import Deferred, differ, size_from
-from numbagrad.layout import Shape
+from numbagrad.base.deferred import Deferred, differ, size_from
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Axes
 
 
 def integer(value: Any, caller: str, what: str) -> Any:

@@ -6,14 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, overload
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator, Vjp, scope
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, WeakLayout, dense_strides
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, Vjp
+from numbagrad.core.operands import Operand, Ref, operand
+from numbagrad.ir.tasks import Body, Expr, Loop, Task, number
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Body, Expr, Loop, Task, number
-from numbagrad.layout import Form, Layout, WeakLayout, default_device, dense_strides
-from numbagrad.lookup import ops
-from numbagrad.operands import Operand, Ref, operand
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.rules import Rule
 
@@ -33,15 +34,15 @@ def is_not_negative(x: Scalar) -> Scalar:
     return x >= 0
 
 
-def follow_operands(form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
+def follow_operands(spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
     """Lay a result out as its full-size operands are, if they agree, so that nothing is transposed."""
-    if len(form.shape) < 2 or not form.is_known:
+    if len(spec.shape) < 2 or not spec.is_known:
         return None
-    axes = range(len(form.shape))
+    axes = range(len(spec.shape))
     orders = {
-        dense_strides(form.shape, form.dtype.size, sorted(axes, key=lambda axis: -abs(layout.strides[axis])))
+        dense_strides(spec.shape, spec.dtype.size, sorted(axes, key=lambda axis: -abs(layout.strides[axis])))
         for layout in layouts
-        if layout.shape == form.shape and all(layout.strides[axis] or form.shape[axis] == 1 for axis in axes)
+        if layout.shape == spec.shape and all(layout.strides[axis] or spec.shape[axis] == 1 for axis in axes)
     }
     return orders.pop() if len(orders) == 1 else None
 
@@ -54,11 +55,11 @@ class Elementwise(Operator):
         super().__init__(body.__name__.lstrip("_"), inputs, (), vjps, holomorphic=holomorphic)
         self.body, self.rule, self.requires = body, rule, requires
 
-    def infer(self, device: str, *layouts: Layout) -> Form:
-        return Form(broadcast(*(layout.shape for layout in layouts)), self.rule(*layouts).result, device)
+    def infer(self, device: str, *layouts: Layout) -> ArraySpec:
+        return ArraySpec(broadcast(*(layout.shape for layout in layouts)), self.rule(*layouts).result, device)
 
-    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(form, layouts)
+    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, layouts)
 
     def expression(self, *refs: Ref) -> Expr:
         signature = self.rule(*(ref.layout for ref in refs))
@@ -86,10 +87,10 @@ def _load(ref: Ref, refs: Sequence[Ref], compares: bool) -> Expr:
 
 def _of_others(operator: Operator, *operands: Operand) -> Array:
     """With no array among the operands, the result goes where new arrays go."""
-    result = scope.run(operator, operands, ())
-    if default_device.get() == "cpu" or Array in map(type, operands):
+    result = modes.run(operator, operands, ())
+    if modes.device == "cpu" or Array in map(type, operands):
         return result
-    return ops.asarray(result, device=default_device.get())
+    return ops.asarray(result, device=modes.device)
 
 
 class _Decorator(Protocol):
@@ -117,13 +118,13 @@ def elementwise(
         operator = kind(body, rule, vjps, holomorphic, requires)
 
         def unary(x: ArrayLike, /) -> Array:
-            return scope.run(operator, (x,), ()) if type(x) is Array else _of_others(operator, operand(x))
+            return modes.run(operator, (x,), ()) if type(x) is Array else _of_others(operator, operand(x))
 
         def binary(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             if type(x1) is Array:
-                return scope.run(operator, (x1, x2 if type(x2) is Array else operand(x2, x1)), ())
+                return modes.run(operator, (x1, x2 if type(x2) is Array else operand(x2, x1)), ())
             if type(x2) is Array:
-                return scope.run(operator, (operand(x1, x2), x2), ())
+                return modes.run(operator, (operand(x1, x2), x2), ())
             return _of_others(operator, operand(x1, x2), operand(x2, x1))
 
         def ternary(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator, Vjp
-from numbagrad.dtypes import DType
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, Vjp
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.interchange import from_numpy, on_host
 
@@ -35,8 +35,8 @@ class Hosted(Operator):
         super().__init__(name, inputs, parameters, vjps, holomorphic=holomorphic)
         self.compute, self.describe = compute, describe
 
-    def infer(self, device: str, *arguments: Any) -> Form:
-        return Form(*self.describe(*arguments), device)
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
+        return ArraySpec(*self.describe(*arguments), device)
 
     def run_on_host(self, *arguments: Any) -> Array:
         operands, parameters = arguments[: len(self.inputs)], arguments[len(self.inputs) :]

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad.dtypes import DType
-from numbagrad.kernels.tasks import Loop, Task, number
-from numbagrad.layout import Form, Layout, Shape, restride
-from numbagrad.operands import Ref
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.slicing import WHOLE, sliced_shape, sliced_view
 
 
 def strided(x: Ref, shape: Shape, strides: Sequence[int], offset: int = 0) -> Ref:
-    return Ref(Layout(Form(shape, x.dtype, x.layout.form.device), strides), x.buffer, x.offset + offset)
+    return Ref(Layout(ArraySpec(shape, x.dtype, x.layout.spec.device), strides), x.buffer, x.offset + offset)
 
 
 def part(x: Ref, *key: Any) -> Ref:

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbagrad.dispatch import Operator, Vjp
-from numbagrad.dtypes import DType
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
+from numbagrad.core.dispatch import Operator, Vjp
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Expr, Fold, Loop, Opcode, Task, number, position
 from numbagrad.kernels import scalar
-from numbagrad.kernels.tasks import Does, Expr, Fold, Loop, Task, number, position
-from numbagrad.layout import Form, Layout, Shape, dense_strides
-from numbagrad.operands import Ref
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rules import Rule, Signature
 
@@ -63,11 +63,11 @@ class Rowwise(Operator):
         super().__init__(describe.__name__.lstrip("_"), inputs, ("axes",), vjps)
         self.describe, self.rule = describe, rule
 
-    def infer(self, device: str, *arguments: Layout) -> Form:
-        return Form(arguments[0].shape, self.rule(*arguments[:-1]).result, device)
+    def infer(self, device: str, *arguments: Layout) -> ArraySpec:
+        return ArraySpec(arguments[0].shape, self.rule(*arguments[:-1]).result, device)
 
-    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(form, layouts)
+    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, layouts)
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *refs, axes = arguments
@@ -88,10 +88,10 @@ class Reduction(Operator):
     def signature(self, x: Layout, dtype: DType | None) -> Signature:
         return self.rule(x) if dtype is None else Signature((dtype.compute,), dtype)
 
-    def infer(self, device: str, x: Layout, axes: tuple[int, ...], keepdims: bool, dtype: DType | None) -> Form:
+    def infer(self, device: str, x: Layout, axes: tuple[int, ...], keepdims: bool, dtype: DType | None) -> ArraySpec:
         if self.needs_elements and any(type(x.shape[axis]) is int and x.shape[axis] == 0 for axis in axes):
             raise ValueError("a zero-size axis has no such element")
-        return Form(reduced_shape(x.shape, axes, keepdims), self.signature(x, dtype).result, device)
+        return ArraySpec(reduced_shape(x.shape, axes, keepdims), self.signature(x, dtype).result, device)
 
     def lower(self, out: Ref, x: Ref, axes: tuple[int, ...], keepdims: bool, dtype: DType | None) -> Sequence[Task]:
         value = self.describe(x.load().to(*self.signature(x.layout, dtype).operands), Row(x.shape, axes))
@@ -101,7 +101,7 @@ class Reduction(Operator):
 def reduction_loop(out: Ref, value: Expr, shape: Shape, axes: tuple[int, ...]) -> Loop:
     """Store `value` once per row in `out`, which is contiguous."""
     strides = dense_strides(reduced_shape(shape, axes, keepdims=True), out.dtype.size)
-    return Loop(shape, (out.store(value, strides, does=Does.STORE_ROW),), axes)
+    return Loop(shape, (out.store(value, strides, opcode=Opcode.STORE_ROW),), axes)
 
 
 def rowwise(rule: Rule, *vjps: Vjp | None) -> Callable[[Callable[..., Expr]], Rowwise]:

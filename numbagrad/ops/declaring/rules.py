@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from numbagrad import dtypes
-from numbagrad.dtypes import DType, Kind
-from numbagrad.layout import Layout, WeakLayout
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, Kind
+from numbagrad.base.layout import Layout, WeakLayout
 
 
 class Signature(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagrad.dispatch import Operator, Vjp
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.core.dispatch import Operator, Vjp
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Body, Expr, Loop, Task
 from numbagrad.kernels.primitive import bind
-from numbagrad.kernels.tasks import Body, Expr, Loop, Task
-from numbagrad.layout import Form, Layout
-from numbagrad.operands import Ref
 from numbagrad.ops.declaring.elementwise import Elementwise, follow_operands
 from numbagrad.ops.declaring.rules import Rule
 
@@ -20,11 +20,11 @@ class Parametric(Operator):
         super().__init__(name, ("x",), (parameter,), (vjp,))
         self.primitive, self.rule = primitive, rule
 
-    def infer(self, device: str, x: Layout, _: int) -> Form:
-        return Form(x.shape, self.rule(x).result, device)
+    def infer(self, device: str, x: Layout, _: int) -> ArraySpec:
+        return ArraySpec(x.shape, self.rule(x).result, device)
 
-    def arrange(self, form: Form, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(form, layouts)
+    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, layouts)
 
     def lower(self, out: Ref, x: Ref, setting: int) -> Sequence[Task]:
         body = bind(self.primitive, **{self.parameters[0]: setting})

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import differ
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base.deferred import differ
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.axes import integer, one_axis, some_axes
 from numbagrad.ops.linalg.diagonals import diag, diagonal, trace
 from numbagrad.ops.linalg.einstein import einsum

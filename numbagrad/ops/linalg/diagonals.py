@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import size_from
-from numbagrad.dispatch import Operator, View
-from numbagrad.dtypes import DTypeLike
-from numbagrad.kernels.tasks import Loop, Task, number
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.deferred import size_from
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, View
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer, some_axes
 
 
@@ -27,18 +27,18 @@ def _diagonal_view(matrices: Layout, offset: int) -> View:
 class _Diagonal(Operator):
     """Of the last two axes."""
 
-    def infer(self, device: str, x: Layout, offset: int) -> Form:
-        return Form((*x.shape[:-2], size_from(_length, *x.shape[-2:], offset)), x.dtype, device)
+    def infer(self, device: str, x: Layout, offset: int) -> ArraySpec:
+        return ArraySpec((*x.shape[:-2], size_from(_length, *x.shape[-2:], offset)), x.dtype, device)
 
-    def view(self, form: Form, x: Layout, offset: int) -> View:
+    def view(self, spec: ArraySpec, x: Layout, offset: int) -> View:
         return _diagonal_view(x, offset)
 
 
 class _Embed(Operator):
     """Matrices with `x` on a diagonal, which must be as long as its last axis."""
 
-    def infer(self, device: str, x: Layout, offset: int, to_shape: Shape) -> Form:
-        return Form(to_shape, x.dtype, device)
+    def infer(self, device: str, x: Layout, offset: int, to_shape: Shape) -> ArraySpec:
+        return ArraySpec(to_shape, x.dtype, device)
 
     def lower(self, out: Ref, x: Ref, offset: int, _: Shape) -> Sequence[Task]:
         zeros = Loop(out.shape, (out.store(number(0)),))

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DType
-from numbagrad.layout import Layout, Shape
-from numbagrad.lookup import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.factors import finite, independent, pack, packed_form, recomposed, spectrum, unpack
@@ -92,7 +92,7 @@ def eigvalsh(x: ArrayLike, /) -> Array:
     return rounded(_eigvalsh(x), dtype.real)
 
 
-def _eig_form(x: Layout) -> tuple[Shape, DType]:
+def _eig_spec(x: Layout) -> tuple[Shape, DType]:
     return packed_form(x, _shapes(x.shape), dtypes.promote(x.dtype, dtypes.complex64))
 
 
@@ -103,7 +103,7 @@ def _eig_vjp(g: Array, out: Array, shape: Shape) -> Array:
     return solve(rows, _in_eigenbasis(ops.conj(values), by_values, mixing) @ rows)
 
 
-@hosted("eig", _eig_form, _eig_vjp)
+@hosted("eig", _eig_spec, _eig_vjp)
 def _eig(x: NumPyArray, /) -> Any:
     return pack(x, np.linalg.eig(finite(x)))
 

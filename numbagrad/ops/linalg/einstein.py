@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DType
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base.dtypes import DType
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.linalg.diagonals import diagonal
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DType
-from numbagrad.layout import Layout, Shape
-from numbagrad.lookup import ops
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array
 from numbagrad.ops.declaring.hosted import hosted, like_first
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.matrices import adjoint, per_column

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from numpy.linalg import LinAlgError
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import differ
-from numbagrad.dtypes import DTypeLike
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.linalg.diagonals import take_diagonal

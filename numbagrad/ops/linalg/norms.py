@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from numbers import Real
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike, Axes
-from numbagrad.deferred import differ
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.operands import as_array
+from numbagrad.ir.tasks import Expr, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr, number
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.hosted import rounded, widened
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import size_from
-from numbagrad.dtypes import DType
-from numbagrad.layout import Layout, Shape
-from numbagrad.lookup import ops
+from numbagrad.base.deferred import size_from
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.axes import check_stretches
 from numbagrad.ops.declaring.hosted import hosted, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
@@ -106,7 +106,7 @@ def _tolerance(x: Array, rtol: ArrayLike | None) -> Array:
     return ops.asarray(rtol, dtype, x.device)
 
 
-def _pinv_form(x: Layout, rtol: Layout) -> tuple[Shape, DType]:
+def _pinv_spec(x: Layout, rtol: Layout) -> tuple[Shape, DType]:
     check_stretches(rtol.shape, x.shape[:-2])
     return (*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype
 
@@ -117,7 +117,7 @@ def _pinv_vjp(g: Array, x: Array, out: Array) -> Array:
     return (beyond_columns - (x @ out) @ beyond_columns) + (beyond_rows - (beyond_rows @ out) @ x) - back @ g @ back
 
 
-@hosted("pinv", _pinv_form, _pinv_vjp, None)
+@hosted("pinv", _pinv_spec, _pinv_vjp, None)
 def _pinv(x: NumPyArray, rtol: NumPyArray, /) -> Any:
     return np.linalg.pinv(finite(x), rtol=rtol)
 

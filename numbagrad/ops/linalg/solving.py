@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import differ
-from numbagrad.dtypes import DType
-from numbagrad.layout import Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.axes import broadcast, integer
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.declaring.rules import floating

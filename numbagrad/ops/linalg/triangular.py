@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import size_from
-from numbagrad.layout import Shape
-from numbagrad.lookup import ops
+from numbagrad.base.deferred import size_from
+from numbagrad.base.layout import Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.factors import pack, packed_form, thin_part, unpack

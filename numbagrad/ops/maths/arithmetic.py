@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import Requirement, elementwise, is_not_negative
 from numbagrad.ops.declaring.rules import floating, magnitude, numeric, promoted, without
 

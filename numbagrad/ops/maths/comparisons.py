@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import overload
 
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import elementwise
 from numbagrad.ops.declaring.rules import comparison, predicate, selection
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import operator
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dtypes import DType
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, WeakLayout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array, operand
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.layout import Layout, WeakLayout
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array, operand
 from numbagrad.ops.declaring.elementwise import elementwise
 from numbagrad.ops.declaring.rules import (
     Signature,

@@ -5,12 +5,12 @@ The slopes of the inverse functions are operators of their own, so that a half i
 
 from __future__ import annotations
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.base import dtypes
+from numbagrad.base.layout import Layout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.layout import Layout
-from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import elementwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.declaring.variants import InOperandDtype

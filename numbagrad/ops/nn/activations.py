@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.lookup import ops
 from numbagrad.ops.declaring.elementwise import elementwise
 from numbagrad.ops.declaring.rules import ordered, real_floating
 from numbagrad.ops.nn.softmax import log_softmax, masked_softmax, softmax

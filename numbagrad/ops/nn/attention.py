@@ -9,16 +9,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.functional import vjp
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator
-from numbagrad.dtypes import DType
-from numbagrad.kernels.tasks import Expr, Loop, Task, number, position
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array, operand
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.declaring.axes import broadcast, check_stretches
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.regions import strided
@@ -55,7 +55,7 @@ class _Block:
         self.tasks: list[Task] = []
 
     def _temporary(self, shape: Shape) -> Ref:
-        return Ref.temporary(Layout(Form(shape, self.dtype, "cpu")))
+        return Ref.temporary(Layout(ArraySpec(shape, self.dtype, "cpu")))
 
     def part(self, ref: Ref, role: int) -> Ref:
         """What this block uses of an array that is laid out as the queries, keys, values or mask are."""
@@ -106,7 +106,7 @@ def _blocks(shape: Shape, dtype: DType, key_count: int, is_causal: bool) -> Iter
 
 
 class _Attention(Operator):
-    def infer(self, device: str, query: Layout, key: Layout, value: Layout, mask: Layout, *_: Any) -> Form:
+    def infer(self, device: str, query: Layout, key: Layout, value: Layout, mask: Layout, *_: Any) -> ArraySpec:
         if min(len(query.shape), len(key.shape), len(value.shape)) < 2:
             raise ValueError("query, key and value each need an axis of positions and one of features")
         if differ(query.shape[-1], key.shape[-1]):
@@ -117,7 +117,7 @@ class _Attention(Operator):
             raise TypeError("the mask must hold bools, or floats to add")
         batch = broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         check_stretches(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
-        return Form((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)
+        return ArraySpec((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *arrays, scale, is_causal = arguments
@@ -132,8 +132,8 @@ class _Attention(Operator):
 class _AttentionGradient(Operator):
     """By the input in the role `by`. Its operands are attention's, then the gradient of the result."""
 
-    def infer(self, device: str, *arguments: Any) -> Form:
-        return arguments[arguments[-1]].form
+    def infer(self, device: str, *arguments: Any) -> ArraySpec:
+        return arguments[arguments[-1]].spec
 
     def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
         *arrays, gradient, scale, is_causal, by = arguments

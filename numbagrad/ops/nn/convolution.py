@@ -10,12 +10,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator
-from numbagrad.kernels.tasks import Loop, Task, number
-from numbagrad.layout import Form, Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.nn import depthwise, unfolding
@@ -33,9 +33,9 @@ def _no_terms(out: Ref, bias: Ref | None = None) -> list[Task]:
 
 
 class _Forward(Operator):
-    def infer(self, device: str, x: Layout, w: Layout, *arguments: Any) -> Form:
+    def infer(self, device: str, x: Layout, w: Layout, *arguments: Any) -> ArraySpec:
         *bias, slides, _ = arguments
-        return Form((x.shape[0], w.shape[0], *counts(slides)), common_dtype(x, w, *bias), device)
+        return ArraySpec((x.shape[0], w.shape[0], *counts(slides)), common_dtype(x, w, *bias), device)
 
     def lower(self, y: Ref, x: Ref, w: Ref, *arguments: Any) -> Sequence[Task]:
         *biases, slides, groups = arguments
@@ -47,10 +47,10 @@ class _Forward(Operator):
 
 
 class _Transposed(Operator):
-    def infer(self, device: str, y: Layout, w: Layout, *arguments: Any) -> Form:
+    def infer(self, device: str, y: Layout, w: Layout, *arguments: Any) -> ArraySpec:
         *bias, slides, groups = arguments
         shape = (y.shape[0], w.shape[1] * groups, *[slide.size for slide in slides])
-        return Form(shape, common_dtype(y, w, *bias), device)
+        return ArraySpec(shape, common_dtype(y, w, *bias), device)
 
     def lower(self, x: Ref, y: Ref, w: Ref, *arguments: Any) -> Sequence[Task]:
         *biases, slides, groups = arguments
@@ -62,8 +62,8 @@ class _Transposed(Operator):
 
 
 class _ByWeights(Operator):
-    def infer(self, device: str, x: Layout, y: Layout, slides: Slides, groups: int) -> Form:
-        return Form((y.shape[1], x.shape[1] // groups, *taps(slides)), common_dtype(x, y), device)
+    def infer(self, device: str, x: Layout, y: Layout, slides: Slides, groups: int) -> ArraySpec:
+        return ArraySpec((y.shape[1], x.shape[1] // groups, *taps(slides)), common_dtype(x, y), device)
 
     def lower(self, w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> Sequence[Task]:
         if _is_empty(x, y):

@@ -10,9 +10,9 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from numbagrad.kernels.tasks import Does, Expr, Loop, Task, number
-from numbagrad.layout import Shape
-from numbagrad.operands import Ref
+from numbagrad.base.layout import Shape
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
 from numbagrad.ops.declaring.regions import grouped, padded, part
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.nn.windows import Slide, Slides, margins, windows_of
@@ -104,7 +104,7 @@ def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task
     for index in _indices(w.shape[1:]):
         product = part(windows, WHOLE, WHOLE, None, *index).load().to(dtype) * sources.load().to(dtype)
         total = part(grouped(totals, 0, groups), WHOLE, WHOLE, *index, *[None] * (rank - 1))
-        stores.append(total.store(product.fold(SUM), does=Does.STORE_ROW))
+        stores.append(total.store(product.fold(SUM), opcode=Opcode.STORE_ROW))
     for start in range(0, len(stores), _TERMS_PER_LOOP):
         tasks.append(Loop(sources.shape, tuple(stores[start : start + _TERMS_PER_LOOP]), reduced))
     return [*tasks, reduction_loop(w, totals.load().fold(SUM), totals.shape, (len(w.shape),))]

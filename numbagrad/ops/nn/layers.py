@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
 from numbagrad.autograd.tape import is_training
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Loop, Task, number
-from numbagrad.layout import Form, Layout
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array, operand
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.random.sampling import bits_for, fresh_key, uniform_from
@@ -44,8 +44,8 @@ def _scaled_if_kept(x: Scalar, factor: Scalar, luck: Scalar, p: Scalar) -> Scala
 class _Dropout(Operator):
     """No mask is stored: the backward step draws it again from the key."""
 
-    def infer(self, device: str, x: Layout, key: Layout, p: float) -> Form:
-        return Form(x.shape, floating(x).result, device)
+    def infer(self, device: str, x: Layout, key: Layout, p: float) -> ArraySpec:
+        return ArraySpec(x.shape, floating(x).result, device)
 
     def lower(self, out: Ref, x: Ref, key: Ref, p: float) -> Sequence[Task]:
         dtype, luck = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
@@ -78,8 +78,8 @@ def _is_in_range(index: Scalar, count: Scalar) -> Scalar:
 
 
 class _InRange(Operator):
-    def infer(self, device: str, indices: Layout, count: int, caller: str) -> Form:
-        return Form(indices.shape, dtypes.int64, device)
+    def infer(self, device: str, indices: Layout, count: int, caller: str) -> ArraySpec:
+        return ArraySpec(indices.shape, dtypes.int64, device)
 
     def lower(self, out: Ref, indices: Ref, count: int, caller: str) -> Sequence[Task]:
         index, message = indices.load(), f"{caller}: index {{}} is out of bounds for size {count}"

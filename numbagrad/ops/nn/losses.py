@@ -6,16 +6,16 @@ import math
 import operator
 from collections.abc import Sequence
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import differ
-from numbagrad.dispatch import Operator
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref, as_array
+from numbagrad.ir.tasks import Expr, Task
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr, Task
-from numbagrad.layout import Form, Layout
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref, as_array
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction_loop, rowwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
@@ -54,8 +54,8 @@ def _less_one_if(x: Scalar, is_label: Scalar) -> Scalar:
 class _Surprise(Operator):
     """`-log_softmax(logits)` at integer labels, which have an axis of one element in place of the classes."""
 
-    def infer(self, device: str, logits: Layout, labels: Layout, axes: tuple[int]) -> Form:
-        return Form(reduced_shape(logits.shape, axes, keepdims=False), real_floating(logits).result, device)
+    def infer(self, device: str, logits: Layout, labels: Layout, axes: tuple[int]) -> ArraySpec:
+        return ArraySpec(reduced_shape(logits.shape, axes, keepdims=False), real_floating(logits).result, device)
 
     def lower(self, out: Ref, logits: Ref, labels: Ref, axes: tuple[int]) -> Sequence[Task]:
         checked, x = labels.scratch(labels.shape, dtypes.int64), logits.load().to(out.dtype.compute)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numbagrad.arrays import Array, ArrayLike, Axes
 from numbagrad.autograd.tape import is_training, pause
-from numbagrad.deferred import differ
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import Layout, Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.operands import as_array, operand
+from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr
-from numbagrad.layout import Layout, Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array, operand
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.elementwise import Elementwise
 from numbagrad.ops.declaring.rows import SUM, Row, rowwise

@@ -8,15 +8,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import Operator
+from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Access, Expr, Fold, Loop, Task, number, position, rewrite
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Access, Expr, Fold, Loop, Task, number, position, rewrite
-from numbagrad.layout import Form, Layout, Shape, dense_strides
-from numbagrad.lookup import ops
-from numbagrad.operands import Ref
 from numbagrad.ops.declaring.regions import padded, part
 from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
 from numbagrad.ops.declaring.rules import floating, ordered
@@ -54,7 +54,7 @@ def _per_window(out: Ref, value: Expr, fold: Fold, slides: Slides) -> Loop:
         strides = node.detail.over(len(shape))
         offset = node.detail.offset + sum(index * strides[axis] for axis, index in zip(axes, tap, strict=True))
         kept = tuple([stride for axis, stride in enumerate(strides) if axis not in axes])
-        return Expr(node.does, node.dtype, (), Access(node.detail.buffer, offset, kept))
+        return Expr(node.opcode, node.dtype, (), Access(node.detail.buffer, offset, kept))
 
     terms = [rewrite([value], functools.partial(at, tap))[0] for tap in itertools.product(*map(range, taps(slides)))]
     return Loop(out.shape, (out.store(functools.reduce(lambda a, b: a.map(fold.combine, b), terms)),))
@@ -67,8 +67,8 @@ def _candidates(x: Ref, slides: Slides, tasks: list[Task]) -> Expr:
 
 
 class _MaxPool(Operator):
-    def infer(self, device: str, x: Layout, slides: Slides) -> Form:
-        return Form((*x.shape[:2], *counts(slides)), ordered(x).result, device)
+    def infer(self, device: str, x: Layout, slides: Slides) -> ArraySpec:
+        return ArraySpec((*x.shape[:2], *counts(slides)), ordered(x).result, device)
 
     def lower(self, out: Ref, x: Ref, slides: Slides) -> Sequence[Task]:
         tasks: list[Task] = []
@@ -83,8 +83,8 @@ def _unless_all_least(found: Scalar, maximum: Scalar, first: Scalar) -> Scalar:
 class _FirstMaxima(Operator):
     """Where in the flattened `x` each window first has its maximum."""
 
-    def infer(self, device: str, x: Layout, maxima: Layout, slides: Slides) -> Form:
-        return Form(maxima.shape, dtypes.int64, device)
+    def infer(self, device: str, x: Layout, maxima: Layout, slides: Slides) -> ArraySpec:
+        return ArraySpec(maxima.shape, dtypes.int64, device)
 
     def lower(self, out: Ref, x: Ref, maxima: Ref, slides: Slides) -> Sequence[Task]:
         tasks: list[Task] = []

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.layout import Shape
-from numbagrad.lookup import ops
+from numbagrad.base import dtypes
+from numbagrad.base.layout import Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.nn.windows import per_axis, spatial
 

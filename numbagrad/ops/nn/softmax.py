@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.base import dtypes
+from numbagrad.base.layout import Layout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
+from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr
-from numbagrad.layout import Layout
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
 from numbagrad.ops.declaring.axes import check_stretches, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating

@@ -9,9 +9,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from numbagrad.kernels.tasks import Does, Expr, Loop, Matrices, Product, Task, number
-from numbagrad.layout import runs_of
-from numbagrad.operands import Ref
+from numbagrad.base.layout import runs_of
+from numbagrad.core.operands import Ref
+from numbagrad.ir.tasks import Expr, Loop, Matrices, Opcode, Product, Task, number
 from numbagrad.ops.declaring.regions import contiguous, grouped, interior, moved, padded, part, reshaped
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.nn.windows import Slides, margins, windows_of
@@ -26,7 +26,7 @@ _LONG_WINDOW = 4  # taps that make a worthwhile inner loop
 
 
 def _matrices(x: Ref, groups: int, columns: int) -> Ref:
-    return reshaped(x, (groups, x.layout.form.size // (groups * columns), columns))
+    return reshaped(x, (groups, x.layout.spec.size // (groups * columns), columns))
 
 
 def _product(out: Ref, left: Ref, right: Ref, summed: int, epilogue: tuple[Expr, ...] = ()) -> Product:
@@ -66,7 +66,7 @@ def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task
     for _ in range(rank):
         windows = moved(windows, len(windows.shape) - 1, 2)
     windows = moved(windows, 2 + rank, len(windows.shape) - 1)  # (batch, groups, *counts, *taps, channels)
-    if batch * w.layout.form.size > y.layout.form.size:  # a share for each sample would cost more than a copy of y
+    if batch * w.layout.spec.size > y.layout.spec.size:  # a share for each sample would cost more than a copy of y
         y, windows, batch, rank = part(moved(y, 0, 1), None), part(moved(windows, 0, 1), None), 1, rank + 1
     left = reshaped(contiguous(y, dtype, tasks), (batch, groups, w.shape[0] // groups, math.prod(y.shape[2:])))
     shares = w.scratch((batch, w.shape[0], *w.shape[2:], w.shape[1]), dtype)
@@ -95,8 +95,8 @@ def _pieces(x: Ref, y: Ref, w: Ref, slides: Slides) -> Iterator[tuple[Ref, Ref]]
     """
     windows, y = moved(windows_of(x, slides), 0, 1 + len(slides)), moved(y, 0, 1)
     batch, rows = y.shape[1:3]
-    total = max(windows.layout.form.size, y.layout.form.size)
-    size = min(max(_SMALLEST_PIECE, total // _PIECES, 4 * w.layout.form.size), _LARGEST_PIECE)
+    total = max(windows.layout.spec.size, y.layout.spec.size)
+    size = min(max(_SMALLEST_PIECE, total // _PIECES, 4 * w.layout.spec.size), _LARGEST_PIECE)
     height = max(1, size * batch * rows // total)
     samples = max(1, height // rows)
     height = math.ceil(rows / math.ceil(rows / height))  # so that no sliver is left over
@@ -132,4 +132,4 @@ def _added_back(windows: Ref, columns: Ref, slides: Slides) -> Iterator[Task]:
     for choice in itertools.product(*choices):
         key = (WHOLE, *[tap for tap, _ in choice], WHOLE, *[window for _, window in choice])
         target = part(windows, *key)
-        yield Loop(target.shape, (target.store(part(columns, *key).load(), does=Does.ACCUMULATE),))
+        yield Loop(target.shape, (target.store(part(columns, *key).load(), opcode=Opcode.ACCUMULATE),))

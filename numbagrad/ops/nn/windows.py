@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.layout import Shape
-from numbagrad.operands import Ref, as_array
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import Ref, as_array
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.declaring.regions import strided
 

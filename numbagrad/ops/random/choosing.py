@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.layout import Shape
-from numbagrad.lookup import ops
-from numbagrad.operands import as_array
+from numbagrad.base import dtypes
+from numbagrad.base.layout import Shape
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import as_shape, integer, one_axis
 from numbagrad.ops.random.sampling import Size, integers, perturbed, uniform

@@ -9,11 +9,16 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from numbagrad import dtypes
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.deferred import NeedsValue
-from numbagrad.dispatch import Operator, Vjp, blaming, scope
-from numbagrad.dtypes import DType, DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
+from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, Vjp, blaming
+from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.ir.tasks import Expr, Loop, Task, position
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
@@ -24,10 +29,6 @@ from numbagrad.kernels.randomness import (
     unit_uniform,
 )
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tasks import Expr, Loop, Task, position
-from numbagrad.layout import Form, Layout, Shape, as_device, dense_strides
-from numbagrad.lookup import ops
-from numbagrad.operands import Operand, Ref, as_array, operand
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, integer
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.declaring.rules import floating
@@ -55,7 +56,7 @@ def get_state() -> int:
 def set_state(state: int) -> None:
     """Go on from where the stream stood when `get_state` returned `state`."""
     global _keys
-    if scope.tracer is not None:
+    if modes.tracer is not None:
         raise NeedsValue("it seeds the random numbers")
     if not 0 <= operator.index(state) < 1 << 53:
         raise ValueError(f"set_state: {state} is no state that get_state returns")
@@ -67,7 +68,7 @@ def next_key() -> float:
 
 
 def _from_stream() -> Any:
-    return next_key() if scope.tracer is None else scope.tracer.defer(next_key)
+    return next_key() if modes.tracer is None else modes.tracer.defer(next_key)
 
 
 key_source: ContextVar[Callable[[], Any]] = ContextVar("key_source", default=_from_stream)  # a checkpoint has its own
@@ -95,13 +96,13 @@ class _Sample(Operator):
         super().__init__(name, ("key", "*arguments"), ("to_shape", "dtype", "to_device"), (None, vjp))
         self.describe, self.requires = describe, requires
 
-    def infer(self, device: str, key: Layout, *rest: Any) -> Form:
+    def infer(self, device: str, key: Layout, *rest: Any) -> ArraySpec:
         *arguments, to_shape, dtype, to_device = rest
         for argument in arguments:
             check_stretches(argument.shape, to_shape)
             if argument.dtype.kind == "complex":
                 raise TypeError("not defined for complex numbers")
-        return Form(to_shape, dtype, to_device)
+        return ArraySpec(to_shape, dtype, to_device)
 
     def lower(self, out: Ref, key: Ref, *rest: Any) -> Sequence[Task]:
         word, arguments = key.load().to(dtypes.uint64), [ref.load() for ref in rest[:-3]]

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.dataset import Dataset
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.utils import download

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_size, check_probability, draw_on_host

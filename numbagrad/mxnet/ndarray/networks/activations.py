@@ -6,10 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from numbagrad import dtypes, nn, ops, random
-from numbagrad.arrays import Array
+from numbagrad import nn, ops, random
 from numbagrad.autograd import is_training
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator

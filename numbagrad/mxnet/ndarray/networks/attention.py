@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.ndarray.networks.common import check_shape, contrib_operator
 
 __all__ = [

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import unwrap
 from typing import Any, TypeVar
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
+from numbagrad import ops
 from numbagrad.autograd import Function
-from numbagrad.deferred import differ
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND, nd_operator
 
 Sizes = int | Sequence[int] | None

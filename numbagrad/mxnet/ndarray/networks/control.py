@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad import ops, trees
-from numbagrad.arrays import Array
+from numbagrad import ops
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND, NP, dialect_of, nd_operator, npx_operator
 
 __all__ = ["cond", "foreach", "while_loop"]

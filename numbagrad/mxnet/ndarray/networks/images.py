@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from inspect import unwrap
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
     Sizes,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices, from_channels_first, to_channels_first
 from numbagrad.mxnet.dialects import nd_operator

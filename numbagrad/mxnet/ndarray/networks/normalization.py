@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
 from numbagrad.autograd import is_training
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result

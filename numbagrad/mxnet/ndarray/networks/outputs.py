@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator

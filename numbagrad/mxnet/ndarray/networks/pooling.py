@@ -6,7 +6,7 @@ import math
 from inspect import unwrap
 
 from numbagrad import nn, ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (

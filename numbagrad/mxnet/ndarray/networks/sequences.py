@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.rnn.recurrence import GATES, Clip, Stack
 from numbagrad.mxnet.dialects import nd_operator

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import Function, nd_operator
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.binary import Rule

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DType
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, operand_for
 
 Rule = Callable[[Any, Any], Array]

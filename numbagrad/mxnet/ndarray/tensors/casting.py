@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import check_count, check_dense, dtype_of
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.deferred import differ
-from numbagrad.dtypes import DType
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DType
+from numbagrad.core.arrays import Array
+from numbagrad.core.operands import as_array
 from numbagrad.mxnet.base import not_supported
-from numbagrad.operands import as_array
 
 
 def dtype_of(data: Array) -> DType:

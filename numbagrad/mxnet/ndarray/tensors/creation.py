@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
-from numbagrad.layout import as_device
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.layout import as_device
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.files import load_nd

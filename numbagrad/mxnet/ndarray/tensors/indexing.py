@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array
-from numbagrad.deferred import differ
-from numbagrad.dtypes import DTypeLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator, write_result
 from numbagrad.mxnet.ndarray.tensors.common import are_equal, check_same_shape, dtype_of, several

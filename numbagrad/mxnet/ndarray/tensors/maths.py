@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numbagrad import dtypes, nn, ops
-from numbagrad.arrays import Array
+from numbagrad import nn, ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import Function, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, operand_for, truncating
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from numbagrad import ops
-from numbagrad.arrays import Array
-from numbagrad.dtypes import DTypeLike
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of
 

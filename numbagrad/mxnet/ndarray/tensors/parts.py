@@ -8,8 +8,8 @@ from itertools import zip_longest
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.arrays import Array, Axes
-from numbagrad.deferred import is_known
+from numbagrad.base.deferred import is_known
+from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
 from numbagrad.ops.declaring.axes import one_axis

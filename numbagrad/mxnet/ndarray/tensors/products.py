@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import reduce
 
 from numbagrad import ops
-from numbagrad.arrays import Array
-from numbagrad.deferred import differ
+from numbagrad.base.deferred import differ
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import are_equal, check_count, check_dense, with_an_axis
 

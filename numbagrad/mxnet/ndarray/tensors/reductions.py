@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad import dtypes, linalg, ops
-from numbagrad.arrays import Array, Axes
-from numbagrad.dtypes import DTypeLike
+from numbagrad import linalg, ops
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DTypeLike
+from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import Function, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, several, truncating, with_an_axis
 from numbagrad.ops.declaring.axes import some_axes

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, Axes
-from numbagrad.deferred import differ
-from numbagrad.layout import Shape
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import differ
+from numbagrad.base.layout import Shape
+from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import several
 from numbagrad.ops.creation import ShapeLike

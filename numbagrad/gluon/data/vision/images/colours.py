@@ -6,15 +6,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad import dtypes, ops, random
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import ops, random
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,
     as_image,
-    beside,
     draw,
     narrowed,
+    on_device_of,
     sometimes,
     when,
     widened,
@@ -38,7 +39,7 @@ def to_tensor(image: ArrayLike) -> Array:
 def normalize(tensor: ArrayLike, mean: Any = 0.0, std: Any = 1.0) -> Array:
     """`(tensor - mean) / std` for shape (channels, height, width). Each is a number, or has one for each channel."""
     tensor = as_image(tensor, "normalize", "channels, height, width")
-    shift, scale = (ops.reshape(beside(tensor, each), (-1, 1, 1)) for each in (mean, std))
+    shift, scale = (ops.reshape(on_device_of(tensor, each), (-1, 1, 1)) for each in (mean, std))
     for name, each in (("mean", shift), ("std", scale)):
         if len(each) not in (1, tensor.shape[-3]):
             raise ValueError(
@@ -119,12 +120,12 @@ def adjust_lighting(
 ) -> Array:
     """Shifted by `alpha`, three numbers, along the principal components of colour. Grey images stay as they are."""
     image = _as_colour_or_grey(image, "adjust_lighting")
-    alpha = beside(image, alpha)
+    alpha = on_device_of(image, alpha)
     if alpha.shape != (3,):
         raise ValueError(f"adjust_lighting: alpha must be three numbers, got shape {alpha.shape}")
     if image.shape[-1] == 1:
         return ops.copy(image)
-    shift = ops.sum(beside(image, eigenvectors) * (beside(image, eigenvalues) * alpha), axis=1)
+    shift = ops.sum(on_device_of(image, eigenvectors) * (on_device_of(image, eigenvalues) * alpha), axis=1)
     return narrowed(widened(image) + shift, image)
 
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.io.files import PathLike
 
 _COLOUR, _GREY = 1, 0

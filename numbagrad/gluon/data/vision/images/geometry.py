@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagrad import dtypes, ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad import ops
+from numbagrad.base import dtypes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,
@@ -15,10 +16,10 @@ from numbagrad.gluon.data.vision.images.pixels import (
     Size,
     as_image,
     as_size,
-    beside,
     draw,
     draw_on_host,
     narrowed,
+    on_device_of,
     size_of,
     sometimes,
 )
@@ -101,7 +102,7 @@ def pad(image: ArrayLike, margins: int | Sequence[int], mode: Any = "constant", 
     if mode != "constant" or (isinstance(fill, int | float) and fill == 0):
         return padded
     is_inside = ops.pad(ops.ones((*image.shape[:-1], 1), dtypes.bool_, device=image.device), widths)
-    return ops.where(is_inside, padded, narrowed(beside(image, fill), image, ops.rint))
+    return ops.where(is_inside, padded, narrowed(on_device_of(image, fill), image, ops.rint))
 
 
 def flip_left_right(image: ArrayLike) -> Array:
@@ -143,7 +144,7 @@ def rotate(tensor: ArrayLike, degrees: ArrayLike, zoom_in: bool = False, zoom_ou
     Corners that are left empty are 0. `zoom_in` enlarges until there are none; `zoom_out` shrinks until all is seen.
     """
     tensor = _as_tensor(tensor, "rotate")
-    degrees, (height, width) = beside(tensor, degrees), tensor.shape[-2:]
+    degrees, (height, width) = on_device_of(tensor, degrees), tensor.shape[-2:]
     if zoom_in and zoom_out:
         raise ValueError("rotate: zoom_in and zoom_out exclude each other")
     if degrees.shape not in ((), tensor.shape[:-3]):

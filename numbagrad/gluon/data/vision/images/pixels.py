@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad import dtypes, ops, random
-from numbagrad.arrays import Array, ArrayLike
-from numbagrad.dispatch import scope
-from numbagrad.dtypes import DType
+from numbagrad import ops, random
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, ArrayLike
 
 Size = int | Sequence[int]  # (width, height), or one number for both
 Range = Sequence[float]  # (least, greatest)
@@ -54,7 +55,7 @@ def narrowed(values: Array, image: Array, rounding: Callable[[Array], Array] | N
     return ops.astype(values, dtype, copy=False)
 
 
-def beside(image: Array, values: Any) -> Array:
+def on_device_of(image: Array, values: Any) -> Array:
     """Numbers to compute with `image`."""
     return ops.asarray(values, working_dtype(image), image.device)
 
@@ -77,7 +78,7 @@ def check_probability(p: float) -> float:
 
 def when(condition: Array, change: Callable[[Array], Array], image: Array) -> Array:
     """`change(image)` if `condition` holds, and else `image`. Only a trace has to compute both."""
-    if scope.tracer is not None:
+    if modes.tracer is not None:
         return ops.where(condition, change(image), image)
     return change(image) if condition else image
 

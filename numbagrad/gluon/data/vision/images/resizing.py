@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,

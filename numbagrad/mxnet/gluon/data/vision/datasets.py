@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from numbagrad.arrays import Array
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import datasets as native
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import data_dir

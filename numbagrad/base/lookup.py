@@ -1,0 +1,17 @@
+"""How Array's methods and the backward pass reach the functions in the layers above them.
+
+Type checkers see the real module. At run time it fills this namespace when it is imported.
+"""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from numbagrad import ops
+    from numbagrad.core.dispatch import Interceptor, Run, Tracing
+else:
+    ops = ModuleType("numbagrad.lookup.ops")
+
+__all__ = ["Interceptor", "Run", "Tracing", "ops"]

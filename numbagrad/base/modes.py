@@ -1,0 +1,80 @@
+"""This thread's modes: all that a `with` or a switch changes about the way that calls run."""
+
+from __future__ import annotations
+
+import functools
+import io
+import operator
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from numbagrad.base.lookup import Interceptor, Run, Tracing
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Modes(threading.local):
+    """The class holds the value of each mode for the threads that have not set it."""
+
+    interceptors: tuple[Interceptor, ...] = ()  # the last is the first to see a call
+    run: Run  # sends a call through them
+    tracer: Tracing | None = None  # the one among them that runs nothing, if a function is being compiled
+    is_recording = False  # whether the tape is among them
+    is_training = False
+    device = "cpu"  # of arrays that are made without one
+    kernel_timer: Callable[[str, Callable[[], Any]], Any] | None = None  # runs each kernel, given its name
+
+
+modes = Modes()
+
+
+class Switch(io.IOBase):
+    """Gives some modes other values, for the length of a `with` or of each call of a function that it decorates.
+
+    Ctrl-C can strike between any two lines of Python, the first of an `__exit__` included. So the way
+    out has none: IOBase's `__exit__` is native and calls `close`, which here is made of native calls too.
+    """
+
+    closed = True  # or IOBase would call `close` again when this is collected
+    close: Callable[[], Any] = staticmethod(bool)
+
+    def __init__(self, **values: Any) -> None:
+        self._values = values
+
+    def values(self) -> dict[str, Any]:
+        """Asked for on entry. A subclass may work them out from the modes of that moment."""
+        return self._values
+
+    def exits(self) -> list[Callable[[], None]]:
+        """What else to call on the way out, once the modes are back."""
+        return []
+
+    def __enter__(self) -> Any:
+        values, own = self.values(), vars(modes)
+        steps: list[Callable[[], Any]] = [
+            partial(own.__setitem__, name, own[name]) if name in own else partial(own.pop, name, None)
+            for name in values
+        ]
+        steps += [partial(setattr, self, "close", self.close), *self.exits()]  # it may be entered within itself
+        self.close = close = partial(_exhaust, map(operator.call, steps))
+        try:
+            own.update(values)
+        except BaseException:
+            close()
+            raise
+
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def switched(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            with Switch(**self.values()):
+                return function(*arguments, **keywords)
+
+        return switched
+
+
+_exhaust = deque[object](maxlen=0).extend  # returns None, so that `__exit__` lets an exception pass

@@ -1,0 +1,105 @@
+"""Moves expressions from one loop's indices to another's, by way of a buffer that both address."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numbagrad.base.layout import Shape, span_of
+from numbagrad.ir.tasks import Access, Expr, rewrite, walk
+
+
+def normal(access: Access, shape: Shape) -> Access:
+    """Equal for two accesses that touch the same element at every index."""
+    return access._replace(
+        strides=tuple([s if n != 1 else 0 for s, n in zip(access.over(len(shape)), shape, strict=True)])
+    )
+
+
+def is_one_to_one(access: Access, shape: Shape) -> bool:
+    """Whether each index is sure to have an element of its own."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, access.over(len(shape))), shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
+
+
+def reindex(
+    roots: Sequence[Expr], shape: Shape, link: Access, new_shape: Shape, new_link: Access
+) -> tuple[Expr, ...] | None:
+    """`roots`, which are over `shape`, as expressions over `new_shape`; or None if strides cannot say that.
+
+    A new index stands for the old one at which `link` has the address that `new_link` has at the new.
+    That covers slices, transposes, broadcasts and most reshapes.
+    """
+    if shape == new_shape and normal(link, shape) == normal(new_link, shape):
+        return tuple(roots)
+    if 0 in shape or 0 in new_shape:
+        return None
+    accesses = [link, *dict.fromkeys(node.detail for node in walk(roots) if isinstance(node.detail, Access))]
+    axes = _merged_axes(shape, accesses)
+    if any(strides[0] <= 0 for _, strides in axes):
+        return None
+    start, rest = [], new_link.offset - link.offset
+    for _, strides in axes:
+        index, rest = divmod(rest, strides[0])
+        start.append(index)
+    lowest, highest = list(start), list(start)
+    moves = []  # per new axis, the old axis that it runs along and by how many elements
+    for size, stride in zip(new_shape, normal(new_link, new_shape).strides, strict=True):
+        along = next((k for k, (_, strides) in enumerate(axes) if strides[0] <= abs(stride)), None)
+        if stride and (along is None or stride % axes[along][1][0]):
+            return None
+        step = 0 if along is None else stride // axes[along][1][0]
+        if along is not None:
+            (highest if step > 0 else lowest)[along] += step * (size - 1)
+        moves.append((along, step))
+    if rest or any(low < 0 or high >= size for low, high, (size, _) in zip(lowest, highest, axes, strict=True)):
+        return None
+    moved = {
+        access: Access(
+            access.buffer,
+            access.offset + sum(index * strides[k] for index, (_, strides) in zip(start, axes, strict=True)),
+            access.strides and tuple([0 if along is None else step * axes[along][1][k] for along, step in moves]),
+        )
+        for k, access in enumerate(accesses)
+    }
+    return rewrite(
+        roots, lambda n: Expr(n.opcode, n.dtype, n.arguments, moved[n.detail]) if isinstance(n.detail, Access) else n
+    )
+
+
+def _merged_axes(shape: Shape, accesses: Sequence[Access]) -> list[tuple[int, tuple[int, ...]]]:
+    """Sizes and each access's stride, by falling stride of the first access, and joined where all allow."""
+    columns = zip(*(access.over(len(shape)) for access in accesses), strict=True)
+    axes = sorted(
+        ((size, strides) for size, strides in zip(shape, columns, strict=True) if size != 1),
+        key=lambda axis: -axis[1][0],
+    )
+    merged: list[tuple[int, tuple[int, ...]]] = []
+    for size, strides in axes:
+        joins = merged and merged[-1][1] == tuple([stride * size for stride in strides])
+        merged.append((size * merged.pop()[0] if joins else size, strides))
+    return merged
+
+
+def are_disjoint(a: Expr, b: Expr, shape: Shape) -> bool:
+    """Whether two accesses to one buffer are sure to share no byte, as the pieces of a concatenation are."""
+    first, second = normal(a.detail, shape), normal(b.detail, shape)
+    if first.strides != second.strides or a.dtype is not b.dtype:
+        return False
+    axes = sorted(zip(map(abs, first.strides), shape, strict=True))
+    distance = abs(first.offset - second.offset)
+    for inner in range(len(axes) + 1):  # a block of the inner axes, repeated at multiples of a period
+        low, high = span_of(
+            tuple([size for _, size in axes[:inner]]), [stride for stride, _ in axes[:inner]], a.dtype.size
+        )
+        period = math.gcd(*(stride for stride, _ in axes[inner:]))
+        block = high - low
+        is_beyond = period == 0 and block <= distance
+        is_between = period > 0 and block <= distance % period <= period - block
+        if is_beyond or is_between:
+            return True
+    return False

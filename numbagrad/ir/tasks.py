@@ -1,0 +1,197 @@
+"""What an operator asks a target to do. Eager calls and fused graphs both lower to these tasks."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
+
+Body = Callable[..., Any]
+NOWHERE = -(1 << 63)  # a displacement at which a GPU stores nothing
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A name for memory that has no address yet, or for a scalar that is passed by value."""
+
+    nbytes: int
+
+
+class Access(NamedTuple):
+    """The word `buffer + offset + index . strides`: an address in bytes, or with no buffer a number.
+
+    Strides line up with the last axes of a task, as shapes do in broadcasting; the others are 0.
+    """
+
+    buffer: Buffer | None
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+
+    def over(self, rank: int) -> tuple[int, ...]:
+        """The strides along all axes of a task of this rank."""
+        return (0,) * (rank - len(self.strides)) + self.strides
+
+
+class Fold(NamedTuple):
+    """An associative way to combine elements, and the value that it starts from."""
+
+    combine: Body
+    identity: Callable[[DType], Any]
+
+
+class Fault(NamedTuple):
+    """The error to raise when a kernel rejects a value, which takes the place of `{}` in the message."""
+
+    kind: Callable[[str], Any]
+    message: str
+    dtype: DType
+
+    def error(self, word: int) -> Exception:
+        return self.kind(self.message.format(word % 2**64 if self.dtype.kind == "unsigned" else word))
+
+
+class Opcode(Enum):
+    """The kinds of Expr. Each comment gives the arguments, then the detail."""
+
+    LOAD = "load"  # [byte displacement]; an Access
+    WORD = "word"  # none; an Access, whose word is the value itself
+    APPLY = "apply"  # any; a Body
+    CONVERT = "convert"  # value
+    FOLD = "fold"  # value; a Fold, which runs over the loop's reduced axes
+    REQUIRE = "require"  # value, condition; a Fault
+    STORE = "store"  # value, [byte displacement]; an Access
+    ACCUMULATE = "accumulate"  # like STORE, but adds to what is there
+    MAXIMIZE = "maximize"  # like STORE with a displacement, but keeps the greater. For GPUs
+    STORE_ROW = "store_row"  # value; an Access that does not move along the reduced axes
+
+
+class Expr:
+    """A node in the expression graph that a Loop evaluates for each element."""
+
+    __slots__ = ("arguments", "detail", "dtype", "opcode")
+
+    def __init__(self, opcode: Opcode, dtype: DType, arguments: tuple[Expr, ...] = (), detail: Any = None) -> None:
+        self.opcode, self.dtype, self.arguments, self.detail = opcode, dtype, arguments, detail
+
+    def to(self, dtype: DType) -> Expr:
+        return self if dtype is self.dtype else Expr(Opcode.CONVERT, dtype, (self,))
+
+    def map(self, body: Body, *others: Expr, dtype: DType | None = None) -> Expr:
+        """`body(self, *others)`, which has this value's dtype unless another is given."""
+        return Expr(Opcode.APPLY, dtype or self.dtype, (self, *others), body)
+
+    def fold(self, fold: Fold) -> Expr:
+        return Expr(Opcode.FOLD, self.dtype, (self,), fold)
+
+    def require(self, condition: Expr, kind: Callable[[str], Any], message: str) -> Expr:
+        """This integer, or an error wherever `condition` is false."""
+        return Expr(Opcode.REQUIRE, self.dtype, (self, condition), Fault(kind, message, self.dtype))
+
+    def __add__(self, other: Expr) -> Expr:
+        return self.map(operator.add, other)
+
+    def __sub__(self, other: Expr) -> Expr:
+        return self.map(operator.sub, other)
+
+    def __mul__(self, other: Expr) -> Expr:
+        return self.map(operator.mul, other)
+
+    def __truediv__(self, other: Expr) -> Expr:
+        return self.map(operator.truediv, other)
+
+
+def number(value: float, dtype: DType = dtypes.int64) -> Expr:
+    """A constant that is passed at run time, so that its value is no part of the kernel."""
+    if isinstance(value, float):
+        (bits,) = struct.unpack("q", struct.pack("d", value))
+        return Expr(Opcode.WORD, dtypes.float64, detail=Access(None, bits)).to(dtype)
+    return position((), value).to(dtype)
+
+
+def position(strides: tuple[int, ...], start: int = 0) -> Expr:
+    """The int64 `start + index . strides`."""
+    return Expr(Opcode.WORD, dtypes.int64, detail=Access(None, start, strides))
+
+
+def walk(roots: Sequence[Expr]) -> Iterator[Expr]:
+    """Every node under `roots` once, arguments first."""
+    seen: set[Expr] = set()
+
+    def visit(node: Expr) -> Iterator[Expr]:
+        seen.add(node)
+        for argument in node.arguments:
+            if argument not in seen:
+                yield from visit(argument)
+        yield node
+
+    for root in roots:
+        yield from visit(root)
+
+
+def rewrite(roots: Sequence[Expr], replace: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Rebuild the graph under `roots` from the leaves up, passing each node through `replace`."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        arguments = tuple([done[argument] for argument in node.arguments])
+        same = arguments == node.arguments
+        done[node] = replace(node if same else Expr(node.opcode, node.dtype, arguments, node.detail))
+    return tuple([done[root] for root in roots])
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Evaluate `stores` at every index of `shape`: a map, a reduction, a row kernel or a mixture."""
+
+    shape: tuple[int, ...]
+    stores: tuple[Expr, ...]
+    reduced: tuple[int, ...] = ()
+
+
+Walk = tuple[tuple[int, int], ...]  # the extents and strides of axes that are counted through as one
+
+
+class Matrices(NamedTuple):
+    """A right operand may have `walks` in place of strides down and across, as the windows of a convolution do."""
+
+    access: Access  # over the batch axes, then rows and columns
+    dtype: DType
+    walks: tuple[Walk, Walk] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """`out = left @ right`, summed in `out`'s dtype, then a map over the same indices as `out`."""
+
+    shape: tuple[int, ...]  # of `out`, whose columns are adjacent
+    depth: int
+    left: Matrices
+    right: Matrices
+    out: Matrices
+    epilogue: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Run a kernel of one's own, for work that is not elementwise, at every index of `shape`.
+
+    `make(*statics)` returns the kernel. Its words are those of `reads` and then `writes`. On a GPU,
+    a `team` of threads makes each call together, and each gets its number in place of scratch memory.
+    """
+
+    make: Callable[..., Body]
+    statics: tuple[Any, ...]
+    shape: tuple[int, ...]
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    parameters: tuple[int, ...]
+    cost: int  # of one call, in elements
+    team: int = 1
+
+
+Task = Loop | Product | Routine

@@ -1,0 +1,1 @@
+"""The polynomials and special functions behind the scalar vocabulary."""

@@ -1,0 +1,39 @@
+"""The real and imaginary parts of an array, as views."""
+
+from __future__ import annotations
+
+from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import Operator, View, Vjp
+from numbagrad.core.operands import as_array
+
+__all__ = ["imag", "real"]
+
+
+class _Part(Operator):
+    def __init__(self, name: str, number: int, vjp: Vjp) -> None:
+        super().__init__(name, ("x",), (), (vjp,))
+        self.number = number
+
+    def infer(self, device: str, x: Layout) -> ArraySpec:
+        return ArraySpec(x.shape, x.dtype.real, device)
+
+    def view(self, spec: ArraySpec, x: Layout) -> View:
+        return View(x.strides, self.number * spec.dtype.size)
+
+
+_REAL, _IMAG = _Part("real", 0, lambda g: g), _Part("imag", 1, lambda g: g * 1j)
+
+
+def real(x: ArrayLike, /) -> Array:
+    """A view of the real part."""
+    return _REAL(as_array(x))
+
+
+def imag(x: ArrayLike, /) -> Array:
+    """A view of the imaginary part; of a real array, read-only zeros."""
+    x = as_array(x)
+    if x._layout.dtype.kind == "complex":
+        return _IMAG(x)
+    return ops.broadcast_to(ops.zeros((), x._layout.dtype, device=x.device), x.shape)

@@ -1,0 +1,143 @@
+"""Copies that repeat, shift, pad or mask an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.base.lookup import ops
+from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.operands import as_array
+from numbagrad.ops.checks import checked
+from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
+from numbagrad.ops.scattering import integers
+from numbagrad.ops.searching import size_of
+
+__all__ = ["broadcast_arrays", "pad", "repeat", "roll", "tile", "tril", "triu", "unstack"]
+
+
+def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
+    """Read-only views of the arrays, all of one shape."""
+    shape = broadcast(*(as_array(x).shape for x in arrays))
+    return tuple([ops.broadcast_to(x, shape) for x in arrays])
+
+
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Views of `x` at each index along `axis`."""
+    x = as_array(x)
+    axis = one_axis(axis, x.ndim, "unstack")
+    return tuple([x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])])
+
+
+def _stretched(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
+    """Along each axis, repeat every element, or else the whole, that many times."""
+    pairs = list(zip(x.shape, counts, strict=True))
+    spaced = ops.reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
+    repeated = ops.broadcast_to(
+        spaced, [n for size, count in pairs for n in ((size, count) if each_element else (count, size))]
+    )
+    return ops.reshape(repeated, [size * count for size, count in pairs], copy=True)
+
+
+def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Array:
+    """`x` laid side by side as often as `repetitions` says for each of the last axes."""
+    x, counts = as_array(x), as_shape(repetitions, "tile")
+    rank = max(x.ndim, len(counts))
+    x = ops.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+    return _stretched(x, (1,) * (rank - len(counts)) + counts, each_element=False)
+
+
+def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
+    """Each element along `axis`, or of the flattened array, `repeats` times: one count, or one for each."""
+    x = as_array(x)
+    x = ops.reshape(x, -1) if axis is None or not x.ndim else x
+    axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
+    if isinstance(repeats, int | np.integer):
+        (count,) = as_shape(repeats, "repeat")
+        return _stretched(x, [count if each == axis else 1 for each in range(x.ndim)], each_element=True)
+    counts = ops.broadcast_to(ops.astype(integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
+    counts = checked(counts, counts >= 0, "repeat: counts must not be negative, got {}")
+    places = ops.arange(size_of(ops.sum(counts)), device=x.device)
+    return ops.take(x, ops.searchsorted(ops.cumsum(counts), places, "right"), axis)
+
+
+def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Array:
+    """`x` moved `shift` places along `axis`, or flattened; what falls off one end comes back at the other."""
+    x = as_array(x)
+    if axis is None:
+        return ops.reshape(roll(ops.reshape(x, -1), shift, 0), x.shape)
+    shifts, axes = sizes(shift, "roll"), [one_axis(each, x.ndim, "roll") for each in sizes(axis, "roll")]
+    (count,) = broadcast((len(shifts),), (len(axes),))
+    rolled = x
+    for number in range(count):
+        along = axes[number % len(axes)]
+        cut = -shifts[number % len(shifts)] % (x.shape[along] or 1)
+        rolled = ops.concat(ops.split(rolled, [cut], axis=along)[::-1], axis=along)
+    return rolled if count else ops.copy(x)
+
+
+def _mirrored(place: Array, period: int, turn: int) -> Array:
+    place = place % max(period, 1)
+    return ops.minimum(place, turn - place)
+
+
+# From places along the padded axis, counted from the first element, to indices into an axis of `size`.
+_SOURCES: dict[str, Callable[[Array, int], Array]] = {
+    "edge": lambda place, size: ops.minimum(ops.maximum(place, 0), size - 1),
+    "wrap": lambda place, size: place % size,
+    "reflect": lambda place, size: _mirrored(place, 2 * size - 2, 2 * size - 2),
+    "symmetric": lambda place, size: _mirrored(place, 2 * size, 2 * size - 1),
+}
+
+
+def _per_side(values: Any, rank: int, what: str) -> list[list[Any]]:
+    try:
+        return np.broadcast_to(np.array(values, object), (rank, 2)).tolist()
+    except ValueError:
+        raise ValueError(
+            f"pad: {what} must be one value, a pair, or a pair for each of {rank} axes; got {values}"
+        ) from None
+
+
+def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    """`x` with a border: "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy."""
+    if mode != "constant" and mode not in _SOURCES:
+        raise ValueError(f"pad: mode must be 'constant' or one of {list(_SOURCES)}, got {mode!r}")
+    padded = x = as_array(x)
+    fills = _per_side(constant_values, x.ndim, "constant_values")
+    for axis, widths in enumerate(_per_side(pad_width, x.ndim, "pad_width")):
+        before, after = as_shape(widths, "pad")
+        if not (before or after):
+            continue
+        if mode == "constant":
+            shapes = [(*padded.shape[:axis], width, *padded.shape[axis + 1 :]) for width in (before, after)]
+            first, last = (
+                ops.full(s, v, x._layout.dtype, device=x.device) for s, v in zip(shapes, fills[axis], strict=True)
+            )
+            padded = ops.concat([first, padded, last], axis=axis)
+        elif x.shape[axis] == 0:
+            raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
+        else:
+            places = ops.arange(-before, x.shape[axis] + after, device=x.device)
+            padded = ops.take(padded, _SOURCES[mode](places, x.shape[axis]), axis)
+    return ops.copy(x) if padded is x else padded
+
+
+def _triangle(x: ArrayLike, k: int, keeps: Callable[[Array, int], Array], caller: str) -> Array:
+    x = as_array(x)
+    if x.ndim < 2:
+        raise ValueError(f"{caller}: needs two axes or more, got {x._layout}")
+    rows, columns = (ops.arange(size, device=x.device) for size in x.shape[-2:])
+    return ops.where(keeps(columns - rows[:, None], integer(k, caller, "k")), x, False)
+
+
+def tril(x: ArrayLike, /, k: int = 0) -> Array:
+    """Each matrix with zeros above the diagonal that lies `k` above the main one."""
+    return _triangle(x, k, ops.less_equal, "tril")
+
+
+def triu(x: ArrayLike, /, k: int = 0) -> Array:
+    """Each matrix with zeros below the diagonal that lies `k` above the main one."""
+    return _triangle(x, k, ops.greater_equal, "triu")

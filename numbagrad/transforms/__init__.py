@@ -1,0 +1,1 @@
+"""Transformations of functions: `jit`, `checkpoint`, `autocast`, Jacobians, the profiler and the NaN check."""

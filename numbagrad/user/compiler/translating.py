@@ -1,0 +1,232 @@
+"""Numba's typed IR of one function, as the statements of a Program."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import operator
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from numba.core import errors, ir, types
+from numba.core.registry import cpu_target
+
+from numbagrad.user.compiler.inference import CalleeType
+from numbagrad.user.compiler.program import Block, Constant, Jump, Operand, Program, Raise, Return, Statement
+
+if TYPE_CHECKING:
+    from numbagrad.user.compiler.reading import Reader
+
+_SYNTAX = {"cast": "copy", "getiter": "iter", "iternext": "next", "pair_first": "item", "pair_second": "has_item"}
+
+
+class Untranslatable(Exception):
+    """With the cause and the place."""
+
+
+def place_of(file: str, line: int) -> str:
+    text = linecache.getline(file, line).strip()
+    return f"{file}:{line}" + (f" (`{text}`)" if text else "")
+
+
+def constant(value: Any) -> Constant:
+    try:
+        return Constant(value, cpu_target.typing_context.resolve_value_type(value))
+    except (ValueError, errors.NumbaError):
+        raise errors.TypingError(f"Numba has no type for a {type(value).__name__}") from None
+
+
+def _is_unset(value: Any) -> bool:
+    """What a variable holds on a path that never assigns it."""
+    return isinstance(value, ir.Expr) and value.op in ("null", "undef")
+
+
+class Translator:
+    def __init__(
+        self, reader: Reader, program: Program, function_ir: Any, typemap: dict[str, Any], arguments: tuple[Any, ...]
+    ) -> None:
+        self._reader, self._program, self._blocks, self._typemap = reader, program, function_ir.blocks, typemap
+        program.parameters = [program.new_variable(kind) for kind in arguments]
+        assignments = [each for block in self._blocks.values() for each in block.find_insts(ir.Assign)]
+        counts = Counter(each.target.name for each in assignments)
+        self._only = {each.target.name: each.value for each in assignments if counts[each.target.name] == 1}
+        self._names: dict[str, str] = {}
+        self._statements: list[Statement] = []
+        self._place = ""
+
+    def translate(self) -> None:
+        for label in sorted(self._blocks):
+            self._statements = []
+            for instruction in self._blocks[label].body:
+                self._place = place_of(instruction.loc.filename, instruction.loc.line)
+                if instruction.is_terminator:
+                    self._program.blocks[label] = Block(self._statements, self._end(instruction))
+                else:
+                    self._instruction(instruction)
+
+    def _refuse(self, what: str) -> Untranslatable:
+        return Untranslatable(f"{what} is not supported", self._place)
+
+    def _operand(self, variable: Any) -> Operand:
+        only, kind = self._only.get(variable.name), self._typemap[variable.name]
+        if isinstance(kind, CalleeType):  # its type says all
+            return Constant(None, kind)
+        if isinstance(only, ir.Const | ir.Global | ir.FreeVar):
+            return Constant(only.value, types.unliteral(kind))
+        if (
+            isinstance(only, ir.Var)
+            and self._typemap[only.name] == kind
+            and isinstance(self._only.get(only.name), ir.Const | ir.Global)
+        ):
+            return self._operand(only)
+        if variable.name not in self._names:
+            self._names[variable.name] = self._program.new_variable(types.unliteral(kind))
+        return self._names[variable.name]
+
+    def _emit(self, target: Any, op: Any, *arguments: Operand, keywords: tuple[str, ...] = ()) -> str:
+        """`target` is a variable, or the type of a new one."""
+        name = target if isinstance(target, str) else self._program.new_variable(target)
+        self._statements.append(Statement(name, op, arguments, keywords, self._place))
+        return name
+
+    def _end(self, end: Any) -> Jump | Return | Raise:
+        if isinstance(end, ir.Jump):
+            return Jump((end.target,))
+        if isinstance(end, ir.Branch):
+            return Jump((end.truebr, end.falsebr), self._operand(end.cond))
+        if isinstance(end, ir.Return):
+            return Return(self._operand(end.value))
+        if isinstance(end, ir.StaticRaise | ir.DynamicRaise) and end.exc_class is not None:
+            given = end.exc_args or ()
+            return Raise(
+                end.exc_class, tuple([self._operand(x) if isinstance(x, ir.Var) else constant(x) for x in given])
+            )
+        raise self._refuse("this form of `raise`")
+
+    def _instruction(self, instruction: Any) -> None:
+        operand = self._operand
+        if isinstance(instruction, ir.Assign):
+            if isinstance(target := operand(instruction.target), str):
+                self._assignment(target, instruction.value)
+        elif isinstance(instruction, ir.SetItem | ir.StaticSetItem):
+            index = getattr(instruction, "index_var", instruction.index)
+            self._emit(
+                types.none, operator.setitem, operand(instruction.target), operand(index), operand(instruction.value)
+            )
+        elif isinstance(instruction, ir.Print):
+            self._emit(types.none, print, *map(operand, instruction.args))
+        elif not isinstance(instruction, ir.Del | ir.PopBlock):
+            raise self._refuse({"EnterWith": "`with`"}.get(type(instruction).__name__, "this statement"))
+
+    def _assignment(self, target: str, value: Any) -> None:
+        if isinstance(value, ir.Arg):
+            self._emit(target, "copy", self._program.parameters[value.index])
+        elif isinstance(value, ir.Var):
+            if not _is_unset(self._only.get(value.name)):
+                self._emit(target, "copy", self._operand(value))
+        elif isinstance(value, ir.Const | ir.Global | ir.FreeVar):
+            self._emit(target, "copy", constant(value.value))
+        elif not isinstance(value, ir.Expr):
+            raise self._refuse("`yield`")
+        elif not _is_unset(value):
+            self._expression(target, value)
+
+    def _expression(self, target: str, expression: Any) -> None:
+        operand, kind = self._operand, expression.op
+        if kind in _SYNTAX:
+            self._emit(target, _SYNTAX[kind], operand(expression.value))
+        elif kind == "unary":
+            self._emit(target, expression.fn, operand(expression.value))
+        elif kind == "binop":
+            self._emit(target, expression.fn, operand(expression.lhs), operand(expression.rhs))
+        elif kind == "inplace_binop":
+            self._update(target, expression, operand(expression.lhs), operand(expression.rhs))
+        elif kind in ("build_tuple", "build_list"):
+            self._emit(target, kind.removeprefix("build_"), *map(operand, expression.items))
+        elif kind == "exhaust_iter":
+            is_tuple = isinstance(self._typemap[expression.value.name], types.BaseTuple)
+            self._emit(
+                target,
+                "copy" if is_tuple else "unpack",
+                operand(expression.value),
+                *[] if is_tuple else [constant(expression.count)],
+            )
+        elif kind in ("getitem", "static_getitem"):
+            is_static = kind == "static_getitem" and (expression.index_var is None or type(expression.index) is int)
+            index = (
+                constant(expression.index)
+                if is_static
+                else operand(expression.index if kind == "getitem" else expression.index_var)
+            )
+            self._emit(target, operator.getitem, operand(expression.value), index)
+        elif kind == "getattr":
+            self._attribute(target, operand(expression.value), expression.attr)
+        elif kind == "call":
+            self._call(target, expression)
+        else:
+            raise self._refuse({"build_map": "a dict", "build_set": "a set"}.get(kind, f"`{kind}`"))
+
+    def _update(self, target: str, expression: Any, left: Operand, right: Operand) -> None:
+        """`left += right` and its like."""
+        kinds = self._program.type_of(left), self._program.type_of(right)
+        if isinstance(kinds[0], types.Array):
+            whole = cpu_target.typing_context.resolve_function_type(expression.immutable_fn, kinds, {}).return_type
+            self._emit(
+                types.none,
+                operator.setitem,
+                left,
+                constant(...),
+                self._emit(whole, expression.immutable_fn, left, right),
+            )
+            self._emit(target, "copy", left)
+        else:
+            self._emit(
+                target, expression.fn if isinstance(kinds[0], types.List) else expression.immutable_fn, left, right
+            )
+
+    def _attribute(self, target: str, owner: Operand, name: str) -> None:
+        fields = getattr(self._program.type_of(owner), "fields", ())
+        if isinstance(self._program.type_of(owner), types.BaseNamedTuple) and name in fields:
+            self._emit(target, operator.getitem, owner, constant(fields.index(name)))
+        elif not isinstance(self._program.types[target], types.BoundFunction):  # its call will name it
+            self._emit(target, f".{name}", owner)
+
+    def _call(self, target: str, call: Any) -> None:
+        arguments, keywords = [*map(self._operand, call.args)], {name: self._operand(x) for name, x in call.kws}
+        if call.vararg is not None:
+            packed = self._operand(call.vararg)
+            parts = enumerate(self._program.type_of(packed).types)
+            arguments += [self._emit(kind, operator.getitem, packed, constant(k)) for k, kind in parts]
+        function, kind = self._operand(call.func), self._typemap[call.func.name]
+        if isinstance(kind, CalleeType):
+            self._call_user(target, kind.callee, arguments, keywords)
+            return
+        op: Any
+        if isinstance(kind, types.BoundFunction):
+            method = self._only.get(call.func.name)
+            while isinstance(method, ir.Var):
+                method = self._only.get(method.name)
+            if not isinstance(method, ir.Expr) or method.op != "getattr":
+                raise self._refuse("a method that is kept in a variable")
+            op, arguments = f".{method.attr}()", [self._operand(method.value), *arguments]
+        elif isinstance(function, Constant):
+            op = function.value
+        else:
+            op, arguments = "call", [function, *arguments]
+        if getattr(op, "__module__", "") == "numba.core.unsafe.eh":
+            raise self._refuse("`try`")
+        if isinstance(op, type) and issubclass(op, BaseException):  # the `raise` has its class and arguments
+            return
+        if op in (min, max) and len(arguments) > 2:
+            result = self._program.types[target]
+            arguments = [functools.reduce(lambda a, b: self._emit(result, op, a, b), arguments[:-1]), arguments[-1]]
+        self._emit(target, op, *arguments, *keywords.values(), keywords=tuple(keywords))
+
+    def _call_user(self, target: str, callee: Any, arguments: list[Operand], keywords: dict[str, Operand]) -> None:
+        def packed(items: list[Operand]) -> Operand:
+            return self._emit(types.BaseTuple.from_types([*map(self._program.type_of, items)]), "tuple", *items)
+
+        bound = [
+            packed(each) if isinstance(each, list) else each for each in self._reader.bind(callee, arguments, keywords)
+        ]
+        self._emit(target, self._reader.read(callee, tuple(map(self._program.type_of, bound))), *bound)
