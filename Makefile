@@ -25,7 +25,7 @@ test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet
 	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m peers
 
 test-arm: $(VENV)/arm
-	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/smoke.py
+	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
 
 nightly: warmup-bench $(VENV)/.test $(VENV)/.cuda
 	$(PYTEST) -m nightly --stand-in
@@ -36,7 +36,7 @@ warmup-bench: $(VENV)/.nightly
 
 fuzz: $(VENV)/.test $(VENV)/.nightly
 	for reader in mxnet numpy safetensors graph states; do \
-		$(BIN)/python tests/fuzz.py $$reader -max_total_time=60 || exit; done
+		$(BIN)/python tests/tools/fuzz.py $$reader -max_total_time=60 || exit; done
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[1]
+_TOOLS = _ROOT / "tests" / "tools"
 
 
 def _peak_bytes():
@@ -61,7 +62,7 @@ def _work(kind, *arguments):
 
 
 def main():
-    sys.path = [*sys.path[1:], str(_ROOT), str(_ROOT / "tests")]  # last, so that the installed commit is measured
+    sys.path = [*sys.path[1:], str(_ROOT), str(_TOOLS)]  # last, so that the installed commit is measured
     started = time.thread_time()
     from numbagrad.kernels import cache
 

@@ -1,3 +1,5 @@
+"""Markers, options and fixtures of the whole suite."""
+
 import zlib
 
 import pytest

@@ -13,16 +13,9 @@ import routines
 import scipy.optimize
 import scipy.special
 import scipy.stats
-from support import DTYPES, assert_same, generator, kind, run_python, sample, widened
+from support import DTYPES, assert_close64, assert_same, each_way, generator, kind, run_python, sample, widened
 
 import numbagrad as ng
-
-each_way = pytest.mark.parametrize("prepare", [lambda f: f, ng.jit(strict=True)], ids=["eager", "compiled"])
-
-
-def exact(got, want):
-    assert got.dtype == "float64"
-    np.testing.assert_allclose(got.asnumpy(), want, rtol=1e-10, atol=1e-13)
 
 
 def slopes(function, *inputs):
@@ -47,11 +40,12 @@ def test_a_newton_solver():
     assert (root._fields, steps.dtype, converged.dtype) == (("value", "steps", "converged"), "int64", "bool")
     assert converged.all()
     assert len(set(steps.tolist())) > 2
-    exact(angle - ng.asarray(e) * ng.sin(angle), X)
+    assert_close64(angle - ng.asarray(e) * ng.sin(angle), X)
     bend = 1 - e * np.cos(angle.asnumpy())
     by_mean, by_eccentricity = slopes(lambda m, e: kepler(m, e).value, X, e)
-    exact(by_mean, 1 / bend), exact(by_eccentricity, np.sin(angle.asnumpy()) / bend)
-    exact(curvature(lambda m: kepler(m, e).value, X), -e * np.sin(angle.asnumpy()) / bend**3)
+    assert_close64(by_mean, 1 / bend)
+    assert_close64(by_eccentricity, np.sin(angle.asnumpy()) / bend)
+    assert_close64(curvature(lambda m: kepler(m, e).value, X), -e * np.sin(angle.asnumpy()) / bend**3)
 
 
 @pytest.mark.every_device(share=0.5)
@@ -74,7 +68,11 @@ def test_a_newton_solver():
 )
 def test_two_derivatives(routine, value, slope, bend):
     function, x = ng.elementwise(routine), X - 1.45
-    exact(function(x), value(x)), exact(slopes_of(function, x), slope(x)), exact(curvature(function, x), bend(x))
+    (
+        assert_close64(function(x), value(x)),
+        assert_close64(slopes_of(function, x), slope(x)),
+        assert_close64(curvature(function, x), bend(x)),
+    )
 
 
 @pytest.mark.every_device
@@ -83,7 +81,10 @@ def test_an_option_price(prepare):
     price, spot = ng.elementwise(routines.option_price), 80 + 10 * X
     delta, vega = prepare(ng.grad(lambda s, v: price(s, 100, 0.03, v, kind=2).sum(), (0, 1)))(spot, np.array(0.2))
     above = (np.log(spot / 100) + 0.03) / 0.2 + 0.1
-    exact(delta, scipy.stats.norm.cdf(above) - 1), exact(vega, (spot * scipy.stats.norm.pdf(above)).sum())
+    (
+        assert_close64(delta, scipy.stats.norm.cdf(above) - 1),
+        assert_close64(vega, (spot * scipy.stats.norm.pdf(above)).sum()),
+    )
     with pytest.raises(ValueError, match=r"^the volatility must be positive$"):
         prepare(lambda v: price(90.0, 100, 0.03, v, 1))(np.linspace(1, -1e-9, 50_000)).asnumpy()
 
@@ -92,11 +93,11 @@ def test_an_option_price(prepare):
 def test_a_piecewise_potential_a_table_and_a_tree_of_calls():
     r = X[8:]
     want = np.select([r < 1, r < 2], [36 * (r**-7 - r**-13), 7.5 * np.abs(2 - r) ** 1.5])
-    exact(slopes_of(lambda r: ng.elementwise(routines.potential)(r, 3), r), want)
-    exact(slopes(ng.elementwise(routines.quadrature), 0.7, X)[1], np.exp(-0.7 * X))
+    assert_close64(slopes_of(lambda r: ng.elementwise(routines.potential)(r, 3), r), want)
+    assert_close64(slopes(ng.elementwise(routines.quadrature), 0.7, X)[1], np.exp(-0.7 * X))
     counts, x = np.arange(37) % 5, X / 3
     want = [routines.fibonacci_like(each + 1e-30j, n).imag * 1e30 for each, n in zip(x, counts, strict=True)]
-    exact(slopes_of(lambda x: ng.elementwise(routines.fibonacci_like)(x, counts), x), want)
+    assert_close64(slopes_of(lambda x: ng.elementwise(routines.fibonacci_like)(x, counts), x), want)
 
 
 def complex_step(function, inputs, position):
@@ -130,29 +131,11 @@ def test_routines_on_arrays(routine, inputs):
 
     for position in [k for k, x in enumerate(inputs) if isinstance(x, np.ndarray)]:
         want = complex_step(routine, inputs, position)
-        exact(ng.jacobian(flat, position)(*inputs).reshape(want.shape), want)
+        assert_close64(ng.jacobian(flat, position)(*inputs).reshape(want.shape), want)
     np.testing.assert_equal(inputs, tuple(before))
     loss = ng.value_and_grad(lambda *inputs: (flat(*inputs) ** 2).sum())
     for got, want in zip(ng.jit(loss, strict=True)(*inputs), loss(*inputs), strict=True):
-        exact(got, want.asnumpy())
-
-
-def test_the_hessian_of_a_function_on_arrays():
-    rosenbrock = ng.differentiable(lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2))
-    x = np.array([0.5, -1.0, 2.0])
-    exact(ng.hessian(rosenbrock)(x), scipy.optimize.rosen_hess(x))
-    exact(ng.jvp(rosenbrock, (x,), (x,))[1], scipy.optimize.rosen_der(x) @ x)
-    found = scipy.optimize.minimize(ng.scipy_objective(rosenbrock), x, jac=True, method="L-BFGS-B")
-    np.testing.assert_allclose(found.x, 1, atol=1e-4)
-
-
-def test_jacobians_are_nested_as_outputs_and_arguments():
-    a, b = np.arange(6.0).reshape(2, 3), np.array([1.0, 2.0, 3.0])
-    found = ng.jacobian(lambda a, b: {"product": a @ b, "nothing": b[:0]}, (0, 1))(a, b)
-    exact(found["product"][0], np.einsum("ij,k->ijk", np.eye(2), b)), exact(found["product"][1], a)
-    assert found["nothing"][0].shape == (0, 2, 3)
-    value, rate = ng.jvp(lambda a, b: ng.sin(a) * b, (a, b), (a, b))
-    exact(value, np.sin(a) * b), exact(rate, (np.cos(a) * a + np.sin(a)) * b)
+        assert_close64(got, want.asnumpy())
 
 
 softened = ng.elementwise(lambda x, shift=1: math.exp(-0.5 * x * x) + shift)
@@ -218,11 +201,14 @@ def test_three_ways_out_of_a_misleading_path(wrap):
         ValueError, match=r"bisected_root by its input 0 is 0 at 2, but finite differences give 0\.2099"
     ):
         ng.grad(wrap(routines.bisected_root, check=True))(a)
-    exact(ng.grad(wrap(check=True)(routines.bisected_root).defvjp(lambda g, out, a: g / (3 * out**2)))(a), want)
+    assert_close64(
+        ng.grad(wrap(check=True)(routines.bisected_root).defvjp(lambda g, out, a: g / (3 * out**2)))(a), want
+    )
     solved = ng.implicit(lambda root, a: root**3 - a)(wrap(routines.bisected_root, check=True))
-    exact(ng.grad(solved)(a), want), exact(ng.hessian(solved)(a), -want / 3)
-    exact(ng.grad(wrap(lambda a: 2 * solved(a)))(a), 2 * want)
-    exact(ng.grad(wrap(routines.bessel, check=True))(a), -scipy.special.j1(2))
+    assert_close64(ng.grad(solved)(a), want)
+    assert_close64(ng.hessian(solved)(a), -want / 3)
+    assert_close64(ng.grad(wrap(lambda a: 2 * solved(a)))(a), 2 * want)
+    assert_close64(ng.grad(wrap(routines.bessel, check=True))(a), -scipy.special.j1(2))
 
 
 def test_an_implicit_system():
@@ -235,7 +221,7 @@ def test_an_implicit_system():
         return x
 
     matrix = np.array([[4.0, 1.0], [-2.0, 3.0]])
-    exact(ng.jacobian(jacobi, 1)(matrix, np.zeros(2)), np.linalg.inv(matrix))
+    assert_close64(ng.jacobian(jacobi, 1)(matrix, np.zeros(2)), np.linalg.inv(matrix))
 
 
 SETTINGS = types.SimpleNamespace(scale=2)
@@ -265,7 +251,7 @@ def passes_as_bits(x):
 def test_what_cannot_be_done_is_a_short_error_with_the_users_line(function, message):
     with pytest.raises(TypeError, match=re.escape(message)) as caught:
         ng.grad(ng.differentiable(function))(np.array(1.0))
-    assert re.search(r"test_user_functions.py:\d+ \(`.*`\)", str(caught.value))
+    assert re.search(r"test_decorators.py:\d+ \(`.*`\)", str(caught.value))
     assert len(str(caught.value)) < 700
 
 

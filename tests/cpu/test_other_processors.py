@@ -6,17 +6,19 @@ import pytest
 from support import run_python
 
 CHECKS = """
-    import test_dtypes, test_indexing, test_maths, test_matmul, test_reductions, test_spatial
+    from tests.base import test_dtypes
+    from tests.kernels import test_maths_accuracy
+    from tests.ops import test_convolution_and_pooling, test_indexing, test_matmul, test_reductions
 
     for half in ("float16", "bfloat16"):
         test_dtypes.test_every_half_converts_exactly_and_rounds_to_nearest_even(half)
     for name in ("exp", "log", "tanh"):
-        test_maths.test_within_four_ulp(name, "float32")
+        test_maths_accuracy.test_within_four_ulp(name, "float32")
     test_matmul.test_sizes_and_layouts((97, 257, 33))
     test_matmul.test_mixed_dtypes_are_converted_while_packing("float16", "float16", "float16")
     test_reductions.test_every_choice_of_axes((301, 517))
     test_indexing.test_large_gathers_and_masks()
-    test_spatial.check(*test_spatial.CASES["dense"])
+    test_convolution_and_pooling.check(*test_convolution_and_pooling.CASES["dense"])
     print("passed")
 """
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numbagrad as ng
 
-RECORD = Path(__file__).parent / "stored" / "public.txt"
+RECORD = Path(__file__).parents[1] / "stored" / "public.txt"
 _GLUON = "nn rnn loss metric utils data data.batchify data.vision data.vision.transforms".split()
 _MXNET = """nd nd.random nd.linalg nd.contrib nd.image np np.random np.linalg npx npx.random autograd gluon init
     optimizer lr_scheduler metric io random image model mod kv sym test_utils""".split()

@@ -19,6 +19,8 @@ from numbagrad.ops.interchange import over_address
 
 BY_FLAG = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16 complex64 complex128"
 DTYPES = [np.dtype(name) for name in BY_FLAG.split()]
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests" / "stored"
 FLOAT32, FLOAT64, BOOL, INT64 = map(np.dtype, ("float32", "float64", "bool", "int64"))
 
 
@@ -95,6 +97,12 @@ def assert_same(got, want, dtype=None, ulps=4, scale=0.0):
         np.testing.assert_allclose(widened(got), widened(rounded), rtol=error, atol=atol)
 
 
+def assert_close64(got, want):
+    """A float64 result, to ten digits."""
+    assert got.dtype == "float64"
+    np.testing.assert_allclose(got.asnumpy(), want, rtol=1e-10, atol=1e-13)
+
+
 @contextlib.contextmanager
 def raises_when_run(error, match=None):
     """For a check of data, which a GPU reports at the next synchronization."""
@@ -114,12 +122,13 @@ def leaf(data, grad_req="write"):
     return x
 
 
+each_way = pytest.mark.parametrize("prepare", [lambda f: f, ng.jit(strict=True)], ids=["eager", "compiled"])
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals, limits or POSIX permissions")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, or processor affinity")
 
 
 def environment_with(**variables):
-    path = os.pathsep.join([str(Path(__file__).parent), str(Path(ng.__file__).parent.parent)])
+    path = os.pathsep.join(map(str, [Path(__file__).parent, Path(ng.__file__).parents[1], ROOT]))
     return {**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in variables.items()}}
 
 

@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import public_surface
 import pytest
+from support import ROOT
 
 pytestmark = pytest.mark.nightly
-ROOT = Path(__file__).parents[1]
 TRAINING = """
 import numbagrad as ng
 from numbagrad.gluon import Trainer, nn

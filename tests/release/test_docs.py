@@ -1,12 +1,11 @@
 """The examples in the manual run."""
 
 import re
-from pathlib import Path
 
 import operator_manual
 import pytest
+from support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text("utf-8")
 ]
@@ -21,4 +20,4 @@ def test_examples(page, tmp_path, monkeypatch):
 
 
 def test_the_page_of_operators_is_current():
-    assert operator_manual.PAGE.read_text("utf-8") == operator_manual.text(), "run tests/operator_manual.py"
+    assert operator_manual.PAGE.read_text("utf-8") == operator_manual.text(), "run tests/tools/operator_manual.py"

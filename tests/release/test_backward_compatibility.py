@@ -1,18 +1,14 @@
 """What earlier releases offered and stored keeps working. Nothing under `stored/` may be changed or removed."""
 
-from pathlib import Path
-
 import numpy as np
 import public_surface
 import pytest
-from support import DTYPES, assert_same
+from support import DTYPES, STORED, assert_same
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
 
-each_release = pytest.mark.parametrize(
-    "folder", sorted(Path(__file__).parent.glob("stored/*.*/")), ids=lambda p: p.name
-)
+each_release = pytest.mark.parametrize("folder", sorted(STORED.glob("*.*/")), ids=lambda p: p.name)
 VALUES = np.array([[0, 1, 2], [3, 4, 5]])
 
 
@@ -48,7 +44,7 @@ def test_public_names_and_signatures_hold():
     recorded = public_surface.recorded()
     now = {path: public_surface.parameters_of(public_surface.find(path)) for path in recorded}
     assert [path for path in recorded if not admits(now[path], recorded[path])] == []
-    assert public_surface.current().keys() - recorded.keys() == set(), "if deliberate, run tests/public_surface.py"
+    assert public_surface.current().keys() - recorded.keys() == set(), "if meant, run tests/tools/public_surface.py"
 
 
 @each_release

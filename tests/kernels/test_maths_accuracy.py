@@ -77,7 +77,7 @@ def test_within_four_ulp_at_millions_of_points(name, dtype):
 @pytest.mark.nightly
 def test_within_four_ulp_without_fused_multiplication_or_rounding_instructions():
     source = """
-        import test_maths as t
+        from tests.kernels import test_maths_accuracy as t
         for dtype in t.FLOATS:
             for name in t.ELEMENTARY + t.SPECIAL:
                 t.test_within_four_ulp(name, dtype)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
 import numbagrad as ng
 
@@ -77,5 +78,5 @@ def test_the_job_ends_with_one_rank(mishap, message):
 
 
 def test_the_example():
-    done = run(2, Path(__file__).parents[1] / "examples" / "parallel_training.py")
+    done = run(2, ROOT / "examples" / "parallel_training.py")
     assert float(done.stdout.split()[-1].rstrip("%")) > 95, done.stderr

@@ -4,10 +4,10 @@ import contextlib
 import importlib
 import itertools
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
 import numbagrad as ng
 
@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
 
 @pytest.fixture
 def example(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    monkeypatch.syspath_prepend(ROOT / "examples")
     return importlib.import_module
 
 

@@ -1,4 +1,4 @@
-"""Fuzzes a reader with atheris: `python tests/fuzz.py READER -max_total_time=60`. `make fuzz` takes each in turn.
+"""Fuzzes a reader with atheris: `python tests/tools/fuzz.py READER -max_total_time=60`. `make fuzz` takes each in turn.
 
 A reader may succeed, or raise one of its documented errors. Keep any other finding as a test.
 """
@@ -12,14 +12,14 @@ import warnings
 from pathlib import Path
 
 import atheris
-from test_mxnet_checkpoints import RECORDS, container
+from mxnet_bytes import RECORDS, container
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
 from numbagrad.mxnet.symbol.running import Program
 
 GUIDING = ("numbagrad.io", "numbagrad.mxnet.symbol", "numbagrad.gluon.trainer")
-STORED = Path(__file__).parent / "stored" / "0.1"
+STORED = Path(__file__).parents[1] / "stored" / "0.1"
 
 
 def read_arrays(path):

@@ -74,5 +74,5 @@ CALLS = [
     nn("scaled_dot_product_attention", [(2, 3, 4), (5, 4), (2, 5, 2)], attention, ulps=8),
 ]
 
-# Built on the kernels of the records above, or random, or taking integers; all are in test_networks.py.
+# Built on the kernels of the records above, or random, or taking integers; all are in ops/test_nn.py.
 TESTED_ELSEWHERE = ["batch_norm", "dropout", "embedding", "group_norm", "instance_norm", "linear", "one_hot"]
