@@ -11,8 +11,9 @@ from numbagrad.base.layout import ArraySpec
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import Operator, Parameters, Run, Vjp, install
+from numbagrad.core.dispatch import Run, install
 from numbagrad.core.operands import Operand, Weak
+from numbagrad.core.operators import Operator, Parameters, Vjp
 
 Restore = Callable[[Any], Any]  # stands something else in for a saved value
 next_order = itertools.count().__next__
@@ -106,7 +107,7 @@ class Step(Node):
 
     __slots__ = ("is_released", "operator", "out", "rules", "versions")
 
-    operator: Operator
+    operator: Operator[Any]
     out: Array | None  # the result without its node, which would make a cycle
     rules: Sequence[tuple[Node, Vjp, list[Any]]]
     versions: Sequence[tuple[Array, int]]
@@ -115,8 +116,8 @@ class Step(Node):
         self, gradient: Any, wanted: Container[Node] | None, restore: Restore | None
     ) -> Iterable[tuple[Node, Any]]:
         if self.is_released:
-            raise released_error(self.operator.name)
-        check_versions(self.versions, self.operator.name)
+            raise released_error(self.operator.label)
+        check_versions(self.versions, self.operator.label)
         rules = self.rules
         if restore is not None or self.spec.dtype.kind == "complex" or (self.out is not None and is_recording()):
             rules = [(parent, vjp, [self._prepared(v, restore) for v in saved]) for parent, vjp, saved in rules]
@@ -163,7 +164,7 @@ _OUT, _SHAPE, _POSITION, _INPUT, _REST, _PARAMETER = range(6)
 
 
 @cache
-def _needs(operator: Operator, number: int) -> tuple[Vjp | None, list[tuple[int, int]]]:
+def _needs(operator: Operator[Any], number: int) -> tuple[Vjp | None, list[tuple[int, int]]]:
     """The VJP of an operator's input, and where each of its arguments comes from."""
     vjp = operator.vjps[number] if operator.vjps else None
     if vjp is None:
@@ -176,7 +177,7 @@ def _needs(operator: Operator, number: int) -> tuple[Vjp | None, list[tuple[int,
     return vjp, [sources[name] for name in names]
 
 
-def _record(operator: Operator, operands: Sequence[Operand], parameters: Parameters, out: Array) -> Step:
+def _record(operator: Operator[Any], operands: Sequence[Operand], parameters: Parameters, out: Array) -> Step:
     step = object.__new__(Step)
     step.spec, step.order, step.operator = out._layout.spec, next_order(), operator
     step.is_released, step.out = False, None
@@ -215,7 +216,7 @@ def _record(operator: Operator, operands: Sequence[Operand], parameters: Paramet
 
 
 def tape(below: Run) -> Run:
-    def run(operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+    def run(operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
         out = below(operator, operands, parameters)
         for operand in operands:
             if operand._node is not None:

@@ -1,4 +1,4 @@
-"""The operator record, and the way from a call to its kernels.
+"""The way from a call to its kernels.
 
 A call goes through this thread's interceptors to `execute`, which finds a plan by the operands'
 layouts and runs it. Making a plan is slow and happens once; running it is a single native call.
@@ -16,84 +16,17 @@ from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
 from numbagrad.core.operands import Operand, Ref, Weak
-from numbagrad.ir.tasks import Buffer, Task
+from numbagrad.core.operators import BaseOperator, Operator, Parameters
+from numbagrad.ir.tasks import Buffer
 
-Parameters = tuple[Any, ...]  # hashable, and canonical: 1 and 1.0 would share a plan
-Run = Callable[["Operator", tuple[Operand, ...], Parameters], Array]
+Run = Callable[[Operator[Any], tuple[Operand, ...], Parameters], Array]
 Interceptor = Callable[[Run], Run]
-Vjp = Callable[..., Any]
 
 _PLANS_PER_OPERATOR = 1024
 
 
-class View(NamedTuple):
-    """Where a result lies in the memory of the first operand."""
-
-    strides: Sequence[int]
-    offset: int = 0
-    is_writable: bool = True
-
-
-class Operator:
-    """All that the library knows about an operator. Its methods take operands first, then parameters.
-
-    `vjps` holds a function for each input, or None where the gradient is zero. Each takes the
-    result's gradient and then, by name, only what it needs, and only that is saved: an input, a
-    parameter, `out`, its input's `shape` and `position`. It may return a broadcast shape and any
-    dtype. The last input may be a `*list`, whose members share a function.
-    """
-
-    all: list[Operator] = []  # noqa: RUF012 (the registry)
-    writes = False  # to its first operand, which is then its result
-    accumulates = False  # it passes over its result more than once, but only after all its checks
-    runs_on_host = False  # in Python, through `run_on_host`; only such an operator may infer a new Deferred size
-
-    def __init__(
-        self,
-        name: str,
-        inputs: Sequence[str],
-        parameters: Sequence[str] = (),
-        vjps: Sequence[Vjp | None] = (),
-        *,
-        holomorphic: bool = True,
-    ) -> None:
-        self.name, self.inputs, self.parameters, self.vjps = name, tuple(inputs), tuple(parameters), tuple(vjps)
-        self.holomorphic = holomorphic  # if so, its VJPs get complex values already conjugated
-        self.plans: dict[Any, _Plan] = {}
-        Operator.all.append(self)
-
-    def __repr__(self) -> str:
-        return f"<operator {self.name}>"
-
-    def __call__(self, *operands: Operand, parameters: Parameters = ()) -> Array:
-        return modes.run(self, operands, parameters)
-
-    def infer(self, device: str, *layouts_and_parameters: Any) -> ArraySpec:
-        """The result's form, or an error. Sizes may be Deferred."""
-        raise NotImplementedError
-
-    def view(self, spec: ArraySpec, *layouts_and_parameters: Any) -> View | None:
-        """The result as a view, if it can be one."""
-        return None
-
-    @property
-    def may_view(self) -> bool:
-        return type(self).view is not Operator.view
-
-    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        """The strides of a new result, if not C's."""
-        return None
-
-    def lower(self, out: Ref, *refs_and_parameters: Any) -> Sequence[Task]:
-        raise NotImplementedError
-
-    def run_on_host(self, *operands_and_parameters: Any) -> Array:
-        """A new array, without history."""
-        raise NotImplementedError
-
-
 @contextmanager
-def blaming(operator: Operator, operands: Sequence[Operand]) -> Iterator[None]:
+def blaming(operator: Operator[Any], operands: Sequence[Operand]) -> Iterator[None]:
     """Put the operator and what it got into the message of an error."""
     try:
         yield
@@ -101,7 +34,7 @@ def blaming(operator: Operator, operands: Sequence[Operand]) -> Iterator[None]:
         if type(error).__module__ != "builtins":
             raise
         got = ", ".join(f"{o.value!r:.40}" if isinstance(o, Weak) else repr(o._layout) for o in operands)
-        raise type(error)(f"{operator.name}({got}): {error}").with_traceback(error.__traceback__) from None
+        raise type(error)(f"{operator.label}({got}): {error}").with_traceback(error.__traceback__) from None
 
 
 def escaped_error(receiver: str) -> RuntimeError:
@@ -111,12 +44,12 @@ def escaped_error(receiver: str) -> RuntimeError:
     )
 
 
-def infer(operator: Operator, layouts: Sequence[Layout], parameters: Parameters) -> ArraySpec:
+def infer(operator: Operator[Any], layouts: Sequence[Layout], parameters: Parameters) -> ArraySpec:
     devices = {layout.spec.device for layout in layouts if not isinstance(layout, WeakLayout)}
     _check_together(devices)
     if operator.writes and not layouts[0].is_writable:
         raise ValueError("the destination is read-only")
-    spec = operator.infer(next(iter(devices), "cpu"), *layouts, *parameters)
+    spec = operator.infer(next(iter(devices), "cpu"), layouts, parameters)
     if not operator.runs_on_host and any(map(is_gpu, devices := devices | {spec.device})):
         _check_together(devices)  # a kernel cannot reach another device's memory
     return spec
@@ -128,14 +61,14 @@ def _check_together(devices: set[str]) -> None:
 
 
 def locate(
-    operator: Operator, spec: ArraySpec, layouts: Sequence[Layout], parameters: Parameters
+    operator: Operator[Any], spec: ArraySpec, layouts: Sequence[Layout], parameters: Parameters
 ) -> tuple[Layout, int | None]:
     """The result's layout, and its offset in the first operand, or None if it needs memory of its own."""
     if operator.writes:
         return layouts[0], 0
-    view = operator.view(spec, *layouts, *parameters)
+    view = operator.view(spec, layouts, parameters)
     if view is None:
-        return Layout(spec, operator.arrange(spec, layouts)), None
+        return Layout(spec, operator.result_strides(spec, layouts)), None
     layout = Layout(spec, view.strides, view.is_writable and layouts[0].is_writable, layouts[0].placement)
     return layout, view.offset if spec.size else 0
 
@@ -148,23 +81,23 @@ class _Plan(NamedTuple):
     schedule: targets.Schedule | None  # keeps what `launch` reads alive
 
 
-def _make_plan(operator: Operator, operands: Sequence[Operand], parameters: Parameters) -> _Plan:
+def _make_plan(operator: Operator[Any], operands: Sequence[Operand], parameters: Parameters) -> _Plan:
     layouts = [operand._layout for operand in operands]
     if any(layout.placement is not Placement.REAL for layout in layouts):
-        raise escaped_error(operator.name)
+        raise escaped_error(operator.label)
     layout, offset = locate(operator, infer(operator, layouts, parameters), layouts, parameters)
     if offset is not None and not operator.writes:
         return _Plan(layout, None, offset, None, None)
     out, *refs = (Ref(each, Buffer(0)) for each in (layout, *layouts))
-    tasks = operator.lower(refs[0] if operator.writes else out, *refs, *parameters)
+    tasks = operator.lower(refs[0] if operator.writes else out, refs, parameters)
     scalars, device = {ref.buffer: ref.layout for ref in refs if isinstance(ref.layout, WeakLayout)}, layout.spec.device
     allocate = None if operator.writes else targets.allocator(layout.spec.size * layout.dtype.size, device)
     buffers = [ref.buffer for ref in (out, *refs)]
-    schedule = targets.schedule([(operator.name, task) for task in tasks], buffers, scalars, device)
+    schedule = targets.schedule([(operator.label, task) for task in tasks], buffers, scalars, device)
     return _Plan(layout, allocate, 0, schedule.launcher(), schedule)
 
 
-def execute(operator: Operator, operands: tuple[Any, ...], parameters: Parameters) -> Array:
+def execute(operator: Operator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Array:
     """Run an operator now. Every eager call comes through here, so the usual cases are spelled out."""
     key: tuple[Any, ...]
     words: Sequence[Any]
@@ -181,7 +114,7 @@ def execute(operator: Operator, operands: tuple[Any, ...], parameters: Parameter
         if operator.runs_on_host:
             with blaming(operator, operands):
                 infer(operator, [operand._layout for operand in operands], parameters)
-            return operator.run_on_host(*operands, *parameters)
+            return operator.run_on_host(operands, parameters)
         with blaming(operator, operands):
             plan = _make_plan(operator, operands, parameters)
         if len(operator.plans) >= _PLANS_PER_OPERATOR:
@@ -201,7 +134,7 @@ def execute(operator: Operator, operands: tuple[Any, ...], parameters: Parameter
 
 def forget_plans() -> None:
     """For a change of settings that plans depend on."""
-    for operator in Operator.all:
+    for operator in BaseOperator.by_name.values():
         operator.plans = {}
 
 

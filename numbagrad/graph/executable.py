@@ -87,7 +87,7 @@ class Host:
         operator, _, parameters, result, _ = self.node
         operands = tuple([operand(fetch(frame)) for fetch in self._operands])
         run, timer = partial(execute, operator, operands, resolve(parameters, frame.numbers)), kernel_timer.get()
-        out = run() if timer is None else timer(operator.name, run)
+        out = run() if timer is None else timer(operator.label, run)
         for axis, size in self._found_sizes:
             frame.numbers[id(size)] = out.shape[axis]
         if self._is_placed:

@@ -21,7 +21,7 @@ def explain(executable: Executable, name: str) -> str:
     for title, steps in (("once, on constants", executable.preludes), ("native call", executable.steps)):
         for step in steps:
             lines += (
-                [f"host step: {step.node.operator.name} -> {step.node.result.layout}"]
+                [f"host step: {step.node.operator.label} -> {step.node.result.layout}"]
                 if isinstance(step, Host)
                 else _native(step, title, sources)
             )

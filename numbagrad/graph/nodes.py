@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numbagrad.base.deferred import Deferred, unknowns
-from numbagrad.core.dispatch import Operator, Parameters
 from numbagrad.core.operands import Ref, Weak
+from numbagrad.core.operators import Operator, Parameters
 from numbagrad.ir.tasks import Buffer
 
 
 class Node(NamedTuple):
     """A node is `on_host` if a size or a stride that it needs depends on data: it is then run eagerly."""
 
-    operator: Operator
+    operator: Operator[Any]
     operands: tuple[Ref | Weak, ...]
     parameters: Parameters
     result: Ref

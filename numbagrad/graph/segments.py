@@ -44,8 +44,8 @@ def lower(
 
     works = []
     for node in _without_copies(nodes, kept):
-        tasks = node.operator.lower(node.result, *map(as_ref, node.operands), *node.parameters)
-        works += [NamedTask((node.operator.name,), task) for task in tasks]
+        tasks = node.operator.lower(node.result, list(map(as_ref, node.operands)), node.parameters)
+        works += [NamedTask((node.operator.label,), task) for task in tasks]
     works = remove_dead_stores(inline_maps(works, kept), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(

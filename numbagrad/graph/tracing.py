@@ -17,8 +17,9 @@ from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import Operator, Parameters, Run, blaming, escaped_error, infer, install, locate
+from numbagrad.core.dispatch import Run, blaming, escaped_error, infer, install, locate
 from numbagrad.core.operands import Operand, Ref, Weak
+from numbagrad.core.operators import Operator, Parameters
 from numbagrad.graph.nodes import Graph, Node
 from numbagrad.ir.tasks import Buffer
 
@@ -175,7 +176,7 @@ class Tracer:
     def _intercept(self, _: Run) -> Run:
         return self._call
 
-    def _call(self, operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+    def _call(self, operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
         traced = [each if isinstance(each, Weak) else self._traced(each) for each in operands]
         layouts = [each._layout for each in traced]
         with blaming(operator, traced):

@@ -10,8 +10,8 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, make
-from numbagrad.core.dispatch import Operator, Parameters
 from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import check_stretches
 from numbagrad.ops.declaring.elementwise import follow_operands
@@ -22,19 +22,25 @@ from numbagrad.ops.transfers import TRANSFER
 __all__ = ["astype", "copy", "result_type", "stop_gradient"]
 
 
-class _Cast(Operator):
+_CastParameters = tuple[DType, str, Shape | None] | tuple[DType, str, None, int]
+
+
+class _Cast(Operator[_CastParameters]):
     """A copy in any dtype, on any device. With a shape it is broadcast, and contiguous."""
 
-    def infer(self, device: str, x: Layout, dtype: DType, to_device: str, shape: Shape | None, *_: int) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _CastParameters) -> ArraySpec:
+        (x,) = operands
+        dtype, to_device, shape = parameters[:3]
         check_fits(dtype, x)
         if shape is not None:
             check_stretches(x.shape, shape)
         return ArraySpec(x.shape if shape is None else shape, dtype, to_device)
 
-    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(spec, layouts) if self is _ASTYPE else None
+    def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, operands) if self is _ASTYPE else None
 
-    def lower(self, out: Ref, x: Ref, *_: object) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _CastParameters) -> Sequence[Task]:
+        (x,) = operands
         return [Loop(out.shape, (out.store(x.load()),))]
 
 
@@ -93,7 +99,7 @@ def copy(x: ArrayLike, /) -> Array:
     return modes.run(*copying(as_array(x)))
 
 
-def copying(x: Array) -> tuple[Operator, tuple[Array], Parameters]:
+def copying(x: Array) -> tuple[_Cast, tuple[Array], _CastParameters]:
     """The call that `copy` makes."""
     return _FILL, (x,), (x._layout.dtype, x._layout.spec.device, None)
 
@@ -126,14 +132,21 @@ def _layout_of(item: DTypeLike) -> Layout:
     )
 
 
-class _SumTo(Operator):
+_SumToParameters = tuple[Shape, DType]
+
+
+class _SumTo(Operator[_SumToParameters]):
     """Sum over the axes along which `to_shape` was broadcast. Which they are may depend on data."""
 
-    def infer(self, device: str, x: Layout, to_shape: Shape, dtype: DType) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _SumToParameters) -> ArraySpec:
+        (x,) = operands
+        to_shape, dtype = parameters
         check_stretches(to_shape, x.shape)
         return ArraySpec(to_shape, dtype, device)
 
-    def lower(self, out: Ref, x: Ref, to_shape: Shape, dtype: DType) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SumToParameters) -> Sequence[Task]:
+        (x,) = operands
+        to_shape, dtype = parameters
         padded = (1,) * (len(x.shape) - len(to_shape)) + to_shape
         axes = tuple([axis for axis, size in enumerate(padded) if size == 1])
         return [reduction_loop(out, x.load().to(dtypes.promote(x.dtype, dtype).compute).fold(SUM), x.shape, axes)]

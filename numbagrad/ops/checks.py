@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import broadcast
 
 
-class _Check(Operator):
-    def infer(self, device: str, x: Layout, condition: Layout, message: str) -> ArraySpec:
+class _Check(Operator[tuple[str]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str]) -> ArraySpec:
+        x, condition = operands
         return ArraySpec(broadcast(x.shape, condition.shape), x.dtype, device)
 
-    def lower(self, out: Ref, x: Ref, condition: Ref, message: str) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[str]) -> Sequence[Task]:
+        x, condition = operands
+        (message,) = parameters
         return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), ValueError, message)),))]
 
 

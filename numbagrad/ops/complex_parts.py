@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, View, Vjp
 from numbagrad.core.operands import as_array
+from numbagrad.core.operators import Operator, View, Vjp
 
 __all__ = ["imag", "real"]
 
 
-class _Part(Operator):
+class _Part(Operator[tuple[()]]):
     def __init__(self, name: str, number: int, vjp: Vjp) -> None:
         super().__init__(name, ("x",), (), (vjp,))
         self.number = number
 
-    def infer(self, device: str, x: Layout) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        (x,) = operands
         return ArraySpec(x.shape, x.dtype.real, device)
 
-    def view(self, spec: ArraySpec, x: Layout) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[()]) -> View:
+        (x,) = operands
         return View(x.strides, self.number * spec.dtype.size)
 
 

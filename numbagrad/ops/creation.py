@@ -16,8 +16,8 @@ from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, alias
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops.casting import astype, fill
 from numbagrad.ops.declaring.axes import as_shape, integer
@@ -190,11 +190,16 @@ def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None =
     return full_like(x, 0, dtype, device=device)
 
 
-class _Range(Operator):
-    def infer(self, device: str, start: Layout, step: Layout, count: int, dtype: DType, to_device: str) -> ArraySpec:
+_RangeParameters = tuple[int, DType, str]
+
+
+class _Range(Operator[_RangeParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _RangeParameters) -> ArraySpec:
+        count, dtype, to_device = parameters
         return ArraySpec((count,), dtype, to_device)
 
-    def lower(self, out: Ref, start: Ref, step: Ref, *_: object) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _RangeParameters) -> Sequence[Task]:
+        start, step = operands
         exact = dtypes.float64 if "float" in (start.dtype.kind, step.dtype.kind) else dtypes.int64
         value = start.load().to(exact) + position((1,)).to(exact) * step.load().to(exact)
         return [Loop(out.shape, (out.store(value),))]

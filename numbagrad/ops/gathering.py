@@ -11,8 +11,8 @@ from typing import Any
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, is_gpu
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import NOWHERE, Expr, Loop, Opcode, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -89,48 +89,63 @@ def _keeping_last(x: Ref, indices: Sequence[Ref], first: int, named: tuple[int, 
     ]
 
 
-class _Gather(Operator):
-    def infer(self, device: str, x: Layout, *arguments: Any) -> ArraySpec:
-        *indices, first, _ = arguments
+_GatherParameters = tuple[int, tuple[int, ...]]
+
+
+class _Gather(Operator[_GatherParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _GatherParameters) -> ArraySpec:
+        x, *indices = operands
+        first, _ = parameters
         return ArraySpec(gathered_shape(x.shape, first, indices), x.dtype, device)
 
-    def lower(self, out: Ref, x: Ref, *arguments: Any) -> Sequence[Task]:
-        *indices, first, named = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _GatherParameters) -> Sequence[Task]:
+        x, *indices = operands
+        first, named = parameters
         picks = _Picks(x, indices, first, named)
         return [*picks.checks, Loop(out.shape, (out.store(x.load(picks.strides, picks.displacement)),))]
 
 
-class _ScatterAdd(Operator):
+_ScatterAddParameters = tuple[int, tuple[int, ...], Shape]
+
+
+class _ScatterAdd(Operator[_ScatterAddParameters]):
     """The reverse of a gather: zeros of `to_shape`, to which each value is added, in order."""
 
     accumulates = True
 
-    def infer(self, device: str, values: Layout, *arguments: Any) -> ArraySpec:
-        *indices, first, _, to_shape = arguments
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _ScatterAddParameters) -> ArraySpec:
+        values, *indices = operands
+        first, _, to_shape = parameters
         check_stretches(values.shape, gathered_shape(to_shape, first, indices))
         return ArraySpec(to_shape, values.dtype, device)
 
-    def lower(self, out: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
-        *indices, first, named, _ = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _ScatterAddParameters) -> Sequence[Task]:
+        values, *indices = operands
+        first, named, _ = parameters
         zeros, check, *rest = added_up(
             out, lambda sums: _scatter(sums, values, indices, first, named, Opcode.ACCUMULATE)
         )
         return [check, zeros, *rest]
 
 
-class _Scatter(Operator):
+_ScatterParameters = tuple[int, tuple[int, ...]]
+
+
+class _Scatter(Operator[_ScatterParameters]):
     """Writes. Among repeated indices the last wins."""
 
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout, *arguments: Any) -> ArraySpec:
-        *indices, first, _ = arguments
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _ScatterParameters) -> ArraySpec:
+        x, values, *indices = operands
+        first, _ = parameters
         check_fits(x.dtype, values)
         check_stretches(values.shape, gathered_shape(x.shape, first, indices))
         return x.spec
 
-    def lower(self, out: Ref, x: Ref, values: Ref, *arguments: Any) -> Sequence[Task]:
-        *indices, first, named = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _ScatterParameters) -> Sequence[Task]:
+        x, values, *indices = operands
+        first, named = parameters
         return _scatter(x, values, indices, first, named, Opcode.STORE)
 
 

@@ -9,8 +9,8 @@ from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.regions import part, strided
@@ -24,14 +24,16 @@ _STRETCH, _MOST_STRETCHES, _FEW_SUMS = 1 << 12, 1 << 10, 1 << 12
 _LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more kernel
 
 
-class _Matmul(Operator):
-    def infer(self, device: str, x1: Layout, x2: Layout) -> ArraySpec:
+class _Matmul(Operator[tuple[()]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        x1, x2 = operands
         if differ(x1.shape[-1], x2.shape[-2]):
             raise ValueError(f"the first operand has {x1.shape[-1]} columns, but the second has {x2.shape[-2]} rows")
         batch = broadcast(x1.shape[:-2], x2.shape[:-2])
         return ArraySpec((*batch, x1.shape[-2], x2.shape[-1]), common_dtype(x1, x2), device)
 
-    def lower(self, out: Ref, x1: Ref, x2: Ref) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        x1, x2 = operands
         depth, dtype = x1.shape[-1], out.dtype.compute
         if depth == 0 or 0 in out.shape:
             return [Loop(out.shape, (out.store(number(0)),))]
@@ -91,7 +93,7 @@ def _by_right(g: Array, x1: Array, shape: Shape) -> Array:
     return matmul(matrix_transpose(x1), g)
 
 
-MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right))
+MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right), precision=Precision.HALF)
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
@@ -10,8 +11,8 @@ from numbagrad.base.layout import Shape
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, Axes
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import as_array
+from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Expr, Fold
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -23,12 +24,12 @@ from numbagrad.ops.scans import delayed
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "sum"]
 
 
-def reduce_with(operator: Operator, x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
+def reduce_with(operator: Operator[Any], x: ArrayLike, axis: Axes, keepdims: bool, dtype: DTypeLike = None) -> Array:
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     x = as_array(x, dtype)
     rank = len(x._layout.shape)
     is_all = not rank and axis in (0, -1)  # NumPy lets a 0-d array pass for a vector here
-    axes = () if is_all else tuple(sorted(some_axes(axis, rank, operator.name)))
+    axes = () if is_all else tuple(sorted(some_axes(axis, rank, operator.label)))
     return modes.run(operator, (x,), (axes, bool(keepdims), dtype))
 
 
@@ -44,7 +45,7 @@ def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     return ops.reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
 
 
-@reduction(summed, lambda g, shape, axes: ops.broadcast_to(per_row(g, shape, axes), shape))
+@reduction(summed, lambda g, shape, axes: ops.broadcast_to(per_row(g, shape, axes), shape), precision=Precision.SINGLE)
 def _sum(x: Expr, row: Row) -> Expr:
     return x.fold(SUM)
 
@@ -67,7 +68,7 @@ def _prod_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
     return per_row(g, x.shape, axes) * ops.moveaxis(others, ends, axes)
 
 
-@reduction(summed, _prod_vjp)
+@reduction(summed, _prod_vjp, precision=Precision.SINGLE)
 def _prod(x: Expr, row: Row) -> Expr:
     return x.fold(PRODUCT)
 
@@ -81,7 +82,7 @@ def _mean_vjp(g: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     return ops.broadcast_to(per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
 
 
-@reduction(floating, _mean_vjp)
+@reduction(floating, _mean_vjp, precision=Precision.SINGLE)
 def _mean(x: Expr, row: Row) -> Expr:
     return x.fold(SUM) / row.length(x.dtype)
 
@@ -126,9 +127,9 @@ def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
     return x.map(position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
 
 
-def _search(operator: Operator, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+def _search(operator: Operator[Any], x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
     x = as_array(x)
-    return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim or 1, operator.name), keepdims)
+    return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim or 1, operator.label), keepdims)
 
 
 @reduction(positional, needs_elements=True)

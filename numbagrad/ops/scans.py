@@ -10,8 +10,8 @@ from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, Vjp
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, Precision, Vjp
 from numbagrad.ir.tasks import Body, Routine, Task
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.elements import read, write
@@ -50,20 +50,22 @@ def _scanning(step: Body, dtype: DType) -> Body:
     return kernel
 
 
-class _Scan(Operator):
+class _Scan(Operator[tuple[()]]):
     """Along the last axis, `out[0] = x[0]` and `out[i] = step(out[i - 1], x[i], factors[i])`.
 
     The operands have one form. Where there are no factors, `x` stands in for them.
     """
 
-    def __init__(self, name: str, step: Body, *vjps: Vjp) -> None:
-        super().__init__(name, ("x", "factors")[: len(vjps)], (), vjps)
+    def __init__(self, name: str, step: Body, *vjps: Vjp, precision: Precision = Precision.AS_GIVEN) -> None:
+        super().__init__(name, ("x", "factors")[: len(vjps)], (), vjps, precision=precision)
         self.step = step
 
-    def infer(self, device: str, x: Layout, *_: Layout) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        x, *_ = operands
         return x.spec
 
-    def lower(self, out: Ref, x: Ref, *factors: Ref) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        x, *factors = operands
         refs = (x, *(factors or [x]), out)
         if is_gpu(out.layout.spec.device):
             from numbagrad.cuda.scans import scan
@@ -109,8 +111,10 @@ def _carried_back(g: Array, factors: Array) -> Array:
     return ops.flip(_RECURRENCE(ops.flip(g, -1), delayed(ops.flip(factors, -1), 0)), -1)
 
 
-_SUM = _Scan("cumsum", _add, lambda g: ops.flip(_SUM(ops.flip(g, -1)), -1))
-_PRODUCT = _Scan("cumprod", _multiply, lambda g, x, out: _carried_back(g, x) * delayed(out, 1))
+_SUM = _Scan("cumsum", _add, lambda g: ops.flip(_SUM(ops.flip(g, -1)), -1), precision=Precision.SINGLE)
+_PRODUCT = _Scan(
+    "cumprod", _multiply, lambda g, x, out: _carried_back(g, x) * delayed(out, 1), precision=Precision.SINGLE
+)
 _RECURRENCE = _Scan(
     "recurrence", _recur, _carried_back, lambda g, factors, out: _carried_back(g, factors) * delayed(out, 0)
 )

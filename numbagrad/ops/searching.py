@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from numbagrad.base.deferred import Deferred
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, execute
-from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.dispatch import execute
+from numbagrad.core.operands import Operand, Ref, as_array
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Body, Routine, Task
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
@@ -36,24 +38,28 @@ def _compaction() -> Body:
     return kernel
 
 
-class _Compact(Operator):
-    def infer(self, device: str, mask: Layout, count: int) -> ArraySpec:
+class _Compact(Operator[tuple[int]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> ArraySpec:
+        (count,) = parameters
         return ArraySpec((count,), dtypes.int64, device)
 
-    def lower(self, out: Ref, mask: Ref, count: int) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[int]) -> Sequence[Task]:
+        (mask,) = operands
+        (count,) = parameters
         (length,), (stride,) = mask.shape, mask.layout.strides
         return [Routine(_compaction, (), (), (mask.access(()),), (out.access(()),), (length, stride, count), length)]
 
 
-class _TruePositions(Operator):
+class _TruePositions(Operator[tuple[()]]):
     """Of a one-dimensional mask."""
 
     runs_on_host = True
 
-    def infer(self, device: str, mask: Layout) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         return ArraySpec((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
 
-    def run_on_host(self, mask: Array) -> Array:
+    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
+        (mask,) = operands
         mask = ops.stop_gradient(mask)
         if is_gpu(mask.device) and mask.size:  # each thread finds one: the first place where the count has reached it
             counts = ops.cumsum(mask)
@@ -64,15 +70,16 @@ class _TruePositions(Operator):
 _COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))
 
 
-class _Count(Operator):
+class _Count(Operator[tuple[()]]):
     """An array without elements, whose length is the value of a 0-d array."""
 
     runs_on_host = True
 
-    def infer(self, device: str, count: Layout) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         return ArraySpec((Deferred(int), 0), dtypes.bool_, device)  # type: ignore[arg-type]
 
-    def run_on_host(self, count: Array) -> Array:
+    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
+        (count,) = cast("Sequence[Array]", operands)
         return from_numpy(np.empty((int(count), 0), bool), count.device)
 
 

@@ -10,8 +10,8 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, restr
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, Axes
-from numbagrad.core.dispatch import Operator, View
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
 
@@ -31,8 +31,10 @@ __all__ = [
 ]
 
 
-class _Reshape(Operator):
-    def infer(self, device: str, x: Layout, to_shape: Shape) -> ArraySpec:
+class _Reshape(Operator[tuple[Shape]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Shape]) -> ArraySpec:
+        (x,) = operands
+        (to_shape,) = parameters
         is_open = [type(size) is int and size < 0 for size in to_shape]
         if sum(is_open) > 1 or any(type(size) is int and size < -1 for size in to_shape):
             raise ValueError(f"one size may be -1, and no other negative; got {to_shape}")
@@ -44,11 +46,13 @@ class _Reshape(Operator):
             tuple([rest if open_ else size for size, open_ in zip(to_shape, is_open, strict=True)]), x.dtype, device
         )
 
-    def view(self, spec: ArraySpec, x: Layout, _: Shape) -> View | None:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[Shape]) -> View | None:
+        (x,) = operands
         strides = restride(x.shape, x.strides, spec.shape) if spec.size else dense_strides(spec.shape, x.dtype.size)
         return None if strides is None else View(strides)
 
-    def lower(self, out: Ref, x: Ref, _: Shape) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[Shape]) -> Sequence[Task]:
+        (x,) = operands
         return [Loop(x.shape, (out.store(x.load(), dense_strides(x.shape, x.dtype.size)),))]
 
 
@@ -87,13 +91,20 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
     return reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])
 
 
-class _Permute(Operator):
-    def infer(self, device: str, x: Layout, axes: tuple[int, ...]) -> ArraySpec:
+_PermuteParameters = tuple[tuple[int, ...]]
+
+
+class _Permute(Operator[_PermuteParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _PermuteParameters) -> ArraySpec:
+        (x,) = operands
+        (axes,) = parameters
         if len(axes) != len(x.shape):
             raise ValueError(f"axes {axes} do not list each of the array's axes")
         return ArraySpec(tuple([x.shape[axis] for axis in axes]), x.dtype, device)
 
-    def view(self, spec: ArraySpec, x: Layout, axes: tuple[int, ...]) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: _PermuteParameters) -> View:
+        (x,) = operands
+        (axes,) = parameters
         return View([x.strides[axis] for axis in axes])
 
 
@@ -151,12 +162,16 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     return ops.get_item(x, (*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...))
 
 
-class _Broadcast(Operator):
-    def infer(self, device: str, x: Layout, to_shape: Shape) -> ArraySpec:
+class _Broadcast(Operator[tuple[Shape]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Shape]) -> ArraySpec:
+        (x,) = operands
+        (to_shape,) = parameters
         check_stretches(x.shape, to_shape)
         return ArraySpec(to_shape, x.dtype, device)
 
-    def view(self, spec: ArraySpec, x: Layout, to_shape: Shape) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[Shape]) -> View:
+        (x,) = operands
+        (to_shape,) = parameters
         return View((0,) * (len(to_shape) - len(x.shape)) + x.strides, is_writable=False)
 
 

@@ -13,8 +13,8 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, View
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Opcode, Task, number
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
@@ -67,11 +67,15 @@ def sliced_view(layout: Layout, key: Key) -> View:
     return View([*strides, *(stride for _, stride in axes)], offset)
 
 
-class _Slice(Operator):
-    def infer(self, device: str, x: Layout, key: Key) -> ArraySpec:
+class _Slice(Operator[tuple[Key]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Key]) -> ArraySpec:
+        (x,) = operands
+        (key,) = parameters
         return ArraySpec(sliced_shape(x.shape, key), x.dtype, device)
 
-    def view(self, spec: ArraySpec, x: Layout, key: Key) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[Key]) -> View:
+        (x,) = operands
+        (key,) = parameters
         return sliced_view(x, key)
 
 
@@ -109,23 +113,26 @@ def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
     return tasks if is_direct else [*tasks, Loop(out.shape, (out.store(sums.load()),))]
 
 
-class _Assemble(Operator):
+_AssembleParameters = tuple[tuple[Key, ...], Shape, DType]
+
+
+class _Assemble(Operator[_AssembleParameters]):
     """The sum of pieces, each of which is zero outside its slice of the result."""
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
-        *pieces, keys, to_shape, dtype = arguments
-        for piece, key in zip(pieces, keys, strict=True):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _AssembleParameters) -> ArraySpec:
+        keys, to_shape, dtype = parameters
+        for piece, key in zip(operands, keys, strict=True):
             slot = sliced_shape(to_shape, key)
             if len(slot) != len(piece.shape) or any(map(differ, slot, piece.shape)):
                 raise ValueError("the arrays must have the same shape, apart from the axis that they are joined along")
         return ArraySpec(to_shape, dtype, device)
 
-    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
-        *pieces, keys, _, _ = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _AssembleParameters) -> Sequence[Task]:
+        keys, _, _ = parameters
 
         def put(target: Ref, opcode: Opcode) -> list[Task]:
             tasks: list[Task] = []
-            for piece, key in zip(pieces, keys, strict=True):
+            for piece, key in zip(operands, keys, strict=True):
                 strides, offset, _ = sliced_view(target.layout, key)
                 store = target._replace(offset=target.offset + offset).store(
                     piece.load(), tuple(strides), opcode=opcode

@@ -10,8 +10,8 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Access, Body, Loop, Routine, Task, position
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
@@ -73,13 +73,16 @@ def _merge_pass(dtype: DType) -> Body:
     return kernel
 
 
-class _Order(Operator):
+class _Order(Operator[tuple[bool]]):
     """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
 
-    def infer(self, device: str, x: Layout, descending: bool) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
+        (x,) = operands
         return ArraySpec(x.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, x: Ref, descending: bool) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
+        (x,) = operands
+        (descending,) = parameters
         *rows, length = x.shape
         passes, stretch = max(length - 1, 0).bit_length(), _stretch(x, on_gpu=8)
         spare = Ref.temporary(out.layout)
@@ -161,19 +164,22 @@ def _bisection(dtype: DType) -> Body:
     return kernel
 
 
-class _Search(Operator):
+class _Search(Operator[tuple[bool]]):
     """Both operands are vectors of one dtype."""
 
-    def infer(self, device: str, table: Layout, values: Layout, rightmost: bool) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
+        _, values = operands
         return ArraySpec(values.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, table: Ref, values: Ref, rightmost: bool) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
+        table, values = operands
+        (rightmost,) = parameters
         stretch = _stretch(out, on_gpu=1)
         reads = (table.access(()), values.access(()), Access(None, 0, (stretch,)))
-        parameters = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost, stretch)
+        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost, stretch)
         cost = 5 * min(stretch, values.shape[0]) * table.shape[0].bit_length()
         grid = (-(-values.shape[0] // stretch),)
-        return [Routine(_bisection, (table.dtype,), grid, reads, (out.access(()),), parameters, cost)]
+        return [Routine(_bisection, (table.dtype,), grid, reads, (out.access(()),), geometry, cost)]
 
 
 _SEARCH = _Search("searchsorted", ("table", "values"), ("rightmost",))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from ctypes import c_int
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import Operator, execute
+from numbagrad.core.dispatch import execute
+from numbagrad.core.operands import Operand
+from numbagrad.core.operators import Operator
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import Gpu, gpu_named
 
@@ -49,13 +52,17 @@ def transferred(x: Array, device: str) -> Array:
     return make(Layout(ArraySpec(spec.shape, spec.dtype, device), x._layout.strides), storage, storage.address)
 
 
-class _Transfer(Operator):
+class _Transfer(Operator[tuple[str]]):
     runs_on_host = True
 
-    def infer(self, device: str, x: Layout, to_device: str) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str]) -> ArraySpec:
+        (x,) = operands
+        (to_device,) = parameters
         return ArraySpec(x.shape, x.dtype, to_device)
 
-    def run_on_host(self, x: Array, to_device: str) -> Array:
+    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[str]) -> Array:
+        (x,) = cast("Sequence[Array]", operands)
+        (to_device,) = parameters
         return transferred(x, to_device)
 
 

@@ -11,8 +11,9 @@ from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, overlap
-from numbagrad.core.dispatch import Operator, blaming
+from numbagrad.core.dispatch import blaming
 from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.casting import storable
 from numbagrad.ops.declaring.axes import check_stretches
@@ -20,28 +21,37 @@ from numbagrad.ops.declaring.elementwise import Elementwise
 from numbagrad.ops.declaring.rules import check_fits
 
 
-class _Assign(Operator):
+class _Assign(Operator[tuple[()]]):
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        x, values = operands
         check_fits(x.dtype, values)
         check_stretches(values.shape, x.shape)
         return x.spec
 
-    def lower(self, out: Ref, x: Ref, values: Ref) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        x, values = operands
         return [Loop(x.shape, (x.store(values.load()),))]
 
 
-class _Update(Operator):
+_UpdateParameters = tuple[Elementwise]
+
+
+class _Update(Operator[_UpdateParameters]):
     """`x = combine(x, values)`, in one pass."""
 
     writes = True
 
-    def infer(self, device: str, x: Layout, values: Layout, combine: Elementwise) -> ArraySpec:
-        _check_result(combine.infer(device, x, values), x.spec)
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _UpdateParameters) -> ArraySpec:
+        x, _ = operands
+        (combine,) = parameters
+        _check_result(combine.infer(device, operands, ()), x.spec)
         return x.spec
 
-    def lower(self, out: Ref, x: Ref, values: Ref, combine: Elementwise) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _UpdateParameters) -> Sequence[Task]:
+        x, values = operands
+        (combine,) = parameters
         return [Loop(x.shape, (x.store(combine.expression(x, values)),))]
 
 

@@ -15,15 +15,11 @@ from numbagrad.base import dtypes, trees
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias, make
-from numbagrad.core.dispatch import Interceptor, Operator, Parameters, Run, install, intercepting
+from numbagrad.core.dispatch import Interceptor, Run, install, intercepting
 from numbagrad.core.operands import Operand, Weak
+from numbagrad.core.operators import Operator, Parameters, Precision
 from numbagrad.ops.casting import recalled
 from numbagrad.ops.random.sampling import key_source
-
-_IN_HALF = frozenset({"matmul", "conv", "conv_transpose", "scaled_dot_product_attention"})
-_IN_SINGLE = frozenset(
-    "sum mean prod cumsum cumprod exp expm1 log log1p pow softmax log_softmax masked_softmax".split()
-)
 
 
 @cache
@@ -32,12 +28,11 @@ def _casting(half: DType) -> Interceptor:
         return ops.astype(x, target) if isinstance(x, Array) and x._layout.dtype is source else x
 
     def intercept(below: Run) -> Run:
-        def run(operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
-            if operator.name in _IN_HALF:
-                # An attention mask keeps its type, as its large negative numbers would become infinite.
-                operands = (*[cast(x, dtypes.float32, half) for x in operands[:3]], *operands[3:])
-            elif operator.name in _IN_SINGLE:
-                operands = tuple([cast(x, half, dtypes.float32) for x in operands])
+        def run(operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+            if operator.precision is not Precision.AS_GIVEN:
+                types = (dtypes.float32, half) if operator.precision is Precision.HALF else (half, dtypes.float32)
+                uncast = [operator.inputs.index(name) for name in operator.uncast_inputs]
+                operands = tuple([x if k in uncast else cast(x, *types) for k, x in enumerate(operands)])
             return below(operator, operands, parameters)
 
         return run
@@ -71,7 +66,7 @@ class _Watcher:
         self._stand_ins = stand_ins
 
     def __call__(self, below: Run) -> Run:
-        def run(operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+        def run(operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
             operands = tuple(map(self._outside, operands))
             if operator.writes and self._stand_ins is None:
                 self._keep_before_write(operands[0]._storage)

@@ -18,8 +18,9 @@ from numbagrad import cuda, ops
 from numbagrad.autograd.tape import Step
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import Operator, Parameters, Run, install, intercepting
+from numbagrad.core.dispatch import Run, install, intercepting
 from numbagrad.core.operands import Operand
+from numbagrad.core.operators import Operator, Parameters
 from numbagrad.graph.executable import kernel_timer
 from numbagrad.io.files import PathLike, replacing
 from numbagrad.kernels.specializations import specializations
@@ -83,11 +84,11 @@ class Profile:
 
 
 def _timing(below: Run) -> Run:
-    def run(operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+    def run(operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
         timer = kernel_timer.get()
         if timer is None or modes.tracer is not None or operator.may_view:
             return below(operator, operands, parameters)
-        return timer(operator.name, lambda: below(operator, operands, parameters))
+        return timer(operator.label, lambda: below(operator, operands, parameters))
 
     return run
 
@@ -137,7 +138,7 @@ class _NanDetector:
         self._lines: dict[int, str] = {}  # where each node of the tape was recorded
 
     def __call__(self, below: Run) -> Run:
-        def run(operator: Operator, operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+        def run(operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
             if modes.tracer is not None or operator.may_view:
                 return below(operator, operands, parameters)
             was_given = any(map(_has_nan, operands[operator.writes :]))
@@ -150,13 +151,13 @@ class _NanDetector:
 
         return run
 
-    def _report(self, operator: Operator, operands: tuple[Operand, ...], was_given: bool) -> str:
-        call = f"{operator.name}({', '.join(str(x._layout) for x in operands)})"
+    def _report(self, operator: Operator[Any], operands: tuple[Operand, ...], was_given: bool) -> str:
+        call = f"{operator.label}({', '.join(str(x._layout) for x in operands)})"
         what = f"{call} {'was given a NaN' if was_given else 'produced a NaN'}"
         if (step := _step_being_pulled()) is None:
             return f"{what} at {_line()}"
         line = self._lines.get(step.order, "an earlier time")
-        return f"{what} in the gradient of {step.operator.name}, which ran at {line}"
+        return f"{what} in the gradient of {step.operator.label}, which ran at {line}"
 
 
 def detect_nan() -> AbstractContextManager[None]:

@@ -12,8 +12,9 @@ from numbagrad.autograd.custom import Function
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, dense_strides, is_gpu
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import Operator, View, execute, install
-from numbagrad.core.operands import Weak, operand
+from numbagrad.core.dispatch import execute, install
+from numbagrad.core.operands import Operand, Weak, operand
+from numbagrad.core.operators import Operator, View
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.interchange import over_address
@@ -22,13 +23,18 @@ from numbagrad.ops.transfers import LEGACY_STREAM
 _ALIGNMENT = 256
 
 
-class _Part(Operator):
+_PartParameters = tuple[ArraySpec, int]
+
+
+class _Part(Operator[_PartParameters]):
     """One output, as a view of the bytes that hold them all."""
 
-    def infer(self, device: str, whole: Layout, spec: ArraySpec, offset: int) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _PartParameters) -> ArraySpec:
+        spec, _ = parameters
         return spec
 
-    def view(self, spec: ArraySpec, whole: Layout, _: ArraySpec, offset: int) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: _PartParameters) -> View:
+        _, offset = parameters
         return View(dense_strides(spec.shape, spec.dtype.size), offset)
 
 
@@ -40,20 +46,23 @@ def _offsets(specs: Sequence[ArraySpec]) -> list[int]:
     return list(itertools.accumulate(sizes, initial=0))
 
 
-class _Launch(Operator):
+_LaunchParameters = tuple[tuple[ArraySpec, ...]]
+
+
+class _Launch(Operator[_LaunchParameters]):
     runs_on_host = True
 
     def __init__(self, name: str, cpu: Callable[..., Any] | None, cuda: Any) -> None:
         super().__init__(name, ("*inputs",), ("specs",))
         self._cpu, self._cuda = cpu, cuda
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _LaunchParameters) -> ArraySpec:
         if (self._cuda if is_gpu(device) else self._cpu) is None:
             raise ValueError(f"it has no kernel for {device}")
-        return ArraySpec((_offsets(arguments[-1])[-1],), dtypes.uint8, device)
+        return ArraySpec((_offsets(parameters[0])[-1],), dtypes.uint8, device)
 
-    def run_on_host(self, *arguments: Any) -> Array:
-        *operands, specs = arguments
+    def run_on_host(self, operands: Sequence[Operand], parameters: _LaunchParameters) -> Array:
+        (specs,) = parameters
         interceptors = install(())
         try:
             whole = ops.zeros(_offsets(specs)[-1], dtypes.uint8, device=specs[0].device)

@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Operand, Weak, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ops.interchange import NumPyArray, from_numpy
 from numbagrad.ops.linalg.solving import solve
 from numbagrad.transforms.jacobians import jacobian
@@ -70,29 +70,35 @@ def _without_functions(value: Any) -> Any:
     return None if callees.python_function(value) else value
 
 
-class _Packed(Operator):
+class _Packed(Operator[tuple[Variant]]):
     """In a trace, where an operator has one result: each output's sizes and then its bytes, one after the other."""
 
     runs_on_host = True
 
-    def infer(self, device: str, *_: Any) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Variant]) -> ArraySpec:
         return ArraySpec((Deferred(int),), dtypes.uint8, "cpu")  # type: ignore[arg-type]
 
-    def run_on_host(self, *arguments: Any) -> Array:
-        *operands, variant = arguments
+    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[Variant]) -> Array:
+        (variant,) = parameters
         outputs = _called(variant, list(map(_for_numba, operands)))
         parts = [part for x in outputs for part in (np.array(x.shape, np.int64), x)]
         return from_numpy(np.concatenate([part.reshape(-1).view(np.uint8) for part in parts]), "cpu")
 
 
-class _Unpacked(Operator):
+_UnpackedParameters = tuple[Variant, int]
+
+
+class _Unpacked(Operator[_UnpackedParameters]):
     runs_on_host = True
 
-    def infer(self, device: str, packed: Layout, variant: Variant, number: int) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _UnpackedParameters) -> ArraySpec:
+        variant, number = parameters
         shape: Any = tuple([Deferred(int) for _ in range(variant.summary.outputs[number].rank)])
         return ArraySpec(shape, variant.output_dtypes[number], "cpu")
 
-    def run_on_host(self, packed: Array, variant: Variant, number: int) -> Array:
+    def run_on_host(self, operands: Sequence[Operand], parameters: _UnpackedParameters) -> Array:
+        (packed,) = cast("Sequence[Array]", operands)
+        variant, number = parameters
         rest = ops.on_host(packed)
         for dtype, (_, rank) in zip(variant.output_dtypes[: number + 1], variant.summary.outputs, strict=False):
             shape, rest = rest[: 8 * rank].copy().view(np.int64), rest[8 * rank :]
@@ -129,21 +135,24 @@ def _units(is_complex: bool) -> tuple[complex, ...]:
     return (1, 1j) if is_complex else (1,)
 
 
-class _Pullback(Operator):
+_PullbackParameters = tuple[Variant, tuple[int, ...], tuple[int, ...]]
+
+
+class _Pullback(Operator[_PullbackParameters]):
     """Of the inputs, the outputs that were used and their gradients: the wanted inputs' gradients, end to end."""
 
     runs_on_host = True
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
-        *layouts, _, wanted, _ = arguments
-        is_complex = any(layouts[k].dtype.kind == "complex" for k in wanted)
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _PullbackParameters) -> ArraySpec:
+        _, wanted, _ = parameters
+        is_complex = any(operands[k].dtype.kind == "complex" for k in wanted)
         return ArraySpec(
-            (sum(layouts[k].spec.size for k in wanted),), dtypes.complex128 if is_complex else dtypes.float64, device
+            (sum(operands[k].spec.size for k in wanted),), dtypes.complex128 if is_complex else dtypes.float64, device
         )
 
-    def run_on_host(self, *arguments: Any) -> Array:
-        *operands, variant, wanted, used = arguments
-        spec = self.infer(_device_of(operands), *(x._layout for x in operands), variant, wanted, used)
+    def run_on_host(self, operands: Sequence[Operand], parameters: _PullbackParameters) -> Array:
+        variant, wanted, used = parameters
+        spec = self.infer(_device_of(operands), [x._layout for x in operands], parameters)
         values, count = list(map(_for_numba, operands)), len(operands) - 2 * len(used)
         inputs, outputs, gradients = values[:count], values[count : count + len(used)], values[count + len(used) :]
         derived, moving = _in_one_direction(variant)
@@ -155,7 +164,7 @@ class _Pullback(Operator):
             for unit in _units(inputs[k].dtype.kind == "c"):
                 tangents[k][index] = unit
                 results = _called(derived, [*inputs, *tangents.values()])
-                _check_repeated(variant, [results[j] for j in used], outputs, operands[count])
+                _check_repeated(variant, [results[j] for j in used], outputs, cast("Array", operands[count]))
                 shares[-1] += unit * sum(_weighted(g, results[first + j]) for j, g in zip(used, gradients, strict=True))
             tangents[k][index] = 0
         return from_numpy(np.array(shares, spec.dtype.numpy), spec.device)

@@ -15,8 +15,8 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Operand, Ref, Weak, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Expr, Loop, Task
 from numbagrad.kernels import memory
 from numbagrad.kernels.primitive import Primitive, bind, primitive
@@ -70,7 +70,10 @@ def _error(variant: Variant, number: str) -> BaseException:
     return kind(*arguments)
 
 
-class _Evaluation(Operator):
+_EvaluationParameters = tuple[tuple[int, ...], DType, tuple[Any, ...]]
+
+
+class _Evaluation(Operator[_EvaluationParameters]):
     """The `chosen` outputs, which have one dtype; if several, along a new first axis.
 
     The `seeds` are the constant tangents that a derivative takes after the operands.
@@ -81,20 +84,20 @@ class _Evaluation(Operator):
         self._variant, self.runs_on_host = variant, not variant.summary.has_lanes
         self._raising = functools.partial(_error, variant)
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
-        *layouts, chosen, precision, _ = arguments
-        shape = broadcast(*(layout.shape for layout in layouts))
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _EvaluationParameters) -> ArraySpec:
+        chosen, precision, _ = parameters
+        shape = broadcast(*(layout.shape for layout in operands))
         dtype = narrowed(self._variant.output_dtypes[chosen[0]], precision)
         return ArraySpec((len(chosen), *shape) if len(chosen) > 1 else shape, dtype, device)
 
-    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(spec, layouts)
+    def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, operands)
 
-    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
-        *refs, chosen, precision, seeds = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _EvaluationParameters) -> Sequence[Task]:
+        chosen, precision, seeds = parameters
         variant, summary = self._variant, self._variant.summary
         floats = dtypes.float64 if summary.needs_double else precision.compute
-        first, *others = (ref.load().to(narrowed(dtypes.as_dtype(wide(ref.dtype)), floats)) for ref in refs)
+        first, *others = (ref.load().to(narrowed(dtypes.as_dtype(wide(ref.dtype)), floats)) for ref in operands)
         statics = (("variant", variant), ("floats", floats), ("seeds", seeds))
         outputs = first.map(Primitive(_evaluate, statics, cost=summary.cost, is_bundle=True), *others, dtype=floats)
 
@@ -113,10 +116,10 @@ class _Evaluation(Operator):
         rows = [out._replace(offset=out.offset + k * step) for k in range(len(chosen))]
         return [Loop(shape, tuple([row.store(value, tuple(strides)) for row, value in zip(rows, values, strict=True)]))]
 
-    def run_on_host(self, *arguments: Any) -> Array:
+    def run_on_host(self, operands: Sequence[Operand], parameters: _EvaluationParameters) -> Array:
         """For code that only Numba itself can compile."""
-        *operands, chosen, precision, seeds = arguments
-        variant, spec = self._variant, self.infer("cpu", *(x._layout for x in operands), chosen, precision, seeds)
+        chosen, _, seeds = parameters
+        variant, spec = self._variant, self.infer("cpu", [x._layout for x in operands], parameters)
         inputs = [
             np.asarray(x.value if isinstance(x, Weak) else ops.on_host(x), wide(x._layout.dtype)) for x in operands
         ]

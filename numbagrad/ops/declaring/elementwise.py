@@ -11,8 +11,8 @@ from numbagrad.base.layout import ArraySpec, Layout, WeakLayout, dense_strides
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, Vjp
 from numbagrad.core.operands import Operand, Ref, operand
+from numbagrad.core.operators import Operator, Precision, Vjp
 from numbagrad.ir.tasks import Body, Expr, Loop, Task, number
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.axes import broadcast
@@ -47,19 +47,25 @@ def follow_operands(spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int]
     return orders.pop() if len(orders) == 1 else None
 
 
-class Elementwise(Operator):
+class Elementwise(Operator[tuple[()]]):
     def __init__(
-        self, body: Body, rule: Rule, vjps: Sequence[Vjp | None], holomorphic: bool, requires: Requirement | None
+        self,
+        body: Body,
+        rule: Rule,
+        vjps: Sequence[Vjp | None],
+        holomorphic: bool,
+        requires: Requirement | None,
+        precision: Precision = Precision.AS_GIVEN,
     ) -> None:
         inputs = body.__code__.co_varnames[: body.__code__.co_argcount]
-        super().__init__(body.__name__.lstrip("_"), inputs, (), vjps, holomorphic=holomorphic)
+        super().__init__(body.__name__.lstrip("_"), inputs, (), vjps, holomorphic=holomorphic, precision=precision)
         self.body, self.rule, self.requires = body, rule, requires
 
-    def infer(self, device: str, *layouts: Layout) -> ArraySpec:
-        return ArraySpec(broadcast(*(layout.shape for layout in layouts)), self.rule(*layouts).result, device)
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        return ArraySpec(broadcast(*(layout.shape for layout in operands)), self.rule(*operands).result, device)
 
-    def arrange(self, spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int] | None:
-        return follow_operands(spec, layouts)
+    def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, operands)
 
     def expression(self, *refs: Ref) -> Expr:
         signature = self.rule(*(ref.layout for ref in refs))
@@ -69,12 +75,12 @@ class Elementwise(Operator):
         ]
         if self.requires and values[-1].dtype.kind == "signed":
             holds = values[-1].map(self.requires.holds, dtype=dtypes.bool_)
-            values[-1] = values[-1].require(holds, ValueError, f"{self.name}: {self.requires.message}")
+            values[-1] = values[-1].require(holds, ValueError, f"{self.label}: {self.requires.message}")
         first, *others = values
         return first.map(self.body, *others, dtype=signature.result.compute).to(signature.result)
 
-    def lower(self, out: Ref, *refs: Ref) -> Sequence[Task]:
-        return [Loop(out.shape, (out.store(self.expression(*refs)),))]
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        return [Loop(out.shape, (out.store(self.expression(*operands)),))]
 
 
 def _load(ref: Ref, refs: Sequence[Ref], compares: bool) -> Expr:
@@ -85,7 +91,7 @@ def _load(ref: Ref, refs: Sequence[Ref], compares: bool) -> Expr:
     return ref.load()
 
 
-def _of_others(operator: Operator, *operands: Operand) -> Array:
+def _of_others(operator: Operator[Any], *operands: Operand) -> Array:
     """With no array among the operands, the result goes where new arrays go."""
     result = modes.run(operator, operands, ())
     if modes.device == "cpu" or Array in map(type, operands):
@@ -107,6 +113,7 @@ def elementwise(
     *vjps: Vjp | None,
     holomorphic: bool = True,
     requires: Requirement | None = None,
+    precision: Precision = Precision.AS_GIVEN,
     kind: type[Elementwise] = Elementwise,
 ) -> _Decorator:
     """Declare an operator by its dtype rule, a VJP for each input, and the decorated body.
@@ -115,7 +122,7 @@ def elementwise(
     """
 
     def declare(body: Body) -> Any:
-        operator = kind(body, rule, vjps, holomorphic, requires)
+        operator = kind(body, rule, vjps, holomorphic, requires, precision)
 
         def unary(x: ArrayLike, /) -> Array:
             return modes.run(operator, (x,), ()) if type(x) is Array else _of_others(operator, operand(x))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -13,15 +13,15 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, Vjp
-from numbagrad.core.operands import as_array
+from numbagrad.core.operands import Operand, as_array
+from numbagrad.core.operators import Operator, Parameters, Vjp
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.interchange import from_numpy, on_host
 
 Describe = Callable[..., tuple[Shape, DType]]  # the result, from the operands' layouts and the parameters
 
 
-class Hosted(Operator):
+class Hosted(Operator[Parameters]):
     """`compute` takes NumPy arrays by position only, then the parameters, and returns new memory."""
 
     runs_on_host = True
@@ -35,18 +35,18 @@ class Hosted(Operator):
         super().__init__(name, inputs, parameters, vjps, holomorphic=holomorphic)
         self.compute, self.describe = compute, describe
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
-        return ArraySpec(*self.describe(*arguments), device)
+    def infer(self, device: str, operands: Sequence[Layout], parameters: Parameters) -> ArraySpec:
+        return ArraySpec(*self.describe(*operands, *parameters), device)
 
-    def run_on_host(self, *arguments: Any) -> Array:
-        operands, parameters = arguments[: len(self.inputs)], arguments[len(self.inputs) :]
-        _, dtype = self.describe(*(x._layout for x in operands), *parameters)
+    def run_on_host(self, operands: Sequence[Operand], parameters: Parameters) -> Array:
+        arrays = cast("Sequence[Array]", operands)
+        _, dtype = self.describe(*(x._layout for x in arrays), *parameters)
         try:
             with np.errstate(all="ignore"):  # like our kernels, which overflow in silence
-                result = np.asarray(self.compute(*map(on_host, operands), *parameters), dtype.numpy, order="C")
+                result = np.asarray(self.compute(*map(on_host, arrays), *parameters), dtype.numpy, order="C")
         except LinAlgError as error:
-            raise LinAlgError(f"{self.name}({operands[0]._layout}): {error}") from None
-        return from_numpy(result, operands[0].device)
+            raise LinAlgError(f"{self.label}({arrays[0]._layout}): {error}") from None
+        return from_numpy(result, arrays[0].device)
 
 
 def hosted(

@@ -9,8 +9,8 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, View
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer, some_axes
 
@@ -24,23 +24,31 @@ def _diagonal_view(matrices: Layout, offset: int) -> View:
     return View((*batch, down + across), offset * across if offset > 0 else -offset * down, is_writable=False)
 
 
-class _Diagonal(Operator):
+class _Diagonal(Operator[tuple[int]]):
     """Of the last two axes."""
 
-    def infer(self, device: str, x: Layout, offset: int) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> ArraySpec:
+        (x,) = operands
+        (offset,) = parameters
         return ArraySpec((*x.shape[:-2], size_from(_length, *x.shape[-2:], offset)), x.dtype, device)
 
-    def view(self, spec: ArraySpec, x: Layout, offset: int) -> View:
+    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[int]) -> View:
+        (x,) = operands
+        (offset,) = parameters
         return _diagonal_view(x, offset)
 
 
-class _Embed(Operator):
+class _Embed(Operator[tuple[int, Shape]]):
     """Matrices with `x` on a diagonal, which must be as long as its last axis."""
 
-    def infer(self, device: str, x: Layout, offset: int, to_shape: Shape) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int, Shape]) -> ArraySpec:
+        (x,) = operands
+        _, to_shape = parameters
         return ArraySpec(to_shape, x.dtype, device)
 
-    def lower(self, out: Ref, x: Ref, offset: int, _: Shape) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[int, Shape]) -> Sequence[Task]:
+        (x,) = operands
+        offset, _ = parameters
         zeros = Loop(out.shape, (out.store(number(0)),))
         if 0 in x.shape:
             return [zeros]

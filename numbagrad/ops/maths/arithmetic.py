@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operators import Precision
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.elementwise import Requirement, elementwise, is_not_negative
@@ -88,6 +89,7 @@ def _pow_by_exponent(g: Array, x1: ArrayLike, out: Array) -> Array:
     _pow_by_base,
     _pow_by_exponent,
     requires=Requirement(is_not_negative, "integers to negative integer powers are not allowed, got {}"),
+    precision=Precision.SINGLE,
 )
 def pow(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 ** x2`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from numbagrad.core.operators import Precision
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.elementwise import elementwise
@@ -12,25 +13,25 @@ from numbagrad.ops.declaring.rules import floating, real_floating
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "reciprocal", "sqrt"]
 
 
-@elementwise(floating, lambda g, out: g * out)
+@elementwise(floating, lambda g, out: g * out, precision=Precision.SINGLE)
 def exp(x: Scalar) -> Scalar:
     """`e ** x`."""
     return scalar.exp(x)
 
 
-@elementwise(floating, lambda g, x: g / x)
+@elementwise(floating, lambda g, x: g / x, precision=Precision.SINGLE)
 def log(x: Scalar) -> Scalar:
     """The natural logarithm."""
     return scalar.log(x)
 
 
-@elementwise(floating, lambda g, x: g * exp(x))
+@elementwise(floating, lambda g, x: g * exp(x), precision=Precision.SINGLE)
 def expm1(x: Scalar) -> Scalar:
     """`exp(x) - 1`, accurate near 0."""
     return scalar.expm1(x)
 
 
-@elementwise(floating, lambda g, x: g / (x + 1))
+@elementwise(floating, lambda g, x: g / (x + 1), precision=Precision.SINGLE)
 def log1p(x: Scalar) -> Scalar:
     """`log(1 + x)`, accurate near 0."""
     return scalar.log1p(x)

@@ -16,8 +16,8 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.declaring.axes import broadcast, check_stretches
 from numbagrad.ops.declaring.elementwise import is_not_negative
@@ -67,7 +67,7 @@ class _Block:
         rank = len(self.batch) + 2
         out = self._temporary((*self.batch, left.shape[-2], right.shape[-1]))
         stretched = (strided(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
-        self.tasks += MATMUL.lower(out, *stretched)
+        self.tasks += MATMUL.lower(out, list(stretched), ())
         return out
 
     def _by_rows(self, value: Expr) -> Ref:
@@ -105,8 +105,14 @@ def _blocks(shape: Shape, dtype: DType, key_count: int, is_causal: bool) -> Iter
         yield _Block(batch, dtype.compute, range(start, stop), range(min(stop, key_count) if is_causal else key_count))
 
 
-class _Attention(Operator):
-    def infer(self, device: str, query: Layout, key: Layout, value: Layout, mask: Layout, *_: Any) -> ArraySpec:
+_AttentionParameters = tuple[float, bool]
+
+
+class _Attention(Operator[_AttentionParameters]):
+    uncast_inputs = ("mask",)  # its large negative numbers would become infinite
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _AttentionParameters) -> ArraySpec:
+        query, key, value, mask = operands
         if min(len(query.shape), len(key.shape), len(value.shape)) < 2:
             raise ValueError("query, key and value each need an axis of positions and one of features")
         if differ(query.shape[-1], key.shape[-1]):
@@ -119,24 +125,28 @@ class _Attention(Operator):
         check_stretches(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
         return ArraySpec((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)
 
-    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
-        *arrays, scale, is_causal = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _AttentionParameters) -> Sequence[Task]:
+        scale, is_causal = parameters
         tasks: list[Task] = []
-        for block in _blocks(out.shape, out.dtype, arrays[_KEY].shape[-2], is_causal):
-            query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(arrays))
+        for block in _blocks(out.shape, out.dtype, operands[_KEY].shape[-2], is_causal):
+            query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(operands))
             mixed = block.product(block.weights(query, key, mask, scale, is_causal), value)
             tasks += [*block.tasks, Loop(mixed.shape, (block.part(out, _QUERY).store(mixed.load()),))]
         return tasks or [Loop(out.shape, (out.store(number(0)),))]
 
 
-class _AttentionGradient(Operator):
+_AttentionGradientParameters = tuple[float, bool, int]
+
+
+class _AttentionGradient(Operator[_AttentionGradientParameters]):
     """By the input in the role `by`. Its operands are attention's, then the gradient of the result."""
 
-    def infer(self, device: str, *arguments: Any) -> ArraySpec:
-        return arguments[arguments[-1]].spec
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _AttentionGradientParameters) -> ArraySpec:
+        return operands[parameters[-1]].spec
 
-    def lower(self, out: Ref, *arguments: Any) -> Sequence[Task]:
-        *arrays, gradient, scale, is_causal, by = arguments
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _AttentionGradientParameters) -> Sequence[Task]:
+        *arrays, gradient = operands
+        scale, is_causal, by = parameters
 
         def share_of(block: _Block) -> Ref:
             query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(arrays))
@@ -173,8 +183,10 @@ def _pulled_back(function: Callable[..., Array], arrays: Sequence[Any], index: i
     return pullback(gradient)[0]
 
 
-def _attention_vjp(g: Array, position: int, scale: float, is_causal: bool, *arrays: Any) -> Array:
-    return _GRADIENT(*map(operand, arrays), g, parameters=(scale, is_causal, position))
+def _attention_vjp(
+    g: Array, position: int, scale: float, is_causal: bool, query: Array, key: Array, value: Array, mask: ArrayLike
+) -> Array:
+    return _GRADIENT(query, key, value, operand(mask), g, parameters=(scale, is_causal, position))
 
 
 def _gradient_vjp(g: Array, position: int, scale: float, is_causal: bool, by: int, *arrays: Any) -> Array:
@@ -184,7 +196,13 @@ def _gradient_vjp(g: Array, position: int, scale: float, is_causal: bool, by: in
     return _pulled_back(lambda *operands: _pulled_back(attend, operands[:-1], by, operands[-1]), arrays, position, g)
 
 
-_ATTENTION = _Attention("scaled_dot_product_attention", ("*arrays",), ("scale", "is_causal"), (_attention_vjp,))
+_ATTENTION = _Attention(
+    "scaled_dot_product_attention",
+    ("query", "key", "value", "mask"),
+    ("scale", "is_causal"),
+    (_attention_vjp,) * 4,
+    precision=Precision.HALF,
+)
 _GRADIENT = _AttentionGradient("attention_gradient", ("*arrays",), ("scale", "is_causal", "by"), (_gradient_vjp,))
 
 

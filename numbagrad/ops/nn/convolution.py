@@ -13,8 +13,8 @@ from typing import Any
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.declaring.rules import common_dtype
@@ -32,13 +32,18 @@ def _no_terms(out: Ref, bias: Ref | None = None) -> list[Task]:
     return [Loop(out.shape, (out.store(number(0) if bias is None else bias.load()),))]
 
 
-class _Forward(Operator):
-    def infer(self, device: str, x: Layout, w: Layout, *arguments: Any) -> ArraySpec:
-        *bias, slides, _ = arguments
+_ConvParameters = tuple[Slides, int]
+
+
+class _Forward(Operator[_ConvParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
+        x, w, *bias = operands
+        slides, _ = parameters
         return ArraySpec((x.shape[0], w.shape[0], *counts(slides)), common_dtype(x, w, *bias), device)
 
-    def lower(self, y: Ref, x: Ref, w: Ref, *arguments: Any) -> Sequence[Task]:
-        *biases, slides, groups = arguments
+    def lower(self, y: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
+        x, w, *biases = operands
+        slides, groups = parameters
         bias = biases[0] if biases else None
         if _is_empty(x, w):
             return _no_terms(y, bias)
@@ -46,14 +51,16 @@ class _Forward(Operator):
         return method(y, x, w, bias, slides, groups)
 
 
-class _Transposed(Operator):
-    def infer(self, device: str, y: Layout, w: Layout, *arguments: Any) -> ArraySpec:
-        *bias, slides, groups = arguments
+class _Transposed(Operator[_ConvParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
+        y, w, *bias = operands
+        slides, groups = parameters
         shape = (y.shape[0], w.shape[1] * groups, *[slide.size for slide in slides])
         return ArraySpec(shape, common_dtype(y, w, *bias), device)
 
-    def lower(self, x: Ref, y: Ref, w: Ref, *arguments: Any) -> Sequence[Task]:
-        *biases, slides, groups = arguments
+    def lower(self, x: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
+        y, w, *biases = operands
+        slides, groups = parameters
         bias = biases[0] if biases else None
         if _is_empty(y, w):
             return _no_terms(x, bias)
@@ -61,18 +68,22 @@ class _Transposed(Operator):
         return method(x, y, w, bias, slides, groups)
 
 
-class _ByWeights(Operator):
-    def infer(self, device: str, x: Layout, y: Layout, slides: Slides, groups: int) -> ArraySpec:
+class _ByWeights(Operator[_ConvParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
+        x, y = operands
+        slides, groups = parameters
         return ArraySpec((y.shape[1], x.shape[1] // groups, *taps(slides)), common_dtype(x, y), device)
 
-    def lower(self, w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> Sequence[Task]:
+    def lower(self, w: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
+        x, y = operands
+        slides, groups = parameters
         if _is_empty(x, y):
             return _no_terms(w)
         method = depthwise.by_weights if depthwise.suits(w.shape, groups) else unfolding.by_weights
         return method(w, x, y, slides, groups)
 
 
-correlate: Operator = _Forward(
+correlate: _Forward = _Forward(
     "conv",
     ("x", "w", "*bias"),
     ("slides", "groups"),
@@ -81,8 +92,9 @@ correlate: Operator = _Forward(
         lambda g, x, slides, groups: _BY_WEIGHTS(x, g, parameters=(slides, groups)),
         lambda g: g,
     ),
+    precision=Precision.HALF,
 )
-_TRANSPOSED: Operator = _Transposed(
+_TRANSPOSED: _Transposed = _Transposed(
     "conv_transpose",
     ("y", "w", "*bias"),
     ("slides", "groups"),
@@ -91,8 +103,9 @@ _TRANSPOSED: Operator = _Transposed(
         lambda g, y, slides, groups: _BY_WEIGHTS(g, y, parameters=(slides, groups)),
         lambda g: g,
     ),
+    precision=Precision.HALF,
 )
-_BY_WEIGHTS: Operator = _ByWeights(
+_BY_WEIGHTS: _ByWeights = _ByWeights(
     "conv_by_weights",
     ("x", "y"),
     ("slides", "groups"),

@@ -11,8 +11,8 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -41,13 +41,16 @@ def _scaled_if_kept(x: Scalar, factor: Scalar, luck: Scalar, p: Scalar) -> Scala
     return scalar.select(luck < p, 0, x * factor)
 
 
-class _Dropout(Operator):
+class _Dropout(Operator[tuple[float]]):
     """No mask is stored: the backward step draws it again from the key."""
 
-    def infer(self, device: str, x: Layout, key: Layout, p: float) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[float]) -> ArraySpec:
+        x, _ = operands
         return ArraySpec(x.shape, floating(x).result, device)
 
-    def lower(self, out: Ref, x: Ref, key: Ref, p: float) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[float]) -> Sequence[Task]:
+        x, key = operands
+        (p,) = parameters
         dtype, luck = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
         factor = number(1 / (1 - p) if p < 1 else 0.0, dtype)
         return [
@@ -55,7 +58,7 @@ class _Dropout(Operator):
         ]
 
 
-_DROPOUT: Operator = _Dropout(
+_DROPOUT: _Dropout = _Dropout(
     "dropout", ("x", "key"), ("p",), (lambda g, key, p: _DROPOUT(g, operand(key), parameters=(p,)), None)
 )
 
@@ -77,11 +80,14 @@ def _is_in_range(index: Scalar, count: Scalar) -> Scalar:
     return (index >= 0) & (index < count)
 
 
-class _InRange(Operator):
-    def infer(self, device: str, indices: Layout, count: int, caller: str) -> ArraySpec:
+class _InRange(Operator[tuple[int, str]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int, str]) -> ArraySpec:
+        (indices,) = operands
         return ArraySpec(indices.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, indices: Ref, count: int, caller: str) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[int, str]) -> Sequence[Task]:
+        (indices,) = operands
+        count, caller = parameters
         index, message = indices.load(), f"{caller}: index {{}} is out of bounds for size {count}"
         holds = index.to(dtypes.int64).map(_is_in_range, number(count), dtype=dtypes.bool_)
         return [Loop(out.shape, (out.store(index.require(holds, IndexError, message)),))]

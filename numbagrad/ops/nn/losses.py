@@ -11,8 +11,8 @@ from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref, as_array
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Expr, Task
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -51,18 +51,22 @@ def _less_one_if(x: Scalar, is_label: Scalar) -> Scalar:
     return scalar.select(is_label, x - 1, x)
 
 
-class _Surprise(Operator):
+class _Surprise(Operator[tuple[tuple[int]]]):
     """`-log_softmax(logits)` at integer labels, which have an axis of one element in place of the classes."""
 
-    def infer(self, device: str, logits: Layout, labels: Layout, axes: tuple[int]) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[tuple[int]]) -> ArraySpec:
+        logits, _ = operands
+        (axes,) = parameters
         return ArraySpec(reduced_shape(logits.shape, axes, keepdims=False), real_floating(logits).result, device)
 
-    def lower(self, out: Ref, logits: Ref, labels: Ref, axes: tuple[int]) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[tuple[int]]) -> Sequence[Task]:
+        logits, labels = operands
+        (axes,) = parameters
         checked, x = labels.scratch(labels.shape, dtypes.int64), logits.load().to(out.dtype.compute)
         top = x.fold(MAX)
         picked = _is_label(checked.load(), Row(logits.shape, axes)).map(_if_label, x, dtype=x.dtype).fold(SUM)
         loss = (x - top).map(scalar.exp).fold(SUM).map(scalar.log) - (picked - top)
-        check = IN_RANGE.lower(checked, labels, logits.shape[axes[0]], "cross_entropy")
+        check = IN_RANGE.lower(checked, (labels,), (logits.shape[axes[0]], "cross_entropy"))
         return [*check, reduction_loop(out, loss, logits.shape, axes)]
 
 

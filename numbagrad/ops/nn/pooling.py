@@ -12,8 +12,8 @@ from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator
 from numbagrad.core.operands import Ref
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Access, Expr, Fold, Loop, Task, number, position, rewrite
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -66,11 +66,15 @@ def _candidates(x: Ref, slides: Slides, tasks: list[Task]) -> Expr:
     return windows_of(padded(x, margins(slides), tasks, MAX.identity(dtype)), slides).load().to(dtype)
 
 
-class _MaxPool(Operator):
-    def infer(self, device: str, x: Layout, slides: Slides) -> ArraySpec:
+class _MaxPool(Operator[tuple[Slides]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Slides]) -> ArraySpec:
+        (x,) = operands
+        (slides,) = parameters
         return ArraySpec((*x.shape[:2], *counts(slides)), ordered(x).result, device)
 
-    def lower(self, out: Ref, x: Ref, slides: Slides) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[Slides]) -> Sequence[Task]:
+        (x,) = operands
+        (slides,) = parameters
         tasks: list[Task] = []
         value = _candidates(x, slides, tasks)
         return [*tasks, _per_window(out, value, MAX, slides)]
@@ -80,13 +84,16 @@ def _unless_all_least(found: Scalar, maximum: Scalar, first: Scalar) -> Scalar:
     return scalar.select(maximum == -math.inf, first, found)
 
 
-class _FirstMaxima(Operator):
+class _FirstMaxima(Operator[tuple[Slides]]):
     """Where in the flattened `x` each window first has its maximum."""
 
-    def infer(self, device: str, x: Layout, maxima: Layout, slides: Slides) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Slides]) -> ArraySpec:
+        _, maxima = operands
         return ArraySpec(maxima.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, x: Ref, maxima: Ref, slides: Slides) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[Slides]) -> Sequence[Task]:
+        x, maxima = operands
+        (slides,) = parameters
         tasks: list[Task] = []
         value, steps = _candidates(x, slides, tasks), dense_strides(x.shape, 1)
         maximum = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)

@@ -9,6 +9,7 @@ from numbagrad.base.layout import Layout
 from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
+from numbagrad.core.operators import Precision
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -28,7 +29,7 @@ def chances(logits: Expr) -> Expr:
     return weight * weight.fold(SUM).map(_inverse)
 
 
-@rowwise(real_floating, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)))
+@rowwise(real_floating, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)), precision=Precision.SINGLE)
 def _softmax(x: Expr, row: Row) -> Expr:
     return chances(x)
 
@@ -52,7 +53,9 @@ def softmax(x: ArrayLike, /, axis: int = -1) -> Array:
     return _softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "softmax"),),))
 
 
-@rowwise(real_floating, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)))
+@rowwise(
+    real_floating, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)), precision=Precision.SINGLE
+)
 def _log_softmax(x: Expr, row: Row) -> Expr:
     shifted = x - x.fold(MAX)
     return shifted - shifted.map(scalar.exp).fold(SUM).map(scalar.log)
@@ -96,7 +99,7 @@ def _with_mask(x: Layout, mask: Layout) -> Signature:
     return Signature((*operands, dtypes.bool_), result)
 
 
-@rowwise(_with_mask, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)), None)
+@rowwise(_with_mask, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)), None, precision=Precision.SINGLE)
 def _masked_softmax(x: Expr, mask: Expr, row: Row) -> Expr:
     return softmax_or_zeros(x.map(kept_if, mask))
 

@@ -113,7 +113,7 @@ def _by_adding(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups:
     for windows, sources in _pieces(sums, y, w, slides):
         count, columns = math.prod(sources.shape[1:]), x.scratch(windows.shape, dtype)
         right = _matrices(contiguous(sources, dtype, tasks), groups, count)
-        tasks += MATMUL.lower(_matrices(columns, groups, count), weights, right)
+        tasks += MATMUL.lower(_matrices(columns, groups, count), (weights, right), ())
         tasks += _added_back(windows, columns, slides)
     value = interior(sums, margins(slides)).load()
     return [*tasks, Loop(x.shape, (x.store(value if bias is None else value + bias.load().to(dtype)),))]

@@ -16,8 +16,9 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_str
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import Operator, Vjp, blaming
+from numbagrad.core.dispatch import blaming
 from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Expr, Loop, Task, position
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.kernels.primitive import bind
@@ -87,7 +88,10 @@ def uniform_from(bits: Bits, dtype: DType) -> Expr:
     return bits(0).map(bind(unit_uniform, dtype=dtype.compute, precision=_PRECISION[dtype]), dtype=dtype.compute)
 
 
-class _Sample(Operator):
+_SampleParameters = tuple[Shape, DType, str]
+
+
+class _Sample(Operator[_SampleParameters]):
     """`describe(bits, dtype, *arguments)` builds an element. `requires` is a condition on the last argument."""
 
     def __init__(
@@ -96,24 +100,26 @@ class _Sample(Operator):
         super().__init__(name, ("key", "*arguments"), ("to_shape", "dtype", "to_device"), (None, vjp))
         self.describe, self.requires = describe, requires
 
-    def infer(self, device: str, key: Layout, *rest: Any) -> ArraySpec:
-        *arguments, to_shape, dtype, to_device = rest
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _SampleParameters) -> ArraySpec:
+        _, *arguments = operands
+        to_shape, dtype, to_device = parameters
         for argument in arguments:
             check_stretches(argument.shape, to_shape)
             if argument.dtype.kind == "complex":
                 raise TypeError("not defined for complex numbers")
         return ArraySpec(to_shape, dtype, to_device)
 
-    def lower(self, out: Ref, key: Ref, *rest: Any) -> Sequence[Task]:
-        word, arguments = key.load().to(dtypes.uint64), [ref.load() for ref in rest[:-3]]
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SampleParameters) -> Sequence[Task]:
+        key, *rest = operands
+        word, arguments = key.load().to(dtypes.uint64), [ref.load() for ref in rest]
         if self.requires:
             holds = arguments[-1].to(dtypes.float64).map(self.requires.holds, dtype=dtypes.bool_)
-            word = word.require(holds, ValueError, f"{self.name}: {self.requires.message}")
+            word = word.require(holds, ValueError, f"{self.label}: {self.requires.message}")
         return [Loop(out.shape, (out.store(self.describe(bits_for(word, out.shape), out.dtype, *arguments)),))]
 
     def shape_for(self, size: Size, *arguments: ArrayLike) -> Shape:
         operands = [operand(each) for each in arguments]
-        asked = None if size is None else as_shape(size, self.name)
+        asked = None if size is None else as_shape(size, self.label)
         with blaming(self, operands):
             needed = broadcast(*[each._layout.shape for each in operands])
             check_stretches(needed, needed if asked is None else asked)
@@ -124,7 +130,7 @@ class _Sample(Operator):
             floating(*[operand(each)._layout for each in arguments]).result if dtype is None else dtypes.as_dtype(dtype)
         )
         if dtype.kind != "float":
-            raise TypeError(f"{self.name}: dtype must be a real floating type, got {dtype}")
+            raise TypeError(f"{self.label}: dtype must be a real floating type, got {dtype}")
         return dtype
 
     def sample(self, shape: Shape, dtype: DType, device: str, *arguments: ArrayLike) -> Array:
