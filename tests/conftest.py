@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from support import has_gpu
 
 import numbagrad as ng
+from numbagrad.base.modes import set_lasting
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -75,7 +76,7 @@ def default_dtype():
 @pytest.fixture
 def mxnet_version():
     """Chooses the MXNet version, as `install` does. That and `set_np` are undone after the test."""
-    from numbagrad.mxnet.versions import state
+    from numbagrad.mxnet.versions import modes_for
 
-    yield state.choose
-    state.choose("1.9")
+    yield lambda *arguments, **options: set_lasting(**modes_for(*arguments, **options))
+    set_lasting(**modes_for("1.9"))

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from numbagrad import ops
     from numbagrad.core.dispatch import Interceptor, Run, Tracing
+    from numbagrad.mxnet.dialects import Observer
+    from numbagrad.mxnet.gluon.naming import Names
 else:
     ops = ModuleType("numbagrad.lookup.ops")
 
-__all__ = ["Interceptor", "Run", "Tracing", "ops"]
+__all__ = ["Interceptor", "Names", "Observer", "Run", "Tracing", "ops"]

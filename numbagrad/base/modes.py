@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptor, Run, Tracing
+    from numbagrad.base.lookup import Interceptor, Names, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -29,8 +29,35 @@ class Modes(threading.local):
     device = "cpu"  # of arrays that are made without one
     kernel_timer: Callable[[str, Callable[[], Any]], Any] | None = None  # runs each kernel, given its name
 
+    # MXNet's
+    mxnet_version = "1.9"
+    gpu_as_cpu = False  # `mx.gpu(i)` is `mx.cpu(i)`
+    np_shape = False  # arrays may have no axes, or empty ones
+    np_array = False  # Gluon hands out `np` arrays, not `nd` ones
+    mxnet_observer: Observer | None = None  # gets each call of a dialect's function or layer
+    name_scope: Names | None = None  # names the blocks that are made now
+    context_switch: Switch  # that of the innermost `with context:`
+
 
 modes = Modes()
+
+
+def mxnet_semantics() -> dict[str, Any]:
+    """The modes on which the results of MXNet's functions depend."""
+    return {name: getattr(modes, name) for name in ("mxnet_version", "gpu_as_cpu", "np_shape", "np_array")}
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def set_lasting(**values: Any) -> None:
+    """Set modes from now on: for this thread, and from the main thread also for all that have not set them.
+
+    A mode that a `with` has switched is set only until that ends, and only for this thread.
+    """
+    for name, value in values.items():
+        setattr(Modes if is_main_thread() and name not in vars(modes) else modes, name, value)
 
 
 class Switch(io.IOBase):

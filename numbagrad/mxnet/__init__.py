@@ -40,7 +40,7 @@ from numbagrad.mxnet.util import (
     use_np_array,
     use_np_shape,
 )
-from numbagrad.mxnet.versions import state as _state
+from numbagrad.mxnet.versions import current_version as _current_version
 
 nd, np, npx, sym, mod, kv = ndarray, numpy, numpy_extension, symbol, module, kvstore
 init, img, rnd, device, mon, viz = initializer, image, random, context, monitor, visualization
@@ -54,5 +54,5 @@ vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsup
 
 def __getattr__(attribute: str) -> _Any:
     if attribute == "__version__":
-        return _state.version.number
+        return _current_version().number
     raise AttributeError(f"module 'mxnet' has no attribute {attribute!r}")

@@ -14,7 +14,7 @@ from numbagrad.mxnet import autograd
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
 from numbagrad.mxnet.dialects import ND, NP, Dialect, Namespace, plain, write_result
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 # These return no array, or look after the wrapping themselves.
 _UNWRAPPED = """shape ndim size dtype type_flag itemsize nbytes strides device ctx context stype writable grad
@@ -126,7 +126,7 @@ class MXArray(Array):
     wait_to_write = wait_to_read
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        (ops.attach_grad if state.version.attach_grad_cuts_history else keep_grad)(self, grad_req)
+        (ops.attach_grad if current_version().attach_grad_cuts_history else keep_grad)(self, grad_req)
 
     @property
     def grad(self) -> Any:

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
+import io
+import operator
 from typing import Any, ClassVar, Self
 
 from numbagrad import cuda
 from numbagrad.base.layout import as_device
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import Switch, modes
 from numbagrad.mxnet.base import MXNetError
-from numbagrad.mxnet.versions import state
 
 __all__ = ["Context", "Device", "cpu", "cpu_pinned", "current_context", "current_device", "gpu", "num_gpus"]
 
-_outer: ContextVar[tuple[str, ...]] = ContextVar("outer", default=())  # the defaults that each `with` replaced
+
+class _InnermostContext(io.IOBase):
+    """Its `__exit__` ends the calling thread's innermost `with context:`, by native calls alone, as a Switch's does.
+
+    A Context cannot be a Switch itself: it is a value, which many threads may enter at once.
+    """
+
+    closed = True
+    _modes = modes
+    close = property(operator.attrgetter("_modes.context_switch.close"))
 
 
 class Context:
@@ -37,7 +46,7 @@ class Context:
 
     @property
     def _place(self) -> tuple[str, int]:
-        return "cuda" if self.device_type == "gpu" and not state.gpu_as_cpu else "cpu", self.device_id
+        return "cuda" if self.device_type == "gpu" and not modes.gpu_as_cpu else "cpu", self.device_id
 
     def _device_name(self) -> str:
         """What `as_device` asks for. As in MXNet, naming a GPU is harmless: programs probe for one by using it."""
@@ -59,15 +68,16 @@ class Context:
         return f"{self.device_type}({self.device_id})"
 
     def __enter__(self) -> Self:
-        device = as_device(self)
-        _outer.set((*_outer.get(), modes.device))
-        modes.device = device
-        return self
+        switch = Switch(device=as_device(self))
+        switch.values()["context_switch"] = switch
+        try:
+            switch.__enter__()
+            return self
+        except BaseException:
+            switch.close()
+            raise
 
-    def __exit__(self, *_: object) -> None:
-        *rest, earlier = _outer.get()
-        _outer.set(tuple(rest))
-        modes.device = earlier
+    __exit__ = _InnermostContext().__exit__
 
     def empty_cache(self) -> None:
         """Does nothing: the memory pool gives up its reserve by itself when memory runs out."""
@@ -94,7 +104,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return 1 if state.gpu_as_cpu else cuda.device_count()
+    return 1 if modes.gpu_as_cpu else cuda.device_count()
 
 
 def current_context() -> Context:

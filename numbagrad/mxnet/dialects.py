@@ -10,15 +10,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from typing import Any, Protocol
 
 from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base.deferred import differ
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias, make
 from numbagrad.mxnet.base import as_mxnet_error
-from numbagrad.mxnet.versions import state
 from numbagrad.ops.writing import would_falsify_history
 
 Function = Callable[..., Any]
@@ -33,7 +32,6 @@ class Observer(Protocol):
     def __call__(self, key: str, function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
 
 
-observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 functions: dict[str, Function] = {}  # by keys such as "nd.dot". Exported models store these, so they must not change
 
 
@@ -69,7 +67,7 @@ class Dialect:
     def wrap(self, value: Any) -> Any:
         """The reverse of `plain`. In `nd` without NumPy's shapes, a 0-d array gets shape (1,)."""
         if isinstance(value, Array):
-            if not (value._layout.shape or self._has_scalars or state.np_shape):
+            if not (value._layout.shape or self._has_scalars or modes.np_shape):
                 value = ops.reshape(plain(value), (1,))
             return alias(value, self.array)
         kind = type(value)
@@ -110,8 +108,8 @@ class Namespace:
 
         @functools.wraps(body)
         def function(*arguments: Any, **options: Any) -> Any:
-            watching = observer.get()
-            return run(*arguments, **options) if watching is None else watching(key, run, arguments, options)
+            observer = modes.mxnet_observer
+            return run(*arguments, **options) if observer is None else observer(key, run, arguments, options)
 
         function.__name__ = name or body.__name__
         functions[key] = function
@@ -141,7 +139,7 @@ def is_operator(value: Any) -> bool:
 
 def current() -> Dialect:
     """That of arrays which Gluon hands out."""
-    return NP if state.np_array else ND
+    return NP if modes.np_array else ND
 
 
 def dialect_of(values: Iterable[Any]) -> Dialect:

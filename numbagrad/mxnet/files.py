@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.io import files, mxnet_binary, npy
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.dialects import ND, NP, Dialect
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 
 def _as_numpy(x: Any) -> Any:
@@ -26,7 +27,7 @@ def save(fname: PathLike, data: Any) -> None:
     names = list(data) if isinstance(data, Mapping) else []
     arrays = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
     with files.replacing(os.fsdecode(fname)) as temporary:
-        mxnet_binary.write(temporary, [_as_numpy(x) for x in arrays], names, numpy_shapes=state.np_shape)
+        mxnet_binary.write(temporary, [_as_numpy(x) for x in arrays], names, numpy_shapes=modes.np_shape)
 
 
 def savez(file: PathLike, *arrays: Array, **named: Array) -> None:
@@ -37,7 +38,7 @@ def savez(file: PathLike, *arrays: Array, **named: Array) -> None:
 
 
 def save_parameters(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    if state.version.saves_zip:
+    if current_version().saves_zip:
         savez(path, **arrays)
     else:
         save(path, arrays)

@@ -7,8 +7,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from numbagrad.base.modes import Modes, is_main_thread, set_lasting
 from numbagrad.mxnet.unsupported import AbsentModule
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import modes_for
 
 _PACKAGE = "numbagrad.mxnet"
 
@@ -45,12 +46,17 @@ def install(version: str = "1.9", gpu_as_cpu: bool = False) -> None:
     """Make `import mxnet` give this layer, for the rest of the process, even if MXNet is installed.
 
     `version`, "1.9" or "2.0", decides where the two compute different things. With `gpu_as_cpu`,
-    `mx.gpu(i)` is `mx.cpu(i)`.
+    `mx.gpu(i)` is `mx.cpu(i)`. Both hold for every thread that has not chosen for itself, which a thread
+    other than the main one does by calling this again.
     """
     package = sys.modules[_PACKAGE]
     if sys.modules.get("mxnet", package) is not package:
         raise RuntimeError("install: MXNet itself has been imported already; call install before `import mxnet`")
-    state.choose(version, gpu_as_cpu)
+    chosen, is_first = modes_for(version, gpu_as_cpu), _FINDER not in sys.meta_path
+    if is_first and not is_main_thread():  # a server may load all of a program on another thread
+        for name, value in chosen.items():
+            setattr(Modes, name, value)
+    set_lasting(**chosen)
     _publish("mxnet", package)
-    if _FINDER not in sys.meta_path:
+    if is_first:
         sys.meta_path.insert(0, _FINDER)

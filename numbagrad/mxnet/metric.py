@@ -28,7 +28,7 @@ from numbagrad.gluon.metric.base import Names
 from numbagrad.gluon.metric.classification import classes_of
 from numbagrad.gluon.metric.confusion import Binary, Outcomes
 from numbagrad.gluon.registry import Registry
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.interchange import NumPyArray
 
 __all__ = [
@@ -69,7 +69,7 @@ _NAMES = ("name", "output_names", "label_names")
 
 
 def _is_legacy() -> bool:
-    return state.version.has_legacy_metrics
+    return current_version().has_legacy_metrics
 
 
 def _by_name(arguments: tuple[Any, ...], *names: str) -> dict[str, Any]:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
+from numbagrad.base.modes import Switch, modes, set_lasting
 from numbagrad.mxnet.context import num_gpus
-from numbagrad.mxnet.versions import state
 
 get_gpu_count = num_gpus
 
 
 def is_np_shape() -> bool:
-    return state.np_shape
+    return modes.np_shape
 
 
 def is_np_array() -> bool:
-    return state.np_array
+    return modes.np_array
 
 
 def is_np_default_dtype() -> bool:
@@ -28,45 +26,39 @@ def is_np_default_dtype() -> bool:
 
 
 def set_np_shape(active: bool) -> bool:
-    earlier, state.np_shape = state.np_shape, bool(active)
+    earlier = modes.np_shape
+    set_lasting(np_shape=bool(active))
     return earlier
 
 
 def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:
-    """From now on Gluon hands out `mx.np` arrays, and shapes are NumPy's."""
+    """From now on Gluon hands out `mx.np` arrays, and shapes are NumPy's.
+
+    Called on the main thread, it also holds for the threads that have not chosen for themselves.
+    """
     if array and not shape:
         raise ValueError("set_np: NumPy's arrays need NumPy's shapes")
     if dtype:
         raise ValueError("set_np: for float64 as the default, call numbagrad.set_default_dtype")
-    state.np_shape, state.np_array = bool(shape), bool(array)
+    set_lasting(np_shape=bool(shape), np_array=bool(array))
 
 
 def reset_np() -> None:
     set_np(False, False)
 
 
-@contextmanager
-def switched(name: str, value: Any) -> Iterator[None]:
-    earlier = getattr(state, name)
-    setattr(state, name, value)
-    try:
-        yield
-    finally:
-        setattr(state, name, earlier)
+def np_shape(active: bool = True) -> Switch:
+    return Switch(np_shape=bool(active))
 
 
-def np_shape(active: bool = True) -> Any:
-    return switched("np_shape", bool(active))
+def np_array(active: bool = True) -> Switch:
+    return Switch(np_array=bool(active))
 
 
-def np_array(active: bool = True) -> Any:
-    return switched("np_array", bool(active))
-
-
-def _within(switch: Callable[[], Any], target: Any) -> Any:
-    """The function, or the class with each of its methods, running within `switch()`."""
+def _within(switch: Switch, target: Any) -> Any:
+    """The function, or the class with each of its methods, running within `switch`."""
     if not inspect.isclass(target):
-        return functools.wraps(target)(switch()(target))
+        return switch(target)
     for name, member in inspect.getmembers(target, inspect.isfunction):
         is_static = isinstance(inspect.getattr_static(target, name), staticmethod)
         if not is_static and (name in ("__init__", "__call__") or not name.startswith("_")):
@@ -75,11 +67,11 @@ def _within(switch: Callable[[], Any], target: Any) -> Any:
 
 
 def use_np_shape(func: Any) -> Any:
-    return _within(np_shape, func)
+    return _within(np_shape(), func)
 
 
 def use_np_array(func: Any) -> Any:
-    return _within(np_array, func)
+    return _within(np_array(), func)
 
 
 def use_np(func: Any) -> Any:

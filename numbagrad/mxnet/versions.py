@@ -1,8 +1,10 @@
-"""All that MXNet 1.9 and 2.0 compute differently, and the switches that hold for the whole process."""
+"""All that MXNet 1.9 and 2.0 compute differently."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+
+from numbagrad.base.modes import modes
 
 
 @dataclass(frozen=True)
@@ -65,21 +67,15 @@ VERSIONS = {
 }
 
 
-@dataclass
-class State:
-    """Read it when a value is needed, never at import: `install` comes later."""
-
-    version: Version = VERSIONS["1.9"]
-    gpu_as_cpu: bool = False
-    np_shape: bool = False  # arrays may have no axes, or empty ones
-    np_array: bool = False  # Gluon hands out `np` arrays, not `nd` ones
-
-    def choose(self, version: str, gpu_as_cpu: bool = False) -> None:
-        series = ".".join(str(version).split(".")[:2])
-        if series not in VERSIONS:
-            raise ValueError(f"the MXNet version must be '1.9' or '2.0', got {version!r}")
-        self.version, self.gpu_as_cpu = VERSIONS[series], gpu_as_cpu
-        self.np_shape = self.np_array = self.version.starts_with_numpy_semantics
+def current_version() -> Version:
+    """Ask when a value is needed, never at import: `install` comes later."""
+    return VERSIONS[modes.mxnet_version]
 
 
-state = State()
+def modes_for(version: str, gpu_as_cpu: bool = False) -> dict[str, str | bool]:
+    """The modes that a program for this version starts with."""
+    series = ".".join(str(version).split(".")[:2])
+    if series not in VERSIONS:
+        raise ValueError(f"the MXNet version must be '1.9' or '2.0', got {version!r}")
+    is_numpy = VERSIONS[series].starts_with_numpy_semantics
+    return {"mxnet_version": series, "gpu_as_cpu": bool(gpu_as_cpu), "np_shape": is_numpy, "np_array": is_numpy}

@@ -14,7 +14,7 @@ import numpy as np
 
 from numbagrad import random, settings
 from numbagrad.autograd.tape import pause
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import modes, mxnet_semantics, set_lasting
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.batchify import Stack
 from numbagrad.gluon.data.dataset import ArrayDataset
@@ -26,11 +26,12 @@ __all__ = ["DataLoader"]
 _in_worker: Callable[[Sequence[int]], Any]
 
 
-def _start_worker(make_batch: Callable[[Sequence[int]], Any]) -> None:
+def _start_worker(make_batch: Callable[[Sequence[int]], Any], semantics: dict[str, Any]) -> None:
     global _in_worker
     _in_worker = make_batch
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
     settings.set_num_threads(1)
+    set_lasting(**semantics)
     modes.device = "cpu"
     pause().__enter__()
 
@@ -111,11 +112,12 @@ class DataLoader:
         from concurrent import futures
 
         pool: Any
+        semantics = mxnet_semantics()  # the workers make the batches that this thread would
         if self._uses_threads:
-            pool = futures.ThreadPoolExecutor(self._num_workers)
+            pool = futures.ThreadPoolExecutor(self._num_workers, initializer=lambda: set_lasting(**semantics))
         else:  # forked where that is safe, as data sets often hold lambdas, which cannot be sent
             context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-            pool = futures.ProcessPoolExecutor(self._num_workers, context, _start_worker, (self._batch,))
+            pool = futures.ProcessPoolExecutor(self._num_workers, context, _start_worker, (self._batch, semantics))
         pending: deque[futures.Future[Any]] = deque()
         seed = int(next_key()) << 20  # one draw an epoch, so that prefetching leaves the model's draws alone
         try:

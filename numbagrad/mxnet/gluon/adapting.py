@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 
 from numbagrad import ops
 from numbagrad.base import dtypes
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import HybridBlock as NativeHybridBlock
 from numbagrad.gluon.parameter import Parameter
@@ -43,10 +44,10 @@ def _holds(parameter: Parameter, x: Array) -> bool:
 
 def _across_boundary(name: str) -> Any:
     def method(self: Adapted, *arguments: Any, **options: Any) -> Any:
-        watching = dialects.observer.get()
-        if watching is None:
+        observer = modes.mxnet_observer
+        if observer is None:
             return self._call_native(name, *arguments, **options)
-        return watching(
+        return observer(
             f"layer.{name}", lambda _, *a, **o: self._call_native(name, *a, **o), (self, *arguments), options
         )
 

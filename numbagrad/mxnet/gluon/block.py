@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from numbagrad.base import trees
+from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
@@ -14,7 +15,7 @@ from numbagrad.mxnet import dialects, files, ndarray
 from numbagrad.mxnet.gluon.inference import Unshaped, settle_and_call
 from numbagrad.mxnet.gluon.naming import Names, names_for
 from numbagrad.mxnet.gluon.parameter import ParameterDict
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 
 class Block(native.Block):
@@ -38,20 +39,20 @@ class Block(native.Block):
     def name(self, name: str) -> None:  # 2.0 has no such property, so its programs may use the attribute
         vars(self)["name"] = name
 
-    def name_scope(self) -> Any:
+    def name_scope(self) -> Switch:
         return self._names.scope()
 
     @property
     def params(self) -> Any:
         own = self._names.params
-        if state.version.keys_are_paths:
+        if current_version().keys_are_paths:
             own = ParameterDict(own.prefix) if self._reg_params and not own else own
             dict.update(own, self._reg_params if not own else ())
         return own
 
     def _parameter(self, name: str, **options: Any) -> NativeParameter:
         parameter = self._names.params.get(name, allow_deferred_init=True, **options)
-        if state.version.keys_are_paths:
+        if current_version().keys_are_paths:
             self._names.params.clear()
             parameter.name = name
         return parameter
@@ -70,7 +71,7 @@ class Block(native.Block):
         return list(dict.fromkeys(self.collect_params().values()))
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
-        every = self._by_path() if state.version.keys_are_paths else self._by_name()
+        every = self._by_path() if current_version().keys_are_paths else self._by_name()
         chosen = ParameterDict(self._names.params.prefix)
         chosen.update({key: each for key, each in every.items() if select is None or re.match(select, key)})
         return chosen
@@ -156,11 +157,8 @@ class HybridBlock(Block, native.HybridBlock):
         parameters = {
             name: Unshaped(each, wrap) if each._deferred else wrap(each._on(None)) for name, each in own.items()
         }
-        earlier = dialects.observer.set(settle_and_call)
-        try:
+        with Switch(mxnet_observer=settle_and_call):
             return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
-        finally:
-            dialects.observer.reset(earlier)
 
     def hybrid_forward(self, F: Any, *inputs: Any, **parameters: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward or hybrid_forward")

@@ -9,7 +9,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import loss as native
 from numbagrad.mxnet.gluon.adapting import Adapted, Clipping, adapt
 from numbagrad.mxnet.gluon.block import HybridBlock
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 __all__ = [
     "CTCLoss",
@@ -89,7 +89,7 @@ SoftmaxCELoss = SoftmaxCrossEntropyLoss
 
 def _averages_each_sample() -> bool:
     """In 2.0 all losses do. In 1.9 the three below reduce in ways of their own."""
-    return not state.version.has_legacy_losses
+    return not current_version().has_legacy_losses
 
 
 class KLDivLoss(Adapted, Loss, native.KLDivLoss):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
+from numbagrad.base.modes import Switch, modes
 from numbagrad.mxnet.gluon.parameter import ParameterDict
 
 
@@ -17,21 +15,15 @@ class Names:
         self.prefix, self.params, self._is_transparent = prefix, params, is_transparent
         self._counts: Counter[str] = Counter()
 
-    @contextmanager
-    def scope(self) -> Iterator[Names]:
-        earlier = _innermost.set(_innermost.get() if self._is_transparent else self)
-        try:
-            yield self
-        finally:
-            _innermost.reset(earlier)
+    def scope(self) -> Switch:
+        return Switch() if self._is_transparent else Switch(name_scope=self)
 
 
-_PROCESS = Names("", ParameterDict())
-_innermost: ContextVar[Names] = ContextVar("innermost", default=_PROCESS)
+_OUTERMOST = Names("", ParameterDict())  # one for all threads, so that their blocks' names differ
 
 
 def names_for(kind: str, prefix: str | None, shared: ParameterDict | None) -> Names:
-    outer = _innermost.get()
+    outer = modes.name_scope or _OUTERMOST
     if prefix is None:
         prefix = f"{kind}{outer._counts[kind]}_"
         outer._counts[kind] += 1

@@ -13,7 +13,7 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
 from numbagrad.mxnet.gluon.adapting import Adapted, Clipping, Composite, HybridComposite, adapt
 from numbagrad.mxnet.gluon.block import Block, HybridBlock
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 __all__ = [
     "ELU",
@@ -123,7 +123,7 @@ class GroupNorm(Adapted, nn.GroupNorm):
     """Has one `gamma` and `beta` per group in 1.9, and per channel in 2.0."""
 
     def _per_channel(self, name: str, channels: int, initializer: Any, is_learned: bool) -> Parameter:
-        size = self._num_groups if state.version.group_norm_scales_groups else channels
+        size = self._num_groups if current_version().group_norm_scales_groups else channels
         return super()._per_channel(name, size, initializer, is_learned)
 
     def _affine(self, x: Array) -> tuple[Array, Array]:
@@ -141,7 +141,7 @@ class Identity(HybridComposite, nn.Identity):
 class _Chain(Composite):
     def _as_arguments(self, outputs: Any) -> tuple[Any, ...]:
         """1.9 passes a tuple or list on as one argument."""
-        is_spread = isinstance(outputs, tuple | list) and state.version.sequential_spreads_tuples
+        is_spread = isinstance(outputs, tuple | list) and current_version().sequential_spreads_tuples
         return tuple(outputs) if is_spread else (outputs,)
 
 

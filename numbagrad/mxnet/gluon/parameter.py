@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import parameter as native, parameter_files
 from numbagrad.gluon.parameter import UNKNOWN, DeferredInitializationError
@@ -13,7 +14,6 @@ from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
-from numbagrad.mxnet.versions import state
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
 
@@ -32,7 +32,7 @@ class Parameter(native.Parameter):
 
     @property
     def shape(self) -> Any:
-        if self._shape is None or state.np_shape:
+        if self._shape is None or modes.np_shape:
             return self._shape
         return tuple([0 if size == UNKNOWN else size for size in self._shape])
 

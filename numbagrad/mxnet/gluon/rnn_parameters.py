@@ -12,7 +12,7 @@ from numbagrad.gluon.rnn.layers import FusedLayer
 from numbagrad.gluon.rnn.recurrence import Stack, Weights
 from numbagrad.mxnet import dialects, ndarray
 from numbagrad.mxnet.gluon.adapting import Adapted
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 FLAT = "rnn_param"
 
@@ -40,7 +40,7 @@ class VersionedParameters(Adapted, FusedLayer):
 
     def _declare(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
         self._keys = {name: self._key(name) for names in self._names_by_field() for name in names.values()}
-        self._is_flat = state.version.rnn_has_flat_parameter
+        self._is_flat = current_version().rnn_has_flat_parameter
         if self._is_flat:
             size = self._stack.flat_size(input_size) if input_size else 0
             self.rnn_param = self._parameter(FLAT, shape=(size,), init=_ByParts(self._stack, initializers), dtype=dtype)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import utils as native
 from numbagrad.gluon.block import HookHandle
 from numbagrad.gluon.utils import check_sha1
 from numbagrad.mxnet.dialects import dialect_of
-from numbagrad.mxnet.versions import state
 
 __all__ = ["HookHandle", "check_sha1", "clip_global_norm", "download", "shape_is_known", "split_and_load", "split_data"]
 
@@ -43,7 +43,7 @@ def download(url: str, *arguments: Any, verify_ssl: bool = True, **options: Any)
 def shape_is_known(shape: Sequence[int] | None) -> bool:
     if shape is None:
         return False
-    return min(shape, default=0) >= 0 if state.np_shape else min(shape, default=0) > 0
+    return min(shape, default=0) >= 0 if modes.np_shape else min(shape, default=0) > 0
 
 
 def _get_repo_url() -> str:

@@ -20,7 +20,7 @@ from numbagrad.mxnet.ndarray.tensors.binary import Rule
 from numbagrad.mxnet.ndarray.tensors.common import operand_for, with_an_axis
 from numbagrad.mxnet.ndarray.tensors.parts import Bounds, slicing_key
 from numbagrad.mxnet.ndarray.tensors.shaping import decoded, flat_shape
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 __all__ = ["NDArray"]
 
@@ -118,7 +118,7 @@ class NDArray(MXArray, dialect=ND):
         part = ops.get_item(self, _key(key, self._layout.spec.device))
         are_rows = type(key) is int or (type(key) is slice and key.step is None)  # however this array lies in memory
         part = _view_or_copy(part, are_rows or part._layout.is_contiguous)
-        return part if state.version.nd_element_is_scalar else with_an_axis(part)
+        return part if current_version().nd_element_is_scalar else with_an_axis(part)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         ops.set_item(self, _key(key, self._layout.spec.device), value)

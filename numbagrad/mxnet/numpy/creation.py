@@ -15,7 +15,7 @@ from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.dialects import Function, np_operator
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.creation import ShapeLike
 
 __all__ = [
@@ -45,7 +45,7 @@ __all__ = [
 
 
 def _dtype_for(data: ArrayLike) -> DTypeLike:
-    is_kept = state.version.np_array_keeps_numpy_dtype if isinstance(data, np.ndarray) else hasattr(data, "dtype")
+    is_kept = current_version().np_array_keeps_numpy_dtype if isinstance(data, np.ndarray) else hasattr(data, "dtype")
     return data.dtype if is_kept else dtypes.default_float()
 
 
@@ -97,7 +97,7 @@ def full(
     require_c_order("full", order)
     if isinstance(fill_value, Array):
         device = device or fill_value.device
-    elif not (state.version.np_full_follows_value or isinstance(fill_value, bool)):
+    elif not (current_version().np_full_follows_value or isinstance(fill_value, bool)):
         dtype = or_float(dtype)
     return ops.full(shape, weak(fill_value), dtype, device=device)
 

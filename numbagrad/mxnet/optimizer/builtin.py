@@ -11,7 +11,7 @@ from numbagrad.gluon import optimizer as native
 from numbagrad.gluon.optimizer.base import Decay
 from numbagrad.gluon.optimizer.fusing import State, Step
 from numbagrad.mxnet.optimizer.optimizer import Optimizer, has_old_formulas, registry
-from numbagrad.mxnet.versions import state as switches
+from numbagrad.mxnet.versions import current_version
 
 __all__ = [
     "DCASGD",
@@ -68,9 +68,9 @@ class _Builtin(Optimizer):
             given = dict(**dict(zip(self._old_signature, arguments, strict=False)), **options)
             arguments, options = (), self._old_signature | given
             if "learning_rate" not in self._old_signature:
-                self.default_rate = switches.version.sgd_learning_rate
+                self.default_rate = current_version().sgd_learning_rate
             self._decay, self._master_is_first = self._old_decay or self._decay, self._old_master_is_first
-        elif switches.version.default_rate_overrides_scheduler and not arguments:
+        elif current_version().default_rate_overrides_scheduler and not arguments:
             options.setdefault("learning_rate", self.default_rate)
         super().__init__(*arguments, **options)
 

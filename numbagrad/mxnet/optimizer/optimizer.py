@@ -18,14 +18,14 @@ from numbagrad.gluon.optimizer.fusing import State, bare
 from numbagrad.gluon.registry import Registry
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import Dialect, Function, dialect_of
-from numbagrad.mxnet.versions import state as switches
+from numbagrad.mxnet.versions import current_version
 
 __all__ = ["Optimizer", "create", "register"]
 
 
 def has_old_formulas() -> bool:
     """2.0 rewrote all optimizers at once, so that one difference stands for the others."""
-    return switches.version.has_legacy_optimizers
+    return current_version().has_legacy_optimizers
 
 
 def _dressed(value: Any, dialect: Dialect) -> Any:

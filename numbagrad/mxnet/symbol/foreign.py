@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.symbol.graph import Node
-from numbagrad.mxnet.versions import state
 
 Step = Callable[[Sequence[Array]], Any]
 
@@ -100,7 +100,7 @@ def step_for(node: Node) -> Step:
     options = _options(function, attrs)
     if node.op in ("_zeros", "_ones") and isinstance(shape := options.get("shape"), tuple):
         open_ended = tuple([size or 1 for size in shape])
-        return lambda _: function(**options | {"shape": shape if state.np_shape else open_ended})
+        return lambda _: function(**options | {"shape": shape if modes.np_shape else open_ended})
     if node.op == "RNN":
         return lambda inputs: function(*inputs[:2], *(_for_batch(x, inputs[0]) for x in inputs[2:]), **options)
     if node.op in _TAKE_A_LIST:

@@ -12,14 +12,14 @@ from numbagrad.autograd.tape import Mode
 from numbagrad.base import trees
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Shape
+from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, alias
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.graph.tracing import TracedStorage, Tracer, ahead_of_trace
-from numbagrad.mxnet import dialects
 from numbagrad.mxnet.symbol import calls
 from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, Entry, Node, Symbol
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 Example = tuple[trees.Structure, Sequence[Any]]  # of a call's inputs, with (class, Form) in place of each array
 
@@ -44,18 +44,14 @@ class Recording:
             arguments[place] = alias(tracer.argument(ops.copy(zeros)), kind)
             self._entries[_identity(arguments[place])] = Entry(node, 0)
         inputs, options = trees.unflatten(structure, arguments)
-        earlier = dialects.observer.set(self)
-        try:
-            with Mode(False, False), tracer.active():
-                results = trees.flatten(block(*inputs, **options))[0]
-                heads = [self._entry(x) for x in results if isinstance(x, Array)]
-        finally:
-            dialects.observer.reset(earlier)
-        major, minor, patch = map(int, state.version.number.split("."))
+        with Switch(mxnet_observer=self), Mode(False, False), tracer.active():
+            results = trees.flatten(block(*inputs, **options))[0]
+            heads = [self._entry(x) for x in results if isinstance(x, Array)]
+        major, minor, patch = map(int, current_version().number.split("."))
         settings = {
             "numbagrad": FORMAT_VERSION,
             "mxnet_version": 10000 * major + 100 * minor + patch,
-            "is_np_shape": int(state.np_shape),
+            "is_np_shape": int(modes.np_shape),
         }
         self.symbol = Symbol(heads, {name: ["int", value] for name, value in settings.items()})
 
@@ -95,11 +91,8 @@ class Recording:
         writes = {
             x._storage: x._storage.version for x in trees.flatten((arguments, options))[0] if isinstance(x, Array)
         }
-        earlier = dialects.observer.set(None)
-        try:
+        with Switch(mxnet_observer=None):
             result = function(*arguments, **options)
-        finally:
-            dialects.observer.reset(earlier)
         outputs = [arguments[0]] if key.endswith("__setitem__") else trees.flatten(result)[0]
         outputs = [x for x in outputs if isinstance(x, Array)]
         written = {storage for storage, version in writes.items() if storage.version != version}

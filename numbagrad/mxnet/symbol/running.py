@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from numbagrad.base import trees
+from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet import util
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.symbol import calls, foreign
 from numbagrad.mxnet.symbol.graph import Entry, Node, Symbol
-from numbagrad.mxnet.versions import VERSIONS
 
 
 def _blamed(node: Node, error: Exception) -> Exception:
@@ -40,10 +39,8 @@ class Program:
     def __call__(self, variables: Mapping[str, Array]) -> list[Any]:
         """As the version that wrote the graph, and with its semantics of shapes."""
         is_second_version = isinstance(number := self._symbol._setting("mxnet_version"), int) and number >= 20000
-        with (
-            util.switched("version", VERSIONS["2.0" if is_second_version else "1.9"]),
-            util.np_shape(bool(self._symbol._setting("is_np_shape"))),
-        ):
+        np_shape = bool(self._symbol._setting("is_np_shape"))
+        with Switch(mxnet_version="2.0" if is_second_version else "1.9", np_shape=np_shape):
             return self._run(variables)
 
     def _run(self, variables: Mapping[str, Array]) -> list[Any]:

@@ -13,7 +13,7 @@ from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result
 from numbagrad.mxnet.ndarray.networks.common import also_named, as_wide_floats, check_shape, chosen, narrowed
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
-from numbagrad.mxnet.versions import state
+from numbagrad.mxnet.versions import current_version
 
 __all__ = [
     "LRN",
@@ -91,7 +91,7 @@ def GroupNorm(
     """`gamma` and `beta` have an element per group in 1.9, and per channel in 2.0."""
     if data.ndim < 2 or num_groups < 1 or data.shape[1] % num_groups:
         raise ValueError(f"GroupNorm: the channels of shape {data.shape} do not divide into {num_groups} groups")
-    if state.version.group_norm_scales_groups:
+    if current_version().group_norm_scales_groups:
         check_shape(gamma, (num_groups,), "GroupNorm", "gamma")
         check_shape(beta, (num_groups,), "GroupNorm", "beta")
         gamma, beta = (ops.repeat(x, data.shape[1] // num_groups) for x in (gamma, beta))
