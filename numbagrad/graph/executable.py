@@ -20,7 +20,7 @@ from numbagrad.graph.nodes import Graph, Node
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.graph.passes.simplify import remove_dead_code, share_common_subexpressions
 from numbagrad.ir.tasks import Buffer
-from numbagrad.ops.casting import copying
+from numbagrad.ops.copies import copying
 
 # While there is one, each kernel is run through it: `timer(name, run)`.
 kernel_timer: ContextVar[Callable[[str, Callable[[], Any]], Any] | None] = ContextVar("kernel_timer", default=None)

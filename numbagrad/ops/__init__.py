@@ -7,12 +7,13 @@ from numbagrad.autograd.imperative import attach_grad as attach_grad, backward a
 from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
 from numbagrad.ops.casting import *
-from numbagrad.ops.casting import accumulate as accumulate, conform as conform, copying as copying
 from numbagrad.ops.complex_parts import *
+from numbagrad.ops.copies import copying as copying
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.dlpack import *
 from numbagrad.ops.dlpack import to_dlpack as to_dlpack
+from numbagrad.ops.gradients import accumulate as accumulate, conform as conform
 from numbagrad.ops.grids import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item, set_item as set_item
@@ -20,6 +21,7 @@ from numbagrad.ops.inspection import *
 from numbagrad.ops.interchange import (
     as_numpy as as_numpy,
     check_has_data as check_has_data,
+    cuda_array_interface as cuda_array_interface,
     describe as describe,
     on_host as on_host,
 )
@@ -44,7 +46,6 @@ from numbagrad.ops.slicing import *
 from numbagrad.ops.slicing import assemble as assemble
 from numbagrad.ops.sorting import *
 from numbagrad.ops.statistics import *
-from numbagrad.ops.transfers import cuda_array_interface as cuda_array_interface
 from numbagrad.ops.writing import assign as assign, update as update
 
 vars(_lookup.ops).update((name, value) for name, value in dict(globals()).items() if not name.startswith("_"))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numbagrad.base.layout import ArraySpec, Layout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.core.operators import Operator, View, Vjp
+from numbagrad.ops.creation import zeros
+from numbagrad.ops.shaping import broadcast_to
 
 __all__ = ["imag", "real"]
 
@@ -40,4 +41,4 @@ def imag(x: ArrayLike, /) -> Array:
     x = as_array(x)
     if x._layout.dtype.kind == "complex":
         return _IMAG(x)
-    return ops.broadcast_to(ops.zeros((), x._layout.dtype, device=x.device), x.shape)
+    return broadcast_to(zeros((), x._layout.dtype, device=x.device), x.shape)

@@ -12,18 +12,19 @@ import numpy as np
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
-from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, alias
-from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, position
-from numbagrad.ops.casting import astype, fill
+from numbagrad.ops.casting import astype, needs_transfer
+from numbagrad.ops.copies import FILL, copying
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.rules import check_fits, common_dtype
-from numbagrad.ops.interchange import can_share, from_numpy
-from numbagrad.ops.transfers import from_cuda_array_interface
+from numbagrad.ops.interchange import can_share, from_cuda_array_interface, from_numpy
+from numbagrad.ops.shaping import expand_dims
+from numbagrad.ops.slicing import stack
 
 __all__ = [
     "arange",
@@ -97,7 +98,7 @@ def _over(data: np.ndarray[Any, Any], device: str | None, *, is_private: bool) -
     if modes.tracer is None:
         return x
     modes.tracer.adopt(x, None if is_private else data)
-    return ops.copy(x) if is_private else x  # each run of a compiled function starts from the same data
+    return modes.run(*copying(x)) if is_private else x  # each run of a compiled function starts from the same data
 
 
 def _is_nested(kind: type) -> bool:
@@ -128,7 +129,7 @@ def _from_nested(data: Any, dtype: DType | None, floats: DType | None, device: s
     if any(issubclass(kind, Array | Deferred) for kind in leaves):  # through operators, which keep gradients
         peers = [*leaves.values(), floats]
         device = device or next((leaf.device for leaf in peers if isinstance(leaf, Array)), None)
-        return ops.stack([asarray(as_array(item, *peers) if dtype is None else item, dtype, device) for item in data])
+        return stack([asarray(as_array(item, *peers) if dtype is None else item, dtype, device) for item in data])
     if any(issubclass(kind, str | bytes | type(None)) for kind in leaves):
         raise TypeError("asarray: the data holds something that is not a number")
     held = np.array(data, None if dtype is None else dtype.numpy)
@@ -142,6 +143,26 @@ def _from_nested(data: Any, dtype: DType | None, floats: DType | None, device: s
 def _exact_integers(data: Any) -> np.ndarray[Any, Any]:
     """Where NumPy would fall back on floats or objects: uint64, or an OverflowError."""
     return np.array(data, np.int64 if min(np.array(data, object).flat) < 0 else np.uint64)
+
+
+def storable(value: ArrayLike, dtype: DType, device: str) -> Operand:
+    """`value` as an operand that is to be stored as `dtype`, refusing the Python scalars that NumPy does."""
+    if isinstance(value, list | tuple):
+        return asarray(value, dtype, device)
+    found = operand(value) if isinstance(value, Array) or not hasattr(value, "dtype") else asarray(value, device=device)
+    if isinstance(found, Weak) and dtype.kind not in ("bool", "complex") and type(found.value) is complex:
+        raise TypeError(f"cannot store the complex number {found.value} as {dtype}")
+    if isinstance(found, Weak) and dtype.is_integer and isinstance(found.value, float):
+        return operand(int(found.value))
+    return found
+
+
+def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
+    """A new contiguous array of `value`, broadcast."""
+    values = storable(value, dtype, device)
+    if isinstance(values, Array) and needs_transfer(values._layout.spec.device, device):
+        values = astype(values, dtype, device=device)
+    return modes.run(FILL, (values,), (dtype, device, shape))
 
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
@@ -241,5 +262,5 @@ def eye(
 ) -> Array:
     """Ones on the diagonal that lies `k` above the main one, and zeros elsewhere."""
     rows, columns = (arange(n, device=device) for n in as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye"))
-    diagonal = ops.equal(ops.expand_dims(rows, 1) + integer(k, "eye", "k"), columns)
+    diagonal = expand_dims(rows, 1) + integer(k, "eye", "k") == columns
     return astype(diagonal, dtypes.default_float() if dtype is None else dtype)

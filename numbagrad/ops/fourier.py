@@ -10,13 +10,19 @@ import numpy as np
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
+from numbagrad.ops.casting import astype, copy
+from numbagrad.ops.complex_parts import real
+from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import integer, sizes, some_axes
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.matrices import conjugate, is_complex
+from numbagrad.ops.manipulation import roll
+from numbagrad.ops.maths.arithmetic import conj
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.shaping import reshape
 from numbagrad.ops.slicing import WHOLE, assemble, sliced
 
 Norm = Literal["backward", "ortho", "forward"]
@@ -53,7 +59,7 @@ def _half_spectrum(x: Layout, axes: tuple[int, ...], _: Norm) -> tuple[Shape, DT
 
 
 def _from_real_vjp(g: Array, shape: Shape, axes: tuple[int, ...], norm: Norm) -> Array:
-    return ops.real(_complex_vjp(_resized(g, axes[-1:], [shape[axes[-1]]]), axes, False, norm))
+    return real(_complex_vjp(_resized(g, axes[-1:], [shape[axes[-1]]]), axes, False, norm))
 
 
 @hosted("rfft", _half_spectrum, _from_real_vjp)
@@ -67,9 +73,9 @@ def _signal(x: Layout, axes: tuple[int, ...], length: int, _: Norm) -> tuple[Sha
 
 def _to_real_vjp(g: Array, axes: tuple[int, ...], length: int, norm: Norm) -> Array:
     spectrum = _from_real(g, parameters=(axes, _OPPOSITE[norm]))
-    frequency = ops.reshape(ops.arange(length // 2 + 1, device=g.device), _with_size((1,) * g.ndim, axes[-1], -1))
+    frequency = reshape(arange(length // 2 + 1, device=g.device), _with_size((1,) * g.ndim, axes[-1], -1))
     is_mirrored = (frequency > 0) & (2 * frequency < length)  # so it also stands for its negative
-    return ops.where(is_mirrored, spectrum * 2, spectrum)
+    return where(is_mirrored, spectrum * 2, spectrum)
 
 
 @hosted("irfft", _signal, _to_real_vjp)
@@ -104,13 +110,13 @@ def _one(n: int | None, caller: str) -> Lengths:
 
 def _as_complex(x: ArrayLike) -> Array:
     x, dtype = widened(x)
-    return ops.astype(x, dtypes.promote(dtype, dtypes.complex64), copy=False)
+    return astype(x, dtypes.promote(dtype, dtypes.complex64), copy=False)
 
 
 def _transform(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str, is_inverse: bool) -> Array:
     x, norm = _as_complex(x), _checked(norm, caller)
     axes, lengths = _extent(x, s, axes, caller)
-    return _complex(_resized(x, axes, lengths), parameters=(axes, is_inverse, norm)) if axes else ops.copy(x)
+    return _complex(_resized(x, axes, lengths), parameters=(axes, is_inverse, norm)) if axes else copy(x)
 
 
 def _analyse(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
@@ -179,33 +185,33 @@ def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "ba
 
 def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `hfft`."""
-    return ops.conj(_analyse(x, _one(n, "ihfft"), (axis,), _OPPOSITE[_checked(norm, "ihfft")], "ihfft"))
+    return conj(_analyse(x, _one(n, "ihfft"), (axis,), _OPPOSITE[_checked(norm, "ihfft")], "ihfft"))
 
 
 def _frequencies(cycles: Array, span: float, dtype: DTypeLike, caller: str) -> Array:
     dtype = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
     if dtype.kind != "float":
         raise TypeError(f"{caller}: dtype must be a real floating type, got {dtype}")
-    return rounded(ops.astype(cycles, dtype.compute) / span, dtype)
+    return rounded(astype(cycles, dtype.compute) / span, dtype)
 
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """The frequency of each term of `fft`, for `n` points that lie `d` apart."""
     _one(n, "fftfreq")
-    terms = ops.arange(n, device=device)
-    return _frequencies(ops.where(2 * terms < n, terms, terms - n), n * d, dtype, "fftfreq")
+    terms = arange(n, device=device)
+    return _frequencies(where(2 * terms < n, terms, terms - n), n * d, dtype, "fftfreq")
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """The frequency of each term of `rfft`, for `n` points that lie `d` apart."""
     _one(n, "rfftfreq")
-    return _frequencies(ops.arange(n // 2 + 1, device=device), n * d, dtype, "rfftfreq")
+    return _frequencies(arange(n // 2 + 1, device=device), n * d, dtype, "rfftfreq")
 
 
 def _shifted(x: ArrayLike, axes: Axes, direction: int, caller: str) -> Array:
     x = as_array(x)
     axes = some_axes(axes, x.ndim, caller)
-    return ops.roll(x, tuple(direction * (x.shape[axis] // 2) for axis in axes), axis=axes) if axes else ops.copy(x)
+    return roll(x, tuple(direction * (x.shape[axis] // 2) for axis in axes), axis=axes) if axes else copy(x)
 
 
 def fftshift(x: ArrayLike, /, axes: Axes = None) -> Array:

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
+from numbagrad.ops.casting import astype, copy
+from numbagrad.ops.creation import arange, asarray
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.manipulation import broadcast_arrays
+from numbagrad.ops.maths.arithmetic import maximum, minimum
+from numbagrad.ops.maths.comparisons import isfinite, where
+from numbagrad.ops.shaping import reshape
+from numbagrad.ops.sorting import searchsorted
 
 __all__ = ["interp", "linspace", "meshgrid"]
 
@@ -31,12 +37,12 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`, along a new first axis. The ends are exact."""
     natural, (count,) = _float_for(start, stop), as_shape(num, "linspace")
     device = device or next((x.device for x in (start, stop) if isinstance(x, Array)), None)
-    first, last = (ops.asarray(x, dtypes.promote(natural, dtypes.float64), device) for x in (start, stop))
+    first, last = (asarray(x, dtypes.promote(natural, dtypes.float64), device) for x in (start, stop))
     steps = max(count - 1 if endpoint else count, 1)
-    places = ops.reshape(ops.arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
-    values = ops.where(places == 0, first, ops.where(places == steps, last, first + places * ((last - first) / steps)))
+    places = reshape(arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
+    values = where(places == 0, first, where(places == steps, last, first + places * ((last - first) / steps)))
     dtype = natural if dtype is None else dtypes.as_dtype(dtype)
-    return ops.astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
+    return astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
 
 
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
@@ -46,9 +52,9 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
-    vectors = [ops.reshape(x, -1) for x in arrays]
-    lined_up = [ops.reshape(x, (x.size, *[1] * (len(axes) - axis - 1))) for x, axis in zip(vectors, axes, strict=True)]
-    return tuple(map(ops.copy, ops.broadcast_arrays(*lined_up)))
+    vectors = [reshape(x, -1) for x in arrays]
+    lined_up = [reshape(x, (x.size, *[1] * (len(axes) - axis - 1))) for x, axis in zip(vectors, axes, strict=True)]
+    return tuple(map(copy, broadcast_arrays(*lined_up)))
 
 
 def interp(
@@ -61,16 +67,14 @@ def interp(
     dtype = _float_for(x, xp, fp)
     if _float_for(x, xp).kind == "complex":
         raise TypeError("interp: x and xp must be real")
-    x, xp = (ops.asarray(each, dtype.compute.real, fp.device) for each in (x, xp))
-    fp = ops.asarray(fp, dtype.compute)
-    above = ops.searchsorted(xp, x, "right")
-    low, high = ops.maximum(above - 1, 0), ops.minimum(above, xp.size - 1)
+    x, xp = (asarray(each, dtype.compute.real, fp.device) for each in (x, xp))
+    fp = asarray(fp, dtype.compute)
+    above = searchsorted(xp, x, "right")
+    low, high = maximum(above - 1, 0), minimum(above, xp.size - 1)
     is_between = low != high
-    share = ops.where(is_between, x - xp[low], 0) / ops.where(is_between, xp[high] - xp[low], 1)
-    values = fp[low] + share * ops.where(
-        is_between & ((share != 0) | ops.isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0
+    share = where(is_between, x - xp[low], 0) / where(is_between, xp[high] - xp[low], 1)
+    values = fp[low] + share * where(is_between & ((share != 0) | isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0)
+    values = where(
+        x < xp[0], fp[0] if left is None else left, where(x > xp[-1], fp[-1] if right is None else right, values)
     )
-    values = ops.where(
-        x < xp[0], fp[0] if left is None else left, ops.where(x > xp[-1], fp[-1] if right is None else right, values)
-    )
-    return ops.astype(ops.where(x == x, values, x), dtype, copy=False)
+    return astype(where(x == x, values, x), dtype, copy=False)

@@ -10,13 +10,17 @@ import numpy as np
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, is_known, size_from
 from numbagrad.base.layout import Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops.casting import fill
+from numbagrad.ops.casting import astype, copy, stop_gradient
+from numbagrad.ops.creation import arange, asarray, fill, full, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
-from numbagrad.ops.slicing import WHOLE, sliced
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.scattering import take
+from numbagrad.ops.searching import nonzero
+from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.slicing import WHOLE, concat, sliced
 from numbagrad.ops.writing import apart_from, assign, fitted, would_falsify_history
 
 __all__ = ["index_update"]
@@ -34,11 +38,11 @@ class _Selection(NamedTuple):
 
 def _index_array(entry: Any, device: str) -> Array:
     try:
-        index = entry if isinstance(entry, Array) else ops.asarray(entry, device=device)
+        index = entry if isinstance(entry, Array) else asarray(entry, device=device)
     except (TypeError, OverflowError):
         index = None
     if index is not None and isinstance(entry, list | tuple) and not index.size:
-        return ops.astype(index, dtypes.int64)
+        return astype(index, dtypes.int64)
     if index is None or index._layout.dtype.is_inexact:
         got = repr(entry) if index is None or not index.ndim else index._layout
         raise IndexError(f"an index must be an integer, a slice, ..., None or an array of integers or bools; got {got}")
@@ -103,14 +107,14 @@ def _select(x: Array, key: Any) -> _Selection:
 def _picking(view: Array, picks: list[tuple[int, int, Array]], first: int) -> _Selection:
     picked = [at + k for at, _, index in picks for k in range(max(1, _axes_used(index)))]
     if picked != list(range(first, first + len(picked))):
-        view = ops.moveaxis(view, picked, range(first, first + len(picked)))
+        view = moveaxis(view, picked, range(first, first + len(picked)))
     indices: list[Array] = []
     named: list[int] = []
     for _, axis, index in picks:
         if index._layout.dtype is not dtypes.bool_:
             found: tuple[Array, ...] = (index,)
         else:
-            view, found = _positions(view, first + len(indices), index if index.ndim else ops.reshape(index, 1), axis)
+            view, found = _positions(view, first + len(indices), index if index.ndim else reshape(index, 1), axis)
         indices += found
         named += range(axis, axis + len(found))
     return _Selection(view, tuple(indices), first, tuple(named))
@@ -127,17 +131,17 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
     shape, end = view.shape, at + mask.ndim
     checked = [size_from(_matching, shape[at:end], mask.shape, axis, number) for number in range(mask.ndim)]
     if not is_known(tuple(checked)):  # the check runs when an operator asks for these sizes
-        mask = ops.reshape(mask, checked)
+        mask = reshape(mask, checked)
     if mask.ndim > 1 and view._layout.is_contiguous:
-        return ops.reshape(view, (*shape[:at], math.prod(mask.shape), *shape[end:])), ops.nonzero(ops.reshape(mask, -1))
-    return view, ops.nonzero(mask)
+        return reshape(view, (*shape[:at], math.prod(mask.shape), *shape[end:])), nonzero(reshape(mask, -1))
+    return view, nonzero(mask)
 
 
 def get_item(x: Array, key: Any) -> Array:
     view, indices, first, named, is_element = _select(as_array(x), key)
     if indices:
         return gather(view, *indices, parameters=(first, named))
-    return ops.copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
+    return copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
 
 
 def set_item(x: Array, key: Any, value: ArrayLike) -> None:
@@ -151,18 +155,16 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
     if not indices:
         return assign(view, value)
     values = fitted(value, view, len(gathered_shape(view.shape, first, indices)))
-    scatter(view, apart_from(view, values), *(ops.stop_gradient(index) for index in indices), parameters=(first, named))
+    scatter(view, apart_from(view, values), *(stop_gradient(index) for index in indices), parameters=(first, named))
 
 
 def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
     x = as_array(x)
-    shape = get_item(ops.stop_gradient(x), key).shape
-    values = fill(
-        fitted(ops.asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device
-    )
+    shape = get_item(stop_gradient(x), key).shape
+    values = fill(fitted(asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device)
     # Assigning each value's number settles which of them win, and one gather then fetches those.
-    sources = ops.full(x.shape, 0, dtypes.int64, device=x.device)
-    set_item(sources, key, ops.reshape(ops.arange(1, values.size + 1, device=x.device), shape))
-    padded = ops.concat([ops.zeros(1, x._layout.dtype, device=x.device), values], axis=None)
-    return ops.where(sources > 0, ops.take(padded, sources), x)
+    sources = full(x.shape, 0, dtypes.int64, device=x.device)
+    set_item(sources, key, reshape(arange(1, values.size + 1, device=x.device), shape))
+    padded = concat([zeros(1, x._layout.dtype, device=x.device), values], axis=None)
+    return where(sources > 0, take(padded, sources), x)

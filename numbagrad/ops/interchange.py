@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from ctypes import c_int
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -15,7 +16,9 @@ from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, addresses, make
 from numbagrad.core.dispatch import escaped_error
-from numbagrad.ops.transfers import transferred
+from numbagrad.cuda import driver
+from numbagrad.cuda.gpu import gpu_named
+from numbagrad.ops.transfers import keep_until_idle, over_foreign, transferred
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -113,3 +116,36 @@ def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
         return f"traced {x._layout}"
     text = show(on_host(x))
     return f"{text[:-1]}, device={x.device!r})" if show is repr and x.device != "cpu" else text
+
+
+def cuda_array_interface(x: Array) -> dict[str, Any]:
+    layout = x._layout
+    if not is_gpu(layout.spec.device):
+        raise AttributeError("__cuda_array_interface__ is for arrays on a GPU")
+    check_has_data(x)
+    gpu = gpu_named(layout.spec.device)
+    keep_until_idle(x, x._storage, gpu)
+    return {
+        "version": 3,
+        "data": (x._address if layout.spec.size else 0, not layout.is_writable),
+        "shape": layout.shape,
+        "strides": None if layout.is_contiguous else layout.strides,
+        "typestr": "|V2" if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy.str,
+        "stream": gpu.stream,
+    }
+
+
+def from_cuda_array_interface(owner: Any) -> Array:
+    described = owner.__cuda_array_interface__
+    (address, is_read_only), code = described["data"], np.dtype(described["typestr"])
+    if described.get("mask") is not None or not code.isnative:
+        raise TypeError("asarray: a GPU array with a mask, or in another byte order, cannot be used")
+    device = modes.device if is_gpu(modes.device) else "cuda:0"
+    if address:
+        with gpu_named(device):
+            ordinal = driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            device = f"cuda:{driver.returned(driver.call.cuPointerGetAttribute, ordinal, address, kind=c_int)}"
+    if described.get("stream") is not None:
+        gpu_named(device).order(described["stream"], gpu_named(device).stream)
+    spec = ArraySpec(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)
+    return over_foreign(Layout(spec, described.get("strides"), not is_read_only), address, owner)

@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype, copy
 from numbagrad.ops.checks import checked
+from numbagrad.ops.counts import size_of
+from numbagrad.ops.creation import arange, full
 from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
-from numbagrad.ops.scattering import integers
-from numbagrad.ops.searching import size_of
+from numbagrad.ops.maths.arithmetic import maximum, minimum
+from numbagrad.ops.maths.comparisons import greater_equal, less_equal, where
+from numbagrad.ops.scans import cumsum
+from numbagrad.ops.scattering import integers, take
+from numbagrad.ops.shaping import broadcast_to, reshape
+from numbagrad.ops.slicing import concat, split
+from numbagrad.ops.sorting import searchsorted
 
 __all__ = ["broadcast_arrays", "pad", "repeat", "roll", "tile", "tril", "triu", "unstack"]
 
@@ -21,7 +29,7 @@ __all__ = ["broadcast_arrays", "pad", "repeat", "roll", "tile", "tril", "triu", 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     """Read-only views of the arrays, all of one shape."""
     shape = broadcast(*(as_array(x).shape for x in arrays))
-    return tuple([ops.broadcast_to(x, shape) for x in arrays])
+    return tuple([broadcast_to(x, shape) for x in arrays])
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
@@ -34,58 +42,58 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 def _stretched(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
     """Along each axis, repeat every element, or else the whole, that many times."""
     pairs = list(zip(x.shape, counts, strict=True))
-    spaced = ops.reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
-    repeated = ops.broadcast_to(
+    spaced = reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
+    repeated = broadcast_to(
         spaced, [n for size, count in pairs for n in ((size, count) if each_element else (count, size))]
     )
-    return ops.reshape(repeated, [size * count for size, count in pairs], copy=True)
+    return reshape(repeated, [size * count for size, count in pairs], copy=True)
 
 
 def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Array:
     """`x` laid side by side as often as `repetitions` says for each of the last axes."""
     x, counts = as_array(x), as_shape(repetitions, "tile")
     rank = max(x.ndim, len(counts))
-    x = ops.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+    x = reshape(x, (1,) * (rank - x.ndim) + x.shape)
     return _stretched(x, (1,) * (rank - len(counts)) + counts, each_element=False)
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
     """Each element along `axis`, or of the flattened array, `repeats` times: one count, or one for each."""
     x = as_array(x)
-    x = ops.reshape(x, -1) if axis is None or not x.ndim else x
+    x = reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
     if isinstance(repeats, int | np.integer):
         (count,) = as_shape(repeats, "repeat")
         return _stretched(x, [count if each == axis else 1 for each in range(x.ndim)], each_element=True)
-    counts = ops.broadcast_to(ops.astype(integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
+    counts = broadcast_to(astype(integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
     counts = checked(counts, counts >= 0, "repeat: counts must not be negative, got {}")
-    places = ops.arange(size_of(ops.sum(counts)), device=x.device)
-    return ops.take(x, ops.searchsorted(ops.cumsum(counts), places, "right"), axis)
+    places = arange(size_of(reductions.sum(counts)), device=x.device)
+    return take(x, searchsorted(cumsum(counts), places, "right"), axis)
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Array:
     """`x` moved `shift` places along `axis`, or flattened; what falls off one end comes back at the other."""
     x = as_array(x)
     if axis is None:
-        return ops.reshape(roll(ops.reshape(x, -1), shift, 0), x.shape)
+        return reshape(roll(reshape(x, -1), shift, 0), x.shape)
     shifts, axes = sizes(shift, "roll"), [one_axis(each, x.ndim, "roll") for each in sizes(axis, "roll")]
     (count,) = broadcast((len(shifts),), (len(axes),))
     rolled = x
     for number in range(count):
         along = axes[number % len(axes)]
         cut = -shifts[number % len(shifts)] % (x.shape[along] or 1)
-        rolled = ops.concat(ops.split(rolled, [cut], axis=along)[::-1], axis=along)
-    return rolled if count else ops.copy(x)
+        rolled = concat(split(rolled, [cut], axis=along)[::-1], axis=along)
+    return rolled if count else copy(x)
 
 
 def _mirrored(place: Array, period: int, turn: int) -> Array:
     place = place % max(period, 1)
-    return ops.minimum(place, turn - place)
+    return minimum(place, turn - place)
 
 
 # From places along the padded axis, counted from the first element, to indices into an axis of `size`.
 _SOURCES: dict[str, Callable[[Array, int], Array]] = {
-    "edge": lambda place, size: ops.minimum(ops.maximum(place, 0), size - 1),
+    "edge": lambda place, size: minimum(maximum(place, 0), size - 1),
     "wrap": lambda place, size: place % size,
     "reflect": lambda place, size: _mirrored(place, 2 * size - 2, 2 * size - 2),
     "symmetric": lambda place, size: _mirrored(place, 2 * size, 2 * size - 1),
@@ -114,30 +122,30 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
         if mode == "constant":
             shapes = [(*padded.shape[:axis], width, *padded.shape[axis + 1 :]) for width in (before, after)]
             first, last = (
-                ops.full(s, v, x._layout.dtype, device=x.device) for s, v in zip(shapes, fills[axis], strict=True)
+                full(s, v, x._layout.dtype, device=x.device) for s, v in zip(shapes, fills[axis], strict=True)
             )
-            padded = ops.concat([first, padded, last], axis=axis)
+            padded = concat([first, padded, last], axis=axis)
         elif x.shape[axis] == 0:
             raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
         else:
-            places = ops.arange(-before, x.shape[axis] + after, device=x.device)
-            padded = ops.take(padded, _SOURCES[mode](places, x.shape[axis]), axis)
-    return ops.copy(x) if padded is x else padded
+            places = arange(-before, x.shape[axis] + after, device=x.device)
+            padded = take(padded, _SOURCES[mode](places, x.shape[axis]), axis)
+    return copy(x) if padded is x else padded
 
 
 def _triangle(x: ArrayLike, k: int, keeps: Callable[[Array, int], Array], caller: str) -> Array:
     x = as_array(x)
     if x.ndim < 2:
         raise ValueError(f"{caller}: needs two axes or more, got {x._layout}")
-    rows, columns = (ops.arange(size, device=x.device) for size in x.shape[-2:])
-    return ops.where(keeps(columns - rows[:, None], integer(k, caller, "k")), x, False)
+    rows, columns = (arange(size, device=x.device) for size in x.shape[-2:])
+    return where(keeps(columns - rows[:, None], integer(k, caller, "k")), x, False)
 
 
 def tril(x: ArrayLike, /, k: int = 0) -> Array:
     """Each matrix with zeros above the diagonal that lies `k` above the main one."""
-    return _triangle(x, k, ops.less_equal, "tril")
+    return _triangle(x, k, less_equal, "tril")
 
 
 def triu(x: ArrayLike, /, k: int = 0) -> Array:
     """Each matrix with zeros below the diagonal that lies `k` above the main one."""
-    return _triangle(x, k, ops.greater_equal, "triu")
+    return _triangle(x, k, greater_equal, "triu")

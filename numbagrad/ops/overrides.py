@@ -15,7 +15,6 @@ import numpy as np
 
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array
 from numbagrad.ops.interchange import as_numpy
 
@@ -71,7 +70,7 @@ def call_function(function: Callable[..., Any], arguments: tuple[Any, ...], opti
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if method == "at" and isinstance(inputs[0], Array):
         return NotImplemented  # it would write even to read-only memory
-    ours = _ours(ops, ufunc.__name__, inputs, options) if method == "__call__" else None
+    ours = _ours(sys.modules["numbagrad"], ufunc.__name__, inputs, options) if method == "__call__" else None
     return (
         _in_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, options)
         if ours is None

@@ -8,7 +8,6 @@ from typing import Any
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Shape
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
@@ -16,10 +15,13 @@ from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Expr, Fold
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import one_axis, some_axes
 from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, logical, positional, promoted, summed
-from numbagrad.ops.scans import delayed
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.scans import cumprod, delayed
+from numbagrad.ops.shaping import broadcast_to, flip, moveaxis, reshape
 
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "sum"]
 
@@ -35,17 +37,17 @@ def reduce_with(operator: Operator[Any], x: ArrayLike, axis: Axes, keepdims: boo
 
 def per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     """A reduction's result, shaped to broadcast against its operand."""
-    return ops.reshape(result, reduced_shape(shape, axes, keepdims=True))
+    return reshape(result, reduced_shape(shape, axes, keepdims=True))
 
 
 def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with `axes` moved to the end and merged into one."""
-    moved = ops.moveaxis(x, axes, range(-len(axes), 0))
+    moved = moveaxis(x, axes, range(-len(axes), 0))
     kept = x.ndim - len(axes)
-    return ops.reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
+    return reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
 
 
-@reduction(summed, lambda g, shape, axes: ops.broadcast_to(per_row(g, shape, axes), shape), precision=Precision.SINGLE)
+@reduction(summed, lambda g, shape, axes: broadcast_to(per_row(g, shape, axes), shape), precision=Precision.SINGLE)
 def _sum(x: Expr, row: Row) -> Expr:
     return x.fold(SUM)
 
@@ -57,15 +59,15 @@ def sum(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims
 
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """How many elements over `axis` are not zero."""
-    return sum(ops.astype(x, dtypes.bool_, copy=False), axis, keepdims=keepdims)
+    return sum(astype(x, dtypes.bool_, copy=False), axis, keepdims=keepdims)
 
 
 def _prod_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
     """The product of all the other factors, from those before and those after, so that zeros do no harm."""
-    rows, ends = ops.astype(as_rows(x, axes), g._layout.dtype.compute, copy=False), range(-len(axes), 0)
-    before, after = (ops.cumprod(delayed(each, 1), -1) for each in (rows, ops.flip(rows, -1)))
-    others = ops.reshape(before * ops.flip(after, -1), ops.moveaxis(x, axes, ends).shape)
-    return per_row(g, x.shape, axes) * ops.moveaxis(others, ends, axes)
+    rows, ends = astype(as_rows(x, axes), g._layout.dtype.compute, copy=False), range(-len(axes), 0)
+    before, after = (cumprod(delayed(each, 1), -1) for each in (rows, flip(rows, -1)))
+    others = reshape(before * flip(after, -1), moveaxis(x, axes, ends).shape)
+    return per_row(g, x.shape, axes) * moveaxis(others, ends, axes)
 
 
 @reduction(summed, _prod_vjp, precision=Precision.SINGLE)
@@ -79,7 +81,7 @@ def prod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdim
 
 
 def _mean_vjp(g: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
-    return ops.broadcast_to(per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
+    return broadcast_to(per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
 
 
 @reduction(floating, _mean_vjp, precision=Precision.SINGLE)
@@ -96,7 +98,7 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdim
 
 def _ties_share(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
     chosen = (x == per_row(out, x.shape, axes)) | (x != x)
-    return ops.where(chosen, per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
+    return where(chosen, per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
 
 
 @reduction(promoted, _ties_share, needs_elements=True)

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from numbagrad.base import dtypes
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops import gathering
+from numbagrad.ops import gathering, reductions
+from numbagrad.ops.casting import astype, result_type
 from numbagrad.ops.checks import checked
+from numbagrad.ops.counts import size_of
+from numbagrad.ops.creation import arange, asarray, full, zeros
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.searching import size_of
+from numbagrad.ops.maths.arithmetic import multiply
+from numbagrad.ops.shaping import reshape
+from numbagrad.ops.slicing import concat
 
 __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
 
 
 def integers(indices: ArrayLike, device: str, caller: str) -> Array:
     """`indices` as an array of integers. An empty list is one too."""
-    index = as_array(indices) if isinstance(indices, Array) else ops.asarray(indices, device=device)
+    index = as_array(indices) if isinstance(indices, Array) else asarray(indices, device=device)
     if isinstance(indices, list | tuple) and not index.size:
-        return ops.astype(index, dtypes.int64)
+        return astype(index, dtypes.int64)
     if not index._layout.dtype.is_integer:
         raise TypeError(f"{caller}: expected integers, got {index._layout}")
     return index
@@ -28,7 +32,7 @@ def integers(indices: ArrayLike, device: str, caller: str) -> Array:
 
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients."""
-    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    x = reshape(x, -1) if axis is None else as_array(x)
     axis = one_axis(0 if axis is None else axis, x.ndim, "take")
     return gathering.gather(x, integers(indices, x.device, "take"), parameters=(axis, (axis,)))
 
@@ -40,7 +44,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Arra
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: {x._layout} and its indices {index._layout} differ in rank")
     picks = [
-        index if each == axis else ops.reshape(ops.arange(size, device=x.device), (size, *[1] * (x.ndim - each - 1)))
+        index if each == axis else reshape(arange(size, device=x.device), (size, *[1] * (x.ndim - each - 1)))
         for each, size in enumerate(x.shape)
     ]
     return gathering.gather(x, *picks, parameters=(0, tuple(range(x.ndim))))
@@ -50,11 +54,11 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, values: ArrayLike, /, axis: in
     """A copy of `x` with `values` added where `take(x, indices, axis)` reads. Repeated indices all count."""
     x = as_array(x)
     axis, dtype = one_axis(axis, x.ndim, "scatter_add"), common_dtype(x._layout, operand(values)._layout)
-    addends = ops.asarray(values, dtype.compute, None if isinstance(values, Array) else x.device)
+    addends = asarray(values, dtype.compute, None if isinstance(values, Array) else x.device)
     sums = gathering.scatter_add(
         addends, integers(indices, x.device, "scatter_add"), parameters=(axis, (axis,), x.shape)
     )
-    return ops.astype(x + sums, dtype, copy=False)
+    return astype(x + sums, dtype, copy=False)
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
@@ -64,9 +68,9 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
         raise ValueError(f"bincount: needs a vector and a minlength of 0 or more, got {x._layout} and {minlength}")
     if weights is not None and as_array(weights).shape != x.shape:
         raise ValueError(f"bincount: the weights have shape {as_array(weights).shape}, but x has {x.shape}")
-    bins = checked(ops.astype(x, dtypes.int64, copy=False), x >= 0, "bincount: x must not be negative, got {}")
-    length = size_of(ops.max(ops.concat([bins + 1, ops.full(1, minlength, device=x.device)])))
+    bins = checked(astype(x, dtypes.int64, copy=False), x >= 0, "bincount: x must not be negative, got {}")
+    length = size_of(reductions.max(concat([bins + 1, full(1, minlength, device=x.device)])))
     if weights is not None and not isinstance(weights, Array):
-        weights = ops.asarray(weights, device=x.device)
-    amounts = 1 if weights is None else ops.multiply(weights, 1.0)
-    return scatter_add(ops.zeros(length, ops.result_type(amounts), device=x.device), bins, amounts)
+        weights = asarray(weights, device=x.device)
+    amounts = 1 if weights is None else multiply(weights, 1.0)
+    return scatter_add(zeros(length, result_type(amounts), device=x.device), bins, amounts)

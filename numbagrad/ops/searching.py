@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
-
-import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred
@@ -18,7 +15,6 @@ from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Body, Routine, Task
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
-from numbagrad.ops.interchange import from_numpy
 
 __all__ = ["nonzero"]
 
@@ -68,27 +64,6 @@ class _TruePositions(Operator[tuple[()]]):
 
 
 _COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))
-
-
-class _Count(Operator[tuple[()]]):
-    """An array without elements, whose length is the value of a 0-d array."""
-
-    runs_on_host = True
-
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
-        return ArraySpec((Deferred(int), 0), dtypes.bool_, device)  # type: ignore[arg-type]
-
-    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
-        (count,) = cast("Sequence[Array]", operands)
-        return from_numpy(np.empty((int(count), 0), bool), count.device)
-
-
-_COUNT = _Count("count", ("count",))
-
-
-def size_of(count: Array) -> int:
-    """A 0-d array of integers as a size, which in a compiled function is found on each run."""
-    return _COUNT(count).shape[0]
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:

@@ -5,10 +5,16 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbagrad.base import dtypes
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
+from numbagrad.ops.creation import arange, asarray, full, zeros_like
 from numbagrad.ops.declaring.rules import common_dtype
+from numbagrad.ops.scans import cumsum, diff
+from numbagrad.ops.scattering import scatter_add, take
+from numbagrad.ops.searching import nonzero
+from numbagrad.ops.shaping import reshape
+from numbagrad.ops.slicing import concat
+from numbagrad.ops.sorting import argsort, searchsorted, sort
 
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -34,25 +40,25 @@ class _Runs:
     """The runs of equal elements in the sorted array."""
 
     def __init__(self, x: ArrayLike, equal_nan: bool = False) -> None:
-        self.shape, flat = as_array(x).shape, ops.reshape(x, -1)
-        self.order = ops.argsort(flat)
-        ordered = ops.take(flat, self.order)
-        earlier = ops.concat([ordered[:1], ordered[:-1]])
+        self.shape, flat = as_array(x).shape, reshape(x, -1)
+        self.order = argsort(flat)
+        ordered = take(flat, self.order)
+        earlier = concat([ordered[:1], ordered[:-1]])
         differs = (ordered != earlier) & (earlier == earlier) if equal_nan else ordered != earlier
-        self.is_start = differs | (ops.arange(flat.shape[0], device=flat.device) == 0)
-        (self.starts,) = ops.nonzero(self.is_start)
-        self.values = ops.take(ordered, self.starts)
+        self.is_start = differs | (arange(flat.shape[0], device=flat.device) == 0)
+        (self.starts,) = nonzero(self.is_start)
+        self.values = take(ordered, self.starts)
 
     def indices(self) -> Array:
-        return ops.take(self.order, self.starts)
+        return take(self.order, self.starts)
 
     def inverse(self) -> Array:
-        run_numbers = ops.cumsum(self.is_start) - 1
-        return ops.reshape(ops.scatter_add(ops.zeros_like(self.order), self.order, run_numbers), self.shape)
+        run_numbers = cumsum(self.is_start) - 1
+        return reshape(scatter_add(zeros_like(self.order), self.order, run_numbers), self.shape)
 
     def counts(self) -> Array:
-        end = ops.full(1, self.order.shape[0], dtypes.int64, device=self.order.device)
-        return ops.diff(ops.concat([self.starts, end]))
+        end = full(1, self.order.shape[0], dtypes.int64, device=self.order.device)
+        return diff(concat([self.starts, end]))
 
 
 def unique(
@@ -92,6 +98,6 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals some element of `x2`."""
     dtype = common_dtype(operand(x1)._layout, operand(x2)._layout)
     device = next((x.device for x in (x1, x2) if isinstance(x, Array)), None)
-    values, table = ops.asarray(x1, dtype, device), ops.sort(ops.asarray(x2, dtype, device), axis=None)
-    found = (ops.searchsorted(table, values, "right") > ops.searchsorted(table, values)) & (values == values)
+    values, table = asarray(x1, dtype, device), sort(asarray(x2, dtype, device), axis=None)
+    found = (searchsorted(table, values, "right") > searchsorted(table, values)) & (values == values)
     return ~found if invert else found

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, restride
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task
+from numbagrad.ops import casting
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
 
 __all__ = [
@@ -62,7 +62,7 @@ _RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
     """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
     x = as_array(x)
-    result = modes.run(_RESHAPE, (ops.copy(x) if copy else x,), (sizes(shape, "reshape"),))
+    result = modes.run(_RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
     if copy is False and result._storage is not x._storage:
         raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
     return result
@@ -159,7 +159,7 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     """A view that runs backwards along `axis`, by default along all."""
     x = as_array(x)
     axes = some_axes(axis, x.ndim, "flip")
-    return ops.get_item(x, (*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...))
+    return x[(*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...)]
 
 
 class _Broadcast(Operator[tuple[Shape]]):

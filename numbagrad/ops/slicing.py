@@ -10,7 +10,6 @@ from numbagrad.autograd.engine import Patch
 from numbagrad.base.deferred import differ, is_known, size_from
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
@@ -18,6 +17,7 @@ from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Opcode, Task, number
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
+from numbagrad.ops.shaping import reshape
 
 __all__ = ["concat", "split", "stack"]
 
@@ -165,7 +165,7 @@ def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DT
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     """The arrays one after the other along `axis`; with None, flattened first."""
     pieces, dtype = _joinable(arrays, "concat")
-    pieces = [ops.reshape(x, -1) for x in pieces] if axis is None else pieces
+    pieces = [reshape(x, -1) for x in pieces] if axis is None else pieces
     shape = pieces[0].shape
     if not shape or any(x.ndim != len(shape) for x in pieces):
         raise ValueError(f"concat: the arrays need one number of axes, not 0; got shapes {[x.shape for x in pieces]}")

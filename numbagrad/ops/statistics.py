@@ -10,17 +10,27 @@ import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype, stop_gradient
 from numbagrad.ops.checks import checked
+from numbagrad.ops.complex_parts import imag, real
+from numbagrad.ops.creation import asarray, full
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, real_floating
+from numbagrad.ops.manipulation import pad
+from numbagrad.ops.maths.arithmetic import conj, maximum
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.maths.exponential import exp, sqrt
 from numbagrad.ops.reductions import as_rows, per_row, reduce_with
+from numbagrad.ops.scattering import take_along_axis
+from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.sorting import sort
 
 __all__ = [
     "logsumexp",
@@ -48,10 +58,10 @@ def _finite_or_zero(x: Scalar) -> Scalar:
 
 def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
     is_empty = per_row(out, x.shape, axes) == -math.inf  # nothing has any weight, so nothing gets a gradient
-    wide = ops.where(is_empty, 0, ops.astype(x, x._layout.dtype.compute, copy=False))
-    weights = ops.exp(wide - ops.stop_gradient(per_row(logsumexp(wide, axes), x.shape, axes)))
-    weights = weights / ops.sum(weights, axes, keepdims=True)  # undoes the rounding of a large logarithm
-    return ops.where(is_empty, 0, per_row(g, x.shape, axes) * weights)
+    wide = where(is_empty, 0, astype(x, x._layout.dtype.compute, copy=False))
+    weights = exp(wide - stop_gradient(per_row(logsumexp(wide, axes), x.shape, axes)))
+    weights = weights / reductions.sum(weights, axes, keepdims=True)  # undoes the rounding of a large logarithm
+    return where(is_empty, 0, per_row(g, x.shape, axes) * weights)
 
 
 @reduction(real_floating, _logsumexp_vjp)
@@ -70,7 +80,7 @@ def _float_of(x: Array) -> DType:
 
 
 def _scatter_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
-    return 2 * per_row(g, x.shape, axes) * (x - ops.mean(x, axes, g._layout.dtype, keepdims=True))
+    return 2 * per_row(g, x.shape, axes) * (x - reductions.mean(x, axes, g._layout.dtype, keepdims=True))
 
 
 @reduction(floating, _scatter_vjp)
@@ -86,29 +96,27 @@ def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bo
         raise ValueError(f"{caller}: give correction or ddof, not both")
     axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
     if dtype.kind == "complex":
-        real, imag = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (ops.real(x), ops.imag(x)))
-        return real + imag
+        first, second = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (real(x), imag(x)))
+        return first + second
     total = reduce_with(_scatter, x, axes, keepdims, dtype.compute)
-    freedom = ops.full(
-        (), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device
-    )
-    return total / ops.maximum(freedom, 0)
+    freedom = full((), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device)
+    return total / maximum(freedom, 0)
 
 
 def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
     """The variance over `axis`, divided by the count less `correction`, which NumPy calls `ddof`."""
     x = as_array(x)
-    return ops.astype(_variance(x, axis, correction, ddof, keepdims, "var"), _float_of(x).real, copy=False)
+    return astype(_variance(x, axis, correction, ddof, keepdims, "var"), _float_of(x).real, copy=False)
 
 
 def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
     """The square root of `var`. Its gradient is 0 where all elements are equal."""
     x = as_array(x)
-    return ops.astype(_root(_variance(x, axis, correction, ddof, keepdims, "std")), _float_of(x).real, copy=False)
+    return astype(_root(_variance(x, axis, correction, ddof, keepdims, "std")), _float_of(x).real, copy=False)
 
 
 def _root(variance: Array) -> Array:
-    return ops.sqrt(ops.where(variance == 0, 0, variance))
+    return sqrt(where(variance == 0, 0, variance))
 
 
 def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, skips_nan: bool) -> Array:
@@ -118,18 +126,18 @@ def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, 
     if x._layout.dtype.kind == "complex":
         raise TypeError(f"{caller}: not defined for {x._layout.dtype}")
     axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
-    rows = ops.astype(as_rows(x, axes), dtype.compute, copy=False)
-    count = ops.sum(rows == rows, -1, keepdims=True)
+    rows = astype(as_rows(x, axes), dtype.compute, copy=False)
+    count = reductions.sum(rows == rows, -1, keepdims=True)
     # One more NaN at the end of each row is the answer for a row with no numbers, or with a NaN that counts.
-    rows = ops.pad(ops.sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
-    places = (count - 1) * ops.asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
-    places = ops.where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), places, -1)
+    rows = pad(sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
+    places = (count - 1) * asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
+    places = where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), places, -1)
     below = places // 1
-    share = ops.astype(places - below, dtype.compute)
-    low, high = (ops.take_along_axis(rows, ops.astype(below, dtypes.int64) + step) for step in (0, share > 0))
-    values = ops.where(share == 0, low, (1 - share) * low + share * high)
+    share = astype(places - below, dtype.compute)
+    low, high = (take_along_axis(rows, astype(below, dtypes.int64) + step) for step in (0, share > 0))
+    values = where(share == 0, low, (1 - share) * low + share * high)
     shape = (*fractions.shape, *reduced_shape(x.shape, axes, keepdims))
-    return ops.reshape(ops.moveaxis(ops.astype(values, dtype, copy=False), -1, 0), shape)
+    return reshape(moveaxis(astype(values, dtype, copy=False), -1, 0), shape)
 
 
 def quantile(x: ArrayLike, q: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -154,66 +162,68 @@ def nanmedian(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> 
 
 def _nan_as(x: ArrayLike, value: float) -> Array:
     x = as_array(x)
-    return ops.where(x == x, x, value) if x._layout.dtype.is_inexact else x
+    return where(x == x, x, value) if x._layout.dtype.is_inexact else x
 
 
 def nansum(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """`sum` of the elements that are not NaN."""
-    return ops.sum(_nan_as(x, 0), axis, dtype, keepdims=keepdims)
+    return reductions.sum(_nan_as(x, 0), axis, dtype, keepdims=keepdims)
 
 
 def nanprod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """`prod` of the elements that are not NaN."""
-    return ops.prod(_nan_as(x, 1), axis, dtype, keepdims=keepdims)
+    return reductions.prod(_nan_as(x, 1), axis, dtype, keepdims=keepdims)
 
 
 def _wide_nanmean(x: Array, axis: Axes, keepdims: bool) -> Array:
-    return nansum(x, axis, _float_of(x).compute, keepdims=keepdims) / ops.sum(x == x, axis, keepdims=keepdims)
+    return nansum(x, axis, _float_of(x).compute, keepdims=keepdims) / reductions.sum(x == x, axis, keepdims=keepdims)
 
 
 def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`mean` of the elements that are not NaN."""
     x = as_array(x)
-    return ops.astype(_wide_nanmean(x, axis, keepdims), _float_of(x), copy=False)
+    return astype(_wide_nanmean(x, axis, keepdims), _float_of(x), copy=False)
 
 
 def _wide_nanvar(x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
-    deviation = ops.where(x == x, x - _wide_nanmean(x, axis, keepdims=True), 0)
-    total = ops.sum(ops.real(deviation * ops.conj(deviation)), axis, keepdims=keepdims)
-    freedom = ops.sum(x == x, axis, total._layout.dtype, keepdims=keepdims) - ddof
-    return total / ops.where(freedom > 0, freedom, math.nan)
+    deviation = where(x == x, x - _wide_nanmean(x, axis, keepdims=True), 0)
+    total = reductions.sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
+    freedom = reductions.sum(x == x, axis, total._layout.dtype, keepdims=keepdims) - ddof
+    return total / where(freedom > 0, freedom, math.nan)
 
 
 def nanvar(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """`var` of the elements that are not NaN."""
     x = as_array(x)
-    return ops.astype(_wide_nanvar(x, axis, ddof, keepdims), _float_of(x).real, copy=False)
+    return astype(_wide_nanvar(x, axis, ddof, keepdims), _float_of(x).real, copy=False)
 
 
 def nanstd(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """`std` of the elements that are not NaN."""
     x = as_array(x)
-    return ops.astype(_root(_wide_nanvar(x, axis, ddof, keepdims)), _float_of(x).real, copy=False)
+    return astype(_root(_wide_nanvar(x, axis, ddof, keepdims)), _float_of(x).real, copy=False)
 
 
 def _nan_extreme(extreme: Callable[..., Array], worst: float, x: ArrayLike, axis: Axes, keepdims: bool) -> Array:
     x = as_array(x)
     found = extreme(_nan_as(x, worst), axis, keepdims=keepdims)
-    return ops.where(ops.any(x == x, axis, keepdims=keepdims), found, math.nan) if x._layout.dtype.is_inexact else found
+    return (
+        where(reductions.any(x == x, axis, keepdims=keepdims), found, math.nan) if x._layout.dtype.is_inexact else found
+    )
 
 
 def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`max` of the elements that are not NaN, or NaN if there are none."""
-    return _nan_extreme(ops.max, -math.inf, x, axis, keepdims)
+    return _nan_extreme(reductions.max, -math.inf, x, axis, keepdims)
 
 
 def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`min` of the elements that are not NaN, or NaN if there are none."""
-    return _nan_extreme(ops.min, math.inf, x, axis, keepdims)
+    return _nan_extreme(reductions.min, math.inf, x, axis, keepdims)
 
 
 def _nan_position(extreme: Array, x: ArrayLike, axis: int | None, keepdims: bool, caller: str) -> Array:
-    return ops.argmax(
+    return reductions.argmax(
         checked(extreme == x, extreme == extreme, f"{caller}: a slice holds nothing but NaN"), axis, keepdims=keepdims
     )
 

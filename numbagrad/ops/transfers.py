@@ -1,26 +1,20 @@
-"""Copies between the host and a GPU, or two GPUs, and arrays that other GPU libraries hand us or take."""
+"""Copies between the host and a GPU, or two GPUs, and the care of memory that other GPU libraries use too."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from ctypes import c_int
 from typing import Any, cast
 
-import numpy as np
-
-from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
-from numbagrad.base.lookup import ops
-from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
 from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import Operand
 from numbagrad.core.operators import Operator
-from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import Gpu, gpu_named
+from numbagrad.ops.copies import copying
 
 LEGACY_STREAM, _NO_ORDER = 1, -1
 _MOST_RETIRED = 64
@@ -39,7 +33,7 @@ def _is_dense(layout: Layout) -> bool:
 def transferred(x: Array, device: str) -> Array:
     """A copy without history, made now. A copy to the host waits for the GPU."""
     if not _is_dense(x._layout):
-        x = execute(*ops.copying(x))
+        x = execute(*copying(x))
     spec, source = x._layout.spec, x._layout.spec.device
     nbytes = spec.size * spec.dtype.size
     storage = targets.allocator(nbytes, device)()
@@ -93,36 +87,3 @@ def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
     storage.address, storage.version, storage.owner = address, 0, None
     keep_until_idle(storage, owner, gpu_named(layout.spec.device))
     return make(layout, storage, address)
-
-
-def cuda_array_interface(x: Array) -> dict[str, Any]:
-    layout = x._layout
-    if not is_gpu(layout.spec.device):
-        raise AttributeError("__cuda_array_interface__ is for arrays on a GPU")
-    ops.check_has_data(x)
-    gpu = gpu_named(layout.spec.device)
-    keep_until_idle(x, x._storage, gpu)
-    return {
-        "version": 3,
-        "data": (x._address if layout.spec.size else 0, not layout.is_writable),
-        "shape": layout.shape,
-        "strides": None if layout.is_contiguous else layout.strides,
-        "typestr": "|V2" if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy.str,
-        "stream": gpu.stream,
-    }
-
-
-def from_cuda_array_interface(owner: Any) -> Array:
-    described = owner.__cuda_array_interface__
-    (address, is_read_only), code = described["data"], np.dtype(described["typestr"])
-    if described.get("mask") is not None or not code.isnative:
-        raise TypeError("asarray: a GPU array with a mask, or in another byte order, cannot be used")
-    device = modes.device if is_gpu(modes.device) else "cuda:0"
-    if address:
-        with gpu_named(device):
-            ordinal = driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-            device = f"cuda:{driver.returned(driver.call.cuPointerGetAttribute, ordinal, address, kind=c_int)}"
-    if described.get("stream") is not None:
-        gpu_named(device).order(described["stream"], gpu_named(device).stream)
-    spec = ArraySpec(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)
-    return over_foreign(Layout(spec, described.get("strides"), not is_read_only), address, owner)

@@ -8,17 +8,18 @@ from numbagrad.autograd.tape import is_recorded, is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, overlap
 from numbagrad.core.dispatch import blaming
 from numbagrad.core.operands import Operand, Ref, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
-from numbagrad.ops.casting import storable
+from numbagrad.ops.casting import astype, copy
+from numbagrad.ops.creation import storable
 from numbagrad.ops.declaring.axes import check_stretches
-from numbagrad.ops.declaring.elementwise import Elementwise
+from numbagrad.ops.declaring.elementwise import Pointwise
 from numbagrad.ops.declaring.rules import check_fits
+from numbagrad.ops.shaping import reshape
 
 
 class _Assign(Operator[tuple[()]]):
@@ -35,7 +36,7 @@ class _Assign(Operator[tuple[()]]):
         return [Loop(x.shape, (x.store(values.load()),))]
 
 
-_UpdateParameters = tuple[Elementwise]
+_UpdateParameters = tuple[Pointwise]
 
 
 class _Update(Operator[_UpdateParameters]):
@@ -73,7 +74,7 @@ def is_same_view(x: Array, values: Operand) -> bool:
 
 def apart_from(x: Array, values: Operand) -> Operand:
     """`values`, copied if writing to `x` could change them before they are read."""
-    return ops.copy(values) if isinstance(values, Array) and overlap(x, values) else values
+    return copy(values) if isinstance(values, Array) and overlap(x, values) else values
 
 
 def would_falsify_history(x: Array, values: Operand) -> bool:
@@ -85,7 +86,7 @@ def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
     values = storable(value, x._layout.dtype, x._layout.spec.device)
     extra = len(values._layout.shape) - rank
     if extra > 0 and not any(differ(size, 1) for size in values._layout.shape[:extra]):
-        return ops.reshape(values, values._layout.shape[extra:])
+        return reshape(values, values._layout.shape[extra:])
     return values
 
 
@@ -98,7 +99,7 @@ def assign(x: Array, value: ArrayLike) -> None:
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
     """`x += other` and its like: in place, unless that would falsify history; then a new array."""
     x, values = as_array(handle), operand(other, handle)
-    combine: Elementwise | None = getattr(function, "operator", None)
+    combine: Pointwise | None = getattr(function, "operator", None)
     rebinds = would_falsify_history(x, values)
     if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
         modes.run(_UPDATE, (x, values if is_same_view(x, values) else apart_from(x, values)), (combine,))
@@ -107,6 +108,6 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
     with blaming(_UPDATE, (x, values)):
         _check_result(result._layout.spec, x._layout.spec)
     if rebinds:
-        return ops.astype(result, x._layout.dtype, copy=False)
+        return astype(result, x._layout.dtype, copy=False)
     assign(x, result)
     return handle

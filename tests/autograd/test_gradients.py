@@ -10,7 +10,7 @@ from support import assert_same, leaf
 
 import numbagrad as ng
 from numbagrad import autograd
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import floating
 
 pytestmark = pytest.mark.every_device(share=0.5)
@@ -121,7 +121,7 @@ def test_saved_arrays_are_freed_as_backward_goes():
         alive_when_reached.append([reference() is not None for reference in references])
         return g
 
-    @elementwise(floating, report)
+    @pointwise(floating, report)
     def probe(x):
         return x
 
@@ -313,7 +313,7 @@ def test_gradcheck_finds_wrong_gradients():
     with pytest.raises(AssertionError, match="derivative 1 by array 1"):
         ng.gradcheck(lambda a, b: a * b * b.detach(), x, x)
 
-    @elementwise(floating, lambda g, x: g * 2 * x.detach())
+    @pointwise(floating, lambda g, x: g * 2 * x.detach())
     def wrong_twice(x):
         return x * x
 

@@ -10,7 +10,7 @@ from support import attempt, posix_only, run_python
 
 import numbagrad as ng
 from numbagrad.kernels import cache, scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import promoted
 
 PROGRAM = """
@@ -134,7 +134,7 @@ def test_the_longest_unused_entries_make_room(tmp_path, monkeypatch):
 
 def test_bodies_that_differ_in_a_constant_or_a_callee_get_their_own_kernels():
     def scaled(factor, callee):
-        @elementwise(promoted)
+        @pointwise(promoted)
         def body(x):
             return callee(x, 2) * factor
 
@@ -144,7 +144,7 @@ def test_bodies_that_differ_in_a_constant_or_a_callee_get_their_own_kernels():
 
 
 def test_the_table_is_keyed_by_type_flags_and_layout_but_not_by_sizes_or_scalars():
-    @elementwise(promoted)
+    @pointwise(promoted)
     def only_here(x1, x2):
         return x1 * x2 - x1 * 11
 

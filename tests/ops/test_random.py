@@ -7,14 +7,14 @@ from support import assert_same, raises_when_run, widened
 
 import numbagrad as ng
 from numbagrad.kernels.randomness import random_bits
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import promoted
 
 pytestmark = pytest.mark.every_device(share=0.2)
 
 
 def test_threefrys_published_answers():
-    @elementwise(promoted)
+    @pointwise(promoted)
     def threefry(key, counter):
         return random_bits(key, counter)
 

@@ -64,6 +64,21 @@ def as_shape(shape: Any, caller: str) -> Shape:
     return found
 
 
+def per_axis(
+    setting: Any, rank: int, caller: str, name: str, *, least: int | None = None, default: int | None = None
+) -> Shape:
+    """A setting for each of `rank` spatial axes, from one integer or several. None or () means the `default`."""
+    given = tuple(setting) if _are_several(setting) else (setting,) * rank
+    if default is not None and (setting is None or not given):
+        return (default,) * rank
+    values = tuple([operator.index(integer(value, caller, name)) for value in given])
+    if len(values) != rank:
+        raise ValueError(f"{caller}: {name} must be one integer, or one per spatial axis, {rank} in all; got {setting}")
+    if least is not None and any(value < least for value in values):
+        raise ValueError(f"{caller}: {name} must be at least {least}, got {setting}")
+    return values
+
+
 def _broadcast_size(a: Any, b: Any) -> Any:
     if a is b or (type(b) is int and b == 1):
         return a

@@ -1,4 +1,4 @@
-"""`@elementwise` turns a scalar body into an operator for every dtype, layout and target."""
+"""`@pointwise` turns a scalar body into an operator for every dtype, layout and target."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol, overload
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, WeakLayout, dense_strides
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Operand, Ref, operand
@@ -47,7 +46,7 @@ def follow_operands(spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int]
     return orders.pop() if len(orders) == 1 else None
 
 
-class Elementwise(Operator[tuple[()]]):
+class Pointwise(Operator[tuple[()]]):
     def __init__(
         self,
         body: Body,
@@ -96,7 +95,7 @@ def _of_others(operator: Operator[Any], *operands: Operand) -> Array:
     result = modes.run(operator, operands, ())
     if modes.device == "cpu" or Array in map(type, operands):
         return result
-    return ops.asarray(result, device=modes.device)
+    return result.to_device(modes.device)
 
 
 class _Decorator(Protocol):
@@ -108,13 +107,13 @@ class _Decorator(Protocol):
     def __call__(self, body: Callable[[Scalar, Scalar, Scalar], Scalar], /) -> Ternary: ...
 
 
-def elementwise(
+def pointwise(
     rule: Rule,
     *vjps: Vjp | None,
     holomorphic: bool = True,
     requires: Requirement | None = None,
     precision: Precision = Precision.AS_GIVEN,
-    kind: type[Elementwise] = Elementwise,
+    kind: type[Pointwise] = Pointwise,
 ) -> _Decorator:
     """Declare an operator by its dtype rule, a VJP for each input, and the decorated body.
 
@@ -147,3 +146,6 @@ def elementwise(
         return function
 
     return declare
+
+
+elementwise = pointwise  # its earlier name, which outside code imports; not the public `numbagrad.elementwise`

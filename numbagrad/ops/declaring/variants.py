@@ -9,7 +9,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Body, Expr, Loop, Task
 from numbagrad.kernels.primitive import bind
-from numbagrad.ops.declaring.elementwise import Elementwise, follow_operands
+from numbagrad.ops.declaring.elementwise import Pointwise, follow_operands
 from numbagrad.ops.declaring.rules import Rule
 
 
@@ -34,7 +34,7 @@ class Parametric(Operator[tuple[int]]):
         return [Loop(out.shape, (out.store(x.load().to(out.dtype.compute).map(body)),))]
 
 
-class InOperandDtype(Elementwise):
+class InOperandDtype(Pointwise):
     """Its body takes and returns just the dtype that the rule gives: perhaps a half, or wider than the result."""
 
     def expression(self, *refs: Ref) -> Expr:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operators import Precision
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import Requirement, elementwise, is_not_negative
+from numbagrad.ops.complex_parts import imag
+from numbagrad.ops.creation import asarray
+from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative, pointwise
 from numbagrad.ops.declaring.rules import floating, magnitude, numeric, promoted, without
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.maths.exponential import log
 
 __all__ = [
     "abs",
@@ -29,37 +32,37 @@ __all__ = [
 ]
 
 
-@elementwise(promoted, lambda g: g, lambda g: g)
+@pointwise(promoted, lambda g: g, lambda g: g)
 def add(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 + x2`."""
     return x1 + x2
 
 
-@elementwise(without(promoted, "bool", hint="use logical_xor"), lambda g: g, lambda g: -g)
+@pointwise(without(promoted, "bool", hint="use logical_xor"), lambda g: g, lambda g: -g)
 def subtract(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 - x2`."""
     return x1 - x2
 
 
-@elementwise(promoted, lambda g, x2: g * x2, lambda g, x1: g * x1)
+@pointwise(promoted, lambda g, x2: g * x2, lambda g, x1: g * x1)
 def multiply(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 * x2`."""
     return x1 * x2
 
 
-@elementwise(floating, lambda g, x2: g / x2, lambda g, x2, out: -g * (out / x2))
+@pointwise(floating, lambda g, x2: g / x2, lambda g, x2, out: -g * (out / x2))
 def divide(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 / x2`. Integers give the default float."""
     return x1 / x2
 
 
-@elementwise(without(numeric, "complex"))
+@pointwise(without(numeric, "complex"))
 def floor_divide(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 // x2`. An integer divided by 0 gives 0."""
     return scalar.floor_divide(x1, x2)
 
 
-@elementwise(without(numeric, "complex"), lambda g: g, lambda g, x1, x2: -g * floor_divide(x1, x2))
+@pointwise(without(numeric, "complex"), lambda g: g, lambda g, x1, x2: -g * floor_divide(x1, x2))
 def remainder(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 % x2`, which has the sign of `x2`."""
     return scalar.remainder(x1, x2)
@@ -67,7 +70,7 @@ def remainder(x1: Scalar, x2: Scalar) -> Scalar:
 
 def _base(g: Array, x1: ArrayLike) -> Array:
     """In the gradient's dtype. A real one is conjugated as a complex one has been: it may lie on the branch cut."""
-    base = ops.asarray(x1, g._layout.dtype.compute, device=g.device)
+    base = asarray(x1, g._layout.dtype.compute, device=g.device)
     was_complex = x1._layout.dtype.kind == "complex" if isinstance(x1, Array) else isinstance(x1, complex)
     return conj(base) if base._layout.dtype.kind == "complex" and not was_complex else base
 
@@ -75,16 +78,16 @@ def _base(g: Array, x1: ArrayLike) -> Array:
 def _pow_by_base(g: Array, x1: Array, x2: ArrayLike) -> Array:
     if type(x2) is int or type(x2) is float:  # the usual case, in fewer kernels
         return g * (x2 * pow(x1, x2 - 1 if x2 else 0))
-    x1, x2 = _base(g, x1), ops.asarray(x2, g._layout.dtype.compute, device=g.device)
-    return g * (x2 * pow(x1, ops.where((x2 == 0) & (x1 == 0), 1, x2 - 1)))  # 0 ** 0 is flat, not 0 * inf
+    x1, x2 = _base(g, x1), asarray(x2, g._layout.dtype.compute, device=g.device)
+    return g * (x2 * pow(x1, where((x2 == 0) & (x1 == 0), 1, x2 - 1)))  # 0 ** 0 is flat, not 0 * inf
 
 
 def _pow_by_exponent(g: Array, x1: ArrayLike, out: Array) -> Array:
     base = _base(g, x1)
-    return g * (out * ops.log(ops.where(base == 0, 1, base)))
+    return g * (out * log(where(base == 0, 1, base)))
 
 
-@elementwise(
+@pointwise(
     numeric,
     _pow_by_base,
     _pow_by_exponent,
@@ -96,25 +99,25 @@ def pow(x1: Scalar, x2: Scalar) -> Scalar:
     return scalar.power(x1, x2)
 
 
-@elementwise(numeric, lambda g, x: g * (2 * x))
+@pointwise(numeric, lambda g, x: g * (2 * x))
 def square(x: Scalar) -> Scalar:
     """`x * x`."""
     return x * x
 
 
-@elementwise(without(promoted, "bool", hint="use logical_not"), lambda g: -g)
+@pointwise(without(promoted, "bool", hint="use logical_not"), lambda g: -g)
 def negative(x: Scalar) -> Scalar:
     """`-x`."""
     return -x
 
 
-@elementwise(without(promoted, "bool"), lambda g: g)
+@pointwise(without(promoted, "bool"), lambda g: g)
 def positive(x: Scalar) -> Scalar:
     """`+x`: a copy."""
     return x
 
 
-@elementwise(magnitude, lambda g, x: g * sign(x), holomorphic=False)
+@pointwise(magnitude, lambda g, x: g * sign(x), holomorphic=False)
 def abs(x: Scalar) -> Scalar:
     """The absolute value. Its slope at 0 is 0."""
     return scalar.absolute(x)
@@ -123,10 +126,10 @@ def abs(x: Scalar) -> Scalar:
 def _sign_vjp(g: Array, x: Array, out: Array) -> Array | None:
     if x._layout.dtype.kind != "complex":
         return None
-    return 1j * out * (ops.imag(conj(out) * g) / ops.where(x == 0, 1, abs(x)))  # only turning changes a direction
+    return 1j * out * (imag(conj(out) * g) / where(x == 0, 1, abs(x)))  # only turning changes a direction
 
 
-@elementwise(without(promoted, "bool"), _sign_vjp, holomorphic=False)
+@pointwise(without(promoted, "bool"), _sign_vjp, holomorphic=False)
 def sign(x: Scalar) -> Scalar:
     """-1, 0 or 1; for a complex number `x / abs(x)`."""
     return scalar.sign(x)
@@ -134,25 +137,25 @@ def sign(x: Scalar) -> Scalar:
 
 def _share(g: Array, mine: Array, other: ArrayLike, out: Array) -> Array:
     """The gradient goes to the operand that was chosen, or half to each."""
-    return ops.where((mine == out) | (mine != mine), ops.where(mine == other, g * 0.5, g), 0)
+    return where((mine == out) | (mine != mine), where(mine == other, g * 0.5, g), 0)
 
 
 _TIES_SHARE = (lambda g, x1, x2, out: _share(g, x1, x2, out), lambda g, x1, x2, out: _share(g, x2, x1, out))
 
 
-@elementwise(promoted, *_TIES_SHARE, holomorphic=False)
+@pointwise(promoted, *_TIES_SHARE, holomorphic=False)
 def maximum(x1: Scalar, x2: Scalar) -> Scalar:
     """The greater of the two, or NaN if either is."""
     return scalar.maximum(x1, x2)
 
 
-@elementwise(promoted, *_TIES_SHARE, holomorphic=False)
+@pointwise(promoted, *_TIES_SHARE, holomorphic=False)
 def minimum(x1: Scalar, x2: Scalar) -> Scalar:
     """The lesser of the two, or NaN if either is."""
     return scalar.minimum(x1, x2)
 
 
-@elementwise(promoted, lambda g: conj(g))
+@pointwise(promoted, lambda g: conj(g))
 def conj(x: Scalar) -> Scalar:
     """The complex conjugate."""
     return scalar.conjugate(x)

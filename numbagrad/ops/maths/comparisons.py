@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import overload
 
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import comparison, predicate, selection
 
 __all__ = [
@@ -25,63 +25,61 @@ __all__ = [
 ]
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def equal(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 == x2`."""
     return x1 == x2
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def not_equal(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 != x2`."""
     return x1 != x2
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def less(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 < x2`."""
     return x1 < x2
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def less_equal(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 <= x2`."""
     return x1 <= x2
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def greater(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 > x2`."""
     return x1 > x2
 
 
-@elementwise(comparison)
+@pointwise(comparison)
 def greater_equal(x1: Scalar, x2: Scalar) -> Scalar:
     """`x1 >= x2`."""
     return x1 >= x2
 
 
-@elementwise(predicate)
+@pointwise(predicate)
 def isnan(x: Scalar) -> Scalar:
     """Whether `x`, or a part of it, is NaN."""
     return x != x
 
 
-@elementwise(predicate)
+@pointwise(predicate)
 def isinf(x: Scalar) -> Scalar:
     """Whether `x`, or a part of it, is infinite."""
     return scalar.is_infinite(x)
 
 
-@elementwise(predicate)
+@pointwise(predicate)
 def isfinite(x: Scalar) -> Scalar:
     """Whether `x` is neither infinite nor NaN."""
     return (x == x) & ~scalar.is_infinite(x)
 
 
-@elementwise(
-    selection, None, lambda g, condition: _where(condition, g, 0), lambda g, condition: _where(condition, 0, g)
-)
+@pointwise(selection, None, lambda g, condition: _where(condition, g, 0), lambda g, condition: _where(condition, 0, g))
 def _where(condition: Scalar, x1: Scalar, x2: Scalar) -> Scalar:
     return scalar.select(condition, x1, x2)
 
@@ -92,4 +90,4 @@ def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
 def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Array | tuple[Array, ...]:
     """`x1` where `condition` is true, else `x2`. With neither, `nonzero(condition)`."""
-    return ops.nonzero(condition) if x1 is None and x2 is None else _where(condition, x1, x2)
+    return as_array(condition).nonzero() if x1 is None and x2 is None else _where(condition, x1, x2)

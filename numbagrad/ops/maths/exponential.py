@@ -7,55 +7,55 @@ import math
 from numbagrad.core.operators import Precision
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import floating, real_floating
 
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "reciprocal", "sqrt"]
 
 
-@elementwise(floating, lambda g, out: g * out, precision=Precision.SINGLE)
+@pointwise(floating, lambda g, out: g * out, precision=Precision.SINGLE)
 def exp(x: Scalar) -> Scalar:
     """`e ** x`."""
     return scalar.exp(x)
 
 
-@elementwise(floating, lambda g, x: g / x, precision=Precision.SINGLE)
+@pointwise(floating, lambda g, x: g / x, precision=Precision.SINGLE)
 def log(x: Scalar) -> Scalar:
     """The natural logarithm."""
     return scalar.log(x)
 
 
-@elementwise(floating, lambda g, x: g * exp(x), precision=Precision.SINGLE)
+@pointwise(floating, lambda g, x: g * exp(x), precision=Precision.SINGLE)
 def expm1(x: Scalar) -> Scalar:
     """`exp(x) - 1`, accurate near 0."""
     return scalar.expm1(x)
 
 
-@elementwise(floating, lambda g, x: g / (x + 1), precision=Precision.SINGLE)
+@pointwise(floating, lambda g, x: g / (x + 1), precision=Precision.SINGLE)
 def log1p(x: Scalar) -> Scalar:
     """`log(1 + x)`, accurate near 0."""
     return scalar.log1p(x)
 
 
-@elementwise(floating, lambda g, x: g * math.log2(math.e) / x)
+@pointwise(floating, lambda g, x: g * math.log2(math.e) / x)
 def log2(x: Scalar) -> Scalar:
     """The logarithm to base 2."""
     return scalar.log2(x)
 
 
-@elementwise(floating, lambda g, x: g * math.log10(math.e) / x)
+@pointwise(floating, lambda g, x: g * math.log10(math.e) / x)
 def log10(x: Scalar) -> Scalar:
     """The logarithm to base 10."""
     return scalar.log10(x)
 
 
-@elementwise(real_floating, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
+@pointwise(real_floating, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
 def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
     """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
     return scalar.logaddexp(x1, x2)
 
 
-@elementwise(
+@pointwise(
     real_floating,
     lambda g, mine, other, out: g * out * _share(other, mine),
     lambda g, mine, other, out: -g * out * _share(other, mine),
@@ -66,13 +66,13 @@ def _share(mine: Scalar, other: Scalar) -> Scalar:
     return scalar.select(mine < other, ratio, 1) / (1 + ratio)
 
 
-@elementwise(floating, lambda g, out: g / (2 * out))
+@pointwise(floating, lambda g, out: g / (2 * out))
 def sqrt(x: Scalar) -> Scalar:
     """The square root."""
     return scalar.sqrt(x)
 
 
-@elementwise(floating, lambda g, out: -g * out * out)
+@pointwise(floating, lambda g, out: -g * out * out)
 def reciprocal(x: Scalar) -> Scalar:
     """`1 / x`."""
     return 1 / x

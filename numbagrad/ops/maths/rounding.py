@@ -8,12 +8,11 @@ import operator
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import Layout, WeakLayout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import (
     Signature,
     common_dtype,
@@ -24,29 +23,31 @@ from numbagrad.ops.declaring.rules import (
     without,
 )
 from numbagrad.ops.declaring.variants import InOperandDtype, Parametric
+from numbagrad.ops.maths.arithmetic import sign
+from numbagrad.ops.maths.comparisons import where
 
 __all__ = ["ceil", "clip", "copysign", "floor", "nextafter", "rint", "round", "signbit", "trunc"]
 
 
-@elementwise(ordered)
+@pointwise(ordered)
 def floor(x: Scalar) -> Scalar:
     """The greatest whole number that is not above `x`, in the dtype of `x`."""
     return scalar.floor(x)
 
 
-@elementwise(ordered)
+@pointwise(ordered)
 def ceil(x: Scalar) -> Scalar:
     """The least whole number that is not below `x`, in the dtype of `x`."""
     return scalar.ceil(x)
 
 
-@elementwise(ordered)
+@pointwise(ordered)
 def trunc(x: Scalar) -> Scalar:
     """`x` without its fraction, in the dtype of `x`."""
     return scalar.trunc(x)
 
 
-@elementwise(promoted)
+@pointwise(promoted)
 def rint(x: Scalar) -> Scalar:
     """The nearest whole number, in the dtype of `x`. Ties go to the even one."""
     return scalar.rint(x)
@@ -65,13 +66,13 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Array:
     return _round(operand(x), parameters=(operator.index(decimals),))
 
 
-@elementwise(without(predicate, "complex"))
+@pointwise(without(predicate, "complex"))
 def signbit(x: Scalar) -> Scalar:
     """Whether the sign bit is set, as it is in -0.0."""
     return scalar.signbit(x)
 
 
-@elementwise(real_floating, lambda g, x1, out: g * (ops.sign(x1) * ops.sign(out)), None)
+@pointwise(real_floating, lambda g, x1, out: g * (sign(x1) * sign(out)), None)
 def copysign(x1: Scalar, x2: Scalar) -> Scalar:
     """The size of `x1` with the sign of `x2`. Integers give the default float."""
     return scalar.copysign(x1, x2)
@@ -83,7 +84,7 @@ def _as_stored(*layouts: Layout) -> Signature:
     return Signature((dtype,) * len(layouts), dtype)
 
 
-@elementwise(_as_stored, lambda g: g, None, kind=InOperandDtype)
+@pointwise(_as_stored, lambda g: g, None, kind=InOperandDtype)
 def nextafter(x1: Scalar, x2: Scalar) -> Scalar:
     """The neighbour of `x1` in the direction of `x2`, among the numbers of the result's dtype."""
     return scalar.nextafter(x1, x2)
@@ -108,27 +109,27 @@ def _bounds_compared(x: Layout, *bounds: Layout) -> Signature:
     return _bounded(x, *bounds)._replace(result=dtypes.bool_)
 
 
-@elementwise(
+@pointwise(
     _bounded,
-    lambda g, x, low, high: ops.where(_is_kept(x, low, high), g, 0),
-    lambda g, x, low, high: ops.where(_is_raised(x, low, high), g, 0),
-    lambda g, x, low, high: ops.where(_is_lowered(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_kept(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_raised(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_lowered(x, low, high), g, 0),
 )
 def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.clip(x, low, high)
 
 
-@elementwise(_bounds_compared)
+@pointwise(_bounds_compared)
 def _is_kept(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return ~((x < low) | (x > high))
 
 
-@elementwise(_bounds_compared)
+@pointwise(_bounds_compared)
 def _is_raised(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return (x < low) & (low <= high)
 
 
-@elementwise(_bounds_compared)
+@pointwise(_bounds_compared)
 def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.maximum(x, low) > high
 

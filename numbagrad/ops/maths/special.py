@@ -6,7 +6,7 @@ import math
 
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.declaring.variants import Parametric
 
@@ -15,41 +15,41 @@ __all__ = ["digamma", "erf", "erfc", "erfinv", "lgamma"]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
-@elementwise(real_floating, lambda g, x: _through_erf(g, x))
+@pointwise(real_floating, lambda g, x: _through_erf(g, x))
 def erf(x: Scalar) -> Scalar:
     """The error function."""
     return scalar.erf(x)
 
 
-@elementwise(real_floating, lambda g, x: _through_erf(-g, x))
+@pointwise(real_floating, lambda g, x: _through_erf(-g, x))
 def erfc(x: Scalar) -> Scalar:
     """`1 - erf(x)`, accurate for large `x`."""
     return scalar.erfc(x)
 
 
-@elementwise(real_floating, lambda g, x: _through_erf(g, x), lambda g, x, out: -2 * g * (x * out))
+@pointwise(real_floating, lambda g, x: _through_erf(g, x), lambda g, x, out: -2 * g * (x * out))
 def _through_erf(gradient: Scalar, x: Scalar) -> Scalar:
     return gradient * (scalar.exp(-x * x) * _ERF_SLOPE)
 
 
-@elementwise(real_floating, lambda g, out: _through_erfinv(g, out))
+@pointwise(real_floating, lambda g, out: _through_erfinv(g, out))
 def erfinv(x: Scalar) -> Scalar:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     return scalar.erfinv(x)
 
 
-@elementwise(real_floating, lambda g, y: _through_erfinv(g, y), lambda g, y, out: 2 * g * (y * out))
+@pointwise(real_floating, lambda g, y: _through_erfinv(g, y), lambda g, y, out: 2 * g * (y * out))
 def _through_erfinv(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * (scalar.exp(y * y) * (1 / _ERF_SLOPE))
 
 
-@elementwise(real_floating, lambda g, x: g * digamma(x))
+@pointwise(real_floating, lambda g, x: g * digamma(x))
 def lgamma(x: Scalar) -> Scalar:
     """The logarithm of the absolute value of the gamma function."""
     return scalar.lgamma(x)
 
 
-@elementwise(real_floating, lambda g, x: g * _polygamma(x, parameters=(1,)))
+@pointwise(real_floating, lambda g, x: g * _polygamma(x, parameters=(1,)))
 def digamma(x: Scalar) -> Scalar:
     """The derivative of `lgamma`. It is NaN at the negative integers."""
     return scalar.digamma(x)

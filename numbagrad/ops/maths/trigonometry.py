@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Layout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.declaring.variants import InOperandDtype
+from numbagrad.ops.maths.arithmetic import divide
+from numbagrad.ops.maths.comparisons import where
 
 __all__ = [
     "acos",
@@ -46,127 +47,125 @@ def _angle(x: Layout) -> Signature:
     return signature._replace(operands=(dtypes.float64,)) if x.dtype.is_integer else signature
 
 
-@elementwise(_angle, lambda g, x: g * cos(x), kind=InOperandDtype)
+@pointwise(_angle, lambda g, x: g * cos(x), kind=InOperandDtype)
 def sin(x: Scalar) -> Scalar:
     """The sine of an angle in radians."""
     return scalar.sin(x)
 
 
-@elementwise(_angle, lambda g, x: -g * sin(x), kind=InOperandDtype)
+@pointwise(_angle, lambda g, x: -g * sin(x), kind=InOperandDtype)
 def cos(x: Scalar) -> Scalar:
     """The cosine of an angle in radians."""
     return scalar.cos(x)
 
 
-@elementwise(_angle, lambda g, out: g + g * out * out, kind=InOperandDtype)
+@pointwise(_angle, lambda g, out: g + g * out * out, kind=InOperandDtype)
 def tan(x: Scalar) -> Scalar:
     """The tangent of an angle in radians."""
     return scalar.tan(x)
 
 
-@elementwise(floating, lambda g, x: g * _asin_slope(x))
+@pointwise(floating, lambda g, x: g * _asin_slope(x))
 def asin(x: Scalar) -> Scalar:
     """The inverse sine, from -pi/2 to pi/2."""
     return scalar.asin(x)
 
 
-@elementwise(floating, lambda g, x: -g * _asin_slope(x))
+@pointwise(floating, lambda g, x: -g * _asin_slope(x))
 def acos(x: Scalar) -> Scalar:
     """The inverse cosine, from 0 to pi."""
     return scalar.acos(x)
 
 
-@elementwise(floating, lambda g, x, out: g * (x * out) * out * out)
+@pointwise(floating, lambda g, x, out: g * (x * out) * out * out)
 def _asin_slope(x: Scalar) -> Scalar:
     return 1 / scalar.sqrt((1 - x) * (1 + x))
 
 
-@elementwise(floating, lambda g, x: g * _atan_slope(x))
+@pointwise(floating, lambda g, x: g * _atan_slope(x))
 def atan(x: Scalar) -> Scalar:
     """The inverse tangent, from -pi/2 to pi/2."""
     return scalar.atan(x)
 
 
-@elementwise(floating, lambda g, x, out: -2 * g * (x * out) * out)
+@pointwise(floating, lambda g, x, out: -2 * g * (x * out) * out)
 def _atan_slope(x: Scalar) -> Scalar:
     return 1 / (1 + x * x)
 
 
 def _per_length(x: ArrayLike, length: Array) -> Array:
     """`x / length`, where a length of 0 leaves the 0 that `x` then is."""
-    return ops.divide(x, ops.where(length == 0, 1, length))
+    return divide(x, where(length == 0, 1, length))
 
 
 def _turn(g: Array, side: ArrayLike, length: Array) -> Array:
     return g * _per_length(_per_length(side, length), length)
 
 
-@elementwise(
-    real_floating, lambda g, x1, x2: _turn(g, x2, hypot(x1, x2)), lambda g, x1, x2: _turn(-g, x1, hypot(x1, x2))
-)
+@pointwise(real_floating, lambda g, x1, x2: _turn(g, x2, hypot(x1, x2)), lambda g, x1, x2: _turn(-g, x1, hypot(x1, x2)))
 def atan2(x1: Scalar, x2: Scalar) -> Scalar:
     """The angle of the point with ordinate `x1` and abscissa `x2`, from -pi to pi. Its slopes at the origin are 0."""
     return scalar.atan2(x1, x2)
 
 
-@elementwise(real_floating, lambda g, x1, out: g * _per_length(x1, out), lambda g, x2, out: g * _per_length(x2, out))
+@pointwise(real_floating, lambda g, x1, out: g * _per_length(x1, out), lambda g, x2, out: g * _per_length(x2, out))
 def hypot(x1: Scalar, x2: Scalar) -> Scalar:
     """`sqrt(x1**2 + x2**2)`, without overflow. Its slopes at the origin are 0."""
     return scalar.hypot(x1, x2)
 
 
-@elementwise(floating, lambda g, x: g * cosh(x))
+@pointwise(floating, lambda g, x: g * cosh(x))
 def sinh(x: Scalar) -> Scalar:
     """The hyperbolic sine."""
     return scalar.sinh(x)
 
 
-@elementwise(floating, lambda g, x: g * sinh(x))
+@pointwise(floating, lambda g, x: g * sinh(x))
 def cosh(x: Scalar) -> Scalar:
     """The hyperbolic cosine."""
     return scalar.cosh(x)
 
 
-@elementwise(floating, lambda g, out: _through_tanh(g, out))
+@pointwise(floating, lambda g, out: _through_tanh(g, out))
 def tanh(x: Scalar) -> Scalar:
     """The hyperbolic tangent."""
     return scalar.tanh(x)
 
 
-@elementwise(floating, lambda g, y: _through_tanh(g, y), lambda g, gradient, y: -2 * g * gradient * y)
+@pointwise(floating, lambda g, y: _through_tanh(g, y), lambda g, gradient, y: -2 * g * gradient * y)
 def _through_tanh(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * (1 - y * y)
 
 
-@elementwise(floating, lambda g, x: g * _asinh_slope(x))
+@pointwise(floating, lambda g, x: g * _asinh_slope(x))
 def asinh(x: Scalar) -> Scalar:
     """The inverse hyperbolic sine."""
     return scalar.asinh(x)
 
 
-@elementwise(floating, lambda g, x, out: -g * (x * out) * out * out)
+@pointwise(floating, lambda g, x, out: -g * (x * out) * out * out)
 def _asinh_slope(x: Scalar) -> Scalar:
     return 1 / scalar.sqrt(1 + x * x)
 
 
-@elementwise(floating, lambda g, x: g * _acosh_slope(x))
+@pointwise(floating, lambda g, x: g * _acosh_slope(x))
 def acosh(x: Scalar) -> Scalar:
     """The inverse hyperbolic cosine."""
     return scalar.acosh(x)
 
 
-@elementwise(floating, lambda g, x, out: -g * (x * out) * out * out)
+@pointwise(floating, lambda g, x, out: -g * (x * out) * out * out)
 def _acosh_slope(x: Scalar) -> Scalar:
     return 1 / (scalar.sqrt(x - 1) * scalar.sqrt(x + 1))  # one root would take the wrong branch left of 0
 
 
-@elementwise(floating, lambda g, x: g * _atanh_slope(x))
+@pointwise(floating, lambda g, x: g * _atanh_slope(x))
 def atanh(x: Scalar) -> Scalar:
     """The inverse hyperbolic tangent."""
     return scalar.atanh(x)
 
 
-@elementwise(floating, lambda g, x, out: 2 * g * (x * out) * out)
+@pointwise(floating, lambda g, x, out: 2 * g * (x * out) * out)
 def _atanh_slope(x: Scalar) -> Scalar:
     return 1 / ((1 - x) * (1 + x))
 

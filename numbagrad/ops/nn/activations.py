@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import math
 
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.elementwise import elementwise
+from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import ordered, real_floating
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.maths.exponential import exp
+from numbagrad.ops.maths.trigonometry import tanh
 from numbagrad.ops.nn.softmax import log_softmax, masked_softmax, softmax
 
 __all__ = [
@@ -71,57 +73,57 @@ def _log_one_plus_exp(x: Scalar) -> Scalar:
     return scalar.select(x > 0, x, 0) + scalar.log1p(scalar.exp(-scalar.absolute(x)))
 
 
-@elementwise(ordered, lambda g, out: _through_relu(g, out))
+@pointwise(ordered, lambda g, out: _through_relu(g, out))
 def relu(x: Scalar) -> Scalar:
     """`maximum(x, 0)`. Its slope at 0 is 0."""
     return scalar.select(x <= 0, 0, x)
 
 
-@elementwise(real_floating, lambda g, y: _through_relu(g, y), None)
+@pointwise(real_floating, lambda g, y: _through_relu(g, y), None)
 def _through_relu(gradient: Scalar, y: Scalar) -> Scalar:
     return scalar.select(y <= 0, 0, gradient)
 
 
-@elementwise(real_floating, lambda g, out: _through_sigmoid(g, out))
+@pointwise(real_floating, lambda g, out: _through_sigmoid(g, out))
 def sigmoid(x: Scalar) -> Scalar:
     """`1 / (1 + exp(-x))`."""
     return _logistic(x)
 
 
-@elementwise(real_floating, lambda g, y: _through_sigmoid(g, y), lambda g, gradient, y: g * gradient * (1 - 2 * y))
+@pointwise(real_floating, lambda g, y: _through_sigmoid(g, y), lambda g, gradient, y: g * gradient * (1 - 2 * y))
 def _through_sigmoid(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * y * (1 - y)
 
 
-@elementwise(real_floating, lambda g, x: g * sigmoid(x))
+@pointwise(real_floating, lambda g, x: g * sigmoid(x))
 def softplus(x: Scalar) -> Scalar:
     """`log(1 + exp(x))`, without overflow."""
     return _log_one_plus_exp(x)
 
 
-@elementwise(real_floating, lambda g, x: g * sigmoid(-x))
+@pointwise(real_floating, lambda g, x: g * sigmoid(-x))
 def log_sigmoid(x: Scalar) -> Scalar:
     """`log(sigmoid(x))`, which stays finite where sigmoid rounds to 0."""
     return -_log_one_plus_exp(-x)
 
 
-@elementwise(real_floating, lambda g, x: g / (1 + abs(x)) / (1 + abs(x)))
+@pointwise(real_floating, lambda g, x: g / (1 + abs(x)) / (1 + abs(x)))
 def softsign(x: Scalar) -> Scalar:
     """`x / (1 + abs(x))`."""
     return scalar.select(scalar.is_infinite(x), scalar.sign(x), x / (1 + scalar.absolute(x)))
 
 
-@elementwise(real_floating, lambda g, x: _through_silu(g, x))
+@pointwise(real_floating, lambda g, x: _through_silu(g, x))
 def silu(x: Scalar) -> Scalar:
     """`x * sigmoid(x)`, also known as swish."""
     return _gated(x, _logistic(x))
 
 
 def _silu_curvature(x: Array) -> Array:
-    return sigmoid(x) * sigmoid(-x) * (2 - x * ops.tanh(x / 2))
+    return sigmoid(x) * sigmoid(-x) * (2 - x * tanh(x / 2))
 
 
-@elementwise(real_floating, lambda g, x: _through_silu(g, x), lambda g, gradient, x: g * gradient * _silu_curvature(x))
+@pointwise(real_floating, lambda g, x: _through_silu(g, x), lambda g, gradient, x: g * gradient * _silu_curvature(x))
 def _through_silu(gradient: Scalar, x: Scalar) -> Scalar:
     return gradient * (_logistic(x) + _near(x) * _logistic_slope(x))
 
@@ -133,21 +135,21 @@ def gelu(x: ArrayLike, /, approximate: bool = False) -> Array:
     return _tanh_gelu(x) if approximate else _gelu(x)
 
 
-@elementwise(real_floating, lambda g, x: _through_gelu(g, x))
+@pointwise(real_floating, lambda g, x: _through_gelu(g, x))
 def _gelu(x: Scalar) -> Scalar:
     return _gated(x, scalar.normal_distribution(x))
 
 
 def _gelu_curvature(x: Array) -> Array:
-    return _BELL_PEAK * ops.exp(-0.5 * x * x) * (2 - x * x)
+    return _BELL_PEAK * exp(-0.5 * x * x) * (2 - x * x)
 
 
-@elementwise(real_floating, lambda g, x: _through_gelu(g, x), lambda g, gradient, x: g * gradient * _gelu_curvature(x))
+@pointwise(real_floating, lambda g, x: _through_gelu(g, x), lambda g, gradient, x: g * gradient * _gelu_curvature(x))
 def _through_gelu(gradient: Scalar, x: Scalar) -> Scalar:
     return gradient * (scalar.normal_distribution(x) + _near(x) * scalar.normal_density(x))
 
 
-@elementwise(real_floating, lambda g, x: _through_tanh_gelu(g, x))
+@pointwise(real_floating, lambda g, x: _through_tanh_gelu(g, x))
 def _tanh_gelu(x: Scalar) -> Scalar:
     return _gated(x, _logistic(x * (_GELU_LINEAR + _GELU_CUBIC * x * x)))  # (1 + tanh(u)) / 2 = sigmoid(2u)
 
@@ -155,10 +157,10 @@ def _tanh_gelu(x: Scalar) -> Scalar:
 def _tanh_gelu_curvature(x: Array) -> Array:
     cubic = _GELU_CUBIC * x * x
     u, slope = x * (_GELU_LINEAR + cubic), _GELU_LINEAR + 3 * cubic
-    return sigmoid(u) * sigmoid(-u) * (2 * slope + 6 * cubic - x * slope * slope * ops.tanh(u / 2))
+    return sigmoid(u) * sigmoid(-u) * (2 * slope + 6 * cubic - x * slope * slope * tanh(u / 2))
 
 
-@elementwise(
+@pointwise(
     real_floating, lambda g, x: _through_tanh_gelu(g, x), lambda g, gradient, x: g * gradient * _tanh_gelu_curvature(x)
 )
 def _through_tanh_gelu(gradient: Scalar, x: Scalar) -> Scalar:
@@ -168,7 +170,7 @@ def _through_tanh_gelu(gradient: Scalar, x: Scalar) -> Scalar:
     return gradient * (_logistic(u) + near * (_GELU_LINEAR + 3 * cubic) * _logistic_slope(u))
 
 
-@elementwise(real_floating, lambda g, x: _through_mish(g, x))
+@pointwise(real_floating, lambda g, x: _through_mish(g, x))
 def mish(x: Scalar) -> Scalar:
     """`x * tanh(softplus(x))`."""
     grown = scalar.exp(scalar.minimum(x, _MISH_OPEN))
@@ -177,11 +179,11 @@ def mish(x: Scalar) -> Scalar:
 
 
 def _mish_curvature(x: Array) -> Array:
-    gate, inner_slope = ops.tanh(softplus(x)), sigmoid(x)
+    gate, inner_slope = tanh(softplus(x)), sigmoid(x)
     return inner_slope * (1 - gate * gate) * (2 + x * (1 - inner_slope * (1 + 2 * gate)))
 
 
-@elementwise(real_floating, lambda g, x: _through_mish(g, x), lambda g, gradient, x: g * gradient * _mish_curvature(x))
+@pointwise(real_floating, lambda g, x: _through_mish(g, x), lambda g, gradient, x: g * gradient * _mish_curvature(x))
 def _through_mish(gradient: Scalar, x: Scalar) -> Scalar:
     capped = scalar.minimum(x, _MISH_OPEN)
     grown = scalar.exp(capped)
@@ -195,17 +197,15 @@ def elu(x: ArrayLike, /, alpha: ArrayLike = 1.0) -> Array:
 
 
 def _elu_slope(x: Array, alpha: ArrayLike) -> Array:
-    return ops.where(x > 0, 1, ops.exp(ops.where(x > 0, 0, x)) * alpha)
+    return where(x > 0, 1, exp(where(x > 0, 0, x)) * alpha)
 
 
-@elementwise(
-    real_floating, lambda g, x, alpha: g * _elu_slope(x, alpha), lambda g, x: ops.where(x > 0, 0, g * _elu(x, 1))
-)
+@pointwise(real_floating, lambda g, x, alpha: g * _elu_slope(x, alpha), lambda g, x: where(x > 0, 0, g * _elu(x, 1)))
 def _elu(x: Scalar, alpha: Scalar) -> Scalar:
     return scalar.select(x > 0, x, alpha * scalar.expm1(x))
 
 
-@elementwise(real_floating, lambda g, x: g * (_SELU_SCALE * _elu_slope(x, _SELU_ALPHA)))
+@pointwise(real_floating, lambda g, x: g * (_SELU_SCALE * _elu_slope(x, _SELU_ALPHA)))
 def selu(x: Scalar) -> Scalar:
     """`1.0507... * elu(x, 1.6733...)`, which keeps a mean of 0 and a variance of 1."""
     return scalar.select(x > 0, _SELU_SCALE * x, _SELU_SCALE * _SELU_ALPHA * scalar.expm1(x))
@@ -216,7 +216,7 @@ def leaky_relu(x: ArrayLike, /, negative_slope: ArrayLike = 0.01) -> Array:
     return _leaky_relu(x, negative_slope)
 
 
-@elementwise(real_floating, lambda g, x, slope: ops.where(x > 0, g, g * slope), lambda g, x: ops.where(x > 0, 0, g * x))
+@pointwise(real_floating, lambda g, x, slope: where(x > 0, g, g * slope), lambda g, x: where(x > 0, 0, g * x))
 def _leaky_relu(x: Scalar, slope: Scalar) -> Scalar:
     return scalar.select(x > 0, x, slope * x)
 
@@ -226,22 +226,22 @@ def _ramp(x: Scalar) -> Scalar:
     return scalar.minimum(scalar.maximum(x + 3, 0), 6) / 6
 
 
-@elementwise(real_floating, lambda g, x: ops.where(abs(x) >= 3, 0, g / 6))
+@pointwise(real_floating, lambda g, x: where(abs(x) >= 3, 0, g / 6))
 def hard_sigmoid(x: Scalar) -> Scalar:
     """`clip(x / 6 + 1 / 2, 0, 1)`, as in PyTorch."""
     return _ramp(x)
 
 
-@elementwise(real_floating, lambda g, x: _through_hard_swish(g, x))
+@pointwise(real_floating, lambda g, x: _through_hard_swish(g, x))
 def hard_swish(x: Scalar) -> Scalar:
     """`x * hard_sigmoid(x)`."""
     return _gated(x, _ramp(x))
 
 
-@elementwise(
+@pointwise(
     real_floating,
     lambda g, x: _through_hard_swish(g, x),
-    lambda g, gradient, x: ops.where(abs(x) >= 3, 0, g * gradient / 3),
+    lambda g, gradient, x: where(abs(x) >= 3, 0, g * gradient / 3),
 )
 def _through_hard_swish(gradient: Scalar, x: Scalar) -> Scalar:
     return scalar.select(x <= -3, 0, scalar.select(x >= 3, gradient, gradient * (x / 3 + 0.5)))

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad.base.layout import ArraySpec, Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Loop, Task, number
-from numbagrad.ops.declaring.axes import integer
+from numbagrad.ops.declaring.axes import integer, per_axis
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.nn import depthwise, unfolding
-from numbagrad.ops.nn.windows import Slide, Slides, counts, fitted, per_axis, spatial, taps
+from numbagrad.ops.nn.windows import Slide, Slides, counts, fitted, spatial, taps
+from numbagrad.ops.shaping import reshape
 
 __all__ = ["conv", "conv_transpose"]
 
@@ -132,9 +132,9 @@ def _check_channels(x: Array, w: Array, channels: int, caller: str) -> None:
 
 def _settings(x: Array, stride: Any, padding: Any, dilation: Any, caller: str) -> tuple[Shape, Shape, Shape]:
     return (
-        per_axis(stride, x, caller, "stride"),
-        per_axis(padding, x, caller, "padding", least=0),
-        per_axis(dilation, x, caller, "dilation"),
+        per_axis(stride, x.ndim - 2, caller, "stride", least=1),
+        per_axis(padding, x.ndim - 2, caller, "padding", least=0),
+        per_axis(dilation, x.ndim - 2, caller, "dilation", least=1),
     )
 
 
@@ -145,7 +145,7 @@ def _biases(bias: ArrayLike | None, channels: int, slides: Slides, caller: str) 
     bias = as_array(bias)
     if bias.shape != (channels,):
         raise ValueError(f"{caller}: bias needs one element for each of {channels} output channels, got {bias._layout}")
-    return [ops.reshape(bias, (channels, *[1] * len(slides)))]
+    return [reshape(bias, (channels, *[1] * len(slides)))]
 
 
 def conv(
@@ -184,7 +184,7 @@ def conv_transpose(
     caller = "conv_transpose"
     x, w, groups = _operands(x, w, groups, caller)
     _check_channels(x, w, w.shape[0], caller)
-    extras = per_axis(output_padding, x, caller, "output_padding", least=0)
+    extras = per_axis(output_padding, x.ndim - 2, caller, "output_padding", least=0)
     axes = zip(x.shape[2:], w.shape[2:], *_settings(x, stride, padding, dilation, caller), strict=True)
     slides = tuple([_grown(Slide(0, *axis), extra, x) for axis, extra in zip(axes, extras, strict=True)])
     return _TRANSPOSED(x, w, *_biases(bias, w.shape[1] * groups, slides, caller), parameters=(slides, groups))

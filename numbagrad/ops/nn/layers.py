@@ -9,16 +9,20 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.casting import astype
+from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.products import matmul
 from numbagrad.ops.random.sampling import bits_for, fresh_key, uniform_from
+from numbagrad.ops.scattering import take
+from numbagrad.ops.shaping import expand_dims, matrix_transpose
 
 __all__ = ["dropout", "embedding", "linear", "one_hot"]
 
@@ -28,7 +32,7 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Ar
     x, weight = as_array(x), as_array(weight)
     if weight.ndim != 2 or not x.ndim or differ(x.shape[-1], weight.shape[1]):
         raise ValueError(f"linear: needs x of shape (..., in) and a weight (out, in), got {x.shape} and {weight.shape}")
-    product = ops.matmul(x, ops.matrix_transpose(weight))
+    product = matmul(x, matrix_transpose(weight))
     if bias is None:
         return product
     bias = as_array(bias)
@@ -73,7 +77,7 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array
         raise ValueError(f"dropout: p must lie between 0 and 1, got {p}")
     if p and (is_training() if training is None else training):
         return _DROPOUT(x, fresh_key(), parameters=(p,))
-    return ops.astype(x, floating(x._layout).result, copy=False)
+    return astype(x, floating(x._layout).result, copy=False)
 
 
 def _is_in_range(index: Scalar, count: Scalar) -> Scalar:
@@ -108,7 +112,7 @@ def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
     weight = as_array(weight)
     if weight.ndim != 2:
         raise ValueError(f"embedding: the weight must have two axes, got shape {weight.shape}")
-    return ops.take(weight, counting_from_zero(as_array(indices), weight.shape[0], "embedding"), 0)
+    return take(weight, counting_from_zero(as_array(indices), weight.shape[0], "embedding"), 0)
 
 
 def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = None) -> Array:
@@ -118,5 +122,5 @@ def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = None) -> Array:
     """
     (depth,) = as_shape(integer(depth, "one_hot", "depth"), "one_hot")
     indices = counting_from_zero(as_array(indices), depth, "one_hot")
-    is_hot = ops.expand_dims(indices, -1) == ops.arange(depth, device=indices.device)
-    return ops.astype(is_hot, dtypes.default_float() if dtype is None else dtype, copy=False)
+    is_hot = expand_dims(indices, -1) == arange(depth, device=indices.device)
+    return astype(is_hot, dtypes.default_float() if dtype is None else dtype, copy=False)

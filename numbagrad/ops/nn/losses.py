@@ -9,18 +9,21 @@ from collections.abc import Sequence
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Expr, Task
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction_loop, rowwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
+from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.layers import IN_RANGE
 from numbagrad.ops.nn.softmax import chances, log_softmax, softmax, through_softmax
+from numbagrad.ops.shaping import expand_dims, reshape
 
 __all__ = ["cross_entropy"]
 
@@ -86,7 +89,7 @@ def _through_surprise(logits: Expr, labels: Expr, gradient: Expr, row: Row) -> E
 
 
 def _surprise_vjp(g: Array, logits: Array, labels: Array, axes: tuple[int]) -> Array:
-    return _through_surprise(logits, labels, ops.reshape(g, labels.shape), parameters=(axes,))
+    return _through_surprise(logits, labels, reshape(g, labels.shape), parameters=(axes,))
 
 
 _SURPRISE = _Surprise("cross_entropy", ("logits", "labels"), ("axes",), (_surprise_vjp, None))
@@ -94,10 +97,10 @@ _SURPRISE = _Surprise("cross_entropy", ("logits", "labels"), ("axes",), (_surpri
 
 def _surprise(logits: Array, labels: Array, axis: int) -> Array:
     if labels._layout.dtype.is_integer:
-        return _SURPRISE(logits, ops.expand_dims(labels, axis), parameters=((axis,),))
+        return _SURPRISE(logits, expand_dims(labels, axis), parameters=((axis,),))
     log_chances = log_softmax(logits, axis)
     is_ruled_out = (labels == 0) & (log_chances == -math.inf)  # by both sides, which costs nothing
-    return -ops.sum(labels * ops.where(is_ruled_out, 0, log_chances), axis)
+    return -reductions.sum(labels * where(is_ruled_out, 0, log_chances), axis)
 
 
 def cross_entropy(
@@ -125,14 +128,14 @@ def cross_entropy(
     dtype = floating(logits._layout, labels._layout if labels._layout.dtype.is_inexact else logits._layout).result
     counts = None if ignore_index is None else labels != integer(ignore_index, "cross_entropy", "ignore_index")
 
-    logits = ops.astype(logits, dtype.compute, copy=False)
-    losses = _surprise(logits, labels if counts is None else ops.where(counts, labels, 0), axis)
+    logits = astype(logits, dtype.compute, copy=False)
+    losses = _surprise(logits, labels if counts is None else where(counts, labels, 0), axis)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * ops.mean(log_softmax(logits, axis), axis)
+        losses = (1 - label_smoothing) * losses - label_smoothing * reductions.mean(log_softmax(logits, axis), axis)
     if counts is not None:
-        losses = ops.where(counts, losses, 0)
+        losses = where(counts, losses, 0)
     if reduction == "sum":
-        losses = ops.sum(losses)
+        losses = reductions.sum(losses)
     elif reduction == "mean":
-        losses = ops.mean(losses) if counts is None else ops.sum(losses) / ops.sum(counts)
-    return ops.astype(losses, dtype, copy=False)
+        losses = reductions.mean(losses) if counts is None else reductions.sum(losses) / reductions.sum(counts)
+    return astype(losses, dtype, copy=False)

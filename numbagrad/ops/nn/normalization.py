@@ -8,16 +8,21 @@ from collections.abc import Callable
 from numbagrad.autograd.tape import is_training, pause
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array, operand
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import integer, some_axes
-from numbagrad.ops.declaring.elementwise import Elementwise
+from numbagrad.ops.declaring.elementwise import Pointwise
 from numbagrad.ops.declaring.rows import SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
+from numbagrad.ops.maths.exponential import sqrt
+from numbagrad.ops.shaping import reshape
+from numbagrad.ops.statistics import var
+from numbagrad.ops.writing import assign
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
@@ -54,10 +59,10 @@ def _normalization(*, centers: bool) -> _Normalize:
         g: Array, gradient: Array, x: Array, gamma: ArrayLike, eps: float, out: Array, axes: tuple[int, ...]
     ) -> Array:
         def mean(values: Array) -> Array:
-            return ops.mean(values, axes, keepdims=True)
+            return reductions.mean(values, axes, keepdims=True)
 
         deviation = x - mean(x) if centers else x
-        factor = 1 / ops.sqrt(mean(deviation * deviation) + eps)
+        factor = 1 / sqrt(mean(deviation * deviation) + eps)
         y, pulled = deviation * factor, backward(g, x, 1.0, eps, axes)
         return -factor * (y * mean(g * out) + out * mean(g * y) + pulled * mean(gradient * gamma * y))
 
@@ -104,7 +109,7 @@ class _Features:
         values = as_array(values)
         if values.ndim != len(self.sizes) or any(map(differ, values.shape, self.sizes)):
             raise ValueError(f"{self.caller}: {name} must have shape {self.sizes}, got {values.shape}")
-        return ops.reshape(values, self.spread_out)
+        return reshape(values, self.spread_out)
 
     def affine(self, gamma: ArrayLike | None, beta: ArrayLike | None) -> tuple[ArrayLike, ArrayLike]:
         return 1.0 if gamma is None else self.shaped("gamma", gamma), 0.0 if beta is None else self.shaped("beta", beta)
@@ -144,8 +149,8 @@ def group_norm(
     if groups < 1 or channels % groups:
         raise ValueError(f"group_norm: {channels} channels do not divide into {groups} groups")
     features = _Features("group_norm", x, (channels,), (groups, channels // groups, 1), eps)
-    grouped = ops.reshape(x, (batch, groups, channels // groups, math.prod(space)))
-    return ops.reshape(_standardize(grouped, *features.affine(gamma, beta), features.eps, (2, 3)), x.shape)
+    grouped = reshape(x, (batch, groups, channels // groups, math.prod(space)))
+    return reshape(_standardize(grouped, *features.affine(gamma, beta), features.eps, (2, 3)), x.shape)
 
 
 def instance_norm(
@@ -167,7 +172,7 @@ def _ignoring_statistics(x: Layout, gamma: Layout, beta: Layout, mean: Layout, f
     return Signature((dtype.compute,) * 5, dtype)
 
 
-_RESCALE = Elementwise(
+_RESCALE = Pointwise(
     _rescale,
     _ignoring_statistics,
     (
@@ -183,15 +188,15 @@ _RESCALE = Elementwise(
 
 
 def _widened(x: Array) -> Array:
-    return ops.astype(x, real_floating(x._layout).result.compute, copy=False)
+    return astype(x, real_floating(x._layout).result.compute, copy=False)
 
 
 def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:
     with pause():
         x = _widened(x)
-        latest = ops.mean(x, axes, keepdims=True), ops.var(x, axis=axes, correction=1, keepdims=True)
+        latest = reductions.mean(x, axes, keepdims=True), var(x, axis=axes, correction=1, keepdims=True)
         for running, value in zip((running_mean, running_var), latest, strict=True):
-            ops.assign(running, (1 - momentum) * _widened(running) + momentum * value)
+            assign(running, (1 - momentum) * _widened(running) + momentum * value)
 
 
 def batch_norm(
@@ -219,7 +224,7 @@ def batch_norm(
     running = [features.shaped(name, values) for name, values in named.items() if values is not None]
     if running and not (is_training() if training is None else training):
         mean, variance = map(_widened, running)
-        return _RESCALE(x, operand(gamma), operand(beta), mean, 1 / ops.sqrt(variance + features.eps))
+        return _RESCALE(x, operand(gamma), operand(beta), mean, 1 / sqrt(variance + features.eps))
 
     count = math.prod([x.shape[axis] for axis in axes])
     if count == 1:

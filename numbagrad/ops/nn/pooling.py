@@ -10,17 +10,22 @@ from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Access, Expr, Fold, Loop, Task, number, position, rewrite
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype
+from numbagrad.ops.creation import arange, ones
+from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.declaring.regions import padded, part
 from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
 from numbagrad.ops.declaring.rules import floating, ordered
 from numbagrad.ops.gathering import scatter_add
+from numbagrad.ops.maths.arithmetic import maximum, minimum
+from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.convolution import correlate
 from numbagrad.ops.nn.windows import (
     Slide,
@@ -28,13 +33,14 @@ from numbagrad.ops.nn.windows import (
     counts,
     fitted,
     margins,
-    per_axis,
     spatial,
     taps,
     window_strides,
     windows_of,
 )
 from numbagrad.ops.reductions import position_if_chosen
+from numbagrad.ops.scattering import take
+from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "max_pool"]
@@ -80,8 +86,8 @@ class _MaxPool(Operator[tuple[Slides]]):
         return [*tasks, _per_window(out, value, MAX, slides)]
 
 
-def _unless_all_least(found: Scalar, maximum: Scalar, first: Scalar) -> Scalar:
-    return scalar.select(maximum == -math.inf, first, found)
+def _unless_all_least(found: Scalar, greatest: Scalar, first: Scalar) -> Scalar:
+    return scalar.select(greatest == -math.inf, first, found)
 
 
 class _FirstMaxima(Operator[tuple[Slides]]):
@@ -96,13 +102,13 @@ class _FirstMaxima(Operator[tuple[Slides]]):
         (slides,) = parameters
         tasks: list[Task] = []
         value, steps = _candidates(x, slides, tasks), dense_strides(x.shape, 1)
-        maximum = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)
+        greatest = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)
         corner = -sum(step * slide.padding for step, slide in zip(steps[2:], slides, strict=True))
         found = value.map(
-            position_if_chosen, maximum, position(window_strides(steps, slides), corner), dtype=dtypes.int64
+            position_if_chosen, greatest, position(window_strides(steps, slides), corner), dtype=dtypes.int64
         )
         if any(map(any, margins(slides))):  # in a window of -inf the padding ties, and must not be chosen
-            found = found.map(_unless_all_least, maximum, _first_elements(steps, slides))
+            found = found.map(_unless_all_least, greatest, _first_elements(steps, slides))
         return [*tasks, _per_window(out, found, MIN, slides)]
 
 
@@ -117,7 +123,7 @@ def _first_elements(steps: tuple[int, ...], slides: Slides) -> Expr:
 
 def _to_first_maxima(g: Array, x: Array, out: Array, slides: Slides) -> Array:
     chosen = _FIRST_MAXIMA(x, out, parameters=(slides,))
-    return ops.reshape(scatter_add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
+    return reshape(scatter_add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
 
 
 _MAX_POOL = _MaxPool("max_pool", ("x",), ("slides",), (_to_first_maxima,))
@@ -125,10 +131,13 @@ _FIRST_MAXIMA = _FirstMaxima("first_maxima", ("x", "maxima"), ("slides",))
 
 
 def _slides(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, caller: str) -> Slides:
-    kernel, padding = per_axis(kernel, x, caller, "kernel"), per_axis(padding, x, caller, "padding", least=0)
+    kernel, padding = (
+        per_axis(kernel, x.ndim - 2, caller, "kernel", least=1),
+        per_axis(padding, x.ndim - 2, caller, "padding", least=0),
+    )
     if any(2 * margin > size for margin, size in zip(padding, kernel, strict=True)):
         raise ValueError(f"{caller}: padding must be at most half of the kernel {kernel}, got {padding}")
-    stride = kernel if stride is None else per_axis(stride, x, caller, "stride")
+    stride = kernel if stride is None else per_axis(stride, x.ndim - 2, caller, "stride", least=1)
     return fitted(x, caller, kernel, stride, padding, ceil_mode=ceil_mode)
 
 
@@ -166,14 +175,14 @@ def avg_pool(
     x = spatial(x, "avg_pool")
     slides = _slides(x, kernel, stride, padding, ceil_mode, "avg_pool")
     if all(slide.taps == slide.size and not slide.padding for slide in slides) and set(counts(slides)) == {1}:
-        return ops.mean(x, tuple(range(2, x.ndim)), keepdims=True)
+        return reductions.mean(x, tuple(range(2, x.ndim)), keepdims=True)
     (wide,), result = floating(x._layout)
-    ones = ops.broadcast_to(ops.ones((), wide, device=x.device), (x.shape[1], 1, *taps(slides)))
-    sums = correlate(x, ones, parameters=(slides, x.shape[1]))
+    weights = broadcast_to(ones((), wide, device=x.device), (x.shape[1], 1, *taps(slides)))
+    sums = correlate(x, weights, parameters=(slides, x.shape[1]))
     divisor = math.prod(
         _along(_counted(slide, count_include_pad, x.device), axis, x) for axis, slide in enumerate(slides, 2)
     )
-    return ops.astype(sums / divisor, result, copy=False)
+    return astype(sums / divisor, result, copy=False)
 
 
 def _counted(slide: Slide, includes_padding: bool, device: str) -> Array | int:
@@ -181,13 +190,13 @@ def _counted(slide: Slide, includes_padding: bool, device: str) -> Array | int:
     counted_padding = slide.padding if includes_padding else 0
     if max(slide.margins) <= counted_padding:
         return slide.taps
-    starts = ops.arange(slide.windows, device=device) * slide.stride - slide.padding
-    return ops.minimum(starts + slide.taps, slide.size + counted_padding) - ops.maximum(starts, -counted_padding)
+    starts = arange(slide.windows, device=device) * slide.stride - slide.padding
+    return minimum(starts + slide.taps, slide.size + counted_padding) - maximum(starts, -counted_padding)
 
 
 def _along(values: Array | int, axis: int, x: Array) -> Array | int:
     """Shaped so that, broadcast against `x`, it runs along `axis`."""
-    return values if isinstance(values, int) else ops.reshape(values, (*values.shape, *[1] * (x.ndim - 1 - axis)))
+    return values if isinstance(values, int) else reshape(values, (*values.shape, *[1] * (x.ndim - 1 - axis)))
 
 
 def _even_kernel(x: Array, sizes: Shape) -> Shape | None:
@@ -198,9 +207,9 @@ def _even_kernel(x: Array, sizes: Shape) -> Shape | None:
 
 def _bins(size: int, count: int, device: str) -> tuple[Array, Array]:
     """A row of indices per bin, as long as the longest bin, and a column of the indices at which bins stop."""
-    bins = ops.reshape(ops.arange(count, device=device), (count, 1))
+    bins = reshape(arange(count, device=device), (count, 1))
     longest = (size - math.gcd(size, count) + count - 1) // count + 1
-    return bins * size // count + ops.arange(longest, device=device), ((bins + 1) * size + count - 1) // count
+    return bins * size // count + arange(longest, device=device), ((bins + 1) * size + count - 1) // count
 
 
 def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
@@ -209,25 +218,25 @@ def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     Of `m` bins over `n` elements, bin `i` runs from `floor(i * n / m)` to before `ceil((i + 1) * n / m)`.
     """
     x = spatial(x, "adaptive_avg_pool")
-    sizes = per_axis(output_size, x, "adaptive_avg_pool", "output_size")
+    sizes = per_axis(output_size, x.ndim - 2, "adaptive_avg_pool", "output_size", least=1)
     if kernel := _even_kernel(x, sizes):
         return avg_pool(x, kernel)
     (wide,), result = floating(x._layout)
-    x = ops.astype(x, wide, copy=False)
+    x = astype(x, wide, copy=False)
     for axis, count in enumerate(sizes, 2):
         indices, stops = _bins(x.shape[axis], count, x.device)
-        members = ops.take(x, ops.minimum(indices, stops - 1), axis)
-        sums = ops.sum(ops.where(_along(indices < stops, axis, x), members, 0), axis + 1)
+        members = take(x, minimum(indices, stops - 1), axis)
+        sums = reductions.sum(where(_along(indices < stops, axis, x), members, 0), axis + 1)
         x = sums / _along(stops[:, 0] - indices[:, 0], axis, x)
-    return ops.astype(x, result, copy=False)
+    return astype(x, result, copy=False)
 
 
 def adaptive_max_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     """The maxima of the bins that `adaptive_avg_pool` averages. The first maximum of each gets the gradient."""
     x = spatial(x, "adaptive_max_pool")
-    sizes = per_axis(output_size, x, "adaptive_max_pool", "output_size")
+    sizes = per_axis(output_size, x.ndim - 2, "adaptive_max_pool", "output_size", least=1)
     for axis, count in enumerate(sizes, 2):
         if x.shape[axis] % count:  # lay the bins side by side; repeating its last element lengthens a short one
             indices, stops = _bins(x.shape[axis], count, x.device)
-            x = ops.take(x, ops.reshape(ops.minimum(indices, stops - 1), -1), axis)
+            x = take(x, reshape(minimum(indices, stops - 1), -1), axis)
     return max_pool(x, [size // count for size, count in zip(x.shape[2:], sizes, strict=True)])

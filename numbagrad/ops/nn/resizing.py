@@ -7,10 +7,15 @@ from typing import Literal
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.ops.casting import astype
+from numbagrad.ops.creation import arange
+from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.declaring.rules import floating
-from numbagrad.ops.nn.windows import per_axis, spatial
+from numbagrad.ops.maths.arithmetic import maximum, minimum
+from numbagrad.ops.nn.windows import spatial
+from numbagrad.ops.scattering import take
+from numbagrad.ops.shaping import reshape
 
 __all__ = ["resize"]
 
@@ -18,32 +23,32 @@ __all__ = ["resize"]
 def _nearest(x: Array, sizes: Shape) -> Array:
     indices = []
     for axis, size in enumerate(sizes, 2):
-        index, old = ops.arange(size, device=x.device), x.shape[axis]
+        index, old = arange(size, device=x.device), x.shape[axis]
         if size != old:  # in float32, which decides the pixel that PyTorch picks on a boundary
-            index = ops.minimum(ops.astype(ops.astype(index, dtypes.float32) * (old / size), dtypes.int64), old - 1)
-        indices.append(ops.reshape(index, (size, *[1] * (x.ndim - 1 - axis))))
-    return ops.get_item(x, (..., *indices))
+            index = minimum(astype(astype(index, dtypes.float32) * (old / size), dtypes.int64), old - 1)
+        indices.append(reshape(index, (size, *[1] * (x.ndim - 1 - axis))))
+    return x[(..., *indices)]
 
 
 def _linear_along(x: Array, axis: int, size: int, align_corners: bool) -> Array:
-    index, old = ops.arange(size, device=x.device), x.shape[axis]
+    index, old = arange(size, device=x.device), x.shape[axis]
     if align_corners:  # the source's coordinates as fractions, which are exact
         numerator, denominator = index * (old - 1), max(1, size - 1)
     else:
-        numerator, denominator = ops.maximum((2 * index + 1) * old - size, 0), 2 * size
+        numerator, denominator = maximum((2 * index + 1) * old - size, 0), 2 * size
     low = numerator // denominator
-    rest = ops.reshape(numerator - low * denominator, (size, *[1] * (x.ndim - 1 - axis)))
-    weight = ops.astype(rest, x._layout.dtype.real) / denominator
-    return ops.take(x, low, axis) * (1 - weight) + ops.take(x, ops.minimum(low + 1, old - 1), axis) * weight
+    rest = reshape(numerator - low * denominator, (size, *[1] * (x.ndim - 1 - axis)))
+    weight = astype(rest, x._layout.dtype.real) / denominator
+    return take(x, low, axis) * (1 - weight) + take(x, minimum(low + 1, old - 1), axis) * weight
 
 
 def _linear(x: Array, sizes: Shape, align_corners: bool) -> Array:
     (wide,), result = floating(x._layout)
-    resized = ops.astype(x, wide, copy=False)
+    resized = astype(x, wide, copy=False)
     for axis in range(x.ndim - 1, 1, -1):  # the last axis costs most per element, so before the others grow
         if sizes[axis - 2] != x.shape[axis]:
             resized = _linear_along(resized, axis, sizes[axis - 2], align_corners)
-    return ops.astype(resized, result, copy=resized is x)
+    return astype(resized, result, copy=resized is x)
 
 
 def resize(
@@ -60,7 +65,7 @@ def resize(
     their corner elements.
     """
     x = spatial(x, "resize")
-    sizes = per_axis(size, x, "resize", "size")
+    sizes = per_axis(size, x.ndim - 2, "resize", "size", least=1)
     if mode == "bilinear":
         return _linear(x, sizes, align_corners)
     if mode != "nearest":

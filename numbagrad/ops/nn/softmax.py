@@ -6,16 +6,18 @@ import math
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Layout
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.core.operators import Precision
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
 from numbagrad.ops.declaring.axes import check_stretches, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
+from numbagrad.ops.maths.exponential import exp
+from numbagrad.ops.shaping import broadcast_to
 
 _LEAST = -math.inf
 
@@ -35,7 +37,7 @@ def _softmax(x: Expr, row: Row) -> Expr:
 
 
 def _along(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
-    return ops.sum(a * b, axes, keepdims=True)
+    return reductions.sum(a * b, axes, keepdims=True)
 
 
 @rowwise(
@@ -63,8 +65,8 @@ def _log_softmax(x: Expr, row: Row) -> Expr:
 
 @rowwise(
     real_floating,
-    lambda g, y, axes: g - _along(g, ops.exp(y), axes),
-    lambda g, gradient, y, axes: -g * ops.exp(y) * ops.sum(gradient, axes, keepdims=True),
+    lambda g, y, axes: g - _along(g, exp(y), axes),
+    lambda g, gradient, y, axes: -g * exp(y) * reductions.sum(gradient, axes, keepdims=True),
 )
 def _through_log_softmax(gradient: Expr, y: Expr, row: Row) -> Expr:
     return gradient - y.map(scalar.exp) * gradient.fold(SUM)
@@ -117,4 +119,4 @@ def masked_softmax(x: ArrayLike, mask: ArrayLike, /, axis: int = -1) -> Array:
     except ValueError as error:
         raise ValueError(f"masked_softmax: the mask's {error}") from None
     axes = (one_axis(axis, x.ndim, "masked_softmax"),)
-    return _masked_softmax(x, ops.broadcast_to(mask, x.shape), parameters=(axes,))
+    return _masked_softmax(x, broadcast_to(mask, x.shape), parameters=(axes,))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
-from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.declaring.regions import strided
 
 
@@ -68,18 +66,6 @@ def spatial(x: ArrayLike, caller: str) -> Array:
             f"that are not empty; got {x._layout}"
         )
     return x
-
-
-def per_axis(setting: Any, x: Array, caller: str, name: str, least: int = 1) -> Shape:
-    """A setting for each spatial axis of `x`, from one integer or several."""
-    rank = x.ndim - 2
-    given = setting if isinstance(setting, tuple | list) else [setting] * rank
-    values = tuple([operator.index(integer(value, caller, name)) for value in given])
-    if len(values) != rank:
-        raise ValueError(f"{caller}: {name} must be one integer, or one per spatial axis of {x._layout}; got {setting}")
-    if min(values) < least:
-        raise ValueError(f"{caller}: {name} must be at least {least}, got {setting}")
-    return values
 
 
 def fitted(x: Array, caller: str, *settings: Shape, ceil_mode: bool = False) -> Slides:

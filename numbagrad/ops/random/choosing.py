@@ -8,29 +8,36 @@ import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype, stop_gradient
 from numbagrad.ops.checks import checked
+from numbagrad.ops.creation import arange, asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, integer, one_axis
+from numbagrad.ops.maths.exponential import log
 from numbagrad.ops.random.sampling import Size, integers, perturbed, uniform
+from numbagrad.ops.scans import cumsum
+from numbagrad.ops.scattering import scatter_add, take
+from numbagrad.ops.shaping import reshape, squeeze
+from numbagrad.ops.sorting import argsort, searchsorted
 
 _SUM_TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 4e-4}  # what rounding explains
 
 
 def categorical(logits: ArrayLike, /, axis: int = -1) -> Array:
     """One index along `axis` for each row, drawn with the probabilities `softmax(logits, axis)`."""
-    logits = ops.stop_gradient(as_array(logits))
+    logits = stop_gradient(as_array(logits))
     axis = one_axis(axis, logits.ndim, "categorical")
     if logits._layout.dtype.kind == "complex":
         raise TypeError(f"categorical: the logits must be real, got {logits._layout}")
     if type(logits.shape[axis]) is int and logits.shape[axis] == 0:
         raise ValueError(f"categorical: axis {axis} of {logits._layout} has nothing to choose from")
-    wide = ops.astype(logits, dtypes.float64, copy=False)
-    greatest = ops.max(wide, axis, keepdims=True)
-    chosen = ops.argmax(perturbed(wide - greatest), axis)  # a large offset would swallow the noise
+    wide = astype(logits, dtypes.float64, copy=False)
+    greatest = reductions.max(wide, axis, keepdims=True)
+    chosen = reductions.argmax(perturbed(wide - greatest), axis)  # a large offset would swallow the noise
     message = "categorical: a row of logits holds NaN or inf, or nothing but -inf"
-    return checked(chosen, ops.squeeze(abs(greatest) < math.inf, axis), message)
+    return checked(chosen, squeeze(abs(greatest) < math.inf, axis), message)
 
 
 def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Array | None, int]:
@@ -44,7 +51,7 @@ def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Array | None, int
 
 
 def _shuffled(count: int, device: str | None) -> Array:
-    return ops.argsort(integers(-(2**63), 2**63, (count,), device=device))  # too many keys for ties to matter
+    return argsort(integers(-(2**63), 2**63, (count,), device=device))  # too many keys for ties to matter
 
 
 def permutation(x: ArrayLike, /, axis: int = 0) -> Array:
@@ -52,7 +59,7 @@ def permutation(x: ArrayLike, /, axis: int = 0) -> Array:
     candidates, count = _population(x, axis, "permutation")
     if candidates is None:
         return _shuffled(count, None)
-    return ops.take(candidates, _shuffled(count, candidates.device), axis)
+    return take(candidates, _shuffled(count, candidates.device), axis)
 
 
 def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
@@ -61,15 +68,15 @@ def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
     if p.ndim != 1 or p.shape[0] != count:
         raise ValueError(f"choice: p must have shape ({count},), got {p.shape}")
     tolerance = _SUM_TOLERANCE.get(p._layout.dtype, 2e-8)
-    p = ops.astype(p, dtypes.float64, copy=False)
-    is_valid = ops.all(p >= 0) & (abs(ops.sum(p) - 1) <= tolerance)
+    p = astype(p, dtypes.float64, copy=False)
+    is_valid = reductions.all(p >= 0) & (abs(reductions.sum(p) - 1) <= tolerance)
     message = "choice: p must not be negative, and must sum to 1"
     if replace:
-        bounds = ops.cumsum(p)
+        bounds = cumsum(p)
         darts = uniform(size=math.prod(shape), dtype=dtypes.float64, device=p.device) * bounds[-1]
-        return checked(ops.searchsorted(bounds, darts, side="right"), is_valid, message)
-    chosen = checked(ops.argsort(-perturbed(ops.log(p)))[: math.prod(shape)], is_valid, message)
-    return checked(chosen, ops.take(p, chosen) > 0, "choice: too few entries of p are above zero")
+        return checked(searchsorted(bounds, darts, side="right"), is_valid, message)
+    chosen = checked(argsort(-perturbed(log(p)))[: math.prod(shape)], is_valid, message)
+    return checked(chosen, take(p, chosen) > 0, "choice: too few entries of p are above zero")
 
 
 def choice(
@@ -82,17 +89,17 @@ def choice(
     if (wanted and not count) or (wanted > count and not replace):
         raise ValueError(f"choice: cannot take {wanted} of {count} entries{'' if replace else ' without replacement'}")
     if p is not None:
-        chosen = _weighted(ops.stop_gradient(ops.asarray(p, device=device)), count, shape, replace)
+        chosen = _weighted(stop_gradient(asarray(p, device=device)), count, shape, replace)
     else:
         chosen = integers(count, size=wanted, device=device) if replace else _shuffled(count, device)[:wanted]
-    chosen = ops.reshape(chosen, shape)
-    return chosen if candidates is None else ops.take(candidates, chosen, axis)
+    chosen = reshape(chosen, shape)
+    return chosen if candidates is None else take(candidates, chosen, axis)
 
 
 def multinomial(n: int, pvals: ArrayLike, size: Size = None) -> Array:
     """How often each outcome comes up in `n` trials with the probabilities `pvals`, along the last axis."""
     p, shape = as_array(pvals), () if size is None else as_shape(size, "multinomial")
     (trials,), rows = as_shape(n, "multinomial"), math.prod(shape)
-    outcomes = choice(p.size, (rows, trials), p=p) + ops.arange(rows, device=p.device)[:, None] * p.size
-    counts = ops.scatter_add(ops.zeros(rows * p.size, dtypes.int64, device=p.device), outcomes, 1)
-    return ops.reshape(counts, (*shape, p.size))
+    outcomes = choice(p.size, (rows, trials), p=p) + arange(rows, device=p.device)[:, None] * p.size
+    counts = scatter_add(zeros(rows * p.size, dtypes.int64, device=p.device), outcomes, 1)
+    return reshape(counts, (*shape, p.size))

@@ -13,7 +13,6 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
-from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import blaming
@@ -30,10 +29,15 @@ from numbagrad.kernels.randomness import (
     unit_uniform,
 )
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.creation import asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, integer
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.linalg.triangular import cholesky
+from numbagrad.ops.maths.arithmetic import add, minimum, multiply, subtract
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.maths.exponential import exp, log, sqrt
 
 Size = int | Sequence[int] | None
 Bits = Callable[[int], Expr]  # an element's first or second random word
@@ -142,7 +146,7 @@ class _Sample(Operator[_SampleParameters]):
         sample = self.sample(self.shape_for(size, location, spread), dtype, _device_for(device, location, spread))
         if all(type(each) in (int, float) for each in (location, spread)) and (location, spread) == (0, 1):
             return sample
-        return ops.astype(ops.add(location, ops.multiply(spread, sample)), dtype, copy=False)
+        return astype(add(location, multiply(spread, sample)), dtype, copy=False)
 
 
 def _device_for(device: str | None, *arguments: ArrayLike) -> str:
@@ -164,7 +168,7 @@ def uniform(
     device: str | None = None,
 ) -> Array:
     """Numbers spread evenly from `low` up to `high`, which only rounding can reach."""
-    spread = high - low if all(isinstance(each, int | float) for each in (low, high)) else ops.subtract(high, low)
+    spread = high - low if all(isinstance(each, int | float) for each in (low, high)) else subtract(high, low)
     return _UNIFORM.draw(low, spread, size, dtype, device)
 
 
@@ -198,7 +202,7 @@ def integers(
         raise TypeError(f"integers: dtype must be an integer type or bool, got {dtype}")
     shape = _INTEGERS.shape_for(size)
     if not all(shape):
-        return ops.zeros(shape, dtype, device=device)
+        return zeros(shape, dtype, device=device)
     if low >= high:
         raise ValueError(f"integers: low must be less than high, got {low} and {high}")
     if low < dtype.bounds[0] or high - 1 > dtype.bounds[1]:
@@ -243,12 +247,12 @@ _UNIFORM_FOR_GAMMA = _Sample(
 def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
     """Marsaglia and Tsang's method. It is composed because LLVM takes minutes to optimize it as one body."""
     centre, found = shape - 1 / 3, shape
-    spread = 1 / ops.sqrt(9 * centre)
+    spread = 1 / sqrt(9 * centre)
     for _ in range(_GAMMA_ATTEMPTS):
         noise, luck = (each.sample(size, dtypes.float64, device) for each in (_NORMAL, _UNIFORM))
         cube = (1 + spread * noise) ** 3
-        is_accepted = ops.log(luck) < 0.5 * noise * noise + centre * (1 - cube + ops.log(cube))
-        found = ops.where(is_accepted, centre * cube, found)
+        is_accepted = log(luck) < 0.5 * noise * noise + centre * (1 - cube + log(cube))
+        found = where(is_accepted, centre * cube, found)
     return found
 
 
@@ -257,12 +261,12 @@ def gamma(
 ) -> Array:
     """Gamma-distributed numbers, of mean `shape * scale`. Gradients reach `scale`; asking for one by `shape` raises."""
     dtype, size = _UNIFORM_FOR_GAMMA.float_dtype(dtype, shape, scale), _UNIFORM_FOR_GAMMA.shape_for(size, shape, scale)
-    device, least = _device_for(device, shape, scale), ops.stop_gradient(ops.minimum(shape, scale))
+    device, least = _device_for(device, shape, scale), stop_gradient(minimum(shape, scale))
     luck = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
-    shape = abs(ops.stop_gradient(ops.asarray(shape, dtypes.float64, device)))  # -0.0 would turn the power round
+    shape = abs(stop_gradient(asarray(shape, dtypes.float64, device)))  # -0.0 would turn the power round
     is_small = shape < 1  # then draw for shape + 1, and shrink the result
-    sample = _gamma_from_one_up(ops.where(is_small, shape + 1, shape), size, device)
-    return ops.astype(sample * ops.where(is_small, ops.exp(ops.log(luck) / shape), 1) * scale, dtype, copy=False)
+    sample = _gamma_from_one_up(where(is_small, shape + 1, shape), size, device)
+    return astype(sample * where(is_small, exp(log(luck) / shape), 1) * scale, dtype, copy=False)
 
 
 _GUMBEL = _Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
