@@ -10,7 +10,7 @@ from support import DTYPES, assert_same, extremes, kind, promoted, widened
 import numbagrad as ng
 
 pytestmark = pytest.mark.every_device(share=0.1)
-ALL_HALVES = np.arange(65536, dtype=np.uint16)
+EVERY_16_BITS = np.arange(65536, dtype=np.uint16)
 
 
 def test_type_flags():
@@ -52,7 +52,7 @@ def test_python_scalars_are_weak_and_numpy_ones_are_not(dtype, scalar, result):
     assert_same(scalar * ng.asarray(data), widened(data) * scalar, result)
 
 
-def test_lists_of_python_floats_take_the_precision_and_device_of_their_peers():
+def test_lists_of_python_floats_take_the_precision_and_device_of_the_other_operands():
     x, values = ng.ones(2, "float64", device="cpu:1"), [0.1, 1e300]
     stored = ng.zeros_like(x)
     stored[:] = values
@@ -104,7 +104,7 @@ def test_a_python_float_compares_as_the_array_would_store_it():
     assert all((ng.array([0.1], dtype) == 0.1).item() for dtype in ("float16", "bfloat16", "float32", "float64"))
 
 
-def test_halves_meet_their_other_operand_in_float32():
+def test_float16_is_combined_with_other_operands_in_float32():
     assert_same(ng.array([0.001], "float16") * ng.array([100_000]), [float(np.float16(0.001)) * 1e5], "float16")
     assert_same(ng.array([60_000], "float16") / 120_000, [0.5], "float16")
 
@@ -127,10 +127,10 @@ def test_the_default_dtype(default_dtype):
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
-def test_every_half_converts_exactly_and_rounds_to_nearest_even(half):
+def test_half_precision_converts_exactly_and_rounds_to_nearest_even(half):
     with np.errstate(all="ignore"):
-        exact = ALL_HALVES.view(half).astype("float32")
-        assert_same(ng.astype(ALL_HALVES.view(half), "float32"), exact, ulps=0)
+        exact = EVERY_16_BITS.view(half).astype("float32")
+        assert_same(ng.astype(EVERY_16_BITS.view(half), "float32"), exact, ulps=0)
         ordered = np.unique(exact[np.isfinite(exact)]).astype("float64")
         ties = ((ordered[1:] + ordered[:-1]) / 2).astype("float32")
         singles = np.concatenate(
@@ -165,3 +165,15 @@ def test_conversions_agree_with_numpy(source):
 def test_any_byte_but_zero_is_true():
     flags = ng.asarray(np.array([0, 1, 2, 255], "uint8").view("bool"))
     assert (flags.sum().item(), (~flags).tolist()) == (3, [True, False, False, False])
+
+
+def test_what_the_namespace_says_of_dtypes():
+    for a in DTYPES:
+        assert [ng.can_cast(a, b) for b in DTYPES] == [
+            promoted(a, b) is not None and promoted(a, b) == b for b in DTYPES
+        ]
+    assert ng.finfo("bfloat16")[:3] == (16, 2**-7, float(np.array(0x7F7F, "uint16").view("bfloat16")))
+    assert (ng.finfo(ng.ones(1, "complex64")).eps, ng.iinfo(ng.int8).min) == (2**-23, -128)
+    assert ng.isdtype(ng.bfloat16, ("bool", "real floating"))
+    assert not ng.isdtype(ng.bool, "numeric")
+    assert ng.ones(1).__array_namespace__() is ng

@@ -14,13 +14,13 @@ from numbagrad.base import storage
 from numbagrad.ops import scans
 
 
-def fenced(data, at_end):
+def next_to_guard_page(data, at_end):
     """A copy of `data` that touches a page which faults on any access."""
     page, pages = mmap.PAGESIZE, data.nbytes // mmap.PAGESIZE + 3
     memory = np.frombuffer(mmap.mmap(-1, pages * page), "uint8")
-    for fence in (0, pages - 1):
+    for guard in (0, pages - 1):
         assert (
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence * page), ctypes.c_size_t(page), 0)
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard * page), ctypes.c_size_t(page), 0)
             == 0
         )
     start = (pages - 1) * page - data.nbytes if at_end else page
@@ -31,7 +31,7 @@ def fenced(data, at_end):
 
 @posix_only
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "complex64"])
-def test_no_kernel_reaches_past_an_end(dtype):
+def test_no_kernel_reads_or_writes_out_of_bounds(dtype):
     def work(x):
         rows = ng.array([-1, 0, -1])
         results = [
@@ -63,7 +63,7 @@ def test_no_kernel_reaches_past_an_end(dtype):
     for shape in [(1, 1), (3, 5), (7, 17), (13, 33), (2, 67)]:
         data = sample(generator(shape), shape, dtype)
         for at_end in (False, True):
-            for got, want in zip(work(fenced(data, at_end)), work(ng.array(data)), strict=True):
+            for got, want in zip(work(next_to_guard_page(data, at_end)), work(ng.array(data)), strict=True):
                 assert_same(got, want.asnumpy(), ulps=0)
 
 

@@ -11,7 +11,7 @@ CHECKS = """
     from tests.ops import test_convolution_and_pooling, test_indexing, test_matmul, test_reductions
 
     for half in ("float16", "bfloat16"):
-        test_dtypes.test_every_half_converts_exactly_and_rounds_to_nearest_even(half)
+        test_dtypes.test_half_precision_converts_exactly_and_rounds_to_nearest_even(half)
     for name in ("exp", "log", "tanh"):
         test_maths_accuracy.test_within_four_ulp(name, "float32")
     test_matmul.test_sizes_and_layouts((97, 257, 33))
@@ -32,14 +32,14 @@ def test_a_processor_without_extensions():
 )
 def test_the_lanes_and_tiles_of_another_processor(vector_bytes, smallest_masked, registers):
     """LLVM splits vectors that are too wide, so the logic can be run anywhere."""
-    pretend = f"""
+    setup = f"""
     import numbagrad
     from numbagrad.cpu.host import processor
 
     vars(processor()).update(vector_registers={registers})
     vars(processor().target).update(vector_bytes={vector_bytes}, smallest_masked={smallest_masked})
     """
-    assert run_python(pretend + CHECKS) == "passed"
+    assert run_python(setup + CHECKS) == "passed"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 back end")

@@ -88,7 +88,7 @@ def test_a_signal_interrupts_a_long_kernel():
         "ng.jit(lambda x: sum(ng.sin(x * k).sum() for k in range(200)))(x)",
     ],
 )
-def test_ctrl_c_is_heard_within_a_second(work):
+def test_ctrl_c_interrupts_within_a_second(work):
     """Counted in the processor time of the main thread, which a busy machine does not stretch."""
     source = f"""
         import signal, time
@@ -145,9 +145,9 @@ def test_eight_threads_compile_at_once(tmp_path):
 
         def work(number):
             x = np.full(50_000, number + 1, ["float32", "float64"][number % 2])
-            function, slope = [(ng.sin, np.cos), (ng.exp, np.exp), (ng.log, np.reciprocal), (abs, np.sign)][number // 2]
+            function, want = [(ng.sin, np.cos), (ng.exp, np.exp), (ng.log, np.reciprocal), (abs, np.sign)][number // 2]
             own = ng.grad(lambda x: function(x).sum())(x)
-            return np.allclose(own, slope(x)) and np.array_equal(shared(x), 2 * x)
+            return np.allclose(own, want(x)) and np.array_equal(shared(x), 2 * x)
 
         print(list(ThreadPoolExecutor(8).map(work, range(8))))
     """
@@ -258,12 +258,12 @@ def test_the_default_thread_count_follows_a_containers_quota(files, cores, tmp_p
     assert host.usable_cores() == cores
 
 
-NEIGHBOURS = {
+OTHER_LIBRARIES = {
     "numba": """
 import numba
 from numba.core import config
 
-def facts():
+def observed():
     total = numba.njit(lambda x: (x * 0.1).sum() + numba.float32(1) / 3)
     result, settings = total(np.arange(9.0)), [getattr(config, name) for name in ("OPT", "CPU_NAME", "CPU_FEATURES")]
     return result, total.nopython_signatures, settings, numba.get_num_threads()
@@ -271,25 +271,29 @@ def facts():
     "torch": """
 import torch
 
-def facts():
+def observed():
     return torch.get_num_threads(), torch.get_default_dtype(), (torch.tensor([1e-40]) * 2).item()
 """,
     "jax": """
 import jax
 
-def facts():
+def observed():
     return jax.config.jax_enable_x64, jax.jit(jax.grad(jax.numpy.tanh))(0.5).item()
 """,
 }
 
 
 @pytest.mark.parametrize("name", ["numba", *(pytest.param(each, marks=pytest.mark.peers) for each in ("torch", "jax"))])
-def test_a_neighbour_is_left_as_it_was(name, tmp_path):
+def test_another_library_is_left_as_it_was(name, tmp_path):
     start = "import os, signal; import numpy as np\n"
     ours = "import numbagrad as ng; assert ng.elementwise(lambda x: x + 1)(ng.ones(500_000)).sum().item() == 1e6\n"
-    report = "print(facts(), np.geterr(), signal.getsignal(signal.SIGINT), sorted(os.environ), np.float32(1e-40) * 2)"
+    report = (
+        "print(observed(), np.geterr(), signal.getsignal(signal.SIGINT), sorted(os.environ), np.float32(1e-40) * 2)"
+    )
     alone, *together = (
         run_python(start + "".join(parts) + report, NUMBAGRAD_CACHE_DIR=tmp_path / str(number))
-        for number, parts in enumerate([[NEIGHBOURS[name]], [ours, NEIGHBOURS[name]], [NEIGHBOURS[name], ours]])
+        for number, parts in enumerate(
+            [[OTHER_LIBRARIES[name]], [ours, OTHER_LIBRARIES[name]], [OTHER_LIBRARIES[name], ours]]
+        )
     )
     assert together == [alone] * 2

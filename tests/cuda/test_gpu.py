@@ -25,7 +25,7 @@ def second_gpu():
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_there_and_back(dtype):
+def test_a_round_trip(dtype):
     data = sample(generator(dtype), (4, 5, 6), dtype)
     for view in (data, data.T, data[::-1, 1:, ::2], data[:0], data[1, 2, 3]):
         x = on_gpu(view)
@@ -85,7 +85,7 @@ def test_folds_of_long_rows_short_rows_and_columns(shape, axis):
         assert_same(ng.nn.softmax(on_gpu(data), axis), wide / wide.sum(axis, keepdims=True), "float32", ulps=16)
 
 
-def test_halves_are_summed_in_float32():
+def test_float16_is_summed_in_float32():
     assert ng.full(30_000, 0.5, "float16", device=GPU).sum().item() == 15_000
 
 

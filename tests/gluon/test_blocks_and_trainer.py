@@ -40,7 +40,7 @@ def backward(net, x):
     return out
 
 
-def made(net, hybridize=True, **options):
+def initialized(net, hybridize=True, **options):
     net.initialize(**options)
     net.hybridize(hybridize)
     return net
@@ -48,7 +48,7 @@ def made(net, hybridize=True, **options):
 
 @pytest.mark.parametrize("hybridize", [False, True])
 def test_a_deferred_parameter_gets_its_gradient_in_the_first_call(hybridize):
-    net, x = made(Affine(), hybridize), data(4, 3)
+    net, x = initialized(Affine(), hybridize), data(4, 3)
     with pytest.raises(gluon.DeferredInitializationError, match="first call"):
         net.weight.data()
     out = backward(net, x)
@@ -57,7 +57,7 @@ def test_a_deferred_parameter_gets_its_gradient_in_the_first_call(hybridize):
 
 
 def test_a_compiled_block_follows_its_parameters():
-    net, x = made(Affine()), ng.ones((1, 3))
+    net, x = initialized(Affine()), ng.ones((1, 3))
     backward(net, x)
     net.weight.set_data(np.ones((3, 2)))
     assert (backward(net, x).tolist(), net.traces) == ([[6, 6]], 1)
@@ -73,7 +73,7 @@ def test_a_compiled_block_follows_its_parameters():
 
 
 def test_jit_sees_blocks_change_too():
-    net = made(nn.HybridSequential(nn.Dense(2, weight_initializer="ones")), False)
+    net = initialized(nn.HybridSequential(nn.Dense(2, weight_initializer="ones")), False)
     run = ng.jit(lambda x: net(x), strict=True)
     assert run(-ng.ones((1, 3))).tolist() == [[-3, -3]]
     net.add(nn.Activation("relu"))
@@ -82,7 +82,7 @@ def test_jit_sees_blocks_change_too():
 
 def test_sharing_and_paths():
     first, second = Affine(3), Affine(3)
-    net = made(nn.HybridSequential(first, second.share_parameters(first.collect_params("weight"))))
+    net = initialized(nn.HybridSequential(first, second.share_parameters(first.collect_params("weight"))))
     assert list(net.collect_params()) == ["0.weight", "0.scale", "1.weight", "1.scale"]
     x = data(2, 3)
     backward(net, x)
@@ -94,7 +94,7 @@ def test_sharing_and_paths():
 
 
 def test_hooks_see_every_call_and_real_values():
-    net, seen = made(nn.HybridSequential(nn.Dense(1, weight_initializer="ones"), nn.Activation("relu"))), []
+    net, seen = initialized(nn.HybridSequential(nn.Dense(1, weight_initializer="ones"), nn.Activation("relu"))), []
     net(ng.ones((1, 2)))
     with net[0].register_forward_hook(lambda block, inputs, out: seen.append(out.item())):
         net(ng.ones((1, 2))), net(-ng.ones((1, 2)))
@@ -103,22 +103,22 @@ def test_hooks_see_every_call_and_real_values():
 
 
 def test_summary(capsys):
-    made(nn.HybridSequential(nn.Dense(5), nn.BatchNorm())).summary(ng.ones((2, 3)))
+    initialized(nn.HybridSequential(nn.Dense(5), nn.BatchNorm())).summary(ng.ones((2, 3)))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"0 (Dense) (2, 5) 20", "Total params: 40", "Trainable params: 30"} <= set(lines)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
 def test_copies_are_independent_and_trainable(clone):
-    net, x = made(Affine()), data(4, 3)
-    out, twin = backward(net, x), clone(net)
+    net, x = initialized(Affine()), data(4, 3)
+    out, copied = backward(net, x), clone(net)
     net.weight.set_data(np.zeros((3, 2)))
-    assert_same(backward(twin, x), out.asnumpy(), ulps=0)
-    assert_same(twin.weight.grad(), net.weight.grad().asnumpy(), ulps=0)
+    assert_same(backward(copied, x), out.asnumpy(), ulps=0)
+    assert_same(copied.weight.grad(), net.weight.grad().asnumpy(), ulps=0)
 
 
 def test_a_file_that_does_not_fit_names_every_key_and_changes_nothing(tmp_path):
-    net = made(nn.HybridSequential(nn.Dense(2, in_units=3), nn.Dense(2, in_units=2)))
+    net = initialized(nn.HybridSequential(nn.Dense(2, in_units=3), nn.Dense(2, in_units=2)))
     before = net[0].bias.data().tolist()
     stored = {
         "0.weight": ng.ones((2, 4)),
@@ -140,13 +140,13 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="is not known"):
         gluon.Parameter(shape=(0, 2)).initialize()
     with pytest.raises(RuntimeError, match="not on cpu:1"):
-        made(nn.Dense(1), device="cpu")(ng.ones((1, 2), device="cpu:1"))
+        initialized(nn.Dense(1), device="cpu")(ng.ones((1, 2), device="cpu:1"))
     with pytest.raises(ValueError, match="kvstore must be"):
         gluon.Trainer([], "sgd", kvstore="dist_async")
 
 
 def test_a_stale_gradient_stops_the_step_before_anything_changes():
-    used, spare = made(nn.Dense(1, in_units=2)), made(nn.Dense(1, in_units=2))
+    used, spare = initialized(nn.Dense(1, in_units=2)), initialized(nn.Dense(1, in_units=2))
     trainer = gluon.Trainer([used.weight, spare.weight], "sgd", {"learning_rate": 1.0})
     before = widened(used.weight.data()).copy()
     backward(used, ng.ones((2, 2)))
@@ -161,7 +161,7 @@ def test_two_devices_train_as_one(device, reduces_first):
     weights, x = [], data(6, 3)
     for devices in ([device], [device, "cpu:1"]):
         ng.random.seed(0)
-        net = made(Affine(), device=devices)
+        net = initialized(Affine(), device=devices)
         trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.01, "momentum": 0.9})
         for _ in range(3):
             with ng.autograd.record():
@@ -179,15 +179,15 @@ def test_loss_scaling_saves_small_gradients_and_skips_overflows():
     weight.initialize()
     options = {"learning_rate": 2.0**26, "multi_precision": True}
     trainer = gluon.Trainer([weight], "sgd", options, loss_scale="dynamic")
-    for slope, want, scale in ((2.0**-26, -1, 2**16), (4.0, -1, 2**15)):
+    for gradient, want, scale in ((2.0**-26, -1, 2**16), (4.0, -1, 2**15)):
         with ng.autograd.record():
-            scaled = trainer.scale_loss(weight.data().astype("float32") * slope)
+            scaled = trainer.scale_loss(weight.data().astype("float32") * gradient)
         scaled.backward()
         trainer.step(1)
         assert (weight.data().item(), trainer.loss_scale) == (want, scale)
 
 
-def test_clipping_counts_halves_wide():
+def test_clipping_computes_the_norm_of_float16_in_float32():
     arrays = [ng.full(4, 300, "float16"), ng.asarray([800.0])]
     assert gluon.utils.clip_global_norm([*arrays, arrays[1]], 10) == 1000
     assert [x.tolist() for x in arrays] == [[3] * 4, [8]]
@@ -205,7 +205,7 @@ def test_a_resumed_run_is_the_one_that_never_stopped(tmp_path, name, dtype):
         net = nn.HybridSequential(nn.Dense(8), nn.BatchNorm(), nn.Dropout(0.3), nn.Dense(1))
         net.cast(dtype)
         options = {"multi_precision": True, "lr_scheduler": gluon.lr_scheduler.FactorScheduler(3, 0.5, base_lr=0.05)}
-        return made(net), gluon.Trainer(net.collect_params(), name, options, loss_scale=8)
+        return initialized(net), gluon.Trainer(net.collect_params(), name, options, loss_scale=8)
 
     def train(net, trainer):
         for _ in range(2):

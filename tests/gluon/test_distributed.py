@@ -17,7 +17,7 @@ import json, os, signal, sys, numpy as np, numbagrad as ng
 from numbagrad import gluon, mxnet as mx
 
 store = mx.kv.create("dist_sync")
-rank, ranks, mishap = store.rank, store.num_workers, sys.argv[1]
+rank, ranks, failure = store.rank, store.num_workers, sys.argv[1]
 ng.random.seed(rank)
 net = gluon.nn.Sequential(gluon.nn.Dense(4, activation="tanh", in_units=3), gluon.nn.Dense(1, in_units=4))
 side = gluon.nn.Dense(1, in_units=3, dtype="float16")  # only the second half of a batch goes through it
@@ -35,7 +35,7 @@ first = [each.data().tolist() for each in parameters]
 for step, batch in enumerate(np.random.default_rng(0).normal(size=(4, 2, 5, 3)).astype("float32")):
     if step == 2 and rank == 1:
         kill = lambda: os.kill(os.getpid(), signal.SIGKILL)
-        {"none": int, "raise": lambda: 1 / 0, "kill": kill, "exit": sys.exit}[mishap]()
+        {"none": int, "raise": lambda: 1 / 0, "kill": kill, "exit": sys.exit}[failure]()
     with ng.autograd.record():
         halves = [(half, ng.asarray(batch[half])) for half in range(2) if ranks == 1 or half == rank]
         losses = [(net(x) + late(x) + (side(x) if half else 0) - 1) ** 2 for half, x in halves]
@@ -68,11 +68,11 @@ def test_two_ranks_end_with_the_weights_of_one_process_that_has_both_halves():
 
 
 @pytest.mark.parametrize(
-    ("mishap", "message"),
+    ("failure", "message"),
     [("raise", "ZeroDivisionError"), ("kill", "Killed"), ("exit", "finished")],
 )
-def test_the_job_ends_with_one_rank(mishap, message):
-    done = run(2, "-c", TRAINING, mishap)
+def test_the_job_ends_with_one_rank(failure, message):
+    done = run(2, "-c", TRAINING, failure)
     assert done.returncode != 0
     assert message in done.stdout + done.stderr
 

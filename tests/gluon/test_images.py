@@ -137,14 +137,14 @@ def test_transforms_return_new_arrays_and_pass_labels_on(name, arguments, x, wan
         assert not np.shares_memory(ng.asarray(got), ng.asarray(given))
 
 
-def test_rotation_zooms_and_turns_each_image_of_a_batch():
+def test_rotation_zooms_and_rotates_each_image_of_a_batch():
     ramp = nd(RAMP.transpose(2, 0, 1))
     assert_close(mx.image.imrotate(ramp, 30, zoom_out=True)[0, 1], [0, 8.679, 118.019, 126.435, 3.687])
     assert_close(mx.image.imrotate(ramp, 30, zoom_in=True)[0, 1], [4.12, 49.992, 93.622, 151.19, 157.977])
     assert_close(images.rotate(np.stack([TENSOR] * 2), [0, 180]), [TENSOR, TENSOR[:, ::-1, ::-1]])
 
 
-def turned(pixel, turns):
+def hue_shifted(pixel, turns):
     hue, lightness, saturation = colorsys.rgb_to_hls(*pixel / 255)
     return np.multiply(colorsys.hls_to_rgb(hue + turns, lightness, saturation), 255)
 
@@ -155,7 +155,7 @@ def turned(pixel, turns):
         ("brightness", FLOATS * 1.4),
         ("contrast", FLOATS * 1.4 - 0.4 * GREY.mean()),
         ("saturation", FLOATS * 1.4 - 0.4 * GREY),
-        ("hue", np.apply_along_axis(turned, -1, PHOTO, 1.4)),
+        ("hue", np.apply_along_axis(hue_shifted, -1, PHOTO, 1.4)),
     ],
 )
 def test_colours_are_adjusted_and_bytes_saturate(name, want):
@@ -187,10 +187,10 @@ def test_gradients_of_linear_functions_are_their_transposes(function, x):
     x = leaf(x)
     with ng.autograd.record():
         y = function(x)
-    head = np.random.default_rng(0).normal(size=y.shape).astype(np.float32)
-    y.backward(ng.array(head))
+    out_grad = np.random.default_rng(0).normal(size=y.shape).astype(np.float32)
+    y.backward(ng.array(out_grad))
     for step in np.random.default_rng(1).normal(size=(3, *x.shape)).astype(np.float32):
-        want = np.sum(function(ng.array(step)).asnumpy() * head, dtype=float)
+        want = np.sum(function(ng.array(step)).asnumpy() * out_grad, dtype=float)
         assert np.sum(x.grad.asnumpy() * step, dtype=float) == pytest.approx(want, rel=1e-4)
 
 

@@ -1,3 +1,5 @@
+"""Initializers, and the registries that find them by name."""
+
 import logging
 
 import numpy as np
@@ -43,7 +45,7 @@ def test_distributions(initializer, bound, deviation):
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [("float16", 2**-11), ("bfloat16", 2**-8)])
-def test_a_seed_gives_the_same_values_in_halves_and_on_other_devices(dtype, precision):
+def test_a_seed_gives_the_same_values_in_half_precision_and_on_other_devices(dtype, precision):
     ng.random.seed(1)
     single, following = filled(init.Uniform(1), (4, 5)), filled(init.Uniform(1), (4, 5))
     ng.random.seed(1)

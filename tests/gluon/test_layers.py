@@ -119,8 +119,8 @@ def test_values_and_gradients(name, is_hybridized):
     assert_allclose(y.asnumpy(), reference(wide, **parameters), rtol=1e-4, atol=1e-5)
 
     random = generator(name)
-    head = random.normal(size=y.shape).astype("float32")
-    y.backward(ng.array(head))
+    out_grad = random.normal(size=y.shape).astype("float32")
+    y.backward(ng.array(out_grad))
     learned = {key: each.grad() for key, each in layer.params.items() if each.grad_req != "null"}
     for key, gradient in {"x": x.grad, **learned}.items():
         direction = random.normal(size=gradient.shape)
@@ -128,7 +128,7 @@ def test_values_and_gradients(name, is_hybridized):
         def moved(step, key=key, direction=direction):
             values = {"x": wide, **parameters}
             values[key] = values[key] + step * direction
-            return (reference(values.pop("x"), **values) * head).sum()
+            return (reference(values.pop("x"), **values) * out_grad).sum()
 
         assert (gradient.asnumpy() * direction).sum() == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, 1e-3, 1e-4)
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.every_device(share=0.1)
 random = generator("losses")
 PRED, REAL, OTHER = random.normal(size=(3, 4, 3)).astype("float32")
 BINARY = (random.random((4, 3)) < 0.5).astype("float32")
-CHANCES = softmax(REAL, 1)
+PROBABILITIES = softmax(REAL, 1)
 WEIGHTS = random.random((4, 1)).astype("float32")
 CLASSES, SIGNS, COUNTS = np.float32([2, 0, 1, 2]), 2 * BINARY - 1, np.float32([[0, 1, 4]] * 4)
 
@@ -25,8 +25,8 @@ def bernoulli(p, pos_weight=1):
     return -(pos_weight * BINARY * np.log(p) + (1 - BINARY) * np.log(1 - p)).mean(1)
 
 
-def divergence(log_chances, label=CHANCES):
-    return xlogy(label, label) - label * log_chances
+def divergence(log_probabilities, label=PROBABILITIES):
+    return xlogy(label, label) - label * log_probabilities
 
 
 def cosine_loss(p):
@@ -47,13 +47,21 @@ CASES = {
     "squared hinge": (lambda: loss.SquaredHingeLoss(2), [SIGNS], lambda p: (np.maximum(2 - p * SIGNS, 0) ** 2).mean(1)),
     "logistic": (loss.LogisticLoss, [SIGNS], lambda p: bernoulli(expit(p))),
     "binary": (loss.SigmoidBCELoss, [BINARY > 0], lambda p: bernoulli(expit(p))),
-    "weighted binary": (loss.SigmoidBCELoss, [BINARY, None, CHANCES[0]], lambda p: bernoulli(expit(p), CHANCES[0])),
+    "weighted binary": (
+        loss.SigmoidBCELoss,
+        [BINARY, None, PROBABILITIES[0]],
+        lambda p: bernoulli(expit(p), PROBABILITIES[0]),
+    ),
     "softmax": (
         loss.SoftmaxCELoss,
         [CLASSES, WEIGHTS],
         lambda p: -WEIGHTS[:, 0] * log_softmax(p, 1)[range(4), CLASSES.astype(int)],
     ),
-    "dense softmax": (lambda: loss.SoftmaxCELoss(1, False, True), [CHANCES], lambda p: -(p * CHANCES).sum(1)),
+    "dense softmax": (
+        lambda: loss.SoftmaxCELoss(1, False, True),
+        [PROBABILITIES],
+        lambda p: -(p * PROBABILITIES).sum(1),
+    ),
     "divergence": (lambda: loss.KLDivLoss(False), [BINARY], lambda p: divergence(log_softmax(p, 1), BINARY).mean(1)),
     "poisson": (
         lambda: loss.PoissonNLLLoss(compute_full=True),
@@ -82,8 +90,8 @@ def check(block, pred, others, reference):
     assert (losses.shape, losses.dtype) == (reference(wide).shape, "float32")
     assert_allclose(losses.asnumpy(), reference(wide), rtol=1e-5, atol=1e-6)
     steps = 1e-6 * np.eye(pred.size).reshape(-1, *pred.shape)
-    slopes = [(reference(wide + step) - reference(wide - step)).sum() / 2e-6 for step in steps]
-    assert_allclose(x.grad.asnumpy().ravel(), slopes, rtol=1e-4, atol=1e-5)
+    differences = [(reference(wide + step) - reference(wide - step)).sum() / 2e-6 for step in steps]
+    assert_allclose(x.grad.asnumpy().ravel(), differences, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("is_hybridized", [False, pytest.param(True, marks=pytest.mark.nightly)])
@@ -108,8 +116,13 @@ def test_half_precision_on_another_device(name):
 
 
 def test_losses_of_probabilities_and_rates():
-    check(loss.SigmoidBCELoss(from_sigmoid=True), CHANCES, [BINARY], bernoulli)
-    check(loss.PoissonNLLLoss(from_logits=False), CHANCES, [COUNTS], lambda p: (p - COUNTS * np.log(p + 1e-8)).mean(1))
+    check(loss.SigmoidBCELoss(from_sigmoid=True), PROBABILITIES, [BINARY], bernoulli)
+    check(
+        loss.PoissonNLLLoss(from_logits=False),
+        PROBABILITIES,
+        [COUNTS],
+        lambda p: (p - COUNTS * np.log(p + 1e-8)).mean(1),
+    )
 
 
 def test_binary_cross_entropy_at_zero_and_far_from_it():
@@ -121,10 +134,10 @@ def test_binary_cross_entropy_at_zero_and_far_from_it():
 
 
 def by_every_alignment(logits, label, blank):
-    chances, total = softmax(logits, 1), 0
+    probabilities, total = softmax(logits, 1), 0
     for path in itertools.product(range(logits.shape[1]), repeat=len(logits)):
         if [symbol for symbol, _ in itertools.groupby(path) if symbol != blank] == label:
-            total += chances[range(len(logits)), path].prod()
+            total += probabilities[range(len(logits)), path].prod()
     return -np.log(total) if total else 0.0
 
 
@@ -151,7 +164,7 @@ def test_bad_labels():
     with raises_when_run(IndexError, match="3 is out of bounds"):
         loss.SoftmaxCELoss()(ng.array(PRED), ng.array([0, 1, 2, 3]))
     with pytest.raises(ValueError, match="sparse_label=False"):
-        loss.SoftmaxCELoss()(ng.array(PRED), ng.array(CHANCES))
+        loss.SoftmaxCELoss()(ng.array(PRED), ng.array(PROBABILITIES))
     with pytest.raises(ValueError, match=r"label of shape \(4,\)"):
         loss.L2Loss()(ng.array(PRED), ng.array(CLASSES))
 
@@ -164,7 +177,7 @@ def test_mxnet_clips_labels():
 @pytest.mark.parametrize(
     ("name", "others", "in_1_9"),
     [
-        ("KLDivLoss", [CHANCES], lambda losses: 3 * losses),
+        ("KLDivLoss", [PROBABILITIES], lambda losses: 3 * losses),
         ("PoissonNLLLoss", [COUNTS], lambda losses: losses.mean(keepdims=True)),
         ("CosineEmbeddingLoss", [REAL, SIGNS[:, 0]], lambda losses: losses[:, None]),
     ],

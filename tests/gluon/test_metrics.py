@@ -12,9 +12,9 @@ from numbagrad.gluon import metric
 
 RANDOM = np.random.default_rng(5)
 CLASSES, SCORES = RANDOM.integers(0, 4, 40), RANDOM.dirichlet(np.ones(4), 40)
-TRUTHS, CHANCES = RANDOM.integers(0, 2, 40), RANDOM.random(40)
-TARGETS, GUESSES = RANDOM.normal(size=(2, 40, 3))
-LIKELIHOODS, ERRORS = SCORES[np.arange(40), CLASSES], TARGETS - GUESSES
+TRUTHS, PROBABILITIES = RANDOM.integers(0, 2, 40), RANDOM.random(40)
+TARGETS, PREDICTIONS = RANDOM.normal(size=(2, 40, 3))
+LIKELIHOODS, ERRORS = SCORES[np.arange(40), CLASSES], TARGETS - PREDICTIONS
 BATCHES = (slice(0, 25), slice(25, 33), slice(33, 40))
 
 
@@ -38,36 +38,42 @@ def multiclass_correlation(a, b):
 
 
 PER_CLASS = [f_score(np.equal(CLASSES, each), SCORES.argmax(1) == each) for each in range(4)]
-COSINES = np.sum(TARGETS * GUESSES, 1) / np.sqrt(np.sum(TARGETS**2, 1) * np.sum(GUESSES**2, 1))
+COSINES = np.sum(TARGETS * PREDICTIONS, 1) / np.sqrt(np.sum(TARGETS**2, 1) * np.sum(PREDICTIONS**2, 1))
 CASES = [
     ("acc", {}, CLASSES, SCORES, np.mean(SCORES.argmax(1) == CLASSES)),
     ("acc", {}, CLASSES, TRUTHS, np.mean(CLASSES == TRUTHS)),
     ("acc", {"axis": -1}, CLASSES[:, None], SCORES[:, None], np.mean(SCORES.argmax(1) == CLASSES)),
     ("top_k_acc", {"top_k": 2}, CLASSES, SCORES, np.mean(np.sort(SCORES)[:, -2] <= LIKELIHOODS)),
     ("top_k_acc", {"top_k": 9}, CLASSES, SCORES, 1),
-    ("binaryaccuracy", {"threshold": 0.3}, TRUTHS, CHANCES, np.mean((CHANCES > 0.3) == TRUTHS)),
+    ("binaryaccuracy", {"threshold": 0.3}, TRUTHS, PROBABILITIES, np.mean((PROBABILITIES > 0.3) == TRUTHS)),
     ("ce", {}, CLASSES, SCORES, -np.log(LIKELIHOODS).mean()),
     ("ce", {"from_logits": True}, CLASSES, np.log(SCORES) + 900, -np.log(LIKELIHOODS).mean()),
     ("ce", {"axis": 1}, CLASSES[:, None], SCORES[..., None], -np.log(LIKELIHOODS).mean()),
     ("nll_loss", {"eps": 0.2}, CLASSES, SCORES, -np.log(LIKELIHOODS.clip(0.2)).mean()),
     ("perplexity", {"ignore_label": 2}, CLASSES, SCORES, np.exp(-np.log(LIKELIHOODS[CLASSES != 2]).mean())),
-    ("f1", {}, TRUTHS, CHANCES, f_score(TRUTHS, CHANCES > 0.5)),
-    ("f1", {"threshold": 0.2}, TRUTHS, np.stack([1 - CHANCES, CHANCES], 1), f_score(TRUTHS, CHANCES > 0.2)),
+    ("f1", {}, TRUTHS, PROBABILITIES, f_score(TRUTHS, PROBABILITIES > 0.5)),
+    (
+        "f1",
+        {"threshold": 0.2},
+        TRUTHS,
+        np.stack([1 - PROBABILITIES, PROBABILITIES], 1),
+        f_score(TRUTHS, PROBABILITIES > 0.2),
+    ),
     ("f1", {"class_type": "multiclass", "average": None}, CLASSES, SCORES, PER_CLASS),
     ("f1", {"class_type": "multiclass", "average": "macro"}, CLASSES, SCORES, np.mean(PER_CLASS)),
-    ("f1", {"class_type": "multilabel"}, TARGETS > 0, GUESSES, f_score(TARGETS > 0, GUESSES > 0.5)),
-    ("fbeta", {"beta": 2}, TRUTHS, CHANCES, f_score(TRUTHS, CHANCES > 0.5, 2)),
-    ("mcc", {}, TRUTHS, CHANCES, correlation(TRUTHS, CHANCES > 0.5)),
+    ("f1", {"class_type": "multilabel"}, TARGETS > 0, PREDICTIONS, f_score(TARGETS > 0, PREDICTIONS > 0.5)),
+    ("fbeta", {"beta": 2}, TRUTHS, PROBABILITIES, f_score(TRUTHS, PROBABILITIES > 0.5, 2)),
+    ("mcc", {}, TRUTHS, PROBABILITIES, correlation(TRUTHS, PROBABILITIES > 0.5)),
     ("pcc", {}, CLASSES, SCORES, multiclass_correlation(CLASSES, SCORES.argmax(1))),
     ("pcc", {}, np.sort(CLASSES), TRUTHS, multiclass_correlation(np.sort(CLASSES), TRUTHS)),
-    ("mae", {}, TARGETS, GUESSES, np.abs(ERRORS).mean()),
-    ("mae", {}, TARGETS[:, 0], GUESSES[:, :1], np.abs(ERRORS[:, 0]).mean()),
-    ("mse", {}, TARGETS, GUESSES, np.mean(ERRORS**2)),
-    ("rmse", {}, TARGETS, GUESSES, np.sqrt(np.mean(ERRORS**2))),
-    ("pearsonr", {}, TARGETS + 1e6, GUESSES, correlation(TARGETS, GUESSES)),
-    ("meanpairwisedistance", {"p": 3}, TARGETS, GUESSES, np.cbrt(np.sum(np.abs(ERRORS) ** 3, 1)).mean()),
-    ("meancosinesimilarity", {}, TARGETS, GUESSES, COSINES.mean()),
-    ("loss", {}, CLASSES, GUESSES, GUESSES.mean()),
+    ("mae", {}, TARGETS, PREDICTIONS, np.abs(ERRORS).mean()),
+    ("mae", {}, TARGETS[:, 0], PREDICTIONS[:, :1], np.abs(ERRORS[:, 0]).mean()),
+    ("mse", {}, TARGETS, PREDICTIONS, np.mean(ERRORS**2)),
+    ("rmse", {}, TARGETS, PREDICTIONS, np.sqrt(np.mean(ERRORS**2))),
+    ("pearsonr", {}, TARGETS + 1e6, PREDICTIONS, correlation(TARGETS, PREDICTIONS)),
+    ("meanpairwisedistance", {"p": 3}, TARGETS, PREDICTIONS, np.cbrt(np.sum(np.abs(ERRORS) ** 3, 1)).mean()),
+    ("meancosinesimilarity", {}, TARGETS, PREDICTIONS, COSINES.mean()),
+    ("loss", {}, CLASSES, PREDICTIONS, PREDICTIONS.mean()),
 ]
 
 
@@ -89,16 +95,16 @@ def test_uneven_batches_give_the_score_of_all_samples(name, options, labels, pre
         assert math.isnan(scorer.get_global()[1])
 
 
-LOGITS = np.stack([np.full(40, 3.0), 2.5 + CHANCES], 1)
+LOGITS = np.stack([np.full(40, 3.0), 2.5 + PROBABILITIES], 1)
 
 
 @pytest.mark.parametrize(
     ("name", "labels", "preds", "score"),
     [
-        ("mae", TARGETS, GUESSES, lambda a, b: np.abs(a - b).mean()),
-        ("mse", TARGETS, GUESSES, lambda a, b: np.mean((a - b) ** 2)),
-        ("rmse", TARGETS, GUESSES, lambda a, b: np.sqrt(np.mean((a - b) ** 2))),
-        ("pearsonr", TARGETS, GUESSES, correlation),
+        ("mae", TARGETS, PREDICTIONS, lambda a, b: np.abs(a - b).mean()),
+        ("mse", TARGETS, PREDICTIONS, lambda a, b: np.mean((a - b) ** 2)),
+        ("rmse", TARGETS, PREDICTIONS, lambda a, b: np.sqrt(np.mean((a - b) ** 2))),
+        ("pearsonr", TARGETS, PREDICTIONS, correlation),
         ("f1", TRUTHS, LOGITS, lambda a, b: f_score(a, b.argmax(1))),
         ("mcc", TRUTHS, LOGITS, lambda a, b: correlation(a, b.argmax(1))),
     ],
@@ -176,9 +182,9 @@ def test_scores_without_variation():
     [
         ("acc", [CLASSES, CLASSES], [SCORES], "2 arrays of labels, but 1"),
         ("acc", CLASSES[:1], SCORES, r"shape \(1,\) do not match predictions of shape \(40, 4\)"),
-        ("mae", TARGETS[:3], GUESSES, "do not match"),
+        ("mae", TARGETS[:3], PREDICTIONS, "do not match"),
         ("ce", CLASSES - 1, SCORES, "label -1 is not one of the 4 classes"),
-        ("f1", CLASSES, CHANCES, "binary classification"),
+        ("f1", CLASSES, PROBABILITIES, "binary classification"),
         ("mcc", CLASSES, SCORES, "binary classification"),
     ],
 )

@@ -1,3 +1,5 @@
+"""Optimizers against their published formulas, and schedules of the learning rate."""
+
 import copy
 import json
 import pickle
@@ -258,7 +260,7 @@ def test_multipliers_come_from_parameters_indices_and_names():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_master_weights_keep_steps_that_halves_lose(dtype):
+def test_master_weights_keep_steps_that_half_precision_loses(dtype):
     exact, lossy = ng.ones(2, dtype), ng.ones(2, dtype)
     master, _ = trained(optimizer.SGD(2**-13, multi_precision=True), exact, [[1, 2]] * 64)
     trained(optimizer.SGD(2**-13), lossy, [[1, 1]] * 64)

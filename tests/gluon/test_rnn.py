@@ -37,9 +37,9 @@ def step(mode, x, h, c, weights, bound):
     return np.tanh(a + b) if mode == "tanh" else np.maximum(a + b, 0), c
 
 
-def sweep(mode, x, parameters, lead="", lengths=(4, 4, 4), backwards=False, bound=np.inf):
+def sweep(mode, x, parameters, prefix="", lengths=(4, 4, 4), backwards=False, bound=np.inf):
     """Outputs and last first states, one sequence at a time."""
-    weights = {name.removeprefix(lead): value for name, value in parameters.items() if name.startswith(lead)}
+    weights = {name.removeprefix(prefix): value for name, value in parameters.items() if name.startswith(prefix)}
     outputs, last = np.zeros((*x.shape[:2], weights["h2h_weight"].shape[1])), []
     for sample, length in enumerate(lengths):
         h, c = np.zeros(outputs.shape[2]), 0
@@ -93,8 +93,8 @@ def test_fused_layers_and_their_gradients(mode, kind, options, is_hybridized):
         there = {name: value + distance * directions[name] for name, value in values.items()}
         return sum(each.sum() for each in two_by_two(mode, there["x"], there, lengths=LENGTHS))
 
-    slope = sum((gradients[name].asnumpy() * direction).sum() for name, direction in directions.items())
-    assert slope == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, 1e-3)
+    directional = sum((gradients[name].asnumpy() * direction).sum() for name, direction in directions.items())
+    assert directional == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, 1e-3)
 
 
 def test_batch_first_layout_and_clipped_state():

@@ -6,7 +6,7 @@ import precise
 import pytest
 import scipy.special
 from records.maths import lgamma
-from support import assert_same, extremes, generator, run_python, widened
+from support import assert_same, derivative_of, extremes, generator, run_python, widened
 
 import numbagrad as ng
 
@@ -15,7 +15,7 @@ ELEMENTARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
 SPECIAL = ("erf", "erfc", "erfinv", "lgamma", "digamma")
-FLOATS, HALVES = ("float32", "float64"), ("float16", "bfloat16")
+FLOATS, HALF_PRECISION = ("float32", "float64"), ("float16", "bfloat16")
 COMPLEX = (pytest.param("complex64", marks=pytest.mark.nightly), "complex128")
 
 
@@ -23,7 +23,7 @@ def in_double(name):
     return lgamma if name == "lgamma" else getattr(scipy.special if name in SPECIAL else np, name)
 
 
-def exactly(name, x):
+def precise_reference(name, x):
     if x.dtype == "float32":
         return in_double(name)(widened(x))
     return getattr(precise if name in SPECIAL else np, name)(x.astype(np.longdouble))
@@ -37,9 +37,9 @@ def every_magnitude(random, dtype, count):
 def arguments(name, dtype, count):
     random = generator(name, dtype)
     near = [random.uniform(-limit, limit, count) for limit in (1, 2, 5, 20, 110, 750, 2**25)]
-    beside_one = [side * (1 + way * 2 ** random.uniform(-53, 0, count // 4)) for side in (-1, 1) for way in (-1, 1)]
+    near_one = [side * (1 + way * 2 ** random.uniform(-53, 0, count // 4)) for side in (-1, 1) for way in (-1, 1)]
     right_angles = np.rint(2 ** random.uniform(0, 25, count)) * (precise.PI / 2)
-    parts = [every_magnitude(random, dtype, 2 * count), *near, *beside_one, right_angles, extremes(np.dtype(dtype))]
+    parts = [every_magnitude(random, dtype, 2 * count), *near, *near_one, right_angles, extremes(np.dtype(dtype))]
     return np.concatenate(parts, dtype=dtype)
 
 
@@ -58,7 +58,7 @@ def unary_ulps(name, dtype, count):
     with np.errstate(all="ignore"):
         # Near their zeros the error is absolute. Left of 0, digamma's lie where terms of about log(-x) cancel.
         at_least = {"lgamma": 1, "digamma": np.where(x < 0, 1 + np.log1p(-x), 0.25)}.get(name, 0)
-        return worst_ulps(getattr(ng, name)(x), exactly(name, x), at_least)
+        return worst_ulps(getattr(ng, name)(x), precise_reference(name, x), at_least)
 
 
 @pytest.mark.parametrize("name", ELEMENTARY + SPECIAL)
@@ -78,15 +78,16 @@ def test_within_four_ulp_at_millions_of_points(name, dtype):
 def test_within_four_ulp_without_fused_multiplication_or_rounding_instructions():
     source = """
         from tests.kernels import test_maths_accuracy as t
+        from tests.ops import test_maths
         for dtype in t.FLOATS:
             for name in t.ELEMENTARY + t.SPECIAL:
                 t.test_within_four_ulp(name, dtype)
             for name in ("pow", "hypot", "atan2", "logaddexp"):
                 t.test_pairs_within_four_ulp(name, dtype)
             t.test_logarithms_of_whole_powers_are_exact(dtype)
-            t.test_decimals_of_floats(dtype)
+            test_maths.test_decimals_of_floats(dtype)
         for name in ("floor", "ceil", "trunc", "rint"):
-            t.test_every_half(name, "float16")
+            t.test_every_half_precision_number(name, "float16")
     """
     run_python(source, NUMBA_CPU_NAME="generic")
 
@@ -105,7 +106,7 @@ def test_pairs_within_four_ulp(name, dtype):
 
 @pytest.mark.parametrize("name", [*ELEMENTARY, *SPECIAL, "reciprocal", "floor", "ceil", "trunc", "rint"])
 @pytest.mark.parametrize("half", ["float16", pytest.param("bfloat16", marks=pytest.mark.nightly)])
-def test_every_half(name, half):
+def test_every_half_precision_number(name, half):
     x = np.arange(65536, dtype="uint16").view(half)
     with np.errstate(all="ignore"):
         assert_same(getattr(ng, name)(x), in_double(name)(widened(x)), half)
@@ -164,40 +165,25 @@ def test_complex_arguments_at_the_edges(name, dtype):
 @pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_arguments_of_every_magnitude(name, dtype):
     random, info = generator(name, dtype), np.finfo(dtype)
-    sizes = np.concatenate([2 ** random.uniform(-reach, reach, (2, 3000)) for reach in (3, 30, info.maxexp)], axis=1)
+    sizes = np.concatenate(
+        [2 ** random.uniform(-exponent, exponent, (2, 3000)) for exponent in (3, 30, info.maxexp)], axis=1
+    )
     real, imag = sizes * random.choice([-1, 1], sizes.shape)
     z = (real + 1j * imag).astype(dtype)
     with np.errstate(all="ignore"):
         want = complex_reference(name, z)
-        if name in ("expm1", "log1p"):  # between the reference's two forms, neither has a double's digits
+        if name in ("expm1", "log1p"):  # between the reference's two formulas, neither has a double's digits
             z, want = (x[(np.abs(z) < 1e-6) | (np.abs(z) > 1e-2)] for x in (z, want))
         fits = np.isfinite(want.astype(dtype))
         error = np.abs(getattr(ng, name)(z).asnumpy() - want)
     assert (error[fits] <= 8 * info.eps * np.abs(want[fits]) + info.tiny).all()
 
 
-def test_scalar_powers():
-    x = np.array([-2.5, -0.0, 0.0, 0.3, 7.0, np.inf, np.nan], "float32")
-    for exponent in (0, 1, 2, 3, 4, 5, -1, 2.0, 1.5):
-        with np.errstate(all="ignore"):
-            assert_same(ng.asarray(x) ** exponent, widened(x) ** exponent, "float32")
-    assert (ng.array([3, -2]) ** 39).tolist() == [3**39, -(2**39)]
-    assert (ng.array([2.0, 3.0, 10.0, 49.0]) ** ng.array([-140, 15, 10, 0.5])).tolist() == [2**-140, 3**15, 1e10, 7]
-
-
-def slope(function):
-    def derivative(x):
-        out, pullback = ng.vjp(function, x)
-        return pullback(ng.ones_like(out))[0]
-
-    return derivative
-
-
 def test_higher_derivatives_of_digamma():
     x = np.concatenate([np.geomspace(1e-3, 1e9, 50), np.arange(-9.3, 0)])
     function = ng.digamma
     for order in (1, 2, 3):
-        function = slope(function)
+        function = derivative_of(function)
         by_recurrence = sum(
             (-1) ** (order + 1) * scipy.special.factorial(order) / (x + k) ** (order + 1) for k in range(10)
         )
@@ -205,23 +191,12 @@ def test_higher_derivatives_of_digamma():
         np.testing.assert_allclose(function(ng.asarray(x)).asnumpy(), want, rtol=1e-14)
 
 
-def test_slopes_where_the_plain_formula_fails():
-    origin, nothing = ng.zeros(1), ng.array([-np.inf])
-    assert slope(lambda x: ng.hypot(x, 0))(origin).tolist() == [0]
-    assert slope(lambda x: ng.atan2(x, 0))(origin).tolist() == [0]
-    assert slope(lambda x: ng.logaddexp(x, nothing))(nothing).tolist() == [0.5]
-    assert_same(slope(ng.asinh)(ng.array([1000], "float16")), [1e-3], "float16")
-
-
-def test_numpy_names():
-    for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
-        assert getattr(ng, "arc" + name) is getattr(ng, "a" + name)
-
-
-@pytest.mark.parametrize("dtype", FLOATS + HALVES)
+@pytest.mark.parametrize("dtype", FLOATS + HALF_PRECISION)
 def test_neighbours_and_signs_are_exact(dtype):
     ends = extremes(np.dtype(dtype))
-    starts = np.arange(65536, dtype="uint16").view(dtype) if dtype in HALVES else arguments("nextafter", dtype, 100)
+    starts = (
+        np.arange(65536, dtype="uint16").view(dtype) if dtype in HALF_PRECISION else arguments("nextafter", dtype, 100)
+    )
     x, y = starts[:, None], ends
     with np.errstate(all="ignore"):
         for name in ("nextafter", "copysign"):
@@ -232,45 +207,3 @@ def test_neighbours_and_signs_are_exact(dtype):
             np.testing.assert_array_equal(np.signbit(got[want == want]), np.signbit(want[want == want]))
         assert_same(ng.signbit(starts), np.signbit(starts))
     assert ng.nextafter(ng.ones((), dtype), 2).item() == 1 + float(ml_dtypes.finfo(dtype).eps)
-
-
-@pytest.mark.parametrize("dtype", [*FLOATS, "complex128"])
-def test_decimals_of_floats(dtype):
-    x = generator(dtype).uniform(-3000, 3000, 500).astype(dtype) * (1 + 0.3j if dtype == "complex128" else 1)
-    for decimals in (2, -2):
-        assert_same(ng.round(x, decimals), np.round(x, decimals), ulps=0)
-    ends = np.array([np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal, np.inf, np.nan, -1.5], dtype)
-    assert_same(ng.round(ends, 1000), ends, ulps=0)
-    assert_same(ng.round(ends, -1000), np.where(np.isfinite(ends), 0, ends), ulps=0)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "decimals"), [("int8", -1), ("int8", -3), ("uint64", -2), ("int64", -1), ("int8", 2)]
-)
-def test_decimals_of_integers_are_exact(dtype, decimals):
-    info = np.iinfo(dtype)
-    numbers = [n for start in (info.min, max(info.min, -120), info.max - 249) for n in range(start, start + 248)]
-    numbers = [n for n in numbers if info.min <= round(n, decimals) <= info.max]
-    assert_same(ng.round(np.array(numbers, dtype), decimals), np.array([round(n, decimals) for n in numbers], dtype))
-
-
-def test_decimals_must_be_an_integer():
-    with pytest.raises(TypeError, match=r"round: decimals .* 1\.5"):
-        ng.round(ng.ones(2), 1.5)
-
-
-def test_clip_keeps_the_dtype_and_never_wraps_a_bound():
-    x = np.array([0, 7, 255], "uint8")
-    assert_same(ng.clip(x, -1, 300), x)
-    assert_same(ng.clip(x, max=2**70), x)
-    assert_same(ng.clip(x, np.array([-5, 9, 1000])), [0, 9, 255], "uint8")
-    assert_same(ng.clip(np.array([-1, 2**62 + 1]), max=np.uint64(2**63)), [-1, 2**62 + 1], "int64")
-    assert_same(ng.clip(np.array([-1, np.nan, 2], "float16"), np.float64(0), 1), [0, np.nan, 1], "float16")
-    assert_same(ng.clip(np.ones(2), [np.nan, 3], 2), [np.nan, 2])
-    with pytest.raises(TypeError, match=r"^clip\(uint8"):
-        ng.clip(x, 0.5)
-
-
-def test_clip_passes_the_gradient_at_its_bounds():
-    x = ng.array([-1, 0, 0.05, 0.1, 2], "float16")
-    assert slope(lambda x: ng.clip(x, 0, 0.1))(x).tolist() == [0, 1, 1, 1, 0]

@@ -53,10 +53,10 @@ def test_nd_values_and_gradients(name, inputs, options, reference):
     with mx.autograd.record():
         result = getattr(flat_names, f"linalg_{name}")(first, *others, **options)
     assert_close(result, reference(*inputs))
-    head, step = generator(name).normal(size=result.shape), 1e-6 * generator("step").normal(size=first.shape)
-    result.backward(nd_array(head))
+    out_grad, step = generator(name).normal(size=result.shape), 1e-6 * generator("step").normal(size=first.shape)
+    result.backward(nd_array(out_grad))
     change = reference(inputs[0] + step, *inputs[1:]) - reference(inputs[0] - step, *inputs[1:])
-    assert (first.grad.asnumpy() * step).sum() == pytest.approx((change * head).sum() / 2, rel=1e-6)
+    assert (first.grad.asnumpy() * step).sum() == pytest.approx((change * out_grad).sum() / 2, rel=1e-6)
 
 
 def test_nd_factorizations():

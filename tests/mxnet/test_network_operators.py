@@ -35,8 +35,8 @@ def assert_close(got, want, tolerance=1e-10):
 def windows(x, kernel, stride, margins, dilate=(1, 1), fill=0.0):
     """(batch, channels, row, column, tap down, tap across)"""
     x = np.pad(x, [(0, 0), (0, 0), *margins], constant_values=fill)
-    reach = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilate, strict=True)]
-    view = np.lib.stride_tricks.sliding_window_view(x, reach, (2, 3))
+    extents = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilate, strict=True)]
+    view = np.lib.stride_tricks.sliding_window_view(x, extents, (2, 3))
     return view[:, :, :: stride[0], :: stride[1], :: dilate[0], :: dilate[1]]
 
 
@@ -229,18 +229,18 @@ def drawn(inputs):
 
 
 def check(call, inputs, reference):
-    """The value, and each gradient against the reference's slope in a random direction."""
+    """The value, and each gradient against the reference's derivative in a random direction."""
     values, random = drawn(inputs), generator("directions")
     arrays = [leaf(x) for x in values]
     with mx.autograd.record():
         result = call(*arrays)
     assert_close(result, reference(*values))
-    head = random.normal(size=result.shape)
-    result.backward(array(head))
+    out_grad = random.normal(size=result.shape)
+    result.backward(array(out_grad))
     for index in [index for index, each in enumerate(inputs) if isinstance(each, tuple)]:
         step = 1e-6 * random.normal(size=inputs[index])
         above, below = (reference(*values[:index], values[index] + s, *values[index + 1 :]) for s in (step, -step))
-        change = np.vdot(head, np.subtract(above, below)) / 2
+        change = np.vdot(out_grad, np.subtract(above, below)) / 2
         assert np.vdot(arrays[index].grad.asnumpy(), step) == pytest.approx(change, rel=1e-6, abs=1e-12)
 
 
@@ -267,7 +267,7 @@ def test_hybridized(operator, inputs, reference, attributes):
 
 @pytest.mark.nightly
 @pytest.mark.parametrize(FIELDS, CASES)
-def test_halves_stay_halves_on_their_device(operator, inputs, reference, attributes):
+def test_float16_keeps_its_dtype_and_device(operator, inputs, reference, attributes):
     arrays = [nd.array(x, mx.cpu(1), "float16") for x in drawn(inputs)]
     result = operator(*arrays, **attributes)
     assert (result.dtype, result.context) == (np.float16, mx.cpu(1))
@@ -386,7 +386,7 @@ def test_results_have_memory_of_their_own(call):
     assert_close(x, np.ones(IMAGES))
 
 
-def test_halves_accumulate_wide():
+def test_float16_accumulates_in_float32():
     x = array(np.full((1, 4096), 300), "float16")
     assert_close(nd.L2Normalization(x), np.full((1, 4096), 1 / 64))
     mean, variance = nd.moments(x, axes=(1,))

@@ -94,11 +94,11 @@ def test_gradients_match_differences_of_numpys_values(expression):
     a = leaf(DATA["a"], "float64")
     with mx.autograd.record():
         (y,), _ = results(expression, np, a=a)
-    head = generator(expression).normal(size=y.shape)
-    y.backward(np.array(head, "float64"))
+    out_grad = generator(expression).normal(size=y.shape)
+    y.backward(np.array(out_grad, "float64"))
 
     def total(at):
-        return (results(expression.replace("1.0", "1"), numpy, a=at)[0][0] * head).sum()
+        return (results(expression.replace("1.0", "1"), numpy, a=at)[0][0] * out_grad).sum()
 
     steps = numpy.eye(6).reshape(6, 2, 3) * 1e-6
     wanted = [(total(DATA["a"] + step) - total(DATA["a"] - step)) / 2e-6 for step in steps]
@@ -135,10 +135,10 @@ def test_integers_wrap_in_sums_and_stay_exact(version):
     assert (np.array([1, 2], "int32") < 1.5).tolist() == [True, False]
 
 
-def test_halves_round_to_even_but_rint_rounds_them_down():
-    halves = np.array([-1.5, 0.5, 1.5, 2.5, 2.6])
-    assert np.round(halves).tolist() == [-2, 0, 2, 2, 3]
-    assert np.rint(halves).tolist() == [-2, 0, 1, 2, 3]
+def test_ties_round_to_even_but_rint_rounds_them_down():
+    ties = np.array([-1.5, 0.5, 1.5, 2.5, 2.6])
+    assert np.round(ties).tolist() == [-2, 0, 2, 2, 3]
+    assert np.rint(ties).tolist() == [-2, 0, 1, 2, 3]
 
 
 def test_arguments_have_mxnets_names():

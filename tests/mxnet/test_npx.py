@@ -9,7 +9,7 @@ from numbagrad import mxnet as mx
 npx = mx.npx
 SCORES = np.array([[0.5, -1.0, 2.0], [3.0, 1.0, -2.0], [1.0, 2.0, 4.0]])
 VISIBLE = np.array([[False, True, True], [False, False, False], [True, True, True]])
-HEAD = np.arange(1.0, 10.0).reshape(3, 3)
+OUT_GRAD = np.arange(1.0, 10.0).reshape(3, 3)
 
 
 def array(values):
@@ -65,13 +65,13 @@ def test_masked_rows_have_finite_gradients(log):
     x = leaf(np.where(VISIBLE, SCORES, np.nan))
     with mx.autograd.record():
         result = (npx.masked_log_softmax if log else npx.masked_softmax)(x, array(VISIBLE), temperature=2.0)
-    result.backward(array(HEAD))
+    result.backward(array(OUT_GRAD))
     value, gradient = np.full((3, 3), -np.inf if log else 0.0), np.zeros((3, 3))
     for row in (0, 2):
         key = row, VISIBLE[row]
-        p, head = special.softmax(SCORES[key] / 2), HEAD[key]
+        p, out_grad = special.softmax(SCORES[key] / 2), OUT_GRAD[key]
         value[key] = np.log(p) if log else p
-        gradient[key] = (head - p * head.sum() if log else p * (head - p @ head)) / 2
+        gradient[key] = (out_grad - p * out_grad.sum() if log else p * (out_grad - p @ out_grad)) / 2
     assert_close(result, value)
     assert_close(x.grad, gradient)
 
@@ -80,9 +80,9 @@ def test_index_add_counts_repeats():
     x, values = leaf(SCORES), leaf([10.0, 20.0, 30.0])
     with mx.autograd.record():
         result = npx.index_add(x, array([[0, 0, -1], [1, 1, 0]]), values)
-    result.backward(array(HEAD))
+    result.backward(array(OUT_GRAD))
     assert_close(result, SCORES + np.array([[0, 30, 0], [0, 0, 0], [30, 0, 0]]))
-    assert_close(x.grad, HEAD)
+    assert_close(x.grad, OUT_GRAD)
     assert_close(values.grad, [2, 2, 7])
     assert_close(npx.index_add(x, array([[1, 1]]), values), SCORES + np.outer([0, 2, 0], [10, 20, 30]))
     with pytest.raises(IndexError):
@@ -93,10 +93,10 @@ def test_index_update_replaces_rows():
     x, row = leaf(SCORES), leaf([7.0, 8.0, 9.0])
     with mx.autograd.record():
         result = npx.index_update(x, array([[0, 2]]), row)
-    result.backward(array(HEAD))
+    result.backward(array(OUT_GRAD))
     assert_close(result, [[7, 8, 9], SCORES[1], [7, 8, 9]])
-    assert_close(x.grad, HEAD * [[0], [1], [0]])
-    assert_close(row.grad, HEAD[0] + HEAD[2])
+    assert_close(x.grad, OUT_GRAD * [[0], [1], [0]])
+    assert_close(row.grad, OUT_GRAD[0] + OUT_GRAD[2])
 
 
 def test_nonzero_and_constraints():

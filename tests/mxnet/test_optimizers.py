@@ -1,3 +1,5 @@
+"""MXNet's optimizers and update operators, in both of its versions."""
+
 import numpy as np
 import pytest
 
@@ -162,13 +164,14 @@ def test_subclasses_of_built_in_optimizers():
         def update(self, index, weight, grad, state):
             super().update(index, weight, 2 * grad, state)
 
-    class Hasty(mx.optimizer.SGD):
+    class DoubledRate(mx.optimizer.SGD):
         def _get_lr(self, index):
             return 2 * super()._get_lr(index)
 
     options = {"momentum": 0.5, "multi_precision": True}
     want = trained(mx.optimizer.SGD(learning_rate=0.5, **options), "float16").tolist()
-    assert [trained(kind(learning_rate=0.25, **options), "float16").tolist() for kind in (Doubled, Hasty)] == [want] * 2
+    for kind in (Doubled, DoubledRate):
+        assert trained(kind(learning_rate=0.25, **options), "float16").tolist() == want
 
 
 def test_updaters_count_by_device_and_move_loaded_states():

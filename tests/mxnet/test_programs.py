@@ -134,9 +134,9 @@ def test_a_hybridized_gru_stack_with_a_split_state_and_an_unused_output(context)
         reset, keep = 1 / (1 + np.exp(-r - hr)), 1 / (1 + np.exp(-z - hz))
         return (1 - keep) * np.tanh(n + reset * hn) + keep * state[1]
 
-    slopes = [reference(state + 1e-20j * step.reshape(state.shape)).sum().imag * 1e20 for step in np.eye(state.size)]
+    gradient = [reference(state + 1e-20j * step.reshape(state.shape)).sum().imag * 1e20 for step in np.eye(state.size)]
     np.testing.assert_allclose(out.asnumpy(), reference(state), atol=1e-5)
-    np.testing.assert_allclose(given.grad.asnumpy().ravel(), slopes, atol=1e-5)
+    np.testing.assert_allclose(given.grad.asnumpy().ravel(), gradient, atol=1e-5)
     assert nothing == []
     assert not net.lower.h2h_weight.grad().asnumpy().any()
 

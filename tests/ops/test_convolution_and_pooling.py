@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from records import spatial
-from support import FLOAT64, assert_same, generator, sample, widened
+from support import FLOAT64, assert_same, generator, sample, widened, with_gradients
 
 import numbagrad as ng
 from numbagrad.core.dispatch import forget_plans
@@ -38,11 +38,6 @@ def ours(name, settings):
     return functools.partial(getattr(ng.nn, name), **settings)
 
 
-def with_gradients(function, *arrays):
-    out, pullback = ng.vjp(function, *arrays)
-    return out, *pullback(out)
-
-
 def assert_close(got, want, dtype=None):
     assert_same(got, want, dtype, ulps=16, scale=float(np.abs(widened(want)).max(initial=1)))
 
@@ -55,7 +50,7 @@ def check(name, shapes, settings, order=1):
 
 
 def check_compiled(name, settings, data):
-    run = functools.partial(with_gradients, lambda x, *rest: ours(name, settings)(x * 2, *rest) + 1)
+    run = with_gradients(lambda x, *rest: ours(name, settings)(x * 2, *rest) + 1)
     arrays = [ng.asarray(x) for x in data]
     for got, want in zip(ng.jit(run, strict=True)(*arrays), run(*arrays), strict=True):
         assert_close(got, want.asnumpy())
@@ -140,12 +135,12 @@ def test_windows_that_span_several_panels_and_blocks_of_depth(width, stride):
     y, pullback = ng.vjp(lambda x, w: ng.nn.conv(x, w, stride=stride, padding=1), x, w)
     assert_same(y, spatial.conv(x, w, stride=stride, padding=1), "float32", ulps=0)
     g = generator(stride).integers(-3, 4, y.shape).astype("float32")
-    by_x, by_w = np.zeros((2, 31, 11, width + 2)), np.zeros(w.shape)
+    x_grad, w_grad = np.zeros((2, 31, 11, width + 2)), np.zeros(w.shape)
     for i, j in np.ndindex(3, 3):
         taps = np.s_[..., i : i + stride * y.shape[2] : stride, j : j + stride * y.shape[3] : stride]
-        by_x[taps] += np.einsum("nohw,oc->nchw", g, w[..., i, j])
-        by_w[..., i, j] = np.einsum("nohw,nchw->oc", g, np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])[taps])
-    for got, want in zip(pullback(g), [by_x[..., 1:-1, 1:-1], by_w], strict=True):
+        x_grad[taps] += np.einsum("nohw,oc->nchw", g, w[..., i, j])
+        w_grad[..., i, j] = np.einsum("nohw,nchw->oc", g, np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])[taps])
+    for got, want in zip(pullback(g), [x_grad[..., 1:-1, 1:-1], w_grad], strict=True):
         assert_same(got, want, "float32", ulps=0)
 
 
@@ -179,7 +174,7 @@ def test_an_infinity_stays_in_its_own_bins():
 @each_case
 def test_an_empty_batch(name, shapes, settings):
     data = [np.ones(shape) for shape in shapes]
-    out, *gradients = with_gradients(ours(name, settings), data[0][:0], *data[1:])
+    out, *gradients = with_gradients(ours(name, settings))(data[0][:0], *data[1:])
     assert out.shape == (0, *getattr(spatial, name)(*data, **settings).shape[1:])
     for gradient, x in zip(gradients, [data[0][:0], *data[1:]], strict=True):
         assert_same(gradient, np.zeros_like(x))
@@ -189,7 +184,7 @@ def test_no_channels():
     x = np.ones((2, 0, 4))
     assert_same(ng.nn.conv(x, np.ones((2, 0, 3)), np.array([3.0, 4])), [[[3.0, 3], [4, 4]]] * 2)
     for pool in (ng.nn.max_pool, ng.nn.avg_pool):
-        assert [y.shape for y in with_gradients(functools.partial(pool, kernel=2), x)] == [(2, 0, 2), x.shape]
+        assert [y.shape for y in with_gradients(functools.partial(pool, kernel=2))(x)] == [(2, 0, 2), x.shape]
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
@@ -274,7 +269,7 @@ def test_against_pytorch(name, seed):
     tensors = [torch.tensor(x, requires_grad=True) for x in data]
     out = pytorch(name, settings, *tensors)
     theirs = [out, *torch.autograd.grad(out, tensors, out)]
-    for got, want in zip(with_gradients(ours(name, settings), *data), theirs, strict=True):
+    for got, want in zip(with_gradients(ours(name, settings))(*data), theirs, strict=True):
         assert_close(got, want.detach().numpy())
 
 

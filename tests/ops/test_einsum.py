@@ -58,7 +58,7 @@ def test_a_chain_never_makes_a_large_product(monkeypatch):
     assert sizes == [9, 9, 9]
 
 
-def test_halves_are_rounded_once():
+def test_float16_is_rounded_once():
     large, small = np.full(2, 1024, "float16"), np.full(2, 1 / 1024, "float16")
     assert_same(ng.einsum("i,i,j->j", large, large, small), np.full(2, 2048, "float16"))
 

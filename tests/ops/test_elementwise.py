@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from records import ELEMENTWISE
 from records.kinds import boolean, floating
-from support import DTYPES, FLOAT32, assert_same, extremes, generator, kind, promoted, sample, widened
+from support import DTYPES, FLOAT32, assert_same, extremes, generator, kind, promoted, sample, widened, with_gradients
 
 import numbagrad as ng
 from numbagrad.core.dispatch import infer
@@ -54,11 +54,11 @@ def check_forward_and_backward(record, dtypes):
     data = samples(record, dtypes, [(3, 37), (37,)])
     out, pullback = ng.vjp(record.function, *map(ng.asarray, data))
     assert_same(out, *reference(record, *data), ulps=16 if kind(out.dtype) == "c" else 4)
-    head = sample(generator("head"), out.shape, out.dtype)
-    gradients = pullback(head)
+    out_grad = sample(generator("head"), out.shape, out.dtype)
+    gradients = pullback(out_grad)
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in data]
     # The double-precision gradients are checked against finite differences below.
-    wide = ng.vjp(record.function, *(ng.asarray(widened(x)) for x in data))[1](widened(head))
+    wide = ng.vjp(record.function, *(ng.asarray(widened(x)) for x in data))[1](widened(out_grad))
     for x, got, want in zip(data, gradients, wide, strict=True):
         if kind(x.dtype) in "fc" and kind(out.dtype) in "fc":
             eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in (x.dtype, out.dtype))
@@ -157,13 +157,10 @@ def test_two_orders_of_derivatives(record, dtype):
 
 @each_record
 def test_compiled(record):
-    def with_gradients(*arrays):
-        out, pullback = ng.vjp(record.function, *arrays)
-        return out, *pullback(out)
-
+    function = with_gradients(record.function)
     dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity
     data = [ng.asarray(x) for x in samples(record, dtypes, [(3, 37), (37,)])]
-    for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
+    for got, want in zip(ng.jit(function, strict=True)(*data), function(*data), strict=True):
         assert_same(got, want.asnumpy(), scale=float(np.abs(widened(want) * 1.0).max()))
 
 
@@ -183,5 +180,5 @@ def test_more_transposed_operands_than_scratch_holds():
 
 def test_inference_needs_no_data():
     x = ng.broadcast_to(ng.zeros((), "float16"), (2**20, 1, 2**20))
-    form = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
-    assert (form.shape, form.dtype.name) == ((2**20, 7, 2**20), "float16")
+    spec = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
+    assert (spec.shape, spec.dtype.name) == ((2**20, 7, 2**20), "float16")

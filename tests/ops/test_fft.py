@@ -35,9 +35,11 @@ def test_gradients_against_torch(name, options):
     tensor = torch.tensor(data_for(name), requires_grad=True)
     want = getattr(torch.fft, name)(tensor, **{"dim" if "ax" in key else key: each for key, each in options.items()})
     out, pullback = ng.vjp(lambda x: getattr(ng.fft, name)(x, **options), data_for(name))
-    head = sample(generator(1), out.shape, out.dtype)
+    out_grad = sample(generator(1), out.shape, out.dtype)
     assert_same(
-        pullback(head)[0], torch.autograd.grad(want, tensor, torch.tensor(head))[0].resolve_conj().numpy(), scale=50
+        pullback(out_grad)[0],
+        torch.autograd.grad(want, tensor, torch.tensor(out_grad))[0].resolve_conj().numpy(),
+        scale=50,
     )
 
 

@@ -119,9 +119,11 @@ def test_gradients_against_torch(name, dtype):
     tensor = torch.tensor(x, requires_grad=True)
     want = results(torch, name, tensor)
     out, pullback = ng.vjp(lambda x: results(ng, name, x), x)
-    heads = [sample(generator(k), each.shape, each.dtype) for k, each in enumerate(out)]
-    total = sum((each * torch.tensor(head).conj()).real.sum() for each, head in zip(want, heads, strict=True))
-    assert_close(pullback(heads), [torch.autograd.grad(total, tensor)[0].resolve_conj().numpy()])
+    out_grads = [sample(generator(k), each.shape, each.dtype) for k, each in enumerate(out)]
+    total = sum(
+        (each * torch.tensor(out_grad).conj()).real.sum() for each, out_grad in zip(want, out_grads, strict=True)
+    )
+    assert_close(pullback(out_grads), [torch.autograd.grad(total, tensor)[0].resolve_conj().numpy()])
 
 
 # For each result, whether it keeps the floating dtype, is real, is complex or is a count.
@@ -246,7 +248,7 @@ def test_norms_over_the_whole_range(dtype):
     assert_same(linalg.norm(x, 3, axis=1), 91 ** (1 / 3) * powers, dtype, ulps=64)
 
 
-def test_a_norm_curves_where_an_element_is_zero():
+def test_a_norm_has_a_second_derivative_where_an_element_is_zero():
     assert ng.gradcheck(linalg.norm, np.array([0.0, 2.0]), order=2)
 
 

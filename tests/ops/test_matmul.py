@@ -9,7 +9,7 @@ from support import assert_same, generator, sample, widened
 import numbagrad as ng
 
 pytestmark = pytest.mark.every_device(share=0.2)
-ARRANGEMENTS = [np.copy, np.asfortranarray, lambda x: np.repeat(x[::-1], 2, -1)[::-1, ::2]]
+LAYOUTS = [np.copy, np.asfortranarray, lambda x: np.repeat(x[::-1], 2, -1)[::-1, ::2]]
 
 
 def check(a, b, dtype="float32"):
@@ -36,7 +36,7 @@ def check(a, b, dtype="float32"):
 def test_sizes_and_layouts(sizes):
     rows, depth, columns = sizes
     a, b = sample(generator(1), (rows, depth)), sample(generator(2), (depth, columns))
-    for left, right in itertools.product(ARRANGEMENTS, repeat=2):
+    for left, right in itertools.product(LAYOUTS, repeat=2):
         check(left(a), right(b))
 
 

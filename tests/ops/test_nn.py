@@ -8,7 +8,7 @@ import scipy.special
 import scipy.stats
 from records import networks
 from records.networks import ACTIVATIONS, attention, elu, gated, logistic, standardized
-from support import assert_same, generator, leaf, raises_when_run, sample, widened
+from support import assert_same, each_way, generator, leaf, raises_when_run, sample, widened, with_gradients
 
 import numbagrad as ng
 from numbagrad import nn
@@ -112,18 +112,18 @@ def test_normalizations_choose_their_axes():
     assert nn.layer_norm(x[:0]).shape == nn.group_norm(x[:0], 3).shape == (0, 6, 4, 5)
 
 
-def test_layer_norm_of_halves_rounds_once_and_survives_a_large_mean():
+def test_layer_norm_in_float16_rounds_once_and_survives_a_large_mean():
     x, gamma, beta = samples((4, 300), (300,), (300,), dtype="float16")
     x = x * 100 + 3000
     want = standardized(widened(x), -1) * widened(gamma) + widened(beta)
     assert (nn.layer_norm(x, gamma, beta).asnumpy() == want.astype("float16")).mean() > 0.99
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: ng.jit(f, strict=True)], ids=["eager", "compiled"])
-def test_batch_norm_updates_its_statistics_once_per_call(wrap):
+@each_way
+def test_batch_norm_updates_its_statistics_once_per_call(prepare):
     data, gamma = samples((5, 3, 4), (3,))
     x, mean, variance = leaf(data), ng.zeros(3, "float64"), ng.ones(3, "float64")
-    layer = wrap(lambda x: nn.batch_norm(x, mean, variance, gamma, momentum=0.25))
+    layer = prepare(lambda x: nn.batch_norm(x, mean, variance, gamma, momentum=0.25))
     with ng.autograd.record():
         out = layer(x) + layer(x)
     out.backward()
@@ -138,22 +138,14 @@ def test_batch_norm_updates_its_statistics_once_per_call(wrap):
 
 def test_cross_entropy_options():
     (logits,), labels = samples((2, 5, 3)), np.array([[0, -100, 4], [1, 1, -100]])
-    log_chances, counts = scipy.special.log_softmax(logits, 1), labels >= 0
+    log_probabilities, counts = scipy.special.log_softmax(logits, 1), labels >= 0
     targets = 0.8 * np.eye(5)[labels * counts].mT + 0.2 / 5
-    losses = -(targets * log_chances).sum(1)
+    losses = -(targets * log_probabilities).sum(1)
     options = {"label_smoothing": 0.2, "ignore_index": -100}
     assert_close(nn.cross_entropy(logits, labels, 1, reduction="none", **options), losses * counts)
     assert_close(nn.cross_entropy(logits, labels, 1, **options), losses[counts].mean())
     assert_close(nn.cross_entropy(logits, targets, 1, reduction="sum"), losses.sum())
     assert nn.cross_entropy([0.0, -np.inf], [1.0, 0.0]) == 0
-
-
-def with_gradients(function):
-    def both(*arrays):
-        out, pullback = ng.vjp(function, *arrays)
-        return out, *pullback(out)
-
-    return both
 
 
 @pytest.mark.parametrize(
@@ -175,7 +167,7 @@ def test_attention_in_several_blocks(queries, keys, mask_shape, is_causal):
             assert_close(got, expected, ulps=256)
 
 
-def test_attention_with_nothing_to_see():
+def test_attention_with_everything_masked_or_empty():
     query, key, value = map(ng.asarray, samples((3, 4), (5, 4), (5, 2)))
     mask = np.arange(5) < np.array([[0], [2], [5]])
     out, *gradients = with_gradients(lambda *arrays: attend(*arrays, mask))(query, key, value)
@@ -236,13 +228,13 @@ def test_bad_arguments(error, name, arguments, keywords):
         getattr(nn, name)(*arguments, **keywords)
 
 
-CLASSES, SEEN = np.array([[0, 4, 2], [1, 1, 3]]), np.tri(6, 7, 1, dtype=bool)
-SPELLED_APART = {"log_sigmoid": "logsigmoid", "hard_swish": "hardswish"}
+CLASSES, VISIBLE = np.array([[0, 4, 2], [1, 1, 3]]), np.tri(6, 7, 1, dtype=bool)
+PYTORCH_NAMES = {"log_sigmoid": "logsigmoid", "hard_swish": "hardswish"}
 
 
 def same_call(name, *shapes):
     def theirs(torch, *arrays):
-        return getattr(torch.nn.functional, SPELLED_APART.get(name, name))(*arrays)
+        return getattr(torch.nn.functional, PYTORCH_NAMES.get(name, name))(*arrays)
 
     return pytest.param(getattr(nn, name), theirs, shapes, id=name)
 
@@ -282,8 +274,8 @@ def same_call(name, *shapes):
             [(4, 5), (4, 5)],
         ),
         (
-            lambda *arrays: attend(*arrays, SEEN, scale=0.3),
-            lambda t, *arrays: t.nn.functional.scaled_dot_product_attention(*arrays, t.tensor(SEEN), scale=0.3),
+            lambda *arrays: attend(*arrays, VISIBLE, scale=0.3),
+            lambda t, *arrays: t.nn.functional.scaled_dot_product_attention(*arrays, t.tensor(VISIBLE), scale=0.3),
             [(6, 4), (7, 4), (7, 3)],
         ),
         (
@@ -306,7 +298,7 @@ def test_against_pytorch(ours, theirs, shapes):
 
 @pytest.mark.parametrize("half", ["float16", pytest.param("bfloat16", marks=pytest.mark.nightly)])
 @pytest.mark.parametrize("record", [r for r in networks.ELEMENTWISE if r.arity == 1], ids=lambda record: record.name)
-def test_activations_of_every_finite_half(record, half):
+def test_activations_of_every_finite_half_precision_number(record, half):
     x = np.arange(65536, dtype="uint16").view(half)
     with np.errstate(all="ignore"):
         x = x[np.isfinite(x)]

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from records import CALLS, ELEMENTWISE, TESTED_ELSEWHERE
-from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened
+from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened, with_gradients
 
 import numbagrad as ng
 from numbagrad.graph.tracing import Tracer
@@ -116,12 +116,9 @@ def test_two_orders_of_derivatives(call):
 
 @each_call
 def test_compiled(call):
-    def with_gradients(*arrays):
-        out, pullback = ng.vjp(lambda *arrays: call.run(ng, *arrays), *arrays)
-        return out, *pullback(out)
-
+    function = with_gradients(functools.partial(call.run, ng))
     data = [ng.asarray(sample(generator(call.name), shape)) for shape in call.shapes]
-    for got, want in zip(ng.jit(with_gradients, strict=True)(*data), with_gradients(*data), strict=True):
+    for got, want in zip(ng.jit(function, strict=True)(*data), function(*data), strict=True):
         assert_same(got, want.asnumpy(), ulps=call.ulps, scale=float(np.abs(widened(want) * 1.0).max(initial=1)))
 
 

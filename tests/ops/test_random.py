@@ -46,11 +46,11 @@ def test_a_seed_fixes_the_numbers_for_any_number_of_threads(threads):
 
 
 def test_gradients_reach_the_parameters():
-    (by_loc, by_scale), noise = ng.grad(
+    (loc_grad, scale_grad), noise = ng.grad(
         lambda loc, scale: (y := ng.random.normal(loc, scale), y.sum())[::-1], (0, 1), has_aux=True
     )(ng.zeros(3), ng.ones(3))
-    assert by_loc.tolist() == [1, 1, 1]
-    assert_same(by_scale, noise.asnumpy())
+    assert loc_grad.tolist() == [1, 1, 1]
+    assert_same(scale_grad, noise.asnumpy())
 
 
 def test_bad_arguments():
@@ -60,10 +60,15 @@ def test_bad_arguments():
         ng.random.normal(ng.zeros(3), size=2)
 
 
-def assert_frequencies(draws, chances):
-    counts, chances = np.bincount(np.asarray(draws).ravel(), minlength=len(chances)), np.asarray(chances)
-    assert not counts[chances == 0].any()
-    assert scipy.stats.chisquare(counts[chances > 0], counts.sum() * chances[chances > 0]).pvalue > 0.001
+def assert_frequencies(draws, probabilities):
+    counts, probabilities = (
+        np.bincount(np.asarray(draws).ravel(), minlength=len(probabilities)),
+        np.asarray(probabilities),
+    )
+    assert not counts[probabilities == 0].any()
+    assert (
+        scipy.stats.chisquare(counts[probabilities > 0], counts.sum() * probabilities[probabilities > 0]).pvalue > 0.001
+    )
 
 
 def test_integers():
@@ -101,12 +106,12 @@ def test_gamma():
 
 def test_choice_and_permutation():
     ng.random.seed(0)
-    chances = [0, 0.6, 0.3, 0, 0.1, 0]
-    assert_frequencies(ng.random.choice(6, (100, 100), p=chances), chances)
+    probabilities = [0, 0.6, 0.3, 0, 0.1, 0]
+    assert_frequencies(ng.random.choice(6, (100, 100), p=probabilities), probabilities)
     assert_frequencies(ng.random.choice([2, 0, 2], 5000), [1 / 3, 0, 2 / 3])
-    pairs = np.array([ng.random.choice(6, 2, False, chances).tolist() for _ in range(500)])
+    pairs = np.array([ng.random.choice(6, 2, False, probabilities).tolist() for _ in range(500)])
     assert (pairs[:, 0] != pairs[:, 1]).all()
-    assert_frequencies(pairs[:, 0], chances)
+    assert_frequencies(pairs[:, 0], probabilities)
     orders = np.array([ng.random.permutation(3).tolist() for _ in range(600)])
     assert_frequencies(np.unique(orders, axis=0, return_inverse=True)[1], [1 / 6] * 6)
     table = np.arange(40).reshape(2, 20)

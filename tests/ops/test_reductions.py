@@ -45,13 +45,13 @@ def test_long_sums_do_not_drift(shape, axis):
     assert_same(ng.sum(data, axis), widened(data).sum(axis), "float32", ulps=8)
 
 
-def test_halves_accumulate_in_float32():
+def test_half_precision_accumulates_in_float32():
     assert ng.array([40000, 40000, -30000, -30000, 16], "float16").sum().item() == 20016
     assert ng.full((5000, 2), 40, "float16").mean(0).tolist() == [40, 40]
     assert ng.ones(1024, "bfloat16").sum().item() == 1024
 
 
-def test_nan_wins_wherever_it_is():
+def test_nan_propagates_from_any_position():
     for position in (0, 15, 16, 99):
         data = np.arange(100, dtype="float32")
         data[position] = np.nan

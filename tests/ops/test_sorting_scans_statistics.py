@@ -1,10 +1,10 @@
-"""Sorting, scans and statistics at the edges that their records do not reach."""
+"""Sorting, scans and statistics at the edges that their records do not cover."""
 
 import warnings
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, generator, promoted
+from support import assert_same, generator
 
 import numbagrad as ng
 
@@ -48,7 +48,7 @@ def test_products_have_gradients_at_zeros():
     assert ng.gradcheck(lambda x: (ng.prod(x, 0), ng.cumprod(x, 1)), x, order=2)
 
 
-def test_variance_far_from_zero_and_of_halves():
+def test_variance_far_from_zero_and_in_float16():
     data = (1e4 + generator(1).random(1000)).astype("float32")
     np.testing.assert_allclose(ng.var(data).item(), data.astype("float64").var(), rtol=1e-4)
     assert ng.std(ng.array([-1000, 1000], "float16")).item() == 1000
@@ -81,15 +81,3 @@ def test_interp_at_and_beyond_its_points():
     x, xp, fp = np.array([-1, 0, 0.5, 1, 3, 4, np.nan]), np.array([0.0, 1, 3]), np.array([2.0, -1, 5])
     assert_same(ng.interp(x, xp, fp, left=7, right=8), np.interp(x, xp, fp, left=7, right=8))
     assert ng.gradcheck(ng.interp, np.array([-1, 0.5, 2.5]), xp, fp, order=2)
-
-
-def test_what_the_namespace_says_of_dtypes():
-    for a in DTYPES:
-        assert [ng.can_cast(a, b) for b in DTYPES] == [
-            promoted(a, b) is not None and promoted(a, b) == b for b in DTYPES
-        ]
-    assert ng.finfo("bfloat16")[:3] == (16, 2**-7, float(np.array(0x7F7F, "uint16").view("bfloat16")))
-    assert (ng.finfo(ng.ones(1, "complex64")).eps, ng.iinfo(ng.int8).min) == (2**-23, -128)
-    assert ng.isdtype(ng.bfloat16, ("bool", "real floating"))
-    assert not ng.isdtype(ng.bool, "numeric")
-    assert ng.ones(1).__array_namespace__() is ng

@@ -21,10 +21,10 @@ def test_mask_selection_whose_integer_input_asks_for_a_gradient(prepare):
         integers.grad[...] = 7
         with ng.autograd.record():
             out = select(x, integers)
-        head = sample(random, out.shape)
-        out.backward(head)
+        out_grad = sample(random, out.shape)
+        out.backward(out_grad)
         want = np.zeros_like(data)
-        want[ranks < 3] = head
+        want[ranks < 3] = out_grad
         assert_same(out, data[ranks < 3], ulps=0)
         assert_same(x.grad, want, ulps=0)
         assert_same(integers.grad, np.zeros_like(ranks))
@@ -72,7 +72,7 @@ def test_a_comparison_cast_to_float(prepare):
 def test_an_unused_output(prepare):
     def two_cells(state, first, second):
         top, bottom = ng.split(state, 2)
-        return ng.log(top @ first * 0), ng.tanh(bottom @ second), []  # the first has an infinite slope
+        return ng.log(top @ first * 0), ng.tanh(bottom @ second), []  # the first has an infinite derivative
 
     random = generator("unused")
     data = [sample(random, shape, "float64") for shape in ((4, 3), (3, 3), (3, 3))]

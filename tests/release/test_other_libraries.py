@@ -25,10 +25,10 @@ def test_values_and_gradients(function, dtype):
     data = [sample(generator(k), (3, 4), dtype, (0.25, 2.5)) for k in range(2)]
     tensors = [torch.tensor(x, requires_grad=True) for x in data]
     want = function(torch, *tensors)
-    head = sample(generator("head"), want.shape, dtype)
+    out_grad = sample(generator("head"), want.shape, dtype)
     out, pullback = ng.vjp(lambda a, b: function(ng, a, b), *data)
     for got, theirs in zip(
-        [out, *pullback(head)], [want, *torch.autograd.grad(want, tensors, torch.tensor(head))], strict=True
+        [out, *pullback(out_grad)], [want, *torch.autograd.grad(want, tensors, torch.tensor(out_grad))], strict=True
     ):
         assert_same(got, theirs.detach().resolve_conj().numpy(), ulps=64, scale=1)
 
@@ -39,9 +39,9 @@ def test_dlpack_with_torch():
     x, tensor = ng.arange(6.0).reshape(2, 3), torch.arange(4)
     assert np.shares_memory(torch.from_dlpack(x).numpy(), np.asarray(x))
     assert np.shares_memory(np.asarray(ng.from_dlpack(tensor)), tensor.numpy())
-    halves = torch.tensor([1.5, -2], dtype=torch.bfloat16)
-    assert torch.from_dlpack(ng.from_dlpack(halves)).data_ptr() == halves.data_ptr()
-    assert torch.equal(torch.from_dlpack(ng.from_dlpack(halves) * 2), halves * 2)
+    narrow = torch.tensor([1.5, -2], dtype=torch.bfloat16)
+    assert torch.from_dlpack(ng.from_dlpack(narrow)).data_ptr() == narrow.data_ptr()
+    assert torch.equal(torch.from_dlpack(ng.from_dlpack(narrow) * 2), narrow * 2)
 
 
 def test_dlpack_with_jax():

@@ -21,8 +21,8 @@ def _erfc_fraction(x):
     denominator = x
     for k in range(150, 0, -1):
         denominator = x + k / 2 / denominator
-    head = x.astype("float32").astype(x.dtype)
-    return np.exp(-head * head) * np.exp((head - x) * (head + x)) / np.sqrt(PI) / denominator
+    leading = x.astype("float32").astype(x.dtype)
+    return np.exp(-leading * leading) * np.exp((leading - x) * (leading + x)) / np.sqrt(PI) / denominator
 
 
 def erf(x):
@@ -37,8 +37,8 @@ def erfinv(x):
     """SciPy's, after a step of Newton's method."""
     size = np.abs(x)
     y = scipy.special.erfinv(size.astype("float64")).astype(x.dtype)
-    miss = np.where(size < 0.5, erf(y) - size, 1 - size - erfc(y))
-    return np.copysign(np.where(size < 1, y - miss * np.exp(y * y) * np.sqrt(PI) / 2, y), x)
+    error = np.where(size < 0.5, erf(y) - size, 1 - size - erfc(y))
+    return np.copysign(np.where(size < 1, y - error * np.exp(y * y) * np.sqrt(PI) / 2, y), x)
 
 
 def lgamma(x):

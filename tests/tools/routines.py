@@ -127,12 +127,12 @@ def runge_kutta(start, damping, steps):
 
 def american_put(spot, volatility, steps):
     up = np.exp(volatility / np.sqrt(steps))
-    chance = (np.exp(0.05 / steps) - 1 / up) / (up - 1 / up)
+    probability = (np.exp(0.05 / steps) - 1 / up) / (up - 1 / up)
     values = np.zeros(steps + 1) * up
     for level in range(steps, -1, -1):
         for node in range(level + 1):
             now = 100 - spot * up ** (2 * node - level)
-            later = 0.0 if level == steps else chance * values[node + 1] + (1 - chance) * values[node]
+            later = 0.0 if level == steps else probability * values[node + 1] + (1 - probability) * values[node]
             values[node] = now if now.real > later.real else later * np.exp(-0.05 / steps)
     return values[0]
 
@@ -146,8 +146,8 @@ def diffused(heat, rate):
 def orbit(position, velocity):
     spin = np.cross(position, velocity)
     radius = np.sqrt(position @ position)
-    turn = np.outer(spin, position) + 3 * np.eye(3)
-    return np.linalg.solve(turn, np.cross(velocity, spin) - position / radius), np.linalg.det(turn)
+    matrix = np.outer(spin, position) + 3 * np.eye(3)
+    return np.linalg.solve(matrix, np.cross(velocity, spin) - position / radius), np.linalg.det(matrix)
 
 
 def running(x):

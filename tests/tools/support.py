@@ -116,6 +116,26 @@ def shares_memory(a, b):
     return np.shares_memory(over_address(a), over_address(b))
 
 
+def with_gradients(function):
+    """A function that gives the output, and then the gradient by each input with that as the output gradient."""
+
+    def both(*arrays):
+        out, pullback = ng.vjp(function, *arrays)
+        return out, *pullback(out)
+
+    return both
+
+
+def derivative_of(function):
+    """Of an elementwise function."""
+
+    def derivative(x):
+        out, pullback = ng.vjp(function, x)
+        return pullback(ng.ones_like(out))[0]
+
+    return derivative
+
+
 def leaf(data, grad_req="write"):
     x = ng.array(data)
     x.attach_grad(grad_req)

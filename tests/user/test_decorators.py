@@ -18,16 +18,16 @@ from support import DTYPES, assert_close64, assert_same, each_way, generator, ki
 import numbagrad as ng
 
 
-def slopes(function, *inputs):
+def gradients(function, *inputs):
     return ng.grad(lambda *xs: function(*xs).sum(), tuple(range(len(inputs))))(*map(np.asarray, inputs))
 
 
-def curvature(function, x):
-    return ng.grad(lambda x: slopes_of(function, x).sum())(x)
-
-
-def slopes_of(function, x):
+def derivative(function, x):
     return ng.grad(lambda x: function(x).sum())(x)
+
+
+def second_derivative(function, x):
+    return derivative(lambda x: derivative(function, x), x)
 
 
 X = np.linspace(0.1, 2.9, 37)
@@ -41,16 +41,16 @@ def test_a_newton_solver():
     assert converged.all()
     assert len(set(steps.tolist())) > 2
     assert_close64(angle - ng.asarray(e) * ng.sin(angle), X)
-    bend = 1 - e * np.cos(angle.asnumpy())
-    by_mean, by_eccentricity = slopes(lambda m, e: kepler(m, e).value, X, e)
-    assert_close64(by_mean, 1 / bend)
-    assert_close64(by_eccentricity, np.sin(angle.asnumpy()) / bend)
-    assert_close64(curvature(lambda m: kepler(m, e).value, X), -e * np.sin(angle.asnumpy()) / bend**3)
+    denominator = 1 - e * np.cos(angle.asnumpy())
+    mean_grad, eccentricity_grad = gradients(lambda m, e: kepler(m, e).value, X, e)
+    assert_close64(mean_grad, 1 / denominator)
+    assert_close64(eccentricity_grad, np.sin(angle.asnumpy()) / denominator)
+    assert_close64(second_derivative(lambda m: kepler(m, e).value, X), -e * np.sin(angle.asnumpy()) / denominator**3)
 
 
 @pytest.mark.every_device(share=0.5)
 @pytest.mark.parametrize(
-    ("routine", "value", "slope", "bend"),
+    ("routine", "value", "first", "second"),
     [
         (routines.bessel, scipy.special.j0, lambda x: -scipy.special.j1(x), lambda x: scipy.special.jvp(0, x, 2)),
         (routines.odd_cube, lambda x: x**3, lambda x: 3 * x**2, lambda x: 6 * x),
@@ -66,13 +66,11 @@ def test_a_newton_solver():
     ],
     ids=["series", "recursion", "ufunc", "tuple", "list", "lgamma"],
 )
-def test_two_derivatives(routine, value, slope, bend):
+def test_two_derivatives(routine, value, first, second):
     function, x = ng.elementwise(routine), X - 1.45
-    (
-        assert_close64(function(x), value(x)),
-        assert_close64(slopes_of(function, x), slope(x)),
-        assert_close64(curvature(function, x), bend(x)),
-    )
+    assert_close64(function(x), value(x))
+    assert_close64(derivative(function, x), first(x))
+    assert_close64(second_derivative(function, x), second(x))
 
 
 @pytest.mark.every_device
@@ -81,10 +79,8 @@ def test_an_option_price(prepare):
     price, spot = ng.elementwise(routines.option_price), 80 + 10 * X
     delta, vega = prepare(ng.grad(lambda s, v: price(s, 100, 0.03, v, kind=2).sum(), (0, 1)))(spot, np.array(0.2))
     above = (np.log(spot / 100) + 0.03) / 0.2 + 0.1
-    (
-        assert_close64(delta, scipy.stats.norm.cdf(above) - 1),
-        assert_close64(vega, (spot * scipy.stats.norm.pdf(above)).sum()),
-    )
+    assert_close64(delta, scipy.stats.norm.cdf(above) - 1)
+    assert_close64(vega, (spot * scipy.stats.norm.pdf(above)).sum())
     with pytest.raises(ValueError, match=r"^the volatility must be positive$"):
         prepare(lambda v: price(90.0, 100, 0.03, v, 1))(np.linspace(1, -1e-9, 50_000)).asnumpy()
 
@@ -93,11 +89,11 @@ def test_an_option_price(prepare):
 def test_a_piecewise_potential_a_table_and_a_tree_of_calls():
     r = X[8:]
     want = np.select([r < 1, r < 2], [36 * (r**-7 - r**-13), 7.5 * np.abs(2 - r) ** 1.5])
-    assert_close64(slopes_of(lambda r: ng.elementwise(routines.potential)(r, 3), r), want)
-    assert_close64(slopes(ng.elementwise(routines.quadrature), 0.7, X)[1], np.exp(-0.7 * X))
+    assert_close64(derivative(lambda r: ng.elementwise(routines.potential)(r, 3), r), want)
+    assert_close64(gradients(ng.elementwise(routines.quadrature), 0.7, X)[1], np.exp(-0.7 * X))
     counts, x = np.arange(37) % 5, X / 3
     want = [routines.fibonacci_like(each + 1e-30j, n).imag * 1e30 for each, n in zip(x, counts, strict=True)]
-    assert_close64(slopes_of(lambda x: ng.elementwise(routines.fibonacci_like)(x, counts), x), want)
+    assert_close64(derivative(lambda x: ng.elementwise(routines.fibonacci_like)(x, counts), x), want)
 
 
 def complex_step(function, inputs, position):
@@ -151,7 +147,7 @@ def test_every_dtype_whatever_the_literals(dtype):
 
 
 @pytest.mark.every_device
-def test_complex_numbers_within_and_without():
+def test_complex_numbers_as_inputs_and_intermediates():
     def wave(z, t):
         return cmath.exp(1j * t) * z * abs(z), (z * np.conj(z)).real
 
@@ -172,12 +168,12 @@ def test_lanes_without_data_neither_loop_nor_raise():
         doublings(ng.asarray([1.0, 0.0]))
 
 
-def test_kinks_and_infinite_slopes():
+def test_kinks_and_infinite_derivatives():
     def signed_root(x, unused):
         sign, x = (-1 if x < 0 else 1), abs(x)
         return sign * x + max(math.sqrt(unused), 1.0)
 
-    assert [g.tolist() for g in slopes(ng.elementwise(signed_root), [-1.0, 0.0, 1.0], 0.0)] == [[1, 1, 1], 0]
+    assert [g.tolist() for g in gradients(ng.elementwise(signed_root), [-1.0, 0.0, 1.0], 0.0)] == [[1, 1, 1], 0]
 
 
 @pytest.mark.parametrize("wrap", [ng.elementwise, ng.differentiable])
@@ -194,7 +190,7 @@ def test_endless_recursion_is_an_error():
 
 
 @pytest.mark.parametrize("wrap", [ng.elementwise, ng.differentiable])
-def test_three_ways_out_of_a_misleading_path(wrap):
+def test_the_derivative_of_a_bisection_by_check_defvjp_and_implicit(wrap):
     a, want = np.array(2.0), 2 ** (-2 / 3) / 3
     assert ng.grad(wrap(routines.bisected_root))(a).item() == 0
     with pytest.raises(

@@ -284,7 +284,7 @@ class Driver:
     def cublasSetWorkspace_v2(self, handle, workspace, size):
         self._get(handle, dict)["workspace"] = self._host(workspace, size, self._device, alignment=256)
 
-    def cublasGemmStridedBatchedEx(self, handle, turn_a, turn_b, m, n, k, alpha, *rest):
+    def cublasGemmStridedBatchedEx(self, handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
         a, b, beta, c, (count, precision, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
         handle, types = self._get(handle, dict), {constant(name): np.dtype(kind) for name, kind in _TYPES.items()}
         stream, operand, result = handle["stream"], types[a[1]], types[c[1]]
@@ -296,22 +296,22 @@ class Driver:
         require(algorithm == constant("CUBLAS_GEMM_DEFAULT") and min(m, n, k, count) > 0, "sizes")
         scale, keep = (np.frombuffer(ctypes.string_at(each, result.itemsize), result)[0] for each in (alpha, beta))
 
-        def matrices(described, rows, columns, turn):
+        def matrices(described, rows, columns, transpose):
             """By columns."""
             address, dtype, leading, step = described[0], types[described[1]], *described[2:]
-            is_turned = {constant("CUBLAS_OP_N"): False, constant("CUBLAS_OP_T"): True}[turn]
-            rows, columns = (columns, rows) if is_turned else (rows, columns)
+            is_transposed = {constant("CUBLAS_OP_N"): False, constant("CUBLAS_OP_T"): True}[transpose]
+            rows, columns = (columns, rows) if is_transposed else (rows, columns)
             require(leading >= rows and step >= 0, "leading dimension", "CUBLAS_STATUS_INVALID_VALUE")
             size = ((count - 1) * step + (columns - 1) * leading + rows) * dtype.itemsize
             memory = (ctypes.c_char * size).from_address(self._host(address, size, stream.device, dtype.itemsize))
             strides = [stride * dtype.itemsize for stride in (step, 1, leading)]
             found = np.ndarray((count, rows, columns), dtype, memory, 0, strides)
-            return found.swapaxes(1, 2) if is_turned else found
+            return found.swapaxes(1, 2) if is_transposed else found
 
         def run():
             out = matrices(c, m, n, constant("CUBLAS_OP_N"))
             with np.errstate(all="ignore"):
-                product = matrices(a, m, k, turn_a).astype(result) @ matrices(b, k, n, turn_b).astype(result)
+                product = matrices(a, m, k, transpose_a).astype(result) @ matrices(b, k, n, transpose_b).astype(result)
                 product = product if scale == 1 else scale * product
                 out[...] = product + keep * out if keep else product
 
