@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, generator, run_python, sample, widened
+from support import DTYPES, assert_same, generator, promoted, run_python, sample, widened
 
 import numbagrad as ng
 
@@ -136,7 +136,9 @@ def test_products_in_every_layout(dtypes):
     views = [lambda x: x, lambda x: x.mT, lambda x: x[:, :1], lambda x: x[::-1, :, ::-1], lambda x: x[0, 0]]
     for left, right in zip(views, views[1:] + views[:1], strict=True):
         got = left(on_gpu(a))[..., :19, :] @ right(on_gpu(b))[..., :21]
-        assert_same(got, widened(left(a))[..., :19, :] @ widened(right(b))[..., :21], got.dtype, ulps=0)
+        assert_same(
+            got, widened(left(a))[..., :19, :] @ widened(right(b))[..., :21], promoted(a.dtype, b.dtype), ulps=0
+        )
 
 
 def test_the_random_bits_are_the_cpus():

@@ -29,9 +29,9 @@ def divergence(log_probabilities, label=PROBABILITIES):
     return xlogy(label, label) - label * log_probabilities
 
 
-def cosine_loss(p):
+def cosine_loss(p, margin=-0.5):
     cosine = (p * REAL).sum(1) / np.linalg.norm(p, axis=1) / np.linalg.norm(REAL, axis=1)
-    return np.where(SIGNS[:, 0] == 1, 1 - cosine, np.maximum(cosine + 0.5, 0))
+    return np.where(SIGNS[:, 0] == 1, 1 - cosine, np.maximum(cosine - margin, 0))
 
 
 def huber(p):
@@ -175,15 +175,14 @@ def test_mxnet_clips_labels():
 
 
 @pytest.mark.parametrize(
-    ("name", "others", "in_1_9"),
+    ("name", "others", "expected", "in_1_9"),
     [
-        ("KLDivLoss", [PROBABILITIES], lambda losses: 3 * losses),
-        ("PoissonNLLLoss", [COUNTS], lambda losses: losses.mean(keepdims=True)),
-        ("CosineEmbeddingLoss", [REAL, SIGNS[:, 0]], lambda losses: losses[:, None]),
+        ("KLDivLoss", [PROBABILITIES], divergence(PRED).mean(1), lambda losses: 3 * losses),
+        ("PoissonNLLLoss", [COUNTS], (np.exp(PRED) - COUNTS * PRED).mean(1), lambda losses: losses.mean(keepdims=True)),
+        ("CosineEmbeddingLoss", [REAL, SIGNS[:, 0]], cosine_loss(PRED, 0), lambda losses: losses[:, None]),
     ],
 )
-def test_reductions_by_version(mxnet_version, name, others, in_1_9):
-    expected = getattr(loss, name)()(*map(ng.array, (PRED, *others))).asnumpy()
+def test_reductions_by_version(mxnet_version, name, others, expected, in_1_9):
     block = getattr(mx.gluon.loss, name)()
     assert isinstance(block, mx.gluon.loss.Loss)
     assert_allclose(block(*map(mx.nd.array, (PRED, *others))).asnumpy(), in_1_9(expected), rtol=1e-5, strict=True)

@@ -207,3 +207,19 @@ def test_neighbours_and_signs_are_exact(dtype):
             np.testing.assert_array_equal(np.signbit(got[want == want]), np.signbit(want[want == want]))
         assert_same(ng.signbit(starts), np.signbit(starts))
     assert ng.nextafter(ng.ones((), dtype), 2).item() == 1 + float(ml_dtypes.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("order", range(4))
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_cotangent_series_in_digamma_and_its_derivatives_left_of_zero(dtype, order):
+    """By the reflection formula. The series must keep its digits at half-integers, where its even orders vanish."""
+    function = ng.digamma
+    for _ in range(order):
+        function = derivative_of(function)
+    steps = 2.0 ** -np.arange(2, 13)
+    fractions = np.concatenate([np.linspace(0, 1, 257)[1:-1], 0.5 - steps, 0.5 + steps, steps, 1 - steps])
+    x = -np.add.outer([2, 7, 100, 1000], fractions).ravel().astype(dtype)
+    cotangent = precise.cotangent_derivative((x - np.rint(x)).astype(np.longdouble), order)
+    reflected = (-1) ** order * scipy.special.polygamma(order, 1 - widened(x))
+    ulps = worst_ulps(function(ng.asarray(x)), cotangent + reflected, at_least=np.abs(cotangent) + np.abs(reflected))
+    assert ulps <= 8  # ours and SciPy's

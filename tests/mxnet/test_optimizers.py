@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.linalg import norm
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
@@ -75,15 +76,88 @@ def test_a_trainer_updates_in_the_order_of_the_keys():
     assert_close(nd.concat(net.weight.data()[0], net.bias.data(), dim=0), [0.4226815, -0.74616444], 1e-5)  # from 1.9.1
 
 
-@pytest.mark.parametrize("name", "sgd nag dcasgd lars adam adamw adamax ftml adagrad adadelta rmsprop".split())
-def test_2_0_is_the_native_optimizer(name, mxnet_version):
+class Version2:
+    """MXNet 2.0's update rules with its defaults, in NumPy.
+
+    Each takes the weight, the rescaled gradient, a list of states and the step's number, and gives the new weight.
+    """
+
+    def sgd(w, g, s, t):
+        return w - 0.1 * decayed(g, w)
+
+    def nag(w, g, s, t):
+        s[0] = 0.9 * s[0] - 0.1 * decayed(g, w)
+        return w + 0.9 * s[0] - 0.1 * decayed(g, w)
+
+    def dcasgd(w, g, s, t):
+        g, change, s[0] = decayed(g, w), (w - s[0]) * (t > 1), w
+        return w - 0.1 * (g + 0.04 * g**2 * change)
+
+    def lars(w, g, s, t):
+        trust = 0.001 * norm(w) / (norm(g) + COMMON["wd"] * norm(w) + 1e-8)
+        return w - 0.1 * trust * decayed(g, w)
+
+    def adam(w, g, s, t):
+        return w - adam_step(decayed(g, w), s, t, 1e-8)
+
+    def adamw(w, g, s, t):
+        """As its fused operator, which is the default, and decays the weight from before the step."""
+        return w - adam_step(clipped(g), s, t, 1e-6) - adam_rate(t) * COMMON["wd"] * w
+
+    def adamax(w, g, s, t):
+        g = decayed(g, w)
+        s[0], s[1] = 0.9 * s[0] + 0.1 * g, np.maximum(0.999 * s[1], abs(g))
+        return w - 0.002 / (1 - 0.9**t) * s[0] / (s[1] + 1e-8)
+
+    def ftml(w, g, s, t):
+        g = decayed(g, w)
+        s[0] = 0.999 * s[0] + 0.001 * g**2
+        d = (np.sqrt(s[0] / (1 - 0.999**t)) + 1e-8) * (1 - 0.6**t) / 0.0025
+        s[1], s[2] = d, 0.6 * s[2] + 0.4 * g - (d - 0.6 * s[1]) * w
+        return -s[2] / d
+
+    def adagrad(w, g, s, t):
+        s[0] += decayed(g, w) ** 2
+        return w - 0.01 * decayed(g, w) / (np.sqrt(s[0]) + 1e-6)
+
+    def adadelta(w, g, s, t):
+        s[0] = 0.9 * s[0] + 0.1 * decayed(g, w) ** 2
+        delta = np.sqrt((s[1] + 1e-6) / (s[0] + 1e-6)) * decayed(g, w)
+        s[1] = 0.9 * s[1] + 0.1 * delta**2
+        return w - delta
+
+    def rmsprop(w, g, s, t):
+        s[0] = 0.9 * s[0] + 0.1 * decayed(g, w) ** 2
+        return w - 0.001 * decayed(g, w) / (np.sqrt(s[0]) + 1e-8)
+
+
+def clipped(g):
+    return np.clip(g, -COMMON["clip_gradient"], COMMON["clip_gradient"])
+
+
+def decayed(g, w):
+    """Version 2.0 adds the weight decay after clipping."""
+    return clipped(g) + COMMON["wd"] * w
+
+
+def adam_rate(t):
+    return 0.001 * np.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+
+
+def adam_step(g, s, t, epsilon):
+    s[0], s[1] = 0.9 * s[0] + 0.1 * g, 0.999 * s[1] + 0.001 * g**2
+    return adam_rate(t) * s[0] / (np.sqrt(s[1]) + epsilon)
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Version2) if not name.startswith("_")])
+def test_formulas_and_defaults_of_2_0(name, mxnet_version):
+    """In float64, where a wrong epsilon shows."""
     mxnet_version("2.0")
-    theirs = mx.optimizer.create(name, **COMMON, use_fused_step=False, aggregate_num=4, lazy_update=False)
-    native, weight = ng.gluon.optimizer.create(name, **COMMON), ng.array(WEIGHT)
-    state = native.create_state(0, weight)
-    for grad in GRADS:
-        native.update(0, weight, ng.array(grad), state)
-    assert trained(theirs).tolist() == weight.tolist()
+    want, states = np.array(WEIGHT), [0, 0, 0]
+    for t, grad in enumerate(np.array(GRADS), 1):
+        want = getattr(Version2, name)(want, COMMON["rescale_grad"] * grad, states, t)
+    optimizer = mx.optimizer.create(name, **COMMON, use_fused_step=name == "adamw", aggregate_num=4, lazy_update=False)
+    assert_close(trained(optimizer, "float64"), want, rtol=1e-13)
 
 
 @pytest.mark.parametrize(("version", "rates", "first"), [("1.9", [3, 0.001], "momentum"), ("2.0", [0.1, 0.001], "lr")])

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from records import spatial
-from support import FLOAT64, assert_same, generator, sample, widened, with_gradients
+from support import FLOAT64, assert_same, generator, sample, shares_memory, widened, with_gradients
 
 import numbagrad as ng
 from numbagrad.core.dispatch import forget_plans
@@ -192,7 +192,7 @@ def test_resizing_to_the_same_size_copies(mode):
     x = ng.asarray(np.array([[[1, np.inf, 3]]]))
     out = ng.nn.resize(x, 3, mode)
     assert_same(out, x.asnumpy())
-    assert not np.shares_memory(np.asarray(out), np.asarray(x))
+    assert not shares_memory(out, x)
 
 
 @pytest.mark.nightly

@@ -172,8 +172,8 @@ def test_dtypes(dtype):
 def test_empty(name, shape):
     x = np.zeros(shape)
     out, pullback = ng.vjp(lambda x: list(listed(getattr(linalg, name)(x))), x)
-    for ours, theirs in zip(out, listed(getattr(np.linalg, name)(x)), strict=True):
-        assert_same(ours, theirs, ours.dtype)
+    for ours, theirs, letter in zip(out, listed(getattr(np.linalg, name)(x)), RESULTS[name], strict=True):
+        assert_same(ours, theirs, "complex128" if letter == "c" else "float64")
     assert pullback(out)[0].shape == shape
 
 

@@ -224,7 +224,8 @@ X = np.ones((2, 4), "float32")
     ],
 )
 def test_bad_arguments(error, name, arguments, keywords):
-    with raises_when_run(error, match=name):
+    raises = raises_when_run if error is IndexError else pytest.raises  # only indices are checked by a kernel
+    with raises(error, match=name):
         getattr(nn, name)(*arguments, **keywords)
 
 

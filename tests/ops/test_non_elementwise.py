@@ -8,7 +8,19 @@ import warnings
 import numpy as np
 import pytest
 from records import CALLS, ELEMENTWISE, TESTED_ELSEWHERE
-from support import DTYPES, FLOAT32, FLOAT64, assert_same, generator, kind, promoted, sample, widened, with_gradients
+from support import (
+    DTYPES,
+    FLOAT32,
+    FLOAT64,
+    assert_same,
+    generator,
+    kind,
+    promoted,
+    raises_when_run,
+    sample,
+    widened,
+    with_gradients,
+)
 
 import numbagrad as ng
 from numbagrad.graph.tracing import Tracer
@@ -61,14 +73,19 @@ def with_extremes(x):
     ],
     ids=["empty", "0-d", "8-d", "broadcast", "NaN and infinities"],
 )
-def test_awkward_inputs_where_numpy_has_an_answer(call, change):
+def test_awkward_inputs_give_numpys_answer_or_its_error(call, change):
     data = [change(sample(generator(call.name, k), shape, FLOAT64)) for k, shape in enumerate(call.shapes)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             want = np.asarray(call.run(np, *data))
-        except (ValueError, IndexError, TypeError):
-            return
+        except (ValueError, IndexError, TypeError) as error:
+            want = error
+    if isinstance(want, Exception):
+        # All of these are bad shapes. Where NumPy has no check, its own code may trip over one with a TypeError.
+        with raises_when_run(ValueError if isinstance(want, TypeError) else type(want)):
+            call.run(ng, *map(ng.asarray, data))
+        return
     got = call.run(ng, *map(ng.asarray, data))
     assert_same(
         got, want, call.result(FLOAT64), call.ulps, scale=float(np.abs(want[np.isfinite(want)] * 1.0).max(initial=1))

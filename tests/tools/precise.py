@@ -51,6 +51,15 @@ def lgamma(x):
     return np.where(np.isinf(x), np.inf, np.where(x < 0, reflected, positive))
 
 
+def cotangent_derivative(r, order):
+    """Of -pi * cot(pi * r), for |r| <= 1/2. Each is a polynomial in the cotangent c, as c' = -pi * (1 + c**2)."""
+    cotangent = np.where(np.abs(r) < 0.25, 1 / np.tan(PI * r), np.tan(PI * (np.copysign(0.5, r) - r)))
+    polynomial = np.polynomial.Polynomial([0, 1])
+    for _ in range(order):
+        polynomial = polynomial.deriv() * [1, 0, 1]
+    return (-PI) ** (order + 1) * np.polyval(polynomial.coef[::-1], cotangent)
+
+
 def digamma(x):
     y = np.where(x < 0, 1 - x, x)
     far = y + SHIFT

@@ -13,9 +13,9 @@ def real_floating(dtype):
     return magnitude(floating(dtype))
 
 
-def holed(xp, x):
+def with_nans(xp, x):
     """With some NaNs, if its dtype has them."""
-    return xp.where(np.arange(x.shape[-1]) % 3 == 1, np.nan, x) if kind(x.dtype) in "fc" else x
+    return xp.where(np.arange(x.size).reshape(x.shape) % 3 == 1, np.nan, x) if kind(x.dtype) in "fc" else x
 
 
 def twice(xp, x):
@@ -75,21 +75,21 @@ CALLS = [
     Call(
         "nanmedian",
         [(3, 8)],
-        lambda xp, x: xp.nanmedian(holed(xp, x)),
+        lambda xp, x: xp.nanmedian(with_nans(xp, x)),
         floating,
         "c",
-        lambda x: np.nanmedian(holed(np, x) * 1.0),
+        lambda x: np.nanmedian(with_nans(np, x) * 1.0),
     ),
     Call(
         "nanquantile",
         [(3, 8)],
-        lambda xp, x: xp.nanquantile(holed(xp, x), 0.3, 1),
+        lambda xp, x: xp.nanquantile(with_nans(xp, x), 0.3, 1),
         floating,
         "c",
-        lambda x: np.nanquantile(holed(np, x) * 1.0, 0.3, 1),
+        lambda x: np.nanquantile(with_nans(np, x) * 1.0, 0.3, 1),
     ),
     *(
-        Call(name, [(3, 7)], lambda xp, x, name=name: getattr(xp, name)(holed(xp, x), axis=1), *result)
+        Call(name, [(3, 7)], lambda xp, x, name=name: getattr(xp, name)(with_nans(xp, x), axis=1), *result)
         for name, *result in [
             ("nansum", summed),
             ("nanprod", summed),
@@ -111,7 +111,7 @@ CALLS = [
     ),
     Call("bincount", [(4,)], lambda xp, w: xp.bincount([1, 4, 1, 0], xp.real(w), 6), real_floating),
     Call("broadcast_arrays", [(3, 1), (4,)], lambda xp, a, b: xp.stack(xp.broadcast_arrays(a, b))),
-    Call("unstack", [(3, 4)], lambda xp, x: xp.unstack(x, axis=1)[2]),
+    Call("unstack", [(3, 4)], lambda xp, x: xp.unstack(x, axis=1)[-1]),
     Call("tile", [(2, 3)], lambda xp, x: xp.tile(x, (2, 1, 3))),
     Call("repeat", [(2, 3)], lambda xp, x: xp.repeat(x, 2, axis=0)),
     Call("repeat", [(2, 3)], lambda xp, x: xp.repeat(x, [2, 0, 3], axis=1)),
