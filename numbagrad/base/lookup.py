@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from numbagrad import ops
     from numbagrad.core.dispatch import Interceptor, Run, Tracing
     from numbagrad.mxnet.dialects import Observer
-    from numbagrad.mxnet.gluon.naming import Names
+    from numbagrad.mxnet.gluon.naming import NameScope
 else:
     ops = ModuleType("numbagrad.lookup.ops")
 
-__all__ = ["Interceptor", "Names", "Observer", "Run", "Tracing", "ops"]
+__all__ = ["Interceptor", "NameScope", "Observer", "Run", "Tracing", "ops"]

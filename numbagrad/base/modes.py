@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptor, Names, Observer, Run, Tracing
+    from numbagrad.base.lookup import Interceptor, NameScope, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -35,7 +35,7 @@ class Modes(threading.local):
     np_shape = False  # arrays may have no axes, or empty ones
     np_array = False  # Gluon hands out `np` arrays, not `nd` ones
     mxnet_observer: Observer | None = None  # gets each call of a dialect's function or layer
-    name_scope: Names | None = None  # names the blocks that are made now
+    name_scope: NameScope | None = None  # names the blocks that are made now
     context_switch: Switch  # that of the innermost `with context:`
 
 

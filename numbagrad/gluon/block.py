@@ -6,6 +6,7 @@ import itertools
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any, Self
 
 from numbagrad.base.dtypes import DTypeLike
@@ -13,7 +14,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.gluon import parameter_files
 from numbagrad.gluon.parameter import Devices, Parameter
-from numbagrad.gluon.summary import summarize
+from numbagrad.gluon.summary import Summary
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
 from numbagrad.transforms.jit import Jitted
@@ -72,6 +73,7 @@ class Block:
         self._register(name, None)
 
     def _register(self, name: str, member: Any) -> None:
+        """Make `member` the child or the parameter called `name`. If it is neither, there is then none."""
         registries: dict[type, dict[str, Any]] = {Block: self._children, Parameter: self._reg_params}
         for kind, registry in registries.items():
             if isinstance(member, kind):
@@ -97,6 +99,7 @@ class Block:
             yield from child._walk(f"{path}{name}.")
 
     def _by_path(self) -> dict[str, Parameter]:
+        """All parameters by attribute path. A shared one comes under each of its paths."""
         return {path + name: each for path, block in self._walk() for name, each in block._reg_params.items()}
 
     def _parameters(self) -> list[Parameter]:
@@ -197,11 +200,13 @@ class Block:
         With `cast_dtype`, dtypes may differ, and the "current" or the "saved" one is kept. Without `copy`,
         parameters that have no values yet take over the memory of these arrays.
         """
-        parameters, stored = self._match(parameter_files.Stored.of(param_dict))
+        parameters, stored = self._match_stored(parameter_files.StoredArrays.of(param_dict))
         stored.is_ours |= not copy
         parameter_files.restore(parameters, stored, device, allow_missing, ignore_extra, cast_dtype, dtype_source)
 
-    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, Parameter], parameter_files.Stored]:
+    def _match_stored(
+        self, stored: parameter_files.StoredArrays
+    ) -> tuple[dict[str, Parameter], parameter_files.StoredArrays]:
         """The parameters and the stored arrays, under the same keys. A dialect knows of other keys."""
         return self._by_path(), stored
 
@@ -226,10 +231,10 @@ class Block:
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
         self._same_members.rely()
         with on_device_of(inputs):
-            self._settle_shapes(inputs)
+            self._finish_deferred_init(inputs)
             return self.forward(*inputs, **options)
 
-    def _settle_shapes(self, inputs: tuple[Any, ...]) -> None:
+    def _finish_deferred_init(self, inputs: tuple[Any, ...]) -> None:
         for parameter in self._reg_params.values():
             if parameter._deferred is not None:
                 self.infer_shape(*inputs)
@@ -252,7 +257,16 @@ class Block:
 
     def summary(self, *inputs: Any) -> None:
         """Run on `inputs`, and print each layer's output shape and number of parameters."""
-        print(summarize(self, inputs))
+        summary, paths = Summary(inputs), {block: path.rstrip(".") for path, block in reversed(list(self._walk()))}
+
+        def add_row(block: Block, _: Any, outputs: Any) -> None:
+            summary.add(f"{paths[block]} ({type(block).__name__})".lstrip(), outputs, block._reg_params.values())
+
+        with ExitStack() as hooks:
+            for block in paths:
+                hooks.enter_context(block.register_forward_hook(add_row))
+            self(*inputs)
+        print(summary.text(self._parameters()))
 
 
 class HybridBlock(Block):

@@ -68,10 +68,12 @@ class Loss(HybridBlock):
         return f"batch_axis={self._batch_axis}, w={self._weight}"
 
     def _other_axes(self, x: Array) -> tuple[int, ...]:
+        """All but the batch axis."""
         batch_axis = one_axis(self._batch_axis, x.ndim, type(self).__name__) if x.ndim else 0
         return tuple([axis for axis in range(x.ndim) if axis != batch_axis])
 
     def _reduce(self, loss: Array) -> Array:
+        """From each element's loss to each sample's."""
         axes = self._other_axes(loss)
         return ops.mean(loss, axes) if axes else loss
 
@@ -207,6 +209,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         return self._finish(-ops.take_along_axis(log_chances, classes, axis=axis), sample_weight, pred)
 
     def _indices(self, x: Array, count: int) -> Array:
+        """Labels as integers below `count`."""
         return counting_from_zero(functional.as_indices(x), count, type(self).__name__)
 
 

@@ -91,6 +91,7 @@ class Parameter:
 
     @property
     def _has_shape(self) -> bool:
+        """Whether every size is known."""
         return self._shape is not None and UNKNOWN not in self._shape
 
     @property
@@ -213,6 +214,7 @@ class Parameter:
         )
 
     def _all(self) -> dict[str, Array]:
+        """The plain Arrays by device. Raises if there are none yet."""
         if not self._arrays:
             self._finish_deferred_init()
             if not self._arrays:
@@ -221,6 +223,7 @@ class Parameter:
         return self._arrays
 
     def _on(self, device: str | None) -> Array:
+        """The plain Array on `device`; for None the only one, or that on the default device."""
         arrays = self._all()
         if device is None and len(arrays) == 1:
             return next(iter(arrays.values()))

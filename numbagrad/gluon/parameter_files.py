@@ -12,25 +12,25 @@ from numbagrad.gluon.parameter import Devices, Parameter, as_devices
 from numbagrad.io.files import PathLike, load
 
 
-class Stored(dict[str, Array]):
+class StoredArrays(dict[str, Array]):
     """Arrays by key, and where they come from."""
 
     path: str | None = None
     is_ours = False  # no one else has them, so they need no copy
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Any]) -> Stored:
+    def of(cls, arrays: Mapping[str, Any]) -> StoredArrays:
         """Without the marks that exported models put before their keys."""
         stored = cls({key[4:] if key[:4] in ("arg:", "aux:") else key: ops.asarray(x) for key, x in arrays.items()})
-        vars(stored).update(vars(arrays) if isinstance(arrays, Stored) else {})
+        vars(stored).update(vars(arrays) if isinstance(arrays, StoredArrays) else {})
         return stored
 
 
-def read(path: PathLike) -> Stored:
+def read(path: PathLike) -> StoredArrays:
     arrays = load(path)
     if not isinstance(arrays, dict) and len(arrays):
         raise ValueError(f"{os.fsdecode(path)!r} holds arrays without names, so it is no parameter file")
-    stored = Stored(arrays)
+    stored = StoredArrays(arrays)
     stored.path, stored.is_ours = os.fsdecode(path), True
     return stored
 
@@ -43,7 +43,7 @@ def gather(parameters: Mapping[str, Parameter], deduplicate: bool = False) -> di
 
 def restore(
     parameters: Mapping[str, Parameter],
-    stored: Stored,
+    stored: StoredArrays,
     devices: Devices = None,
     allow_missing: bool = False,
     ignore_extra: bool = False,

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
-
-if TYPE_CHECKING:
-    from numbagrad.gluon.block import Block
 
 
 def _shapes(arrays: Any) -> str:
@@ -23,21 +19,18 @@ def _count(parameters: Iterable[Parameter]) -> int:
     return sum(math.prod(each.shape) for each in parameters if each._has_shape)
 
 
-def summarize(model: Block, inputs: tuple[Any, ...]) -> str:
-    rows = [("Layer", "Output shape", "Parameters"), ("input", _shapes(inputs), "")]
-    paths = {block: path.rstrip(".") for path, block in reversed(list(model._walk()))}
+class Summary:
+    """A row for the inputs, one for each call of a block, and the totals."""
 
-    def add_row(block: Block, _: Any, outputs: Any) -> None:
-        name = f"{paths[block]} ({type(block).__name__})".lstrip()
-        rows.append((name, _shapes(outputs), f"{_count(block._reg_params.values()):,}"))
+    def __init__(self, inputs: tuple[Any, ...]) -> None:
+        self._rows = [("Layer", "Output shape", "Parameters"), ("input", _shapes(inputs), "")]
 
-    with ExitStack() as hooks:
-        for block in paths:
-            hooks.enter_context(block.register_forward_hook(add_row))
-        model(*inputs)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [f"{name:<{widths[0]}}  {shape:<{widths[1]}}  {count:>{widths[2]}}" for name, shape, count in rows]
-    rule, parameters = "-" * len(lines[0]), model._parameters()
-    trainable = _count(each for each in parameters if each.grad_req != "null")
-    totals = [f"Total params: {_count(parameters)}", f"Trainable params: {trainable}"]
-    return "\n".join([lines[0], rule, *lines[1:], rule, *totals])
+    def add(self, name: str, outputs: Any, own: Iterable[Parameter]) -> None:
+        self._rows.append((name, _shapes(outputs), f"{_count(own):,}"))
+
+    def text(self, parameters: Sequence[Parameter]) -> str:
+        widths = [max(map(len, column)) for column in zip(*self._rows, strict=True)]
+        lines = [f"{name:<{widths[0]}}  {shape:<{widths[1]}}  {n:>{widths[2]}}" for name, shape, n in self._rows]
+        rule, trainable = "-" * len(lines[0]), _count(each for each in parameters if each.grad_req != "null")
+        totals = [f"Total params: {_count(parameters)}", f"Trainable params: {trainable}"]
+        return "\n".join([lines[0], rule, *lines[1:], rule, *totals])

@@ -144,6 +144,7 @@ class Trainer:
                 )
 
     def _apply(self, gradients: Mapping[int, Array]) -> None:
+        """Update the parameters of these numbers, in this order."""
         weights = [ops.stop_gradient(self._weight(index)) for index in gradients]
         states = [self._state(index, weight) for index, weight in zip(gradients, weights, strict=True)]
         self._optimizer.update_multi_precision(list(gradients), weights, list(gradients.values()), states)

@@ -20,7 +20,7 @@ from numbagrad.core.arrays import Array, alias, make
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.ops.writing import would_falsify_history
 
-Function = Callable[..., Any]
+AnyFunction = Callable[..., Any]
 
 _TUNING = frozenset({"name", "attr", "cudnn_off", "cudnn_tune", "workspace", "sparse_grad", "lazy_update", "stype"})
 _USE_FILES = frozenset({"genfromtxt", "loadtxt", "load", "save", "savez", "tofile", "imread"})
@@ -29,10 +29,10 @@ _USE_FILES = frozenset({"genfromtxt", "loadtxt", "load", "save", "savez", "tofil
 class Observer(Protocol):
     """Stands between a call of a dialect's function and its running. `export` is one."""
 
-    def __call__(self, key: str, function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
+    def __call__(self, key: str, function: AnyFunction, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
 
 
-functions: dict[str, Function] = {}  # by keys such as "nd.dot". Exported models store these, so they must not change
+functions: dict[str, AnyFunction] = {}  # by keys such as "nd.dot". Exported models store these, so they must not change
 
 
 def plain(value: Any) -> Any:
@@ -83,7 +83,7 @@ class Namespace:
     def __init__(self, dialect: Dialect, prefix: str) -> None:
         self.dialect, self.prefix = dialect, prefix
 
-    def __call__(self, body: Function, name: str | None = None) -> Function:
+    def __call__(self, body: AnyFunction, name: str | None = None) -> AnyFunction:
         """As `@operator`, or as `exp = operator(ops.exp, "exp")`. A body with a parameter `out` handles that itself."""
         key, wrap = f"{self.prefix}.{name or body.__name__}", self.dialect.wrap
 

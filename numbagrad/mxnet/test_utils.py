@@ -143,7 +143,7 @@ def get_mnist(path: str | None = None) -> dict[str, np.ndarray[Any, Any]]:
     """NumPy arrays under "train_data", "train_label", "test_data" and "test_label"."""
     found = {}
     for part in ("train", "test"):
-        digits = MNIST(path or os.path.join(data_dir(), "datasets", "mnist"), train=part == "train")
-        found[f"{part}_data"] = digits._data.asnumpy().transpose(0, 3, 1, 2).astype(np.float32) / 255
-        found[f"{part}_label"] = digits._label.astype(np.int8)
+        images, labels = MNIST(path or os.path.join(data_dir(), "datasets", "mnist"), train=part == "train")[:]
+        found[f"{part}_data"] = images.asnumpy().transpose(0, 3, 1, 2).astype(np.float32) / 255
+        found[f"{part}_label"] = labels.astype(np.int8)
     return found

@@ -18,13 +18,13 @@ def _on_host(sample: Any) -> Any:
     return ops.on_host(sample) if isinstance(sample, Array) else sample
 
 
-class _Batchify:
+class Batchify:
     def _array(self, values: Any) -> Any:
         """An array of NumPy's or Python's data. A dialect has its own dtypes and class."""
         return ops.array(values) if isinstance(values, list | tuple) else ops.asarray(values)
 
 
-class Stack(_Batchify):
+class Stack(Batchify):
     """Samples of one shape along a new first axis; tuples and dicts field by field."""
 
     def __call__(self, data: Sequence[Any]) -> Any:
@@ -47,7 +47,7 @@ class Stack(_Batchify):
         return self._array(np.asarray(array)[np.asarray(indices)])
 
 
-class Pad(_Batchify):
+class Pad(Batchify):
     """Like Stack, after filling each axis up with `val` to the longest; the first to a multiple of `round_to`."""
 
     def __init__(self, val: float | None = None, dtype: DTypeLike = None, round_to: int | None = None) -> None:
@@ -63,7 +63,7 @@ class Pad(_Batchify):
         return self._array(batch)
 
 
-class Append(_Batchify):
+class Append(Batchify):
     """A list of arrays, which with `expand` get a `batch_axis` of size 1."""
 
     def __init__(self, expand: bool = True, batch_axis: int = 0) -> None:

@@ -58,8 +58,8 @@ class DataLoader:
     default two each. A batch that takes over `timeout` seconds is an error.
     """
 
-    _shuffler: type[RandomSampler] = RandomSampler
-    _stack: Stack = Stack()
+    _random_sampler: type[RandomSampler] = RandomSampler  # for `shuffle`
+    _default_stack: Stack = Stack()  # without a `batchify_fn`
 
     def __init__(
         self,
@@ -86,9 +86,13 @@ class DataLoader:
             if batch_size is None:
                 raise ValueError("DataLoader: give a batch_size or a batch_sampler")
             if sampler is None:
-                sampler = (self._shuffler if shuffle else SequentialSampler)(len(dataset))
+                sampler = (self._random_sampler if shuffle else SequentialSampler)(len(dataset))
             batch_sampler = BatchSampler(sampler, batch_size, last_batch or "keep")
-        self._dataset, self._batch_sampler, self._batchify_fn = dataset, batch_sampler, batchify_fn or self._stack
+        self._dataset, self._batch_sampler, self._batchify_fn = (
+            dataset,
+            batch_sampler,
+            batchify_fn or self._default_stack,
+        )
         self._num_workers, self._uses_threads, self._timeout = max(0, num_workers), thread_pool, timeout
         self._prefetch = 2 * self._num_workers if prefetch is None else prefetch
 
@@ -99,11 +103,11 @@ class DataLoader:
         return self._from_workers() if self._num_workers else map(self._batch, self._batch_sampler)
 
     def _batch(self, indices: Sequence[int]) -> Any:
-        if type(self._dataset) is ArrayDataset and self._batchify_fn is self._stack:
+        if type(self._dataset) is ArrayDataset and self._batchify_fn is self._default_stack:
             fields = self._dataset._data
             # One gather each, not a Python object per sample. Other array-likes may be too large to convert.
             if all(isinstance(field, Array | np.ndarray) for field in fields):
-                batch = [self._stack.rows(field, indices) for field in fields]
+                batch = [self._default_stack.rows(field, indices) for field in fields]
                 return batch if len(batch) > 1 else batch[0]
         return self._batchify_fn([self._dataset[index] for index in indices])
 

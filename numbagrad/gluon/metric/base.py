@@ -114,12 +114,14 @@ class EvalMetric:
         return _named(*self.get_global())
 
     def _score_of(self, total: Any, count: Any) -> Any:
+        """The score for the totals of `count` samples."""
         if count == 0:
             return math.nan
         mean = total / count
         return mean.item() if getattr(mean, "shape", None) == () else mean
 
     def _add(self, total: Any, count: Any) -> None:
+        """Add to the local totals, and to the global ones."""
         self.sum_metric += total
         self.num_inst += count
         if self._has_global_stats:
@@ -141,6 +143,7 @@ class Averaged(EvalMetric):
     _has_global_stats = True
 
     def _per_sample(self, label: NumPyArray, pred: NumPyArray) -> NumPyArray:
+        """A batch's numbers, one for each sample."""
         raise NotImplementedError
 
     def update(self, labels: Any, preds: Any) -> None:
@@ -156,12 +159,15 @@ class Pooled(EvalMetric):
     _global: Any = None
 
     def _statistics(self, label: NumPyArray, pred: NumPyArray) -> Any:
+        """Those of one array of labels and its predictions."""
         raise NotImplementedError
 
     def _score(self, statistics: Any) -> Any:
+        """The score that pooled statistics give."""
         raise NotImplementedError
 
     def _gathered(self, labels: Any, preds: Any) -> list[Any]:
+        """The statistics of each pair of arrays that is not empty."""
         return [self._statistics(label, pred) for label, pred in pairs(labels, preds) if label.size or pred.size]
 
     def update(self, labels: Any, preds: Any) -> None:

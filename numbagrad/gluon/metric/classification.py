@@ -110,6 +110,7 @@ class CrossEntropy(Averaged):
         self.eps, self.ignore_label, self.axis, self.from_logits = eps, ignore_label, axis, from_logits
 
     def _likelihoods(self, label: NumPyArray, pred: NumPyArray) -> NumPyArray:
+        """The probability of each true class that is not ignored."""
         label, rows = rows_of(self.name, label, pred, self.axis)
         kept = np.arange(label.size) if self.ignore_label is None else np.flatnonzero(label != self.ignore_label)
         check_classes(self.name, label[kept], rows.shape[1])

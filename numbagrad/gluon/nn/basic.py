@@ -77,6 +77,7 @@ class Embedding(HybridBlock):
         return nn.embedding(self._indices(x, self._input_dim), self.weight._on_device_of(x))
 
     def _indices(self, x: Array, count: int) -> Array:
+        """The input as indices of the `count` rows."""
         return functional.as_indices(x)
 
     def _settings(self) -> str:

@@ -52,6 +52,7 @@ class Sequential(BlockList):
         return outputs
 
     def _as_arguments(self, outputs: Any) -> tuple[Any, ...]:
+        """One child's result as the arguments of the next."""
         return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
 
 
@@ -70,6 +71,7 @@ class Concatenate(Sequential):
         return self._join([block(x, *others) for block in self._children.values()])
 
     def _join(self, outputs: list[Any]) -> Any:
+        """The children's results as one array."""
         return ops.concat(outputs, self.axis)
 
 
@@ -96,6 +98,7 @@ class Lambda(Block):
         self._function = function
 
     def _namespaces(self, inputs: tuple[Any, ...]) -> list[Any]:
+        """The modules in which a function's name is looked up."""
         return [nn, ops]
 
     def _named(self, name: str, inputs: tuple[Any, ...]) -> Callable[..., Any]:

@@ -40,6 +40,7 @@ class _Norm(HybridBlock):
         self.beta = self._per_channel("beta", in_channels, beta_initializer, center)
 
     def _per_channel(self, name: str, channels: int, initializer: Any, is_learned: bool) -> Parameter:
+        """A new parameter with an element for each channel."""
         return self._parameter(
             name,
             shape=(channels,),
@@ -55,6 +56,7 @@ class _Norm(HybridBlock):
                 self._reg_params[name].shape = channels
 
     def _affine(self, x: Array) -> tuple[Array, Array]:
+        """The arrays of `gamma` and `beta` for the input `x`."""
         return self.gamma._on_device_of(x), self.beta._on_device_of(x)
 
     def _settings(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
-from numbagrad.gluon.optimizer.fusing import State, Step
+from numbagrad.gluon.optimizer.fusing import Coefficients, State
 
 __all__ = ["FTML", "AdaBelief", "Adam", "AdamW", "Adamax", "Nadam"]
 
@@ -44,6 +44,7 @@ class TwoMoments(Optimizer):
         return 1 - float(self.beta1) ** t, 1 - float(self.beta2) ** t
 
     def _moments(self, grad: Array, state: State) -> tuple[Array, Array]:
+        """The next moving averages of the gradient and of its square."""
         mean, variance = state
         return blend(mean, grad, self.beta1), blend(variance, grad * grad, self.beta2)
 
@@ -60,7 +61,7 @@ class Adam(TwoMoments):
         first, second = self._biases(t) if self.correct_bias else (1, 1)
         return {"lr": lr * math.sqrt(second) / first}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         mean, variance = self._moments(grad, state)
         return weight - step.lr * mean / (ops.sqrt(variance) + self.epsilon), (mean, variance)
 
@@ -76,7 +77,7 @@ class AdamW(Adam):
         corrected = super().coefficients(lr, t, index)["lr"]
         return {"lr": corrected, "decay_rate": corrected}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         return super().rule(weight - step.decay_rate * step.wd * weight, grad, state, step)
 
 
@@ -101,7 +102,7 @@ class Adamax(TwoMoments):
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr / self._biases(t)[0]}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         mean, peak = blend(state[0], grad, self.beta1), ops.maximum(self.beta2 * state[1], abs(grad))
         return weight - step.lr * mean / (peak + self.epsilon), (mean, peak)
 
@@ -123,7 +124,7 @@ class Nadam(TwoMoments):
             "second_bias": self._biases(t)[1],
         }
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         mean, variance = self._moments(grad, state)
         ahead = step.grad_rate * grad + step.mean_rate * mean
         return weight - ahead / (ops.sqrt(variance / step.second_bias) + self.epsilon), (mean, variance)
@@ -145,7 +146,7 @@ class FTML(TwoMoments):
         first, second = self._biases(t)
         return {"stiffness": first / lr, "second_bias": second}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         old_divisor, variance, leader = state
         variance = blend(variance, grad * grad, self.beta2)
         divisor = step.stiffness * (ops.sqrt(variance / step.second_bias) + self.epsilon)

@@ -8,7 +8,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
-from numbagrad.gluon.optimizer.fusing import State, Step, bare
+from numbagrad.gluon.optimizer.fusing import Coefficients, State, detached
 
 __all__ = ["AdaDelta", "AdaGrad", "Ftrl", "GroupAdaGrad", "RMSProp"]
 
@@ -25,12 +25,13 @@ class AdaGrad(Optimizer):
         return zeros(weight)
 
     def _root(self, history: Array) -> Array:
+        """What the gradient is divided by."""
         return ops.sqrt(history) + self.epsilon
 
     def _squares(self, grad: Array) -> Array:
         return grad * grad
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         history = state + self._squares(grad)
         return weight - step.lr * grad / self._root(history), history
 
@@ -42,7 +43,7 @@ class GroupAdaGrad(AdaGrad):
     def create_state(self, index: Hashable, weight: Array) -> State:
         if len(weight.shape) != 2:
             raise ValueError(f"GroupAdaGrad updates only matrices, got a weight of shape {weight.shape}")
-        return zeros(bare(weight)[:, :1])
+        return zeros(detached(weight)[:, :1])
 
     def _squares(self, grad: Array) -> Array:
         return ops.mean(grad * grad, axis=1, keepdims=True)
@@ -63,7 +64,7 @@ class AdaDelta(Optimizer):
     def create_state(self, index: Hashable, weight: Array) -> State:
         return zeros(weight), zeros(weight)
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         grad_squares, delta_squares = blend(state[0], grad * grad, self.rho), state[1]
         delta = ops.sqrt(delta_squares + self.epsilon) / ops.sqrt(grad_squares + self.epsilon) * grad
         return weight - step.lr * delta, (grad_squares, blend(delta_squares, delta * delta, self.rho))
@@ -94,7 +95,7 @@ class RMSProp(AdaGrad):
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr, "clips_weights": bool(self.clip_weights and self.clip_weights > 0)}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         if self.centered:
             mean, squares = blend(state[0], grad, self.rho), blend(state[1], grad * grad, self.rho)
             variance = ops.maximum(squares - mean * mean, 0)  # rounding can make it negative
@@ -129,7 +130,7 @@ class Ftrl(Optimizer):
             raise ValueError("Ftrl divides by the learning rate, which is 0; to freeze a parameter set grad_req='null'")
         return {"lr": lr}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         leader, old_history = state
         history = old_history + grad * grad
         leader = leader + (grad - (ops.sqrt(history) - ops.sqrt(old_history)) * weight / step.lr)

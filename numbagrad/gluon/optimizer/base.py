@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
-from numbagrad.gluon.optimizer.fusing import Job, State, Step, bare, is_half, working_dtype
+from numbagrad.gluon.optimizer.fusing import Coefficients, ParameterUpdate, State, detached, is_half, working_dtype
+from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.registry import Registry
-
-if TYPE_CHECKING:
-    from numbagrad.gluon.parameter import Parameter
 
 Decay = Literal["after clipping", "before clipping", "by the rule"]
 
@@ -33,8 +31,8 @@ class Optimizer:
     """
 
     default_rate = 0.01
-    _decay: Decay = "after clipping"
-    _master_is_first = True
+    _decay: Decay = "after clipping"  # when the weight decay is added to the gradient
+    _master_is_first = True  # in the pair of a master copy and its state
 
     def __init__(
         self,
@@ -72,7 +70,7 @@ class Optimizer:
         """Floats and flags for the `t`th update of a parameter, worked out in Python. `lr` is its own rate."""
         return {"lr": lr}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         """The new weight and state. `step` has `wd` and the coefficients as attributes.
 
         It is compiled, with halves widened to float32. Of `self`, it sees the attributes that are numbers, arrays,
@@ -109,12 +107,15 @@ class Optimizer:
         ]
 
     def _get_lrs(self, indices: Iterable[Hashable]) -> list[float]:
+        """Each parameter's learning rate."""
         return self._scaled(self.learning_rate, "lr_mult", indices)
 
     def _get_wds(self, indices: Iterable[Hashable]) -> list[float]:
+        """Each parameter's weight decay."""
         return self._scaled(self.wd, "wd_mult", indices)
 
     def _rates(self, indices: Sequence[Hashable]) -> tuple[list[float], list[float]]:
+        """The learning rates and weight decays that an update uses."""
         return self._get_lrs(indices), self._get_wds(indices)
 
     def _update_count(self, index: Any) -> None:
@@ -127,17 +128,19 @@ class Optimizer:
     # Updating
 
     def _has_master(self, weight: Array) -> bool:
+        """Whether a float32 copy of `weight` takes its updates."""
         return self.multi_precision and is_half(weight)
 
     def create_state_multi_precision(self, index: Hashable, weight: Array) -> State:
         """The state for `update_multi_precision`. Where there is a master copy, it is `(master, its state)`."""
         if not self._has_master(weight):
             return self.create_state(index, weight)
-        master = ops.astype(bare(weight), dtypes.float32)
+        master = ops.astype(detached(weight), dtypes.float32)
         state = self.create_state(index, master)
         return (master, state) if self._master_is_first else (state, master)
 
     def _master_and_state(self, pair: State) -> tuple[Array, State]:
+        """The parts of what `create_state_multi_precision` gave for a weight with a master copy."""
         first, second = pair
         return (first, second) if self._master_is_first else (second, first)
 
@@ -154,24 +157,25 @@ class Optimizer:
             raise NeedsValue("it runs an optimizer, whose counts and rates change in Python")
         self._update_count(indices)
         limit = float(self.clip_gradient) if self.clip_gradient is not None and self.clip_gradient > 0 else None
-        counts, jobs = self._index_update_count, []
+        counts, updates = self._index_update_count, []
         for index, weight, grad, state, lr, wd in zip(
             indices, weights, grads, states, *self._rates(indices), strict=True
         ):
             coefficients = self.coefficients(lr, counts[index], index)
             coefficients["wd"], coefficients["limit"] = wd, limit
             if with_masters and is_half(weight):
-                master, state = self._master_and_state(bare(state))
-                jobs.append(Job(master, bare(grad), state, coefficients, bare(weight)))
+                master, state = self._master_and_state(detached(state))
+                updates.append(ParameterUpdate(master, detached(grad), state, coefficients, detached(weight)))
             else:
-                jobs.append(Job(bare(weight), bare(grad), bare(state), coefficients))
-        fusing.run(self, jobs)
+                updates.append(ParameterUpdate(detached(weight), detached(grad), detached(state), coefficients))
+        fusing.run(self, updates)
 
-    def _apply(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         """`rule`, from the gradient as it is stored."""
         return self.rule(weight, self._prepared(weight, grad, step), state, step)
 
-    def _prepared(self, weight: Array, grad: Array, step: Step) -> Array:
+    def _prepared(self, weight: Array, grad: Array, step: Coefficients) -> Array:
+        """The gradient rescaled, clipped, and with the weight decay unless the rule adds that."""
         grad = grad * self.rescale_grad
         if self._decay == "before clipping":
             grad = grad + step.wd * weight

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,14 +16,17 @@ from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array, make
 from numbagrad.transforms.jit import Jitted
 
-if TYPE_CHECKING:
-    from numbagrad.gluon.optimizer.base import Optimizer
-
 State = Any  # None, an array, or nested tuples of those
-Step = SimpleNamespace  # what `Optimizer.coefficients` gave, as attributes
+Coefficients = SimpleNamespace  # what `Optimizer.coefficients` gave, as attributes
 
 
-class Job(NamedTuple):
+class UpdateRule(Protocol):
+    """What is compiled of an Optimizer."""
+
+    def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]: ...
+
+
+class ParameterUpdate(NamedTuple):
     """The update of one parameter. `weight` and `state` are written in place."""
 
     weight: Array
@@ -41,12 +44,12 @@ def working_dtype(weight: Array) -> DType:
     return dtypes.float32 if is_half(weight) else weight._layout.dtype
 
 
-def bare(value: Any) -> Any:
+def detached(value: Any) -> Any:
     """Plain arrays over the same memory, with no gradient or history for `jit` to look after."""
     if isinstance(value, Array):
-        is_bare = type(value) is Array and value._node is None
-        return value if is_bare else make(value._layout, value._storage, value._address)
-    return tuple(map(bare, value)) if isinstance(value, tuple | list) else value
+        is_detached = type(value) is Array and value._node is None
+        return value if is_detached else make(value._layout, value._storage, value._address)
+    return tuple(map(detached, value)) if isinstance(value, tuple | list) else value
 
 
 def as_float(number: Any) -> float:
@@ -54,12 +57,12 @@ def as_float(number: Any) -> float:
     return number if isinstance(number, float) and not isinstance(number, np.generic) else float(number)
 
 
-def run(optimizer: Optimizer, jobs: Sequence[Job]) -> None:
-    """The arrays of `jobs` must be bare."""
-    if jobs:
+def run(optimizer: UpdateRule, updates: Sequence[ParameterUpdate]) -> None:
+    """The arrays of `updates` must be detached."""
+    if updates:
         kind: type = type(optimizer)
         with pause():
-            _compiled(kind, jobs[0].weight._layout)(kind, _settings(optimizer), jobs)
+            _compiled(kind, updates[0].weight._layout)(kind, _settings(optimizer), updates)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -68,7 +71,7 @@ def _compiled(*_: Any) -> Jitted:
     return Jitted(_update, name="update")
 
 
-def _settings(optimizer: Optimizer) -> dict[str, Any]:
+def _settings(optimizer: UpdateRule) -> dict[str, Any]:
     """The attributes that a rule can read. Numbers become floats, which `jit` passes at run time."""
     settings: dict[str, Any] = {}
     for name, value in vars(optimizer).items():
@@ -77,19 +80,19 @@ def _settings(optimizer: Optimizer) -> dict[str, Any]:
         elif isinstance(value, float | int | np.number):
             settings[name] = as_float(value)
         elif isinstance(value, Array):
-            settings[name] = bare(value)
+            settings[name] = detached(value)
     return settings
 
 
-def _update(kind: type[Optimizer], settings: dict[str, Any], jobs: Sequence[Job]) -> None:
-    stand_in = object.__new__(kind)
-    vars(stand_in).update(settings)
-    for weight, grad, state, coefficients, rounded in jobs:
+def _update(kind: type[UpdateRule], settings: dict[str, Any], updates: Sequence[ParameterUpdate]) -> None:
+    optimizer = object.__new__(kind)
+    vars(optimizer).update(settings)
+    for weight, grad, state, coefficients, rounded in updates:
         _check(weight, grad)
         dtype, (held, structure) = working_dtype(weight), trees.flatten(state)
         w, g = ops.astype(weight, dtype, copy=False), ops.astype(grad, dtype, copy=False)
         parts = [None if x is None else ops.astype(x, dtype, copy=False) for x in held]
-        new_weight, new_state = stand_in._apply(w, g, trees.unflatten(structure, parts), Step(**coefficients))
+        new_weight, new_state = optimizer._apply(w, g, trees.unflatten(structure, parts), Coefficients(**coefficients))
         # The weight comes last, as a new state may be the old weight itself.
         values = (*trees.flatten_like(structure, new_state), new_weight, new_weight)
         for x, value in zip((*held, rounded, weight), values, strict=True):

@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.adam import TwoMoments
 from numbagrad.gluon.optimizer.base import register, zeros
-from numbagrad.gluon.optimizer.fusing import State, Step
+from numbagrad.gluon.optimizer.fusing import Coefficients, State
 from numbagrad.gluon.optimizer.sgd import SGD
 
 __all__ = ["LAMB", "LANS", "LARS", "LBSGD"]
@@ -51,7 +51,7 @@ class LARS(SGD):
         is_exempt = str(self.idx2name.get(index, index)).endswith(("bias", "beta", "gamma"))
         return super().coefficients(lr, t, index) | {"is_exempt": is_exempt}
 
-    def _apply(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         if not step.is_exempt:
             step.lr *= lars_ratio(_norm(weight), _norm(grad) * abs(self.rescale_grad), step.wd, self.eta, self.epsilon)
         return super()._apply(weight, grad, state, step)
@@ -95,7 +95,7 @@ class LBSGD(SGD):
             lr *= 1 + (self.batch_scale - 1) * done
         return super().coefficients(lr, t, index) | {"is_due": seen % self.batch_scale == 0}
 
-    def _apply(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         velocity, total = state[0], state[1] + grad
         if not step.is_due:
             return weight, (velocity, total)
@@ -129,18 +129,20 @@ class LAMB(TwoMoments):
         first, second = self._biases(t) if self.bias_correction else (1.0, 1.0)
         return {"lr": lr, "first_bias": first, "second_bias": second}
 
-    def _direction(self, weight: Array, mean: Array, variance: Array, step: Step) -> Array:
+    def _direction(self, weight: Array, mean: Array, variance: Array, step: Coefficients) -> Array:
+        """Adam's update, with the weight decay."""
         return mean / (ops.sqrt(variance / step.second_bias) + self.epsilon) + step.wd * weight
 
     def _trust(self, weight_norm: Array, direction_norm: Array) -> Array:
+        """The trust ratio, which scales the rate."""
         bounded = ops.clip(weight_norm, self.lower_bound, self.upper_bound)
         return _unless_degenerate(bounded / direction_norm, bounded, direction_norm)
 
-    def _change(self, weight: Array, mean: Array, variance: Array, step: Step) -> Array:
+    def _change(self, weight: Array, mean: Array, variance: Array, step: Coefficients) -> Array:
         direction = self._direction(weight, mean, variance, step)
         return step.lr * self._trust(_norm(weight), _norm(direction)) * direction
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         mean, variance = self._moments(grad, state)
         return weight - self._change(weight, mean / step.first_bias, variance, step), (mean, variance)
 
@@ -149,11 +151,11 @@ class LAMB(TwoMoments):
 class LANS(LAMB):
     """LAMB on gradients of unit norm, with Nesterov's momentum."""
 
-    def _apply(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         norm = _norm(grad) * abs(self.rescale_grad)
         return super()._apply(weight, grad / ops.where(norm > 0, norm, 1), state, step)
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         mean, variance = self._moments(grad, state)
         by_mean, by_grad = (self._change(weight, each, variance, step) for each in (mean / step.first_bias, grad))
         return weight - (self.beta1 * by_mean + (1 - self.beta1) * by_grad), (mean, variance)

@@ -9,7 +9,7 @@ from typing import Any
 from numbagrad import ops, random
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
-from numbagrad.gluon.optimizer.fusing import State, Step, bare, working_dtype
+from numbagrad.gluon.optimizer.fusing import Coefficients, State, detached, working_dtype
 
 __all__ = ["DCASGD", "NAG", "SGD", "SGLD", "Signum"]
 
@@ -30,14 +30,14 @@ class SGD(Optimizer):
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr, "momentum": float(self.momentum), "has_momentum": bool(self.momentum)}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         if _lacks_momentum(state, step):
             return weight - step.lr * grad, None
         velocity = step.momentum * state - step.lr * grad
         return weight + velocity, velocity
 
 
-def _lacks_momentum(state: State, step: Step) -> bool:
+def _lacks_momentum(state: State, step: Coefficients) -> bool:
     if state is None and step.has_momentum:
         raise ValueError(
             "momentum was 0 when the optimizer's state was made, so there is no velocity to keep; "
@@ -53,7 +53,7 @@ class NAG(SGD):
     def __init__(self, learning_rate: float | None = None, momentum: float = 0.9, **options: Any) -> None:
         super().__init__(learning_rate, momentum, **options)
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         moved, velocity = super().rule(weight, grad, state, step)
         return moved if velocity is None else weight + (step.momentum * velocity - step.lr * grad), velocity
 
@@ -71,7 +71,7 @@ class Signum(SGD):
         super().__init__(learning_rate, momentum, **options)
         self.wd_lh = wd_lh
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         if _lacks_momentum(state, step):
             return (1 - step.lr * (step.wd + self.wd_lh)) * weight - step.lr * ops.sign(grad), None
         descent = blend(state, -(grad + step.wd * weight), step.momentum)
@@ -89,12 +89,13 @@ class DCASGD(SGD):
         self.lamda = lamda
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return super().create_state(index, weight), ops.astype(bare(weight), working_dtype(weight))
+        return super().create_state(index, weight), ops.astype(detached(weight), working_dtype(weight))
 
-    def _compensated(self, weight: Array, previous: Array, grad: Array, step: Step) -> Array:
+    def _compensated(self, weight: Array, previous: Array, grad: Array, step: Coefficients) -> Array:
+        """An estimate of the gradient at `weight`, from that at `previous`."""
         return grad + self.lamda * grad * grad * (weight - previous)
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         velocity, previous = state
         moved, velocity = super().rule(weight, self._compensated(weight, previous, grad, step), velocity, step)
         return moved, (velocity, weight)
@@ -112,6 +113,6 @@ class SGLD(Optimizer):
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr / 2, "spread": math.sqrt(lr)}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         noise = random.normal(size=weight.shape, dtype=weight.dtype, device=weight.device)
         return weight - step.lr * grad + step.spread * noise, None

@@ -11,12 +11,12 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.nn.settings import describe, known, positive
 from numbagrad.gluon.rnn import recurrence
 from numbagrad.gluon.rnn.base import HybridRecurrentCell, States
-from numbagrad.gluon.rnn.recurrence import Activation
+from numbagrad.gluon.rnn.recurrence import ActivationFunction
 
 __all__ = ["GRUCell", "LSTMCell", "LSTMPCell", "RNNCell"]
 
 
-def _function(activation: str | Activation) -> Activation:
+def _function(activation: str | ActivationFunction) -> ActivationFunction:
     return activation if callable(activation) else functional.activation(activation)
 
 
@@ -32,15 +32,15 @@ class _WeightedCell(HybridRecurrentCell):
         i2h_bias_initializer: Any = "zeros",
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
-        activation: str | Activation = "tanh",
-        recurrent_activation: str | Activation = "sigmoid",
+        activation: str | ActivationFunction = "tanh",
+        recurrent_activation: str | ActivationFunction = "sigmoid",
     ) -> None:
         """An activation is a name, a block or a function. `recurrent_activation` is that of the gates."""
         super().__init__()
         self._hidden_size = positive(hidden_size, "hidden_size")
         self._activation, self._recurrent_activation = activation, recurrent_activation
         self._activations()
-        self._stack = recurrence.Stack(self._mode, hidden_size, projection_size=self._projection_size)
+        self._stack = recurrence.Architecture(self._mode, hidden_size, projection_size=self._projection_size)
         (shapes,) = self._stack.weight_shapes(input_size)
         self.i2h_weight = self._parameter("i2h_weight", shape=shapes["i2h_weight"], init=i2h_weight_initializer)
         self.h2h_weight = self._parameter("h2h_weight", shape=shapes["h2h_weight"], init=h2h_weight_initializer)
@@ -51,7 +51,7 @@ class _WeightedCell(HybridRecurrentCell):
     def _declare_projection(self) -> None:
         """Here, so that `hybrid_forward` gets the parameters in MXNet's order."""
 
-    def _activations(self) -> tuple[Activation, Activation]:
+    def _activations(self) -> tuple[ActivationFunction, ActivationFunction]:
         return _function(self._activation), _function(self._recurrent_activation)
 
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
@@ -88,7 +88,7 @@ class RNNCell(_WeightedCell):
     def __init__(
         self,
         hidden_size: int,
-        activation: str | Activation = "tanh",
+        activation: str | ActivationFunction = "tanh",
         i2h_weight_initializer: Any = None,
         h2h_weight_initializer: Any = None,
         i2h_bias_initializer: Any = "zeros",

@@ -11,7 +11,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import as_rate, describe, known, positive
 from numbagrad.gluon.rnn.base import Stateful
-from numbagrad.gluon.rnn.recurrence import Clip, Stack, Weights
+from numbagrad.gluon.rnn.recurrence import Architecture, Clip, Weights
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -21,7 +21,7 @@ class FusedLayer(Stateful, HybridBlock):
 
     def __init__(
         self,
-        stack: Stack,
+        stack: Architecture,
         layout: str,
         input_size: int,
         initializers: Sequence[Any],
@@ -36,26 +36,30 @@ class FusedLayer(Stateful, HybridBlock):
         self._num_layers = positive(stack.num_layers, "num_layers")
         self._stack = stack._replace(dropout=as_rate(stack.dropout, "dropout"))
         self._layout, self._use_sequence_length = layout, use_sequence_length
-        self._declare(max(input_size, 0), dict(zip(Weights._fields, initializers, strict=False)), dtype)
+        self._declare_parameters(max(input_size, 0), dict(zip(Weights._fields, initializers, strict=False)), dtype)
 
     def _names_by_field(self) -> list[dict[str, str]]:
         """For each layer and direction, the names of its parameters."""
         leads = [f"{side}{layer}_" for layer in range(self._num_layers) for side in "lr"[: self._stack.directions]]
         return [{field: lead + field for field in self._stack.weight_shapes(0)[0]} for lead in leads]
 
-    def _declare(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
+    def _declare_parameters(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
+        """`initializers` are by the fields of Weights. An `input_size` of 0 is unknown."""
         for names, shapes in zip(self._names_by_field(), self._stack.weight_shapes(input_size), strict=True):
             for field, name in names.items():
                 setattr(self, name, self._parameter(name, shape=shapes[field], init=initializers[field], dtype=dtype))
 
-    def _settle(self, input_size: int) -> None:
+    def _set_input_size(self, input_size: int) -> None:
+        """Complete the parameters' shapes."""
         for names in self._names_by_field()[: self._stack.directions]:
             getattr(self, names["i2h_weight"]).shape = 0, input_size
 
     def _input_size(self) -> int:
+        """Not positive while it is unknown."""
         return getattr(self, self._names_by_field()[0]["i2h_weight"]).shape[1]
 
     def _weights(self, x: Array) -> list[Weights]:
+        """For each layer and direction, on the device of `x`."""
         return [
             Weights(**{field: getattr(self, name)._on_device_of(x) for field, name in names.items()})
             for names in self._names_by_field()
@@ -65,7 +69,7 @@ class FusedLayer(Stateful, HybridBlock):
         return [{"shape": shape, "__layout__": "LNC"} for shape in self._stack.state_shapes(batch_size)]
 
     def infer_shape(self, inputs: Array, *_: Any) -> None:
-        self._settle(self._checked(inputs).shape[2])
+        self._set_input_size(self._checked(inputs).shape[2])
 
     def _checked(self, inputs: Array) -> Array:
         if inputs.ndim != 3:
@@ -125,7 +129,7 @@ class RNN(FusedLayer):
     ) -> None:
         if activation not in ("relu", "tanh"):
             raise ValueError(f"the activation must be 'relu' or 'tanh', got {activation!r}")
-        stack = Stack(f"rnn_{activation}", hidden_size, num_layers, bidirectional, dropout=dropout)
+        stack = Architecture(f"rnn_{activation}", hidden_size, num_layers, bidirectional, dropout=dropout)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, initializers, dtype, use_sequence_length)
 
@@ -154,7 +158,7 @@ class LSTM(FusedLayer):
         use_sequence_length: bool = False,
     ) -> None:
         clip = Clip(state_clip_min, state_clip_max, state_clip_nan)
-        stack = Stack("lstm", hidden_size, num_layers, bidirectional, projection_size or None, dropout, clip)
+        stack = Architecture("lstm", hidden_size, num_layers, bidirectional, projection_size or None, dropout, clip)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, (*initializers, h2r_weight_initializer), dtype, use_sequence_length)
 
@@ -177,6 +181,6 @@ class GRU(FusedLayer):
         dtype: DTypeLike = None,
         use_sequence_length: bool = False,
     ) -> None:
-        stack = Stack("gru", hidden_size, num_layers, bidirectional, dropout=dropout)
+        stack = Architecture("gru", hidden_size, num_layers, bidirectional, dropout=dropout)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, initializers, dtype, use_sequence_length)

@@ -16,10 +16,10 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 
-__all__ = ["GATES", "Clip", "Stack", "Weights", "gru_step", "lstm_step", "plain_step"]
+__all__ = ["GATES", "Architecture", "Clip", "Weights", "gru_step", "lstm_step", "plain_step"]
 
-Activation = Callable[[Array], Array]
-Step = Callable[[Array, Array, Sequence[Array]], list[Array]]
+ActivationFunction = Callable[[Array], Array]
+CellFunction = Callable[[Array, Array, Sequence[Array]], list[Array]]
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 
@@ -48,7 +48,7 @@ class Clip(NamedTuple):
 
 
 def plain_step(
-    from_input: Array, from_state: Array, states: Sequence[Array], activation: Activation = ops.tanh
+    from_input: Array, from_state: Array, states: Sequence[Array], activation: ActivationFunction = ops.tanh
 ) -> list[Array]:
     return [activation(from_input + from_state)]
 
@@ -57,9 +57,9 @@ def lstm_step(
     from_input: Array,
     from_state: Array,
     states: Sequence[Array],
-    activation: Activation = ops.tanh,
-    gate: Activation = nn.sigmoid,
-    clip: Activation | None = None,
+    activation: ActivationFunction = ops.tanh,
+    gate: ActivationFunction = nn.sigmoid,
+    clip: ActivationFunction | None = None,
 ) -> list[Array]:
     admit, keep, candidate, emit = ops.split(from_input + from_state, 4, -1)
     memory = gate(keep) * states[1] + gate(admit) * activation(candidate)
@@ -71,15 +71,15 @@ def gru_step(
     from_input: Array,
     from_state: Array,
     states: Sequence[Array],
-    activation: Activation = ops.tanh,
-    gate: Activation = nn.sigmoid,
+    activation: ActivationFunction = ops.tanh,
+    gate: ActivationFunction = nn.sigmoid,
 ) -> list[Array]:
     reset, update, new = zip(ops.split(from_input, 3, -1), ops.split(from_state, 3, -1), strict=True)
     candidate = activation(new[0] + gate(reset[0] + reset[1]) * new[1])
     return [candidate + gate(update[0] + update[1]) * (states[0] - candidate)]
 
 
-class Stack(NamedTuple):
+class Architecture(NamedTuple):
     """The architecture of a fused network. Its weights are listed by layer, and within a layer by direction."""
 
     mode: str
@@ -181,8 +181,8 @@ class Stack(NamedTuple):
         if lengths is not None and lengths.shape != x.shape[1:2]:
             raise ValueError(f"{self.mode}: needs a length for each of {x.shape[1]} sequences, got {lengths.shape}")
 
-    def _step(self) -> Step:
-        steps: dict[str, Step] = {
+    def _step(self) -> CellFunction:
+        steps: dict[str, CellFunction] = {
             "rnn_relu": functools.partial(plain_step, activation=nn.relu),
             "rnn_tanh": plain_step,
             "lstm": functools.partial(lstm_step, clip=self.clip.apply),

@@ -5,13 +5,15 @@
 gives a class that takes `prefix=` and `params=`, and whose `forward` takes and returns MXNet's
 arrays, while the native code sees plain ones. `adapt` spells that in one line. Blocks that run other
 blocks or the user's code are Composite instead, and hand MXNet's arrays on.
+
+`numbagrad.gluon.dialect_interface` lists the private members of the native classes that these may use.
 """
 
 from __future__ import annotations
 
 import copy
 import inspect
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from numbagrad import ops
 from numbagrad.base import dtypes
@@ -22,12 +24,11 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.dialects import plain
-from numbagrad.mxnet.gluon.block import Block, HybridBlock
+from numbagrad.mxnet.gluon.block import Block, HybridBlock, native_part
+from numbagrad.mxnet.symbol.calls import layers
 
-layers: dict[str, type[Adapted]] = {}  # by class name. Exported models store these, and their constructors' arguments
 
-
-class _Given:
+class _ArrayAsParameter:
     """In place of a parameter: the array that a subclass passed to `super().hybrid_forward`."""
 
     def __init__(self, values: Array) -> None:
@@ -42,26 +43,14 @@ def _holds(parameter: Parameter, x: Array) -> bool:
     return (own._storage, own._address, own._layout, own._node) == (x._storage, x._address, x._layout, x._node)
 
 
-def _across_boundary(name: str) -> Any:
-    def method(self: Adapted, *arguments: Any, **options: Any) -> Any:
-        observer = modes.mxnet_observer
-        if observer is None:
-            return self._call_native(name, *arguments, **options)
-        return observer(
-            f"layer.{name}", lambda _, *a, **o: self._call_native(name, *a, **o), (self, *arguments), options
-        )
-
-    return method
-
-
 class Adapted(HybridBlock):
     """Comes before the native class among the bases."""
 
-    _kind: ClassVar[str | None] = None
+    _name_stem: str | None = None
 
     def __init_subclass__(cls, alias: str | None = None) -> None:
         """`alias` starts the names of its instances, if not the class's name in lower case."""
-        cls._kind = alias or cls._kind
+        cls._name_stem = alias or cls._name_stem
         if cls.__module__.startswith("numbagrad.mxnet."):
             layers[cls.__name__] = cls
 
@@ -69,26 +58,27 @@ class Adapted(HybridBlock):
         Block.__init__(self, prefix, params)
         self._made_with = arguments, options
         with self.name_scope():
-            self._native().__init__(*arguments, **options)
-
-    def _native(self) -> Any:
-        return super(Block, self)
+            native_part(self).__init__(*arguments, **options)
 
     def _alias(self) -> str:
-        return self._kind or super()._alias()
+        return self._name_stem or super()._alias()
 
-    def _call_native(self, name: str, /, *arguments: Any, **options: Any) -> Any:
-        wrap = dialects.dialect_of((*arguments, *options.values())).wrap
-        is_native_caller = bool(arguments) and any(type(each) is Array for each in arguments)
+    def _native_forward(self, *inputs: Any, **options: Any) -> Any:
+        """The native `forward`, which an observer sees as one call."""
+        if (observer := modes.mxnet_observer) is None:
+            return self._call_native(*inputs, **options)
+        return observer("layer.forward", Adapted._call_native, (self, *inputs), options)
+
+    def _call_native(self, /, *inputs: Any, **options: Any) -> Any:
+        wrap = dialects.dialect_of((*inputs, *options.values())).wrap
+        is_native_caller = any(type(each) is Array for each in inputs)
         try:
-            result = getattr(self._native(), name)(*plain(arguments), **{k: plain(v) for k, v in options.items()})
+            result = native_part(self).forward(*plain(inputs), **{k: plain(v) for k, v in options.items()})
         except Exception as error:
             raise as_mxnet_error(error) from error.__cause__
-        if isinstance(result, Array) and arguments and result._storage is getattr(arguments[0], "_storage", None):
+        if isinstance(result, Array) and inputs and result._storage is getattr(inputs[0], "_storage", None):
             result = ops.copy(result)  # Flatten and Dropout copy in MXNet, and programs write to what they give
         return plain(result) if is_native_caller else wrap(result)
-
-    _native_forward = _across_boundary("forward")
 
     def _own_parameters(self) -> dict[str, Parameter]:
         """By attribute name."""
@@ -102,13 +92,13 @@ class Adapted(HybridBlock):
     def hybrid_forward(self, F: Any, *inputs: Any, **options: Any) -> Any:
         """For subclasses, which may pass other arrays for the parameters: by name, or after the inputs."""
         own = self._own_parameters()
-        count = len(inspect.signature(self._native().forward).parameters) if own else len(inputs)
+        count = len(inspect.signature(native_part(self).forward).parameters) if own else len(inputs)
         given = dict(zip(own, inputs[count:], strict=False))
         given |= {name: options.pop(name) for name in own if name in options}
         given = {name: x for name, x in given.items() if x is not None and not _holds(own[name], x)}
         if not given:
             return self._native_forward(*inputs[:count], **options)
-        return self._given(given)._native_forward(*inputs[:count], **options)
+        return self._with_arrays(given)._native_forward(*inputs[:count], **options)
 
     @classmethod
     def _unnamed(cls, *arguments: Any, **options: Any) -> Self:
@@ -120,12 +110,12 @@ class Adapted(HybridBlock):
         held = [vars(self).get(name, each) for name, each in self._own_parameters().items()]
         return {key: getattr(each, "_values", each) for key, each in zip(self._reg_params, held, strict=True)}
 
-    def _given(self, arrays: dict[str, Array]) -> Self:
-        """A twin whose native code reads these arrays in place of the parameters of those names or keys."""
+    def _with_arrays(self, arrays: dict[str, Array]) -> Self:
+        """A shallow copy whose native code reads these arrays in place of the parameters of those names or keys."""
         names = dict(zip(self._reg_params, self._own_parameters(), strict=True))
-        twin = copy.copy(self)
-        vars(twin).update({names.get(key, key): _Given(values) for key, values in arrays.items()})
-        return twin
+        layer = copy.copy(self)
+        vars(layer).update({names.get(key, key): _ArrayAsParameter(values) for key, values in arrays.items()})
+        return layer
 
 
 class Composite(Block):
@@ -136,16 +126,16 @@ class Composite(Block):
         if arguments and isinstance(arguments[0], str | None):
             prefix, params, arguments = arguments[0], arguments[1] if arguments[1:] else params, arguments[2:]
         Block.__init__(self, prefix, params)
-        super(Block, self).__init__(*arguments, **options)
+        native_part(self).__init__(*arguments, **options)
 
 
 class HybridComposite(Composite, HybridBlock):
     def hybrid_forward(self, F: Any, *inputs: Any, **options: Any) -> Any:
         options = {name: value for name, value in options.items() if name not in self._reg_params}
-        return super(Block, self).forward(*inputs, **options)
+        return native_part(self).forward(*inputs, **options)
 
 
-class Clipping:
+class ClippingIndices:
     """For layers and losses that look up indices: MXNet takes the nearest valid one."""
 
     def _indices(self, x: Array, count: int) -> Array:

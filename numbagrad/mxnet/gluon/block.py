@@ -12,17 +12,20 @@ from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files, ndarray
-from numbagrad.mxnet.gluon.inference import Unshaped, settle_and_call
-from numbagrad.mxnet.gluon.naming import Names, names_for
+from numbagrad.mxnet.gluon.exporting import export_files
+from numbagrad.mxnet.gluon.naming import NameScope, name_scope_for
 from numbagrad.mxnet.gluon.parameter import ParameterDict
+from numbagrad.mxnet.gluon.shape_inference import UnshapedParameter, infer_shapes_and_call
+from numbagrad.mxnet.symbol.recording import Example
 from numbagrad.mxnet.versions import current_version
 
 
 class Block(native.Block):
-    _names: Names
+    _names: NameScope
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
-        self._names = names_for(self._alias(), prefix, params)
+        """Calls no native constructor, as those take other arguments: a subclass does, through `native_part`."""
+        self._names = name_scope_for(self._alias(), prefix, params)
 
     def _alias(self) -> str:
         return type(self).__name__.lower()
@@ -109,7 +112,9 @@ class Block(native.Block):
         options |= {} if ctx is None else {"device": ctx}
         super().load_dict(param_dict, *arguments, **options)
 
-    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, NativeParameter], parameter_files.Stored]:
+    def _match_stored(
+        self, stored: parameter_files.StoredArrays
+    ) -> tuple[dict[str, NativeParameter], parameter_files.StoredArrays]:
         """Keys are attribute paths; or from `save_params` and 1.9's `export`, names with or without our prefix."""
         for path, block in self._walk():
             if isinstance(block, Block):
@@ -119,7 +124,7 @@ class Block(native.Block):
         return max(choices, key=lambda parameters: len(parameters.keys() & stored.keys())), stored
 
     def _translate_stored(self, path: str, stored: dict[str, Array]) -> None:
-        """Rewrite, in place, this block's entries from another version's form. Its keys start with `path`."""
+        """Rewrite, in place, this block's entries from another version's format. Its keys start with `path`."""
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if inputs and type(inputs[0]) is Array:  # from one of numbagrad's own blocks, which expects its own arrays back
@@ -127,10 +132,19 @@ class Block(native.Block):
         return super().__call__(*inputs, **options)
 
 
+def native_part(block: Block) -> Any:
+    """`block` with the methods of its native class, such as `gluon.nn.Dense`, in place of MXNet's.
+
+    A class lists its MXNet bases first, and each of those derives from Block. So Block is the last of
+    them in the method resolution order, and all that follows it is native.
+    """
+    return super(Block, block)
+
+
 class HybridBlock(Block, native.HybridBlock):
     """Define `forward`, or `hybrid_forward(self, F, x, ..., **parameters)`, where `F` is always `nd`."""
 
-    _example: Any = None  # the first call's inputs, as `export` needs them
+    _example: Example | None = None  # the first call's inputs, as `export` needs them
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_example"}
@@ -155,9 +169,10 @@ class HybridBlock(Block, native.HybridBlock):
             parameters = {name: wrap(each._on(None)) for name, each in own.items()}
             return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
         parameters = {
-            name: Unshaped(each, wrap) if each._deferred else wrap(each._on(None)) for name, each in own.items()
+            name: UnshapedParameter(each, wrap) if each._deferred else wrap(each._on(None))
+            for name, each in own.items()
         }
-        with Switch(mxnet_observer=settle_and_call):
+        with Switch(mxnet_observer=infer_shapes_and_call):
             return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
 
     def hybrid_forward(self, F: Any, *inputs: Any, **parameters: Any) -> Any:
@@ -169,6 +184,6 @@ class HybridBlock(Block, native.HybridBlock):
 
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
         """Write `path-symbol.json` and `path-0000.params`, for `SymbolBlock.imports`, and return their names."""
-        from numbagrad.mxnet.gluon.exporting import export  # which needs the layers, and so this module
-
-        return export(self, path, epoch)
+        if self._example is None:
+            raise RuntimeError("export: call the block once first, so that it knows its inputs")
+        return export_files(self, self._example, path, epoch)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
+from numbagrad.gluon.block import Block
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import files
-from numbagrad.mxnet.symbol.recording import record
+from numbagrad.mxnet.symbol.recording import Example, record
 
 
-def export(block: Any, path: PathLike, epoch: int) -> tuple[str, str]:
-    if block._example is None:
-        raise RuntimeError("export: call the block once first, so that it knows its inputs")
-    recording = record(block, block.collect_params(), block._example)
+def export_files(block: Block, example: Example, path: PathLike, epoch: int) -> tuple[str, str]:
+    recording = record(block, block.collect_params(), example)
     states, used = set(recording.symbol.list_auxiliary_states()), set(recording.symbol.list_inputs())
     arrays = {f"{'aux' if key in states else 'arg'}:{key}": x for key, x in recording.stored.items() if key in used}
     graph_file, parameter_file = f"{os.fsdecode(path)}-symbol.json", f"{os.fsdecode(path)}-{epoch:04d}.params"

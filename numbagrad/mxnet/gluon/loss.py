@@ -7,7 +7,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import loss as native
-from numbagrad.mxnet.gluon.adapting import Adapted, Clipping, adapt
+from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, adapt
 from numbagrad.mxnet.gluon.block import HybridBlock
 from numbagrad.mxnet.versions import current_version
 
@@ -64,7 +64,7 @@ class Loss(HybridBlock, native.Loss):
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **options: Any) -> None:
         super().__init__(**options)
-        self._weight, self._batch_axis = weight, batch_axis
+        native.Loss.__init__(self, weight, batch_axis)
 
 
 CTCLoss = adapt(native.CTCLoss, Adapted, Loss)
@@ -79,7 +79,7 @@ SquaredHingeLoss = adapt(native.SquaredHingeLoss, Adapted, Loss)
 TripletLoss = adapt(native.TripletLoss, Adapted, Loss)
 
 
-class SoftmaxCrossEntropyLoss(Adapted, Loss, Clipping, native.SoftmaxCrossEntropyLoss):
+class SoftmaxCrossEntropyLoss(Adapted, Loss, ClippingIndices, native.SoftmaxCrossEntropyLoss):
     """The cross-entropy of a softmax. Labels are clipped to the classes that exist."""
 
 

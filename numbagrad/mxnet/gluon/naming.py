@@ -8,7 +8,7 @@ from numbagrad.base.modes import Switch, modes
 from numbagrad.mxnet.gluon.parameter import ParameterDict
 
 
-class Names:
+class NameScope:
     """A block's prefix and ParameterDict, and the counters of the blocks that are made in its scope."""
 
     def __init__(self, prefix: str, params: ParameterDict, is_transparent: bool = False) -> None:
@@ -19,10 +19,10 @@ class Names:
         return Switch() if self._is_transparent else Switch(name_scope=self)
 
 
-_OUTERMOST = Names("", ParameterDict())  # one for all threads, so that their blocks' names differ
+_OUTERMOST = NameScope("", ParameterDict())  # one for all threads, so that their blocks' names differ
 
 
-def names_for(kind: str, prefix: str | None, shared: ParameterDict | None) -> Names:
+def name_scope_for(kind: str, prefix: str | None, shared: ParameterDict | None) -> NameScope:
     outer = modes.name_scope or _OUTERMOST
     if prefix is None:
         prefix = f"{kind}{outer._counts[kind]}_"
@@ -31,4 +31,4 @@ def names_for(kind: str, prefix: str | None, shared: ParameterDict | None) -> Na
         params = ParameterDict(outer.params.prefix + prefix, outer.params._shared)
     else:
         params = ParameterDict(shared.prefix, shared)
-    return Names(outer.prefix + prefix, params, is_transparent=not prefix)
+    return NameScope(outer.prefix + prefix, params, is_transparent=not prefix)

@@ -11,7 +11,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import nn
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
-from numbagrad.mxnet.gluon.adapting import Adapted, Clipping, Composite, HybridComposite, adapt
+from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, Composite, HybridComposite, adapt
 from numbagrad.mxnet.gluon.block import Block, HybridBlock
 from numbagrad.mxnet.versions import current_version
 
@@ -108,14 +108,11 @@ SyncBatchNorm = adapt(nn.SyncBatchNorm, BatchNorm)
 
 class Activation(Adapted, nn.Activation):
     def __init__(self, activation: str, **options: Any) -> None:
-        self._act_type = activation
+        self._name_stem = activation
         super().__init__(activation, **options)
 
-    def _alias(self) -> str:
-        return self._act_type
 
-
-class Embedding(Adapted, Clipping, nn.Embedding):
+class Embedding(Adapted, ClippingIndices, nn.Embedding):
     """The rows of `weight` at the indices, which are clipped to those that exist."""
 
 
@@ -138,18 +135,18 @@ class Identity(HybridComposite, nn.Identity):
     """Gives its input."""
 
 
-class _Chain(Composite):
+class _Sequence(Composite):
     def _as_arguments(self, outputs: Any) -> tuple[Any, ...]:
         """1.9 passes a tuple or list on as one argument."""
         is_spread = isinstance(outputs, tuple | list) and current_version().sequential_spreads_tuples
         return tuple(outputs) if is_spread else (outputs,)
 
 
-class Sequential(_Chain, nn.Sequential):
+class Sequential(_Sequence, nn.Sequential):
     """Calls its children in turn."""
 
 
-class HybridSequential(_Chain, HybridComposite, nn.HybridSequential):
+class HybridSequential(_Sequence, HybridComposite, nn.HybridSequential):
     """Calls its children in turn, and is compiled as a whole by `hybridize()`."""
 
 
@@ -170,7 +167,7 @@ class HybridConcatenate(_Joining, HybridSequential, nn.HybridConcatenate):
     """A Concatenate that `hybridize()` compiles as a whole."""
 
 
-class _Calling(Composite):
+class _FunctionBlock(Composite):
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(function=function, prefix=prefix)
 
@@ -179,11 +176,11 @@ class _Calling(Composite):
         return [*modern, ndarray] if dialects.dialect_of(inputs) is dialects.NP else [ndarray, *modern]
 
 
-class Lambda(_Calling, nn.Lambda):
+class Lambda(_FunctionBlock, nn.Lambda):
     """A function as a block. A string names one of `nd`, `np` or `npx`."""
 
 
-class HybridLambda(_Calling, HybridComposite, nn.HybridLambda):
+class HybridLambda(_FunctionBlock, HybridComposite, nn.HybridLambda):
     """A Lambda that `hybridize()` compiles. Its function takes `(F, x, ...)` as in 1.9, or `(x, ...)` as in 2.0."""
 
     def hybrid_forward(self, F: Any, *inputs: Any, **options: Any) -> Any:

@@ -32,9 +32,10 @@ class Parameter(native.Parameter):
 
     @property
     def shape(self) -> Any:
-        if self._shape is None or modes.np_shape:
-            return self._shape
-        return tuple([0 if size == UNKNOWN else size for size in self._shape])
+        shape = super().shape
+        if shape is None or modes.np_shape:
+            return shape
+        return tuple([0 if size == UNKNOWN else size for size in shape])
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -178,5 +179,5 @@ class ParameterDict(dict[str, Any]):
         dtype_source: str = "current",
     ) -> None:
         parameters = {name.removeprefix(restore_prefix): each for name, each in self.items()}
-        stored = parameter_files.Stored.of(param_dict)
+        stored = parameter_files.StoredArrays.of(param_dict)
         parameter_files.restore(parameters, stored, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)

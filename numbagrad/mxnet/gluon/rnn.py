@@ -40,12 +40,12 @@ _OPERATORS = {
 }
 
 
-class _InDialect:
+class _DialectCell:
     def _compute(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return _OPERATORS[dialects.dialect_of(arguments), function](*arguments, **options)
 
 
-class RecurrentCell(_InDialect, Block, native.RecurrentCell):
+class RecurrentCell(_DialectCell, Block, native.RecurrentCell):
     """One step of a recurrent network. Define `state_info`, and `forward(inputs, states)` to give both anew."""
 
     # Subclasses read these: the first to guard `begin_state`, the others to name their operators.
@@ -117,6 +117,6 @@ class VariationalDropoutCell(ModifierCell, native.VariationalDropoutCell):
         return "vardrop"
 
 
-RNN = adapt(native.RNN, _InDialect, VersionedParameters)
-LSTM = adapt(native.LSTM, _InDialect, VersionedParameters)
-GRU = adapt(native.GRU, _InDialect, VersionedParameters)
+RNN = adapt(native.RNN, _DialectCell, VersionedParameters)
+LSTM = adapt(native.LSTM, _DialectCell, VersionedParameters)
+GRU = adapt(native.GRU, _DialectCell, VersionedParameters)

@@ -9,7 +9,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import init
 from numbagrad.gluon.rnn.layers import FusedLayer
-from numbagrad.gluon.rnn.recurrence import Stack, Weights
+from numbagrad.gluon.rnn.recurrence import Architecture, Weights
 from numbagrad.mxnet import dialects, ndarray
 from numbagrad.mxnet.gluon.adapting import Adapted
 from numbagrad.mxnet.versions import current_version
@@ -20,7 +20,7 @@ FLAT = "rnn_param"
 class _ByParts(init.Initializer):
     """Fills each part of a flat vector by its own initializer. As in 2.0, that of `initialize` does not reach them."""
 
-    def __init__(self, stack: Stack, initializers: dict[str, Any]) -> None:
+    def __init__(self, stack: Architecture, initializers: dict[str, Any]) -> None:
         super().__init__()
         self._stack, self._initializers = stack, initializers
 
@@ -38,14 +38,14 @@ class VersionedParameters(Adapted, FusedLayer):
     _is_flat = False
     _keys: dict[str, str]  # by attribute name, what 1.9 calls each parameter in a file
 
-    def _declare(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
+    def _declare_parameters(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
         self._keys = {name: self._key(name) for names in self._names_by_field() for name in names.values()}
         self._is_flat = current_version().rnn_has_flat_parameter
         if self._is_flat:
             size = self._stack.flat_size(input_size) if input_size else 0
             self.rnn_param = self._parameter(FLAT, shape=(size,), init=_ByParts(self._stack, initializers), dtype=dtype)
         else:
-            super()._declare(input_size, initializers, dtype)
+            super()._declare_parameters(input_size, initializers, dtype)
 
     def _key(self, name: str) -> str:
         return re.sub(r"([lr])(\d+)_", r"_unfused.\2.\1_cell." if self._stack.bidirectional else r"_unfused.\2.", name)
@@ -70,11 +70,11 @@ class VersionedParameters(Adapted, FusedLayer):
         parameters = {name: wrap(each._on(None)) for name, each in self._own_parameters().items()}
         return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
 
-    def _settle(self, input_size: int) -> None:
+    def _set_input_size(self, input_size: int) -> None:
         if self._is_flat:
             self.rnn_param.shape = self._stack.flat_size(input_size)
         else:
-            super()._settle(input_size)
+            super()._set_input_size(input_size)
 
     def _input_size(self) -> int:
         if not self._is_flat:

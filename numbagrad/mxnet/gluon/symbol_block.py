@@ -13,7 +13,7 @@ from numbagrad.mxnet.gluon.block import HybridBlock
 from numbagrad.mxnet.gluon.parameter import Parameter
 from numbagrad.mxnet.symbol import foreign, graph
 from numbagrad.mxnet.symbol.graph import Symbol
-from numbagrad.mxnet.symbol.running import Program
+from numbagrad.mxnet.symbol.running import Executor
 
 
 class SymbolBlock(HybridBlock):
@@ -29,7 +29,7 @@ class SymbolBlock(HybridBlock):
         self._names.params.prefix = ""
         self._symbol = outputs if isinstance(outputs, Symbol) else graph.Group(outputs)
         self._input_names = graph.Group([inputs] if isinstance(inputs, Symbol) else inputs).list_outputs()
-        self._program = Program(self._symbol)
+        self._program = Executor(self._symbol)
         attrs, states = self._symbol.attr_dict(), set(self._symbol.list_auxiliary_states())
         for name in self._symbol.list_inputs():
             if name not in self._input_names:
@@ -57,7 +57,9 @@ class SymbolBlock(HybridBlock):
         block.hybridize()
         return block
 
-    def _match(self, stored: parameter_files.Stored) -> tuple[dict[str, Any], parameter_files.Stored]:
+    def _match_stored(
+        self, stored: parameter_files.StoredArrays
+    ) -> tuple[dict[str, Any], parameter_files.StoredArrays]:
         return dict(self._reg_params), stored
 
     def forward(self, *inputs: Array) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from numbagrad.core.arrays import Array
@@ -30,11 +31,15 @@ class Trainer(native.Trainer):
         super().__init__(params, optimizer, optimizer_params, kvstore, **options)
         self._keys = {each: key for key, each in params.items()} if isinstance(params, Mapping) else None
 
-    def _apply(self, gradients: Mapping[int, Array]) -> None:
-        """In MXNet's order, that of the sorted keys, on which Nadam depends.
+    @cached_property
+    def _update_order(self) -> list[int]:
+        """The parameters' numbers in MXNet's order, that of the sorted keys, on which Nadam depends.
 
-        The parameters' numbers stay as declared: "dense10" sorts before "dense9", which would mix up saved states.
+        The numbers themselves stay as declared: "dense10" sorts before "dense9", which would mix up saved states.
         """
-        if keys := self._keys:
-            gradients = dict(sorted(gradients.items(), key=lambda item: keys[self._params[item[0]]]))
-        super()._apply(gradients)
+        keys = list((self._keys or {}).values())
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    def _apply(self, gradients: Mapping[int, Array]) -> None:
+        order = self._update_order or gradients
+        super()._apply({index: gradients[index] for index in order if index in gradients})

@@ -6,7 +6,7 @@ from typing import Any
 
 from numbagrad.gluon.data.vision import transforms as native
 from numbagrad.mxnet.gluon.adapting import adapt
-from numbagrad.mxnet.gluon.block import Block, HybridBlock
+from numbagrad.mxnet.gluon.block import HybridBlock, native_part
 
 __all__ = [
     "Cast",
@@ -40,10 +40,10 @@ class _Container(HybridBlock):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__()
-        super(Block, self).__init__(*arguments, **options)
+        native_part(self).__init__(*arguments, **options)
 
     def forward(self, *inputs: Any) -> Any:
-        return super(Block, self).forward(*inputs)
+        return native_part(self).forward(*inputs)
 
 
 class Compose(_Container, native.Compose):

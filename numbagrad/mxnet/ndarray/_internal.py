@@ -7,7 +7,7 @@ from inspect import unwrap
 from typing import Any
 
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray import tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.arithmetic import of_equal_shapes
@@ -53,7 +53,7 @@ _CREATORS = {
 }
 
 
-def _with_scalar(rule: Rule, name: str, is_reflected: bool = False) -> Function:
+def _with_scalar(rule: Rule, name: str, is_reflected: bool = False) -> AnyFunction:
     def body(data: Array, scalar: float = 1, is_int: bool = False) -> Array:
         """`is_int` tells how the scalar was written, which changes nothing: it takes the dtype of `data`."""
         return rule(scalar, data) if is_reflected else rule(data, scalar)
@@ -66,7 +66,7 @@ def _placed(device: Any) -> Any:
     return None if isinstance(device, str) else device
 
 
-def _creator(function: Function, name: str) -> Function:
+def _creator(function: AnyFunction, name: str) -> AnyFunction:
     body = unwrap(function)
     return nd_operator(lambda *sizes, device=None, **options: body(*sizes, device=_placed(device), **options), name)
 
@@ -84,7 +84,7 @@ def _split_v2(
     return unwrap(tensors.split_v2)(data, sections or tuple(indices[1:]), axis, squeeze_axis)
 
 
-def _operators() -> dict[str, Function]:
+def _operators() -> dict[str, AnyFunction]:
     found = {name: synonym(function, name) for name, function in _SYNONYMS.items()}
     found |= {name: _creator(function, name) for name, function in _CREATORS.items()}
     for stem, rule in _RULES.items():  # each also in the capitals of the oldest graphs

@@ -8,7 +8,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 
 __all__ = ["declare"]
 
@@ -52,7 +52,7 @@ def dirichlet(sample: Array, alpha: Array) -> Array:
     return ops.sum(_times_log(alpha - 1, sample) - ops.lgamma(alpha), -1) + ops.lgamma(ops.sum(alpha, -1))
 
 
-def declare(log_density: Function) -> Function:
+def declare(log_density: AnyFunction) -> AnyFunction:
     """Each element of the parameters has its own samples, which lie along the further axes of `sample`."""
     name, signature = f"random_pdf_{log_density.__name__}", inspect.signature(log_density)
     count = len(signature.parameters)

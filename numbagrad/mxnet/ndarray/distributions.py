@@ -13,7 +13,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet import sampling
-from numbagrad.mxnet.dialects import Function, Namespace
+from numbagrad.mxnet.dialects import AnyFunction, Namespace
 from numbagrad.mxnet.sampling import not_negative
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.random.sampling import Size
@@ -67,7 +67,7 @@ def randint(low: int, high: int, shape: Shape, dtype: DTypeLike, device: Any) ->
 
 
 def _sample(
-    draw: Function,
+    draw: AnyFunction,
     parameters: list[Any],
     shape: Size = None,
     dtype: DTypeLike = None,
@@ -90,7 +90,7 @@ def _sample(
     return ops.astype(draw(*parameters, (*outer, *inner), dtype, device), dtype, copy=False)
 
 
-def declare(operator: Namespace, name: str, draw: Function, defaults: Mapping[str, Any], order: str) -> Function:
+def declare(operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping[str, Any], order: str) -> AnyFunction:
     """The operator `name`. In its signature, the distribution's parameters stand at the `*` of `order`.
 
     A default of None marks a parameter that must be given.

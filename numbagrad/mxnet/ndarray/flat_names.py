@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray import densities, distributions, linalg, random
 
 __all__ = [
@@ -55,12 +55,12 @@ __all__ = [
 ]
 
 
-def _from_numbers(name: str, **defaults: Any) -> Function:
+def _from_numbers(name: str, **defaults: Any) -> AnyFunction:
     draw = getattr(distributions, name)
     return distributions.declare(nd_operator, f"random_{name}", draw, defaults, "* shape device dtype")
 
 
-def _from_arrays(name: str, *parameters: str) -> Function:
+def _from_arrays(name: str, *parameters: str) -> AnyFunction:
     draw = getattr(distributions, name)
     return distributions.declare(nd_operator, f"sample_{name}", draw, dict.fromkeys(parameters), "* shape dtype")
 

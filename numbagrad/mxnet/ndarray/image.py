@@ -6,10 +6,10 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import Adjustment
 from numbagrad.gluon.data.vision.images.pixels import Size
-from numbagrad.mxnet.dialects import ND, Function, Namespace
+from numbagrad.mxnet.dialects import ND, AnyFunction, Namespace
 
 
-def _by_random_factor(adjust: Adjustment) -> Function:
+def _by_random_factor(adjust: Adjustment) -> AnyFunction:
     def body(data: Array, min_factor: float, max_factor: float) -> Array:
         if not 0 <= min_factor <= max_factor:
             raise ValueError(f"expected 0 <= min_factor <= max_factor, got {min_factor} and {max_factor}")
@@ -26,7 +26,7 @@ def _jitter(data: Array, brightness: float, contrast: float, saturation: float, 
     return images.jitter(data, brightness, contrast, saturation, hue)
 
 
-_BODIES: dict[str, Function] = {
+_BODIES: dict[str, AnyFunction] = {
     "to_tensor": lambda data: images.to_tensor(data),
     "normalize": lambda data, mean=0.0, std=1.0: images.normalize(data, mean, std),
     "resize": _resize,
@@ -45,7 +45,7 @@ _BODIES: dict[str, Function] = {
 }
 
 
-def operators(namespace: Namespace) -> dict[str, Function]:
+def operators(namespace: Namespace) -> dict[str, AnyFunction]:
     """The image operators of a dialect, by name."""
     return {name: namespace(body, name) for name, body in _BODIES.items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from numbagrad import random
 from numbagrad.mxnet import sampling
-from numbagrad.mxnet.dialects import ND, Function
+from numbagrad.mxnet.dialects import ND, AnyFunction
 from numbagrad.mxnet.ndarray import distributions
 
 __all__ = [
@@ -33,17 +33,17 @@ __all__ = [
 _operator = ND.namespace("nd.random")
 
 
-def _sampler(name: str, draw: Function | None = None, **defaults: Any) -> Function:
+def _sampler(name: str, draw: AnyFunction | None = None, **defaults: Any) -> AnyFunction:
     return distributions.declare(
         _operator, name, draw or getattr(distributions, name), defaults, "* shape dtype device"
     )
 
 
-def _like(name: str, **defaults: Any) -> Function:
+def _like(name: str, **defaults: Any) -> AnyFunction:
     return distributions.declare(_operator, f"{name}_like", getattr(distributions, name), defaults, "data *")
 
 
-def _both(name: str, **defaults: Any) -> tuple[Function, Function]:
+def _both(name: str, **defaults: Any) -> tuple[AnyFunction, AnyFunction]:
     return _sampler(name, **defaults), _like(name, **defaults)
 
 

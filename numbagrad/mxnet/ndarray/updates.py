@@ -9,9 +9,9 @@ from numbagrad import ops
 from numbagrad.autograd.tape import pause
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.optimizer.fusing import Step, bare, working_dtype
+from numbagrad.gluon.optimizer.fusing import Coefficients, detached, working_dtype
 from numbagrad.gluon.optimizer.layerwise import lars_ratio
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.updating import REQUIRED, coefficients_of, limit, run_updates, update_operator
 from numbagrad.mxnet.optimizer import builtin
 
@@ -49,7 +49,7 @@ __all__ = [
 _COMMON = {"wd": 0.0, "rescale_grad": 1.0, "clip_gradient": -1.0}
 
 
-def _operator(*arguments: Any, **fixed: Any) -> Function:
+def _operator(*arguments: Any, **fixed: Any) -> AnyFunction:
     return nd_operator(update_operator(*arguments, **fixed))
 
 
@@ -81,7 +81,7 @@ rmspropalex_update = _operator(
 )
 
 
-def _multi_sgd(name: str) -> Function:
+def _multi_sgd(name: str) -> AnyFunction:
     """For each weight it takes the arrays of the single operator. A "preloaded" one then takes rates and decays."""
     has_momentum, has_master, is_preloaded = "_mom_" in name, "_mp_" in name, name.startswith("preloaded")
     width = 2 + has_momentum + has_master
@@ -99,7 +99,7 @@ def _multi_sgd(name: str) -> Function:
         if len(data) != (expected := num_weights * width + 2 * is_preloaded):
             raise ValueError(f"{name} takes {expected} arrays for num_weights={num_weights}, got {len(data)}")
         if is_preloaded:
-            lrs, wds = bare(data[-2:])
+            lrs, wds = detached(data[-2:])
         if not len(lrs) == len(wds) == num_weights:
             raise ValueError(f"{name} needs {num_weights} each of lrs and wds, got {len(lrs)} and {len(wds)}")
         if momentum and not has_momentum:
@@ -141,9 +141,9 @@ def _lamb_direction(
 ) -> Array:
     """The first half of a step of LAMB: it updates the moments, and returns the direction."""
     lamb = builtin.LAMB(None, beta1, beta2, epsilon, bias_correction=bias_correction, rescale_grad=rescale_grad)
-    step = Step(**coefficients_of(lamb, 1.0, wd, clip_gradient, t))
+    step = Coefficients(**coefficients_of(lamb, 1.0, wd, clip_gradient, t))
     with pause():
-        w, g, *state = (ops.astype(x, working_dtype(weight), copy=False) for x in bare((weight, grad, mean, var)))
+        w, g, *state = (ops.astype(x, working_dtype(weight), copy=False) for x in detached((weight, grad, mean, var)))
         new_mean, new_var = lamb._moments(lamb._prepared(w, g, step), state)
         ops.assign(mean, new_mean)
         ops.assign(var, new_var)
@@ -155,7 +155,7 @@ def _lamb_moved(
 ) -> Array:
     """The second half of a step of LAMB, given the norms `r1` of the weight and `r2` of the direction `g`."""
     lamb = builtin.LAMB(lower_bound=limit(lower_bound), upper_bound=limit(upper_bound))
-    weight, g, r1, r2 = bare((weight, g, r1, r2))
+    weight, g, r1, r2 = detached((weight, g, r1, r2))
     return ops.astype(weight - lr * lamb._trust(r1, r2) * g, weight.dtype, copy=False)
 
 
@@ -174,8 +174,8 @@ def mp_lamb_update_phase1(
 def mp_lamb_update_phase2(
     weight: Array, g: Array, r1: Array, r2: Array, weight32: Array, *arguments: Any, **options: Any
 ) -> Array:
-    ops.assign(bare(weight32), _lamb_moved(weight32, g, r1, r2, *arguments, **options))
-    return ops.astype(bare(weight32), weight.dtype)
+    ops.assign(detached(weight32), _lamb_moved(weight32, g, r1, r2, *arguments, **options))
+    return ops.astype(detached(weight32), weight.dtype)
 
 
 def _counted(name: str, arrays: Sequence[Array], num_arrays: int | None) -> Sequence[Array]:
@@ -209,5 +209,5 @@ def multi_lars(
 def reset_arrays(*data: Array, num_arrays: int | None = None) -> list[Array]:
     """Fill the arrays with zeros."""
     for x in _counted("reset_arrays", data, num_arrays):
-        ops.assign(bare(x), 0)
+        ops.assign(detached(x), 0)
     return []

@@ -9,8 +9,8 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
-from numbagrad.gluon.optimizer.fusing import Job, State, as_float, bare
-from numbagrad.mxnet.dialects import Function, write_result
+from numbagrad.gluon.optimizer.fusing import ParameterUpdate, State, as_float, detached
+from numbagrad.mxnet.dialects import AnyFunction, write_result
 from numbagrad.mxnet.optimizer.optimizer import Optimizer
 from numbagrad.ops.writing import is_same_view
 
@@ -35,13 +35,13 @@ def run_updates(optimizer: Optimizer, rows: Sequence[tuple[Array, Array, State, 
     outs = [None] * len(rows) if out is None else list(out) if isinstance(out, list | tuple) else [out]
     if len(outs) != len(rows):
         raise ValueError(f"`out` must have an array for each of the {len(rows)} weights, got {len(outs)}")
-    jobs, results = [], []
+    updates, results = [], []
     for (weight, grad, state, master, coefficients), given in zip(rows, outs, strict=True):
-        result = bare(weight) if given is not None and is_same_view(given, weight) else ops.copy(bare(weight))
-        exact, rounded = (result, None) if master is None else (bare(master), result)
-        jobs.append(Job(exact, bare(grad), bare(state), coefficients, rounded))
+        result = detached(weight) if given is not None and is_same_view(given, weight) else ops.copy(detached(weight))
+        exact, rounded = (result, None) if master is None else (detached(master), result)
+        updates.append(ParameterUpdate(exact, detached(grad), detached(state), coefficients, rounded))
         results.append(result)
-    fusing.run(optimizer, jobs)
+    fusing.run(optimizer, updates)
     for given, result in zip(outs, results, strict=True):
         if given is not None and not is_same_view(given, result):
             write_result(given, result)
@@ -56,7 +56,7 @@ def update_operator(
     parameters: dict[str, Any],
     state_order: str | None = None,
     **fixed: Any,
-) -> Function:
+) -> AnyFunction:
     """An operator of a weight, a gradient, the further `arrays` and `parameters`, by the rule of `kind(**fixed)`."""
     names = ["weight", "grad", *arrays.split()]
     held = [each for each in (state_order or arrays).split() if each != "weight32"]

@@ -13,7 +13,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
 from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.creation import ShapeLike
@@ -70,7 +70,7 @@ def genfromtxt(*arguments: Any, device: Any = None, **options: Any) -> Array:
     return ops.array(table, options.get("dtype") or _dtype_for(table), device)
 
 
-def _constant(name: str) -> tuple[Function, Function]:
+def _constant(name: str) -> tuple[AnyFunction, AnyFunction]:
     """The function `name`, and its form that takes after another array."""
     create = getattr(ops, name)
 
@@ -181,7 +181,7 @@ def indices(dimensions: Sequence[int], dtype: DTypeLike = "int32", device: Any =
     return ops.stack(ops.meshgrid(*axes, indexing="ij"))
 
 
-def _cosine_window(name: str, *weights: float) -> Function:
+def _cosine_window(name: str, *weights: float) -> AnyFunction:
     def window(M: int, dtype: DTypeLike = None, device: Any = None) -> Array:
         if M < 2:
             return ops.ones(max(M, 0), dtype, device=device)

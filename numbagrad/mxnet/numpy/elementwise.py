@@ -11,7 +11,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.conventions import weak
 
 __all__ = [
@@ -120,7 +120,7 @@ __all__ = [
 _NUMBERS = frozenset({bool, int, float})
 
 
-def _unary(name: str, function: Function | None = None) -> Function:
+def _unary(name: str, function: AnyFunction | None = None) -> AnyFunction:
     of_array, of_number = function or getattr(ops, name), getattr(np, name)
 
     def unary(x: ArrayLike) -> Any:
@@ -129,7 +129,7 @@ def _unary(name: str, function: Function | None = None) -> Function:
     return np_operator(unary, name)
 
 
-def _binary(name: str, function: Function | None = None) -> Function:
+def _binary(name: str, function: AnyFunction | None = None) -> AnyFunction:
     of_arrays, of_numbers = function or getattr(ops, name), getattr(np, name)
 
     def binary(x1: ArrayLike, x2: ArrayLike) -> Any:
@@ -154,7 +154,7 @@ def _truncated_remainder(x1: ArrayLike, x2: ArrayLike) -> Array:
     return ops.where(ops.less(x1, 0), -size, size)
 
 
-def _ignoring_nan(choose: Function) -> Function:
+def _ignoring_nan(choose: AnyFunction) -> AnyFunction:
     return lambda x1, x2: ops.where(ops.isnan(x1), x2, ops.where(ops.isnan(x2), x1, choose(x1, x2)))
 
 

@@ -10,7 +10,7 @@ from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
 from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 
 __all__ = [
     "allclose",
@@ -80,7 +80,7 @@ def _from_numpy(value: Any) -> Any:
     return type(value)(map(_from_numpy, value)) if type(value) in (list, tuple) else value
 
 
-def _hosted(name: str, numpy_name: str | None = None) -> Function:
+def _hosted(name: str, numpy_name: str | None = None) -> AnyFunction:
     def hosted(*arguments: Any, **options: Any) -> Any:
         named = {key: _to_numpy(value, name) for key, value in options.items()}
         with on_device_of(arguments):
@@ -89,11 +89,11 @@ def _hosted(name: str, numpy_name: str | None = None) -> Function:
     return np_operator(hosted, name)
 
 
-def _all_hosted(names: str) -> list[Function]:
+def _all_hosted(names: str) -> list[AnyFunction]:
     return [_hosted(name) for name in names.split()]
 
 
-def _predicate(name: str) -> Function:
+def _predicate(name: str) -> AnyFunction:
     """An answer of yes or no has no gradient to lose."""
 
     def predicate(a: Any, b: Any, *arguments: Any, **options: Any) -> bool:

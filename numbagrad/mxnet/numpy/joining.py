@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.shaping import with_rank
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import one_axis
@@ -96,7 +96,7 @@ def array_split(ary: Array, indices_or_sections: Sections, axis: int = 0) -> lis
     return _pieces(ary, [k * size + min(k, longer) for k in range(1, indices_or_sections)], axis)
 
 
-def _split_along(name: str, axis: int) -> Function:
+def _split_along(name: str, axis: int) -> AnyFunction:
     def split_along(ary: Array, indices_or_sections: Sections) -> list[Array]:
         return _pieces(ary, indices_or_sections, 0 if axis == ary.ndim == 1 else axis)
 

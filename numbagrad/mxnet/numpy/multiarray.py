@@ -15,7 +15,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.arrays import MXArray
-from numbagrad.mxnet.dialects import NP, Function, plain
+from numbagrad.mxnet.dialects import NP, AnyFunction, plain
 from numbagrad.mxnet.numpy import elementwise, products, reductions, selecting, shaping
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
 
@@ -51,7 +51,7 @@ def _is_one_stretch(entries: tuple[Any, ...]) -> bool:
     return is_run and all(type(entry) is int for entry in leading)
 
 
-def _with_weak_scalars(method: Function) -> Function:
+def _with_weak_scalars(method: AnyFunction) -> AnyFunction:
     return lambda self, other: method(self, other.item() if isinstance(other, np.generic) else other)
 
 

@@ -8,7 +8,7 @@ from numbagrad import linalg, ops, random
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, on_device_of
-from numbagrad.mxnet.dialects import NP, Function
+from numbagrad.mxnet.dialects import NP, AnyFunction
 from numbagrad.mxnet.numpy import inspection
 from numbagrad.mxnet.numpy.conventions import or_float, require_default, weak
 from numbagrad.mxnet.sampling import not_negative, seed, standard_gumbel, unit_exponential
@@ -83,7 +83,7 @@ def lognormal(
     )
 
 
-def _noise(draw: Function, size: Size, device: Any, *parameters: ArrayLike) -> Array:
+def _noise(draw: AnyFunction, size: Size, device: Any, *parameters: ArrayLike) -> Array:
     """Float64 noise for each element of a result, beside the parameters."""
     arrays = [each for each in parameters if isinstance(each, Array)]
     needed = ops.broadcast_shapes(*map(inspection.shape, parameters))
@@ -93,7 +93,7 @@ def _noise(draw: Function, size: Size, device: Any, *parameters: ArrayLike) -> A
     return draw(wanted, device or (arrays[0].device if arrays else None))
 
 
-def _located(name: str, draw: Function) -> Function:
+def _located(name: str, draw: AnyFunction) -> AnyFunction:
     def sample(
         loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, device: Any = None, *, dtype: DTypeLike = None
     ) -> Array:
@@ -103,7 +103,7 @@ def _located(name: str, draw: Function) -> Function:
     return _operator(sample, name)
 
 
-def _difference_of(draw: Function) -> Function:
+def _difference_of(draw: AnyFunction) -> AnyFunction:
     return lambda size, device: draw(size, device) - draw(size, device)
 
 
@@ -113,20 +113,20 @@ laplace = _located("laplace", _difference_of(unit_exponential))
 
 
 def _from_exponential(
-    transform: Function, parameter: ArrayLike, what: str, size: Size, dtype: DTypeLike, device: Any
+    transform: AnyFunction, parameter: ArrayLike, what: str, size: Size, dtype: DTypeLike, device: Any
 ) -> Array:
     noise = _noise(unit_exponential, size, device, parameter)
     return ops.astype(transform(noise, not_negative(parameter, what)), or_float(dtype))
 
 
-def _scaled(name: str, transform: Function) -> Function:
+def _scaled(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(scale: ArrayLike = 1.0, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
         return _from_exponential(transform, scale, f"{name}: scale", size, dtype, device)
 
     return _operator(sample, name)
 
 
-def _shaped(name: str, transform: Function) -> Function:
+def _shaped(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(a: ArrayLike, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
         return _from_exponential(transform, a, f"{name}: a", size, dtype, device)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.conventions import or_integers_of, owned, require_default, weak
 
 __all__ = [
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 
-def _reduction(name: str) -> Function:
+def _reduction(name: str) -> AnyFunction:
     reduce = getattr(ops, name)
 
     def reduction(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -63,7 +63,7 @@ def _reduction(name: str) -> Function:
     return np_operator(reduction, name)
 
 
-def _accumulation(name: str, combine: Function) -> Function:
+def _accumulation(name: str, combine: AnyFunction) -> AnyFunction:
     reduce = getattr(ops, name)
 
     def accumulation(
@@ -75,7 +75,7 @@ def _accumulation(name: str, combine: Function) -> Function:
     return np_operator(accumulation, name)
 
 
-def _average(name: str) -> Function:
+def _average(name: str) -> AnyFunction:
     reduce = getattr(ops, name)
 
     def mean(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
@@ -84,7 +84,7 @@ def _average(name: str) -> Function:
     return np_operator(mean, name)
 
 
-def _spread(name: str) -> Function:
+def _spread(name: str) -> AnyFunction:
     reduce = getattr(ops, name)
 
     def spread(
@@ -98,7 +98,7 @@ def _spread(name: str) -> Function:
     return np_operator(spread, name)
 
 
-def _scan(name: str) -> Function:
+def _scan(name: str) -> AnyFunction:
     def scan(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Array:
         return getattr(ops, name)(a, axis, or_integers_of(a, dtype))
 
@@ -139,7 +139,7 @@ def average(a: Array, axis: Axes = None, weights: ArrayLike = None, returned: bo
     return (result, ops.astype(total, dtype)) if returned else result
 
 
-def _quantile(name: str, whole: int, reduce: Function) -> Function:
+def _quantile(name: str, whole: int, reduce: AnyFunction) -> AnyFunction:
     def quantile(
         a: ArrayLike,
         q: ArrayLike,

@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.conventions import require_c_order, require_default
 from numbagrad.mxnet.numpy.shaping import with_rank
 from numbagrad.ops.checks import checked
@@ -55,7 +55,7 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None) -> Arr
     return ops.take_along_axis(ops.ravel(arr) if axis is None else arr, as_indices(indices), axis or 0)
 
 
-def _sorting(name: str) -> Function:
+def _sorting(name: str) -> AnyFunction:
     def sorting(
         a: ArrayLike,
         axis: int | None = -1,

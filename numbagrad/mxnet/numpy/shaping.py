@@ -11,7 +11,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import Function, np_operator
+from numbagrad.mxnet.dialects import AnyFunction, np_operator
 from numbagrad.mxnet.numpy.conventions import owned, require_c_order
 from numbagrad.ops.creation import ShapeLike
 from numbagrad.ops.declaring.axes import as_shape, one_axis
@@ -123,7 +123,7 @@ def with_rank(a: ArrayLike, rank: int) -> Array:
     return a
 
 
-def _at_least(rank: int) -> Function:
+def _at_least(rank: int) -> AnyFunction:
     def at_least(*arys: ArrayLike) -> Any:
         results = [ops.copy(with_rank(each, rank)) for each in arys]
         return results[0] if len(results) == 1 else results
@@ -205,7 +205,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return ops.copy(ops.diagonal(a, offset, axis1, axis2))
 
 
-def _triangle(name: str) -> Function:
+def _triangle(name: str) -> AnyFunction:
     def triangle(m: ArrayLike, k: int = 0) -> Array:
         m = ops.asarray(m)
         return getattr(ops, name)(ops.broadcast_to(m, 2 * m.shape) if m.ndim == 1 else m, k)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from inspect import unwrap
 
 from numbagrad.mxnet import ndarray
-from numbagrad.mxnet.dialects import Function, npx_operator
+from numbagrad.mxnet.dialects import AnyFunction, npx_operator
 from numbagrad.mxnet.ndarray.networks.absent import refusing
 
 _RENAMED = {
@@ -39,7 +39,7 @@ _ORIGINALS = {
     **{name: getattr(ndarray, name) for name in _SAME.split()},
     **{name: getattr(ndarray.contrib, name) for name in _CONTRIB.split()},
 }
-OPERATORS: dict[str, Function] = {
+OPERATORS: dict[str, AnyFunction] = {
     **{name: npx_operator(unwrap(original), name) for name, original in _ORIGINALS.items()},
     **{name: refusing(f"npx.{name}", "the detection operator") for name in _DETECTION.split()},
     **{name: refusing(f"npx.{name}", "the query") for name in ("get_cuda_compute_capability", "gpu_memory_info")},

@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import optimizer as native
 from numbagrad.gluon.optimizer.base import Decay
-from numbagrad.gluon.optimizer.fusing import State, Step
+from numbagrad.gluon.optimizer.fusing import Coefficients, State
 from numbagrad.mxnet.optimizer.optimizer import Optimizer, has_old_formulas, registry
 from numbagrad.mxnet.versions import current_version
 
@@ -107,7 +107,7 @@ class DCASGD(_Builtin, native.DCASGD):
     _old_signature: ClassVar = {"momentum": 0.0, "lamda": 0.04}
     _old_decay = "by the rule"
 
-    def _compensated(self, weight: Array, previous: Array, grad: Array, step: Step) -> Array:
+    def _compensated(self, weight: Array, previous: Array, grad: Array, step: Coefficients) -> Array:
         compensated = super()._compensated(weight, previous, grad, step)
         return compensated + step.wd * weight if self._is_old else compensated
 
@@ -215,7 +215,7 @@ class AdaGrad(_Rooted):
     _old_signature: ClassVar = {"epsilon": 1e-7}
     _old_decay = "by the rule"
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         return super().rule(weight - step.lr * step.wd * weight if self._is_old else weight, grad, state, step)
 
 
@@ -248,5 +248,5 @@ class AdaDelta(_Builtin, native.AdaDelta):
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": 1.0 if self._is_old else lr}
 
-    def rule(self, weight: Array, grad: Array, state: State, step: Step) -> tuple[Array, State]:
+    def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         return super().rule(weight - step.wd * weight if self._is_old else weight, grad, state, step)

@@ -14,10 +14,10 @@ from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import base as native
 from numbagrad.gluon.optimizer.base import listed
-from numbagrad.gluon.optimizer.fusing import State, bare
+from numbagrad.gluon.optimizer.fusing import State, detached
 from numbagrad.gluon.registry import Registry
 from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.dialects import Dialect, Function, dialect_of
+from numbagrad.mxnet.dialects import AnyFunction, Dialect, dialect_of
 from numbagrad.mxnet.versions import current_version
 
 __all__ = ["Optimizer", "create", "register"]
@@ -41,7 +41,7 @@ def _like(weight: Array, state: State) -> State:
     return state if type(weight) is Array else _dressed(state, dialect_of([weight]))
 
 
-def _adapted_creation(method: Function) -> Function:
+def _adapted_creation(method: AnyFunction) -> AnyFunction:
     @functools.wraps(method)
     def create_state(self: Optimizer, index: Hashable, weight: Array) -> State:
         with pause():
@@ -50,7 +50,7 @@ def _adapted_creation(method: Function) -> Function:
     return create_state
 
 
-def _adapted_update(method: Function) -> Function:
+def _adapted_update(method: AnyFunction) -> AnyFunction:
     """However it is called, `method` gets the parameters one by one: singly as in 1.9, or in lists as in 2.0."""
     signature = inspect.signature(method)
     first = [*signature.parameters, None][1]
@@ -143,7 +143,7 @@ class Optimizer(native.Optimizer):
     _set_current_device = _set_current_context
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return _like(weight, super().create_state(index, bare(weight)))
+        return _like(weight, super().create_state(index, detached(weight)))
 
     def create_state_multi_precision(self, index: Hashable, weight: Array) -> State:
         return _like(weight, super().create_state_multi_precision(index, weight))
@@ -165,8 +165,8 @@ class Optimizer(native.Optimizer):
             for index, weight, grad, state in zip(*listed(indices, weights, grads, states), strict=True):
                 if self._has_master(weight):
                     master, state = self._master_and_state(state)
-                    self.update(index, master, ops.astype(bare(grad), dtypes.float32), state)
-                    ops.assign(bare(weight), bare(master))
+                    self.update(index, master, ops.astype(detached(grad), dtypes.float32), state)
+                    ops.assign(detached(weight), detached(master))
                 else:
                     self.update(index, weight, grad, state)
 

@@ -31,10 +31,10 @@ class Updater:
         if not indices:
             return
         self.optimizer._set_current_context(context_of(weights[0]._layout.spec.device).device_id)
-        states = [self._state(*pair) for pair in zip(indices, weights, strict=True)]
+        states = [self._state_for(*pair) for pair in zip(indices, weights, strict=True)]
         self.optimizer.update_multi_precision(indices, weights, grads, states)
 
-    def _state(self, index: Hashable, weight: Array) -> State:
+    def _state_for(self, index: Hashable, weight: Array) -> State:
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif index in self._loaded:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
@@ -18,9 +18,23 @@ from numbagrad.gluon.init import Initializer
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context
-from numbagrad.mxnet.gluon.adapting import Adapted, layers
-from numbagrad.mxnet.symbol.foreign import Step
-from numbagrad.mxnet.symbol.graph import Node
+from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
+
+
+class Layer(Protocol):
+    """One of the library's layers, as a graph stores it and makes it again."""
+
+    _made_with: tuple[tuple[Any, ...], dict[str, Any]]  # its constructor's arguments and options
+
+    @classmethod
+    def _unnamed(cls, *arguments: Any, **options: Any) -> Self: ...
+
+    def _by_key(self) -> dict[str, Any]: ...
+
+    def _with_arrays(self, arrays: dict[str, Array]) -> Self: ...
+
+
+layers: dict[str, type[Layer]] = {}  # by class name. Exported models store these, so they must not change
 
 
 def encode(value: Any, input_number: Callable[[Any], int]) -> Any:
@@ -46,12 +60,13 @@ def encode(value: Any, input_number: Callable[[Any], int]) -> Any:
             return {"slice": nested([value.start, value.stop, value.step])}
         case Context() | Initializer():  # an imported model runs where its inputs are, and has its weights
             return None
-        case Adapted():
-            arguments, options = value._made_with
+        case _ if isinstance(value, tuple(layers.values())):
+            layer = cast(Layer, value)
+            arguments, options = layer._made_with
             return {
                 "layer": next(kind.__name__ for kind in type(value).__mro__ if layers.get(kind.__name__) is kind),
                 "arguments": nested([list(arguments), options]),
-                "parameters": {name: input_number(each) for name, each in value._by_key().items()},
+                "parameters": {name: input_number(each) for name, each in layer._by_key().items()},
             }
         case type() | np.dtype():
             return dtypes.as_dtype(value).name
@@ -87,21 +102,21 @@ def decoder(stored: Any) -> Callable[[Sequence[Array]], Any]:
     return lambda _: stored
 
 
-def _layer(name: str, made_with: Step, numbers: dict[str, int]) -> Step:
+def _layer(name: str, made_with: NodeFunction, numbers: dict[str, int]) -> NodeFunction:
     if name not in layers:
         raise not_supported(f"the layer {name!r}")
 
-    def build(inputs: Sequence[Array]) -> Adapted:
+    def build(inputs: Sequence[Array]) -> Layer:
         arguments, options = made_with(inputs)
-        layer: Any = layers[name]._unnamed(*arguments, **options)
-        if numbers.keys() != layer._reg_params.keys():
-            raise ValueError(f"a {name} has the parameters {list(layer._reg_params)}, not {list(numbers)}")
-        return layer._given({key: inputs[number] for key, number in numbers.items()})
+        layer = layers[name]._unnamed(*arguments, **options)
+        if numbers.keys() != (keys := layer._by_key().keys()):
+            raise ValueError(f"a {name} has the parameters {list(keys)}, not {list(numbers)}")
+        return layer._with_arrays({key: inputs[number] for key, number in numbers.items()})
 
     return build
 
 
-def _function(key: str) -> dialects.Function:
+def _function(key: str) -> dialects.AnyFunction:
     if key == "layer.forward":
         return lambda layer, *arguments, **options: layer._native_forward(*arguments, **options)
     if not dialects.is_operator(dialects.functions.get(key)):
@@ -109,12 +124,12 @@ def _function(key: str) -> dialects.Function:
     return dialects.functions[key]
 
 
-def step_for(node: Node) -> Step:
+def function_for(node: SymbolNode) -> NodeFunction:
     function, call = _function(node.op), decoder(json.loads(node.attrs["call"]))
 
-    def step(inputs: Sequence[Array]) -> Any:
+    def run(inputs: Sequence[Array]) -> Any:
         arguments, options = call(inputs)
         result = function(*arguments, **options)
         return arguments[0] if node.op.endswith("__setitem__") else result
 
-    return step
+    return run

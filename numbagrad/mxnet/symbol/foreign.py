@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import ops
@@ -15,9 +14,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
 from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.symbol.graph import Node
-
-Step = Callable[[Sequence[Array]], Any]
+from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
 _INTEGER = re.compile(r"[-+]?\d{1,30}L?")
@@ -56,24 +53,24 @@ def parse(text: str) -> Any:
         return text
 
 
-def _function(op: str) -> dialects.Function | None:
+def _find_operator(op: str) -> dialects.AnyFunction | None:
     """Only operators are found: they compute, and touch no file."""
     found = (vars(module).get(op.removeprefix(prefix)) for prefix, module in _NAMESPACES if op.startswith(prefix))
     return next((each for each in found if dialects.is_operator(each)), None)
 
 
-def _with_scalar(op: str, attrs: dict[str, Any]) -> Step | None:
+def _with_scalar(op: str, attrs: dict[str, Any]) -> NodeFunction | None:
     """`_npi_subtract_scalar` is `x - scalar`, and `_npi_rsubtract_scalar` the reverse."""
     name, scalar = op.removeprefix("_npi_").removesuffix("_scalar"), attrs["scalar"]
     scalar = int(scalar) if attrs.get("is_int") else float(scalar)
-    if (function := _function(f"_npi_{name}")) is not None:
+    if (function := _find_operator(f"_npi_{name}")) is not None:
         return lambda inputs: function(inputs[0], scalar)
-    if name.startswith("r") and (reverse := _function(f"_npi_{name[1:]}")) is not None:
+    if name.startswith("r") and (reverse := _find_operator(f"_npi_{name[1:]}")) is not None:
         return lambda inputs: reverse(scalar, inputs[0])
     return None
 
 
-def _options(function: dialects.Function, attrs: dict[str, Any]) -> dict[str, Any]:
+def _options(function: dialects.AnyFunction, attrs: dict[str, Any]) -> dict[str, Any]:
     """None stands for the default, except where it means all axes or an open end."""
     parameters = inspect.signature(function).parameters
     options = {}
@@ -90,11 +87,11 @@ def _for_batch(x: Array, data: Array) -> Array:
     return ops.broadcast_to(x, (x.shape[0], data.shape[1], x.shape[2])) if is_open else x
 
 
-def step_for(node: Node) -> Step:
+def function_for(node: SymbolNode) -> NodeFunction:
     attrs = {name: parse(text) for name, text in node.attrs.items() if not name.startswith("__")}
-    if node.op.startswith("_npi_") and "scalar" in attrs and (step := _with_scalar(node.op, attrs)):
-        return step
-    function = _function(_BROADCASTING.get(node.op, node.op))
+    if node.op.startswith("_npi_") and "scalar" in attrs and (with_scalar := _with_scalar(node.op, attrs)):
+        return with_scalar
+    function = _find_operator(_BROADCASTING.get(node.op, node.op))
     if function is None:
         raise not_supported(f"the operator {node.op!r}, of node {node.name!r}")
     options = _options(function, attrs)

@@ -1,28 +1,32 @@
-"""Symbol: some outputs of a graph of named operators, and MXNet's JSON form of it."""
+"""Symbol: some outputs of a graph of named operators, and MXNet's JSON format for it."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from numbagrad.core.arrays import Array
 from numbagrad.io.files import PathLike, replacing
 from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.unsupported import SYMBOLS
 
 FORMAT_VERSION = 1  # of the graphs that `export` writes, in the attribute "numbagrad"
 MAX_BYTES, MAX_OUTPUTS = 256 << 20, 1 << 16
+NodeFunction = Callable[[Sequence[Array]], Any]  # runs a node on its inputs
 
 
 @dataclass(eq=False)
-class Node:
+class SymbolNode:
+    """A variable, or a call of an operator."""
+
     op: str  # "null" for a variable
     name: str
     attrs: dict[str, str] = field(default_factory=dict)
-    inputs: Sequence[Entry] = ()
+    inputs: Sequence[NodeEntry] = ()
 
     @property
     def is_variable(self) -> bool:
@@ -35,8 +39,10 @@ class Node:
         return min(int(count), MAX_OUTPUTS) if count.isdecimal() else 1
 
 
-class Entry(NamedTuple):
-    node: Node
+class NodeEntry(NamedTuple):
+    """One output of a node."""
+
+    node: SymbolNode
     number: int
 
     @property
@@ -49,13 +55,13 @@ class Entry(NamedTuple):
 class Symbol:
     """A loaded graph. It can be cut and run, through SymbolBlock or Module, but not built on."""
 
-    def __init__(self, heads: Sequence[Entry], attrs: dict[str, Any] | None = None) -> None:
+    def __init__(self, heads: Sequence[NodeEntry], attrs: dict[str, Any] | None = None) -> None:
         self._heads, self._attrs = list(heads), attrs or {}
 
-    def _nodes(self) -> list[Node]:
-        """All that the heads need, each after its inputs."""
-        ordered: dict[Node, None] = {}
-        pending = [(head.node, False) for head in reversed(self._heads)]
+    def _nodes(self) -> list[SymbolNode]:
+        """All that the outputs need, each after its inputs."""
+        ordered: dict[SymbolNode, None] = {}
+        pending = [(output.node, False) for output in reversed(self._heads)]
         while pending:
             node, is_ready = pending.pop()
             if is_ready:
@@ -69,10 +75,10 @@ class Symbol:
 
     @property
     def name(self) -> str | None:
-        return self._heads[0].node.name if len({head.node for head in self._heads}) == 1 else None
+        return self._heads[0].node.name if len({output.node for output in self._heads}) == 1 else None
 
     def __repr__(self) -> str:
-        return f"<Symbol {self.name or 'group [' + ', '.join(head.node.name for head in self._heads) + ']'}>"
+        return f"<Symbol {self.name or 'group [' + ', '.join(output.node.name for output in self._heads) + ']'}>"
 
     def __len__(self) -> int:
         return len(self._heads)
@@ -89,14 +95,14 @@ class Symbol:
 
     def get_internals(self) -> Symbol:
         """Every variable, and every operator's outputs."""
-        return Symbol([Entry(node, k) for node in self._nodes() for k in range(node.output_count)], self._attrs)
+        return Symbol([NodeEntry(node, k) for node in self._nodes() for k in range(node.output_count)], self._attrs)
 
     def get_children(self) -> Symbol | None:
-        inputs = [entry for head in self._heads for entry in head.node.inputs]
+        inputs = [entry for output in self._heads for entry in output.node.inputs]
         return Symbol(inputs, self._attrs) if inputs else None
 
     def list_outputs(self) -> list[str]:
-        return [head.name for head in self._heads]
+        return [output.name for output in self._heads]
 
     def list_inputs(self) -> list[str]:
         return list(dict.fromkeys(node.name for node in self._nodes() if node.is_variable))
@@ -123,7 +129,7 @@ class Symbol:
     def tojson(self) -> str:
         numbers = {node: number for number, node in enumerate(self._nodes())}
 
-        def triples(entries: Sequence[Entry]) -> list[list[int]]:
+        def triples(entries: Sequence[NodeEntry]) -> list[list[int]]:
             return [[numbers[node], number, 0] for node, number in entries]
 
         nodes = [{"op": n.op, "name": n.name, "attrs": n.attrs, "inputs": triples(n.inputs)} for n in numbers]
@@ -144,26 +150,26 @@ class Symbol:
 
 def var(name: str, *_: Any, **__: Any) -> Symbol:
     """Names an input of a loaded graph. Its shape and dtype come from the data."""
-    return Symbol([Entry(Node("null", name), 0)])
+    return Symbol([NodeEntry(SymbolNode("null", name), 0)])
 
 
 def Group(symbols: Sequence[Symbol]) -> Symbol:
     attrs = next((symbol._attrs for symbol in symbols if symbol._attrs), None)
-    return Symbol([head for symbol in symbols for head in symbol._heads], attrs)
+    return Symbol([output for symbol in symbols for output in symbol._heads], attrs)
 
 
-def _entries(triples: Any, earlier: Sequence[Node]) -> list[Entry]:
+def _entries(triples: Any, earlier: Sequence[SymbolNode]) -> list[NodeEntry]:
     entries = []
     for triple in triples:
         match triple:
             case [int(node), int(number), *_] if 0 <= node < len(earlier) and 0 <= number < MAX_OUTPUTS:
-                entries.append(Entry(earlier[node], number))
+                entries.append(NodeEntry(earlier[node], number))
             case _:
                 raise ValueError(f"{triple!r:.40} names no output of an earlier node")
     return entries
 
 
-def _node(stored: Any, earlier: Sequence[Node]) -> Node:
+def _node(stored: Any, earlier: Sequence[SymbolNode]) -> SymbolNode:
     match stored:
         case {"op": str(op), "name": str(name), "inputs": list(inputs)}:
             attrs: dict[str, str] = {}
@@ -171,9 +177,12 @@ def _node(stored: Any, earlier: Sequence[Node]) -> Node:
                 if not isinstance(part, dict) or not all(isinstance(value, str) for value in part.values()):
                     raise ValueError(f"the attributes of node {name!r} are not strings")
                 attrs |= part
-            node = Node(op, name, attrs, _entries(inputs, earlier))
+            node = SymbolNode(op, name, attrs, _entries(inputs, earlier))
             if op == "BatchNorm" and len(inputs) == 3:  # old files leave the running statistics out
-                node.inputs = [*node.inputs, *(Entry(Node("null", f"{name}_moving_{k}"), 0) for k in ("mean", "var"))]
+                node.inputs = [
+                    *node.inputs,
+                    *(NodeEntry(SymbolNode("null", f"{name}_moving_{k}"), 0) for k in ("mean", "var")),
+                ]
             return node
     raise ValueError(f"node {len(earlier)} lacks its op, name or inputs")
 
@@ -183,7 +192,7 @@ def _parsed(text: str | bytes) -> Symbol:
         raise ValueError(f"it is longer than {MAX_BYTES >> 20} MiB")
     match json.loads(text):
         case {"nodes": list(stored), "heads": [_, *_] as heads} as graph:
-            nodes: list[Node] = []
+            nodes: list[SymbolNode] = []
             for each in stored:
                 nodes.append(_node(each, nodes))
             attrs = graph.get("attrs", {})

@@ -18,10 +18,10 @@ from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.graph.tracing import TracedStorage, Tracer, ahead_of_trace
 from numbagrad.mxnet.symbol import calls
-from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, Entry, Node, Symbol
+from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, NodeEntry, Symbol, SymbolNode
 from numbagrad.mxnet.versions import current_version
 
-Example = tuple[trees.Structure, Sequence[Any]]  # of a call's inputs, with (class, Form) in place of each array
+Example = tuple[trees.Structure, Sequence[Any]]  # of a call's inputs, with (class, ArraySpec) in place of each array
 
 
 def _identity(x: Array) -> tuple[Any, ...]:
@@ -31,35 +31,35 @@ def _identity(x: Array) -> tuple[Any, ...]:
 class Recording:
     def __init__(self, block: Block, parameters: Mapping[str, Parameter], example: Example) -> None:
         self.stored: dict[str, Array] = {}  # the values of the variables that are no inputs
-        self._entries: dict[Any, Entry] = {}
+        self._entries: dict[Any, NodeEntry] = {}
         self._arrays = {x._storage: (name, each, x) for name, each in parameters.items() for x in each._arrays.values()}
         self._counts: Counter[str] = Counter()
         structure, leaves = example
         tracer, arguments = Tracer(), list(leaves)
-        places = [place for place, leaf in enumerate(leaves) if type(leaf) is tuple]
-        self.inputs = [Node("null", f"data{k}" if len(places) > 1 else "data") for k in range(len(places))]
-        for place, node in zip(places, self.inputs, strict=True):
-            kind, spec = leaves[place]
+        positions = [position for position, leaf in enumerate(leaves) if type(leaf) is tuple]
+        self.inputs = [SymbolNode("null", f"data{k}" if len(positions) > 1 else "data") for k in range(len(positions))]
+        for position, node in zip(positions, self.inputs, strict=True):
+            kind, spec = leaves[position]
             zeros = ops.broadcast_to(ops.zeros((), spec.dtype, device=spec.device), spec.shape)
-            arguments[place] = alias(tracer.argument(ops.copy(zeros)), kind)
-            self._entries[_identity(arguments[place])] = Entry(node, 0)
+            arguments[position] = alias(tracer.argument(ops.copy(zeros)), kind)
+            self._entries[_identity(arguments[position])] = NodeEntry(node, 0)
         inputs, options = trees.unflatten(structure, arguments)
         with Switch(mxnet_observer=self), Mode(False, False), tracer.active():
             results = trees.flatten(block(*inputs, **options))[0]
-            heads = [self._entry(x) for x in results if isinstance(x, Array)]
+            outputs = [self._entry(x) for x in results if isinstance(x, Array)]
         major, minor, patch = map(int, current_version().number.split("."))
         settings = {
             "numbagrad": FORMAT_VERSION,
             "mxnet_version": 10000 * major + 100 * minor + patch,
             "is_np_shape": int(modes.np_shape),
         }
-        self.symbol = Symbol(heads, {name: ["int", value] for name, value in settings.items()})
+        self.symbol = Symbol(outputs, {name: ["int", value] for name, value in settings.items()})
 
-    def _variable(self, name: str, x: Array, attrs: dict[str, str]) -> Entry:
+    def _variable(self, name: str, x: Array, attrs: dict[str, str]) -> NodeEntry:
         self.stored[name] = ops.stop_gradient(x)
-        return self._entries.setdefault(_identity(x), Entry(Node("null", name, attrs), 0))
+        return self._entries.setdefault(_identity(x), NodeEntry(SymbolNode("null", name, attrs), 0))
 
-    def _entry(self, value: Any) -> Entry:
+    def _entry(self, value: Any) -> NodeEntry:
         if isinstance(value, Parameter):
             value = next(iter(value._all().values()))
         x = value if isinstance(value, Array) else ahead_of_trace(lambda: [ops.array(value)])[0]
@@ -80,7 +80,7 @@ class Recording:
     def __call__(
         self, key: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        inputs: list[Entry] = []
+        inputs: list[NodeEntry] = []
 
         def input_number(value: Any) -> int:
             inputs.append(self._entry(value))
@@ -101,17 +101,17 @@ class Recording:
         name = options.get("name") or self._name(key.rpartition(".")[2].strip("_").lower())
         if layer is not None:
             name = f"{layer.name}_fwd" + self._name(layer.prefix).removeprefix(layer.prefix).lstrip("0")
-        node = Node(key, name, {"call": call, "num_outputs": str(len(outputs))}, inputs)
-        self._entries |= {_identity(x): Entry(node, number) for number, x in enumerate(outputs)}
+        node = SymbolNode(key, name, {"call": call, "num_outputs": str(len(outputs))}, inputs)
+        self._entries |= {_identity(x): NodeEntry(node, number) for number, x in enumerate(outputs)}
         return result
 
 
-def _resized(example: Example, places: Sequence[int], axis: int) -> Example:
+def _resized(example: Example, positions: Sequence[int], axis: int) -> Example:
     leaves = list(example[1])
-    for place in places:
-        kind, spec = leaves[place]
+    for position in positions:
+        kind, spec = leaves[position]
         shape: Shape = (*spec.shape[:axis], spec.shape[axis] + 1, *spec.shape[axis + 1 :])
-        leaves[place] = kind, ArraySpec(shape, spec.dtype, spec.device)
+        leaves[position] = kind, ArraySpec(shape, spec.dtype, spec.device)
     return example[0], leaves
 
 
@@ -122,18 +122,20 @@ def record(block: Block, parameters: Mapping[str, Parameter], example: Example) 
     except (NeedsValue, TypeError) as error:
         raise TypeError(f"cannot export {type(block).__name__}: {error}") from None
     text = recording.symbol.tojson()
-    shapes = {place: leaf[1].shape for place, leaf in enumerate(example[1]) if type(leaf) is tuple}
+    shapes = {position: leaf[1].shape for position, leaf in enumerate(example[1]) if type(leaf) is tuple}
 
-    def is_free(place: int, axis: int) -> bool:
-        alike = [other for other, shape in shapes.items() if shape[axis : axis + 1] == (shapes[place][axis],)]
-        for places in dict.fromkeys([(place,), tuple(alike)]):
+    def is_free(position: int, axis: int) -> bool:
+        alike = [other for other, shape in shapes.items() if shape[axis : axis + 1] == (shapes[position][axis],)]
+        for positions in dict.fromkeys([(position,), tuple(alike)]):
             try:
-                return Recording(block, parameters, _resized(example, places, axis)).symbol.tojson() == text
+                return Recording(block, parameters, _resized(example, positions, axis)).symbol.tojson() == text
             except Exception:  # the size goes with another input's, or with a parameter's
                 continue
         return False
 
-    fixed = [[-1 if is_free(place, k) else size for k, size in enumerate(shape)] for place, shape in shapes.items()]
+    fixed = [
+        [-1 if is_free(position, k) else size for k, size in enumerate(shape)] for position, shape in shapes.items()
+    ]
     for node, sizes in zip(recording.inputs, fixed, strict=True):
         node.attrs["__fixed_sizes__"] = str(sizes)
     return recording

@@ -10,53 +10,57 @@ from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.symbol import calls, foreign
-from numbagrad.mxnet.symbol.graph import Entry, Node, Symbol
+from numbagrad.mxnet.symbol.graph import NodeEntry, Symbol, SymbolNode
 
 
-def _blamed(node: Node, error: Exception) -> Exception:
+def _node_error(node: SymbolNode, error: Exception) -> Exception:
     return as_mxnet_error(ValueError(f"node {node.name!r} ({node.op}): {error}"))
 
 
-class Program:
-    """Making one checks that every operator is known."""
+class Executor:
+    """Runs the nodes in order. Making one checks that every operator is known."""
 
     def __init__(self, symbol: Symbol) -> None:
         self._symbol, self._nodes = symbol, symbol._nodes()
         self._is_ours = symbol._setting("numbagrad") is not None
-        self._steps = {}
+        self._functions = {}
         for node in self._nodes:
             try:
                 if not node.is_variable:
-                    self._steps[node] = (calls if self._is_ours else foreign).step_for(node)
+                    self._functions[node] = (calls if self._is_ours else foreign).function_for(node)
             except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-                raise _blamed(node, error) from None
+                raise _node_error(node, error) from None
         self._last_reader = {entry.node: node for node in self._nodes for entry in node.inputs}
-        self._last_reader |= dict.fromkeys([head.node for head in symbol._heads])  # type: ignore[arg-type]
+        self._last_reader |= dict.fromkeys([output.node for output in symbol._heads])  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self._symbol,)
+        return Executor, (self._symbol,)
 
     def __call__(self, variables: Mapping[str, Array]) -> list[Any]:
         """As the version that wrote the graph, and with its semantics of shapes."""
         is_second_version = isinstance(number := self._symbol._setting("mxnet_version"), int) and number >= 20000
         np_shape = bool(self._symbol._setting("is_np_shape"))
         with Switch(mxnet_version="2.0" if is_second_version else "1.9", np_shape=np_shape):
-            return self._run(variables)
+            return self._run_nodes(variables)
 
-    def _run(self, variables: Mapping[str, Array]) -> list[Any]:
-        values: dict[Node, list[Any]] = {}
+    def _run_nodes(self, variables: Mapping[str, Array]) -> list[Any]:
+        values: dict[SymbolNode, list[Any]] = {}
 
-        def value_of(entry: Entry) -> Any:
+        def value_of(entry: NodeEntry) -> Any:
             if entry.number >= len(values[entry.node]):
-                raise _blamed(entry.node, ValueError(f"it has no output {entry.number}"))
+                raise _node_error(entry.node, ValueError(f"it has no output {entry.number}"))
             return values[entry.node][entry.number]
 
         for node in self._nodes:
             inputs = list(map(value_of, node.inputs))
             try:
-                result = self._checked(node, variables[node.name]) if node.is_variable else self._steps[node](inputs)
+                result = (
+                    self._with_fixed_sizes_checked(node, variables[node.name])
+                    if node.is_variable
+                    else self._functions[node](inputs)
+                )
             except (AttributeError, IndexError, TypeError, ValueError) as error:
-                raise _blamed(node, error) from error
+                raise _node_error(node, error) from error
             values[node] = [x for x in trees.flatten(result)[0] if isinstance(x, Array)]
             for entry in node.inputs:  # so that inference needs the memory of a layer, not of all
                 if self._last_reader[entry.node] is node:
@@ -64,7 +68,7 @@ class Program:
         return list(map(value_of, self._symbol._heads))
 
     @staticmethod
-    def _checked(node: Node, x: Array) -> Array:
+    def _with_fixed_sizes_checked(node: SymbolNode, x: Array) -> Array:
         if "__fixed_sizes__" in node.attrs:
             sizes = foreign.parse(node.attrs["__fixed_sizes__"])
             if len(sizes) != x.ndim or any(size not in (-1, got) for size, got in zip(sizes, x.shape, strict=True)):

@@ -26,7 +26,7 @@ __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset"]
 Transform = Callable[[Any, Any], Any] | None
 
 
-class _Images(Dataset):
+class Images(Dataset):
     _transform: Transform
 
     def _handle(self, images: Array) -> Any:
@@ -37,7 +37,7 @@ class _Images(Dataset):
         return (image, label) if self._transform is None else self._transform(image, label)
 
 
-class _Published(_Images):
+class Downloadable(Images):
     """Read from `root`. Files that are not there are downloaded from their publishers, and checked."""
 
     _folder: ClassVar[str]
@@ -45,20 +45,21 @@ class _Published(_Images):
     _sha1s: ClassVar[dict[str, str]]
 
     def __init__(self, root: PathLike | None = None, train: bool = True, transform: Transform = None) -> None:
-        self._root = Path(os.path.join(self._home(), self._folder) if root is None else root).expanduser()
+        self._root = Path(os.path.join(self._default_root(), self._folder) if root is None else root).expanduser()
         self._transform = transform
         pixels, labels = self._read(train)
         if len(pixels) != len(labels):
             raise ValueError(f"{self._root} holds {len(pixels)} images, but {len(labels)} labels")
         self._data, self._label = self._handle(ops.array(pixels, device="cpu")), labels.astype(np.int32)
 
-    def _home(self) -> str:
+    def _default_root(self) -> str:
+        """The folder in which each data set has its own, unless `root` is given."""
         return os.path.join("~", ".numbagrad", "datasets")
 
     def _read(self, train: bool) -> tuple[NumPyArray, NumPyArray]:
         raise NotImplementedError
 
-    def _fetched(self, name: str) -> Path:
+    def _downloaded(self, name: str) -> Path:
         if not (self._root / name).is_file():
             download(self._source + name, self._root / name, sha1_hash=self._sha1s[name], retries=1)
         return self._root / name
@@ -70,7 +71,7 @@ class _Published(_Images):
         return self._sample(self._data[idx], self._label[idx])
 
 
-class MNIST(_Published):
+class MNIST(Downloadable):
     """Handwritten digits, 28 by 28, collected by LeCun, Cortes and Burges."""
 
     _folder, _source = "mnist", "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -86,7 +87,7 @@ class MNIST(_Published):
         return self._idx(f"{part}-images-idx3-ubyte", 3)[..., None], self._idx(f"{part}-labels-idx1-ubyte", 1)
 
     def _idx(self, name: str, rank: int) -> NumPyArray:
-        path = self._root / name if (self._root / name).is_file() else self._fetched(f"{name}.gz")
+        path = self._root / name if (self._root / name).is_file() else self._downloaded(f"{name}.gz")
         try:
             contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
             magic, *shape = struct.unpack_from(f">{1 + rank}I", contents)
@@ -110,7 +111,7 @@ class FashionMNIST(MNIST):
     }
 
 
-class CIFAR10(_Published):
+class CIFAR10(Downloadable):
     """Photographs in ten classes, 32 by 32, collected by Krizhevsky, Nair and Hinton."""
 
     _folder, _source = "cifar10", "https://www.cs.toronto.edu/~kriz/"
@@ -171,7 +172,7 @@ class CIFAR100(CIFAR10):
         super().__init__(root, train, transform)
 
 
-class ImageFolderDataset(_Images):
+class ImageFolderDataset(Images):
     """The images in `root/<class>/`. `synsets` lists the classes, and `items` each path and label.
 
     With `flag=0` the images are grey.

@@ -14,7 +14,7 @@ from numbagrad.mxnet import dialects
 __all__ = ["Append", "AsList", "Group", "Pad", "Stack"]
 
 
-class _InDialect(native._Batchify):
+class _DialectBatchify(native.Batchify):
     def __init__(self, *arguments: Any, use_shared_mem: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
 
@@ -22,13 +22,13 @@ class _InDialect(native._Batchify):
         return dialects.current().wrap(ops.asarray(np.array(values) if isinstance(values, list | tuple) else values))
 
 
-class Stack(_InDialect, native.Stack):
+class Stack(_DialectBatchify, native.Stack):
     pass
 
 
-class Pad(_InDialect, native.Pad):
+class Pad(_DialectBatchify, native.Pad):
     pass
 
 
-class Append(_InDialect, native.Append):
+class Append(_DialectBatchify, native.Append):
     pass

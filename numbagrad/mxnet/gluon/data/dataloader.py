@@ -12,7 +12,7 @@ default_batchify_fn = default_mp_batchify_fn = Stack()
 
 
 class DataLoader(native.DataLoader):
-    _shuffler, _stack = RandomSampler, default_batchify_fn
+    _random_sampler, _default_stack = RandomSampler, default_batchify_fn
 
     def __init__(
         self,

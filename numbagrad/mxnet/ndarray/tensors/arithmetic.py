@@ -9,7 +9,7 @@ import numpy as np
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.binary import Rule
 from numbagrad.mxnet.ndarray.tensors.common import check_count, check_same_shape
@@ -32,11 +32,11 @@ def _apply(rule: Rule, lhs: Any, rhs: Any) -> Any:
     return rule(lhs, rhs)
 
 
-def _broadcasting(rule: Rule, name: str) -> Function:
+def _broadcasting(rule: Rule, name: str) -> AnyFunction:
     return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name)
 
 
-def of_equal_shapes(rule: Rule, name: str) -> Function:
+def of_equal_shapes(rule: Rule, name: str) -> AnyFunction:
     def body(lhs: Array, rhs: Array) -> Array:
         check_same_shape(name, lhs, rhs)
         return rule(lhs, rhs)

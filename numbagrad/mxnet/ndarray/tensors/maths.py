@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numbagrad import nn, ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, operand_for, truncating
 
 __all__ = [
@@ -21,11 +21,11 @@ __all__ = [
 Unary = Callable[[Array], Array]
 
 
-def _exact(function: Unary, name: str) -> Function:
+def _exact(function: Unary, name: str) -> AnyFunction:
     return nd_operator(lambda data: function(data), name)
 
 
-def _real(function: Unary, name: str) -> Function:
+def _real(function: Unary, name: str) -> AnyFunction:
     return nd_operator(lambda data: truncating(function, data), name)
 
 

@@ -9,7 +9,7 @@ from numbagrad import linalg, ops
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, Axes
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, several, truncating, with_an_axis
 from numbagrad.ops.declaring.axes import some_axes
 
@@ -29,7 +29,7 @@ def _reduced_axes(data: Array, axis: Axes, exclude: bool, caller: str) -> tuple[
     return tuple([each for each in range(data.ndim) if each not in named]) if exclude else named
 
 
-def _reduction(function: Reduction, name: str) -> Function:
+def _reduction(function: Reduction, name: str) -> AnyFunction:
     def body(data: Array, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
         dtype = dtype_of(data)
         result = function(data, _reduced_axes(data, axis, exclude, name), keepdims=bool(keepdims))

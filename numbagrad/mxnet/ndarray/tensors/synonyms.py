@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inspect import unwrap
 
-from numbagrad.mxnet.dialects import Function, nd_operator
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors import arithmetic, casting, creation, indexing, parts, reductions, shaping
 
 __all__ = [
@@ -14,7 +14,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def synonym(function: Function, name: str) -> Function:
+def synonym(function: AnyFunction, name: str) -> AnyFunction:
     return nd_operator(unwrap(function), name)
 
 

@@ -16,29 +16,29 @@ __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset",
 ImageRecordDataset = absent("ImageRecordDataset", RECORDS)
 
 
-class _InDialect:
+class _DialectImages:
     def _handle(self, images: Array) -> Any:
         return dialects.current().wrap(images)
 
-    def _home(self) -> str:
+    def _default_root(self) -> str:
         return os.path.join(data_dir(), "datasets")
 
 
-class MNIST(_InDialect, native.MNIST):
+class MNIST(_DialectImages, native.MNIST):
     pass
 
 
-class FashionMNIST(_InDialect, native.FashionMNIST):
+class FashionMNIST(_DialectImages, native.FashionMNIST):
     pass
 
 
-class CIFAR10(_InDialect, native.CIFAR10):
+class CIFAR10(_DialectImages, native.CIFAR10):
     pass
 
 
-class CIFAR100(_InDialect, native.CIFAR100):
+class CIFAR100(_DialectImages, native.CIFAR100):
     pass
 
 
-class ImageFolderDataset(_InDialect, native.ImageFolderDataset):
+class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
     pass

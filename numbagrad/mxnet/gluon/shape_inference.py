@@ -13,7 +13,7 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects
 
 
-class Unshaped:
+class UnshapedParameter:
     """What `hybrid_forward` gets for such a parameter, until an operator has settled it."""
 
     def __init__(self, parameter: Parameter, wrap: Callable[[Array], Any]) -> None:
@@ -50,16 +50,18 @@ def _shape_for(operator: str, name: str, given: dict[str, Any]) -> Shape | None:
     return data if operator.startswith(("elemwise", "add", "mul")) else None
 
 
-def settle_and_call(key: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def infer_shapes_and_call(
+    key: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
     """An Observer."""
-    if any(type(each) is Unshaped for each in (*arguments, *options.values())):
+    if any(type(each) is UnshapedParameter for each in (*arguments, *options.values())):
         signature = inspect.signature(dialects.functions[key])
         given = {name: each.default for name, each in signature.parameters.items()}
         given |= dict(zip(signature.parameters, arguments, strict=False)) | options
         operator = key.rpartition(".")[2].replace("_", "").lower()
         for name, value in given.items():
-            if type(value) is Unshaped:
+            if type(value) is UnshapedParameter:
                 value.array(_shape_for(operator, name, given))
-        arguments = tuple([each.array() if type(each) is Unshaped else each for each in arguments])
-        options = {name: each.array() if type(each) is Unshaped else each for name, each in options.items()}
+        arguments = tuple([each.array() if type(each) is UnshapedParameter else each for each in arguments])
+        options = {name: each.array() if type(each) is UnshapedParameter else each for name, each in options.items()}
     return function(*arguments, **options)

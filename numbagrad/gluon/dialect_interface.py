@@ -1,0 +1,74 @@
+"""The private members of Gluon's classes on which a dialect, such as `numbagrad.mxnet`, may depend.
+
+A dialect derives its classes from ours. Besides their public members it may override the `hooks`,
+which our code calls and whose defaults it may call too, and it may call or read the `helpers`.
+Each has its types and its meaning where it is defined. Whoever changes one must look at the
+dialects; all other private members can change freely, as a test holds the dialects to this table.
+
+Our own layers see only plain Arrays. Blocks that run other blocks pass on whatever they are given,
+and compute only through hooks.
+"""
+
+from typing import NamedTuple
+
+from numbagrad.gluon import data, init, loss, metric, nn, optimizer
+from numbagrad.gluon.block import Block
+from numbagrad.gluon.metric.base import Averaged, Pooled
+from numbagrad.gluon.parameter import Parameter
+from numbagrad.gluon.rnn.base import Stateful
+from numbagrad.gluon.rnn.layers import FusedLayer
+from numbagrad.gluon.trainer import Trainer
+
+
+class Members(NamedTuple):
+    hooks: tuple[str, ...] = ()
+    helpers: tuple[str, ...] = ()
+
+
+INTERFACE: dict[type, Members] = {
+    # Which parameters a block has, what they are called, and the class of the arrays that they hand out
+    Block: Members(
+        hooks=("_parameter", "_parameters", "_register", "_match_stored"),
+        helpers=("_walk", "_by_path", "_reg_params"),
+    ),
+    Parameter: Members(
+        hooks=("_handle", "_on_device_of"),
+        helpers=("_on", "_all", "_arrays", "_has_shape", "_deferred", "_is_differentiable"),
+    ),
+    init.Initializer: Members(hooks=("_init_weight",)),
+    Trainer: Members(hooks=("_optimizers", "_apply")),
+    # What blocks compute between the calls of their children
+    nn.Sequential: Members(hooks=("_as_arguments",)),
+    nn.Concatenate: Members(hooks=("_join",)),
+    nn.Lambda: Members(hooks=("_namespaces",), helpers=("_function",)),
+    Stateful: Members(hooks=("_compute",)),
+    # Layers and losses whose parameters or results differ
+    nn.Embedding: Members(hooks=("_indices",)),
+    nn.GroupNorm: Members(hooks=("_per_channel", "_affine"), helpers=("_num_groups",)),
+    FusedLayer: Members(
+        hooks=("_declare_parameters", "_set_input_size", "_input_size", "_weights"),
+        helpers=("_stack", "_names_by_field"),
+    ),
+    loss.Loss: Members(hooks=("_reduce",), helpers=("_other_axes",)),
+    loss.SoftmaxCrossEntropyLoss: Members(hooks=("_indices",)),
+    # The class of the arrays in batches, their order, and where data sets are kept
+    data.DataLoader: Members(hooks=("_random_sampler", "_default_stack")),
+    data.RandomSampler: Members(helpers=("_indices",)),
+    data.batchify.Batchify: Members(hooks=("_array",)),
+    data.vision.datasets.Images: Members(hooks=("_handle",)),
+    data.vision.datasets.Downloadable: Members(hooks=("_default_root",)),
+    # Other formulas for optimizers, and the parts of a step that a dialect offers as operators
+    optimizer.Optimizer: Members(
+        hooks=("_rates", "_decay", "_master_is_first", "_index_update_count"),
+        helpers=("_get_lrs", "_get_wds", "_has_master", "_master_and_state", "_prepared"),
+    ),
+    optimizer.AdaGrad: Members(hooks=("_root",)),
+    optimizer.DCASGD: Members(hooks=("_compensated",)),
+    optimizer.LAMB: Members(helpers=("_moments", "_direction", "_trust")),
+    # Other formulas for metrics
+    metric.EvalMetric: Members(hooks=("_score_of",), helpers=("_add", "_kwargs")),
+    metric.CompositeEvalMetric: Members(hooks=("_registry",)),
+    metric.CrossEntropy: Members(hooks=("_likelihoods",)),
+    Averaged: Members(hooks=("_per_sample",)),
+    Pooled: Members(hooks=("_statistics",), helpers=("_score", "_gathered")),
+}
