@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, which run on the host. Halves give single precision.
+"""Discrete Fourier transforms, which run on the host. Half precision gives single precision.
 
 `norm` says which direction divides by the number of points: "backward", "forward", or "ortho" for both by its root.
 A length `n`, or lengths `s`, cut the input short or pad it with zeros.

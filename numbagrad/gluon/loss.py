@@ -16,7 +16,7 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.functional import widened
 from numbagrad.ops.declaring.axes import one_axis
-from numbagrad.ops.nn.layers import counting_from_zero
+from numbagrad.ops.nn.layers import checked_indices
 
 __all__ = [
     "CTCLoss",
@@ -210,7 +210,7 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     def _indices(self, x: Array, count: int) -> Array:
         """Labels as integers below `count`."""
-        return counting_from_zero(functional.as_indices(x), count, type(self).__name__)
+        return checked_indices(functional.as_indices(x), count, type(self).__name__)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss

@@ -124,8 +124,8 @@ def read(path: str) -> list[NumPyArray] | dict[str, NumPyArray]:
 def write(path: str, arrays: Sequence[NumPyArray], names: Sequence[str], *, numpy_shapes: bool = False) -> None:
     """MXNet reads a file only under the shape semantics that it was written for. A 0-d array needs NumPy's."""
     magic = _NUMPY_SHAPES if numpy_shapes or any(0 in x.shape or not x.ndim for x in arrays) else _LEGACY_SHAPES
-    if strays := [name for name in names if not isinstance(name, str)]:
-        raise TypeError(f"save: the names of arrays must be strings, got {strays[0]!r}")
+    if invalid := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"save: the names of arrays must be strings, got {invalid[0]!r}")
     with open(path, "wb") as file:
         file.write(START + struct.pack("<Q", len(arrays)))
         for x in arrays:

@@ -19,7 +19,7 @@ from numbagrad.base import dtypes
 from numbagrad.ops.interchange import NumPyArray
 
 _BFLOAT16_BITS = np.dtype([("numbagrad.1.bfloat16", "<u2")])
-_MOST_COMPRESSED = 1032  # as far as deflate can go
+_MAX_COMPRESSION_RATIO = 1032  # as far as deflate can go
 
 
 def _write_to(file: IO[bytes], data: NumPyArray) -> None:
@@ -75,8 +75,8 @@ def read_archive(path: str) -> dict[str, NumPyArray]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            if sum(member.file_size for member in members) > _MOST_COMPRESSED * os.path.getsize(path):
-                raise ValueError(f"it claims to unpack to over {_MOST_COMPRESSED} times its size")
+            if sum(member.file_size for member in members) > _MAX_COMPRESSION_RATIO * os.path.getsize(path):
+                raise ValueError(f"it claims to unpack to over {_MAX_COMPRESSION_RATIO} times its size")
             for member in members:
                 with archive.open(member) as file:
                     arrays[member.filename.removesuffix(".npy")] = _read_from(file, member.file_size)

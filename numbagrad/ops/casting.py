@@ -42,6 +42,11 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str 
     return modes.run(ASTYPE, (x,), (dtype, device, None))
 
 
+def widened(x: Array) -> Array:
+    """`x` in float32 if it is in half precision, and otherwise itself."""
+    return astype(x, x._layout.dtype.compute, copy=False)
+
+
 def copy(x: ArrayLike, /) -> Array:
     """A contiguous copy, through which gradients flow."""
     return modes.run(*copying(as_array(x)))

@@ -13,7 +13,7 @@ from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import broadcast
 
 
-class _Check(Operator[tuple[str]]):
+class _CheckValues(Operator[tuple[str]]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str]) -> ArraySpec:
         x, condition = operands
         return ArraySpec(broadcast(x.shape, condition.shape), x.dtype, device)
@@ -24,7 +24,7 @@ class _Check(Operator[tuple[str]]):
         return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), ValueError, message)),))]
 
 
-_CHECK = _Check("check", ("x", "condition"), ("message",))
+_CHECK = _CheckValues("check_values", ("x", "condition"), ("message",), label="check")
 
 
 def checked(x: Array, condition: Array, message: str) -> Array:

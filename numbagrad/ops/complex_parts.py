@@ -14,7 +14,7 @@ from numbagrad.ops.shaping import broadcast_to
 __all__ = ["imag", "real"]
 
 
-class _Part(Operator[tuple[()]]):
+class _ComplexPart(Operator[tuple[()]]):
     def __init__(self, name: str, number: int, vjp: Vjp) -> None:
         super().__init__(name, ("x",), (), (vjp,))
         self.number = number
@@ -28,7 +28,7 @@ class _Part(Operator[tuple[()]]):
         return View(x.strides, self.number * spec.dtype.size)
 
 
-_REAL, _IMAG = _Part("real", 0, lambda g: g), _Part("imag", 1, lambda g: g * 1j)
+_REAL, _IMAG = _ComplexPart("real", 0, lambda g: g), _ComplexPart("imag", 1, lambda g: g * 1j)
 
 
 def real(x: ArrayLike, /) -> Array:

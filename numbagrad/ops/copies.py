@@ -20,8 +20,8 @@ _CastParameters = tuple[DType, str, Shape | None]
 class _Cast(Operator[_CastParameters]):
     """A copy in any dtype, on any device that a kernel can write to. With a shape it is broadcast."""
 
-    def __init__(self, name: str, *, is_contiguous: bool) -> None:
-        super().__init__(name, ("x",), ("dtype", "to_device", "to_shape"), (lambda g: g,))
+    def __init__(self, name: str, *, label: str | None = None, is_contiguous: bool) -> None:
+        super().__init__(name, ("x",), ("dtype", "to_device", "to_shape"), (lambda g: g,), label=label)
         self.is_contiguous = is_contiguous
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _CastParameters) -> ArraySpec:
@@ -40,7 +40,7 @@ class _Cast(Operator[_CastParameters]):
         return [Loop(out.shape, (out.store(x.load()),))]
 
 
-ASTYPE, FILL = _Cast("astype", is_contiguous=False), _Cast("full", is_contiguous=True)
+ASTYPE, FILL = _Cast("astype", is_contiguous=False), _Cast("fill", label="full", is_contiguous=True)
 
 
 def copying(x: Array) -> tuple[_Cast, tuple[Array], _CastParameters]:

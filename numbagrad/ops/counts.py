@@ -16,7 +16,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.ops.interchange import from_numpy
 
 
-class _Count(Operator[tuple[()]]):
+class _SizeFromCount(Operator[tuple[()]]):
     """An array without elements, whose length is the value of a 0-d array."""
 
     runs_on_host = True
@@ -29,9 +29,9 @@ class _Count(Operator[tuple[()]]):
         return from_numpy(np.empty((int(count), 0), bool), count.device)
 
 
-_COUNT = _Count("count", ("count",))
+_SIZE_FROM_COUNT = _SizeFromCount("size_from_count", ("count",), label="count")
 
 
 def size_of(count: Array) -> int:
     """A 0-d array of integers as a size, which in a compiled function is found on each run."""
-    return _COUNT(count).shape[0]
+    return _SIZE_FROM_COUNT(count).shape[0]

@@ -45,12 +45,12 @@ def _resized(x: Array, axes: Sequence[int], lengths: Sequence[int]) -> Array:
     return x
 
 
-def _complex_vjp(g: Array, axes: tuple[int, ...], is_inverse: bool, norm: Norm) -> Array:
-    return _complex(g, parameters=(axes, not is_inverse, _OPPOSITE[norm]))
+def _fft_vjp(g: Array, axes: tuple[int, ...], is_inverse: bool, norm: Norm) -> Array:
+    return _fft(g, parameters=(axes, not is_inverse, _OPPOSITE[norm]))
 
 
-@hosted("fft", like_first, _complex_vjp)
-def _complex(x: NumPyArray, /, axes: tuple[int, ...], is_inverse: bool, norm: Norm) -> Any:
+@hosted("fft", like_first, _fft_vjp)
+def _fft(x: NumPyArray, /, axes: tuple[int, ...], is_inverse: bool, norm: Norm) -> Any:
     return (np.fft.ifftn if is_inverse else np.fft.fftn)(x, axes=axes, norm=norm)
 
 
@@ -58,12 +58,12 @@ def _half_spectrum(x: Layout, axes: tuple[int, ...], _: Norm) -> tuple[Shape, DT
     return _with_size(x.shape, axes[-1], x.shape[axes[-1]] // 2 + 1), dtypes.promote(x.dtype, dtypes.complex64)
 
 
-def _from_real_vjp(g: Array, shape: Shape, axes: tuple[int, ...], norm: Norm) -> Array:
-    return real(_complex_vjp(_resized(g, axes[-1:], [shape[axes[-1]]]), axes, False, norm))
+def _rfft_vjp(g: Array, shape: Shape, axes: tuple[int, ...], norm: Norm) -> Array:
+    return real(_fft_vjp(_resized(g, axes[-1:], [shape[axes[-1]]]), axes, False, norm))
 
 
-@hosted("rfft", _half_spectrum, _from_real_vjp)
-def _from_real(x: NumPyArray, /, axes: tuple[int, ...], norm: Norm) -> Any:
+@hosted("rfft", _half_spectrum, _rfft_vjp)
+def _rfft(x: NumPyArray, /, axes: tuple[int, ...], norm: Norm) -> Any:
     return np.fft.rfftn(x, axes=axes, norm=norm)
 
 
@@ -71,25 +71,25 @@ def _signal(x: Layout, axes: tuple[int, ...], length: int, _: Norm) -> tuple[Sha
     return _with_size(x.shape, axes[-1], length), x.dtype.real
 
 
-def _to_real_vjp(g: Array, axes: tuple[int, ...], length: int, norm: Norm) -> Array:
-    spectrum = _from_real(g, parameters=(axes, _OPPOSITE[norm]))
+def _irfft_vjp(g: Array, axes: tuple[int, ...], length: int, norm: Norm) -> Array:
+    spectrum = _rfft(g, parameters=(axes, _OPPOSITE[norm]))
     frequency = reshape(arange(length // 2 + 1, device=g.device), _with_size((1,) * g.ndim, axes[-1], -1))
     is_mirrored = (frequency > 0) & (2 * frequency < length)  # so it also stands for its negative
     return where(is_mirrored, spectrum * 2, spectrum)
 
 
-@hosted("irfft", _signal, _to_real_vjp)
-def _to_real(x: NumPyArray, /, axes: tuple[int, ...], length: int, norm: Norm) -> Any:
+@hosted("irfft", _signal, _irfft_vjp)
+def _irfft(x: NumPyArray, /, axes: tuple[int, ...], length: int, norm: Norm) -> Any:
     return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
 
 
-def _checked(norm: Norm | None, caller: str) -> Norm:
+def _as_norm(norm: Norm | None, caller: str) -> Norm:
     if norm not in (None, *_OPPOSITE):
         raise ValueError(f"{caller}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
     return norm or "backward"
 
 
-def _extent(x: Array, s: Lengths, axes: Axes, caller: str, is_halved: bool = False) -> tuple[Shape, Shape]:
+def _axes_and_lengths(x: Array, s: Lengths, axes: Axes, caller: str, is_halved: bool = False) -> tuple[Shape, Shape]:
     """The axes, and the signal's length along each. If `is_halved`, `x` has half a spectrum along the last."""
     given = None if s is None else sizes(s, caller)
     axes = some_axes(range(-len(given), 0) if axes is None and given is not None else axes, x.ndim, caller)
@@ -102,7 +102,7 @@ def _extent(x: Array, s: Lengths, axes: Axes, caller: str, is_halved: bool = Fal
     return axes, tuple(lengths)
 
 
-def _one(n: int | None, caller: str) -> Lengths:
+def _as_lengths(n: int | None, caller: str) -> Lengths:
     if n is not None and integer(n, caller, "n") < 1:
         raise ValueError(f"{caller}: needs at least one point, got n={n}")
     return None if n is None else (n,)
@@ -113,79 +113,81 @@ def _as_complex(x: ArrayLike) -> Array:
     return astype(x, dtypes.promote(dtype, dtypes.complex64), copy=False)
 
 
-def _transform(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str, is_inverse: bool) -> Array:
-    x, norm = _as_complex(x), _checked(norm, caller)
-    axes, lengths = _extent(x, s, axes, caller)
-    return _complex(_resized(x, axes, lengths), parameters=(axes, is_inverse, norm)) if axes else copy(x)
+def _complex_to_complex(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str, is_inverse: bool) -> Array:
+    x, norm = _as_complex(x), _as_norm(norm, caller)
+    axes, lengths = _axes_and_lengths(x, s, axes, caller)
+    return _fft(_resized(x, axes, lengths), parameters=(axes, is_inverse, norm)) if axes else copy(x)
 
 
-def _analyse(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
+def _real_to_complex(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
     x, _ = widened(x)
     if is_complex(x):
         raise TypeError(f"{caller}: needs real numbers, got {x._layout}")
-    axes, lengths = _extent(x, s, axes, caller)
+    axes, lengths = _axes_and_lengths(x, s, axes, caller)
     if not axes:
         raise ValueError(f"{caller}: needs an axis to transform")
-    return _from_real(_resized(x, axes, lengths), parameters=(axes, _checked(norm, caller)))
+    return _rfft(_resized(x, axes, lengths), parameters=(axes, _as_norm(norm, caller)))
 
 
-def _synthesise(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
+def _complex_to_real(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
     x = _as_complex(x)
-    axes, lengths = _extent(x, s, axes, caller, is_halved=True)
+    axes, lengths = _axes_and_lengths(x, s, axes, caller, is_halved=True)
     if not axes:
         raise ValueError(f"{caller}: needs an axis to transform")
     half = _resized(x, axes, (*lengths[:-1], lengths[-1] // 2 + 1))
-    return _to_real(half, parameters=(axes, lengths[-1], _checked(norm, caller)))
+    return _irfft(half, parameters=(axes, lengths[-1], _as_norm(norm, caller)))
 
 
 def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The discrete Fourier transform of `n` points along `axis`."""
-    return _transform(x, _one(n, "fft"), (axis,), norm, "fft", is_inverse=False)
+    return _complex_to_complex(x, _as_lengths(n, "fft"), (axis,), norm, "fft", is_inverse=False)
 
 
 def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `fft`."""
-    return _transform(x, _one(n, "ifft"), (axis,), norm, "ifft", is_inverse=True)
+    return _complex_to_complex(x, _as_lengths(n, "ifft"), (axis,), norm, "ifft", is_inverse=True)
 
 
 def fftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "backward") -> Array:
     """The discrete Fourier transform over `axes`, by default all, with lengths `s`, of which -1 changes nothing."""
-    return _transform(x, s, axes, norm, "fftn", is_inverse=False)
+    return _complex_to_complex(x, s, axes, norm, "fftn", is_inverse=False)
 
 
 def ifftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "backward") -> Array:
     """The inverse of `fftn`."""
-    return _transform(x, s, axes, norm, "ifftn", is_inverse=True)
+    return _complex_to_complex(x, s, axes, norm, "ifftn", is_inverse=True)
 
 
 def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The `n // 2 + 1` terms of the transform of `n` real points that belong to frequencies from 0 up."""
-    return _analyse(x, _one(n, "rfft"), (axis,), norm, "rfft")
+    return _real_to_complex(x, _as_lengths(n, "rfft"), (axis,), norm, "rfft")
 
 
 def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `rfft`: `n` real points, by default `2 * (m - 1)` from `m` terms."""
-    return _synthesise(x, _one(n, "irfft"), (axis,), norm, "irfft")
+    return _complex_to_real(x, _as_lengths(n, "irfft"), (axis,), norm, "irfft")
 
 
 def rfftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "backward") -> Array:
     """`fftn` of real numbers, without the negative frequencies of the last of `axes`."""
-    return _analyse(x, s, axes, norm, "rfftn")
+    return _real_to_complex(x, s, axes, norm, "rfftn")
 
 
 def irfftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "backward") -> Array:
     """The inverse of `rfftn`, where `s` gives the lengths of the result."""
-    return _synthesise(x, s, axes, norm, "irfftn")
+    return _complex_to_real(x, s, axes, norm, "irfftn")
 
 
 def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The real transform, of `n` points, of the Hermitian signal whose first half is `x`."""
-    return _synthesise(conjugate(as_array(x)), _one(n, "hfft"), (axis,), _OPPOSITE[_checked(norm, "hfft")], "hfft")
+    return _complex_to_real(
+        conjugate(as_array(x)), _as_lengths(n, "hfft"), (axis,), _OPPOSITE[_as_norm(norm, "hfft")], "hfft"
+    )
 
 
 def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `hfft`."""
-    return conj(_analyse(x, _one(n, "ihfft"), (axis,), _OPPOSITE[_checked(norm, "ihfft")], "ihfft"))
+    return conj(_real_to_complex(x, _as_lengths(n, "ihfft"), (axis,), _OPPOSITE[_as_norm(norm, "ihfft")], "ihfft"))
 
 
 def _frequencies(cycles: Array, span: float, dtype: DTypeLike, caller: str) -> Array:
@@ -197,14 +199,14 @@ def _frequencies(cycles: Array, span: float, dtype: DTypeLike, caller: str) -> A
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """The frequency of each term of `fft`, for `n` points that lie `d` apart."""
-    _one(n, "fftfreq")
+    _as_lengths(n, "fftfreq")
     terms = arange(n, device=device)
     return _frequencies(where(2 * terms < n, terms, terms - n), n * d, dtype, "fftfreq")
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """The frequency of each term of `rfft`, for `n` points that lie `d` apart."""
-    _one(n, "rfftfreq")
+    _as_lengths(n, "rfftfreq")
     return _frequencies(arange(n // 2 + 1, device=device), n * d, dtype, "rfftfreq")
 
 

@@ -39,8 +39,8 @@ def linspace(
     device = device or next((x.device for x in (start, stop) if isinstance(x, Array)), None)
     first, last = (asarray(x, dtypes.promote(natural, dtypes.float64), device) for x in (start, stop))
     steps = max(count - 1 if endpoint else count, 1)
-    places = reshape(arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
-    values = where(places == 0, first, where(places == steps, last, first + places * ((last - first) / steps)))
+    positions = reshape(arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
+    values = where(positions == 0, first, where(positions == steps, last, first + positions * ((last - first) / steps)))
     dtype = natural if dtype is None else dtypes.as_dtype(dtype)
     return astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
 
@@ -60,7 +60,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
 ) -> Array:
-    """The broken line through the rising points `(xp, fp)`, at `x`; beyond the ends `left` and `right`, or flat."""
+    """Linear interpolation of the increasing points `(xp, fp)`, at `x`; beyond the ends `left` and `right`, or flat."""
     xp, fp = as_array(xp), as_array(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"interp: xp and fp must be vectors of one length, not 0; got {xp._layout} and {fp._layout}")
@@ -72,8 +72,10 @@ def interp(
     above = searchsorted(xp, x, "right")
     low, high = maximum(above - 1, 0), minimum(above, xp.size - 1)
     is_between = low != high
-    share = where(is_between, x - xp[low], 0) / where(is_between, xp[high] - xp[low], 1)
-    values = fp[low] + share * where(is_between & ((share != 0) | isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0)
+    fraction = where(is_between, x - xp[low], 0) / where(is_between, xp[high] - xp[low], 1)
+    values = fp[low] + fraction * where(
+        is_between & ((fraction != 0) | isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0
+    )
     values = where(
         x < xp[0], fp[0] if left is None else left, where(x > xp[-1], fp[-1] if right is None else right, values)
     )

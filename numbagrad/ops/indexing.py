@@ -12,16 +12,16 @@ from numbagrad.base.deferred import Deferred, is_known, size_from
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops.casting import astype, copy, stop_gradient
+from numbagrad.ops.casting import copy, stop_gradient
 from numbagrad.ops.creation import arange, asarray, fill, full, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
 from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.scattering import take
+from numbagrad.ops.scattering import as_index_array, take
 from numbagrad.ops.searching import nonzero
 from numbagrad.ops.shaping import moveaxis, reshape
 from numbagrad.ops.slicing import WHOLE, concat, sliced
-from numbagrad.ops.writing import apart_from, assign, fitted, would_falsify_history
+from numbagrad.ops.writing import assign, assignable, copied_if_overlapping, would_falsify_history
 
 __all__ = ["index_update"]
 
@@ -32,21 +32,19 @@ class _Selection(NamedTuple):
     view: Array
     indices: tuple[Array, ...] = ()
     first: int = 0
-    named: tuple[int, ...] = ()  # the picked axes, as the user numbers them
+    original_axes: tuple[int, ...] = ()  # the picked axes, as the user numbers them
     is_element: bool = False
 
 
-def _index_array(entry: Any, device: str) -> Array:
+def _array_entry(entry: Any, device: str) -> Array:
     try:
-        index = entry if isinstance(entry, Array) else asarray(entry, device=device)
+        index = as_index_array(entry, device)
     except (TypeError, OverflowError):
         index = None
-    if index is not None and isinstance(entry, list | tuple) and not index.size:
-        return astype(index, dtypes.int64)
     if index is None or index._layout.dtype.is_inexact:
         got = repr(entry) if index is None or not index.ndim else index._layout
         raise IndexError(f"an index must be an integer, a slice, ..., None or an array of integers or bools; got {got}")
-    return as_array(index)
+    return index
 
 
 def _entry(entry: Any, device: str) -> Any:
@@ -63,7 +61,7 @@ def _entry(entry: Any, device: str) -> Any:
         )
     if isinstance(entry, int | np.integer) and type(entry) is not bool:
         return int(entry)
-    return _index_array(entry, device)
+    return _array_entry(entry, device)
 
 
 def _axes_used(entry: Any) -> int:
@@ -95,7 +93,7 @@ def _select(x: Array, key: Any) -> _Selection:
         return _Selection(
             sliced(x, tuple(basic)), is_element=spare == view_axis == 0 and all(e is not ... for e in entries)
         )
-    # Beside an array, an integer counts as one. If anything else parts them, the picked axes come first.
+    # With an array, an integer counts as one too. If anything else separates them, the picked axes come first.
     advanced = [
         k for k, entry in enumerate(entries) if entry is not None and entry is not ... and type(entry) is not tuple
     ]
@@ -109,15 +107,15 @@ def _picking(view: Array, picks: list[tuple[int, int, Array]], first: int) -> _S
     if picked != list(range(first, first + len(picked))):
         view = moveaxis(view, picked, range(first, first + len(picked)))
     indices: list[Array] = []
-    named: list[int] = []
+    original_axes: list[int] = []
     for _, axis, index in picks:
         if index._layout.dtype is not dtypes.bool_:
             found: tuple[Array, ...] = (index,)
         else:
             view, found = _positions(view, first + len(indices), index if index.ndim else reshape(index, 1), axis)
         indices += found
-        named += range(axis, axis + len(found))
-    return _Selection(view, tuple(indices), first, tuple(named))
+        original_axes += range(axis, axis + len(found))
+    return _Selection(view, tuple(indices), first, tuple(original_axes))
 
 
 def _matching(sizes: Shape, mask_shape: Shape, axis: int, number: int) -> int:
@@ -138,9 +136,9 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
 
 
 def get_item(x: Array, key: Any) -> Array:
-    view, indices, first, named, is_element = _select(as_array(x), key)
+    view, indices, first, original_axes, is_element = _select(as_array(x), key)
     if indices:
-        return gather(view, *indices, parameters=(first, named))
+        return gather(view, *indices, parameters=(first, original_axes))
     return copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
 
 
@@ -151,18 +149,25 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
             "item assignment would change a recorded computation; use `x = ng.index_update(x, key, value)`, "
             "or, to set the values of an array with attach_grad, assign outside record()"
         )
-    view, indices, first, named, _ = _select(x, key)
+    view, indices, first, original_axes, _ = _select(x, key)
     if not indices:
         return assign(view, value)
-    values = fitted(value, view, len(gathered_shape(view.shape, first, indices)))
-    scatter(view, apart_from(view, values), *(stop_gradient(index) for index in indices), parameters=(first, named))
+    values = assignable(value, view, len(gathered_shape(view.shape, first, indices)))
+    scatter(
+        view,
+        copied_if_overlapping(view, values),
+        *(stop_gradient(index) for index in indices),
+        parameters=(first, original_axes),
+    )
 
 
 def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
     x = as_array(x)
     shape = get_item(stop_gradient(x), key).shape
-    values = fill(fitted(asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device)
+    values = fill(
+        assignable(asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device
+    )
     # Assigning each value's number settles which of them win, and one gather then fetches those.
     sources = full(x.shape, 0, dtypes.int64, device=x.device)
     set_item(sources, key, reshape(arange(1, values.size + 1, device=x.device), shape))

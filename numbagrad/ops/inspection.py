@@ -98,6 +98,6 @@ class __array_namespace_info__:
         }
 
     def dtypes(self, *, device: str | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, Any]:
-        """The standard's dtypes, which leave out the halves."""
+        """The standard's dtypes, which leave out float16 and bfloat16."""
         as_device(device)
         return {d.name: d.numpy for d in dtypes.ALL if not d.is_half and (kind is None or isdtype(d, kind))}

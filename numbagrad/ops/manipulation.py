@@ -18,7 +18,7 @@ from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis,
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import greater_equal, less_equal, where
 from numbagrad.ops.scans import cumsum
-from numbagrad.ops.scattering import integers, take
+from numbagrad.ops.scattering import as_integers, take
 from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import concat, split
 from numbagrad.ops.sorting import searchsorted
@@ -39,7 +39,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple([x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])])
 
 
-def _stretched(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
+def _repeated(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
     """Along each axis, repeat every element, or else the whole, that many times."""
     pairs = list(zip(x.shape, counts, strict=True))
     spaced = reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
@@ -54,7 +54,7 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Array:
     x, counts = as_array(x), as_shape(repetitions, "tile")
     rank = max(x.ndim, len(counts))
     x = reshape(x, (1,) * (rank - x.ndim) + x.shape)
-    return _stretched(x, (1,) * (rank - len(counts)) + counts, each_element=False)
+    return _repeated(x, (1,) * (rank - len(counts)) + counts, each_element=False)
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
@@ -64,15 +64,15 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
     axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
     if isinstance(repeats, int | np.integer):
         (count,) = as_shape(repeats, "repeat")
-        return _stretched(x, [count if each == axis else 1 for each in range(x.ndim)], each_element=True)
-    counts = broadcast_to(astype(integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
+        return _repeated(x, [count if each == axis else 1 for each in range(x.ndim)], each_element=True)
+    counts = broadcast_to(astype(as_integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
     counts = checked(counts, counts >= 0, "repeat: counts must not be negative, got {}")
-    places = arange(size_of(reductions.sum(counts)), device=x.device)
-    return take(x, searchsorted(cumsum(counts), places, "right"), axis)
+    positions = arange(size_of(reductions.sum(counts)), device=x.device)
+    return take(x, searchsorted(cumsum(counts), positions, "right"), axis)
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Array:
-    """`x` moved `shift` places along `axis`, or flattened; what falls off one end comes back at the other."""
+    """`x` moved `shift` positions along `axis`, or flattened; what falls off one end comes back at the other."""
     x = as_array(x)
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), x.shape)
@@ -86,17 +86,17 @@ def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Arra
     return rolled if count else copy(x)
 
 
-def _mirrored(place: Array, period: int, turn: int) -> Array:
-    place = place % max(period, 1)
-    return minimum(place, turn - place)
+def _mirrored(position: Array, period: int, mirror: int) -> Array:
+    position = position % max(period, 1)
+    return minimum(position, mirror - position)
 
 
-# From places along the padded axis, counted from the first element, to indices into an axis of `size`.
+# From positions along the padded axis, counted from the first element, to indices into an axis of `size`.
 _SOURCES: dict[str, Callable[[Array, int], Array]] = {
-    "edge": lambda place, size: minimum(maximum(place, 0), size - 1),
-    "wrap": lambda place, size: place % size,
-    "reflect": lambda place, size: _mirrored(place, 2 * size - 2, 2 * size - 2),
-    "symmetric": lambda place, size: _mirrored(place, 2 * size, 2 * size - 1),
+    "edge": lambda position, size: minimum(maximum(position, 0), size - 1),
+    "wrap": lambda position, size: position % size,
+    "reflect": lambda position, size: _mirrored(position, 2 * size - 2, 2 * size - 2),
+    "symmetric": lambda position, size: _mirrored(position, 2 * size, 2 * size - 1),
 }
 
 
@@ -128,8 +128,8 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
         elif x.shape[axis] == 0:
             raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
         else:
-            places = arange(-before, x.shape[axis] + after, device=x.device)
-            padded = take(padded, _SOURCES[mode](places, x.shape[axis]), axis)
+            positions = arange(-before, x.shape[axis] + after, device=x.device)
+            padded = take(padded, _SOURCES[mode](positions, x.shape[axis]), axis)
     return copy(x) if padded is x else padded
 
 

@@ -20,7 +20,7 @@ from numbagrad.ops.shaping import expand_dims, matrix_transpose, reshape
 
 __all__ = ["matmul"]
 
-_STRETCH, _MOST_STRETCHES, _FEW_SUMS = 1 << 12, 1 << 10, 1 << 12
+_MIN_CHUNK, _MAX_CHUNKS, _FEW_SUMS = 1 << 12, 1 << 10, 1 << 12
 _LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more kernel
 
 
@@ -42,24 +42,24 @@ class _Matmul(Operator[tuple[()]]):
             shape = (*out.shape[:-1], depth)
             return [reduction_loop(out, (x1.load().to(dtype) * column.to(dtype)).fold(SUM), shape, (len(shape) - 1,))]
         if depth >= _LONG_SUM and out.layout.spec.size <= _FEW_SUMS:
-            return self._in_stretches(out, x1, x2)
+            return self._in_chunks(out, x1, x2)
         return self._at_once(out, x1, x2)
 
-    def _in_stretches(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
+    def _in_chunks(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
         """A few long sums, as in the Gram matrix of a tall one, are cut up, so that threads can share them."""
         depth, rank = x1.shape[-1], len(out.shape)
-        stretch = max(_STRETCH, depth // _MOST_STRETCHES)
-        count, rest = divmod(depth, stretch)
-        shares = out.scratch((count + bool(rest), *out.shape), out.dtype.compute)
+        chunk = max(_MIN_CHUNK, depth // _MAX_CHUNKS)
+        count, rest = divmod(depth, chunk)
+        partial_sums = out.scratch((count + bool(rest), *out.shape), out.dtype.compute)
         tasks: list[Task] = []
-        for first, pieces, length in [(0, count, stretch), (count, 1, rest)][: 1 + bool(rest)]:
-            operands = []
+        for first, pieces, length in [(0, count, chunk), (count, 1, rest)][: 1 + bool(rest)]:
+            chunks = []
             for x, axis, sides in ((x1, -1, (x1.shape[-2], length)), (x2, -2, (length, x2.shape[-1]))):
-                step = stretch * x.layout.strides[axis]
+                step = chunk * x.layout.strides[axis]
                 shape = (pieces, *out.shape[:-2], *sides)
-                operands.append(strided(x, shape, (step, *x.access().over(rank)), first * step))
-            tasks += self._at_once(part(shares, (first, first + pieces, None)), *operands)
-        return [*tasks, reduction_loop(out, shares.load().fold(SUM), shares.shape, (0,))]
+                chunks.append(strided(x, shape, (step, *x.access().over(rank)), first * step))
+            tasks += self._at_once(part(partial_sums, (first, first + pieces, None)), *chunks)
+        return [*tasks, reduction_loop(out, partial_sums.load().fold(SUM), partial_sums.shape, (0,))]
 
     def _at_once(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
         depth, dtype = x1.shape[-1], out.dtype.compute
@@ -81,19 +81,19 @@ class _Matmul(Operator[tuple[()]]):
         ]
 
 
-def _by_left(g: Array, x2: Array) -> Array:
+def _left_vjp(g: Array, x2: Array) -> Array:
     is_outer_product = type(x2.shape[-1]) is int and x2.shape[-1] == 1
     return g * matrix_transpose(x2) if is_outer_product else matmul(g, matrix_transpose(x2))
 
 
-def _by_right(g: Array, x1: Array, shape: Shape) -> Array:
+def _right_vjp(g: Array, x1: Array, shape: Shape) -> Array:
     if len(shape) == 2 and x1.ndim > 2:  # let the product sum over the batch
         rows = math.prod(x1.shape[:-1])
         x1, g = reshape(x1, (rows, shape[0])), reshape(g, (rows, shape[1]))
     return matmul(matrix_transpose(x1), g)
 
 
-MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_by_left, _by_right), precision=Precision.HALF)
+MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_left_vjp, _right_vjp), precision=Precision.HALF)
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:

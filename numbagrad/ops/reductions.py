@@ -1,4 +1,4 @@
-"""Reductions. Halves accumulate in float32, and long sums are added in blocks."""
+"""Reductions. float16 and bfloat16 accumulate in float32, and long sums are added in blocks."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def reduce_with(operator: Operator[Any], x: ArrayLike, axis: Axes, keepdims: boo
     return modes.run(operator, (x,), (axes, bool(keepdims), dtype))
 
 
-def per_row(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
+def with_kept_axes(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     """A reduction's result, shaped to broadcast against its operand."""
     return reshape(result, reduced_shape(shape, axes, keepdims=True))
 
@@ -47,7 +47,9 @@ def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     return reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
 
 
-@reduction(summed, lambda g, shape, axes: broadcast_to(per_row(g, shape, axes), shape), precision=Precision.SINGLE)
+@reduction(
+    summed, lambda g, shape, axes: broadcast_to(with_kept_axes(g, shape, axes), shape), precision=Precision.SINGLE
+)
 def _sum(x: Expr, row: Row) -> Expr:
     return x.fold(SUM)
 
@@ -67,7 +69,7 @@ def _prod_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
     rows, ends = astype(as_rows(x, axes), g._layout.dtype.compute, copy=False), range(-len(axes), 0)
     before, after = (cumprod(delayed(each, 1), -1) for each in (rows, flip(rows, -1)))
     others = reshape(before * flip(after, -1), moveaxis(x, axes, ends).shape)
-    return per_row(g, x.shape, axes) * moveaxis(others, ends, axes)
+    return with_kept_axes(g, x.shape, axes) * moveaxis(others, ends, axes)
 
 
 @reduction(summed, _prod_vjp, precision=Precision.SINGLE)
@@ -81,7 +83,7 @@ def prod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdim
 
 
 def _mean_vjp(g: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
-    return broadcast_to(per_row(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
+    return broadcast_to(with_kept_axes(g / math.prod([shape[axis] for axis in axes]), shape, axes), shape)
 
 
 @reduction(floating, _mean_vjp, precision=Precision.SINGLE)
@@ -96,12 +98,12 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdim
     return reduce_with(_mean, x, axis, keepdims, dtype)
 
 
-def _ties_share(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
-    chosen = (x == per_row(out, x.shape, axes)) | (x != x)
-    return where(chosen, per_row(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
+def _extremum_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
+    chosen = (x == with_kept_axes(out, x.shape, axes)) | (x != x)
+    return where(chosen, with_kept_axes(g, x.shape, axes) / sum(chosen, axes, keepdims=True), 0)
 
 
-@reduction(promoted, _ties_share, needs_elements=True)
+@reduction(promoted, _extremum_vjp, needs_elements=True)
 def _max(x: Expr, row: Row) -> Expr:
     return x.fold(MAX)
 
@@ -111,7 +113,7 @@ def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reduce_with(_max, x, axis, keepdims)
 
 
-@reduction(promoted, _ties_share, needs_elements=True)
+@reduction(promoted, _extremum_vjp, needs_elements=True)
 def _min(x: Expr, row: Row) -> Expr:
     return x.fold(MIN)
 
@@ -129,7 +131,7 @@ def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
     return x.map(position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
 
 
-def _search(operator: Operator[Any], x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+def _arg_reduce(operator: Operator[Any], x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
     x = as_array(x)
     return reduce_with(operator, x, None if axis is None else one_axis(axis, x.ndim or 1, operator.label), keepdims)
 
@@ -141,7 +143,7 @@ def _argmax(x: Expr, row: Row) -> Expr:
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """Where the first greatest element, or the first NaN, is along `axis` or in the flattened array."""
-    return _search(_argmax, x, axis, keepdims)
+    return _arg_reduce(_argmax, x, axis, keepdims)
 
 
 @reduction(positional, needs_elements=True)
@@ -151,7 +153,7 @@ def _argmin(x: Expr, row: Row) -> Expr:
 
 def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """Where the first least element, or the first NaN, is along `axis` or in the flattened array."""
-    return _search(_argmin, x, axis, keepdims)
+    return _arg_reduce(_argmin, x, axis, keepdims)
 
 
 @reduction(logical)

@@ -20,11 +20,14 @@ from numbagrad.ops.slicing import concat
 __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
 
 
-def integers(indices: ArrayLike, device: str, caller: str) -> Array:
-    """`indices` as an array of integers. An empty list is one too."""
+def as_index_array(indices: ArrayLike, device: str) -> Array:
+    """An Array stays on its device. An empty list gives integers."""
     index = as_array(indices) if isinstance(indices, Array) else asarray(indices, device=device)
-    if isinstance(indices, list | tuple) and not index.size:
-        return astype(index, dtypes.int64)
+    return astype(index, dtypes.int64) if isinstance(indices, list | tuple) and not index.size else index
+
+
+def as_integers(indices: ArrayLike, device: str, caller: str) -> Array:
+    index = as_index_array(indices, device)
     if not index._layout.dtype.is_integer:
         raise TypeError(f"{caller}: expected integers, got {index._layout}")
     return index
@@ -34,13 +37,13 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients."""
     x = reshape(x, -1) if axis is None else as_array(x)
     axis = one_axis(0 if axis is None else axis, x.ndim, "take")
-    return gathering.gather(x, integers(indices, x.device, "take"), parameters=(axis, (axis,)))
+    return gathering.gather(x, as_integers(indices, x.device, "take"), parameters=(axis, (axis,)))
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Array:
     """From each row along `axis`, the elements that the same row of `indices` names."""
     x = as_array(x)
-    axis, index = one_axis(axis, x.ndim, "take_along_axis"), integers(indices, x.device, "take_along_axis")
+    axis, index = one_axis(axis, x.ndim, "take_along_axis"), as_integers(indices, x.device, "take_along_axis")
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: {x._layout} and its indices {index._layout} differ in rank")
     picks = [
@@ -56,21 +59,19 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, values: ArrayLike, /, axis: in
     axis, dtype = one_axis(axis, x.ndim, "scatter_add"), common_dtype(x._layout, operand(values)._layout)
     addends = asarray(values, dtype.compute, None if isinstance(values, Array) else x.device)
     sums = gathering.scatter_add(
-        addends, integers(indices, x.device, "scatter_add"), parameters=(axis, (axis,), x.shape)
+        addends, as_integers(indices, x.device, "scatter_add"), parameters=(axis, (axis,), x.shape)
     )
     return astype(x + sums, dtype, copy=False)
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     """How often each integer from 0 up occurs in the vector `x`, or the sum of its `weights`."""
-    x = integers(x, weights.device if isinstance(weights, Array) else modes.device, "bincount")
+    x = as_integers(x, weights.device if isinstance(weights, Array) else modes.device, "bincount")
     if x.ndim != 1 or integer(minlength, "bincount", "minlength") < 0:
         raise ValueError(f"bincount: needs a vector and a minlength of 0 or more, got {x._layout} and {minlength}")
-    if weights is not None and as_array(weights).shape != x.shape:
-        raise ValueError(f"bincount: the weights have shape {as_array(weights).shape}, but x has {x.shape}")
+    if weights is not None and (weights := as_array(weights, x)).shape != x.shape:
+        raise ValueError(f"bincount: the weights have shape {weights.shape}, but x has {x.shape}")
     bins = checked(astype(x, dtypes.int64, copy=False), x >= 0, "bincount: x must not be negative, got {}")
     length = size_of(reductions.max(concat([bins + 1, full(1, minlength, device=x.device)])))
-    if weights is not None and not isinstance(weights, Array):
-        weights = asarray(weights, device=x.device)
     amounts = 1 if weights is None else multiply(weights, 1.0)
     return scatter_add(zeros(length, result_type(amounts), device=x.device), bins, amounts)

@@ -108,11 +108,11 @@ class _Permute(Operator[_PermuteParameters]):
         return View([x.strides[axis] for axis in axes])
 
 
-def _permute_back(g: Array, axes: tuple[int, ...]) -> Array:
+def _permute_vjp(g: Array, axes: tuple[int, ...]) -> Array:
     return permute_dims(g, sorted(range(len(axes)), key=axes.__getitem__))
 
 
-_PERMUTE = _Permute("transpose", ("x",), ("axes",), (_permute_back,))
+_PERMUTE = _Permute("transpose", ("x",), ("axes",), (_permute_vjp,))
 
 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Array:

@@ -79,7 +79,7 @@ class _Slice(Operator[tuple[Key]]):
         return sliced_view(x, key)
 
 
-_SLICE = _Slice("index", ("x",), ("key",), (lambda g, key: Patch(key, g),))
+_SLICE = _Slice("slice", ("x",), ("key",), (lambda g, key: Patch(key, g),), label="index")
 
 
 def sliced(x: Array, key: Key) -> Array:
@@ -146,7 +146,11 @@ class _Assemble(Operator[_AssembleParameters]):
 
 
 _ASSEMBLE = _Assemble(
-    "concat", ("*pieces",), ("keys", "to_shape", "dtype"), (lambda g, keys, position: sliced(g, keys[position]),)
+    "assemble",
+    ("*pieces",),
+    ("keys", "to_shape", "dtype"),
+    (lambda g, keys, position: sliced(g, keys[position]),),
+    label="concat",
 )
 
 

@@ -1,4 +1,4 @@
-"""Spread and order statistics, and the reductions that pass over NaN."""
+"""Variances, quantiles, `logsumexp`, and the reductions that ignore NaN."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
-from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.casting import astype, stop_gradient, widened
 from numbagrad.ops.checks import checked
 from numbagrad.ops.complex_parts import imag, real
 from numbagrad.ops.creation import asarray, full
@@ -27,7 +27,7 @@ from numbagrad.ops.manipulation import pad
 from numbagrad.ops.maths.arithmetic import conj, maximum
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, sqrt
-from numbagrad.ops.reductions import as_rows, per_row, reduce_with
+from numbagrad.ops.reductions import as_rows, reduce_with, with_kept_axes
 from numbagrad.ops.scattering import take_along_axis
 from numbagrad.ops.shaping import moveaxis, reshape
 from numbagrad.ops.sorting import sort
@@ -57,11 +57,11 @@ def _finite_or_zero(x: Scalar) -> Scalar:
 
 
 def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
-    is_empty = per_row(out, x.shape, axes) == -math.inf  # nothing has any weight, so nothing gets a gradient
-    wide = where(is_empty, 0, astype(x, x._layout.dtype.compute, copy=False))
-    weights = exp(wide - stop_gradient(per_row(logsumexp(wide, axes), x.shape, axes)))
+    is_empty = with_kept_axes(out, x.shape, axes) == -math.inf  # nothing has any weight, so nothing gets a gradient
+    wide = where(is_empty, 0, widened(x))
+    weights = exp(wide - stop_gradient(with_kept_axes(logsumexp(wide, axes), x.shape, axes)))
     weights = weights / reductions.sum(weights, axes, keepdims=True)  # undoes the rounding of a large logarithm
-    return where(is_empty, 0, per_row(g, x.shape, axes) * weights)
+    return where(is_empty, 0, with_kept_axes(g, x.shape, axes) * weights)
 
 
 @reduction(real_floating, _logsumexp_vjp)
@@ -79,28 +79,30 @@ def _float_of(x: Array) -> DType:
     return floating(x._layout).result
 
 
-def _scatter_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
-    return 2 * per_row(g, x.shape, axes) * (x - reductions.mean(x, axes, g._layout.dtype, keepdims=True))
+def _squared_deviations_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    return 2 * with_kept_axes(g, x.shape, axes) * (x - reductions.mean(x, axes, g._layout.dtype, keepdims=True))
 
 
-@reduction(floating, _scatter_vjp)
-def _scatter(x: Expr, row: Row) -> Expr:
+@reduction(floating, _squared_deviations_vjp)
+def _squared_deviations(x: Expr, row: Row) -> Expr:
     """The sum of squared deviations from the mean."""
     deviation = x - x.fold(SUM) / row.length(x.dtype)
     return (deviation * deviation).fold(SUM)
 
 
 def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bool, caller: str) -> Array:
-    """With halves left in float32."""
+    """In float32 for half precision."""
     if correction and ddof:
         raise ValueError(f"{caller}: give correction or ddof, not both")
     axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
     if dtype.kind == "complex":
         first, second = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (real(x), imag(x)))
         return first + second
-    total = reduce_with(_scatter, x, axes, keepdims, dtype.compute)
-    freedom = full((), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device)
-    return total / maximum(freedom, 0)
+    total = reduce_with(_squared_deviations, x, axes, keepdims, dtype.compute)
+    degrees_of_freedom = full(
+        (), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device
+    )
+    return total / maximum(degrees_of_freedom, 0)
 
 
 def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
@@ -130,12 +132,12 @@ def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, 
     count = reductions.sum(rows == rows, -1, keepdims=True)
     # One more NaN at the end of each row is the answer for a row with no numbers, or with a NaN that counts.
     rows = pad(sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
-    places = (count - 1) * asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
-    places = where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), places, -1)
-    below = places // 1
-    share = astype(places - below, dtype.compute)
-    low, high = (take_along_axis(rows, astype(below, dtypes.int64) + step) for step in (0, share > 0))
-    values = where(share == 0, low, (1 - share) * low + share * high)
+    positions = (count - 1) * asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
+    positions = where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), positions, -1)
+    below = positions // 1
+    weight = astype(positions - below, dtype.compute)
+    low, high = (take_along_axis(rows, astype(below, dtypes.int64) + step) for step in (0, weight > 0))
+    values = where(weight == 0, low, (1 - weight) * low + weight * high)
     shape = (*fractions.shape, *reduced_shape(x.shape, axes, keepdims))
     return reshape(moveaxis(astype(values, dtype, copy=False), -1, 0), shape)
 
@@ -188,8 +190,8 @@ def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Ar
 def _wide_nanvar(x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
     deviation = where(x == x, x - _wide_nanmean(x, axis, keepdims=True), 0)
     total = reductions.sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
-    freedom = reductions.sum(x == x, axis, total._layout.dtype, keepdims=keepdims) - ddof
-    return total / where(freedom > 0, freedom, math.nan)
+    degrees_of_freedom = reductions.sum(x == x, axis, total._layout.dtype, keepdims=keepdims) - ddof
+    return total / where(degrees_of_freedom > 0, degrees_of_freedom, math.nan)
 
 
 def nanvar(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:

@@ -17,7 +17,7 @@ from numbagrad.cuda.gpu import Gpu, gpu_named
 from numbagrad.ops.copies import copying
 
 LEGACY_STREAM, _NO_ORDER = 1, -1
-_MOST_RETIRED = 64
+_MAX_RETIRED = 64
 
 
 def _is_dense(layout: Layout) -> bool:
@@ -65,7 +65,7 @@ TRANSFER = _Transfer("to_device", ("x",), ("to_device",), (lambda g: g,))
 
 def keep_until_idle(handle: object, memory: Any, gpu: Gpu) -> None:
     """Once `handle` is gone, hold on to `memory` until no stream can be using it."""
-    if len(gpu.retired) > _MOST_RETIRED:
+    if len(gpu.retired) > _MAX_RETIRED:
         gpu.tidy()
     weakref.finalize(handle, gpu.retired.append, memory).atexit = False
 

@@ -1,4 +1,4 @@
-"""Writes to existing arrays. Each counts on the array's storage, so that backward can notice."""
+"""Writes to existing arrays. Each raises the version of the array's storage, so that backward can notice."""
 
 from __future__ import annotations
 
@@ -56,7 +56,8 @@ class _Update(Operator[_UpdateParameters]):
         return [Loop(x.shape, (x.store(combine.expression(x, values)),))]
 
 
-ASSIGN, _UPDATE = _Assign("assign", ("x", "values")), _Update("in-place update", ("x", "values"), ("combine",))
+ASSIGN = _Assign("assign", ("x", "values"))
+_UPDATE = _Update("update", ("x", "values"), ("combine",), label="in-place update")
 
 
 def _check_result(result: ArraySpec, destination: ArraySpec) -> None:
@@ -72,7 +73,7 @@ def is_same_view(x: Array, values: Operand) -> bool:
     return values._layout is x._layout and values._address == x._address
 
 
-def apart_from(x: Array, values: Operand) -> Operand:
+def copied_if_overlapping(x: Array, values: Operand) -> Operand:
     """`values`, copied if writing to `x` could change them before they are read."""
     return copy(values) if isinstance(values, Array) and overlap(x, values) else values
 
@@ -81,7 +82,7 @@ def would_falsify_history(x: Array, values: Operand) -> bool:
     return is_recorded(x) or (values._node is not None and is_recording())
 
 
-def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
+def assignable(value: ArrayLike, x: Array, rank: int) -> Operand:
     """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
     values = storable(value, x._layout.dtype, x._layout.spec.device)
     extra = len(values._layout.shape) - rank
@@ -91,9 +92,9 @@ def fitted(value: ArrayLike, x: Array, rank: int) -> Operand:
 
 
 def assign(x: Array, value: ArrayLike) -> None:
-    values = fitted(value, x, len(x._layout.shape))
+    values = assignable(value, x, len(x._layout.shape))
     if not (is_same_view(x, values) and x._layout.is_writable):  # as `x[key] += y` ends
-        modes.run(ASSIGN, (x, apart_from(x, values)), ())
+        modes.run(ASSIGN, (x, copied_if_overlapping(x, values)), ())
 
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
@@ -102,7 +103,7 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
     combine: Pointwise | None = getattr(function, "operator", None)
     rebinds = would_falsify_history(x, values)
     if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
-        modes.run(_UPDATE, (x, values if is_same_view(x, values) else apart_from(x, values)), (combine,))
+        modes.run(_UPDATE, (x, values if is_same_view(x, values) else copied_if_overlapping(x, values)), (combine,))
         return handle
     result = function(x, other)
     with blaming(_UPDATE, (x, values)):

@@ -62,10 +62,15 @@ class Rowwise(Operator[_RowwiseParameters]):
     """Keeps its operands' shape. Its parameter is the axes."""
 
     def __init__(
-        self, describe: Callable[..., Expr], rule: Rule, vjps: Sequence[Vjp | None], precision: Precision
+        self,
+        describe: Callable[..., Expr],
+        rule: Rule,
+        vjps: Sequence[Vjp | None],
+        name: str | None,
+        precision: Precision,
     ) -> None:
         *inputs, _ = describe.__code__.co_varnames[: describe.__code__.co_argcount]
-        super().__init__(describe.__name__.lstrip("_"), inputs, ("axes",), vjps, precision=precision)
+        super().__init__(name or describe.__name__.lstrip("_"), inputs, ("axes",), vjps, precision=precision)
         self.describe, self.rule = describe, rule
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _RowwiseParameters) -> ArraySpec:
@@ -121,10 +126,10 @@ def reduction_loop(out: Ref, value: Expr, shape: Shape, axes: tuple[int, ...]) -
 
 
 def rowwise(
-    rule: Rule, *vjps: Vjp | None, precision: Precision = Precision.AS_GIVEN
+    rule: Rule, *vjps: Vjp | None, name: str | None = None, precision: Precision = Precision.AS_GIVEN
 ) -> Callable[[Callable[..., Expr]], Rowwise]:
     """The decorated function builds an element's result from the operands' Exprs and the Row."""
-    return lambda describe: Rowwise(describe, rule, vjps, precision)
+    return lambda describe: Rowwise(describe, rule, vjps, name, precision)
 
 
 def reduction(

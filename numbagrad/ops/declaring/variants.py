@@ -35,7 +35,7 @@ class Parametric(Operator[tuple[int]]):
 
 
 class InOperandDtype(Pointwise):
-    """Its body takes and returns just the dtype that the rule gives: perhaps a half, or wider than the result."""
+    """Its body computes in just the dtype that the rule gives: perhaps half precision, or wider than the result."""
 
     def expression(self, *refs: Ref) -> Expr:
         operands, result = self.rule(*(ref.layout for ref in refs))

@@ -75,22 +75,22 @@ def _base(g: Array, x1: ArrayLike) -> Array:
     return conj(base) if base._layout.dtype.kind == "complex" and not was_complex else base
 
 
-def _pow_by_base(g: Array, x1: Array, x2: ArrayLike) -> Array:
+def _pow_base_vjp(g: Array, x1: Array, x2: ArrayLike) -> Array:
     if type(x2) is int or type(x2) is float:  # the usual case, in fewer kernels
         return g * (x2 * pow(x1, x2 - 1 if x2 else 0))
     x1, x2 = _base(g, x1), asarray(x2, g._layout.dtype.compute, device=g.device)
-    return g * (x2 * pow(x1, where((x2 == 0) & (x1 == 0), 1, x2 - 1)))  # 0 ** 0 is flat, not 0 * inf
+    return g * (x2 * pow(x1, where((x2 == 0) & (x1 == 0), 1, x2 - 1)))  # at 0 ** 0 the derivative is 0, not 0 * inf
 
 
-def _pow_by_exponent(g: Array, x1: ArrayLike, out: Array) -> Array:
+def _pow_exponent_vjp(g: Array, x1: ArrayLike, out: Array) -> Array:
     base = _base(g, x1)
     return g * (out * log(where(base == 0, 1, base)))
 
 
 @pointwise(
     numeric,
-    _pow_by_base,
-    _pow_by_exponent,
+    _pow_base_vjp,
+    _pow_exponent_vjp,
     requires=Requirement(is_not_negative, "integers to negative integer powers are not allowed, got {}"),
     precision=Precision.SINGLE,
 )
@@ -119,14 +119,14 @@ def positive(x: Scalar) -> Scalar:
 
 @pointwise(magnitude, lambda g, x: g * sign(x), holomorphic=False)
 def abs(x: Scalar) -> Scalar:
-    """The absolute value. Its slope at 0 is 0."""
+    """The absolute value. Its derivative at 0 is 0."""
     return scalar.absolute(x)
 
 
 def _sign_vjp(g: Array, x: Array, out: Array) -> Array | None:
     if x._layout.dtype.kind != "complex":
         return None
-    return 1j * out * (imag(conj(out) * g) / where(x == 0, 1, abs(x)))  # only turning changes a direction
+    return 1j * out * (imag(conj(out) * g) / where(x == 0, 1, abs(x)))  # only the phase of x matters
 
 
 @pointwise(without(promoted, "bool"), _sign_vjp, holomorphic=False)
@@ -135,21 +135,24 @@ def sign(x: Scalar) -> Scalar:
     return scalar.sign(x)
 
 
-def _share(g: Array, mine: Array, other: ArrayLike, out: Array) -> Array:
+def _extremum_gradient(g: Array, x: Array, other: ArrayLike, out: Array) -> Array:
     """The gradient goes to the operand that was chosen, or half to each."""
-    return where((mine == out) | (mine != mine), where(mine == other, g * 0.5, g), 0)
+    return where((x == out) | (x != x), where(x == other, g * 0.5, g), 0)
 
 
-_TIES_SHARE = (lambda g, x1, x2, out: _share(g, x1, x2, out), lambda g, x1, x2, out: _share(g, x2, x1, out))
+_EXTREMUM_VJPS = (
+    lambda g, x1, x2, out: _extremum_gradient(g, x1, x2, out),
+    lambda g, x1, x2, out: _extremum_gradient(g, x2, x1, out),
+)
 
 
-@pointwise(promoted, *_TIES_SHARE, holomorphic=False)
+@pointwise(promoted, *_EXTREMUM_VJPS, holomorphic=False)
 def maximum(x1: Scalar, x2: Scalar) -> Scalar:
     """The greater of the two, or NaN if either is."""
     return scalar.maximum(x1, x2)
 
 
-@pointwise(promoted, *_TIES_SHARE, holomorphic=False)
+@pointwise(promoted, *_EXTREMUM_VJPS, holomorphic=False)
 def minimum(x1: Scalar, x2: Scalar) -> Scalar:
     """The lesser of the two, or NaN if either is."""
     return scalar.minimum(x1, x2)

@@ -49,7 +49,11 @@ def log10(x: Scalar) -> Scalar:
     return scalar.log10(x)
 
 
-@pointwise(real_floating, lambda g, x1, x2: g * _share(x1, x2), lambda g, x1, x2: g * _share(x2, x1))
+@pointwise(
+    real_floating,
+    lambda g, x1, x2: g * _logaddexp_derivative(x1, x2),
+    lambda g, x1, x2: g * _logaddexp_derivative(x2, x1),
+)
 def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
     """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
     return scalar.logaddexp(x1, x2)
@@ -57,13 +61,13 @@ def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
 
 @pointwise(
     real_floating,
-    lambda g, mine, other, out: g * out * _share(other, mine),
-    lambda g, mine, other, out: -g * out * _share(other, mine),
+    lambda g, x, other, out: g * out * _logaddexp_derivative(other, x),
+    lambda g, x, other, out: -g * out * _logaddexp_derivative(other, x),
 )
-def _share(mine: Scalar, other: Scalar) -> Scalar:
-    """`exp(mine) / (exp(mine) + exp(other))`."""
-    ratio = scalar.select(mine == other, 1, scalar.exp(-scalar.absolute(mine - other)))
-    return scalar.select(mine < other, ratio, 1) / (1 + ratio)
+def _logaddexp_derivative(x: Scalar, other: Scalar) -> Scalar:
+    """`exp(x) / (exp(x) + exp(other))`."""
+    ratio = scalar.select(x == other, 1, scalar.exp(-scalar.absolute(x - other)))
+    return scalar.select(x < other, ratio, 1) / (1 + ratio)
 
 
 @pointwise(floating, lambda g, out: g / (2 * out))

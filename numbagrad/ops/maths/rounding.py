@@ -74,12 +74,12 @@ def signbit(x: Scalar) -> Scalar:
 
 @pointwise(real_floating, lambda g, x1, out: g * (sign(x1) * sign(out)), None)
 def copysign(x1: Scalar, x2: Scalar) -> Scalar:
-    """The size of `x1` with the sign of `x2`. Integers give the default float."""
+    """The magnitude of `x1` with the sign of `x2`. Integers give the default float."""
     return scalar.copysign(x1, x2)
 
 
 def _as_stored(*layouts: Layout) -> Signature:
-    """Halves are not widened."""
+    """Half precision is not widened."""
     dtype = real_floating(*layouts).result
     return Signature((dtype,) * len(layouts), dtype)
 
@@ -111,26 +111,26 @@ def _bounds_compared(x: Layout, *bounds: Layout) -> Signature:
 
 @pointwise(
     _bounded,
-    lambda g, x, low, high: where(_is_kept(x, low, high), g, 0),
-    lambda g, x, low, high: where(_is_raised(x, low, high), g, 0),
-    lambda g, x, low, high: where(_is_lowered(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_within_bounds(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_clipped_to_min(x, low, high), g, 0),
+    lambda g, x, low, high: where(_is_clipped_to_max(x, low, high), g, 0),
 )
 def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.clip(x, low, high)
 
 
 @pointwise(_bounds_compared)
-def _is_kept(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+def _is_within_bounds(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return ~((x < low) | (x > high))
 
 
 @pointwise(_bounds_compared)
-def _is_raised(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+def _is_clipped_to_min(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return (x < low) & (low <= high)
 
 
 @pointwise(_bounds_compared)
-def _is_lowered(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+def _is_clipped_to_max(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.maximum(x, low) > high
 
 

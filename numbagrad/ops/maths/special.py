@@ -12,35 +12,35 @@ from numbagrad.ops.declaring.variants import Parametric
 
 __all__ = ["digamma", "erf", "erfc", "erfinv", "lgamma"]
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
+_ERF_DERIVATIVE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 
-@pointwise(real_floating, lambda g, x: _through_erf(g, x))
+@pointwise(real_floating, lambda g, x: _erf_backward(g, x))
 def erf(x: Scalar) -> Scalar:
     """The error function."""
     return scalar.erf(x)
 
 
-@pointwise(real_floating, lambda g, x: _through_erf(-g, x))
+@pointwise(real_floating, lambda g, x: _erf_backward(-g, x))
 def erfc(x: Scalar) -> Scalar:
     """`1 - erf(x)`, accurate for large `x`."""
     return scalar.erfc(x)
 
 
-@pointwise(real_floating, lambda g, x: _through_erf(g, x), lambda g, x, out: -2 * g * (x * out))
-def _through_erf(gradient: Scalar, x: Scalar) -> Scalar:
-    return gradient * (scalar.exp(-x * x) * _ERF_SLOPE)
+@pointwise(real_floating, lambda g, x: _erf_backward(g, x), lambda g, x, out: -2 * g * (x * out))
+def _erf_backward(gradient: Scalar, x: Scalar) -> Scalar:
+    return gradient * (scalar.exp(-x * x) * _ERF_DERIVATIVE_AT_ZERO)
 
 
-@pointwise(real_floating, lambda g, out: _through_erfinv(g, out))
+@pointwise(real_floating, lambda g, out: _erfinv_backward(g, out))
 def erfinv(x: Scalar) -> Scalar:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     return scalar.erfinv(x)
 
 
-@pointwise(real_floating, lambda g, y: _through_erfinv(g, y), lambda g, y, out: 2 * g * (y * out))
-def _through_erfinv(gradient: Scalar, y: Scalar) -> Scalar:
-    return gradient * (scalar.exp(y * y) * (1 / _ERF_SLOPE))
+@pointwise(real_floating, lambda g, y: _erfinv_backward(g, y), lambda g, y, out: 2 * g * (y * out))
+def _erfinv_backward(gradient: Scalar, y: Scalar) -> Scalar:
+    return gradient * (scalar.exp(y * y) * (1 / _ERF_DERIVATIVE_AT_ZERO))
 
 
 @pointwise(real_floating, lambda g, x: g * digamma(x))

@@ -1,6 +1,6 @@
 """Circular and hyperbolic functions. Angles are in radians, and integers give the default float.
 
-The slopes of the inverse functions are operators of their own, so that a half is not squared as a half.
+The derivatives of the inverse functions are operators of their own, so that half precision is squared in float32.
 """
 
 from __future__ import annotations
@@ -65,31 +65,31 @@ def tan(x: Scalar) -> Scalar:
     return scalar.tan(x)
 
 
-@pointwise(floating, lambda g, x: g * _asin_slope(x))
+@pointwise(floating, lambda g, x: g * _asin_derivative(x))
 def asin(x: Scalar) -> Scalar:
     """The inverse sine, from -pi/2 to pi/2."""
     return scalar.asin(x)
 
 
-@pointwise(floating, lambda g, x: -g * _asin_slope(x))
+@pointwise(floating, lambda g, x: -g * _asin_derivative(x))
 def acos(x: Scalar) -> Scalar:
     """The inverse cosine, from 0 to pi."""
     return scalar.acos(x)
 
 
 @pointwise(floating, lambda g, x, out: g * (x * out) * out * out)
-def _asin_slope(x: Scalar) -> Scalar:
+def _asin_derivative(x: Scalar) -> Scalar:
     return 1 / scalar.sqrt((1 - x) * (1 + x))
 
 
-@pointwise(floating, lambda g, x: g * _atan_slope(x))
+@pointwise(floating, lambda g, x: g * _atan_derivative(x))
 def atan(x: Scalar) -> Scalar:
     """The inverse tangent, from -pi/2 to pi/2."""
     return scalar.atan(x)
 
 
 @pointwise(floating, lambda g, x, out: -2 * g * (x * out) * out)
-def _atan_slope(x: Scalar) -> Scalar:
+def _atan_derivative(x: Scalar) -> Scalar:
     return 1 / (1 + x * x)
 
 
@@ -98,19 +98,23 @@ def _per_length(x: ArrayLike, length: Array) -> Array:
     return divide(x, where(length == 0, 1, length))
 
 
-def _turn(g: Array, side: ArrayLike, length: Array) -> Array:
+def _atan2_gradient(g: Array, side: ArrayLike, length: Array) -> Array:
     return g * _per_length(_per_length(side, length), length)
 
 
-@pointwise(real_floating, lambda g, x1, x2: _turn(g, x2, hypot(x1, x2)), lambda g, x1, x2: _turn(-g, x1, hypot(x1, x2)))
+@pointwise(
+    real_floating,
+    lambda g, x1, x2: _atan2_gradient(g, x2, hypot(x1, x2)),
+    lambda g, x1, x2: _atan2_gradient(-g, x1, hypot(x1, x2)),
+)
 def atan2(x1: Scalar, x2: Scalar) -> Scalar:
-    """The angle of the point with ordinate `x1` and abscissa `x2`, from -pi to pi. Its slopes at the origin are 0."""
+    """The angle of the point `(x2, x1)`, from -pi to pi. Its derivatives at the origin are 0."""
     return scalar.atan2(x1, x2)
 
 
 @pointwise(real_floating, lambda g, x1, out: g * _per_length(x1, out), lambda g, x2, out: g * _per_length(x2, out))
 def hypot(x1: Scalar, x2: Scalar) -> Scalar:
-    """`sqrt(x1**2 + x2**2)`, without overflow. Its slopes at the origin are 0."""
+    """`sqrt(x1**2 + x2**2)`, without overflow. Its derivatives at the origin are 0."""
     return scalar.hypot(x1, x2)
 
 
@@ -126,47 +130,47 @@ def cosh(x: Scalar) -> Scalar:
     return scalar.cosh(x)
 
 
-@pointwise(floating, lambda g, out: _through_tanh(g, out))
+@pointwise(floating, lambda g, out: _tanh_backward(g, out))
 def tanh(x: Scalar) -> Scalar:
     """The hyperbolic tangent."""
     return scalar.tanh(x)
 
 
-@pointwise(floating, lambda g, y: _through_tanh(g, y), lambda g, gradient, y: -2 * g * gradient * y)
-def _through_tanh(gradient: Scalar, y: Scalar) -> Scalar:
+@pointwise(floating, lambda g, y: _tanh_backward(g, y), lambda g, gradient, y: -2 * g * gradient * y)
+def _tanh_backward(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * (1 - y * y)
 
 
-@pointwise(floating, lambda g, x: g * _asinh_slope(x))
+@pointwise(floating, lambda g, x: g * _asinh_derivative(x))
 def asinh(x: Scalar) -> Scalar:
     """The inverse hyperbolic sine."""
     return scalar.asinh(x)
 
 
 @pointwise(floating, lambda g, x, out: -g * (x * out) * out * out)
-def _asinh_slope(x: Scalar) -> Scalar:
+def _asinh_derivative(x: Scalar) -> Scalar:
     return 1 / scalar.sqrt(1 + x * x)
 
 
-@pointwise(floating, lambda g, x: g * _acosh_slope(x))
+@pointwise(floating, lambda g, x: g * _acosh_derivative(x))
 def acosh(x: Scalar) -> Scalar:
     """The inverse hyperbolic cosine."""
     return scalar.acosh(x)
 
 
 @pointwise(floating, lambda g, x, out: -g * (x * out) * out * out)
-def _acosh_slope(x: Scalar) -> Scalar:
+def _acosh_derivative(x: Scalar) -> Scalar:
     return 1 / (scalar.sqrt(x - 1) * scalar.sqrt(x + 1))  # one root would take the wrong branch left of 0
 
 
-@pointwise(floating, lambda g, x: g * _atanh_slope(x))
+@pointwise(floating, lambda g, x: g * _atanh_derivative(x))
 def atanh(x: Scalar) -> Scalar:
     """The inverse hyperbolic tangent."""
     return scalar.atanh(x)
 
 
 @pointwise(floating, lambda g, x, out: 2 * g * (x * out) * out)
-def _atanh_slope(x: Scalar) -> Scalar:
+def _atanh_derivative(x: Scalar) -> Scalar:
     return 1 / ((1 - x) * (1 + x))
 
 

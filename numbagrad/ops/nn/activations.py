@@ -1,6 +1,6 @@
 """Activation functions.
 
-A `_through_f(gradient, x)` is the backward step of `f` as one kernel. Its own VJPs are itself and f's curvature.
+`_f_backward(gradient, x)` is the VJP of `f` as one kernel. Its own VJPs use itself and f's second derivative.
 """
 
 from __future__ import annotations
@@ -37,23 +37,23 @@ __all__ = [
     "softsign",
 ]
 
-_FAR = 1000.0  # beyond this every gate is exactly 0 or 1
-_BELL_PEAK = 1 / math.sqrt(2 * math.pi)
+_SATURATION = 1000.0  # beyond this every gate is exactly 0 or 1
+_NORMAL_DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _GELU_LINEAR = math.sqrt(8 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-_MISH_OPEN = 21.0  # its gate rounds to 1 from here on, and exp(4 * x) still fits float32
+_MISH_SATURATION = 21.0  # its gate rounds to 1 from here on, and exp(4 * x) still fits float32
 
 
 @primitive
 def _gated(x: Scalar, gate: Scalar) -> Scalar:
-    """`x * gate`, for a gate that closes towards -inf, where the product would be NaN."""
-    return scalar.maximum(x, -_FAR) * gate
+    """`x * gate`, for a gate that tends to 0 at -inf, where the product would be NaN."""
+    return scalar.maximum(x, -_SATURATION) * gate
 
 
 @primitive
-def _near(x: Scalar) -> Scalar:
-    return scalar.minimum(scalar.maximum(x, -_FAR), _FAR)
+def _clamped(x: Scalar) -> Scalar:
+    return scalar.minimum(scalar.maximum(x, -_SATURATION), _SATURATION)
 
 
 @primitive
@@ -63,7 +63,7 @@ def _logistic(x: Scalar) -> Scalar:
 
 
 @primitive
-def _logistic_slope(x: Scalar) -> Scalar:
+def _logistic_derivative(x: Scalar) -> Scalar:
     small = scalar.exp(-scalar.absolute(x))
     return small / ((1 + small) * (1 + small))
 
@@ -73,25 +73,25 @@ def _log_one_plus_exp(x: Scalar) -> Scalar:
     return scalar.select(x > 0, x, 0) + scalar.log1p(scalar.exp(-scalar.absolute(x)))
 
 
-@pointwise(ordered, lambda g, out: _through_relu(g, out))
+@pointwise(ordered, lambda g, out: _relu_backward(g, out))
 def relu(x: Scalar) -> Scalar:
-    """`maximum(x, 0)`. Its slope at 0 is 0."""
+    """`maximum(x, 0)`. Its derivative at 0 is 0."""
     return scalar.select(x <= 0, 0, x)
 
 
-@pointwise(real_floating, lambda g, y: _through_relu(g, y), None)
-def _through_relu(gradient: Scalar, y: Scalar) -> Scalar:
+@pointwise(real_floating, lambda g, y: _relu_backward(g, y), None)
+def _relu_backward(gradient: Scalar, y: Scalar) -> Scalar:
     return scalar.select(y <= 0, 0, gradient)
 
 
-@pointwise(real_floating, lambda g, out: _through_sigmoid(g, out))
+@pointwise(real_floating, lambda g, out: _sigmoid_backward(g, out))
 def sigmoid(x: Scalar) -> Scalar:
     """`1 / (1 + exp(-x))`."""
     return _logistic(x)
 
 
-@pointwise(real_floating, lambda g, y: _through_sigmoid(g, y), lambda g, gradient, y: g * gradient * (1 - 2 * y))
-def _through_sigmoid(gradient: Scalar, y: Scalar) -> Scalar:
+@pointwise(real_floating, lambda g, y: _sigmoid_backward(g, y), lambda g, gradient, y: g * gradient * (1 - 2 * y))
+def _sigmoid_backward(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * y * (1 - y)
 
 
@@ -113,19 +113,21 @@ def softsign(x: Scalar) -> Scalar:
     return scalar.select(scalar.is_infinite(x), scalar.sign(x), x / (1 + scalar.absolute(x)))
 
 
-@pointwise(real_floating, lambda g, x: _through_silu(g, x))
+@pointwise(real_floating, lambda g, x: _silu_backward(g, x))
 def silu(x: Scalar) -> Scalar:
     """`x * sigmoid(x)`, also known as swish."""
     return _gated(x, _logistic(x))
 
 
-def _silu_curvature(x: Array) -> Array:
+def _silu_second_derivative(x: Array) -> Array:
     return sigmoid(x) * sigmoid(-x) * (2 - x * tanh(x / 2))
 
 
-@pointwise(real_floating, lambda g, x: _through_silu(g, x), lambda g, gradient, x: g * gradient * _silu_curvature(x))
-def _through_silu(gradient: Scalar, x: Scalar) -> Scalar:
-    return gradient * (_logistic(x) + _near(x) * _logistic_slope(x))
+@pointwise(
+    real_floating, lambda g, x: _silu_backward(g, x), lambda g, gradient, x: g * gradient * _silu_second_derivative(x)
+)
+def _silu_backward(gradient: Scalar, x: Scalar) -> Scalar:
+    return gradient * (_logistic(x) + _clamped(x) * _logistic_derivative(x))
 
 
 def gelu(x: ArrayLike, /, approximate: bool = False) -> Array:
@@ -135,60 +137,66 @@ def gelu(x: ArrayLike, /, approximate: bool = False) -> Array:
     return _tanh_gelu(x) if approximate else _gelu(x)
 
 
-@pointwise(real_floating, lambda g, x: _through_gelu(g, x))
+@pointwise(real_floating, lambda g, x: _gelu_backward(g, x))
 def _gelu(x: Scalar) -> Scalar:
     return _gated(x, scalar.normal_distribution(x))
 
 
-def _gelu_curvature(x: Array) -> Array:
-    return _BELL_PEAK * exp(-0.5 * x * x) * (2 - x * x)
+def _gelu_second_derivative(x: Array) -> Array:
+    return _NORMAL_DENSITY_AT_ZERO * exp(-0.5 * x * x) * (2 - x * x)
 
 
-@pointwise(real_floating, lambda g, x: _through_gelu(g, x), lambda g, gradient, x: g * gradient * _gelu_curvature(x))
-def _through_gelu(gradient: Scalar, x: Scalar) -> Scalar:
-    return gradient * (scalar.normal_distribution(x) + _near(x) * scalar.normal_density(x))
+@pointwise(
+    real_floating, lambda g, x: _gelu_backward(g, x), lambda g, gradient, x: g * gradient * _gelu_second_derivative(x)
+)
+def _gelu_backward(gradient: Scalar, x: Scalar) -> Scalar:
+    return gradient * (scalar.normal_distribution(x) + _clamped(x) * scalar.normal_density(x))
 
 
-@pointwise(real_floating, lambda g, x: _through_tanh_gelu(g, x))
+@pointwise(real_floating, lambda g, x: _tanh_gelu_backward(g, x))
 def _tanh_gelu(x: Scalar) -> Scalar:
     return _gated(x, _logistic(x * (_GELU_LINEAR + _GELU_CUBIC * x * x)))  # (1 + tanh(u)) / 2 = sigmoid(2u)
 
 
-def _tanh_gelu_curvature(x: Array) -> Array:
+def _tanh_gelu_second_derivative(x: Array) -> Array:
     cubic = _GELU_CUBIC * x * x
-    u, slope = x * (_GELU_LINEAR + cubic), _GELU_LINEAR + 3 * cubic
-    return sigmoid(u) * sigmoid(-u) * (2 * slope + 6 * cubic - x * slope * slope * tanh(u / 2))
+    u, du = x * (_GELU_LINEAR + cubic), _GELU_LINEAR + 3 * cubic
+    return sigmoid(u) * sigmoid(-u) * (2 * du + 6 * cubic - x * du * du * tanh(u / 2))
 
 
 @pointwise(
-    real_floating, lambda g, x: _through_tanh_gelu(g, x), lambda g, gradient, x: g * gradient * _tanh_gelu_curvature(x)
+    real_floating,
+    lambda g, x: _tanh_gelu_backward(g, x),
+    lambda g, gradient, x: g * gradient * _tanh_gelu_second_derivative(x),
 )
-def _through_tanh_gelu(gradient: Scalar, x: Scalar) -> Scalar:
-    near = _near(x)
-    cubic = _GELU_CUBIC * near * near
-    u = near * (_GELU_LINEAR + cubic)
-    return gradient * (_logistic(u) + near * (_GELU_LINEAR + 3 * cubic) * _logistic_slope(u))
+def _tanh_gelu_backward(gradient: Scalar, x: Scalar) -> Scalar:
+    clamped = _clamped(x)
+    cubic = _GELU_CUBIC * clamped * clamped
+    u = clamped * (_GELU_LINEAR + cubic)
+    return gradient * (_logistic(u) + clamped * (_GELU_LINEAR + 3 * cubic) * _logistic_derivative(u))
 
 
-@pointwise(real_floating, lambda g, x: _through_mish(g, x))
+@pointwise(real_floating, lambda g, x: _mish_backward(g, x))
 def mish(x: Scalar) -> Scalar:
     """`x * tanh(softplus(x))`."""
-    grown = scalar.exp(scalar.minimum(x, _MISH_OPEN))
-    odds = grown * (grown + 2)
-    return _gated(x, odds / (odds + 2))
+    exp_x = scalar.exp(scalar.minimum(x, _MISH_SATURATION))
+    numerator = exp_x * (exp_x + 2)
+    return _gated(x, numerator / (numerator + 2))
 
 
-def _mish_curvature(x: Array) -> Array:
-    gate, inner_slope = tanh(softplus(x)), sigmoid(x)
-    return inner_slope * (1 - gate * gate) * (2 + x * (1 - inner_slope * (1 + 2 * gate)))
+def _mish_second_derivative(x: Array) -> Array:
+    gate, inner_derivative = tanh(softplus(x)), sigmoid(x)
+    return inner_derivative * (1 - gate * gate) * (2 + x * (1 - inner_derivative * (1 + 2 * gate)))
 
 
-@pointwise(real_floating, lambda g, x: _through_mish(g, x), lambda g, gradient, x: g * gradient * _mish_curvature(x))
-def _through_mish(gradient: Scalar, x: Scalar) -> Scalar:
-    capped = scalar.minimum(x, _MISH_OPEN)
-    grown = scalar.exp(capped)
-    odds = grown * (grown + 2)
-    return gradient * ((odds + _gated(capped, 4 * grown * (grown + 1) / (odds + 2))) / (odds + 2))
+@pointwise(
+    real_floating, lambda g, x: _mish_backward(g, x), lambda g, gradient, x: g * gradient * _mish_second_derivative(x)
+)
+def _mish_backward(gradient: Scalar, x: Scalar) -> Scalar:
+    capped = scalar.minimum(x, _MISH_SATURATION)
+    exp_x = scalar.exp(capped)
+    numerator = exp_x * (exp_x + 2)
+    return gradient * ((numerator + _gated(capped, 4 * exp_x * (exp_x + 1) / (numerator + 2))) / (numerator + 2))
 
 
 def elu(x: ArrayLike, /, alpha: ArrayLike = 1.0) -> Array:
@@ -196,16 +204,18 @@ def elu(x: ArrayLike, /, alpha: ArrayLike = 1.0) -> Array:
     return _elu(x, alpha)
 
 
-def _elu_slope(x: Array, alpha: ArrayLike) -> Array:
+def _elu_derivative(x: Array, alpha: ArrayLike) -> Array:
     return where(x > 0, 1, exp(where(x > 0, 0, x)) * alpha)
 
 
-@pointwise(real_floating, lambda g, x, alpha: g * _elu_slope(x, alpha), lambda g, x: where(x > 0, 0, g * _elu(x, 1)))
+@pointwise(
+    real_floating, lambda g, x, alpha: g * _elu_derivative(x, alpha), lambda g, x: where(x > 0, 0, g * _elu(x, 1))
+)
 def _elu(x: Scalar, alpha: Scalar) -> Scalar:
     return scalar.select(x > 0, x, alpha * scalar.expm1(x))
 
 
-@pointwise(real_floating, lambda g, x: g * (_SELU_SCALE * _elu_slope(x, _SELU_ALPHA)))
+@pointwise(real_floating, lambda g, x: g * (_SELU_SCALE * _elu_derivative(x, _SELU_ALPHA)))
 def selu(x: Scalar) -> Scalar:
     """`1.0507... * elu(x, 1.6733...)`, which keeps a mean of 0 and a variance of 1."""
     return scalar.select(x > 0, _SELU_SCALE * x, _SELU_SCALE * _SELU_ALPHA * scalar.expm1(x))
@@ -232,7 +242,7 @@ def hard_sigmoid(x: Scalar) -> Scalar:
     return _ramp(x)
 
 
-@pointwise(real_floating, lambda g, x: _through_hard_swish(g, x))
+@pointwise(real_floating, lambda g, x: _hard_swish_backward(g, x))
 def hard_swish(x: Scalar) -> Scalar:
     """`x * hard_sigmoid(x)`."""
     return _gated(x, _ramp(x))
@@ -240,8 +250,8 @@ def hard_swish(x: Scalar) -> Scalar:
 
 @pointwise(
     real_floating,
-    lambda g, x: _through_hard_swish(g, x),
+    lambda g, x: _hard_swish_backward(g, x),
     lambda g, gradient, x: where(abs(x) >= 3, 0, g * gradient / 3),
 )
-def _through_hard_swish(gradient: Scalar, x: Scalar) -> Scalar:
+def _hard_swish_backward(gradient: Scalar, x: Scalar) -> Scalar:
     return scalar.select(x <= -3, 0, scalar.select(x >= 3, gradient, gradient * (x / 3 + 0.5)))

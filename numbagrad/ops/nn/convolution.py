@@ -1,6 +1,6 @@
 """Convolutions.
 
-Three operators each give one of the images `x`, the weights `w` and the responses `y` from the other two.
+Three operators each give one of the input `x`, the weights `w` and the output `y` from the other two.
 They are each other's VJPs, so backward saves the operands and never the windows.
 """
 
@@ -18,7 +18,7 @@ from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer, per_axis
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.nn import depthwise, unfolding
-from numbagrad.ops.nn.windows import Slide, Slides, counts, fitted, spatial, taps
+from numbagrad.ops.nn.windows import WindowAxes, WindowAxis, counts, fit_windows, spatial, taps
 from numbagrad.ops.shaping import reshape
 
 __all__ = ["conv", "conv_transpose"]
@@ -28,95 +28,95 @@ def _is_empty(*refs: Ref) -> bool:
     return any(0 in ref.shape for ref in refs)
 
 
-def _no_terms(out: Ref, bias: Ref | None = None) -> list[Task]:
+def _empty_sum(out: Ref, bias: Ref | None = None) -> list[Task]:
     return [Loop(out.shape, (out.store(number(0) if bias is None else bias.load()),))]
 
 
-_ConvParameters = tuple[Slides, int]
+_ConvParameters = tuple[WindowAxes, int]
 
 
-class _Forward(Operator[_ConvParameters]):
+class _Conv(Operator[_ConvParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         x, w, *bias = operands
-        slides, _ = parameters
-        return ArraySpec((x.shape[0], w.shape[0], *counts(slides)), common_dtype(x, w, *bias), device)
+        window_axes, _ = parameters
+        return ArraySpec((x.shape[0], w.shape[0], *counts(window_axes)), common_dtype(x, w, *bias), device)
 
     def lower(self, y: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
         x, w, *biases = operands
-        slides, groups = parameters
+        window_axes, groups = parameters
         bias = biases[0] if biases else None
         if _is_empty(x, w):
-            return _no_terms(y, bias)
-        method = depthwise.forward if depthwise.suits(w.shape, groups) else unfolding.forward
-        return method(y, x, w, bias, slides, groups)
+            return _empty_sum(y, bias)
+        method = depthwise.forward if depthwise.is_suitable(w.shape, groups) else unfolding.forward
+        return method(y, x, w, bias, window_axes, groups)
 
 
-class _Transposed(Operator[_ConvParameters]):
+class _ConvTranspose(Operator[_ConvParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         y, w, *bias = operands
-        slides, groups = parameters
-        shape = (y.shape[0], w.shape[1] * groups, *[slide.size for slide in slides])
+        window_axes, groups = parameters
+        shape = (y.shape[0], w.shape[1] * groups, *[axis.size for axis in window_axes])
         return ArraySpec(shape, common_dtype(y, w, *bias), device)
 
     def lower(self, x: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
         y, w, *biases = operands
-        slides, groups = parameters
+        window_axes, groups = parameters
         bias = biases[0] if biases else None
         if _is_empty(y, w):
-            return _no_terms(x, bias)
-        method = depthwise.transposed if depthwise.suits(w.shape, groups) else unfolding.transposed
-        return method(x, y, w, bias, slides, groups)
+            return _empty_sum(x, bias)
+        method = depthwise.transposed if depthwise.is_suitable(w.shape, groups) else unfolding.transposed
+        return method(x, y, w, bias, window_axes, groups)
 
 
-class _ByWeights(Operator[_ConvParameters]):
+class _ConvWeightGradient(Operator[_ConvParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         x, y = operands
-        slides, groups = parameters
-        return ArraySpec((y.shape[1], x.shape[1] // groups, *taps(slides)), common_dtype(x, y), device)
+        window_axes, groups = parameters
+        return ArraySpec((y.shape[1], x.shape[1] // groups, *taps(window_axes)), common_dtype(x, y), device)
 
     def lower(self, w: Ref, operands: Sequence[Ref], parameters: _ConvParameters) -> Sequence[Task]:
         x, y = operands
-        slides, groups = parameters
+        window_axes, groups = parameters
         if _is_empty(x, y):
-            return _no_terms(w)
-        method = depthwise.by_weights if depthwise.suits(w.shape, groups) else unfolding.by_weights
-        return method(w, x, y, slides, groups)
+            return _empty_sum(w)
+        method = depthwise.weight_gradient if depthwise.is_suitable(w.shape, groups) else unfolding.weight_gradient
+        return method(w, x, y, window_axes, groups)
 
 
-correlate: _Forward = _Forward(
+CONV: _Conv = _Conv(
     "conv",
     ("x", "w", "*bias"),
-    ("slides", "groups"),
+    ("window_axes", "groups"),
     (
-        lambda g, w, slides, groups: _TRANSPOSED(g, w, parameters=(slides, groups)),
-        lambda g, x, slides, groups: _BY_WEIGHTS(x, g, parameters=(slides, groups)),
+        lambda g, w, window_axes, groups: _CONV_TRANSPOSE(g, w, parameters=(window_axes, groups)),
+        lambda g, x, window_axes, groups: _WEIGHT_GRADIENT(x, g, parameters=(window_axes, groups)),
         lambda g: g,
     ),
     precision=Precision.HALF,
 )
-_TRANSPOSED: _Transposed = _Transposed(
+_CONV_TRANSPOSE: _ConvTranspose = _ConvTranspose(
     "conv_transpose",
     ("y", "w", "*bias"),
-    ("slides", "groups"),
+    ("window_axes", "groups"),
     (
-        lambda g, w, slides, groups: correlate(g, w, parameters=(slides, groups)),
-        lambda g, y, slides, groups: _BY_WEIGHTS(g, y, parameters=(slides, groups)),
+        lambda g, w, window_axes, groups: CONV(g, w, parameters=(window_axes, groups)),
+        lambda g, y, window_axes, groups: _WEIGHT_GRADIENT(g, y, parameters=(window_axes, groups)),
         lambda g: g,
     ),
     precision=Precision.HALF,
 )
-_BY_WEIGHTS: _ByWeights = _ByWeights(
-    "conv_by_weights",
+_WEIGHT_GRADIENT: _ConvWeightGradient = _ConvWeightGradient(
+    "conv_weight_gradient",
     ("x", "y"),
-    ("slides", "groups"),
+    ("window_axes", "groups"),
     (
-        lambda g, y, slides, groups: _TRANSPOSED(y, g, parameters=(slides, groups)),
-        lambda g, x, slides, groups: correlate(x, g, parameters=(slides, groups)),
+        lambda g, y, window_axes, groups: _CONV_TRANSPOSE(y, g, parameters=(window_axes, groups)),
+        lambda g, x, window_axes, groups: CONV(x, g, parameters=(window_axes, groups)),
     ),
 )
 
 
-def _operands(x: ArrayLike, w: ArrayLike, groups: int, caller: str) -> tuple[Array, Array, int]:
+def _checked_operands(x: ArrayLike, w: ArrayLike, groups: int, caller: str) -> tuple[Array, Array, int]:
     x, w, groups = spatial(x, caller), as_array(w), operator.index(integer(groups, caller, "groups"))
     if w.ndim != x.ndim or 0 in w.shape[2:]:
         raise ValueError(f"{caller}({x._layout}, {w._layout}): w needs as many axes as x, and a kernel with elements")
@@ -138,14 +138,14 @@ def _settings(x: Array, stride: Any, padding: Any, dilation: Any, caller: str) -
     )
 
 
-def _biases(bias: ArrayLike | None, channels: int, slides: Slides, caller: str) -> list[Array]:
+def _biases(bias: ArrayLike | None, channels: int, window_axes: WindowAxes, caller: str) -> list[Array]:
     """None, or one that broadcasts against the result."""
     if bias is None:
         return []
     bias = as_array(bias)
     if bias.shape != (channels,):
         raise ValueError(f"{caller}: bias needs one element for each of {channels} output channels, got {bias._layout}")
-    return [reshape(bias, (channels, *[1] * len(slides)))]
+    return [reshape(bias, (channels, *[1] * len(window_axes)))]
 
 
 def conv(
@@ -161,10 +161,10 @@ def conv(
 
     There are 1 to 3 spatial axes, and `padding` adds zeros at both ends of each. Dtypes promote as in `matmul`.
     """
-    x, w, groups = _operands(x, w, groups, "conv")
+    x, w, groups = _checked_operands(x, w, groups, "conv")
     _check_channels(x, w, w.shape[1] * groups, "conv")
-    slides = fitted(x, "conv", w.shape[2:], *_settings(x, stride, padding, dilation, "conv"))
-    return correlate(x, w, *_biases(bias, w.shape[0], slides, "conv"), parameters=(slides, groups))
+    window_axes = fit_windows(x, "conv", w.shape[2:], *_settings(x, stride, padding, dilation, "conv"))
+    return CONV(x, w, *_biases(bias, w.shape[0], window_axes, "conv"), parameters=(window_axes, groups))
 
 
 def conv_transpose(
@@ -182,22 +182,26 @@ def conv_transpose(
     An axis of `n` elements becomes `(n - 1) * stride + (kernel - 1) * dilation + 1 - 2 * padding + output_padding`.
     """
     caller = "conv_transpose"
-    x, w, groups = _operands(x, w, groups, caller)
+    x, w, groups = _checked_operands(x, w, groups, caller)
     _check_channels(x, w, w.shape[0], caller)
     extras = per_axis(output_padding, x.ndim - 2, caller, "output_padding", least=0)
     axes = zip(x.shape[2:], w.shape[2:], *_settings(x, stride, padding, dilation, caller), strict=True)
-    slides = tuple([_grown(Slide(0, *axis), extra, x) for axis, extra in zip(axes, extras, strict=True)])
-    return _TRANSPOSED(x, w, *_biases(bias, w.shape[1] * groups, slides, caller), parameters=(slides, groups))
+    window_axes = tuple(
+        [_with_output_size(WindowAxis(0, *axis), extra, x) for axis, extra in zip(axes, extras, strict=True)]
+    )
+    return _CONV_TRANSPOSE(
+        x, w, *_biases(bias, w.shape[1] * groups, window_axes, caller), parameters=(window_axes, groups)
+    )
 
 
-def _grown(slide: Slide, output_padding: int, x: Array) -> Slide:
+def _with_output_size(axis: WindowAxis, output_padding: int, x: Array) -> WindowAxis:
     """With the size of the axis that its windows cover."""
-    if output_padding >= max(slide.stride, slide.dilation):
+    if output_padding >= max(axis.stride, axis.dilation):
         raise ValueError(
-            f"conv_transpose: output_padding must be less than the stride {slide.stride} "
-            f"or the dilation {slide.dilation}, got {output_padding}"
+            f"conv_transpose: output_padding must be less than the stride {axis.stride} "
+            f"or the dilation {axis.dilation}, got {output_padding}"
         )
-    size = (slide.windows - 1) * slide.stride + slide.reach - 2 * slide.padding + output_padding
+    size = (axis.windows - 1) * axis.stride + axis.extent - 2 * axis.padding + output_padding
     if size < 1:
-        raise ValueError(f"conv_transpose: padding {slide.padding} leaves nothing of the result for {x._layout}")
-    return slide._replace(size=size)
+        raise ValueError(f"conv_transpose: padding {axis.padding} leaves nothing of the result for {x._layout}")
+    return axis._replace(size=size)

@@ -15,16 +15,16 @@ from numbagrad.core.operands import Ref
 from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
 from numbagrad.ops.declaring.regions import grouped, padded, part
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
-from numbagrad.ops.nn.windows import Slide, Slides, margins, windows_of
+from numbagrad.ops.nn.windows import WindowAxes, WindowAxis, margins, windows_of
 from numbagrad.ops.slicing import WHOLE
 
 _TERMS_PER_LOOP = 9
-_MOST_CHANNEL_PAIRS = 4  # of one group
-_MOST_TAPS = 1024  # planning takes time for each
+_MAX_CHANNEL_PAIRS = 4  # of one group
+_MAX_TAPS = 1024  # planning takes time for each
 
 
-def suits(weights: Shape, groups: int) -> bool:
-    return weights[0] // groups * weights[1] <= _MOST_CHANNEL_PAIRS and math.prod(weights[2:]) <= _MOST_TAPS
+def is_suitable(weights: Shape, groups: int) -> bool:
+    return weights[0] // groups * weights[1] <= _MAX_CHANNEL_PAIRS and math.prod(weights[2:]) <= _MAX_TAPS
 
 
 def _indices(shape: Shape) -> list[tuple[int, ...]]:
@@ -46,10 +46,10 @@ def _total(terms: Sequence[Expr]) -> Expr:
     return sum(terms[1:], terms[0]) if terms else number(0)
 
 
-def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     tasks: list[Task] = []
-    windows = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups)
-    weights, everywhere = grouped(w, 0, groups), [None] * len(slides)
+    windows = grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups)
+    weights, everywhere = grouped(w, 0, groups), [None] * len(window_axes)
     pairs = [
         (part(windows, WHOLE, WHOLE, None, *index), part(weights, WHOLE, WHOLE, *index, *everywhere))
         for index in _indices(w.shape[1:])
@@ -57,17 +57,17 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: in
     return [*tasks, *_sum_of_products(grouped(y, 1, groups), pairs, bias and grouped(bias, 0, groups))]
 
 
-def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     """Elements of `x` that are a stride apart meet the same taps, so each such phase is a sum like `forward`'s."""
     tasks: list[Task] = []
-    absent = [_absent_windows(slide) for slide in slides]
+    absent = [_absent_windows(axis) for axis in window_axes]
     sources, weights = grouped(padded(y, absent, tasks), 1, groups), grouped(w, 0, groups)
-    everywhere = [None] * len(slides)
-    for phase in _indices(tuple([min(slide.stride, slide.size) for slide in slides])):
-        key = [(start, None, slide.stride) for start, slide in zip(phase, slides, strict=True)]
+    everywhere = [None] * len(window_axes)
+    for phase in _indices(tuple([min(axis.stride, axis.size) for axis in window_axes])):
+        key = [(start, None, axis.stride) for start, axis in zip(phase, window_axes, strict=True)]
         pairs = []
-        for member, *meetings in itertools.product(range(weights.shape[1]), *map(_meetings, slides, phase)):
-            taps, windows = zip(*meetings, strict=True)
+        for member, *hits in itertools.product(range(weights.shape[1]), *map(_taps_on_phase, window_axes, phase)):
+            taps, windows = zip(*hits, strict=True)
             source = part(sources, WHOLE, WHOLE, None, member, *windows)
             pairs.append((source, part(weights, WHOLE, member, WHOLE, *taps, *everywhere)))
         target = part(grouped(x, 1, groups), WHOLE, WHOLE, WHOLE, *key)
@@ -75,28 +75,31 @@ def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups:
     return tasks
 
 
-def _absent_windows(slide: Slide) -> tuple[int, int]:
+def _absent_windows(axis: WindowAxis) -> tuple[int, int]:
     """How many more windows would touch the axis, before the first and after the last."""
-    before = (slide.reach - 1 - slide.padding) // slide.stride
-    after = (slide.size - 1 + slide.padding) // slide.stride + 1 - slide.windows
+    before = (axis.extent - 1 - axis.padding) // axis.stride
+    after = (axis.size - 1 + axis.padding) // axis.stride + 1 - axis.windows
     return max(0, before), max(0, after)
 
 
-def _meetings(slide: Slide, phase: int) -> Iterator[tuple[int, tuple[int, int, None]]]:
+def _taps_on_phase(axis: WindowAxis, phase: int) -> Iterator[tuple[int, tuple[int, int, None]]]:
     """Each tap that falls on a phase's elements, and the slice of windows, absent ones included, in which it does."""
-    length = len(range(phase, slide.size, slide.stride))
-    for tap in range(slide.taps):
-        window, miss = divmod(phase + slide.padding - tap * slide.dilation, slide.stride)
+    length = len(range(phase, axis.size, axis.stride))
+    for tap in range(axis.taps):
+        window, miss = divmod(phase + axis.padding - tap * axis.dilation, axis.stride)
         if not miss:
-            start = _absent_windows(slide)[0] + window
+            start = _absent_windows(axis)[0] + window
             yield tap, (start, start + length, None)
 
 
-def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task]:
+def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int) -> list[Task]:
     """An image's rows are short, so they are first added to each other, and only their total is summed along."""
     tasks: list[Task] = []
-    dtype, rank = w.dtype.compute, len(slides)
-    windows, sources = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups), grouped(y, 1, groups)
+    dtype, rank = w.dtype.compute, len(window_axes)
+    windows, sources = (
+        grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups),
+        grouped(y, 1, groups),
+    )
     width = y.shape[-1] if rank > 1 else 1
     reduced = (0, *range(3, 3 + max(1, rank - 1)))
     totals = w.scratch((*w.shape, width), dtype)

@@ -41,12 +41,12 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Ar
     return product + bias
 
 
-def _scaled_if_kept(x: Scalar, factor: Scalar, luck: Scalar, p: Scalar) -> Scalar:
-    return scalar.select(luck < p, 0, x * factor)
+def _scaled_if_kept(x: Scalar, factor: Scalar, draw: Scalar, p: Scalar) -> Scalar:
+    return scalar.select(draw < p, 0, x * factor)
 
 
 class _Dropout(Operator[tuple[float]]):
-    """No mask is stored: the backward step draws it again from the key."""
+    """No mask is stored: the backward pass draws it again from the key."""
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[float]) -> ArraySpec:
         x, _ = operands
@@ -55,10 +55,10 @@ class _Dropout(Operator[tuple[float]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[float]) -> Sequence[Task]:
         x, key = operands
         (p,) = parameters
-        dtype, luck = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
+        dtype, draw = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
         factor = number(1 / (1 - p) if p < 1 else 0.0, dtype)
         return [
-            Loop(out.shape, (out.store(x.load().to(dtype).map(_scaled_if_kept, factor, luck, number(p, luck.dtype))),))
+            Loop(out.shape, (out.store(x.load().to(dtype).map(_scaled_if_kept, factor, draw, number(p, draw.dtype))),))
         ]
 
 
@@ -97,10 +97,10 @@ class _InRange(Operator[tuple[int, str]]):
         return [Loop(out.shape, (out.store(index.require(holds, IndexError, message)),))]
 
 
-IN_RANGE = _InRange("check", ("indices",), ("count", "caller"))
+IN_RANGE = _InRange("check_indices", ("indices",), ("count", "caller"), label="check")
 
 
-def counting_from_zero(indices: Array, count: int, caller: str) -> Array:
+def checked_indices(indices: Array, count: int, caller: str) -> Array:
     """`indices`, or an IndexError unless all lie in `range(count)`: a negative one does not count from the end."""
     if not indices._layout.dtype.is_integer:
         raise TypeError(f"{caller}: the indices must be integers, got {indices._layout}")
@@ -112,7 +112,7 @@ def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
     weight = as_array(weight)
     if weight.ndim != 2:
         raise ValueError(f"embedding: the weight must have two axes, got shape {weight.shape}")
-    return take(weight, counting_from_zero(as_array(indices), weight.shape[0], "embedding"), 0)
+    return take(weight, checked_indices(as_array(indices), weight.shape[0], "embedding"), 0)
 
 
 def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = None) -> Array:
@@ -121,6 +121,6 @@ def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = None) -> Array:
     An index that is negative or too large is an IndexError.
     """
     (depth,) = as_shape(integer(depth, "one_hot", "depth"), "one_hot")
-    indices = counting_from_zero(as_array(indices), depth, "one_hot")
+    indices = checked_indices(as_array(indices), depth, "one_hot")
     is_hot = expand_dims(indices, -1) == arange(depth, device=indices.device)
     return astype(is_hot, dtypes.default_float() if dtype is None else dtype, copy=False)

@@ -22,7 +22,7 @@ from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.layers import IN_RANGE
-from numbagrad.ops.nn.softmax import chances, log_softmax, softmax, through_softmax
+from numbagrad.ops.nn.softmax import log_softmax, softmax, softmax_backward, softmax_of
 from numbagrad.ops.shaping import expand_dims, reshape
 
 __all__ = ["cross_entropy"]
@@ -50,11 +50,11 @@ def _if_label(is_label: Scalar, x: Scalar) -> Scalar:
     return scalar.select(is_label, x, 0)
 
 
-def _less_one_if(x: Scalar, is_label: Scalar) -> Scalar:
+def _minus_one_if(x: Scalar, is_label: Scalar) -> Scalar:
     return scalar.select(is_label, x - 1, x)
 
 
-class _Surprise(Operator[tuple[tuple[int]]]):
+class _NegativeLogLikelihood(Operator[tuple[tuple[int]]]):
     """`-log_softmax(logits)` at integer labels, which have an axis of one element in place of the classes."""
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[tuple[int]]) -> ArraySpec:
@@ -66,9 +66,9 @@ class _Surprise(Operator[tuple[tuple[int]]]):
         logits, labels = operands
         (axes,) = parameters
         checked, x = labels.scratch(labels.shape, dtypes.int64), logits.load().to(out.dtype.compute)
-        top = x.fold(MAX)
+        greatest = x.fold(MAX)
         picked = _is_label(checked.load(), Row(logits.shape, axes)).map(_if_label, x, dtype=x.dtype).fold(SUM)
-        loss = (x - top).map(scalar.exp).fold(SUM).map(scalar.log) - (picked - top)
+        loss = (x - greatest).map(scalar.exp).fold(SUM).map(scalar.log) - (picked - greatest)
         check = IN_RANGE.lower(checked, (labels,), (logits.shape[axes[0]], "cross_entropy"))
         return [*check, reduction_loop(out, loss, logits.shape, axes)]
 
@@ -80,27 +80,29 @@ def _with_labels(logits: Layout, labels: Layout, gradient: Layout) -> Signature:
 
 @rowwise(
     _with_labels,
-    lambda g, logits, gradient, axes: through_softmax(g * gradient, softmax(logits, *axes), parameters=(axes,)),
+    lambda g, logits, gradient, axes: softmax_backward(g * gradient, softmax(logits, *axes), parameters=(axes,)),
     None,
-    lambda g, logits, labels, axes: _through_surprise(logits, labels, g, parameters=(axes,)),
+    lambda g, logits, labels, axes: _cross_entropy_backward(logits, labels, g, parameters=(axes,)),
 )
-def _through_surprise(logits: Expr, labels: Expr, gradient: Expr, row: Row) -> Expr:
-    return chances(logits).map(_less_one_if, _is_label(labels, row)) * gradient
+def _cross_entropy_backward(logits: Expr, labels: Expr, gradient: Expr, row: Row) -> Expr:
+    return softmax_of(logits).map(_minus_one_if, _is_label(labels, row)) * gradient
 
 
-def _surprise_vjp(g: Array, logits: Array, labels: Array, axes: tuple[int]) -> Array:
-    return _through_surprise(logits, labels, reshape(g, labels.shape), parameters=(axes,))
+def _cross_entropy_vjp(g: Array, logits: Array, labels: Array, axes: tuple[int]) -> Array:
+    return _cross_entropy_backward(logits, labels, reshape(g, labels.shape), parameters=(axes,))
 
 
-_SURPRISE = _Surprise("cross_entropy", ("logits", "labels"), ("axes",), (_surprise_vjp, None))
+_NEGATIVE_LOG_LIKELIHOOD = _NegativeLogLikelihood(
+    "cross_entropy", ("logits", "labels"), ("axes",), (_cross_entropy_vjp, None)
+)
 
 
-def _surprise(logits: Array, labels: Array, axis: int) -> Array:
+def _losses(logits: Array, labels: Array, axis: int) -> Array:
     if labels._layout.dtype.is_integer:
-        return _SURPRISE(logits, expand_dims(labels, axis), parameters=((axis,),))
-    log_chances = log_softmax(logits, axis)
-    is_ruled_out = (labels == 0) & (log_chances == -math.inf)  # by both sides, which costs nothing
-    return -reductions.sum(labels * where(is_ruled_out, 0, log_chances), axis)
+        return _NEGATIVE_LOG_LIKELIHOOD(logits, expand_dims(labels, axis), parameters=((axis,),))
+    log_probabilities = log_softmax(logits, axis)
+    is_impossible = (labels == 0) & (log_probabilities == -math.inf)  # 0 * log(0) counts as 0
+    return -reductions.sum(labels * where(is_impossible, 0, log_probabilities), axis)
 
 
 def cross_entropy(
@@ -116,7 +118,7 @@ def cross_entropy(
 
     `reduction` is "mean", "sum" or "none". A label equal to `ignore_index` has no loss and does not
     count in the mean; any other that is negative or too large is an IndexError. `label_smoothing`
-    is the share of each label that is spread over all classes.
+    is the fraction of each label that is spread over all classes.
     """
     logits, labels = as_array(logits), as_array(labels)
     axis = one_axis(axis, logits.ndim, "cross_entropy")
@@ -126,16 +128,16 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must lie between 0 and 1, got {label_smoothing}")
     dtype = floating(logits._layout, labels._layout if labels._layout.dtype.is_inexact else logits._layout).result
-    counts = None if ignore_index is None else labels != integer(ignore_index, "cross_entropy", "ignore_index")
+    is_counted = None if ignore_index is None else labels != integer(ignore_index, "cross_entropy", "ignore_index")
 
     logits = astype(logits, dtype.compute, copy=False)
-    losses = _surprise(logits, labels if counts is None else where(counts, labels, 0), axis)
+    losses = _losses(logits, labels if is_counted is None else where(is_counted, labels, 0), axis)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses - label_smoothing * reductions.mean(log_softmax(logits, axis), axis)
-    if counts is not None:
-        losses = where(counts, losses, 0)
+    if is_counted is not None:
+        losses = where(is_counted, losses, 0)
     if reduction == "sum":
         losses = reductions.sum(losses)
     elif reduction == "mean":
-        losses = reductions.mean(losses) if counts is None else reductions.sum(losses) / reductions.sum(counts)
+        losses = reductions.mean(losses) if is_counted is None else reductions.sum(losses) / reductions.sum(is_counted)
     return astype(losses, dtype, copy=False)

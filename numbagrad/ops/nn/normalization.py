@@ -14,7 +14,7 @@ from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
-from numbagrad.ops.casting import astype
+from numbagrad.ops.casting import widened
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.elementwise import Pointwise
 from numbagrad.ops.declaring.rows import SUM, Row, rowwise
@@ -29,7 +29,7 @@ __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"
 _Normalize = Callable[[Array, ArrayLike, ArrayLike, float, tuple[int, ...]], Array]
 
 
-def _inverse_root(x: Scalar) -> Scalar:
+def _rsqrt(x: Scalar) -> Scalar:
     return 1 / scalar.sqrt(x)
 
 
@@ -37,12 +37,12 @@ def _mean(x: Expr, row: Row) -> Expr:
     return x.fold(SUM) / row.length(x.dtype)
 
 
-def _normalization(*, centers: bool) -> _Normalize:
+def _normalization(name: str, *, centers: bool) -> _Normalize:
     """`gamma * x / sqrt(mean(x**2) + eps) + beta` over some axes; if it `centers`, after taking the mean from `x`."""
 
-    def spread(x: Expr, eps: Expr, row: Row) -> tuple[Expr, Expr]:
+    def deviation_and_factor(x: Expr, eps: Expr, row: Row) -> tuple[Expr, Expr]:
         deviation = x - _mean(x, row) if centers else x
-        return deviation, (_mean(deviation * deviation, row) + eps).map(_inverse_root)
+        return deviation, (_mean(deviation * deviation, row) + eps).map(_rsqrt)
 
     @rowwise(
         real_floating,
@@ -50,12 +50,13 @@ def _normalization(*, centers: bool) -> _Normalize:
         lambda g, x, eps, axes: forward(x, g, 0.0, eps, axes),
         lambda g: g,
         None,
+        name=name,
     )
     def _normalize(x: Expr, gamma: Expr, beta: Expr, eps: Expr, row: Row) -> Expr:
-        deviation, factor = spread(x, eps, row)
+        deviation, factor = deviation_and_factor(x, eps, row)
         return deviation * factor * gamma + beta
 
-    def curvature(
+    def second_order_vjp(
         g: Array, gradient: Array, x: Array, gamma: ArrayLike, eps: float, out: Array, axes: tuple[int, ...]
     ) -> Array:
         def mean(values: Array) -> Array:
@@ -63,18 +64,19 @@ def _normalization(*, centers: bool) -> _Normalize:
 
         deviation = x - mean(x) if centers else x
         factor = 1 / sqrt(mean(deviation * deviation) + eps)
-        y, pulled = deviation * factor, backward(g, x, 1.0, eps, axes)
-        return -factor * (y * mean(g * out) + out * mean(g * y) + pulled * mean(gradient * gamma * y))
+        y, x_gradient = deviation * factor, backward(g, x, 1.0, eps, axes)
+        return -factor * (y * mean(g * out) + out * mean(g * y) + x_gradient * mean(gradient * gamma * y))
 
     @rowwise(
         real_floating,
         lambda g, x, gamma, eps, axes: backward(g, x, 1.0, eps, axes) * gamma,  # the Jacobian is symmetric
-        curvature,
+        second_order_vjp,
         lambda g, gradient, x, eps, axes: backward(g, x, 1.0, eps, axes) * gradient,
         None,
+        name=f"{name}_backward",
     )
-    def _through_normalize(gradient: Expr, x: Expr, gamma: Expr, eps: Expr, row: Row) -> Expr:
-        (deviation, factor), scaled = spread(x, eps, row), gradient * gamma
+    def _normalize_backward(gradient: Expr, x: Expr, gamma: Expr, eps: Expr, row: Row) -> Expr:
+        (deviation, factor), scaled = deviation_and_factor(x, eps, row), gradient * gamma
         centered = scaled - _mean(scaled, row) if centers else scaled
         return factor * (centered - deviation * (_mean(scaled * deviation, row) * factor * factor))
 
@@ -82,34 +84,35 @@ def _normalization(*, centers: bool) -> _Normalize:
         return _normalize(*map(operand, (x, gamma, beta, eps)), parameters=(axes,))
 
     def backward(g: Array, x: Array, gamma: ArrayLike, eps: float, axes: tuple[int, ...]) -> Array:
-        return _through_normalize(*map(operand, (g, x, gamma, eps)), parameters=(axes,))
+        return _normalize_backward(*map(operand, (g, x, gamma, eps)), parameters=(axes,))
 
     return forward
 
 
-_standardize, _divide_by_rms = _normalization(centers=True), _normalization(centers=False)
+_standardize = _normalization("standardize", centers=True)
+_rms_normalize = _normalization("rms_normalize", centers=False)
 
 
 class _Features:
     """Checks a layer's arguments, and shapes those that have a value per feature so that they broadcast."""
 
-    def __init__(self, caller: str, x: Array, sizes: Shape, spread_out: Shape, eps: float) -> None:
+    def __init__(self, caller: str, x: Array, sizes: Shape, broadcast_shape: Shape, eps: float) -> None:
         if x._layout.dtype.kind == "complex":
             raise TypeError(f"{caller}: not defined for {x._layout}")
         if not isinstance(eps, float):
             eps = float(eps)
-        self.caller, self.sizes, self.spread_out, self.eps = caller, sizes, spread_out, eps
+        self.caller, self.sizes, self.broadcast_shape, self.eps = caller, sizes, broadcast_shape, eps
 
     @classmethod
     def along(cls, axes: tuple[int, ...], x: Array, eps: float, caller: str) -> _Features:
-        spread_out = tuple([size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-        return cls(caller, x, tuple([x.shape[axis] for axis in axes]), spread_out, eps)
+        broadcast_shape = tuple([size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+        return cls(caller, x, tuple([x.shape[axis] for axis in axes]), broadcast_shape, eps)
 
     def shaped(self, name: str, values: ArrayLike) -> Array:
         values = as_array(values)
         if values.ndim != len(self.sizes) or any(map(differ, values.shape, self.sizes)):
             raise ValueError(f"{self.caller}: {name} must have shape {self.sizes}, got {values.shape}")
-        return reshape(values, self.spread_out)
+        return reshape(values, self.broadcast_shape)
 
     def affine(self, gamma: ArrayLike | None, beta: ArrayLike | None) -> tuple[ArrayLike, ArrayLike]:
         return 1.0 if gamma is None else self.shaped("gamma", gamma), 0.0 if beta is None else self.shaped("beta", beta)
@@ -130,7 +133,7 @@ def rms_norm(x: ArrayLike, gamma: ArrayLike | None = None, axis: Axes = -1, eps:
     x = as_array(x)
     axes = tuple(sorted(some_axes(axis, x.ndim, "rms_norm")))
     features = _Features.along(axes, x, eps, "rms_norm")
-    return _divide_by_rms(x, *features.affine(gamma, None), features.eps, axes)
+    return _rms_normalize(x, *features.affine(gamma, None), features.eps, axes)
 
 
 def _with_channels(x: ArrayLike, least_rank: int, caller: str) -> Array:
@@ -168,6 +171,7 @@ def _rescale(x: Scalar, gamma: Scalar, beta: Scalar, mean: Scalar, factor: Scala
 
 def _ignoring_statistics(x: Layout, gamma: Layout, beta: Layout, mean: Layout, factor: Layout) -> Signature:
     """So that the result has one dtype in training and outside it."""
+    real_floating(mean, factor)  # refuses complex statistics
     dtype = real_floating(x, gamma, beta).result
     return Signature((dtype.compute,) * 5, dtype)
 
@@ -187,16 +191,14 @@ _RESCALE = Pointwise(
 )
 
 
-def _widened(x: Array) -> Array:
-    return astype(x, real_floating(x._layout).result.compute, copy=False)
-
-
-def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:
+def _update_running_statistics(
+    x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float
+) -> None:
     with pause():
-        x = _widened(x)
+        x = widened(x)
         latest = reductions.mean(x, axes, keepdims=True), var(x, axis=axes, correction=1, keepdims=True)
         for running, value in zip((running_mean, running_var), latest, strict=True):
-            assign(running, (1 - momentum) * _widened(running) + momentum * value)
+            assign(running, (1 - momentum) * widened(running) + momentum * value)
 
 
 def batch_norm(
@@ -211,7 +213,7 @@ def batch_norm(
 ) -> Array:
     """Standardize each channel of (batch, channels, ...): in training by the batch, else by running statistics.
 
-    Training moves those, in place, by the share `momentum` towards the batch's mean and unbiased
+    Training moves those, in place, by the fraction `momentum` towards the batch's mean and unbiased
     variance. If they are None, the batch's are always used. With `training` None,
     `autograd.is_training()` decides.
     """
@@ -223,7 +225,7 @@ def batch_norm(
     named = {"running_mean": running_mean, "running_var": running_var}
     running = [features.shaped(name, values) for name, values in named.items() if values is not None]
     if running and not (is_training() if training is None else training):
-        mean, variance = map(_widened, running)
+        mean, variance = map(widened, running)
         return _RESCALE(x, operand(gamma), operand(beta), mean, 1 / sqrt(variance + features.eps))
 
     count = math.prod([x.shape[axis] for axis in axes])
@@ -234,5 +236,5 @@ def batch_norm(
             raise TypeError(f"batch_norm: {name} is updated in place, so it must be an Array of floats")
     out = _standardize(x, gamma, beta, features.eps, axes)
     if running and count:
-        _track(x, axes, running[0], running[1], momentum)
+        _update_running_statistics(x, axes, running[0], running[1], momentum)
     return out

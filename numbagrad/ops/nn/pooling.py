@@ -26,12 +26,12 @@ from numbagrad.ops.declaring.rules import floating, ordered
 from numbagrad.ops.gathering import scatter_add
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.nn.convolution import correlate
+from numbagrad.ops.nn.convolution import CONV
 from numbagrad.ops.nn.windows import (
-    Slide,
-    Slides,
+    WindowAxes,
+    WindowAxis,
     counts,
-    fitted,
+    fit_windows,
     margins,
     spatial,
     taps,
@@ -45,13 +45,13 @@ from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "max_pool"]
 
-_MOST_UNROLLED = 9  # taps
+_MAX_UNROLLED_TAPS = 9  # taps
 
 
-def _per_window(out: Ref, value: Expr, fold: Fold, slides: Slides) -> Loop:
+def _per_window(out: Ref, value: Expr, fold: Fold, window_axes: WindowAxes) -> Loop:
     """Fold `value`, which is over (batch, channels, *taps, *counts), along the taps."""
-    shape, axes = (*out.shape[:2], *taps(slides), *counts(slides)), tuple(range(2, len(out.shape)))
-    if math.prod(taps(slides)) > _MOST_UNROLLED:
+    shape, axes = (*out.shape[:2], *taps(window_axes), *counts(window_axes)), tuple(range(2, len(out.shape)))
+    if math.prod(taps(window_axes)) > _MAX_UNROLLED_TAPS:
         return reduction_loop(out, value.fold(fold), shape, axes)
 
     def at(tap: tuple[int, ...], node: Expr) -> Expr:
@@ -62,75 +62,77 @@ def _per_window(out: Ref, value: Expr, fold: Fold, slides: Slides) -> Loop:
         kept = tuple([stride for axis, stride in enumerate(strides) if axis not in axes])
         return Expr(node.opcode, node.dtype, (), Access(node.detail.buffer, offset, kept))
 
-    terms = [rewrite([value], functools.partial(at, tap))[0] for tap in itertools.product(*map(range, taps(slides)))]
+    terms = [
+        rewrite([value], functools.partial(at, tap))[0] for tap in itertools.product(*map(range, taps(window_axes)))
+    ]
     return Loop(out.shape, (out.store(functools.reduce(lambda a, b: a.map(fold.combine, b), terms)),))
 
 
-def _candidates(x: Ref, slides: Slides, tasks: list[Task]) -> Expr:
+def _candidates(x: Ref, window_axes: WindowAxes, tasks: list[Task]) -> Expr:
     """The elements of all windows, where padding is the least value that there is."""
     dtype = x.dtype.compute
-    return windows_of(padded(x, margins(slides), tasks, MAX.identity(dtype)), slides).load().to(dtype)
+    return windows_of(padded(x, margins(window_axes), tasks, MAX.identity(dtype)), window_axes).load().to(dtype)
 
 
-class _MaxPool(Operator[tuple[Slides]]):
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Slides]) -> ArraySpec:
+class _MaxPool(Operator[tuple[WindowAxes]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[WindowAxes]) -> ArraySpec:
         (x,) = operands
-        (slides,) = parameters
-        return ArraySpec((*x.shape[:2], *counts(slides)), ordered(x).result, device)
+        (window_axes,) = parameters
+        return ArraySpec((*x.shape[:2], *counts(window_axes)), ordered(x).result, device)
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[Slides]) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[WindowAxes]) -> Sequence[Task]:
         (x,) = operands
-        (slides,) = parameters
+        (window_axes,) = parameters
         tasks: list[Task] = []
-        value = _candidates(x, slides, tasks)
-        return [*tasks, _per_window(out, value, MAX, slides)]
+        value = _candidates(x, window_axes, tasks)
+        return [*tasks, _per_window(out, value, MAX, window_axes)]
 
 
-def _unless_all_least(found: Scalar, greatest: Scalar, first: Scalar) -> Scalar:
+def _first_if_all_negative_infinity(found: Scalar, greatest: Scalar, first: Scalar) -> Scalar:
     return scalar.select(greatest == -math.inf, first, found)
 
 
-class _FirstMaxima(Operator[tuple[Slides]]):
+class _FirstMaxima(Operator[tuple[WindowAxes]]):
     """Where in the flattened `x` each window first has its maximum."""
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Slides]) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[WindowAxes]) -> ArraySpec:
         _, maxima = operands
         return ArraySpec(maxima.shape, dtypes.int64, device)
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[Slides]) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[WindowAxes]) -> Sequence[Task]:
         x, maxima = operands
-        (slides,) = parameters
+        (window_axes,) = parameters
         tasks: list[Task] = []
-        value, steps = _candidates(x, slides, tasks), dense_strides(x.shape, 1)
-        greatest = part(maxima, WHOLE, WHOLE, *[None] * len(slides)).load().to(value.dtype)
-        corner = -sum(step * slide.padding for step, slide in zip(steps[2:], slides, strict=True))
+        value, steps = _candidates(x, window_axes, tasks), dense_strides(x.shape, 1)
+        greatest = part(maxima, WHOLE, WHOLE, *[None] * len(window_axes)).load().to(value.dtype)
+        corner = -sum(step * window_axis.padding for step, window_axis in zip(steps[2:], window_axes, strict=True))
         found = value.map(
-            position_if_chosen, greatest, position(window_strides(steps, slides), corner), dtype=dtypes.int64
+            position_if_chosen, greatest, position(window_strides(steps, window_axes), corner), dtype=dtypes.int64
         )
-        if any(map(any, margins(slides))):  # in a window of -inf the padding ties, and must not be chosen
-            found = found.map(_unless_all_least, greatest, _first_elements(steps, slides))
-        return [*tasks, _per_window(out, found, MIN, slides)]
+        if any(map(any, margins(window_axes))):  # in a window of -inf the padding ties, and must not be chosen
+            found = found.map(_first_if_all_negative_infinity, greatest, _first_elements(steps, window_axes))
+        return [*tasks, _per_window(out, found, MIN, window_axes)]
 
 
-def _first_elements(steps: tuple[int, ...], slides: Slides) -> Expr:
+def _first_elements(steps: tuple[int, ...], window_axes: WindowAxes) -> Expr:
     """The position of each window's first element that is not padding."""
-    first = position((*steps[:2], *[0] * (2 * len(slides))))
-    for axis, (step, slide) in enumerate(zip(steps[2:], slides, strict=True)):
-        start = position((slide.stride * step, *[0] * (len(slides) - 1 - axis)), -slide.padding * step)
+    first = position((*steps[:2], *[0] * (2 * len(window_axes))))
+    for axis, (step, window_axis) in enumerate(zip(steps[2:], window_axes, strict=True)):
+        start = position((window_axis.stride * step, *[0] * (len(window_axes) - 1 - axis)), -window_axis.padding * step)
         first += start.map(scalar.maximum, number(0))
     return first
 
 
-def _to_first_maxima(g: Array, x: Array, out: Array, slides: Slides) -> Array:
-    chosen = _FIRST_MAXIMA(x, out, parameters=(slides,))
+def _max_pool_vjp(g: Array, x: Array, out: Array, window_axes: WindowAxes) -> Array:
+    chosen = _FIRST_MAXIMA(x, out, parameters=(window_axes,))
     return reshape(scatter_add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
 
 
-_MAX_POOL = _MaxPool("max_pool", ("x",), ("slides",), (_to_first_maxima,))
-_FIRST_MAXIMA = _FirstMaxima("first_maxima", ("x", "maxima"), ("slides",))
+_MAX_POOL = _MaxPool("max_pool", ("x",), ("window_axes",), (_max_pool_vjp,))
+_FIRST_MAXIMA = _FirstMaxima("first_maxima", ("x", "maxima"), ("window_axes",))
 
 
-def _slides(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, caller: str) -> Slides:
+def _pooling_windows(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, caller: str) -> WindowAxes:
     kernel, padding = (
         per_axis(kernel, x.ndim - 2, caller, "kernel", least=1),
         per_axis(padding, x.ndim - 2, caller, "padding", least=0),
@@ -138,7 +140,7 @@ def _slides(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, c
     if any(2 * margin > size for margin, size in zip(padding, kernel, strict=True)):
         raise ValueError(f"{caller}: padding must be at most half of the kernel {kernel}, got {padding}")
     stride = kernel if stride is None else per_axis(stride, x.ndim - 2, caller, "stride", least=1)
-    return fitted(x, caller, kernel, stride, padding, ceil_mode=ceil_mode)
+    return fit_windows(x, caller, kernel, stride, padding, ceil_mode=ceil_mode)
 
 
 def max_pool(
@@ -155,7 +157,7 @@ def max_pool(
     `ceil_mode` keeps a last window that overhangs the end.
     """
     x = spatial(x, "max_pool")
-    return _MAX_POOL(x, parameters=(_slides(x, kernel, stride, padding, ceil_mode, "max_pool"),))
+    return _MAX_POOL(x, parameters=(_pooling_windows(x, kernel, stride, padding, ceil_mode, "max_pool"),))
 
 
 def avg_pool(
@@ -173,28 +175,31 @@ def avg_pool(
     `ceil_mode` keeps a last window that overhangs the end; what lies beyond the padding never counts.
     """
     x = spatial(x, "avg_pool")
-    slides = _slides(x, kernel, stride, padding, ceil_mode, "avg_pool")
-    if all(slide.taps == slide.size and not slide.padding for slide in slides) and set(counts(slides)) == {1}:
+    window_axes = _pooling_windows(x, kernel, stride, padding, ceil_mode, "avg_pool")
+    if all(window_axis.taps == window_axis.size and not window_axis.padding for window_axis in window_axes) and set(
+        counts(window_axes)
+    ) == {1}:
         return reductions.mean(x, tuple(range(2, x.ndim)), keepdims=True)
     (wide,), result = floating(x._layout)
-    weights = broadcast_to(ones((), wide, device=x.device), (x.shape[1], 1, *taps(slides)))
-    sums = correlate(x, weights, parameters=(slides, x.shape[1]))
+    weights = broadcast_to(ones((), wide, device=x.device), (x.shape[1], 1, *taps(window_axes)))
+    sums = CONV(x, weights, parameters=(window_axes, x.shape[1]))
     divisor = math.prod(
-        _along(_counted(slide, count_include_pad, x.device), axis, x) for axis, slide in enumerate(slides, 2)
+        _along_axis(_elements_per_window(window_axis, count_include_pad, x.device), axis, x)
+        for axis, window_axis in enumerate(window_axes, 2)
     )
     return astype(sums / divisor, result, copy=False)
 
 
-def _counted(slide: Slide, includes_padding: bool, device: str) -> Array | int:
+def _elements_per_window(window_axis: WindowAxis, includes_padding: bool, device: str) -> Array | int:
     """How many elements of each window count along one axis."""
-    counted_padding = slide.padding if includes_padding else 0
-    if max(slide.margins) <= counted_padding:
-        return slide.taps
-    starts = arange(slide.windows, device=device) * slide.stride - slide.padding
-    return minimum(starts + slide.taps, slide.size + counted_padding) - maximum(starts, -counted_padding)
+    counted_padding = window_axis.padding if includes_padding else 0
+    if max(window_axis.margins) <= counted_padding:
+        return window_axis.taps
+    starts = arange(window_axis.windows, device=device) * window_axis.stride - window_axis.padding
+    return minimum(starts + window_axis.taps, window_axis.size + counted_padding) - maximum(starts, -counted_padding)
 
 
-def _along(values: Array | int, axis: int, x: Array) -> Array | int:
+def _along_axis(values: Array | int, axis: int, x: Array) -> Array | int:
     """Shaped so that, broadcast against `x`, it runs along `axis`."""
     return values if isinstance(values, int) else reshape(values, (*values.shape, *[1] * (x.ndim - 1 - axis)))
 
@@ -226,8 +231,8 @@ def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     for axis, count in enumerate(sizes, 2):
         indices, stops = _bins(x.shape[axis], count, x.device)
         members = take(x, minimum(indices, stops - 1), axis)
-        sums = reductions.sum(where(_along(indices < stops, axis, x), members, 0), axis + 1)
-        x = sums / _along(stops[:, 0] - indices[:, 0], axis, x)
+        sums = reductions.sum(where(_along_axis(indices < stops, axis, x), members, 0), axis + 1)
+        x = sums / _along_axis(stops[:, 0] - indices[:, 0], axis, x)
     return astype(x, result, copy=False)
 
 

@@ -19,33 +19,33 @@ from numbagrad.ops.declaring.rules import Signature, real_floating
 from numbagrad.ops.maths.exponential import exp
 from numbagrad.ops.shaping import broadcast_to
 
-_LEAST = -math.inf
+_NEGATIVE_INFINITY = -math.inf
 
 
-def _inverse(x: Scalar) -> Scalar:
+def _reciprocal(x: Scalar) -> Scalar:
     return 1 / x
 
 
-def chances(logits: Expr) -> Expr:
+def softmax_of(logits: Expr) -> Expr:
     weight = (logits - logits.fold(MAX)).map(scalar.exp)
-    return weight * weight.fold(SUM).map(_inverse)
+    return weight * weight.fold(SUM).map(_reciprocal)
 
 
-@rowwise(real_floating, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)), precision=Precision.SINGLE)
+@rowwise(real_floating, lambda g, out, axes: softmax_backward(g, out, parameters=(axes,)), precision=Precision.SINGLE)
 def _softmax(x: Expr, row: Row) -> Expr:
-    return chances(x)
+    return softmax_of(x)
 
 
-def _along(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+def _dot(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
     return reductions.sum(a * b, axes, keepdims=True)
 
 
 @rowwise(
     real_floating,
-    lambda g, y, axes: through_softmax(g, y, parameters=(axes,)),
-    lambda g, gradient, y, axes: g * (gradient - _along(gradient, y, axes)) - gradient * _along(g, y, axes),
+    lambda g, y, axes: softmax_backward(g, y, parameters=(axes,)),
+    lambda g, gradient, y, axes: g * (gradient - _dot(gradient, y, axes)) - gradient * _dot(g, y, axes),
 )
-def through_softmax(gradient: Expr, y: Expr, row: Row) -> Expr:
+def softmax_backward(gradient: Expr, y: Expr, row: Row) -> Expr:
     return y * (gradient - (gradient * y).fold(SUM))
 
 
@@ -56,7 +56,7 @@ def softmax(x: ArrayLike, /, axis: int = -1) -> Array:
 
 
 @rowwise(
-    real_floating, lambda g, out, axes: _through_log_softmax(g, out, parameters=(axes,)), precision=Precision.SINGLE
+    real_floating, lambda g, out, axes: _log_softmax_backward(g, out, parameters=(axes,)), precision=Precision.SINGLE
 )
 def _log_softmax(x: Expr, row: Row) -> Expr:
     shifted = x - x.fold(MAX)
@@ -65,10 +65,10 @@ def _log_softmax(x: Expr, row: Row) -> Expr:
 
 @rowwise(
     real_floating,
-    lambda g, y, axes: g - _along(g, exp(y), axes),
+    lambda g, y, axes: g - _dot(g, exp(y), axes),
     lambda g, gradient, y, axes: -g * exp(y) * reductions.sum(gradient, axes, keepdims=True),
 )
-def _through_log_softmax(gradient: Expr, y: Expr, row: Row) -> Expr:
+def _log_softmax_backward(gradient: Expr, y: Expr, row: Row) -> Expr:
     return gradient - y.map(scalar.exp) * gradient.fold(SUM)
 
 
@@ -79,21 +79,21 @@ def log_softmax(x: ArrayLike, /, axis: int = -1) -> Array:
 
 
 def kept_if(logit: Scalar, is_kept: Scalar) -> Scalar:
-    return scalar.select(is_kept, logit, _LEAST)
+    return scalar.select(is_kept, logit, _NEGATIVE_INFINITY)
 
 
-def _zero_if_least(x: Scalar) -> Scalar:
-    return scalar.select(x == _LEAST, 0, x)
+def _zero_if_negative_infinity(x: Scalar) -> Scalar:
+    return scalar.select(x == _NEGATIVE_INFINITY, 0, x)
 
 
-def _inverse_or_zero(x: Scalar) -> Scalar:
+def _reciprocal_or_zero(x: Scalar) -> Scalar:
     return scalar.select(x == 0, 0, 1 / x)
 
 
 def softmax_or_zeros(logits: Expr) -> Expr:
     """Zeros for a row that is all -inf."""
-    weight = (logits - logits.fold(MAX).map(_zero_if_least)).map(scalar.exp)
-    return weight * weight.fold(SUM).map(_inverse_or_zero)
+    weight = (logits - logits.fold(MAX).map(_zero_if_negative_infinity)).map(scalar.exp)
+    return weight * weight.fold(SUM).map(_reciprocal_or_zero)
 
 
 def _with_mask(x: Layout, mask: Layout) -> Signature:
@@ -101,7 +101,9 @@ def _with_mask(x: Layout, mask: Layout) -> Signature:
     return Signature((*operands, dtypes.bool_), result)
 
 
-@rowwise(_with_mask, lambda g, out, axes: through_softmax(g, out, parameters=(axes,)), None, precision=Precision.SINGLE)
+@rowwise(
+    _with_mask, lambda g, out, axes: softmax_backward(g, out, parameters=(axes,)), None, precision=Precision.SINGLE
+)
 def _masked_softmax(x: Expr, mask: Expr, row: Row) -> Expr:
     return softmax_or_zeros(x.map(kept_if, mask))
 

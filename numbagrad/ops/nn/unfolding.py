@@ -1,4 +1,4 @@
-"""Convolution as matrix products, with each window as a column. The product gathers those as it goes.
+"""Convolution as matrix products, with each window as a column (im2col). The product gathers those itself.
 
 In all three functions `x` is what the windows lie on, `y` has an element per window, and `w` holds the weights.
 """
@@ -14,7 +14,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.ir.tasks import Expr, Loop, Matrices, Opcode, Product, Task, number
 from numbagrad.ops.declaring.regions import contiguous, grouped, interior, moved, padded, part, reshaped
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
-from numbagrad.ops.nn.windows import Slides, margins, windows_of
+from numbagrad.ops.nn.windows import WindowAxes, margins, windows_of
 from numbagrad.ops.products import MATMUL
 from numbagrad.ops.slicing import WHOLE, Key
 
@@ -40,11 +40,11 @@ def _product(out: Ref, left: Ref, right: Ref, summed: int, epilogue: tuple[Expr,
     return Product(out.shape, left.shape[-1], weights, windows, sums, epilogue)
 
 
-def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     tasks: list[Task] = []
-    dtype, summed, (batch, channels, *counts) = y.dtype.compute, 1 + len(slides), y.shape
+    dtype, summed, (batch, channels, *counts) = y.dtype.compute, 1 + len(window_axes), y.shape
     weights = _matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:]))
-    windows = grouped(windows_of(padded(x, margins(slides), tasks), slides), 1, groups)
+    windows = grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups)
     if batch > 1 and math.prod(counts) < _FEW_WINDOWS:  # then all samples share a product
         sums = y.scratch((channels, batch, *counts), dtype)
         out = part(_matrices(sums, groups, batch * math.prod(counts)), None)
@@ -58,75 +58,82 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: in
     return [*tasks, _product(sums, weights, windows, summed, epilogue)]
 
 
-def by_weights(w: Ref, x: Ref, y: Ref, slides: Slides, groups: int) -> list[Task]:
+def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int) -> list[Task]:
     """Windows are rows here. With channels last, each row has long runs of adjacent elements."""
     tasks: list[Task] = []
-    dtype, rank, batch = w.dtype.compute, len(slides), x.shape[0]
-    windows = grouped(windows_of(padded(x, margins(slides), tasks, channels_last=True), slides), 1, groups)
+    dtype, rank, batch = w.dtype.compute, len(window_axes), x.shape[0]
+    windows = grouped(windows_of(padded(x, margins(window_axes), tasks, channels_last=True), window_axes), 1, groups)
     for _ in range(rank):
         windows = moved(windows, len(windows.shape) - 1, 2)
     windows = moved(windows, 2 + rank, len(windows.shape) - 1)  # (batch, groups, *counts, *taps, channels)
-    if batch * w.layout.spec.size > y.layout.spec.size:  # a share for each sample would cost more than a copy of y
+    if (
+        batch * w.layout.spec.size > y.layout.spec.size
+    ):  # a partial sum for each sample would cost more than a copy of y
         y, windows, batch, rank = part(moved(y, 0, 1), None), part(moved(windows, 0, 1), None), 1, rank + 1
     left = reshaped(contiguous(y, dtype, tasks), (batch, groups, w.shape[0] // groups, math.prod(y.shape[2:])))
-    shares = w.scratch((batch, w.shape[0], *w.shape[2:], w.shape[1]), dtype)
-    tasks.append(_product(reshaped(shares, (*left.shape[:3], math.prod(w.shape[1:]))), left, windows, rank))
+    partial_sums = w.scratch((batch, w.shape[0], *w.shape[2:], w.shape[1]), dtype)
+    tasks.append(_product(reshaped(partial_sums, (*left.shape[:3], math.prod(w.shape[1:]))), left, windows, rank))
     if batch > 1:
-        unsummed, shares = shares, w.scratch((1, *shares.shape[1:]), dtype)
-        tasks.append(reduction_loop(shares, unsummed.load().fold(SUM), unsummed.shape, (0,)))
-    return [*tasks, Loop(w.shape, (w.store(moved(part(shares, 0), len(w.shape) - 1, 1).load()),))]
+        unsummed, partial_sums = partial_sums, w.scratch((1, *partial_sums.shape[1:]), dtype)
+        tasks.append(reduction_loop(partial_sums, unsummed.load().fold(SUM), unsummed.shape, (0,)))
+    return [*tasks, Loop(w.shape, (w.store(moved(part(partial_sums, 0), len(w.shape) - 1, 1).load()),))]
 
 
-def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     """Without strides it is a convolution with mirrored weights. With them, columns are added to their windows."""
-    if any(slide.stride > 1 or slide.padding >= slide.reach for slide in slides):
-        return _by_adding(x, y, w, bias, slides, groups)
+    if any(axis.stride > 1 or axis.padding >= axis.extent for axis in window_axes):
+        return _transposed_by_col2im(x, y, w, bias, window_axes, groups)
     tasks: list[Task] = []
-    mirrored = part(moved(grouped(w, 0, groups), 1, 2), WHOLE, WHOLE, WHOLE, *[(None, None, -1)] * len(slides))
+    mirrored = part(moved(grouped(w, 0, groups), 1, 2), WHOLE, WHOLE, WHOLE, *[(None, None, -1)] * len(window_axes))
     weights = reshaped(contiguous(mirrored, x.dtype.compute, tasks), (x.shape[1], *mirrored.shape[2:]))
-    back = tuple([s._replace(size=s.windows, windows=s.size, padding=s.reach - 1 - s.padding) for s in slides])
+    back = tuple(
+        [
+            axis._replace(size=axis.windows, windows=axis.size, padding=axis.extent - 1 - axis.padding)
+            for axis in window_axes
+        ]
+    )
     return tasks + forward(x, y, weights, bias, back, groups)
 
 
-def _pieces(x: Ref, y: Ref, w: Ref, slides: Slides) -> Iterator[tuple[Ref, Ref]]:
+def _pieces(x: Ref, y: Ref, w: Ref, window_axes: WindowAxes) -> Iterator[tuple[Ref, Ref]]:
     """The windows of `x` as (channels, *taps, batch, *counts) and `y` as (channels, batch, *counts), in pieces.
 
     A piece is some samples, or some rows of one. It is large enough to repay reading the weights.
     """
-    windows, y = moved(windows_of(x, slides), 0, 1 + len(slides)), moved(y, 0, 1)
+    windows, y = moved(windows_of(x, window_axes), 0, 1 + len(window_axes)), moved(y, 0, 1)
     batch, rows = y.shape[1:3]
     total = max(windows.layout.spec.size, y.layout.spec.size)
     size = min(max(_SMALLEST_PIECE, total // _PIECES, 4 * w.layout.spec.size), _LARGEST_PIECE)
     height = max(1, size * batch * rows // total)
     samples = max(1, height // rows)
-    height = math.ceil(rows / math.ceil(rows / height))  # so that no sliver is left over
+    height = math.ceil(rows / math.ceil(rows / height))  # so that the last piece is not tiny
     for sample, row in itertools.product(range(0, batch, samples), range(0, rows, height)):
         key = (sample, sample + samples, None), (row, row + height, None)
-        yield part(windows, *[WHOLE] * (1 + len(slides)), *key), part(y, WHOLE, *key)
+        yield part(windows, *[WHOLE] * (1 + len(window_axes)), *key), part(y, WHOLE, *key)
 
 
-def _by_adding(x: Ref, y: Ref, w: Ref, bias: Ref | None, slides: Slides, groups: int) -> list[Task]:
+def _transposed_by_col2im(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     dtype = x.dtype.compute
-    sums = x.scratch((*x.shape[:2], *[slide.size + sum(slide.margins) for slide in slides]), dtype)
+    sums = x.scratch((*x.shape[:2], *[axis.size + sum(axis.margins) for axis in window_axes]), dtype)
     tasks: list[Task] = [Loop(sums.shape, (sums.store(number(0)),))]
     weights = moved(_matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:])), 1, 2)
-    for windows, sources in _pieces(sums, y, w, slides):
+    for windows, sources in _pieces(sums, y, w, window_axes):
         count, columns = math.prod(sources.shape[1:]), x.scratch(windows.shape, dtype)
         right = _matrices(contiguous(sources, dtype, tasks), groups, count)
         tasks += MATMUL.lower(_matrices(columns, groups, count), (weights, right), ())
-        tasks += _added_back(windows, columns, slides)
-    value = interior(sums, margins(slides)).load()
+        tasks += _col2im(windows, columns, window_axes)
+    value = interior(sums, margins(window_axes)).load()
     return [*tasks, Loop(x.shape, (x.store(value if bias is None else value + bias.load().to(dtype)),))]
 
 
-def _added_back(windows: Ref, columns: Ref, slides: Slides) -> Iterator[Task]:
+def _col2im(windows: Ref, columns: Ref, window_axes: WindowAxes) -> Iterator[Task]:
     """Add columns to their windows, in loops that each touch an element at most once and so can use threads."""
     choices: list[list[Key]] = []  # per axis, the tap and the window that each loop fixes
-    for slide, count in zip(slides, windows.shape[-len(slides) :], strict=True):
-        if slide.taps >= _LONG_WINDOW and slide.reach <= slide.stride:
+    for axis, count in zip(window_axes, windows.shape[-len(window_axes) :], strict=True):
+        if axis.taps >= _LONG_WINDOW and axis.extent <= axis.stride:
             choices.append([(WHOLE, WHOLE)])
-        elif slide.taps <= max(count, _LONG_WINDOW):
-            choices.append([((tap, tap + 1, None), WHOLE) for tap in range(slide.taps)])
+        elif axis.taps <= max(count, _LONG_WINDOW):
+            choices.append([((tap, tap + 1, None), WHOLE) for tap in range(axis.taps)])
         else:
             choices.append([(WHOLE, (window, window + 1, None)) for window in range(count)])
     for choice in itertools.product(*choices):

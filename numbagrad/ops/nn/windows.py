@@ -1,4 +1,4 @@
-"""Where sliding windows lie on an array of shape (batch, channels, *spatial), and checks of their settings."""
+"""Where sliding windows lie on an array of shape (batch, channels, *spatial)."""
 
 from __future__ import annotations
 
@@ -10,51 +10,57 @@ from numbagrad.core.operands import Ref, as_array
 from numbagrad.ops.declaring.regions import strided
 
 
-class Slide(NamedTuple):
+class WindowAxis(NamedTuple):
     """Windows along one axis. Tap `k` of window `i` is element `i * stride + k * dilation - padding`."""
 
     size: int  # of the axis, without padding
-    windows: int
-    taps: int
+    windows: int  # how many, which is the size of the result
+    taps: int  # the size of the kernel
     stride: int
     padding: int
     dilation: int = 1
 
     @property
-    def reach(self) -> int:
+    def extent(self) -> int:
         """From a window's first element to just past its last."""
         return (self.taps - 1) * self.dilation + 1
 
     @property
     def margins(self) -> tuple[int, int]:
         """The padding that windows need, before the axis and after it."""
-        return self.padding, max(0, (self.windows - 1) * self.stride + self.reach - self.padding - self.size)
+        return self.padding, max(0, (self.windows - 1) * self.stride + self.extent - self.padding - self.size)
 
 
-Slides = tuple[Slide, ...]  # one per spatial axis
+WindowAxes = tuple[WindowAxis, ...]  # one per spatial axis
 
 
-def counts(slides: Slides) -> Shape:
-    return tuple([slide.windows for slide in slides])
+def counts(window_axes: WindowAxes) -> Shape:
+    return tuple([axis.windows for axis in window_axes])
 
 
-def taps(slides: Slides) -> Shape:
-    return tuple([slide.taps for slide in slides])
+def taps(window_axes: WindowAxes) -> Shape:
+    return tuple([axis.taps for axis in window_axes])
 
 
-def margins(slides: Slides) -> list[tuple[int, int]]:
-    return [slide.margins for slide in slides]
+def margins(window_axes: WindowAxes) -> list[tuple[int, int]]:
+    return [axis.margins for axis in window_axes]
 
 
-def window_strides(strides: tuple[int, ...], slides: Slides) -> tuple[int, ...]:
+def window_strides(strides: tuple[int, ...], window_axes: WindowAxes) -> tuple[int, ...]:
     """From an array's strides, those of its windows."""
-    axes = list(zip(strides[2:], slides, strict=True))
-    return (*strides[:2], *[step * s.dilation for step, s in axes], *[step * s.stride for step, s in axes])
+    pairs = list(zip(strides[2:], window_axes, strict=True))
+    return (
+        *strides[:2],
+        *[step * axis.dilation for step, axis in pairs],
+        *[step * axis.stride for step, axis in pairs],
+    )
 
 
-def windows_of(x: Ref, slides: Slides) -> Ref:
+def windows_of(x: Ref, window_axes: WindowAxes) -> Ref:
     """A view of shape (batch, channels, *taps, *counts). `x` must have its margins already."""
-    return strided(x, (*x.shape[:2], *taps(slides), *counts(slides)), window_strides(x.layout.strides, slides))
+    return strided(
+        x, (*x.shape[:2], *taps(window_axes), *counts(window_axes)), window_strides(x.layout.strides, window_axes)
+    )
 
 
 def spatial(x: ArrayLike, caller: str) -> Array:
@@ -68,22 +74,22 @@ def spatial(x: ArrayLike, caller: str) -> Array:
     return x
 
 
-def fitted(x: Array, caller: str, *settings: Shape, ceil_mode: bool = False) -> Slides:
-    """As many windows as fit on `x`. The settings are those of a Slide, from `taps` on.
+def fit_windows(x: Array, caller: str, *settings: Shape, ceil_mode: bool = False) -> WindowAxes:
+    """As many windows as fit on `x`. The settings are those of a WindowAxis, from `taps` on.
 
     With `ceil_mode` the last window may overhang the padding, as long as it starts before the end of `x`.
     """
-    slides = []
+    window_axes = []
     for size, *rest in zip(x.shape[2:], *settings, strict=True):
-        slide = Slide(size, 0, *rest)
-        room = size + 2 * slide.padding - slide.reach
-        last = -(-room // slide.stride) if ceil_mode else room // slide.stride
-        if ceil_mode and last * slide.stride >= size + slide.padding:
+        axis = WindowAxis(size, 0, *rest)
+        room = size + 2 * axis.padding - axis.extent
+        last = -(-room // axis.stride) if ceil_mode else room // axis.stride
+        if ceil_mode and last * axis.stride >= size + axis.padding:
             last -= 1
         if last < 0:
             raise ValueError(
-                f"{caller}: a window of {slide.reach} elements does not fit an axis of {size} "
-                f"with padding {slide.padding}; got {x._layout}"
+                f"{caller}: a window of {axis.extent} elements does not fit an axis of {size} "
+                f"with padding {axis.padding}; got {x._layout}"
             )
-        slides.append(slide._replace(windows=last + 1))
-    return tuple(slides)
+        window_axes.append(axis._replace(windows=last + 1))
+    return tuple(window_axes)

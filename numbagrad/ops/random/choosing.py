@@ -16,7 +16,7 @@ from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import arange, asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, integer, one_axis
 from numbagrad.ops.maths.exponential import log
-from numbagrad.ops.random.sampling import Size, integers, perturbed, uniform
+from numbagrad.ops.random.sampling import Size, integers, uniform, with_gumbel_noise
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import scatter_add, take
 from numbagrad.ops.shaping import reshape, squeeze
@@ -35,7 +35,7 @@ def categorical(logits: ArrayLike, /, axis: int = -1) -> Array:
         raise ValueError(f"categorical: axis {axis} of {logits._layout} has nothing to choose from")
     wide = astype(logits, dtypes.float64, copy=False)
     greatest = reductions.max(wide, axis, keepdims=True)
-    chosen = reductions.argmax(perturbed(wide - greatest), axis)  # a large offset would swallow the noise
+    chosen = reductions.argmax(with_gumbel_noise(wide - greatest), axis)  # a large offset would swallow the noise
     message = "categorical: a row of logits holds NaN or inf, or nothing but -inf"
     return checked(chosen, squeeze(abs(greatest) < math.inf, axis), message)
 
@@ -73,9 +73,9 @@ def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
     message = "choice: p must not be negative, and must sum to 1"
     if replace:
         bounds = cumsum(p)
-        darts = uniform(size=math.prod(shape), dtype=dtypes.float64, device=p.device) * bounds[-1]
-        return checked(searchsorted(bounds, darts, side="right"), is_valid, message)
-    chosen = checked(argsort(-perturbed(log(p)))[: math.prod(shape)], is_valid, message)
+        draws = uniform(size=math.prod(shape), dtype=dtypes.float64, device=p.device) * bounds[-1]
+        return checked(searchsorted(bounds, draws, side="right"), is_valid, message)
+    chosen = checked(argsort(-with_gumbel_noise(log(p)))[: math.prod(shape)], is_valid, message)
     return checked(chosen, take(p, chosen) > 0, "choice: too few entries of p are above zero")
 
 

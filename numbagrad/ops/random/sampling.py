@@ -42,7 +42,7 @@ from numbagrad.ops.maths.exponential import exp, log, sqrt
 Size = int | Sequence[int] | None
 Bits = Callable[[int], Expr]  # an element's first or second random word
 
-_PRECISION = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
+_SIGNIFICANT_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
 _keys = itertools.count(int.from_bytes(os.urandom(6)))
 
 
@@ -89,7 +89,7 @@ def bits_for(key: Expr, shape: Shape) -> Bits:
 
 
 def uniform_from(bits: Bits, dtype: DType) -> Expr:
-    return bits(0).map(bind(unit_uniform, dtype=dtype.compute, precision=_PRECISION[dtype]), dtype=dtype.compute)
+    return bits(0).map(bind(unit_uniform, dtype=dtype.compute, precision=_SIGNIFICANT_BITS[dtype]), dtype=dtype.compute)
 
 
 _SampleParameters = tuple[Shape, DType, str]
@@ -140,13 +140,13 @@ class _Sample(Operator[_SampleParameters]):
     def sample(self, shape: Shape, dtype: DType, device: str, *arguments: ArrayLike) -> Array:
         return self(fresh_key(), *map(operand, arguments), parameters=(shape, dtype, device))
 
-    def draw(self, location: ArrayLike, spread: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
-        """`location + spread * sample`, in operators, so that gradients reach both."""
-        dtype = self.float_dtype(dtype, location, spread)
-        sample = self.sample(self.shape_for(size, location, spread), dtype, _device_for(device, location, spread))
-        if all(type(each) in (int, float) for each in (location, spread)) and (location, spread) == (0, 1):
+    def draw(self, location: ArrayLike, scale: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
+        """`location + scale * sample`, in operators, so that gradients reach both."""
+        dtype = self.float_dtype(dtype, location, scale)
+        sample = self.sample(self.shape_for(size, location, scale), dtype, _device_for(device, location, scale))
+        if all(type(each) in (int, float) for each in (location, scale)) and (location, scale) == (0, 1):
             return sample
-        return astype(add(location, multiply(spread, sample)), dtype, copy=False)
+        return astype(add(location, multiply(scale, sample)), dtype, copy=False)
 
 
 def _device_for(device: str | None, *arguments: ArrayLike) -> str:
@@ -168,8 +168,8 @@ def uniform(
     device: str | None = None,
 ) -> Array:
     """Numbers spread evenly from `low` up to `high`, which only rounding can reach."""
-    spread = high - low if all(isinstance(each, int | float) for each in (low, high)) else subtract(high, low)
-    return _UNIFORM.draw(low, spread, size, dtype, device)
+    width = high - low if all(isinstance(each, int | float) for each in (low, high)) else subtract(high, low)
+    return _UNIFORM.draw(low, width, size, dtype, device)
 
 
 def normal(
@@ -231,7 +231,7 @@ def bernoulli(p: ArrayLike = 0.5, size: Size = None, dtype: DTypeLike = "bool", 
     return _BERNOULLI.sample(_BERNOULLI.shape_for(size, p), dtype, _device_for(device, p), p)
 
 
-def _no_gradient_by_shape(g: Array) -> NoReturn:
+def _refuse_shape_gradient(g: Array) -> NoReturn:
     raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
 
 
@@ -240,18 +240,18 @@ _UNIFORM_FOR_GAMMA = _Sample(
     "gamma",
     lambda bits, dtype, shape, least: uniform_from(bits, dtype),
     Requirement(is_not_negative, "shape and scale must be neither negative nor NaN"),
-    _no_gradient_by_shape,
+    _refuse_shape_gradient,
 )
 
 
 def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
     """Marsaglia and Tsang's method. It is composed because LLVM takes minutes to optimize it as one body."""
     centre, found = shape - 1 / 3, shape
-    spread = 1 / sqrt(9 * centre)
+    scale = 1 / sqrt(9 * centre)
     for _ in range(_GAMMA_ATTEMPTS):
-        noise, luck = (each.sample(size, dtypes.float64, device) for each in (_NORMAL, _UNIFORM))
-        cube = (1 + spread * noise) ** 3
-        is_accepted = log(luck) < 0.5 * noise * noise + centre * (1 - cube + log(cube))
+        noise, draw = (each.sample(size, dtypes.float64, device) for each in (_NORMAL, _UNIFORM))
+        cube = (1 + scale * noise) ** 3
+        is_accepted = log(draw) < 0.5 * noise * noise + centre * (1 - cube + log(cube))
         found = where(is_accepted, centre * cube, found)
     return found
 
@@ -259,14 +259,14 @@ def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
 def gamma(
     shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
-    """Gamma-distributed numbers, of mean `shape * scale`. Gradients reach `scale`; asking for one by `shape` raises."""
+    """Gamma variates, of mean `shape * scale`. `scale` has a gradient; asking for that of `shape` raises."""
     dtype, size = _UNIFORM_FOR_GAMMA.float_dtype(dtype, shape, scale), _UNIFORM_FOR_GAMMA.shape_for(size, shape, scale)
     device, least = _device_for(device, shape, scale), stop_gradient(minimum(shape, scale))
-    luck = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
-    shape = abs(stop_gradient(asarray(shape, dtypes.float64, device)))  # -0.0 would turn the power round
+    draw = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
+    shape = abs(stop_gradient(asarray(shape, dtypes.float64, device)))  # -0.0 would change the sign of the exponent
     is_small = shape < 1  # then draw for shape + 1, and shrink the result
     sample = _gamma_from_one_up(where(is_small, shape + 1, shape), size, device)
-    return astype(sample * where(is_small, exp(log(luck) / shape), 1) * scale, dtype, copy=False)
+    return astype(sample * where(is_small, exp(log(draw) / shape), 1) * scale, dtype, copy=False)
 
 
 _GUMBEL = _Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
@@ -306,6 +306,6 @@ def multivariate_normal(mean: ArrayLike, cov: ArrayLike, size: Size = None) -> A
     return mean + normal(size=shape, dtype=factor._layout.dtype, device=mean.device) @ factor
 
 
-def perturbed(logits: Array) -> Array:
+def with_gumbel_noise(logits: Array) -> Array:
     """With Gumbel noise, so that each is the greatest with its softmax as the probability."""
     return logits + _GUMBEL.sample(logits.shape, dtypes.float64, logits.device)
