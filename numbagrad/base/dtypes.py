@@ -46,7 +46,7 @@ class DType:
 
     @cached_property
     def compute(self) -> DType:
-        """The type that arithmetic on this one is done in: halves are only a storage format."""
+        """The type that arithmetic on this one is done in: half precision is only a storage format."""
         return float32 if self.is_half else self
 
     @cached_property

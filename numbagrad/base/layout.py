@@ -17,11 +17,11 @@ MAX_RANK = 64  # NumPy's
 
 
 class TooBigError(MemoryError, ValueError):
-    """For more bytes than can be counted. NumPy's error is the second."""
+    """For a size in bytes that overflows 63 bits. It is also a ValueError, which is what NumPy raises."""
 
 
 class ArraySpec:
-    """Shape, dtype and device: what operators infer, and what a gradient shares with its input."""
+    """Shape, dtype and device: what operators infer, and what a gradient has in common with its input."""
 
     __slots__ = ("__weakref__", "device", "dtype", "is_known", "shape", "size")
     _all: ClassVar[WeakValueDictionary[Any, ArraySpec]] = WeakValueDictionary()
@@ -60,7 +60,7 @@ class Placement(Enum):
 
 
 class Layout:
-    """A Form, and where its elements lie. Strides are in bytes, and 0 along an axis of one element."""
+    """An ArraySpec, and where its elements lie. Strides are in bytes, and 0 along an axis of one element."""
 
     __slots__ = ("__weakref__", "dtype", "is_writable", "placement", "shape", "spec", "strides")
     _all: ClassVar[WeakValueDictionary[Any, Layout]] = WeakValueDictionary()
@@ -111,7 +111,7 @@ class Layout:
 
 
 class WeakLayout(Layout):
-    """That of a Python scalar. Integers have one per range that some integer dtype tells apart."""
+    """The layout of a Python scalar. Integers have one per range that some integer dtype tells apart."""
 
     __slots__ = ("bounds",)
 
@@ -144,7 +144,7 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
 
 
 def runs_of(shape: Shape, strides: Sequence[int]) -> list[tuple[int, int]]:
-    """The size and the stride of each stretch of axes whose elements are evenly spaced."""
+    """The size and the stride of each run of axes whose elements are evenly spaced."""
     runs: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
         if size != 1:
@@ -169,8 +169,8 @@ def restride(shape: Shape, strides: Sequence[int], new_shape: Shape) -> tuple[in
 def span_of(shape: Shape, strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum([reach for reach in reaches if reach < 0]), sum([reach for reach in reaches if reach > 0]) + itemsize
+    offsets = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum([each for each in offsets if each < 0]), sum([each for each in offsets if each > 0]) + itemsize
 
 
 def as_device(device: Any) -> str:
@@ -186,5 +186,5 @@ def as_device(device: Any) -> str:
 
 
 def is_gpu(device: str) -> bool:
-    """Of a canonical name."""
+    """`device` is a canonical name, as `as_device` returns."""
     return device.startswith("cuda")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Block = tuple[Any, int]  # what owns the memory, and an aligned address in it
+MemoryBlock = tuple[Any, int]  # what owns the memory, and an aligned address in it
 
 _ALIGNMENT = 64
 _SMALL = 1 << 20  # up to here each size has its own free list
@@ -37,7 +37,7 @@ class Lease(weakref.ref[Storage]):
 
     __slots__ = ("block",)
 
-    block: Block
+    block: MemoryBlock
 
 
 def size_class(nbytes: int) -> int:
@@ -49,7 +49,7 @@ def size_class(nbytes: int) -> int:
 
 
 def leasing(
-    free: deque[Lease], take_new: Callable[[], Block], give_back: Callable[[Lease], None]
+    free: deque[Lease], take_new: Callable[[], MemoryBlock], give_back: Callable[[Lease], None]
 ) -> Callable[[], Storage]:
     def allocate() -> Storage:
         try:
@@ -79,14 +79,14 @@ def _allocator(size: int) -> Callable[[], Storage]:
     return leasing(free, partial(_take_large, size), _give_back_large)
 
 
-def _new_block(size: int) -> Block:
+def _new_block(size: int) -> MemoryBlock:
     memory = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages where they help
     return memory, memory.__array_interface__["data"][0] + _ALIGNMENT - 1 & -_ALIGNMENT
 
 
-# Free large blocks by address, longest unused first. Leases come back at any moment and on any
+# Free large blocks by address, least recently used first. Leases come back at any moment and on any
 # thread, so nothing here takes a lock: whoever pops a block has it.
-_large: dict[int, Block] = {}
+_large: dict[int, MemoryBlock] = {}
 
 
 def _give_back_large(lease: Lease) -> None:
@@ -99,7 +99,7 @@ def _give_back_large(lease: Lease) -> None:
             _large.pop(address, None)
 
 
-def _take_large(size: int) -> Block:
+def _take_large(size: int) -> MemoryBlock:
     for memory, address in reversed(_large.copy().values()):
         if memory.size == size + _ALIGNMENT and (block := _large.pop(address, None)):
             return block

@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any
 
@@ -19,7 +19,7 @@ from numbagrad.kernels import progress
 from numbagrad.kernels.specializations import specializations
 
 tqdm.monitor_interval = 0  # no thread of its own, as we fork
-_wanted: Sequence[loader.Recipe] = ()  # forked helpers inherit these, which cannot be pickled
+_wanted: Sequence[loader.Recipe] = ()  # forked workers inherit these, which cannot be pickled
 
 
 def common(dtypes: Sequence[str], device: str) -> None:
@@ -43,7 +43,7 @@ def script(path: str, arguments: Sequence[str]) -> None:
         def compile_together(recipes: Sequence[loader.Recipe]) -> None:
             global _wanted
             if len(_wanted := recipes) > 1 and threads.count() > 1 and hasattr(os, "fork"):
-                loader.compile_to_disk(recipes[0])  # so that the helpers inherit a compiler that has started
+                loader.compile_to_disk(recipes[0])  # so that the workers inherit a compiler that has started
                 with ProcessPoolExecutor(threads.count(), multiprocessing.get_context("fork")) as pool:
                     _advance(bar, pool.map(_compile, range(len(recipes))))
             else:
@@ -60,6 +60,6 @@ def script(path: str, arguments: Sequence[str]) -> None:
     print(f"{path} uses {len(specializations())} kernels")
 
 
-def _advance(bar: Any, steps: Any) -> None:
-    for _ in steps:
+def _advance(bar: Any, results: Iterable[None]) -> None:
+    for _ in results:
         bar.update()

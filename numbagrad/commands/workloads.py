@@ -1,4 +1,4 @@
-"""Small pieces of everyday work, by family. `warmup` runs them to compile their kernels."""
+"""Small everyday workloads, by family. `warmup` runs them to compile their kernels."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ def _images(x: Array) -> list[Array]:
 
 
 FAMILIES: dict[str, Workload] = {
-    work.__name__[1:]: work for work in (_arithmetic, _maths, _reductions, _products, _indexing, _networks, _images)
+    workload.__name__[1:]: workload
+    for workload in (_arithmetic, _maths, _reductions, _products, _indexing, _networks, _images)
 }
 
 

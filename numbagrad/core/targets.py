@@ -36,8 +36,8 @@ def schedule(
     """`arguments` get a word at each run: an address, or for those that are Python's `scalars`, what Weak holds."""
     floats = {buffer for buffer, layout in scalars.items() if layout.dtype is dtypes.float64}
     if not is_gpu(device):
-        return cpu.Schedule(tasks, arguments, floats)
+        return cpu.CpuSchedule(tasks, arguments, floats)
     from numbagrad.cuda import schedule as cuda  # on demand, to keep the start quick
 
     complexes = {buffer for buffer, layout in scalars.items() if layout.dtype.kind == "complex"}
-    return cuda.Schedule(tasks, arguments, floats, complexes, gpu_named(device))
+    return cuda.GpuSchedule(tasks, arguments, floats, complexes, gpu_named(device))

@@ -120,7 +120,7 @@ class _Finish(typed_passes.AnalysisPass):
 
 
 @dataclass(frozen=True)
-class _Callee:
+class _PlainFunction:
     """A plain Python function that a kernel calls."""
 
     function: FunctionType
@@ -130,7 +130,7 @@ class _Callee:
         return self.function.__name__
 
 
-class _CalleeType(binding.Emitted):
+class _PlainFunctionType(binding.Emitted):
     def result_type(self, arguments: tuple[types.Type, ...]) -> types.Type:
         return _lower_callee(self.callee.function, arguments).result
 
@@ -140,8 +140,8 @@ class _CalleeType(binding.Emitted):
 
 
 binding.declare_target(_BareContext, processor().target)
-extending.register_model(_CalleeType)(extending.models.OpaqueModel)
-extending.typeof_impl.register(_Callee)(lambda callee, _: _CalleeType(callee))
+extending.register_model(_PlainFunctionType)(extending.models.OpaqueModel)
+extending.typeof_impl.register(_PlainFunction)(lambda callee, _: _PlainFunctionType(callee))
 
 
 def _lower(function: FunctionType, arguments: tuple[types.Type, ...]) -> _Lowered:
@@ -152,7 +152,7 @@ def _lower(function: FunctionType, arguments: tuple[types.Type, ...]) -> _Lowere
     lowered: _Lowered = compiler.compile_extra(
         _context.typing_context,
         _context,
-        binding.with_callees(function, _Callee),
+        binding.with_callees(function, _PlainFunction),
         arguments,
         None,
         flags,
@@ -179,8 +179,8 @@ def _export(function: FunctionType, symbol: str, library: _Modules) -> None:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     pointers = [function.__annotations__[name] == "Words" for name in names]
     lowered = _lower(function, tuple(binding.WORDS if pointer else types.int64 for pointer in pointers))
-    shape = ir.FunctionType(WORD, [WORD.as_pointer() if pointer else WORD for pointer in pointers])
-    entry = ir.Function(library.create_ir_module(symbol), shape, symbol)
+    function_type = ir.FunctionType(WORD, [WORD.as_pointer() if pointer else WORD for pointer in pointers])
+    entry = ir.Function(library.create_ir_module(symbol), function_type, symbol)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     result = _call(lowered, library, builder, entry.args)

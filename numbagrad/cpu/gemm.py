@@ -24,7 +24,7 @@ STRIP_ROWS = 6  # of the block of results that is held in registers
 STRIPS_PACKED = 16  # at a time
 
 
-class Parameters(NamedTuple):
+class GemmParameters(NamedTuple):
     """The geometry of the right operand follows these."""
 
     rows: int
@@ -39,7 +39,7 @@ class Parameters(NamedTuple):
     left_along: int
 
 
-_GEOMETRY = len(Parameters._fields)
+_GEOMETRY = len(GemmParameters._fields)
 _ROWS, _COLUMNS, _DEPTH, _DEPTH_BLOCK, _OUT_DOWN, _PACK_LEFT, _PACK_RIGHT, _RIGHT_DOWN, _DOWN, _ALONG = range(_GEOMETRY)
 
 

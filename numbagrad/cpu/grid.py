@@ -7,14 +7,16 @@ serve every shape.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from numbagrad.cpu.system import call_address, stack_words
+from numbagrad.ir.axes import Axis
 from numbagrad.ir.tasks import Access, Buffer, Fault
 from numbagrad.kernels.primitive import Words, skip
+from numbagrad.kernels.tile import Sizes
 
-_WORTH_SHARING = 12_000  # nanoseconds; below this, handing work to another thread costs more than it saves
+_WORTH_THREADS = 12_000  # nanoseconds; below this, handing work to another thread costs more than it saves
 _CHUNK = 8_000  # nanoseconds of work that a thread claims at a time
 
 # A launch is these words; the grid's extents; per call its kernel, first word and first parameter;
@@ -23,15 +25,15 @@ SIZE, CELLS, CELL_COST, CELLS_PER_CHUNK, RANK, CALLS, WORDS, EXTENTS = range(8)
 SCRATCH, SCRATCH_SLOT = Buffer(0), -1  # the scratch memory of whichever thread runs the cell
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: int  # its address
     words: tuple[Access, ...]  # with strides over the grid
     parameters: tuple[int, ...]
 
 
-class Launch(NamedTuple):
+class CpuLaunch(NamedTuple):
     grid: tuple[int, ...]
-    calls: tuple[Call, ...]  # made one after the other at each cell
+    calls: tuple[KernelCall, ...]  # made one after the other at each cell
     cell_cost: float  # a rough guess, in nanoseconds
     in_order: bool = False  # whether cells must run one after the other
     uses_scratch: bool = False
@@ -42,9 +44,9 @@ class Launch(NamedTuple):
         return math.prod(self.grid) * self.cell_cost
 
     @property
-    def is_shared(self) -> bool:
+    def is_parallel(self) -> bool:
         """Whether several threads take part."""
-        return self.cost > _WORTH_SHARING and math.prod(self.grid) > 1 and not self.in_order
+        return self.cost > _WORTH_THREADS and math.prod(self.grid) > 1 and not self.in_order
 
     def encode(self, places: Mapping[Buffer | None, tuple[int, int]]) -> list[int]:
         """`places` gives each buffer's slot, and its offset from the word in that slot."""
@@ -62,28 +64,41 @@ class Launch(NamedTuple):
                 strides = access.over(len(self.grid))
                 words += (slot, offset + access.offset, *[strides[axis] for axis in axes])
         cell_cost = math.ceil(self.cell_cost) + 10
-        chunk = -(-_CHUNK // cell_cost) if self.is_shared else 0
+        chunk = -(-_CHUNK // cell_cost) if self.is_parallel else 0
         body = [*(self.grid[axis] for axis in axes), *calls, *words, *parameters]
         return [EXTENTS + len(body), math.prod(self.grid), cell_cost, chunk, len(axes), len(self.calls), count, *body]
+
+
+def remaining(kept: Axis, along: Axis, sizes: Sizes) -> tuple[Access, Access]:
+    """Words for a grid of tiles: how many rows, and how many elements of a row, there are from each tile on."""
+    return Access(None, kept.extent, (-sizes.rows, 0)), Access(None, along.extent, (-sizes.length,))
+
+
+def tile_starts(access: Access, k: int, outer: Sequence[Axis], kept: Axis, along: Axis, sizes: Sizes) -> Access:
+    """The word at which each tile of operand `k` starts. Scratch memory holds one tile, and is reused for the next."""
+    if access.buffer is SCRATCH:
+        return Access(SCRATCH, access.offset)
+    strides = (*[axis.strides[k] for axis in outer], kept.strides[k] * sizes.rows, along.strides[k] * sizes.length)
+    return Access(access.buffer, access.offset, strides)
 
 
 def run_cells(launch: Words, slots: Words, start: int, stop: int, scratch: int, fault: Words) -> None:
     """Native: run cells `start` to `stop`, or up to the first fault."""
     rank, count = launch[RANK], launch[WORDS]
     calls = skip(launch, EXTENTS + rank)
-    recipes = skip(calls, 3 * launch[CALLS])
-    parameters = skip(recipes, count * (2 + rank))
+    accesses = skip(calls, 3 * launch[CALLS])
+    parameters = skip(accesses, count * (2 + rank))
     words = stack_words(count)
     for cell in range(start, stop):
         for k in range(count):
-            slot = recipes[k * (2 + rank)]
-            words[k] = (scratch if slot == SCRATCH_SLOT else slots[slot]) + recipes[k * (2 + rank) + 1]
+            slot = accesses[k * (2 + rank)]
+            words[k] = (scratch if slot == SCRATCH_SLOT else slots[slot]) + accesses[k * (2 + rank) + 1]
         rest, axis = cell, rank
         while rest > 0:
             axis -= 1
             extent = launch[EXTENTS + axis]
             for k in range(count):
-                words[k] += rest % extent * recipes[k * (2 + rank) + 2 + axis]
+                words[k] += rest % extent * accesses[k * (2 + rank) + 2 + axis]
             rest //= extent
         for k in range(0, 3 * launch[CALLS], 3):
             call_address(calls[k], skip(words, calls[k + 1]), skip(parameters, calls[k + 2]), scratch, fault)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from numbagrad.kernels.values import Target
+from numbagrad.kernels.values import TargetInfo
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
@@ -23,7 +23,7 @@ _QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # i
 class Processor:
     name: str
     features: str
-    target: Target
+    target: TargetInfo
     vector_registers: int
     has_pause: bool
 
@@ -37,12 +37,12 @@ def processor() -> Processor:
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else _host_features())
     has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if {"avx512f", "avx512bw", "avx512vl"} <= has:
-        target = Target(vector_bytes=64, converts_float16=True, smallest_masked=1)
+        target = TargetInfo(vector_bytes=64, converts_float16=True, smallest_masked=1)
         return Processor(name, features + ",-prefer-256-bit", target, 32, _X86)
     if "avx2" in has:
-        target = Target(vector_bytes=32, converts_float16="f16c" in has, smallest_masked=4)
+        target = TargetInfo(vector_bytes=32, converts_float16="f16c" in has, smallest_masked=4)
         return Processor(name, features, target, 16, _X86)
-    return Processor(name, features, Target(vector_bytes=16, converts_float16=_ARM), 32 if _ARM else 16, _X86)
+    return Processor(name, features, TargetInfo(vector_bytes=16, converts_float16=_ARM), 32 if _ARM else 16, _X86)
 
 
 def _host_features() -> str:
@@ -54,7 +54,7 @@ def _host_features() -> str:
 
 def target_machine() -> llvm.TargetMachine:
     cpu = processor()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.TargetInfo.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=cpu.name, features=cpu.features, opt=2, reloc="default", codemodel="jitdefault", jit=True
     )
 

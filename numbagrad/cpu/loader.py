@@ -15,19 +15,19 @@ from numbagrad.cpu.host import processor, target_machine
 from numbagrad.kernels import cache as disk, specializations
 from numbagrad.kernels.fingerprint import fingerprint
 
-Plan = TypeVar("Plan")
+Planned = TypeVar("Planned")
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]  # `make` and `statics`
 
 # If there is one, it is given the kernels that a plan lacks all at once, to put them in the disk cache.
 compile_ahead: Callable[[Sequence[Recipe]], None] | None = None
-_lacking: ContextVar[dict[Recipe, None] | None] = ContextVar("lacking", default=None)
+_missing: ContextVar[dict[Recipe, None] | None] = ContextVar("missing", default=None)
 
 
 def kernel(make: Callable[..., Any], statics: tuple[Any, ...], name: str, reads: Sequence[DType], layout: str) -> int:
     """The address of the kernel `make(*statics)`. The other arguments only describe it."""
-    if (lacking := _lacking.get()) is not None:
+    if (missing := _missing.get()) is not None:
         if (make, statics) not in specializations.loaded and not disk.has(_key(fingerprint((make, statics)))):
-            lacking[make, statics] = None
+            missing[make, statics] = None
         return 0
 
     def load() -> tuple[int, bool]:
@@ -37,16 +37,16 @@ def kernel(make: Callable[..., Any], statics: tuple[Any, ...], name: str, reads:
     return specializations.find((make, statics), load, name, "cpu", reads, layout)
 
 
-def planned(plan: Callable[[], Plan]) -> Plan:
-    """What `plan` returns. For `compile_ahead`, a rehearsal first finds the kernels that it will ask for."""
+def planned(plan: Callable[[], Planned]) -> Planned:
+    """What `plan` returns. For `compile_ahead`, a dry run first finds the kernels that it will ask for."""
     if compile_ahead is not None:
-        lacking: dict[Recipe, None] = {}
-        earlier = _lacking.set(lacking)
+        missing: dict[Recipe, None] = {}
+        earlier = _missing.set(missing)
         try:
             plan()
         finally:
-            _lacking.reset(earlier)
-        compile_ahead(list(lacking))
+            _missing.reset(earlier)
+        compile_ahead(list(missing))
     return plan()
 
 

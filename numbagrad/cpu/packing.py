@@ -13,20 +13,20 @@ from numbagrad.base.dtypes import DType
 from numbagrad.cpu import transpose
 from numbagrad.cpu.system import stack_words
 from numbagrad.ir.program import StrideClass
-from numbagrad.ir.tasks import Walk
+from numbagrad.ir.tasks import CompositeAxis
 from numbagrad.kernels import memory
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.primitive import Words, bind, primitive, skip
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value
 
-_AXES = 4  # of a Walk, at most: samples or channels, and three of space
+_AXES = 4  # of a CompositeAxis, at most: samples or channels, and three of space
 
 
 def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideClass | None) -> Callable[..., None]:
     """The geometry is the stride from line to line, and that along one.
 
-    `pace` says how lines follow each other; None means that each line's own elements are adjacent.
+    `stride_class` says how lines follow each other; None means that each line's own elements are adjacent.
     """
     size = dtype.size
     copy = bind(_copy_across, source_dtype=source_dtype, dtype=dtype, width=width, stride_class=stride_class)
@@ -37,8 +37,8 @@ def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideCla
         across, along = geometry[0], geometry[1]
         for k in range(depth):
             for line in range(0, count, width):
-                place = panels + (line * depth + k * width) * size
-                copy(source + (first + line) * across + (start + k) * along, across, count - line, place)
+                destination = panels + (line * depth + k * width) * size
+                copy(source + (first + line) * across + (start + k) * along, across, count - line, destination)
 
     def along_lines(source: int, geometry: Words, first: int, count: int, start: int, depth: int, panels: int) -> None:
         across, along = geometry[0], geometry[1]
@@ -52,24 +52,24 @@ def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideCla
     return along_lines if stride_class is None else across_lines
 
 
-def geometry_of(across: Walk, along: Walk) -> tuple[int, ...]:
+def geometry_of(across: CompositeAxis, along: CompositeAxis) -> tuple[int, ...]:
     """For `unfolding`: the extent and the stride of each axis, innermost first."""
-    axes = [axis for walk in (across, along) for axis in [*reversed(walk), *[(1, 0)] * (_AXES - len(walk))]]
+    axes = [axis for side in (across, along) for axis in [*reversed(side), *[(1, 0)] * (_AXES - len(side))]]
     return tuple([word for axis in axes for word in axis])
 
 
-def _offset(walk: Words, index: int) -> int:
+def _offset(axes: Words, index: int) -> int:
     offset = 0
     for axis in range(0, 2 * _AXES, 2):
-        offset += index % walk[axis] * walk[axis + 1]
-        index //= walk[axis]
+        offset += index % axes[axis] * axes[axis + 1]
+        index //= axes[axis]
     return offset
 
 
 def unfolding(
     source_dtype: DType, dtype: DType, width: int, lanes: int, stride_class: StrideClass
 ) -> Callable[..., None]:
-    """For a matrix whose sides each walk through several axes. Lines are evenly spaced only in runs.
+    """For a matrix whose rows and columns are composite axes. Lines are evenly spaced only in runs.
 
     A run is stored as a whole vector. What that puts beyond it, the next store overwrites.
     """
@@ -94,9 +94,9 @@ def unfolding(
                 runs[words], runs[words + 1], runs[words + 2] = 0, 0, j * size
                 j, words = j + lanes, words + 3
             for k in range(depth):
-                place = panels + (line * depth + k * width) * size
+                destination = panels + (line * depth + k * width) * size
                 for run in range(0, words, 3):
-                    copy(rows[k] + runs[run], geometry[1], runs[run + 1], place + runs[run + 2])
+                    copy(rows[k] + runs[run], geometry[1], runs[run + 1], destination + runs[run + 2])
 
     return kernel
 
@@ -133,9 +133,9 @@ def _transpose(
     width: int,
     block: int,
 ) -> None:
-    """`block` elements of each of `width` lines, turned in registers. Missing lines repeat the last."""
-    addresses = transpose.lines_from(source, across, lines, width + block)
+    """`block` elements of each of `width` lines, transposed in registers. Missing lines repeat the last."""
     for first in range(0, width, block):
-        vectors = [convert(memory.load(line, source_dtype, block), dtype=dtype) for line in addresses[first:][:block]]
+        addresses = transpose.line_addresses(source, across, lines, range(first, first + block))
+        vectors = [convert(memory.load(line, source_dtype, block), dtype=dtype) for line in addresses]
         for k, vector in enumerate(transpose.transposed(vectors)):
             memory.store(panel + (k * width + first) * dtype.size, vector.shuffle(range(min(block, width - first))))

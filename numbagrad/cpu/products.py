@@ -6,7 +6,7 @@ import math
 
 from numbagrad.base.dtypes import DType
 from numbagrad.cpu import gemm, loader, packing, threads, tiling
-from numbagrad.cpu.grid import Call, Launch
+from numbagrad.cpu.grid import CpuLaunch, KernelCall
 from numbagrad.cpu.host import level2_cache_bytes, processor
 from numbagrad.ir.axes import Axis
 from numbagrad.ir.program import StrideClass, linearize
@@ -20,7 +20,7 @@ _SMALLEST_TILE = 4_000  # nanoseconds
 _LARGEST_TILE = 100_000_000  # nanoseconds: Ctrl-C is seen only between tiles
 
 
-def launches(product: Product, name: str) -> list[Launch]:
+def launches(product: Product, name: str) -> list[CpuLaunch]:
     if 0 in product.shape:
         return []
     *batch, rows, columns = product.shape
@@ -36,7 +36,7 @@ def launches(product: Product, name: str) -> list[Launch]:
         tile_rows <= _FEW_ROWS or depth_block * abs(right[-2]) <= _SMALL_BYTES
     )
     pack_right, geometry = _right_packer(product.right, dtype, name)
-    parameters = gemm.Parameters(
+    parameters = gemm.GemmParameters(
         tile_rows,
         tile_columns,
         product.depth,
@@ -56,15 +56,17 @@ def launches(product: Product, name: str) -> list[Launch]:
         product.right.access._replace(strides=(*right[:-2], 0, 0)),
         product.out.access._replace(strides=(*out[:-2], out[-2] * tile_rows, dtype.size * tile_columns)),
     )
-    calls = [Call(loader.kernel(gemm.multiply, (dtype,), name, [dtype], "packed panels"), words, parameters + geometry)]
+    calls = [
+        KernelCall(loader.kernel(gemm.multiply, (dtype,), name, [dtype], "packed panels"), words, parameters + geometry)
+    ]
     if product.epilogue:  # runs on each tile of results while that is still in the cache
-        linear = linearize(product.epilogue)
-        strides = zip(*(operand.detail.over(rank) for operand in linear.operands), strict=True)
+        code = linearize(product.epilogue)
+        strides = zip(*(operand.access.over(rank) for operand in code.operands), strict=True)
         *outer, kept, along = map(Axis, product.shape, strides)
-        calls.append(tiling.Tiles.of(linear, name, kept, along).call(outer, Sizes(tile_rows, tile_columns)))
-        cost += tiling.element_cost(linear)
+        calls.append(tiling.Tiles.of(code, name, kept, along).call(outer, Sizes(tile_rows, tile_columns)))
+        cost += tiling.element_cost(code)
     grid = (*batch, -(-rows // tile_rows), -(-columns // tile_columns))
-    return [Launch(grid, tuple(calls), tile_rows * tile_columns * cost, uses_scratch=True)]
+    return [CpuLaunch(grid, tuple(calls), tile_rows * tile_columns * cost, uses_scratch=True)]
 
 
 def _evenly(extent: int, most: int, multiple: int) -> int:
@@ -83,8 +85,8 @@ def _tile_size(batch: int, rows: int, columns: int, width: int, cost: float) -> 
         tiles = batch * -(-rows // tile_rows) * -(-columns // tile_columns)
         tile_cost = tile_rows * tile_columns * cost
         is_balanced = tiles % threads.count() == 0 or tiles >= 8 * threads.count()
-        is_least = tile_rows == gemm.STRIP_ROWS and tile_columns == width
-        if is_least or tile_cost < 2 * _SMALLEST_TILE or (is_balanced and tile_cost < _LARGEST_TILE):
+        is_smallest = tile_rows == gemm.STRIP_ROWS and tile_columns == width
+        if is_smallest or tile_cost < 2 * _SMALLEST_TILE or (is_balanced and tile_cost < _LARGEST_TILE):
             return tile_rows, tile_columns
         if tile_columns == width or (tile_rows > tile_columns and tile_rows > gemm.STRIP_ROWS):
             down += 1
@@ -101,13 +103,13 @@ def _packer(source: DType, dtype: DType, width: int, across: int, along: int, na
 def _right_packer(right: Matrices, dtype: DType, name: str) -> tuple[int, tuple[int, ...]]:
     """The kernel, and the geometry that it takes."""
     width, source = gemm.panel_width(dtype), right.dtype
-    if right.walks is None:
+    if right.composite_axes is None:
         along, across = right.access.strides[-2:]
         return _packer(source, dtype, width, across, along, name), (across, along)
-    down, across_columns = right.walks
-    stride_class = StrideClass.UNIT if across_columns[-1][1] == source.size else StrideClass.STRIDED
+    rows, columns = right.composite_axes
+    stride_class = StrideClass.UNIT if columns[-1][1] == source.size else StrideClass.STRIDED
     statics, layout = (
         (source, dtype, width, gemm.vector_lanes(dtype), stride_class),
         f"unfolding by {width}: {stride_class.value}",
     )
-    return loader.kernel(packing.unfolding, statics, name, [source], layout), packing.geometry_of(across_columns, down)
+    return loader.kernel(packing.unfolding, statics, name, [source], layout), packing.geometry_of(columns, rows)

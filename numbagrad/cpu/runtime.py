@@ -14,12 +14,12 @@ from typing import Any
 from numbagrad.cpu import loader, system, threads
 from numbagrad.cpu.grid import CELL_COST, CELLS, CELLS_PER_CHUNK, SIZE, run_cells
 from numbagrad.cpu.system import exchange, stack_words
-from numbagrad.cpu.threads import SPARE_SCRATCH, share_cells, start_workers
+from numbagrad.cpu.threads import SPARE_SCRATCH, run_cells_in_parallel, start_workers
 from numbagrad.kernels.primitive import Words, skip, words_at
 from numbagrad.kernels.tile import SCRATCH_BYTES, least
 
 # A schedule is these words, then for each slot but the first whether it is a float, then the launches.
-POOL, LAUNCHES, IS_LONG, IS_SHARED, USES_SCRATCH, IS_FLOAT = range(6)
+POOL, LAUNCHES, IS_LONG, IS_PARALLEL, USES_SCRATCH, IS_FLOAT = range(6)
 _BETWEEN_SIGNALS = 30_000_000  # nanoseconds of work, as the launches estimate them
 _METH_FASTCALL = 0x80
 
@@ -33,7 +33,7 @@ def _run(_: int, arguments: Words, count: int) -> int:
     if system.error_occurred() != 0:
         return 0
     pool = words_at(schedule[POOL])
-    if schedule[IS_SHARED]:
+    if schedule[IS_PARALLEL]:
         start_workers(pool)
     scratch = 0
     if schedule[USES_SCRATCH]:
@@ -66,7 +66,7 @@ def _run_launches(schedule: Words, launch: Words, slots: Words, scratch: int, fa
         stop = launch[CELLS]
         if stop * launch[CELL_COST] > _BETWEEN_SIGNALS:
             stop = least(stop, start + (_BETWEEN_SIGNALS // launch[CELL_COST] + 2) * pool[threads.THREADS])
-        if launch[CELLS_PER_CHUNK] == 0 or not share_cells(pool, launch, slots, start, stop, scratch):
+        if launch[CELLS_PER_CHUNK] == 0 or not run_cells_in_parallel(pool, launch, slots, start, stop, scratch):
             run_cells(launch, slots, start, stop, scratch, fault)
         spent += (stop - start) * launch[CELL_COST]
         fault[2], start = number, stop

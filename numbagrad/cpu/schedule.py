@@ -10,14 +10,14 @@ from typing import Any
 
 from numbagrad.base.storage import allocator
 from numbagrad.cpu import loader, products, runtime, threads, tiling
-from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, Call, Launch
-from numbagrad.ir.placement import place
+from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
+from numbagrad.ir.memory_planning import plan_memory
 from numbagrad.ir.tasks import Buffer, Loop, Product, Task
 
 _WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
 
 
-class Schedule:
+class CpuSchedule:
     """The buffers of `arguments` are given at each run; all others lie in a workspace.
 
     An argument's word is an address, or the value of a scalar; those of `floats` are Python floats.
@@ -31,17 +31,19 @@ class Schedule:
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None], places[SCRATCH] = (0, 0), (SCRATCH_SLOT, 0)
         touched = [[word.buffer for call in launch.calls for word in call.words] for launch in self.launches]
-        offsets, self.workspace_bytes = place([[b for b in buffers if b and b not in places] for buffers in touched])
+        offsets, self.workspace_bytes = plan_memory(
+            [[b for b in buffers if b and b not in places] for buffers in touched]
+        )
         places.update((buffer, (1, offset)) for buffer, offset in offsets.items())
         self._places, self._are_floats = places, [buffer in floats for buffer in arguments]
         self._words = self._encoded(self.launches)
 
-    def _encoded(self, launches: Sequence[Launch]) -> Any:
+    def _encoded(self, launches: Sequence[CpuLaunch]) -> Any:
         words = [
             ctypes.addressof(threads.block),
             len(launches),
             sum(launch.cost for launch in launches) > _WORTH_UNLOCKING,
-            any(launch.is_shared for launch in launches),
+            any(launch.is_parallel for launch in launches),
             any(launch.uses_scratch for launch in launches),
             False,  # the workspace is no float
             *self._are_floats,
@@ -73,18 +75,20 @@ class Schedule:
         return launch
 
 
-def _run_checked(launches: Sequence[Launch], *words: Any) -> None:
+def _run_checked(launches: Sequence[CpuLaunch], *words: Any) -> None:
     if report := runtime.entry()(*words):
         check, value, number = struct.unpack("3q", report)
         raise launches[number].faults[check - 1].error(value)
 
 
-def _launches(task: Task, name: str) -> list[Launch]:
+def _launches(task: Task, name: str) -> list[CpuLaunch]:
     if isinstance(task, Loop):
         return tiling.launches(task, name)
     if isinstance(task, Product):
         return products.launches(task, name)
     if 0 in task.shape:
         return []
-    call = Call(loader.kernel(task.make, task.statics, name, [], "own"), task.reads + task.writes, task.parameters)
-    return [Launch(task.shape, (call,), task.cost)]
+    call = KernelCall(
+        loader.kernel(task.make, task.statics, name, [], "own"), task.reads + task.writes, task.parameters
+    )
+    return [CpuLaunch(task.shape, (call,), task.cost)]

@@ -48,8 +48,8 @@ def stack_words(count: Any) -> Words:
 @primitive
 def call_address(address: Any, *arguments: Any) -> None:
     """Call the C function at `address`."""
-    shape = ir.FunctionType(WORD, [argument.ir.type for argument in arguments])
-    builder().call(builder().inttoptr(address.ir, shape.as_pointer()), [argument.ir for argument in arguments])
+    function_type = ir.FunctionType(WORD, [argument.ir.type for argument in arguments])
+    builder().call(builder().inttoptr(address.ir, function_type.as_pointer()), [argument.ir for argument in arguments])
 
 
 @primitive

@@ -15,38 +15,46 @@ from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels import tile
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.source import Generated, SourceWriter
-from numbagrad.kernels.values import Target
+from numbagrad.kernels.values import TargetInfo
 
 MAX_LANES = 32
 
 
-def lane_count(program: Program, target: Target) -> int:
+def lane_count(program: Program, target: TargetInfo) -> int:
     """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
-    computed = [step.dtype.size for step in program.steps if step.opcode in (Opcode.APPLY, Opcode.FOLD)]
-    is_bare_fold = [step.opcode for step in program.steps] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
+    computed = [
+        instruction.dtype.size
+        for instruction in program.instructions
+        if instruction.opcode in (Opcode.APPLY, Opcode.FOLD)
+    ]
+    is_bare_fold = [instruction.opcode for instruction in program.instructions] == [
+        Opcode.LOAD,
+        Opcode.FOLD,
+        Opcode.STORE_ROW,
+    ]
     return max(1, min(MAX_LANES, (4 if is_bare_fold else 2) * target.vector_bytes // max([4, *computed])))
 
 
-def generate(program: Program, target: Target) -> Generated:
-    writer = _Writer(program, lane_count(program, target))
+def generate(program: Program, target: TargetInfo) -> Generated:
+    writer = _CpuWriter(program, lane_count(program, target))
     writer.write_kernel()
     return writer.generated()
 
 
-class _Writer(SourceWriter):
+class _CpuWriter(SourceWriter):
     own_names = "words|parameters|scratch|fault|rows|length|count|block|end|parts|i|j|(v|r|total|part|identity)[0-9_]+"
 
     def __init__(self, program: Program, lanes: int) -> None:
         super().__init__()
-        self.steps, self.stride_classes, self.across = program
+        self.instructions, self.stride_classes, self.across = program
         self.lanes = lanes
         self.row_lanes = lanes if self.across else 1  # of a value that is the same all along a row
         self.row_count = "count" if self.across else "1"
-        self.depths = passes_before(self.steps)
-        self.of_row: dict[int, str] = {}  # the variables that hold steps evaluated once per row
+        self.depths = passes_before(self.instructions)
+        self.of_row: dict[int, str] = {}  # the variables that hold values computed once per row
         self.hoisted = self.same_along_row()
-        self.home: dict[int, int] = {}  # the first pass to compute each step
-        self.shelves: dict[int, int] = {}  # the steps that one pass keeps for later ones
+        self.first_pass: dict[int, int] = {}  # the first pass to compute each instruction
+        self.saved: dict[int, int] = {}  # what one pass saves for later ones, and the bytes saved before it
 
     def write_kernel(self) -> None:
         with self.block("def kernel(words: Words, parameters: Words, scratch: int, fault: Words):"):
@@ -56,42 +64,43 @@ class _Writer(SourceWriter):
                 if self.across:
                     self.line(f"count = least({self.lanes}, rows - i)")
                 passes = self.plan_passes()
-                for number, steps in enumerate(passes):
-                    self.write_pass(number, steps)
+                for number, indices in enumerate(passes):
+                    self.write_pass(number, indices)
                     if len(passes) == 1:
-                        self.write_partial_results(self.having(Opcode.FOLD, steps))
-                for index in self.having(Opcode.STORE_ROW, range(len(self.steps))):
+                        self.write_partial_results(self.having(Opcode.FOLD, indices))
+                for index in self.having(Opcode.STORE_ROW, range(len(self.instructions))):
                     self.write_for_row(index)
 
-    # Which steps go where
+    # Which instructions go where
 
     def having(self, opcode: Opcode, indices: Iterable[int]) -> list[int]:
-        return [index for index in indices if self.steps[index].opcode is opcode]
+        return [index for index in indices if self.instructions[index].opcode is opcode]
 
     def same_along_row(self) -> list[bool]:
-        """For each step, whether its value is known to be the same all along a row."""
+        """For each instruction, whether its value is known to be the same all along a row."""
         same: list[bool] = []
-        for step in self.steps:
-            moves = step.opcode in (Opcode.LOAD, Opcode.WORD) and (
-                self.across or self.stride_classes[step.detail] is not StrideClass.BROADCAST
+        for instruction in self.instructions:
+            moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and (
+                self.across or self.stride_classes[instruction.operand] is not StrideClass.BROADCAST
             )
-            is_store = step.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
+            is_store = instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
             same.append(
-                step.opcode is Opcode.FOLD or (not moves and not is_store and all(same[a] for a in step.arguments))
+                instruction.opcode is Opcode.FOLD
+                or (not moves and not is_store and all(same[a] for a in instruction.arguments))
             )
         return same
 
     def plan_passes(self) -> list[list[int]]:
-        """The steps that each pass touches, in order. Fills `home` and `shelves`."""
+        """The instructions that each pass touches, in order. Fills `first_pass` and `saved`."""
         passes = []
-        for number in range(pass_count(self.steps)):
+        for number in range(pass_count(self.instructions)):
             goals = [
                 index
-                for index, step in enumerate(self.steps)
-                if (step.opcode is Opcode.FOLD and self.depths[index] == number + 1)
-                or (step.opcode in (Opcode.STORE, Opcode.ACCUMULATE) and self.depths[index] == number)
+                for index, instruction in enumerate(self.instructions)
+                if (instruction.opcode is Opcode.FOLD and self.depths[index] == number + 1)
+                or (instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE) and self.depths[index] == number)
             ]
-            touched, pending = set(goals), [a for goal in goals for a in self.steps[goal].arguments]
+            touched, pending = set(goals), [a for goal in goals for a in self.instructions[goal].arguments]
             while pending:
                 index = pending.pop()
                 if index in touched:
@@ -99,60 +108,65 @@ class _Writer(SourceWriter):
                 touched.add(index)
                 if self.hoisted[index]:
                     continue
-                is_kept = self.steps[index].opcode is Opcode.APPLY and not self.steps[index].is_bundle
-                if is_kept and self.home.setdefault(index, number) != number:
-                    self.shelves.setdefault(index, sum(self.steps[kept].dtype.size for kept in self.shelves))
+                is_kept = self.instructions[index].opcode is Opcode.APPLY and not self.instructions[index].is_bundle
+                if is_kept and self.first_pass.setdefault(index, number) != number:
+                    self.saved.setdefault(index, sum(self.instructions[kept].dtype.size for kept in self.saved))
                 else:
-                    pending += self.steps[index].arguments
+                    pending += self.instructions[index].arguments
             passes.append(sorted(touched))
         return passes
 
     # Loops
 
-    def write_pass(self, number: int, steps: list[int]) -> None:
-        folds = [index for index in self.having(Opcode.FOLD, steps) if index not in self.of_row]
-        for index in steps:
+    def write_pass(self, number: int, indices: list[int]) -> None:
+        folds = [index for index in self.having(Opcode.FOLD, indices) if index not in self.of_row]
+        for index in indices:
             if self.hoisted[index] and index not in folds:
                 self.write_for_row(index)
         advance = 1 if self.across else self.lanes
         if not folds:
             with self.loop("j", "0", "length", advance):
-                self.write_elements(number, steps, folds)
+                self.write_elements(number, indices, folds)
             return
         for index in folds:
-            step = self.steps[index]
-            start = bind(tile.filled, value=step.detail.identity(step.dtype), dtype=step.dtype, lanes=self.lanes)
+            instruction = self.instructions[index]
+            start = bind(
+                tile.constant_lanes,
+                value=instruction.fold.identity(instruction.dtype),
+                dtype=instruction.dtype,
+                lanes=self.lanes,
+            )
             self.line(f"total{index} = identity{index} = {self.name(f'start{index}', start)}()")
         with self.loop("block", "0", "length", f"parameters[{tile.BLOCK}]"):
             self.line(f"end = least(block + parameters[{tile.BLOCK}], length)")
             for index in folds:
                 self.line(f"part{index} = identity{index}")
             with self.loop("j", "block", "end", advance):
-                self.write_elements(number, steps, folds)
+                self.write_elements(number, indices, folds)
             for index in folds:
                 self.line(f"total{index} = {self.combine(index, f'total{index}', f'part{index}')}")
         for index in folds:
             self.of_row[index] = self.fold_lanes(index)
 
-    def write_elements(self, number: int, steps: list[int], folds: list[int]) -> None:
+    def write_elements(self, number: int, indices: list[int], folds: list[int]) -> None:
         if not self.across:
             self.line(f"count = least({self.lanes}, length - j)")
         suffix = f"_{number}" if number else ""
-        variables = {index: self.of_row.get(index, f"v{index}{suffix}") for index in steps}
-        inner = [index for index in steps if not self.hoisted[index]]
-        stores = [index for index in inner if self.steps[index].opcode in (Opcode.STORE, Opcode.ACCUMULATE)]
+        variables = {index: self.of_row.get(index, f"v{index}{suffix}") for index in indices}
+        inner = [index for index in indices if not self.hoisted[index]]
+        stores = [index for index in inner if self.instructions[index].opcode in (Opcode.STORE, Opcode.ACCUMULATE)]
         # Loads and stores branch on `count`, so they are grouped around one block of arithmetic.
         # An output may be an input too, which is another reason to store last.
-        for index in sorted(inner, key=lambda index: (bool(self.steps[index].arguments), index in stores)):
-            if index in self.shelves and self.home[index] != number:
-                recall = self.shelf(tile.recall, index, dtype=self.steps[index].dtype)
+        for index in sorted(inner, key=lambda index: (bool(self.instructions[index].arguments), index in stores)):
+            if index in self.saved and self.first_pass[index] != number:
+                recall = self.scratch_access(tile.recall, index, dtype=self.instructions[index].dtype)
                 self.line(f"{variables[index]} = {recall}(scratch, length, j)")
                 continue
-            self.write_step(index, variables, "j", self.lanes)
-            if index in self.shelves:
-                self.line(f"{self.shelf(tile.keep, index)}(scratch, length, j, {variables[index]})")
+            self.write_instruction(index, variables, "j", self.lanes)
+            if index in self.saved:
+                self.line(f"{self.scratch_access(tile.keep, index)}(scratch, length, j, {variables[index]})")
         for index in folds:
-            value = variables[self.steps[index].arguments[0]]
+            value = variables[self.instructions[index].arguments[0]]
             if not self.across:
                 value = f"{self.name('padded', tile.padded)}({value}, count, identity{index})"
             self.line(f"part{index} = {self.combine(index, f'part{index}', value)}")
@@ -175,8 +189,8 @@ class _Writer(SourceWriter):
         first = {index: len(self.stride_classes) + 2 * count for count, index in enumerate(folds)}
 
         def partial(primitive: Body, index: int, offset: int, j: str) -> str:
-            operand = tile.Operand(
-                first[index] + offset, self.steps[index].dtype, StrideClass.UNIT, self.row_lanes, self.across
+            operand = tile.TileOperand(
+                first[index] + offset, self.instructions[index].dtype, StrideClass.UNIT, self.row_lanes, self.across
             )
             name = self.name(f"{primitive.__name__}_partial{index}", bind(primitive, operand=operand))
             return f"{name}(words, parameters, i, {j}, {self.row_count}"
@@ -199,34 +213,42 @@ class _Writer(SourceWriter):
 
     def write_for_row(self, index: int) -> None:
         if index not in self.of_row:
-            for argument in self.steps[index].arguments:
+            for argument in self.instructions[index].arguments:
                 self.write_for_row(argument)
             self.of_row[index] = f"r{index}"
-            self.write_step(index, self.of_row, "0", self.row_lanes)
+            self.write_instruction(index, self.of_row, "0", self.row_lanes)
 
-    def write_step(self, index: int, variables: dict[int, str], j: str, lanes: int) -> None:
-        opcode, dtype, indices, detail = self.steps[index]
-        arguments = [variables[argument] for argument in indices]
+    def write_instruction(self, index: int, variables: dict[int, str], j: str, lanes: int) -> None:
+        instruction = self.instructions[index]
+        opcode, dtype = instruction.opcode, instruction.dtype
+        arguments = [variables[argument] for argument in instruction.arguments]
         count = "count" if lanes > 1 else "1"
         if opcode in (Opcode.APPLY, Opcode.CONVERT):
-            value = self.computed(self.steps[index], arguments, count)
+            value = self.computed(instruction, arguments, count)
         elif opcode is Opcode.REQUIRE:
-            rejects = self.name("rejects", bind(tile.rejects, check=detail))
+            rejects = self.name("rejects", bind(tile.rejects, check=instruction.check))
             with self.block(f"if {rejects}(fault, {count}, {', '.join(arguments)}):"):
                 self.line("return")
             value = arguments[0]
         else:
-            reach = {Opcode.LOAD: tile.load, Opcode.WORD: tile.word, Opcode.ACCUMULATE: bind(tile.store, adds=True)}
-            operand = tile.Operand(detail, dtype, self.stride_classes[detail], lanes, self.across)
-            name = self.name(f"{opcode.value}{detail}_{dtype}", bind(reach.get(opcode, tile.store), operand=operand))
+            number = instruction.operand
+            primitives = {
+                Opcode.LOAD: tile.load,
+                Opcode.WORD: tile.word,
+                Opcode.ACCUMULATE: bind(tile.store, adds=True),
+            }
+            operand = tile.TileOperand(number, dtype, self.stride_classes[number], lanes, self.across)
+            name = self.name(
+                f"{opcode.value}{number}_{dtype}", bind(primitives.get(opcode, tile.store), operand=operand)
+            )
             value = f"{name}({', '.join(['words, parameters, i', j, count, *arguments])})"
             if opcode not in (Opcode.LOAD, Opcode.WORD):
                 return self.line(value)
         self.line(f"{variables[index]} = {value}")
 
     def combine(self, fold: int, a: str, b: str) -> str:
-        return self.apply(self.steps[fold].detail.combine, a, b)
+        return self.apply(self.instructions[fold].fold.combine, a, b)
 
-    def shelf(self, primitive: Body, index: int, **statics: Any) -> str:
-        place = {"shelf": self.shelves[index], "lanes": self.lanes, "per_j": self.row_lanes}
-        return self.name(f"{primitive.__name__}{index}", bind(primitive, **place, **statics))
+    def scratch_access(self, primitive: Body, index: int, **statics: Any) -> str:
+        location = {"saved_before": self.saved[index], "lanes": self.lanes, "per_j": self.row_lanes}
+        return self.name(f"{primitive.__name__}{index}", bind(primitive, **location, **statics))

@@ -1,7 +1,7 @@
 """The thread pool: a block of shared words, and the native code that works on it.
 
-A job's chunks are dealt into one queue per thread, so a thread tends to meet the data that it
-touched last; a thread that runs dry takes from the others. The caller works too, and waits only for
+A job's chunks are divided into one queue per thread, so a thread tends to meet the data that it
+touched last; a thread whose queue is empty steals from the others. The caller works too, and waits only for
 chunks that a worker has claimed. Workers spin briefly between jobs and then sleep.
 """
 
@@ -24,10 +24,10 @@ _LINE = 16  # words that different threads write are kept this far apart
 
 THREADS, WORKER_CODE, STARTED, SPARE_SCRATCH, TAKEN = range(5)
 EPOCH, LAUNCH, SLOTS, START, STOP, HAS_FAILED = range(_LINE, _LINE + 6)
-DONE, _SEATS = 2 * _LINE, 3 * _LINE
-# Each thread has a seat. The caller's is the first.
+DONE, _THREAD_STATES = 2 * _LINE, 3 * _LINE
+# The words of each thread's own state. The caller's come first.
 REMAINING, LAST_CHUNK, ASLEEP, LOCK, SCRATCH, INDEX = range(6)
-_SIZE = _SEATS + MAX_THREADS * _LINE
+_SIZE = _THREAD_STATES + MAX_THREADS * _LINE
 
 
 def _new_block() -> ctypes.Array[ctypes.c_int64]:
@@ -50,10 +50,10 @@ def set_count(threads: int) -> None:
 
 
 def _initial_count() -> int:
-    wish = os.environ.get("NUMBAGRAD_NUM_THREADS", "").strip()
-    if wish and not (wish.isdecimal() and 1 <= int(wish) <= MAX_THREADS):
-        raise ValueError(f"NUMBAGRAD_NUM_THREADS must be a number from 1 to {MAX_THREADS}, got {wish!r}")
-    return int(wish) if wish else min(usable_cores(), MAX_THREADS)
+    setting = os.environ.get("NUMBAGRAD_NUM_THREADS", "").strip()
+    if setting and not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
+        raise ValueError(f"NUMBAGRAD_NUM_THREADS must be a number from 1 to {MAX_THREADS}, got {setting!r}")
+    return int(setting) if setting else min(usable_cores(), MAX_THREADS)
 
 
 def _forget_workers() -> None:
@@ -69,58 +69,58 @@ if hasattr(os, "register_at_fork"):
 # All below is compiled.
 
 
-def _seat(pool: Words, index: int) -> Words:
-    return skip(pool, _SEATS + index * _LINE)
+def _thread_state(pool: Words, index: int) -> Words:
+    return skip(pool, _THREAD_STATES + index * _LINE)
 
 
 def start_workers(pool: Words) -> None:
     """Call with the interpreter lock. If the system refuses a thread, we make do with fewer."""
     for index in range(pool[STARTED] + 1, pool[THREADS]):
-        seat = _seat(pool, index)
-        seat[INDEX] = index
-        if seat[LOCK] == 0:
-            seat[LOCK] = system.new_lock()
-        if seat[SCRATCH] == 0:
-            seat[SCRATCH] = system.allocate(SCRATCH_BYTES + 64)
-        if seat[LOCK] == 0 or seat[SCRATCH] == 0:
+        state = _thread_state(pool, index)
+        state[INDEX] = index
+        if state[LOCK] == 0:
+            state[LOCK] = system.new_lock()
+        if state[SCRATCH] == 0:
+            state[SCRATCH] = system.allocate(SCRATCH_BYTES + 64)
+        if state[LOCK] == 0 or state[SCRATCH] == 0:
             return
-        system.acquire_lock(seat[LOCK], 0)
-        if system.start_thread(pool[WORKER_CODE], seat) == -1:
+        system.acquire_lock(state[LOCK], 0)
+        if system.start_thread(pool[WORKER_CODE], state) == -1:
             return
         pool[STARTED] = index
 
 
-def worker(seat: Words) -> None:
-    pool = skip(seat, -_SEATS - seat[INDEX] * _LINE)
+def worker(state: Words) -> None:
+    pool = skip(state, -_THREAD_STATES - state[INDEX] * _LINE)
     seen, idle = 0, 0
     while True:
         epoch = atomic_load(pool, EPOCH)
-        is_wanted = seat[INDEX] < atomic_load(pool, THREADS)
+        is_wanted = state[INDEX] < atomic_load(pool, THREADS)
         if epoch != seen and is_wanted:
             seen, idle = epoch, 0
-            _take_chunks(pool, seat[INDEX], atomic_load(pool, THREADS), seat[SCRATCH] + 63 & -64)
+            _take_chunks(pool, state[INDEX], atomic_load(pool, THREADS), state[SCRATCH] + 63 & -64)
         elif idle < _SPINS and is_wanted:
             idle += 1
             pause()
         else:
-            exchange(seat, ASLEEP, 1)
-            # If a job came meanwhile, stay up, unless its caller has already released our lock.
-            if atomic_load(pool, EPOCH) == epoch or exchange(seat, ASLEEP, 0) == 0:
-                system.acquire_lock(seat[LOCK], 1)
+            exchange(state, ASLEEP, 1)
+            # If a job came meanwhile, stay awake, unless its caller has already released our lock.
+            if atomic_load(pool, EPOCH) == epoch or exchange(state, ASLEEP, 0) == 0:
+                system.acquire_lock(state[LOCK], 1)
             idle = 0
 
 
 def _take_chunks(pool: Words, own: int, threads: int, scratch: int) -> None:
     fault = stack_words(2)
     fault[0] = 0
-    for turn in range(threads):
-        seat = _seat(pool, (own + turn) % threads)
+    for offset in range(threads):
+        state = _thread_state(pool, (own + offset) % threads)
         done = 0
-        while atomic_load(seat, REMAINING) > 0:
-            remaining = fetch_add(seat, REMAINING, -1)
+        while atomic_load(state, REMAINING) > 0:
+            remaining = fetch_add(state, REMAINING, -1)
             if remaining > 0:  # the claim keeps the job alive, so only now may we read it
                 launch = words_at(pool[LAUNCH])
-                start = pool[START] + (seat[LAST_CHUNK] - remaining) * launch[CELLS_PER_CHUNK]
+                start = pool[START] + (state[LAST_CHUNK] - remaining) * launch[CELLS_PER_CHUNK]
                 stop = least(start + launch[CELLS_PER_CHUNK], pool[STOP])
                 run_cells(launch, words_at(pool[SLOTS]), start, stop, scratch, fault)
                 done += 1
@@ -131,7 +131,7 @@ def _take_chunks(pool: Words, own: int, threads: int, scratch: int) -> None:
             fetch_add(pool, DONE, done)
 
 
-def share_cells(pool: Words, launch: Words, slots: Words, start: int, stop: int, scratch: int) -> bool:
+def run_cells_in_parallel(pool: Words, launch: Words, slots: Words, start: int, stop: int, scratch: int) -> bool:
     """Run the cells on all threads.
 
     Returns False if the caller is to run them alone: as another has the pool, or to find the first fault.
@@ -143,14 +143,14 @@ def share_cells(pool: Words, launch: Words, slots: Words, start: int, stop: int,
     pool[LAUNCH], pool[SLOTS], pool[START], pool[STOP] = address_of(launch), address_of(slots), start, stop
     pool[DONE] = pool[HAS_FAILED] = 0
     for index in range(threads):
-        seat = _seat(pool, index)
-        seat[LAST_CHUNK] = chunks * (index + 1) // threads
-        exchange(seat, REMAINING, seat[LAST_CHUNK] - chunks * index // threads)
+        state = _thread_state(pool, index)
+        state[LAST_CHUNK] = chunks * (index + 1) // threads
+        exchange(state, REMAINING, state[LAST_CHUNK] - chunks * index // threads)
     fetch_add(pool, EPOCH, 1)
     for index in range(1, threads):
-        seat = _seat(pool, index)
-        if atomic_load(seat, ASLEEP) != 0 and exchange(seat, ASLEEP, 0) != 0:
-            system.release_lock(seat[LOCK])
+        state = _thread_state(pool, index)
+        if atomic_load(state, ASLEEP) != 0 and exchange(state, ASLEEP, 0) != 0:
+            system.release_lock(state[LOCK])
     _take_chunks(pool, 0, threads, scratch)
     waited = 0
     while atomic_load(pool, DONE) != chunks:

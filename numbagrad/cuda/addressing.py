@@ -1,4 +1,4 @@
-"""The calling convention of GPU kernels, and the primitives by which a generated one reaches its elements.
+"""The calling convention of GPU kernels, and the primitives by which a generated one addresses its elements.
 
 A kernel's parameters are 64-bit words, passed by value: the Header, a divisor for each axis, a base
 and strides for each operand, and a code for each check.
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.cuda import intrinsics
-from numbagrad.cuda.intrinsics import WARP, barrier, share, shared, shuffle
+from numbagrad.cuda.intrinsics import WARP, barrier, load_shared, shuffle, store_shared
 from numbagrad.ir.program import StrideClass
 from numbagrad.ir.tasks import NOWHERE, Fold, Opcode
 from numbagrad.kernels import memory
@@ -55,11 +55,11 @@ def quotient(words: Words, number: Any, *, at: int) -> Any:
 
 @primitive
 def onward(index: Any, step: Any) -> Any:
-    """`index + step`, for a loop that mostly runs once. If NVVM saw that, it would divide to count the turns."""
+    """`index + step`, for a loop that mostly runs once. If NVVM saw that, it would divide to count iterations."""
     return index + step + (index >> 62)
 
 
-class Operand(NamedTuple):
+class GpuOperand(NamedTuple):
     at: int  # where its base is among the words
     rank: int
     dtype: DType
@@ -84,7 +84,7 @@ class Operand(NamedTuple):
 
 
 @primitive
-def word(words: Words, count: Value, *indices: Value, operand: Operand) -> Value:
+def word(words: Words, count: Value, *indices: Value, operand: GpuOperand) -> Value:
     first, step, _ = operand.locate(words, indices)
     lanes = 1 if operand.stride_class is StrideClass.BROADCAST else operand.lanes
     values = memory.lane_numbers(lanes) * step + first
@@ -92,7 +92,7 @@ def word(words: Words, count: Value, *indices: Value, operand: Operand) -> Value
 
 
 @primitive
-def load(words: Words, count: Value, *rest: Value, operand: Operand) -> Value:
+def load(words: Words, count: Value, *rest: Value, operand: GpuOperand) -> Value:
     """Lanes from `count` on repeat the first."""
     first, step, displacement = operand.locate(words, rest)
     is_scattered = any(each.lanes > 1 for each in displacement)
@@ -117,8 +117,8 @@ def load(words: Words, count: Value, *rest: Value, operand: Operand) -> Value:
 
 
 @primitive
-def store(words: Words, count: Value, *rest: Value, operand: Operand, opcode: Opcode) -> None:
-    """Several lanes are adjacent. Only where indices pick the place can two threads meet in one."""
+def store(words: Words, count: Value, *rest: Value, operand: GpuOperand, opcode: Opcode) -> None:
+    """Several lanes are adjacent. Only with a displacement can two threads store to one element."""
     first, step, (value, *displacement) = operand.locate(words, rest)
     address = sum(displacement, first)
     if displacement:
@@ -188,12 +188,12 @@ def fold_team(words: Words, total: Value, *, fold: Fold) -> Value:
     def across_warps() -> Value:
         bits = select(low > warp_bits, low, warp_bits)
         first = thread & -(1 << high) | thread & (1 << bits) - 1
-        share(thread, of_warp)
+        store_shared(thread, of_warp)
         barrier()
         (result,) = repeat(
             (1 << high - bits) - 1,
-            lambda k, so_far: [fold.combine(so_far, shared(first + (k + 1 << bits), dtype=total.dtype))],
-            shared(first, dtype=total.dtype),
+            lambda k, so_far: [fold.combine(so_far, load_shared(first + (k + 1 << bits), dtype=total.dtype))],
+            load_shared(first, dtype=total.dtype),
         )
         barrier()
         return result

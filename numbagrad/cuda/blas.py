@@ -105,7 +105,7 @@ class Multiplication(NamedTuple):
         batch, rows, columns, depth = self.sizes
         handle, dtype = _handle_for(self.gpu), self.out.dtype
         factors = np.array([1, 0], dtype.numpy)
-        turns = [CUBLAS_OP_T if matrix.is_transposed else CUBLAS_OP_N for matrix in (self.right, self.left)]
+        transposes = [CUBLAS_OP_T if matrix.is_transposed else CUBLAS_OP_N for matrix in (self.right, self.left)]
         precision = CUBLAS_COMPUTE_64F if dtype.real is dtypes.float64 else CUBLAS_COMPUTE_32F
         one = factors.ctypes.data
 
@@ -115,7 +115,7 @@ class Multiplication(NamedTuple):
 
         def enqueue(slots: Sequence[int], stream: int) -> None:
             call.cublasGemmStridedBatchedEx(
-                *(handle.on(stream), *turns, columns, rows, depth),
+                *(handle.on(stream), *transposes, columns, rows, depth),
                 *(one, *located(self.right, slots), *located(self.left, slots)),
                 *(one + factors.itemsize, *located(self.out, slots)),
                 *(batch, precision, CUBLAS_GEMM_DEFAULT),

@@ -21,7 +21,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.target import CUDATargetContext
 
 from numbagrad.cuda.intrinsics import TARGET
-from numbagrad.cuda.loader import Kernel
+from numbagrad.cuda.recipes import KernelRecipe
 from numbagrad.kernels import binding
 
 Architecture = tuple[int, int]
@@ -35,7 +35,7 @@ binding.declare_target(CUDATargetContext, TARGET)
 
 
 @contextmanager
-def _pretending(architecture: Architecture) -> Iterator[None]:
+def _assuming_architecture(architecture: Architecture) -> Iterator[None]:
     """Numba asks the driver for the architecture whenever it compiles a device function."""
     with global_compiler_lock:
         original = dispatcher.get_current_device
@@ -66,14 +66,14 @@ def _as_words(_: Any, parameters: Any) -> Any:
 
 
 @lru_cache(maxsize=1)
-def llvm_ir(recipe: Kernel, symbol: str, architecture: Architecture) -> list[str]:
+def llvm_ir(recipe: KernelRecipe, symbol: str, architecture: Architecture) -> list[str]:
     """The modules of a kernel that is called `symbol`, and takes its words as parameters."""
     body = _on_device(recipe.make(*recipe.statics))
 
     def entry(parameters: Any) -> None:
         body(_as_words(parameters))
 
-    with _pretending(architecture):
+    with _assuming_architecture(architecture):
         signature = (types.UniTuple(types.int64, recipe.word_count),)
         library, _ = compiler._compile_pyfunc_with_fixup(entry, signature, device=False, abi="numba", cc=architecture)
     return [_inlined(module.replace(library._entry_name, symbol), symbol) for module in library.llvm_strs]
@@ -84,7 +84,7 @@ def _inlined(module: str, symbol: str) -> str:
     return re.sub(rf"^(define (?!.*@\"?{symbol}\b).*\))\s*$", r"\1 alwaysinline", module, flags=re.MULTILINE)
 
 
-def ptx(recipe: Kernel, symbol: str, architecture: Architecture) -> str:
+def ptx(recipe: KernelRecipe, symbol: str, architecture: Architecture) -> str:
     code = nvvm.compile_ir(llvm_ir(recipe, symbol, architecture), arch="compute_{}{}".format(*architecture), opt=3)
     return code.decode().strip("\0")
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from numbagrad.cuda import driver
 from numbagrad.cuda.driver import CudaError, call, returned
-from numbagrad.cuda.pool import Pool
+from numbagrad.cuda.pool import MemoryPool
 from numbagrad.ir.tasks import Fault
 
 _OLDEST = (7, 5)  # that CUDA 13 compiles for
@@ -69,14 +69,14 @@ class Gpu:
         self._lock, self._popped = threading.RLock(), byref(ctypes.c_void_p())
         self.may_have_failed = False  # a kernel that checks its data has been launched since we last looked
         self.retired: list[Any] = []  # memory that work on some stream may still use, with what keeps it alive
-        self.dead_graphs: list[int] = []
+        self.retired_graphs: list[int] = []
         self._faults: dict[Fault, int] = {}
         with self:
             self.stream, self.capturing_stream = (
                 returned(call.cuStreamCreate, driver.CU_STREAM_NON_BLOCKING) for _ in range(2)
             )
             self._event = returned(call.cuEventCreate, driver.CU_EVENT_DISABLE_TIMING)
-            self.pool = Pool(self, returned(call.cuDeviceGetMemPool, self._handle))
+            self.pool = MemoryPool(self, returned(call.cuDeviceGetMemPool, self._handle))
             self.fault = self.pool.allocator(16)()  # the first failed check's code, and the value that failed it
             self._clear_fault()
 
@@ -128,19 +128,19 @@ class Gpu:
                 call.cuMemcpyDtoHAsync_v2(report, self.fault.address, 16, self.stream)
             call.cuStreamSynchronize(self.stream)
             self.may_have_failed = False
-            self.tidy()
+            self.release_retired()
             if report[0]:
                 self._clear_fault()
                 raise list(self._faults)[report[0] - 1].error(report[1])
 
-    def tidy(self) -> None:
-        """Let go of what other libraries may have been using, after waiting for their streams too."""
+    def release_retired(self) -> None:
+        """Release what other libraries may have been using, after waiting for their streams too."""
         with self:
             if retired := len(self.retired):
                 call.cuCtxSynchronize()
                 del self.retired[:retired]
-            while self.dead_graphs:
-                call.cuGraphExecDestroy(self.dead_graphs.pop())
+            while self.retired_graphs:
+                call.cuGraphExecDestroy(self.retired_graphs.pop())
 
     def code_of(self, fault: Fault) -> int:
         with self._lock:

@@ -10,9 +10,9 @@ from llvmlite import ir
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, int32, int64, uint32, uint64
 from numbagrad.kernels.primitive import WORD, primitive
-from numbagrad.kernels.values import I32, Target, Value, builder, call, ir_type, lift, make_complex
+from numbagrad.kernels.values import I32, TargetInfo, Value, builder, call, ir_type, lift, make_complex
 
-TARGET = Target(converts_float16=True, library_prefix="__nv_", prefers_library=True, address_space=1)
+TARGET = TargetInfo(converts_float16=True, library_prefix="__nv_", prefers_library=True, address_space=1)
 BLOCK = 256  # threads. With no more, a kernel may use every register that a thread can have
 WARP = 32
 SHARED_SLOTS = 2 * BLOCK
@@ -92,14 +92,14 @@ def _shared_places(slot: Value, dtype: DType) -> list[ir.Value]:
 
 
 @primitive
-def share(slot: Any, value: Value) -> None:
+def store_shared(slot: Any, value: Value) -> None:
     """Put `value` in the block's shared memory, where others find it after a barrier."""
     for place, piece in zip(_shared_places(slot, value.dtype), _pieces(value), strict=True):
         builder().store(piece.ir, place)
 
 
 @primitive
-def shared(slot: Any, *, dtype: DType) -> Value:
+def load_shared(slot: Any, *, dtype: DType) -> Value:
     return _joined([Value(builder().load(place), uint32) for place in _shared_places(slot, dtype)], dtype)
 
 

@@ -1,4 +1,4 @@
-"""A launch: one call that puts work in a stream, planned ahead, with holes for addresses and scalars."""
+"""A launch: one call that puts work in a stream, planned ahead, with placeholders for addresses and scalars."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Enqueue = Callable[[Sequence[int], int], None]  # takes the slots' words and a s
 _WAVES = 32  # blocks per processor. Beyond that, threads stride
 
 
-class Launch(Protocol):
+class GpuLaunch(Protocol):
     @property
     def words(self) -> Sequence[Word]: ...
 
@@ -26,7 +26,7 @@ class Launch(Protocol):
 
 
 class KernelLaunch(NamedTuple):
-    kernel: loader.Kernel
+    kernel: loader.GpuKernel
     blocks: int
     words: Sequence[Word]
     can_fail: bool = False
@@ -35,7 +35,7 @@ class KernelLaunch(NamedTuple):
         """The function is called within `with gpu:`, so one thread at a time fills the parameters."""
         fixed = [word if isinstance(word, int) else word.offset for word in self.words]
         parameters = (ctypes.c_int64 * len(fixed))(*fixed)
-        holes = [
+        placeholders = [
             (k, places[word.buffer][0], places[word.buffer][1] + word.offset)
             for k, word in enumerate(self.words)
             if isinstance(word, Access) and word.buffer is not None
@@ -52,7 +52,7 @@ class KernelLaunch(NamedTuple):
         function, blocks = self.kernel.function, self.blocks
 
         def enqueue(slots: Sequence[int], stream: int) -> None:
-            for position, slot, offset in holes:
+            for position, slot, offset in placeholders:
                 parameters[position] = slots[slot] + offset
             call.cuLaunchKernel(function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, None, extra)
 

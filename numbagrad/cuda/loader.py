@@ -10,19 +10,18 @@ from typing import Any, NamedTuple
 from numbagrad.base.dtypes import DType
 from numbagrad.cuda.driver import CudaError, call, returned
 from numbagrad.cuda.gpu import Gpu
+from numbagrad.cuda.recipes import KernelRecipe
 from numbagrad.ir.tasks import Body
 from numbagrad.kernels import cache as disk, specializations
 from numbagrad.kernels.fingerprint import fingerprint
 
 
-class Kernel(NamedTuple):
-    make: Callable[..., Body]
-    statics: tuple[Any, ...]
-    word_count: int
-    function: int = 0  # the driver's handle
+class GpuKernel(NamedTuple):
+    recipe: KernelRecipe
+    function: int  # the driver's handle
 
 
-by_symbol: dict[str, Kernel] = {}
+by_symbol: dict[str, KernelRecipe] = {}
 
 
 @cache
@@ -36,7 +35,7 @@ def _compilers() -> str:
     return " ".join(map(version, ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")))
 
 
-def _machine_code(recipe: Kernel, symbol: str, architecture: tuple[int, int]) -> bytes:
+def _machine_code(recipe: KernelRecipe, symbol: str, architecture: tuple[int, int]) -> bytes:
     try:
         from numbagrad.cuda import compiler
     except ImportError as error:
@@ -52,17 +51,17 @@ def kernel(
     name: str,
     reads: Sequence[DType],
     layout: str,
-) -> Kernel:
+) -> GpuKernel:
     """The kernel `make(*statics)`, which takes that many words. The last arguments only describe it."""
-    recipe = Kernel(make, statics, word_count)
+    recipe = KernelRecipe(make, statics, word_count)
 
-    def load() -> tuple[Kernel, bool]:
+    def load() -> tuple[GpuKernel, bool]:
         key = disk.key_of(repr(gpu.architecture), _compilers(), fingerprint(recipe))
         symbol = f"numbagrad_{key}"
         by_symbol[symbol] = recipe
         code, compiled = disk.fetch(key, lambda: _machine_code(recipe, symbol, gpu.architecture))
         with gpu:
             function = returned(call.cuModuleGetFunction, returned(call.cuModuleLoadData, code), symbol.encode())
-        return recipe._replace(function=function), compiled
+        return GpuKernel(recipe, function), compiled
 
     return specializations.find((gpu, recipe), load, name, gpu.name, reads, layout)

@@ -10,73 +10,73 @@ from numbagrad.cuda import addressing, loader, template
 from numbagrad.cuda.addressing import WIDEST_LOAD, Header
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK, WARP
-from numbagrad.cuda.launches import KernelLaunch, Launch, Word, blocks_for
-from numbagrad.cuda.template import Program, Style
+from numbagrad.cuda.launches import GpuLaunch, KernelLaunch, Word, blocks_for
+from numbagrad.cuda.template import GpuProgram, KernelStyle
 from numbagrad.ir.axes import Axis, axes_of, stride_classes
-from numbagrad.ir.program import STORES, Linear, StrideClass, linearize, pass_count, split_first_pass
+from numbagrad.ir.program import STORES, LinearCode, StrideClass, linearize, pass_count, split_first_pass
 from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, rewrite, walk
 
-_MOST_LANES = 8
-_MOST_WORK = 400  # steps times lanes, beyond which registers run short
-_FULL = 1024  # threads that keep one processor busy
-_FEWEST_STEPS, _MOST_STEPS = 8, 256  # of one thread along a row. More would cost a long sum its accuracy
+_MAX_LANES = 8
+_MAX_COST = 400  # operations times lanes, beyond which registers run short
+_THREADS_PER_PROCESSOR = 1024  # threads that keep one processor busy
+_MIN_ITERATIONS, _MAX_ITERATIONS = 8, 256  # of one thread along a row. More would cost a long sum its accuracy
 
 
-def launches(loop: Loop, name: str, gpu: Gpu) -> list[Launch]:
+def launches(loop: Loop, name: str, gpu: Gpu) -> list[GpuLaunch]:
     if not loop.stores or any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
-    linear = linearize(loop.stores)
-    if any(step.opcode is Opcode.FOLD for step in linear.steps):
-        return _fold(loop, linear, name, gpu)
+    code = linearize(loop.stores)
+    if any(instruction.opcode is Opcode.FOLD for instruction in code.instructions):
+        return _fold(loop, code, name, gpu)
     if of_rows := [store for store in loop.stores if store.opcode is Opcode.STORE_ROW]:
-        stores = tuple([Expr(Opcode.STORE, store.dtype, store.arguments, store.detail) for store in of_rows])
+        stores = tuple([Expr(Opcode.STORE, store.dtype, store.arguments, store.access) for store in of_rows])
         elements = Loop(loop.shape, tuple([store for store in loop.stores if store not in of_rows]))
         return launches(elements, name, gpu) + launches(Loop(_kept_shape(loop), stores), name, gpu)
     if 0 in loop.shape:
         return []
-    along = axes_of(linear, loop.shape, ()) or [_no_axis(linear)]
-    lanes = _lane_count(linear, along[-1])
+    along = axes_of(code, loop.shape, ()) or [_no_axis(code)]
+    lanes = _lane_count(code, along[-1])
     length = _groups(along, lanes)
-    return [_launch(linear, name, gpu, Style.MAP, lanes, [], along, Header(0, length), threads=length)]
+    return [_launch(code, name, gpu, KernelStyle.MAP, lanes, [], along, Header(0, length), threads=length)]
 
 
 def _kept_shape(loop: Loop) -> tuple[int, ...]:
     return tuple([1 if axis in loop.reduced else size for axis, size in enumerate(loop.shape)])
 
 
-def _no_axis(linear: Linear) -> Axis:
-    return Axis(1, (0,) * len(linear.operands))
+def _no_axis(code: LinearCode) -> Axis:
+    return Axis(1, (0,) * len(code.operands))
 
 
 def _groups(along: Sequence[Axis], lanes: int) -> int:
     return math.prod(axis.extent for axis in along[:-1]) * -(-along[-1].extent // lanes)
 
 
-def _lane_count(linear: Linear, inner: Axis) -> int:
+def _lane_count(code: LinearCode, inner: Axis) -> int:
     """As many as make the widest operand's loads 16 bytes, if all operands in memory allow vector instructions."""
     in_memory = [
         (o, stride_class)
-        for o, stride_class in zip(linear.operands, stride_classes(linear, inner), strict=True)
+        for o, stride_class in zip(code.operands, stride_classes(code, inner), strict=True)
         if _is_element(o)
     ]
     is_regular = all(
         stride_class is StrideClass.UNIT or (stride_class is StrideClass.BROADCAST and o.opcode is Opcode.LOAD)
         for o, stride_class in in_memory
     )
-    has_complex = any(step.dtype.kind == "complex" for step in linear.steps)
-    if not is_regular or has_complex or linear.scatters or linear.faults:
+    has_complex = any(instruction.dtype.kind == "complex" for instruction in code.instructions)
+    if not is_regular or has_complex or code.scatters or code.faults:
         return 1
     lanes = min(
-        _MOST_LANES,
+        _MAX_LANES,
         WIDEST_LOAD // max([1, *(o.dtype.size for o, stride_class in in_memory if stride_class is StrideClass.UNIT)]),
     )
-    while lanes > 1 and lanes * _work(linear) > _MOST_WORK:
+    while lanes > 1 and lanes * _cost(code) > _MAX_COST:
         lanes //= 2
     return lanes
 
 
-def _work(linear: Linear) -> int:
-    return sum(step.cost for step in linear.steps)
+def _cost(code: LinearCode) -> int:
+    return sum(instruction.cost for instruction in code.instructions)
 
 
 def _is_element(operand: Expr) -> bool:
@@ -87,33 +87,33 @@ def _bits_for(count: int) -> int:
     return (max(count, 1) - 1).bit_length()
 
 
-def _fold(loop: Loop, linear: Linear, name: str, gpu: Gpu, pieces: int = 0) -> list[Launch]:
+def _fold(loop: Loop, code: LinearCode, name: str, gpu: Gpu, pieces: int = 0) -> list[GpuLaunch]:
     """With `pieces`, the loop's first axis has been added to number those."""
-    axes = axes_of(linear, (1, *loop.shape[1:]) if pieces else loop.shape, loop.reduced)
+    axes = axes_of(code, (1, *loop.shape[1:]) if pieces else loop.shape, loop.reduced)
     kept, along = [axis for axis in axes if not axis.is_reduced], [axis for axis in axes if axis.is_reduced]
     is_columns = bool(kept) and axes[-1] is kept[-1]  # neighbouring threads then take neighbouring rows
-    along, rows = along or [_no_axis(linear)], math.prod(axis.extent for axis in kept)
-    lanes = 1 if is_columns else _lane_count(linear, along[-1])
-    passes, length = pass_count(linear.steps), _groups(along, lanes)
-    if passes > 1 and not is_columns and BLOCK < length <= 4 * BLOCK and 4 * lanes * _work(linear) <= _MOST_WORK:
+    along, rows = along or [_no_axis(code)], math.prod(axis.extent for axis in kept)
+    lanes = 1 if is_columns else _lane_count(code, along[-1])
+    passes, length = pass_count(code.instructions), _groups(along, lanes)
+    if passes > 1 and not is_columns and BLOCK < length <= 4 * BLOCK and 4 * lanes * _cost(code) <= _MAX_COST:
         lanes *= 4 if lanes > 1 else 1  # so that the row still fits into registers
         length = _groups(along, lanes)
-    wanted = -(-_FULL * gpu.processors // rows)  # threads per row
+    wanted = -(-_THREADS_PER_PROCESSOR * gpu.processors // rows)  # threads per row
     if is_columns:
         most = BLOCK >> _bits_for(min(kept[-1].extent, WARP))
-        team_bits = _bits_for(min(most, length, max(wanted, length // _MOST_STEPS)))
+        team_bits = _bits_for(min(most, length, max(wanted, length // _MAX_ITERATIONS)))
     else:
-        steps = 1 if passes > 1 else max(1, min(_FEWEST_STEPS, length // wanted))
-        team_bits = _bits_for(min(BLOCK, -(-length // steps)))
-    steps = -(-length >> team_bits)
-    needed = max(-(-steps // _MOST_STEPS), min(wanted >> team_bits, steps // _FEWEST_STEPS))
+        iterations = 1 if passes > 1 else max(1, min(_MIN_ITERATIONS, length // wanted))
+        team_bits = _bits_for(min(BLOCK, -(-length // iterations)))
+    iterations = -(-length >> team_bits)
+    needed = max(-(-iterations // _MAX_ITERATIONS), min(wanted >> team_bits, iterations // _MIN_ITERATIONS))
     if needed > 1 and not pieces:
         if passes > 1:
             return [launch for part in split_first_pass(loop) for launch in launches(part, name, gpu)]
         first, second = _in_pieces(loop, needed)
         return _fold(first, linearize(first.stores), name, gpu, needed) + launches(second, name, gpu)
     if pieces:
-        kept = [Axis(pieces, tuple([each.detail.over(len(loop.shape))[0] for each in linear.operands])), *kept]
+        kept = [Axis(pieces, tuple([each.access.over(len(loop.shape))[0] for each in code.operands])), *kept]
     header = Header(
         fault=0,
         length=length,
@@ -122,9 +122,9 @@ def _fold(loop: Loop, linear: Linear, name: str, gpu: Gpu, pieces: int = 0) -> l
         team_bits=team_bits,
         spacing_bits=_bits_for(BLOCK) - team_bits if is_columns else 0,
     )
-    style = Style.RESIDENT if passes > 1 and steps == 1 else Style.LOOPING
-    kept = kept or [_no_axis(linear)]
-    return [_launch(linear, name, gpu, style, lanes, kept, along, header, threads=header.rows << team_bits)]
+    style = KernelStyle.RESIDENT if passes > 1 and iterations == 1 else KernelStyle.LOOPING
+    kept = kept or [_no_axis(code)]
+    return [_launch(code, name, gpu, style, lanes, kept, along, header, threads=header.rows << team_bits)]
 
 
 def _in_pieces(loop: Loop, pieces: int) -> tuple[Loop, Loop]:
@@ -134,9 +134,9 @@ def _in_pieces(loop: Loop, pieces: int) -> tuple[Loop, Loop]:
     replacements = {}
     for fold in (node for node in walk(loop.stores) if node.opcode is Opcode.FOLD):
         size = fold.dtype.size
-        place = Access(Buffer(size * math.prod(partial_shape)), 0, dense_strides(partial_shape, size))
-        stores.append(Expr(Opcode.STORE_ROW, fold.dtype, (fold,), place))
-        replacements[fold] = Expr(Opcode.LOAD, fold.dtype, (), place).fold(fold.detail)
+        partials = Access(Buffer(size * math.prod(partial_shape)), 0, dense_strides(partial_shape, size))
+        stores.append(Expr(Opcode.STORE_ROW, fold.dtype, (fold,), partials))
+        replacements[fold] = fold.with_arguments((Expr(Opcode.LOAD, fold.dtype, (), partials),))
     of_rows = [store for store in loop.stores if store.opcode is Opcode.STORE_ROW]
     reduced = tuple([axis + 1 for axis in loop.reduced])
     finish = rewrite(of_rows, lambda node: replacements.get(node, node))
@@ -144,27 +144,27 @@ def _in_pieces(loop: Loop, pieces: int) -> tuple[Loop, Loop]:
 
 
 def _launch(
-    linear: Linear,
+    code: LinearCode,
     name: str,
     gpu: Gpu,
-    style: Style,
+    style: KernelStyle,
     lanes: int,
     kept: list[Axis],
     along: list[Axis],
     header: Header,
     threads: int,
-) -> Launch:
+) -> GpuLaunch:
     # Without lanes the strides are all that matter, so one kernel serves every layout.
-    own_paces = stride_classes(linear, along[-1]) if lanes > 1 else (StrideClass.STRIDED,) * len(linear.operands)
-    program = Program(linear.steps, own_paces, style, lanes, len(kept), len(along))
+    classes = stride_classes(code, along[-1]) if lanes > 1 else (StrideClass.STRIDED,) * len(code.operands)
+    program = GpuProgram(code.instructions, classes, style, lanes, len(kept), len(along))
     words: list[Word] = [*header._replace(fault=gpu.fault.address, inner=along[-1].extent)]
     for extent in (*(axis.extent for axis in (*kept, *along[:-1])), _groups(along[-1:], lanes)):
         words += addressing.divisor(extent)
-    for number, operand in enumerate(linear.operands):
-        words += [operand.detail, *(axis.strides[number] for axis in (*kept, *along))]
-    words += map(gpu.code_of, linear.faults)
-    reads = [operand.dtype for operand in linear.operands if operand.opcode not in STORES]
+    for number, operand in enumerate(code.operands):
+        words += [operand.access, *(axis.strides[number] for axis in (*kept, *along))]
+    words += map(gpu.code_of, code.faults)
+    reads = [operand.dtype for operand in code.operands if operand.opcode not in STORES]
     kernel = loader.kernel(
         gpu, template.kernel_of, (program,), len(words), name, reads, f"{style.value}, {lanes} lanes"
     )
-    return KernelLaunch(kernel, blocks_for(threads, gpu), words, bool(linear.faults))
+    return KernelLaunch(kernel, blocks_for(threads, gpu), words, bool(code.faults))

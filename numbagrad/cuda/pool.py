@@ -9,19 +9,31 @@ from __future__ import annotations
 import gc
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol, Self
 
 from numbagrad.base.storage import Lease, Storage, leasing, size_class
 from numbagrad.cuda import driver
 from numbagrad.cuda.driver import call, returned
 
-if TYPE_CHECKING:
-    from numbagrad.cuda.gpu import Gpu
+
+class PoolOwner(Protocol):
+    """What a pool needs of its Gpu."""
+
+    name: str
+    stream: int
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def memory(self) -> tuple[int, int]: ...
+
+    def release_retired(self) -> None: ...
 
 
-class Pool:
-    def __init__(self, gpu: Gpu, drivers_pool: int) -> None:
-        self._gpu, self._drivers_pool = gpu, drivers_pool
+class MemoryPool:
+    def __init__(self, gpu: PoolOwner, driver_pool: int) -> None:
+        self._gpu, self._driver_pool = gpu, driver_pool
         self._free: dict[int, deque[Lease]] = {}
         self.held_bytes = 0  # in use, or in the free lists
 
@@ -54,7 +66,7 @@ class Pool:
     def release_reserve(self) -> None:
         """Give the free blocks back to the system."""
         with self._gpu as gpu:
-            gpu.tidy()
+            gpu.release_retired()
             for size, free in list(self._free.items()):
                 while free:
                     try:
@@ -64,4 +76,4 @@ class Pool:
                     call.cuMemFreeAsync(address, gpu.stream)
                     self.held_bytes -= size
             call.cuStreamSynchronize(gpu.stream)
-            call.cuMemPoolTrimTo(self._drivers_pool, 0)
+            call.cuMemPoolTrimTo(self._driver_pool, 0)

@@ -9,23 +9,23 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import Shape, dense_strides, restride
 from numbagrad.cuda import blas, loops, routines
 from numbagrad.cuda.gpu import Gpu
-from numbagrad.cuda.intrinsics import BLOCK, barrier, share, shared
-from numbagrad.cuda.launches import Launch
+from numbagrad.cuda.intrinsics import BLOCK, barrier, load_shared, store_shared
+from numbagrad.cuda.launches import GpuLaunch
 from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Loop, Matrices, Opcode, Product, Routine
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.elements import read, write
 from numbagrad.kernels.primitive import Words, bind
-from numbagrad.kernels.tile import filled, least
+from numbagrad.kernels.tile import constant_lanes, least
 
 _TILE = math.isqrt(BLOCK)
 _LARGEST_COPY = 1 << 26  # elements
 
 
-def launches(product: Product, name: str, gpu: Gpu) -> list[Launch]:
+def launches(product: Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
     if 0 in product.shape:
         return []
-    if product.right.walks is not None:
-        unfolded = [launch for task in _unfolded(product) for launch in _either(task, name, gpu)]
+    if product.right.composite_axes is not None:
+        unfolded = [launch for task in _unfolded(product) for launch in _task_launches(task, name, gpu)]
         return unfolded + loops.launches(Loop(product.shape, product.epilogue), name, gpu)
     *batch, rows, columns = product.shape
     fits_blas = max(math.prod(batch), rows, columns, product.depth) <= blas.LARGEST
@@ -36,15 +36,15 @@ def launches(product: Product, name: str, gpu: Gpu) -> list[Launch]:
     return multiply + loops.launches(Loop(product.shape, product.epilogue), name, gpu)
 
 
-def _either(task: Loop | Product, name: str, gpu: Gpu) -> list[Launch]:
+def _task_launches(task: Loop | Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
     return loops.launches(task, name, gpu) if isinstance(task, Loop) else launches(task, name, gpu)
 
 
 def _unfolded(product: Product) -> Iterator[Loop | Product]:
     """Copies of the right operand as plain matrices, and products of those. Pieces of the batch bound the memory."""
-    assert product.right.walks is not None
+    assert product.right.composite_axes is not None
     count, *batch, rows, columns = product.shape
-    extents, strides = zip(*sum(product.right.walks, ()), strict=True)
+    extents, strides = zip(*sum(product.right.composite_axes, ()), strict=True)
     step = max(1, _LARGEST_COPY // math.prod([*batch, *extents]))
 
     def starting_at(first: int, matrices: Matrices) -> Matrices:
@@ -61,7 +61,7 @@ def _unfolded(product: Product) -> Iterator[Loop | Product]:
         yield Product((*outer, rows, columns), product.depth, left, copy, out)
 
 
-def _as_blas_sees(matrices: Matrices, shape: Shape) -> blas.Matrix | None:
+def _blas_matrix(matrices: Matrices, shape: Shape) -> blas.Matrix | None:
     """None unless they are evenly spaced, and each has adjacent elements along one axis."""
     *batch, rows, columns = shape
     size, strides = matrices.dtype.size, matrices.access.over(len(shape))
@@ -88,26 +88,26 @@ def _copy(to: Matrices, source: Matrices, shape: Shape) -> Loop:
     return Loop(shape, (Expr(Opcode.STORE, to.dtype, (value,), to.access),))
 
 
-def _through_blas(product: Product, name: str, gpu: Gpu) -> list[Launch]:
-    """What cuBLAS cannot read is copied first. Halves of one type stay as they are, and are summed in float32."""
+def _through_blas(product: Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
+    """What cuBLAS cannot read is copied first. Half precision of one dtype is kept, and summed in float32."""
     *batch, rows, columns = product.shape
     left, right, out = product.left, product.right, product.out
     dtype = left.dtype if left.dtype is right.dtype and left.dtype.compute is out.dtype else out.dtype
     copies, operands = [], []
     for matrices, shape in ((left, (*batch, rows, product.depth)), (right, (*batch, product.depth, columns))):
-        seen = _as_blas_sees(matrices, shape) if matrices.dtype is dtype else None
-        if seen is None:
+        matrix = _blas_matrix(matrices, shape) if matrices.dtype is dtype else None
+        if matrix is None:
             is_repeated = not any(matrices.access.over(len(shape))[:-2])
             copied = shape[-2:] if is_repeated else shape
             dense = _dense(copied, dtype)
             copies.append(_copy(dense, matrices._replace(access=_last(matrices.access, len(copied))), copied))
-            seen = _as_blas_sees(dense, shape)
-        operands.append(seen)
-    results, after = _as_blas_sees(out, product.shape), []
+            matrix = _blas_matrix(dense, shape)
+        operands.append(matrix)
+    results, after = _blas_matrix(out, product.shape), []
     if results is None or results.is_transposed:
         dense = _dense(product.shape, out.dtype)
         results, after = (
-            _as_blas_sees(dense, product.shape),
+            _blas_matrix(dense, product.shape),
             loops.launches(_copy(out, dense, product.shape), name, gpu),
         )
     sizes = (math.prod(batch), rows, columns, product.depth)
@@ -119,12 +119,12 @@ def _last(access: Access, rank: int) -> Access:
     return access._replace(strides=access.strides[-rank:])
 
 
-def _multiplying(left_dtype: DType, right_dtype: DType, dtype: DType) -> Body:
+def _tile_product(left_dtype: DType, right_dtype: DType, dtype: DType) -> Body:
     read_left, read_right, put = bind(read, dtype=left_dtype), bind(read, dtype=right_dtype), bind(write, dtype=dtype)
-    widen, recall, zero = (
+    widen, read_shared, zero = (
         bind(convert, dtype=dtype),
-        bind(shared, dtype=dtype),
-        bind(filled, value=0, dtype=dtype, lanes=1),
+        bind(load_shared, dtype=dtype),
+        bind(constant_lanes, value=0, dtype=dtype, lanes=1),
     )
 
     def kernel(words: Words, parameters: Words, member: int, fault: Words) -> None:
@@ -135,11 +135,11 @@ def _multiplying(left_dtype: DType, right_dtype: DType, dtype: DType) -> Body:
         right += least(column, columns - 1) * parameters[4]
         total = zero()
         for first in range(0, depth, _TILE):
-            share(member, widen(read_left(left + least(first + column, depth - 1) * parameters[2])))
-            share(BLOCK + member, widen(read_right(right + least(first + row, depth - 1) * parameters[3])))
+            store_shared(member, widen(read_left(left + least(first + column, depth - 1) * parameters[2])))
+            store_shared(BLOCK + member, widen(read_right(right + least(first + row, depth - 1) * parameters[3])))
             barrier()
             for k in range(least(_TILE, depth - first)):
-                total += recall(row * _TILE + k) * recall(BLOCK + k * _TILE + column)
+                total += read_shared(row * _TILE + k) * read_shared(BLOCK + k * _TILE + column)
             barrier()
         if row < rows and column < columns:
             put(out + row * parameters[5] + column * parameters[6], total)
@@ -160,4 +160,4 @@ def _tiled(product: Product) -> Routine:
     statics = (product.left.dtype, product.right.dtype, product.out.dtype)
     cells = (*batch, -(-rows // _TILE), -(-columns // _TILE))
     parameters = (product.depth, *left[-2:], *right[-2:], *out[-2:])
-    return Routine(_multiplying, statics, cells, reads, (written,), parameters, 0, BLOCK)
+    return Routine(_tile_product, statics, cells, reads, (written,), parameters, 0, BLOCK)

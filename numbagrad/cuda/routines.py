@@ -12,7 +12,7 @@ from numbagrad.cuda import addressing, loader
 from numbagrad.cuda.addressing import DIVISOR_WORDS, onward
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.intrinsics import BLOCK, block_count, block_index, thread_index
-from numbagrad.cuda.launches import KernelLaunch, Launch, Word, blocks_for
+from numbagrad.cuda.launches import GpuLaunch, KernelLaunch, Word, blocks_for
 from numbagrad.ir.tasks import Body, Routine
 from numbagrad.kernels.control import stack_slot
 from numbagrad.kernels.primitive import WORD, Words, bind, primitive, skip
@@ -49,7 +49,7 @@ def _over_cells(make: Callable[..., Body], statics: tuple[Any, ...], rank: int, 
     return kernel
 
 
-def launches(routine: Routine, name: str, gpu: Gpu) -> list[Launch]:
+def launches(routine: Routine, name: str, gpu: Gpu) -> list[GpuLaunch]:
     if 0 in routine.shape:
         return []
     shape, accesses = routine.shape or (1,), routine.reads + routine.writes

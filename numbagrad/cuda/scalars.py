@@ -31,7 +31,7 @@ def _single(number: float) -> int:
 
 
 def _single_for_half(number: float) -> int:
-    """Rounded to odd, so that rounding once more gives the nearest half."""
+    """Rounded to odd, so that rounding once more gives the nearest value in half precision."""
     nearest = ctypes.c_float(number).value
     return (
         _single(number) if math.isnan(number) else _single(number) - (abs(nearest) > abs(number)) | (nearest != number)
@@ -47,7 +47,7 @@ def _encoder(wanted: DType) -> tuple[Callable[[float], int], DType]:
     return _double, dtypes.float64
 
 
-class Scalar(NamedTuple):
+class ScalarWord(NamedTuple):
     """A word that is worked out from an argument at each run."""
 
     buffer: Buffer
@@ -55,13 +55,13 @@ class Scalar(NamedTuple):
     encode: Callable[[Any], int]
 
 
-class Scalars:
+class ScalarRewriter:
     """Rewrites tasks to read such words: as parameters, or from `memory`, which a replayed graph needs."""
 
     def __init__(self, floats: Collection[Buffer], complexes: Collection[Buffer], memory: Buffer | None) -> None:
         self._floats, self._complexes, self._memory = floats, complexes, memory
         self._known: dict[Any, Expr] = {}
-        self.words: list[Scalar] = []
+        self.words: list[ScalarWord] = []
 
     def rewritten(self, task: Task) -> Task:
         if isinstance(task, Loop):
@@ -73,19 +73,19 @@ class Scalars:
             if node.opcode is Opcode.CONVERT and self._is_scalar(node.arguments[0]):
                 return self._read(node.arguments[0], node.dtype)
             arguments = [self._read(each, each.dtype) if self._is_scalar(each) else each for each in node.arguments]
-            return Expr(node.opcode, node.dtype, tuple(arguments), node.detail) if arguments else node
+            return node.with_arguments(tuple(arguments)) if arguments else node
 
         return rewrite(stores, with_own_words)
 
     def _is_scalar(self, node: Expr) -> bool:
         if node.opcode is Opcode.WORD:
             return node.dtype is dtypes.float64
-        return node.opcode is Opcode.LOAD and node.detail.buffer in self._complexes
+        return node.opcode is Opcode.LOAD and node.access.buffer in self._complexes
 
     def _read(self, node: Expr, wanted: DType) -> Expr:
-        (encode, dtype), source = _encoder(wanted), node.detail.buffer
+        (encode, dtype), source = _encoder(wanted), node.access.buffer
         if source is None:
-            (number,) = struct.unpack("d", struct.pack("q", node.detail.offset))
+            (number,) = struct.unpack("d", struct.pack("q", node.access.offset))
             return Expr(Opcode.WORD, dtype, (), Access(None, encode(number))).to(wanted)
         if (source, wanted) not in self._known:
             if source in self._floats:
@@ -100,7 +100,7 @@ class Scalars:
         return self._known[source, wanted]
 
     def _word(self, source: Buffer, encode: Callable[[Any], int], dtype: DType) -> Expr:
-        self.words.append(Scalar(Buffer(0), source, encode))
+        self.words.append(ScalarWord(Buffer(0), source, encode))
         if self._memory is None:
             return Expr(Opcode.WORD, dtype, (), Access(self.words[-1].buffer))
         self._memory.nbytes = 8 * len(self.words)

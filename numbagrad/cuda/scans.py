@@ -1,4 +1,4 @@
-"""Running totals on a GPU: a warp scans a segment by shuffles, and the segments' totals are scanned in turn.
+"""Running totals on a GPU: a warp scans a segment by shuffles, and the segments' totals are scanned likewise.
 
 An element is a pair of a value and a factor, and `step(total, value, factor)` takes it in. Two
 neighbouring pairs make one, `(step(value1, value2, factor2), factor1 * factor2)`, in any grouping.
@@ -21,14 +21,14 @@ _SEGMENT = 32 * WARP
 _VALUES, _FACTORS, _FIRST, _CARRY, _OUT, _OUT_FACTOR = range(6)
 
 
-class _Parameters(NamedTuple):
+class _ScanParameters(NamedTuple):
     length: int
     value_stride: int
     factor_stride: int
     out_stride: int
 
 
-def _scanning(step: Body, dtype: DType, is_final: bool) -> Body:
+def _segment_scan(step: Body, dtype: DType, is_final: bool) -> Body:
     """Stores each running total; or unless `is_final`, just the pair that the segment amounts to."""
     element, put = bind(read, dtype=dtype), bind(write, dtype=dtype)
     read_total, put_total = bind(read, dtype=dtype.compute), bind(write, dtype=dtype.compute)
@@ -64,7 +64,7 @@ def scan(step: Body, dtype: DType, shape: Shape, values: Access, factors: Access
     """Along the last axis of `shape`. The accesses have strides for all axes."""
     *rows, length = shape
     cells, size = (*rows, -(-length // _SEGMENT)), dtype.compute.size
-    parameters = _Parameters(length, values.strides[-1], factors.strides[-1], out.strides[-1])
+    parameters = _ScanParameters(length, values.strides[-1], factors.strides[-1], out.strides[-1])
     of_row = [access._replace(strides=(*access.strides[:-1], 0)) for access in (values, factors, out)]
     inputs = (*of_row[:2], Access(None, 0, (_SEGMENT,)))
     tasks: list[Task] = []
@@ -74,8 +74,13 @@ def scan(step: Body, dtype: DType, shape: Shape, values: Access, factors: Access
             Access(Buffer(size * math.prod(cells)), 0, dense_strides(cells, size)) for _ in range(3)
         )
         tasks += [
-            Routine(_scanning, (step, dtype, False), cells, (*inputs, carry), (totals, products), parameters, 0, WARP)
+            Routine(
+                _segment_scan, (step, dtype, False), cells, (*inputs, carry), (totals, products), parameters, 0, WARP
+            )
         ]
         tasks += scan(step, dtype.compute, cells, totals, products, scanned)
         carry = scanned._replace(offset=-size)
-    return [*tasks, Routine(_scanning, (step, dtype, True), cells, (*inputs, carry), (of_row[2],), parameters, 0, WARP)]
+    return [
+        *tasks,
+        Routine(_segment_scan, (step, dtype, True), cells, (*inputs, carry), (of_row[2],), parameters, 0, WARP),
+    ]

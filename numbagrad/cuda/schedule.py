@@ -13,23 +13,23 @@ from typing import Any
 from numbagrad.cuda import driver, loops, products, routines, template
 from numbagrad.cuda.driver import call, returned
 from numbagrad.cuda.gpu import Gpu
-from numbagrad.cuda.launches import KernelLaunch, Launch
-from numbagrad.cuda.scalars import Scalars
-from numbagrad.ir.placement import place
+from numbagrad.cuda.launches import GpuLaunch, KernelLaunch
+from numbagrad.cuda.scalars import ScalarRewriter
+from numbagrad.ir.memory_planning import plan_memory
 from numbagrad.ir.tasks import Access, Buffer, Loop, Product, Task
 
 _WORTH_A_GRAPH = 4  # tasks
 _GRAPHS = 16  # per schedule. Addresses are part of a graph, and a training loop goes round a few sets of them
 
 
-def _launches(task: Task, name: str, gpu: Gpu) -> list[Launch]:
+def _launches(task: Task, name: str, gpu: Gpu) -> list[GpuLaunch]:
     if isinstance(task, Loop):
         return loops.launches(task, name, gpu)
     return products.launches(task, name, gpu) if isinstance(task, Product) else routines.launches(task, name, gpu)
 
 
-class Schedule:
-    """As the CPU's. The word of each of `complexes` is the address, on the host, of a Python scalar."""
+class GpuSchedule:
+    """Like CpuSchedule. The word of each of `complexes` is the address, on the host, of a Python scalar."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Schedule:
     ) -> None:
         self._gpu, self._replays = gpu, len(tasks) >= _WORTH_A_GRAPH
         memory = Buffer(0) if self._replays else None
-        scalars = Scalars(floats, complexes, memory)
+        scalars = ScalarRewriter(floats, complexes, memory)
         self._launches_by_task = [_launches(scalars.rewritten(task), name, gpu) for name, task in tasks]
         launches = [launch for each in self._launches_by_task for launch in each]
         # The slots are the workspace, the arguments, and the scalars' words.
@@ -52,13 +52,13 @@ class Schedule:
         touched = [[word.buffer for word in launch.words if isinstance(word, Access)] for launch in launches]
         temporaries = [[b for b in each if b is not None and b not in places] for each in touched]
         throughout = [memory] if memory is not None else []  # first, so at the start of the workspace
-        offsets, self.workspace_bytes = place([throughout, *temporaries, throughout], alignment=256)
+        offsets, self.workspace_bytes = plan_memory([throughout, *temporaries, throughout], alignment=256)
         places.update((buffer, (0, offset)) for buffer, offset in offsets.items())
         self._enqueues = [launch.prepared(places) for launch in launches]
         self._can_fail = any(isinstance(launch, KernelLaunch) and launch.can_fail for launch in launches)
         self._allocate = gpu.pool.allocator(self.workspace_bytes) if self.workspace_bytes else None
         self._graphs: dict[tuple[int, ...], int] = {}  # by addresses; 0 for those that were seen just once
-        weakref.finalize(self, _bury, gpu, self._graphs)
+        weakref.finalize(self, _retire_graphs, gpu, self._graphs)
 
     def launcher(self) -> Callable[..., Any]:
         return self._run
@@ -66,8 +66,8 @@ class Schedule:
     def sources(self, task: int) -> Iterator[str]:
         """Of the generated kernels of a task."""
         for launch in self._launches_by_task[task]:
-            if isinstance(launch, KernelLaunch) and launch.kernel.make is template.kernel_of:
-                yield template.generate(*launch.kernel.statics).source
+            if isinstance(launch, KernelLaunch) and launch.kernel.recipe.make is template.kernel_of:
+                yield template.generate(*launch.kernel.recipe.statics).source
 
     def _slots(self, words: Sequence[Any]) -> tuple[list[Any], Any]:
         """With the workspace, which is to be held until all is in the stream. Call it within `with gpu:`."""
@@ -127,6 +127,6 @@ class Schedule:
                 call.cuGraphDestroy(graph)
 
 
-def _bury(gpu: Gpu, graphs: dict[Any, int]) -> None:
+def _retire_graphs(gpu: Gpu, graphs: dict[Any, int]) -> None:
     """The collector may run at any moment, when the driver must not be called."""
-    gpu.dead_graphs += filter(None, graphs.values())
+    gpu.retired_graphs += filter(None, graphs.values())

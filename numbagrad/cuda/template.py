@@ -1,4 +1,4 @@
-"""The GPU's loop template: writes the Numba source of the kernel that evaluates a Program.
+"""The GPU's loop template: writes the Numba source of the kernel that evaluates a GpuProgram.
 
 A map strides over groups of adjacent elements, one group per thread. In a fold, a team of threads
 shares each row. A row that fits into its team's registers is read once, however many folds follow
@@ -15,26 +15,26 @@ from typing import NamedTuple
 from numbagrad.cuda import addressing, intrinsics
 from numbagrad.cuda.addressing import CHUNK, DIVISOR_WORDS, INNER, LENGTH, ROWS, SPACING_BITS, TEAM_BITS, Header
 from numbagrad.cuda.intrinsics import BLOCK
-from numbagrad.ir.program import STORES, Step, StrideClass, passes_before
+from numbagrad.ir.program import STORES, Instruction, StrideClass, passes_before
 from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.source import Generated, SourceWriter
 
-_BLOCK_TURNS = 16  # that a thread sums apart before they join its total, which bounds rounding error
+_BLOCK_ITERATIONS = 16  # that a thread sums apart before they join its total, which bounds rounding error
 
 
-class Style(Enum):
+class KernelStyle(Enum):
     MAP = "map"
     RESIDENT = "rows in registers"
     LOOPING = "rows"
 
 
-class Program(NamedTuple):
+class GpuProgram(NamedTuple):
     """The key of a kernel. Lanes lie along the last axis of a row."""
 
-    steps: tuple[Step, ...]
+    instructions: tuple[Instruction, ...]
     stride_classes: tuple[StrideClass, ...]
-    style: Style
+    style: KernelStyle
     lanes: int
     kept_rank: int
     row_rank: int
@@ -48,28 +48,30 @@ class Program(NamedTuple):
 
     @property
     def word_count(self) -> int:
-        return self.operand_at(len(self.stride_classes)) + sum(step.opcode is Opcode.REQUIRE for step in self.steps)
+        return self.operand_at(len(self.stride_classes)) + sum(
+            instruction.opcode is Opcode.REQUIRE for instruction in self.instructions
+        )
 
 
-def generate(program: Program) -> Generated:
-    writer = _Writer(program)
+def generate(program: GpuProgram) -> Generated:
+    writer = _GpuWriter(program)
     writer.write_kernel()
     return writer.generated()
 
 
-def kernel_of(program: Program) -> Body:
+def kernel_of(program: GpuProgram) -> Body:
     return generate(program).kernel
 
 
-class _Writer(SourceWriter):
+class _GpuWriter(SourceWriter):
     own_names = (
         "words|thread|team|member|first|row|start|stop|block|turns?|group|rest|count|live|is_real"
         "|(i|j|v|r|total|part|identity)[0-9_]+"
     )
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: GpuProgram) -> None:
         super().__init__()
-        self.program, self.steps = program, program.steps
+        self.program, self.instructions = program, program.instructions
         self.kept = [f"i{axis}" for axis in range(program.kept_rank)]
         self.along = [f"j{axis}" for axis in range(program.row_rank)]
         self.totals: dict[int, str] = {}
@@ -85,11 +87,11 @@ class _Writer(SourceWriter):
                 with self.block(f"if {self.name('has_failed', addressing.has_failed)}(words):"):
                     self.line("return")
             self.line("thread = thread_index()")
-            if self.program.style is Style.MAP:
+            if self.program.style is KernelStyle.MAP:
                 start, stride = f"block_index() * {BLOCK} + thread", f"block_count() * {BLOCK}"
                 with self.striding("group", start, f"words[{LENGTH}]", stride):
                     self.write_position()
-                    self.write_steps(self.having(*STORES), {}, "v")
+                    self.write_instructions(self.having(*STORES), {}, "v")
             else:
                 self.write_rows()
 
@@ -100,8 +102,10 @@ class _Writer(SourceWriter):
             yield
             self.line(f"{variable} = {self.name('onward', addressing.onward)}({variable}, {step})")
 
-    def having(self, *kinds: Opcode) -> dict[int, Step]:
-        return {index: step for index, step in enumerate(self.steps) if step.opcode in kinds}
+    def having(self, *opcodes: Opcode) -> dict[int, Instruction]:
+        return {
+            index: instruction for index, instruction in enumerate(self.instructions) if instruction.opcode in opcodes
+        }
 
     def write_indices(self, number: str, names: list[str], first_axis: int) -> None:
         self.line(f"{names[0]} = {number}")
@@ -128,30 +132,30 @@ class _Writer(SourceWriter):
             self.line(f"row = first + (thread & (1 << {spacing}) - 1) + (thread >> {spacing} + {team} << {spacing})")
             self.line(f"is_real = row < words[{ROWS}]")
             self.write_indices(f"least(row, words[{ROWS}] - 1)", self.kept, 0)
-            self.write_resident() if self.program.style is Style.RESIDENT else self.write_looping()
+            self.write_resident() if self.program.style is KernelStyle.RESIDENT else self.write_looping()
             if stores := self.having(Opcode.STORE_ROW):
                 if self.having(Opcode.STORE, Opcode.ACCUMULATE):  # which may read what is now overwritten
                     self.line("barrier()")
                 with self.block("if is_real and member == 0:"):
-                    self.write_steps(stores, dict(self.totals), "r", of_row=True)
+                    self.write_instructions(stores, dict(self.totals), "r", of_row=True)
 
     def write_resident(self) -> None:
         self.line(f"group = least(member, words[{LENGTH}] - 1)")
         self.write_position()
         self.line(f"live = count if is_real and member < words[{LENGTH}] else 0")
         known: dict[int, str] = {}
-        for index, step in self.having(Opcode.FOLD).items():
+        for index, instruction in self.having(Opcode.FOLD).items():
             self.write_start(index)
-            self.write_steps(step.arguments, known, "v")
-            self.write_inclusion(index, f"total{index}", known[step.arguments[0]], "live")
+            self.write_instructions(instruction.arguments, known, "v")
+            self.write_inclusion(index, f"total{index}", known[instruction.arguments[0]], "live")
             known[index] = self.write_finish(index)
-        self.write_steps(self.having(Opcode.STORE, Opcode.ACCUMULATE), known, "v")
+        self.write_instructions(self.having(Opcode.STORE, Opcode.ACCUMULATE), known, "v")
 
     def write_looping(self) -> None:
         self.line(f"start = i0 * words[{CHUNK}]")
         self.line(f"stop = least(start + words[{CHUNK}], words[{LENGTH}]) if words[{CHUNK}] else words[{LENGTH}]")
         self.line(f"turns = stop - start - member + team - 1 >> words[{TEAM_BITS}] if is_real else 0")
-        depths, folds = passes_before(self.steps), self.having(Opcode.FOLD)
+        depths, folds = passes_before(self.instructions), self.having(Opcode.FOLD)
         stores = self.having(Opcode.STORE, Opcode.ACCUMULATE)
         # All stores wait for the last pass, as an output may lie where an input does.
         last = max([0, *(depths[index] - 1 for index in folds), *(depths[index] for index in stores)])
@@ -161,13 +165,13 @@ class _Writer(SourceWriter):
             for index in own:
                 self.write_start(index)
                 self.line(f"identity{index} = total{index}")
-            with self.loop("block", "0", "turns", _BLOCK_TURNS):
+            with self.loop("block", "0", "turns", _BLOCK_ITERATIONS):
                 for index in own:
                     self.line(f"part{index} = identity{index}")
-                with self.loop("turn", "block", f"least(block + {_BLOCK_TURNS}, turns)", 1):
+                with self.loop("turn", "block", f"least(block + {_BLOCK_ITERATIONS}, turns)", 1):
                     self.line("group = start + member + turn * team")
                     self.write_position()
-                    self.write_steps(goals, known, f"v{number}_")
+                    self.write_instructions(goals, known, f"v{number}_")
                     for index in own:
                         self.write_inclusion(index, f"part{index}", known[folds[index].arguments[0]], "live")
                 for index in own:
@@ -175,48 +179,59 @@ class _Writer(SourceWriter):
             for index in own:
                 self.write_finish(index)
 
-    def folding(self, primitive: Body, index: int, **statics: object) -> str:
-        return self.name(f"{primitive.__name__}{index}", bind(primitive, fold=self.steps[index].detail, **statics))
+    def fold_primitive(self, primitive: Body, index: int, **statics: object) -> str:
+        return self.name(f"{primitive.__name__}{index}", bind(primitive, fold=self.instructions[index].fold, **statics))
 
     def write_start(self, index: int) -> None:
-        start = self.folding(addressing.identity, index, dtype=self.steps[index].dtype, lanes=self.program.lanes)
+        start = self.fold_primitive(
+            addressing.identity, index, dtype=self.instructions[index].dtype, lanes=self.program.lanes
+        )
         self.line(f"total{index} = {start}()")
 
     def write_inclusion(self, index: int, total: str, value: str, count: str) -> None:
-        self.line(f"{total} = {self.folding(addressing.include, index)}({total}, {value}, {count})")
+        self.line(f"{total} = {self.fold_primitive(addressing.include, index)}({total}, {value}, {count})")
 
     def write_finish(self, index: int) -> str:
-        self.line(f"total{index}_ = {self.folding(addressing.fold_team, index)}(words, total{index})")
+        self.line(f"total{index}_ = {self.fold_primitive(addressing.fold_team, index)}(words, total{index})")
         return self.totals.setdefault(index, f"total{index}_")
 
-    def write_steps(self, goals: Iterable[int], known: dict[int, str], prefix: str, of_row: bool = False) -> None:
+    def write_instructions(
+        self, goals: Iterable[int], known: dict[int, str], prefix: str, of_row: bool = False
+    ) -> None:
         """Those that `goals` need and that are not `known` yet: loads first and stores last."""
         needed, pending = set(), list(goals)
         while pending:
             if (index := pending.pop()) not in needed and index not in known:
                 needed.add(index)
-                pending += self.steps[index].arguments
-        for index in sorted(needed, key=lambda k: (bool(self.steps[k].arguments), self.steps[k].opcode in STORES, k)):
-            value = self.value_of(self.steps[index], [known[k] for k in self.steps[index].arguments], of_row)
+                pending += self.instructions[index].arguments
+        for index in sorted(
+            needed, key=lambda k: (bool(self.instructions[k].arguments), self.instructions[k].opcode in STORES, k)
+        ):
+            value = self.value_of(
+                self.instructions[index], [known[k] for k in self.instructions[index].arguments], of_row
+            )
             known[index] = f"{prefix}{index}"
-            self.line(value if self.steps[index].opcode in STORES else f"{known[index]} = {value}")
+            self.line(value if self.instructions[index].opcode in STORES else f"{known[index]} = {value}")
 
-    def value_of(self, step: Step, arguments: list[str], of_row: bool) -> str:
-        opcode, dtype, _, detail = step
+    def value_of(self, instruction: Instruction, arguments: list[str], of_row: bool) -> str:
+        opcode, dtype = instruction.opcode, instruction.dtype
         program = self.program
         if opcode in (Opcode.APPLY, Opcode.CONVERT):
-            return self.computed(step, arguments, "1" if of_row else "count")
+            return self.computed(instruction, arguments, "1" if of_row else "count")
         count = "1" if of_row else "count" if opcode in (Opcode.LOAD, Opcode.WORD) else "live"
         if opcode is Opcode.REQUIRE:
-            check = bind(addressing.checked, code_at=program.operand_at(len(program.stride_classes)) + detail)
+            check = bind(
+                addressing.checked, code_at=program.operand_at(len(program.stride_classes)) + instruction.check
+            )
             return f"{self.name('checked', check)}(words, {count}, {', '.join(arguments)})"
         lanes, along = (1, ["0"] * program.row_rank) if of_row else (program.lanes, self.along)
-        operand = addressing.Operand(
-            program.operand_at(detail), program.rank, dtype, program.stride_classes[detail], lanes
+        number = instruction.operand
+        operand = addressing.GpuOperand(
+            program.operand_at(number), program.rank, dtype, program.stride_classes[number], lanes
         )
-        ways = {Opcode.LOAD: addressing.load, Opcode.WORD: addressing.word}
+        primitives = {Opcode.LOAD: addressing.load, Opcode.WORD: addressing.word}
         name = self.name(
-            f"{opcode.value}{detail}_{dtype}",
-            bind(ways.get(opcode, bind(addressing.store, opcode=opcode)), operand=operand),
+            f"{opcode.value}{number}_{dtype}",
+            bind(primitives.get(opcode, bind(addressing.store, opcode=opcode)), operand=operand),
         )
         return f"{name}({', '.join(['words', count, *self.kept, *along, *arguments])})"

@@ -1,1 +1,1 @@
-"""What operators lower to and targets run: tasks, their programs, their axes, and the placement of temporaries."""
+"""What operators lower to and targets run: tasks, their programs, their axes, and memory planning."""

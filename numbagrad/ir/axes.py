@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from numbagrad.ir.program import STORES, Linear, StrideClass
+from numbagrad.ir.program import STORES, LinearCode, StrideClass
 from numbagrad.ir.tasks import Expr, Opcode
 
 
@@ -19,25 +19,25 @@ def scaled(strides: tuple[int, ...], factor: int) -> tuple[int, ...]:
     return tuple([stride * factor for stride in strides])
 
 
-def axes_of(linear: Linear, shape: tuple[int, ...], reduced: tuple[int, ...]) -> list[Axis]:
-    """The axes that matter, outermost in memory first, with those that run on from each other merged."""
-    strides = zip(*(operand.detail.over(len(shape)) for operand in linear.operands), strict=True)
+def axes_of(code: LinearCode, shape: tuple[int, ...], reduced: tuple[int, ...]) -> list[Axis]:
+    """The axes that matter, outermost in memory first, with those that are contiguous with each other merged."""
+    strides = zip(*(operand.access.over(len(shape)) for operand in code.operands), strict=True)
     axes = [
         Axis(size, each, k in reduced) for k, (size, each) in enumerate(zip(shape, strides, strict=True)) if size != 1
     ]
     if 0 in shape:
-        axes = [*(axis for axis in axes if not axis.is_reduced), Axis(0, (1,) * len(linear.operands), True)]
-    elif len(axes) > 1 and not linear.scatters:  # among repeated indices the last must win
+        axes = [*(axis for axis in axes if not axis.is_reduced), Axis(0, (1,) * len(code.operands), True)]
+    elif len(axes) > 1 and not code.scatters:  # among repeated indices the last must win
 
         def weight(k: int) -> tuple[bool, int, int]:
             """Follow the operand that spans most axes; among equals a later one, as stores cost most."""
             return (
-                linear.operands[k].opcode not in (Opcode.WORD, Opcode.STORE_ROW),
+                code.operands[k].opcode not in (Opcode.WORD, Opcode.STORE_ROW),
                 sum(a.strides[k] != 0 for a in axes),
                 k,
             )
 
-        guide = max(range(len(linear.operands)), key=weight)
+        guide = max(range(len(code.operands)), key=weight)
         axes.sort(key=lambda axis: -abs(axis.strides[guide]) or -math.inf)
     merged: list[Axis] = []
     for axis in axes:
@@ -47,20 +47,20 @@ def axes_of(linear: Linear, shape: tuple[int, ...], reduced: tuple[int, ...]) ->
     return merged
 
 
-def take_innermost(axes: list[Axis], linear: Linear, *, is_reduced: bool) -> Axis:
+def take_innermost(axes: list[Axis], code: LinearCode, *, is_reduced: bool) -> Axis:
     """Remove and return the innermost such axis, or make one up that has a single element."""
     for index in reversed(range(len(axes))):
         if axes[index].is_reduced == is_reduced:
             return axes.pop(index)
-    return Axis(1, (0,) * len(linear.operands), is_reduced)
+    return Axis(1, (0,) * len(code.operands), is_reduced)
 
 
-def stride_classes(linear: Linear, axis: Axis) -> tuple[StrideClass, ...]:
-    """The layout class of a kernel whose lanes lie along `axis`."""
+def stride_classes(code: LinearCode, axis: Axis) -> tuple[StrideClass, ...]:
+    """Each operand's stride class, in a kernel whose lanes lie along `axis`."""
 
     def stride_class(operand: Expr, stride: int) -> StrideClass:
         if axis.extent == 1:  # any would do: take the one that a longer axis most likely has
-            stride = operand.dtype.size if operand.detail.strides or operand.opcode in STORES else 0
+            stride = operand.dtype.size if operand.access.strides or operand.opcode in STORES else 0
         if stride == 0:
             return StrideClass.BROADCAST
         return (
@@ -69,4 +69,4 @@ def stride_classes(linear: Linear, axis: Axis) -> tuple[StrideClass, ...]:
             else StrideClass.STRIDED
         )
 
-    return tuple(map(stride_class, linear.operands, axis.strides))
+    return tuple(map(stride_class, code.operands, axis.strides))

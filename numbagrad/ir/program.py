@@ -5,21 +5,43 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
-from numbagrad.ir.tasks import Access, Buffer, Expr, Fault, Loop, Opcode, rewrite, walk
+from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Fault, Fold, Loop, Opcode, rewrite, walk
 
 STORES = (Opcode.STORE, Opcode.ACCUMULATE, Opcode.MAXIMIZE, Opcode.STORE_ROW)
 
 
-class Step(NamedTuple):
-    """An Expr whose arguments are earlier steps, and whose Access or Fault is now a number."""
+class Instruction(NamedTuple):
+    """An Expr whose arguments are earlier instructions, and whose Access or Fault is now a number."""
 
     opcode: Opcode
     dtype: DType
     arguments: tuple[int, ...]
-    detail: Any
+    detail: int | Body | Fold | None
+
+    @property
+    def operand(self) -> int:
+        """Of a load, a word or a store: the number of its Access."""
+        assert isinstance(self.detail, int)
+        return self.detail
+
+    @property
+    def check(self) -> int:
+        """Of REQUIRE: the number of its Fault."""
+        assert isinstance(self.detail, int)
+        return self.detail
+
+    @property
+    def body(self) -> Body:
+        assert callable(self.detail)
+        return self.detail
+
+    @property
+    def fold(self) -> Fold:
+        assert isinstance(self.detail, Fold)
+        return self.detail
 
     @property
     def cost(self) -> int:
@@ -39,61 +61,65 @@ class StrideClass(Enum):
 
 
 class Program(NamedTuple):
-    """Steps and their layout class."""
+    """Instructions, and how their operands lie along the vector lanes."""
 
-    steps: tuple[Step, ...]
+    instructions: tuple[Instruction, ...]
     stride_classes: tuple[StrideClass, ...]  # one per operand
     lanes_across_rows: bool  # whether lanes run along the kept axis, not the reduced one
 
 
-class Linear(NamedTuple):
-    steps: tuple[Step, ...]
+class LinearCode(NamedTuple):
+    """An expression graph as a list of instructions, and the operands and faults that those refer to by number."""
+
+    instructions: tuple[Instruction, ...]
     operands: list[Expr]  # those with an Access, in the order of their numbers
     faults: list[Fault]
 
     @property
     def scatters(self) -> bool:
         """Whether two indices may store to one place."""
-        return any(step.opcode in STORES and len(step.arguments) > 1 for step in self.steps)
+        return any(instruction.opcode in STORES and len(instruction.arguments) > 1 for instruction in self.instructions)
 
 
-def linearize(stores: Sequence[Expr]) -> Linear:
+def linearize(stores: Sequence[Expr]) -> LinearCode:
     """Number the nodes under `stores`, once each for those that compute the same thing."""
-    linear = Linear((), [], [])
-    steps: list[Step] = []
+    code = LinearCode((), [], [])
+    instructions: list[Instruction] = []
     numbers: dict[Expr, int] = {}
     known: dict[object, int] = {}
     for node in walk(stores):
         arguments = tuple([numbers[argument] for argument in node.arguments])
-        detail = node.detail
         # Merging constants that happen to be equal would make the kernel depend on their values.
-        is_constant = node.opcode is Opcode.WORD and detail.buffer is None
-        key = node if is_constant else (node.opcode, node.dtype, arguments, detail)
+        is_constant = node.opcode is Opcode.WORD and node.access.buffer is None
+        key = node if is_constant else (node.opcode, node.dtype, arguments, node.detail)
         if key not in known:
-            known[key] = len(steps)
-            if isinstance(detail, Access):
-                detail = len(linear.operands)
-                linear.operands.append(node)
-            elif isinstance(detail, Fault):
-                detail = len(linear.faults)
-                linear.faults.append(node.detail)
-            steps.append(Step(node.opcode, node.dtype, arguments, detail))
+            known[key] = len(instructions)
+            detail: int | Body | Fold | None
+            if isinstance(node.detail, Access):
+                detail = len(code.operands)
+                code.operands.append(node)
+            elif isinstance(node.detail, Fault):
+                detail = len(code.faults)
+                code.faults.append(node.detail)
+            else:
+                detail = node.detail
+            instructions.append(Instruction(node.opcode, node.dtype, arguments, detail))
         numbers[node] = known[key]
-    return linear._replace(steps=tuple(steps))
+    return code._replace(instructions=tuple(instructions))
 
 
-def passes_before(steps: Sequence[Step]) -> list[int]:
-    """For each step, how many passes over a row must finish before it can be evaluated."""
+def passes_before(instructions: Sequence[Instruction]) -> list[int]:
+    """For each instruction, how many passes over a row must finish before it can be evaluated."""
     depths: list[int] = []
-    for step in steps:
-        depths.append(max((depths[a] for a in step.arguments), default=0) + (step.opcode is Opcode.FOLD))
+    for instruction in instructions:
+        depths.append(max((depths[a] for a in instruction.arguments), default=0) + (instruction.opcode is Opcode.FOLD))
     return depths
 
 
-def pass_count(steps: Sequence[Step]) -> int:
+def pass_count(instructions: Sequence[Instruction]) -> int:
     """How often the kernel runs along each row."""
-    ends = zip(steps, passes_before(steps), strict=True)
-    return max(depth + (step.opcode in (Opcode.STORE, Opcode.ACCUMULATE)) for step, depth in ends)
+    ends = zip(instructions, passes_before(instructions), strict=True)
+    return max(depth + (instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)) for instruction, depth in ends)
 
 
 def split_first_pass(loop: Loop) -> tuple[Loop, Loop]:
@@ -103,17 +129,17 @@ def split_first_pass(loop: Loop) -> tuple[Loop, Loop]:
     """
     kept = [1 if axis in loop.reduced else size for axis, size in enumerate(loop.shape)]
     stores: list[Expr] = []
-    waiting: set[Expr] = set()
+    second_pass: set[Expr] = set()
 
     def hoist(node: Expr) -> Expr:
-        if any(argument in waiting for argument in node.arguments):
-            waiting.add(node)
+        if any(argument in second_pass for argument in node.arguments):
+            second_pass.add(node)
         elif node.opcode is Opcode.FOLD:
             strides = [node.dtype.size * math.prod(kept[axis + 1 :]) * (size != 1) for axis, size in enumerate(kept)]
-            place = Access(Buffer(node.dtype.size * math.prod(kept)), 0, tuple(strides))
-            stores.append(Expr(Opcode.STORE_ROW, node.dtype, (node,), place))
-            node = Expr(Opcode.LOAD, node.dtype, (), place)
-            waiting.add(node)
+            access = Access(Buffer(node.dtype.size * math.prod(kept)), 0, tuple(strides))
+            stores.append(Expr(Opcode.STORE_ROW, node.dtype, (node,), access))
+            node = Expr(Opcode.LOAD, node.dtype, (), access)
+            second_pass.add(node)
         return node
 
     rest = rewrite(loop.stores, hoist)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 
-Body = Callable[..., Any]
+Body = Callable[..., Any]  # a function of scalars, which is compiled into kernels
 NOWHERE = -(1 << 63)  # a displacement at which a GPU stores nothing
 
 
@@ -71,13 +71,27 @@ class Opcode(Enum):
     STORE_ROW = "store_row"  # value; an Access that does not move along the reduced axes
 
 
+Detail = Access | Body | Fold | Fault | None  # which of them depends on the Opcode
+
+
 class Expr:
-    """A node in the expression graph that a Loop evaluates for each element."""
+    """A node in the expression graph that a Loop evaluates for each element.
 
-    __slots__ = ("arguments", "detail", "dtype", "opcode")
+    A load, a word or a store also has its detail as `access`, which other nodes lack.
+    """
 
-    def __init__(self, opcode: Opcode, dtype: DType, arguments: tuple[Expr, ...] = (), detail: Any = None) -> None:
+    __slots__ = ("access", "arguments", "detail", "dtype", "opcode")
+
+    def __init__(self, opcode: Opcode, dtype: DType, arguments: tuple[Expr, ...] = (), detail: Detail = None) -> None:
         self.opcode, self.dtype, self.arguments, self.detail = opcode, dtype, arguments, detail
+        if type(detail) is Access:  # a slot and not a property, as the fusion passes read it in their inner loops
+            self.access = detail
+
+    def with_arguments(self, arguments: tuple[Expr, ...]) -> Expr:
+        return Expr(self.opcode, self.dtype, arguments, self.detail)
+
+    def with_access(self, access: Access) -> Expr:
+        return Expr(self.opcode, self.dtype, self.arguments, access)
 
     def to(self, dtype: DType) -> Expr:
         return self if dtype is self.dtype else Expr(Opcode.CONVERT, dtype, (self,))
@@ -153,15 +167,15 @@ class Loop:
     reduced: tuple[int, ...] = ()
 
 
-Walk = tuple[tuple[int, int], ...]  # the extents and strides of axes that are counted through as one
+CompositeAxis = tuple[tuple[int, int], ...]  # the extents and strides of axes that are flattened into one
 
 
 class Matrices(NamedTuple):
-    """A right operand may have `walks` in place of strides down and across, as the windows of a convolution do."""
+    """A batch of matrices. A right operand's rows and columns may be composite axes, as a convolution's windows are."""
 
     access: Access  # over the batch axes, then rows and columns
     dtype: DType
-    walks: tuple[Walk, Walk] | None = None
+    composite_axes: tuple[CompositeAxis, CompositeAxis] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.kernels.fingerprint import global_names
 from numbagrad.kernels.primitive import WORD, Primitive, Words
-from numbagrad.kernels.values import Target, Value, builder, emitting, ir_type
+from numbagrad.kernels.values import TargetInfo, Value, builder, emitting, ir_type
 
 WORDS = types.CPointer(types.int64)
 _BINARY = ("add", "sub", "mul", "truediv", "and_", "or_", "xor", "lshift", "rshift")
@@ -26,7 +26,7 @@ _OTHERS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert")
 # Each of Python's operators, and what it means for Values. `+=` means `+`.
 _OPERATORS = {getattr(operator, name): getattr(operator, name) for name in _BINARY + _OTHERS}
 _OPERATORS |= {getattr(operator, "i" + name.rstrip("_")): getattr(operator, name) for name in _BINARY}
-_targets: dict[type, Target] = {}
+_targets: dict[type, TargetInfo] = {}
 
 
 class Lanes(types.Type):
@@ -98,10 +98,10 @@ def _ir_type_of(numba_type: types.Type) -> ir.Type:
 def _result_type(emit: Callable[..., Any], argument_types: tuple[types.Type, ...]) -> types.Type:
     """Find what `emit` returns by running it into a function that is thrown away."""
     try:
-        shape = ir.FunctionType(ir.VoidType(), [*map(_ir_type_of, argument_types)])
-        draft = ir.Function(ir.Module(), shape, "draft")
-        with emitting(ir.IRBuilder(draft.append_basic_block()), Target()):
-            return _type_of(emit(*map(_wrap, argument_types, draft.args)))
+        function_type = ir.FunctionType(ir.VoidType(), [*map(_ir_type_of, argument_types)])
+        trial = ir.Function(ir.Module(), function_type, "trial")
+        with emitting(ir.IRBuilder(trial.append_basic_block()), TargetInfo()):
+            return _type_of(emit(*map(_wrap, argument_types, trial.args)))
     except TypeError as error:
         raise errors.TypingError(f"{emit.__name__}{argument_types}: {error}") from error
 
@@ -122,7 +122,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, _ir_type_of(lanes))
 
 
-def declare_target(context_class: type, target: Target) -> None:
+def declare_target(context_class: type, target: TargetInfo) -> None:
     """Say which processor the Numba contexts of this class compile for."""
     _targets[context_class] = target
 
@@ -133,7 +133,7 @@ def _lower_call(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) 
     return callee.lower(context, builder, tuple(argument_types), arguments[1:])
 
 
-def _install_operator(spelled: Any, emit: Callable[..., Any]) -> None:
+def _install_operator(symbol: Any, emit: Callable[..., Any]) -> None:
     def result_type(*operands: types.Type) -> types.Type | None:
         if not any(isinstance(operand, Lanes) for operand in operands):
             return None
@@ -142,21 +142,21 @@ def _install_operator(spelled: Any, emit: Callable[..., Any]) -> None:
     def lower(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> ir.Value:
         return _emit(emit, context, builder, call.args, arguments)
 
-    if spelled in (operator.neg, operator.invert):
-        extending.type_callable(spelled)(lambda _: lambda a: result_type(a))
-        extending.lower_builtin(spelled, Lanes)(lower)
+    if symbol in (operator.neg, operator.invert):
+        extending.type_callable(symbol)(lambda _: lambda a: result_type(a))
+        extending.lower_builtin(symbol, Lanes)(lower)
         return
-    extending.type_callable(spelled)(lambda _: lambda a, b: result_type(a, b))
+    extending.type_callable(symbol)(lambda _: lambda a, b: result_type(a, b))
     for plain in (types.Number, types.Boolean):
-        extending.lower_builtin(spelled, Lanes, plain)(lower)
-        extending.lower_builtin(spelled, plain, Lanes)(lower)
-    extending.lower_builtin(spelled, Lanes, Lanes)(lower)
+        extending.lower_builtin(symbol, Lanes, plain)(lower)
+        extending.lower_builtin(symbol, plain, Lanes)(lower)
+    extending.lower_builtin(symbol, Lanes, Lanes)(lower)
 
 
 extending.register_model(Emitted)(models.OpaqueModel)
 extending.typeof_impl.register(Primitive)(lambda callee, _: Emitted(callee))
-for _spelled, _emitter in _OPERATORS.items():
-    _install_operator(_spelled, _emitter)
+for _symbol, _emitter in _OPERATORS.items():
+    _install_operator(_symbol, _emitter)
 
 
 def with_callees(function: FunctionType, wrap: Callable[[FunctionType], Any]) -> FunctionType:

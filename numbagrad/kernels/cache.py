@@ -22,9 +22,9 @@ from numbagrad.kernels import progress, toolchain
 from numbagrad.kernels.fingerprint import GENERATOR, digest
 
 _SUFFIX = ".kernel"
-_SEAL_BYTES = len(digest())
+_CHECKSUM_BYTES = len(digest())
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(kernel|[0-9a-f]{16}\.draft)")  # nothing else in the folder is ours to delete
-_room = 0  # the bytes that this process may write before it looks at the cache's size again
+_write_budget = 0  # the bytes that this process may write before it looks at the cache's size again
 
 
 def directory() -> Path:
@@ -34,11 +34,11 @@ def directory() -> Path:
 
 
 def limit() -> int:
-    """In bytes."""
-    wish = os.environ.get("NUMBAGRAD_CACHE_MB", "").strip() or "512"
-    if not wish.isdecimal():
-        raise ValueError(f"NUMBAGRAD_CACHE_MB must be a whole number, got {wish!r}")
-    return int(wish) * 1_000_000
+    """Of the cache's size, in bytes."""
+    setting = os.environ.get("NUMBAGRAD_CACHE_MB", "").strip() or "512"
+    if not setting.isdecimal():
+        raise ValueError(f"NUMBAGRAD_CACHE_MB must be a whole number, got {setting!r}")
+    return int(setting) * 1_000_000
 
 
 @cache
@@ -73,10 +73,10 @@ def _read(key: str) -> bytes | None:
     with suppress(OSError):
         if _is_private(directory()):
             entry = (path := directory() / (key + _SUFFIX)).read_bytes()
-            seal, code = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
-            if seal == digest(key, code).encode():
+            checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+            if checksum == digest(key, code).encode():
                 with suppress(OSError):
-                    os.utime(path)  # the longest unused go first
+                    os.utime(path)  # the least recently used are evicted first
                 return code
     return None
 
@@ -90,21 +90,21 @@ def is_writable() -> bool:
 
 
 def _write(key: str, code: bytes) -> None:
-    global _room
-    entry, draft = digest(key, code).encode() + code, directory() / f"{key}.{os.urandom(8).hex()}.draft"
+    global _write_budget
+    entry, temporary = digest(key, code).encode() + code, directory() / f"{key}.{os.urandom(8).hex()}.draft"
     if len(entry) > limit() or not is_writable():
         return
-    if len(entry) > _room:
-        _room = max(limit() // 10, len(entry))
-        shrink(limit() - _room)
-    _room -= len(entry)
+    if len(entry) > _write_budget:
+        _write_budget = max(limit() // 10, len(entry))
+        shrink(limit() - _write_budget)
+    _write_budget -= len(entry)
     try:
-        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+        with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
             file.write(entry)
-        draft.replace(directory() / (key + _SUFFIX))  # readers see the whole entry or none
+        temporary.replace(directory() / (key + _SUFFIX))  # readers see the whole entry or none
     except OSError:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def has(key: str) -> bool:
@@ -124,7 +124,7 @@ def fetch(key: str, compile_code: Callable[[], bytes]) -> tuple[bytes, bool]:
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
-    """The longest unused first. Other processes may be deleting them meanwhile."""
+    """The least recently used first. Other processes may be deleting them meanwhile."""
     found = []
     with suppress(OSError):
         for name in filter(_ENTRY.fullmatch, os.listdir(folder := directory())):

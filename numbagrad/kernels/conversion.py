@@ -33,7 +33,7 @@ def _saturate(x: Value, dtype: DType) -> Value:
 
 
 def _round_to_odd(x: Value) -> Value:
-    """float64 to float32 such that rounding once more, to a half, gives the nearest half."""
+    """float64 to float32 such that rounding once more, to half precision, gives the nearest value."""
     nearest = x.cast(float32)
     back = nearest.cast(float64)
     bits = nearest.view(uint32) - (abs(back) > abs(x)).cast(uint32)
@@ -61,7 +61,7 @@ def _to_float16(x: Value) -> Value:
         return x.like(builder().fptrunc(x.ir, _half_type(x.lanes))).view(float16)
     size = abs(x)
     normal = _drop_bits(size.view(uint32) - (0x70 << 23), 13)
-    subnormal = (size + 0.5).view(uint32) & 0x7FF  # at 0.5, float32's spacing is a subnormal half's
+    subnormal = (size + 0.5).view(uint32) & 0x7FF  # at 0.5, float32's spacing is a subnormal float16's
     magnitude = select(size < 2.0**-14, subnormal, select(size >= 65520.0, 0x7C00, normal))
     sign = (x.view(uint32) >> 16) & 0x8000
     return (select(x != x, 0x7E00, magnitude) | sign).cast(uint16).view(float16)

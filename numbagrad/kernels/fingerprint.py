@@ -11,7 +11,8 @@ from typing import Any
 
 from numbagrad.kernels.primitive import Primitive
 
-# The modules and packages whose files are part of every cache key.
+# The modules and packages whose files are part of every cache key. The rest of `base` only helps to plan launches,
+# and what that decides about a kernel's code is in its statics.
 GENERATOR = ("base.dtypes", "ir", "kernels", "cpu", "cuda")
 _GENERATOR_MODULES = tuple(f"numbagrad.{name}." for name in GENERATOR)
 
@@ -26,7 +27,7 @@ def digest(*parts: str | bytes) -> str:
 
 def global_names(code: CodeType) -> list[str]:
     """The globals that `code` reads, in nested functions too."""
-    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
     return sorted(own.union(*(global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))))
 
 

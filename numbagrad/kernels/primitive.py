@@ -11,7 +11,7 @@ from llvmlite import ir
 from numbagrad.base import dtypes
 from numbagrad.kernels.values import Value, builder, lift
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Emitter = TypeVar("Emitter", bound=Callable[..., Any])
 WORD = ir.IntType(64)
 
 
@@ -35,9 +35,9 @@ class Primitive:
         return self.emit(*arguments, **dict(self.statics), **statics)
 
 
-def primitive(emit: Function) -> Function:
+def primitive(emit: Emitter) -> Emitter:
     """Make `emit` callable from kernels. It takes and returns Values, Words or nothing."""
-    return cast(Function, Primitive(emit))
+    return cast(Emitter, Primitive(emit))
 
 
 def bind(function: Callable[..., Any], **statics: Any) -> Any:

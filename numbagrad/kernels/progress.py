@@ -12,31 +12,31 @@ _NOTICE = (
     "numbagrad is compiling kernels. They are cached, so the next run starts quickly; "
     "`python -m numbagrad warmup` compiles them ahead."
 )
-_patience = 3.0  # the seconds of compiling that are left until the notice
+_seconds_to_notice = 3.0  # of compiling; negative once there is to be no notice
 
 
 def silence() -> None:
-    global _patience
-    _patience = -1
+    global _seconds_to_notice
+    _seconds_to_notice = -1
 
 
-def _tell() -> None:
+def _print_notice() -> None:
     silence()
     print(_NOTICE, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    global _patience
-    if _patience < 0 or not getattr(sys.stderr, "isatty", bool)():
+    global _seconds_to_notice
+    if _seconds_to_notice < 0 or not getattr(sys.stderr, "isatty", bool)():
         yield
         return
-    timer, started = threading.Timer(_patience, _tell), time.perf_counter()
+    timer, started = threading.Timer(_seconds_to_notice, _print_notice), time.perf_counter()
     timer.start()
     try:
         yield
     finally:
         timer.cancel()
         timer.join()
-        if _patience >= 0:
-            _patience = max(0, _patience - (time.perf_counter() - started))
+        if _seconds_to_notice >= 0:
+            _seconds_to_notice = max(0, _seconds_to_notice - (time.perf_counter() - started))

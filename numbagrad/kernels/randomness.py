@@ -29,7 +29,7 @@ def random_bits(key: Value, position: Value) -> Value:
 
 @primitive
 def unit_uniform(bits: Value, *, dtype: DType, precision: int) -> Value:
-    """In [0, 1), as a multiple of 2 ** -precision, so that rounding to a half cannot make it 1."""
+    """In [0, 1), as a multiple of 2 ** -precision, so that rounding to half precision cannot make it 1."""
     if dtype is float64:
         return ((bits >> 12) | (1023 << 52)).view(float64) - 1
     return (bits >> 64 - precision).cast(int32).cast(float32) * 2.0**-precision
@@ -37,7 +37,7 @@ def unit_uniform(bits: Value, *, dtype: DType, precision: int) -> Value:
 
 @primitive
 def unit_normal(bits: Value, more_bits: Value, *, dtype: DType) -> Value:
-    """By Box and Muller's method. Over half a turn, the sine is spread as it is over a whole one."""
+    """By Box and Muller's method. The sine has the same distribution over half a period as over a whole one."""
     if dtype is float64:
         above_zero = 1 - unit_uniform(bits, dtype=dtype, precision=52)
     else:  # all the bits that a small number can hold, for the sake of the tails
@@ -66,7 +66,7 @@ def _high_product(a: Value, b: Value) -> Value:
 
 @primitive
 def integer_between(bits: Value, more_bits: Value, first: Value, last: Value) -> Value:
-    """The count of candidates times a fraction of 128 bits, so their chances differ by under 1 in 2**64."""
+    """The count of candidates times a fraction of 128 bits, so their probabilities differ by under 2**-64."""
     count = last - first + 1  # 0 stands for 2**64
     low = bits * count
     carry = (low + _high_product(more_bits, count) < low).cast(uint64)

@@ -8,13 +8,13 @@ from numbagrad.base.dtypes import int16
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.maths.elementary import FORMATS, epsilon
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value, aligned, builder, instruction, make_complex, select
+from numbagrad.kernels.values import Value, aligned, builder, llvm_intrinsic, make_complex, select
 
 
 def _whole(rounding: str, x: Value) -> Value:
     if x.dtype.kind == "complex":
         return make_complex(_whole(rounding, x.real), _whole(rounding, x.imag))
-    return instruction(rounding, x) if x.dtype.kind == "float" else x
+    return llvm_intrinsic(rounding, x) if x.dtype.kind == "float" else x
 
 
 @primitive
@@ -48,10 +48,10 @@ def round_to(x: Value, *, decimals: int) -> Value:
 
 
 def _round_float(x: Value, decimals: int) -> Value:
-    # A power of ten that would overflow is applied in two steps. Beyond their reach, nothing changes any more.
-    reach = int(FORMATS[x.dtype].bias * math.log10(2))
-    first = min(abs(decimals), reach)
-    scale, more = float(10**first), float(10 ** min(abs(decimals) - first, reach))
+    # A power of ten that would overflow is applied in two steps. Beyond two, nothing changes any more.
+    max_exponent = int(FORMATS[x.dtype].bias * math.log10(2))
+    first = min(abs(decimals), max_exponent)
+    scale, more = float(10**first), float(10 ** min(abs(decimals) - first, max_exponent))
     scaled = x * scale * more if decimals > 0 else x / scale / more
     rounded = rint(scaled) / scale / more if decimals > 0 else rint(scaled) * scale * more
     return select(abs(scaled) < 2 / epsilon(x), rounded, x)  # from there on, `x` has no digits to drop
@@ -77,7 +77,7 @@ def signbit(x: Value) -> Value:
 
 @primitive
 def nextafter(start: Value, goal: Value) -> Value:
-    """Takes halves too, since their neighbours are not those of a float32."""
+    """Takes half precision too, whose neighbours are not those of a float32."""
     start, goal = aligned(start, goal)
     dtype = start.dtype
     start_bits, goal_bits = (x.view(int16 if dtype.is_half else FORMATS[dtype].bits) for x in (start, goal))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
-from numbagrad.ir.program import Step
+from numbagrad.ir.program import Instruction
 from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels import tile
 from numbagrad.kernels.conversion import convert
@@ -35,20 +35,24 @@ class SourceWriter:
         exec(compile(source, "<numbagrad kernel>", "exec"), self.names)  # inherits this file's lazy annotations
         return Generated(source, self.names["kernel"])
 
-    def computed(self, step: Step, arguments: Sequence[str], count: str) -> str:
-        """The expression for a step that applies a body or converts."""
-        if step.opcode is Opcode.CONVERT:
-            return f"{self.name(f'to_{step.dtype}', bind(convert, dtype=step.dtype))}({arguments[0]})"
-        return self.apply(step.detail, *[count] * step.is_bundle, *arguments)
+    def computed(self, instruction: Instruction, arguments: Sequence[str], count: str) -> str:
+        """The expression for an instruction that applies a body or converts."""
+        if instruction.opcode is Opcode.CONVERT:
+            return f"{self.name(f'to_{instruction.dtype}', bind(convert, dtype=instruction.dtype))}({arguments[0]})"
+        return self.apply(instruction.body, *[count] * instruction.is_bundle, *arguments)
 
     def apply(self, body: Body, *arguments: str) -> str:
         if body in _INFIX:
             return f" {_INFIX[body]} ".join(arguments)
         return f"{self.name(body.__name__, body)}({', '.join(arguments)})"
 
-    def name(self, wish: str, callee: Body) -> str:
+    def name(self, preferred: str, callee: Body) -> str:
         """A global name for `callee` that hides nothing else."""
-        name = wish if wish.isidentifier() and not re.fullmatch(f"kernel|{self.own_names}", wish) else "body"
+        name = (
+            preferred
+            if preferred.isidentifier() and not re.fullmatch(f"kernel|{self.own_names}", preferred)
+            else "body"
+        )
         while self.names.setdefault(name, callee) != callee:
             name += "_"
         return name
@@ -57,8 +61,8 @@ class SourceWriter:
         self.lines.append("    " * self.indent + text)
 
     @contextmanager
-    def block(self, head: str) -> Iterator[None]:
-        self.line(head)
+    def block(self, header: str) -> Iterator[None]:
+        self.line(header)
         self.indent += 1
         yield
         self.indent -= 1

@@ -1,4 +1,4 @@
-"""The calling convention of kernels, and the primitives by which a generated one reaches its tile.
+"""The calling convention of kernels, and the primitives by which a generated one addresses its tile.
 
 Every kernel is `kernel(words, parameters, scratch, fault)` and handles one tile per call. `words`
 change from tile to tile; `parameters` stay the same for a whole launch. A kernel that rejects a
@@ -44,13 +44,13 @@ def parameters_of(sizes: Sizes, strides: Sequence[tuple[int, int]]) -> tuple[int
     return (*sizes, *(stride for pair in strides for stride in pair))
 
 
-class Operand(NamedTuple):
+class TileOperand(NamedTuple):
     """What is known of an operand at compile time."""
 
     index: int  # type: ignore[assignment]
     dtype: DType
     stride_class: StrideClass
-    lanes: int  # 1 where the kernel stands on a single element
+    lanes: int  # 1 where the kernel handles a single element
     across_rows: bool
 
     def locate(self, words: Words, parameters: Words, i: Value, j: Value) -> tuple[Value, Value]:
@@ -79,7 +79,7 @@ def greatest(a: Any, b: Any) -> Any:
 
 
 @primitive
-def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, operand: Operand) -> Value:
+def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, operand: TileOperand) -> Value:
     first, step = operand.locate(words, parameters, i, j)
     lanes = 1 if operand.stride_class is StrideClass.BROADCAST else operand.lanes
     return (memory.lane_numbers(lanes) * step + first).view(operand.dtype)
@@ -87,7 +87,7 @@ def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, o
 
 @primitive
 def load(
-    words: Words, parameters: Words, i: Value, j: Value, count: Value, *displacement: Value, operand: Operand
+    words: Words, parameters: Words, i: Value, j: Value, count: Value, *displacement: Value, operand: TileOperand
 ) -> Value:
     first, step = operand.locate(words, parameters, i, j)
     if displacement and displacement[0].lanes > 1:
@@ -110,7 +110,7 @@ def store(
     count: Value,
     value: Value,
     *displacement: Value,
-    operand: Operand,
+    operand: TileOperand,
     adds: bool = False,
 ) -> None:
     assert value.dtype is operand.dtype, f"{value.dtype} stored as {operand.dtype}"
@@ -127,23 +127,27 @@ def store(
 
 
 @primitive
-def keep(scratch: Value, length: Value, j: Value, value: Value, *, shelf: int, lanes: int, per_j: int) -> None:
-    """Set aside a value that a later pass needs. `per_j` is the scratch that one `j` takes."""
-    memory.store(_shelf(scratch, length, j, shelf, lanes, per_j, value.dtype), value.spread(lanes))
+def keep(scratch: Value, length: Value, j: Value, value: Value, *, saved_before: int, lanes: int, per_j: int) -> None:
+    """Save, in scratch memory, a value that a later pass needs. `per_j` is the scratch that one `j` takes."""
+    memory.store(_scratch_address(scratch, length, j, saved_before, lanes, per_j, value.dtype), value.spread(lanes))
 
 
 @primitive
-def recall(scratch: Value, length: Value, j: Value, *, shelf: int, lanes: int, per_j: int, dtype: DType) -> Value:
-    return memory.load(_shelf(scratch, length, j, shelf, lanes, per_j, dtype), dtype, lanes)
+def recall(
+    scratch: Value, length: Value, j: Value, *, saved_before: int, lanes: int, per_j: int, dtype: DType
+) -> Value:
+    return memory.load(_scratch_address(scratch, length, j, saved_before, lanes, per_j, dtype), dtype, lanes)
 
 
-def _shelf(scratch: Value, length: Value, j: Value, shelf: int, lanes: int, per_j: int, dtype: DType) -> Value:
-    """`shelf` is the bytes per element of all the values kept before this one."""
-    return scratch + (((length + lanes - 1) & -lanes) * shelf + j * dtype.size) * per_j
+def _scratch_address(
+    scratch: Value, length: Value, j: Value, saved_before: int, lanes: int, per_j: int, dtype: DType
+) -> Value:
+    """`saved_before` is the bytes per element of all the values kept before this one."""
+    return scratch + (((length + lanes - 1) & -lanes) * saved_before + j * dtype.size) * per_j
 
 
 @primitive
-def filled(*, value: Any, dtype: DType, lanes: int) -> Value:
+def constant_lanes(*, value: Any, dtype: DType, lanes: int) -> Value:
     return constant(value, dtype, lanes)
 
 

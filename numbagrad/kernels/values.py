@@ -22,7 +22,7 @@ I32 = ir.IntType(32)
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetInfo:
     """What code generation needs to know about a processor."""
 
     vector_bytes: int = 0  # 0: no SIMD
@@ -33,11 +33,11 @@ class Target:
     address_space: int = 0  # of arrays
 
 
-_emitting: ContextVar[tuple[ir.IRBuilder, Target]] = ContextVar("emitting")
+_emitting: ContextVar[tuple[ir.IRBuilder, TargetInfo]] = ContextVar("emitting")
 
 
 @contextmanager
-def emitting(ir_builder: ir.IRBuilder, processor: Target) -> Iterator[None]:
+def emitting(ir_builder: ir.IRBuilder, processor: TargetInfo) -> Iterator[None]:
     """Send the instructions of all Value arithmetic to `ir_builder`."""
     token = _emitting.set((ir_builder, processor))
     try:
@@ -50,12 +50,12 @@ def builder() -> ir.IRBuilder:
     return _emitting.get()[0]
 
 
-def target() -> Target:
+def target() -> TargetInfo:
     return _emitting.get()[1]
 
 
 def ir_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """How `dtype` is held in registers. Halves stay as their bits; complex parts are kept apart."""
+    """How `dtype` is held in registers. Half precision stays as its bits; complex parts are kept apart."""
     if dtype.kind == "complex":
         return ir.LiteralStructType([ir_type(dtype.real, lanes)] * 2)
     if dtype.kind == "float" and not dtype.is_half:
@@ -146,7 +146,7 @@ class Value:
         if self.dtype.kind == "complex":
             return library("hypot", self.real, self.imag)
         if self.dtype.kind == "float":
-            return instruction("fabs", self)
+            return llvm_intrinsic("fabs", self)
         return select(self < 0, -self, self) if self.dtype.kind == "signed" else self
 
     def __lt__(self, other: Number) -> Value:
@@ -187,7 +187,7 @@ class Value:
         return self.like(builder().bitcast(self.ir, ir_type(dtype, self.lanes)), dtype)
 
     def cast(self, dtype: DType) -> Value:
-        """The machine's own conversion: no halves, and a float must fit the integer it becomes."""
+        """The machine's own conversion: no half precision, and a float must fit the integer it becomes."""
         source = self.dtype
         if dtype is source:
             return self
@@ -241,7 +241,7 @@ class Value:
 def constant(number: Any, dtype: DType, lanes: int = 1) -> Value:
     if dtype.kind == "complex":
         return make_complex(constant(number.real, dtype.real, lanes), constant(number.imag, dtype.real, lanes))
-    assert number == 0 or not dtype.is_half, "halves are held as bits"
+    assert number == 0 or not dtype.is_half, "half precision is held as bits"
     exact = float(number) if dtype.kind == "float" and not dtype.is_half else int(number)
     return Value(ir.Constant(ir_type(dtype), exact), dtype).spread(lanes)
 
@@ -332,7 +332,7 @@ def type_suffix(dtype: DType, lanes: int) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
-def instruction(name: str, *numbers: Number) -> Value:
+def llvm_intrinsic(name: str, *numbers: Number) -> Value:
     """A lane-wise LLVM intrinsic, such as `sqrt`."""
     if target().prefers_library:
         return library("fma" if name == "fmuladd" else name, *numbers)

@@ -66,7 +66,7 @@ TRANSFER = _Transfer("to_device", ("x",), ("to_device",), (lambda g: g,))
 def keep_until_idle(handle: object, memory: Any, gpu: Gpu) -> None:
     """Once `handle` is gone, hold on to `memory` until no stream can be using it."""
     if len(gpu.retired) > _MAX_RETIRED:
-        gpu.tidy()
+        gpu.release_retired()
     weakref.finalize(handle, gpu.retired.append, memory).atexit = False
 
 

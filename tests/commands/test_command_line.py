@@ -63,7 +63,7 @@ def test_a_warm_up_that_cannot_work_fails(tmp_path):
 @posix_only
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_only_someone_at_a_terminal_is_told_about_the_wait_and_once(is_terminal, tmp_path):
-    source = "from numbagrad.kernels import progress; progress._patience = 0.01" + SCRIPT
+    source = "from numbagrad.kernels import progress; progress._seconds_to_notice = 0.01" + SCRIPT
     ours, theirs = os.openpty() if is_terminal else os.pipe()
     environment = environment_with(NUMBAGRAD_CACHE_DIR=tmp_path)
     subprocess.run([sys.executable, "-c", source, "2"], env=environment, stdout=theirs, stderr=theirs, check=True)

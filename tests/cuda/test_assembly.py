@@ -25,7 +25,7 @@ def kernels(monkeypatch):
     planned, lookup = set(), loader.kernel
 
     def watch(gpu, *arguments):
-        planned.add(loader.Kernel(*arguments[:3]))
+        planned.add(loader.KernelRecipe(*arguments[:3]))
         return lookup(gpu, *arguments)
 
     def check():

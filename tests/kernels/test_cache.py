@@ -120,7 +120,7 @@ def test_an_untested_compiler_is_named(package, tmp_path):
 def test_the_longest_unused_entries_make_room(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBAGRAD_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("NUMBAGRAD_CACHE_MB", "1")
-    monkeypatch.setattr(cache, "_room", 0)
+    monkeypatch.setattr(cache, "_write_budget", 0)
     (tmp_path / "notes.kernel").write_text("not ours")
     keys = [cache.key_of(str(number)) for number in range(60)]
     for key in keys:

@@ -9,7 +9,7 @@ from numbagrad.base.layout import Shape, span_of
 from numbagrad.ir.tasks import Access, Expr, rewrite, walk
 
 
-def normal(access: Access, shape: Shape) -> Access:
+def normalized(access: Access, shape: Shape) -> Access:
     """Equal for two accesses that touch the same element at every index."""
     return access._replace(
         strides=tuple([s if n != 1 else 0 for s, n in zip(access.over(len(shape)), shape, strict=True)])
@@ -18,11 +18,11 @@ def normal(access: Access, shape: Shape) -> Access:
 
 def is_one_to_one(access: Access, shape: Shape) -> bool:
     """Whether each index is sure to have an element of its own."""
-    reach = 0
+    span = 0
     for stride, size in sorted(zip(map(abs, access.over(len(shape))), shape, strict=True)):
-        if size > 1 and stride <= reach:
+        if size > 1 and stride <= span:
             return False
-        reach += stride * (size - 1)
+        span += stride * (size - 1)
     return True
 
 
@@ -34,7 +34,7 @@ def reindex(
     A new index stands for the old one at which `link` has the address that `new_link` has at the new.
     That covers slices, transposes, broadcasts and most reshapes.
     """
-    if shape == new_shape and normal(link, shape) == normal(new_link, shape):
+    if shape == new_shape and normalized(link, shape) == normalized(new_link, shape):
         return tuple(roots)
     if 0 in shape or 0 in new_shape:
         return None
@@ -48,7 +48,7 @@ def reindex(
         start.append(index)
     lowest, highest = list(start), list(start)
     moves = []  # per new axis, the old axis that it runs along and by how many elements
-    for size, stride in zip(new_shape, normal(new_link, new_shape).strides, strict=True):
+    for size, stride in zip(new_shape, normalized(new_link, new_shape).strides, strict=True):
         along = next((k for k, (_, strides) in enumerate(axes) if strides[0] <= abs(stride)), None)
         if stride and (along is None or stride % axes[along][1][0]):
             return None
@@ -66,9 +66,7 @@ def reindex(
         )
         for k, access in enumerate(accesses)
     }
-    return rewrite(
-        roots, lambda n: Expr(n.opcode, n.dtype, n.arguments, moved[n.detail]) if isinstance(n.detail, Access) else n
-    )
+    return rewrite(roots, lambda n: n.with_access(moved[n.detail]) if isinstance(n.detail, Access) else n)
 
 
 def _merged_axes(shape: Shape, accesses: Sequence[Access]) -> list[tuple[int, tuple[int, ...]]]:
@@ -87,7 +85,7 @@ def _merged_axes(shape: Shape, accesses: Sequence[Access]) -> list[tuple[int, tu
 
 def are_disjoint(a: Expr, b: Expr, shape: Shape) -> bool:
     """Whether two accesses to one buffer are sure to share no byte, as the pieces of a concatenation are."""
-    first, second = normal(a.detail, shape), normal(b.detail, shape)
+    first, second = normalized(a.access, shape), normalized(b.access, shape)
     if first.strides != second.strides or a.dtype is not b.dtype:
         return False
     axes = sorted(zip(map(abs, first.strides), shape, strict=True))

@@ -5,83 +5,84 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from numbagrad.base.dtypes import DType
 from numbagrad.graph.passes.indices import reindex
-from numbagrad.graph.passes.named_tasks import MAX_STEPS, NamedTask
-from numbagrad.ir.tasks import Buffer, Expr, Loop, Opcode, rewrite
+from numbagrad.graph.passes.named_tasks import MAX_INSTRUCTIONS, NamedTask
+from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, rewrite
 
 
-def inline_maps(works: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:
+def inline_maps(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:
     """Whatever this leaves unread is for `remove_dead_stores`. `kept` must end up in memory."""
-    writers = Counter(buffer for work in works for buffer in work.writes)
-    readers = Counter(buffer for work in works for buffer in work.reads)
+    writers = Counter(buffer for named in named_tasks for buffer in named.writes)
+    readers = Counter(buffer for named in named_tasks for buffer in named.reads)
     available: dict[Buffer, NamedTask] = {}  # maps that would still give the same values if they ran now
     readers_of: dict[Buffer, list[Buffer]] = {}  # the available results that each buffer went into
     result = []
-    for work in works:
-        for buffer in work.writes:
+    for named in named_tasks:
+        for buffer in named.writes:
             for stale in readers_of.pop(buffer, ()):
                 available.pop(stale, None)
-        if isinstance(work.task, Loop) and not work.reads.isdisjoint(available):
-            work = _inline_into(work, available, {b for b in work.reads if readers[b] == 1 and b not in kept})
-        if work.is_map and work.is_regular and len(work.stores) == 1 and work.reads.isdisjoint(work.writes):
-            (buffer,) = work.writes
+        if isinstance(named.task, Loop) and not named.reads.isdisjoint(available):
+            named = _inline_into(named, available, {b for b in named.reads if readers[b] == 1 and b not in kept})
+        if named.is_map and named.is_regular and len(named.stores) == 1 and named.reads.isdisjoint(named.writes):
+            (buffer,) = named.writes
             if writers[buffer] == 1:
-                available[buffer] = work
-                for source in work.reads:
+                available[buffer] = named
+                for source in named.reads:
                     readers_of.setdefault(source, []).append(buffer)
-        result.append(work)
+        result.append(named)
     return result
 
 
-def _is_free(work: NamedTask) -> bool:
+def _is_free(named: NamedTask) -> bool:
     """Whether it does no arithmetic per element: a copy, a cast, a count, or something of scalars alone."""
     varying: set[Expr] = set()
-    for node in work.nodes:
-        if (node.opcode is Opcode.LOAD and any(node.detail.strides)) or not varying.isdisjoint(node.arguments):
+    for node in named.nodes:
+        if (node.opcode is Opcode.LOAD and any(node.access.strides)) or not varying.isdisjoint(node.arguments):
             if node.opcode is Opcode.APPLY or (node.opcode is Opcode.LOAD and node.arguments):
                 return False
             varying.add(node)
-    return len(work.nodes) < MAX_STEPS // 8
+    return len(named.nodes) < MAX_INSTRUCTIONS // 8
 
 
 def _inline_into(consumer: NamedTask, available: dict[Buffer, NamedTask], private: Collection[Buffer]) -> NamedTask:
     shape = consumer.task.shape
-    values: dict[tuple[object, ...], Expr] = {}
+    values: dict[tuple[DType, Access], Expr] = {}
     names: list[str] = []
-    steps = len(consumer.nodes)
+    instruction_count = len(consumer.nodes)
     for load in consumer.loads:
-        producer = available.get(load.detail.buffer)
-        if producer is None or load.arguments or (load.dtype, load.detail) in values:
+        producer = None if load.access.buffer is None else available.get(load.access.buffer)
+        if producer is None or load.arguments or (load.dtype, load.access) in values:
             continue
         # What is the same along the last axis is computed once per row; other repeats would cost each time.
         repeats = any(
-            size > 1 and not stride for size, stride in zip(shape[:-1], load.detail.over(len(shape)), strict=False)
+            size > 1 and not stride for size, stride in zip(shape[:-1], load.access.over(len(shape)), strict=False)
         )
-        is_worthwhile = _is_free(producer) or (load.detail.buffer in private and not repeats)
+        is_worthwhile = _is_free(producer) or (load.access.buffer in private and not repeats)
         (store,) = producer.stores
-        if is_worthwhile and store.dtype is load.dtype and steps + len(producer.nodes) <= MAX_STEPS:
-            moved = reindex(store.arguments, producer.task.shape, store.detail, shape, load.detail)
+        if is_worthwhile and store.dtype is load.dtype and instruction_count + len(producer.nodes) <= MAX_INSTRUCTIONS:
+            moved = reindex(store.arguments, producer.task.shape, store.access, shape, load.access)
             if moved is not None:
-                values[load.dtype, load.detail] = moved[0]
+                values[load.dtype, load.access] = moved[0]
                 names += producer.names
-                steps += len(producer.nodes)
+                instruction_count += len(producer.nodes)
     if not values:
         return consumer
 
     def substitute(node: Expr) -> Expr:
         return (
-            values.get((node.dtype, node.detail), node) if node.opcode is Opcode.LOAD and not node.arguments else node
+            values.get((node.dtype, node.access), node) if node.opcode is Opcode.LOAD and not node.arguments else node
         )
 
     return consumer.with_stores(rewrite(consumer.stores, substitute), [*names, *consumer.names])
 
 
-def remove_dead_stores(works: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:
+def remove_dead_stores(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:
     live = set(kept)
     result = []
-    for work in reversed(works):
-        stores = [store for store in work.stores if store.detail.buffer in live]
-        if stores or any(access.buffer in live for access in work.own_accesses[1]):
-            result.append(work if len(stores) == len(work.stores) else work.with_stores(stores))
+    for named in reversed(named_tasks):
+        stores = [store for store in named.stores if store.access.buffer in live]
+        if stores or any(access.buffer in live for access in named.direct_accesses[1]):
+            result.append(named if len(stores) == len(named.stores) else named.with_stores(stores))
             live |= result[-1].reads
     return result[::-1]

@@ -9,7 +9,7 @@ from functools import cached_property
 from numbagrad.ir.program import STORES
 from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, Product, Routine, Task, walk
 
-MAX_STEPS = 160  # of a fused kernel: compile time and register pressure grow with them
+MAX_INSTRUCTIONS = 160  # of a fused kernel: compile time and register pressure grow with them
 _READING = (Opcode.LOAD, Opcode.WORD, Opcode.ACCUMULATE, Opcode.MAXIMIZE)
 
 
@@ -38,7 +38,7 @@ class NamedTask:
         return [node for node in self.nodes if node.opcode is Opcode.LOAD]
 
     @cached_property
-    def own_accesses(self) -> tuple[Sequence[Access], Sequence[Access]]:
+    def direct_accesses(self) -> tuple[Sequence[Access], Sequence[Access]]:
         """What it reads and writes other than through expressions."""
         task = self.task
         if isinstance(task, Product):
@@ -48,13 +48,13 @@ class NamedTask:
     @cached_property
     def reads(self) -> set[Buffer]:
         """Scalars that are passed by value count too."""
-        reading = [node.detail for node in self.nodes if node.opcode in _READING]
-        return {access.buffer for access in (*reading, *self.own_accesses[0]) if access.buffer}
+        reading = [node.access for node in self.nodes if node.opcode in _READING]
+        return {access.buffer for access in (*reading, *self.direct_accesses[0]) if access.buffer}
 
     @cached_property
     def writes(self) -> set[Buffer]:
-        writing = [node.detail for node in self.nodes if node.opcode in STORES]
-        return {access.buffer for access in (*writing, *self.own_accesses[1]) if access.buffer}
+        writing = [node.access for node in self.nodes if node.opcode in STORES]
+        return {access.buffer for access in (*writing, *self.direct_accesses[1]) if access.buffer}
 
     @cached_property
     def can_fail(self) -> bool:
@@ -62,7 +62,7 @@ class NamedTask:
 
     @cached_property
     def is_regular(self) -> bool:
-        """Whether each index stores to places of its own, and nothing stops it half-way."""
+        """Whether each index stores to elements of its own, and nothing stops it half-way."""
         scatters = any(store.opcode is Opcode.ACCUMULATE or len(store.arguments) > 1 for store in self.stores)
         return not (isinstance(self.task, Routine) or scatters or self.can_fail)
 

@@ -1,4 +1,4 @@
-"""Circular functions and their inverses. Of a complex number, each is a hyperbolic function turned by i."""
+"""Circular functions and their inverses. Of a complex number, each is a hyperbolic function of i times it."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from numbagrad.kernels.maths.elementary import (
     sqrt,
     tanh,
 )
-from numbagrad.kernels.maths.fitting import fitted
+from numbagrad.kernels.maths.fitting import fitted_polynomial
 from numbagrad.kernels.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import signbit
 from numbagrad.kernels.values import Value, constant, library, make_complex, select, target
 
 _RIGHT_ANGLE = Fraction("3.14159265358979323846264338327950288419716939937510") / 2
-_REACH = {float32: 24, float64: 20}  # bits of the largest angle that is not left to the library
+_MAX_ANGLE_BITS = {float32: 24, float64: 20}  # bits of the largest angle that is not left to the library
 _PIECES = {float32: 2, float64: 3}  # of pi/2: enough for the angles closest to its multiples
 _TERMS = {float32: 4, float64: 8}  # of each Taylor series, after the first
 
@@ -41,17 +41,17 @@ def _right_angle_in_pieces(count: int, spare_bits: int) -> list[float]:
     return [*pieces, float(rest)]
 
 
-def _quarter_turns(x: Value) -> tuple[Value, Value, Value]:
+def _reduced_angle(x: Value) -> tuple[Value, Value, Value]:
     """The number of right angles nearest to `|x|`, and the sine and cosine of the angle that is left."""
     wide = abs(x).cast(float64)
-    whole, turns = nearest_integer(wide, 2 / math.pi)
-    for piece in _right_angle_in_pieces(_PIECES[x.dtype], _REACH[x.dtype]):
+    whole, quadrant = nearest_integer(wide, 2 / math.pi)
+    for piece in _right_angle_in_pieces(_PIECES[x.dtype], _MAX_ANGLE_BITS[x.dtype]):
         wide = multiply_add(whole, -piece, wide)
     r = wide.cast(x.dtype)
     square, orders = r * r, range(1, _TERMS[x.dtype] + 1)
     sine = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in orders])
     cosine = polynomial(square, [1, *((-1) ** k / math.factorial(2 * k) for k in orders)])
-    return turns.cast(FORMATS[x.dtype].bits), multiply_add(sine * square, r, r), cosine
+    return quadrant.cast(FORMATS[x.dtype].bits), multiply_add(sine * square, r, r), cosine
 
 
 def _negated(x: Value, sign_bits: Value) -> Value:
@@ -59,20 +59,20 @@ def _negated(x: Value, sign_bits: Value) -> Value:
     return (x.view(sign_bits.dtype) ^ sign_bits & sign_bits.dtype.bounds[0]).view(x.dtype)
 
 
-def _turned_sine(turns: Value, sine: Value, cosine: Value) -> Value:
-    """The sine of an angle, once `turns` right angles are added to it."""
-    return _negated(select((turns & 1) == 0, sine, cosine), turns << 8 * turns.dtype.size - 2)
+def _sine_in_quadrant(quadrant: Value, sine: Value, cosine: Value) -> Value:
+    """The sine of an angle, once `quadrant` right angles are added to it."""
+    return _negated(select((quadrant & 1) == 0, sine, cosine), quadrant << 8 * quadrant.dtype.size - 2)
 
 
 def _unless_huge(x: Value, result: Value, name: str) -> Value:
-    return patched(result, abs(x) > 2.0 ** _REACH[x.dtype], lambda: library(name, x))
+    return patched(result, abs(x) > 2.0 ** _MAX_ANGLE_BITS[x.dtype], lambda: library(name, x))
 
 
 def _times_i(z: Value) -> Value:
     return make_complex(-z.imag, z.real)
 
 
-def _turned(hyperbolic: Unary) -> Unary:
+def _from_hyperbolic(hyperbolic: Unary) -> Unary:
     """`z -> hyperbolic(iz) / i`."""
 
     def circular(z: Value) -> Value:
@@ -82,24 +82,24 @@ def _turned(hyperbolic: Unary) -> Unary:
     return circular
 
 
-@elementary(_turned(sinh))
+@elementary(_from_hyperbolic(sinh))
 def sin(x: Value) -> Value:
-    turns, sine, cosine = _quarter_turns(x)
-    return _unless_huge(x, _negated(_turned_sine(turns, sine, cosine), x.view(turns.dtype)), "sin")
+    quadrant, sine, cosine = _reduced_angle(x)
+    return _unless_huge(x, _negated(_sine_in_quadrant(quadrant, sine, cosine), x.view(quadrant.dtype)), "sin")
 
 
 @elementary(lambda z: cosh(_times_i(z)))
 def cos(x: Value) -> Value:
-    turns, sine, cosine = _quarter_turns(x)
-    return _unless_huge(x, _turned_sine(turns + 1, sine, cosine), "cos")
+    quadrant, sine, cosine = _reduced_angle(x)
+    return _unless_huge(x, _sine_in_quadrant(quadrant + 1, sine, cosine), "cos")
 
 
-@elementary(_turned(tanh))
+@elementary(_from_hyperbolic(tanh))
 def tan(x: Value) -> Value:
-    turns, sine, cosine = _quarter_turns(x)
-    is_even = (turns & 1) == 0
+    quadrant, sine, cosine = _reduced_angle(x)
+    is_even = (quadrant & 1) == 0
     ratio = select(is_even, sine, -cosine) / select(is_even, cosine, sine)
-    return _unless_huge(x, _negated(ratio, x.view(turns.dtype)), "tan")
+    return _unless_huge(x, _negated(ratio, x.view(quadrant.dtype)), "tan")
 
 
 def _asin_excess(square: float) -> float:
@@ -111,10 +111,10 @@ def _small_arcsine(x: Value) -> tuple[Value, Value]:
     is_central = abs(x) < 0.5
     square = select(is_central, x * x, (1 - abs(x)) * 0.5)
     sine = select(is_central, x, sqrt(square))
-    return is_central, multiply_add(fitted(_asin_excess, square, 0, 0.25, degree=5) * square, sine, sine)
+    return is_central, multiply_add(fitted_polynomial(_asin_excess, square, 0, 0.25, degree=5) * square, sine, sine)
 
 
-@elementary(_turned(asinh))
+@elementary(_from_hyperbolic(asinh))
 def asin(x: Value) -> Value:
     if x.dtype is not float32:
         return library("asin", x)
@@ -139,7 +139,7 @@ def _atan_excess(square: float) -> float:
     return (math.atan(math.sqrt(square)) / math.sqrt(square) - 1) / square
 
 
-@elementary(_turned(atanh))
+@elementary(_from_hyperbolic(atanh))
 def atan(x: Value) -> Value:
     return atan2(x, constant(1, float32)) if x.dtype is float32 else library("atan", x)
 
@@ -150,10 +150,10 @@ def atan2(y: Value, x: Value) -> Value:
         return library("atan2", y, x)
     rise, run = abs(y), abs(x)
     is_steep = rise > run
-    slope = select(is_steep, run, rise) / select(is_steep, rise, run)
-    slope = select(rise == run, (run > 0).cast(float32), slope)  # two zeros or two infinities have no quotient
-    square = slope * slope
-    angle = multiply_add(fitted(_atan_excess, square, 0, 1, degree=8, origin=0.5) * square, slope, slope)
+    ratio = select(is_steep, run, rise) / select(is_steep, rise, run)
+    ratio = select(rise == run, (run > 0).cast(float32), ratio)  # two zeros or two infinities have no quotient
+    square = ratio * ratio
+    angle = multiply_add(fitted_polynomial(_atan_excess, square, 0, 1, degree=8, origin=0.5) * square, ratio, ratio)
     angle = select(is_steep, math.pi / 2 - angle, angle)
     return copysign(select(signbit(x), math.pi - angle, angle), y)
 

@@ -16,7 +16,17 @@ from llvmlite import ir
 from numbagrad.base.dtypes import DType, bool_, float32, float64, int32, int64
 from numbagrad.kernels.control import choose
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Number, Value, aligned, builder, instruction, library, make_complex, select, target
+from numbagrad.kernels.values import (
+    Number,
+    Value,
+    aligned,
+    builder,
+    library,
+    llvm_intrinsic,
+    make_complex,
+    select,
+    target,
+)
 
 Unary = Callable[[Value], Value]
 
@@ -40,12 +50,12 @@ LN2 = math.log(2)
 
 def multiply_add(a: Number, b: Number, c: Number) -> Value:
     """`a * b + c`, in one rounding where the processor can."""
-    return instruction("fmuladd", a, b, c)
+    return llvm_intrinsic("fmuladd", a, b, c)
 
 
 @primitive
 def copysign(size: Number, sign: Value) -> Value:
-    return instruction("copysign", size, sign)
+    return llvm_intrinsic("copysign", size, sign)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -245,4 +255,4 @@ def _complex_sqrt(z: Value) -> Value:
 
 @elementary(_complex_sqrt)
 def sqrt(x: Value) -> Value:
-    return instruction("sqrt", x)
+    return llvm_intrinsic("sqrt", x)

@@ -24,7 +24,7 @@ def _fit(function: Real, low: float, high: float, origin: float, degree: int, we
     return [*map(float, np.polynomial.polynomial.polyfit(nodes - origin, [*map(function, nodes)], degree, w=weights))]
 
 
-def fitted(
+def fitted_polynomial(
     function: Real, x: Value, low: float, high: float, *, degree: int, origin: float = 0, weight: Real | None = None
 ) -> Value:
     """`function(x)` between `low` and `high`, as a polynomial in `x - origin`."""

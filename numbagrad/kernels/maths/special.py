@@ -24,7 +24,7 @@ from numbagrad.kernels.maths.elementary import (
     split_exponential,
     sqrt,
 )
-from numbagrad.kernels.maths.fitting import fitted
+from numbagrad.kernels.maths.fitting import fitted_polynomial
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import rint
 from numbagrad.kernels.values import Value, library, select, target
@@ -42,9 +42,9 @@ def _log_erfc(x: float) -> float:
 def erf(x: Value) -> Value:
     if x.dtype is not float32:
         return library("erf", x)
-    near = multiply_add(fitted(_erf_excess, x * x, 0, 1, degree=6), x, x)
+    near = multiply_add(fitted_polynomial(_erf_excess, x * x, 0, 1, degree=6), x, x)
     size = select(abs(x) > 4, 4, abs(x))  # from there on, erf rounds to 1
-    n, fraction = split_exponential(fitted(_log_erfc, size, 1, 4, degree=6, origin=1, weight=math.erfc))
+    n, fraction = split_exponential(fitted_polynomial(_log_erfc, size, 1, 4, degree=6, origin=1, weight=math.erfc))
     scale = power_of_two(n, float32)
     return select(size < 1, near, copysign(multiply_add(fraction, -scale, 1 - scale), x))
 
@@ -61,7 +61,7 @@ def erfc(x: Value) -> Value:
         return library("erfc", x)
     is_flat = (x < -4) | (x > 10.1)  # selected, not computed: subnormal results are slow
     size = select(is_flat, 0, abs(x))
-    rest = fitted(_erfc_rest, size / (size + 1.5), 0, 0.871, degree=11, origin=0.5)
+    rest = fitted_polynomial(_erfc_rest, size / (size + 1.5), 0, 0.871, degree=11, origin=0.5)
     head = (size.view(int32) & -(1 << 12)).view(float32)  # half of the digits, so that its square is exact
     n, fraction = split_exponential(-head * head, multiply_add(head - size, head + size, rest))
     scale = power_of_two(n + 64, float32)  # 2**n itself may be subnormal
@@ -79,7 +79,7 @@ def _tail_ratio(t: float) -> float:
     return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t * 2.0**-_HEADROOM
 
 
-def _bell(x: Value) -> tuple[Value, Value]:
+def _gaussian(x: Value) -> tuple[Value, Value]:
     """|x|, and exp(-x**2 / 2) * 2**_HEADROOM. Where that is flat they are selected: subnormal results are slow."""
     is_flat = abs(x) > _FLAT
     size = select(is_flat, 0, abs(x))
@@ -87,14 +87,14 @@ def _bell(x: Value) -> tuple[Value, Value]:
     whole, n = nearest_integer(half * size, 1 / LN2)
     r = multiply_add(whole, -tail, multiply_add(half, size, whole * -head))  # in which the square is not rounded
     scale = select(is_flat, 0, power_of_two(n + _HEADROOM, float32))
-    return size, fitted(math.exp, r, -LN2 / 2, LN2 / 2, degree=5) * scale
+    return size, fitted_polynomial(math.exp, r, -LN2 / 2, LN2 / 2, degree=5) * scale
 
 
 @primitive
 def normal_density(x: Value) -> Value:
     if x.dtype is not float32 or target().prefers_library:
         return exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return _bell(x)[1] * (2.0**-_HEADROOM / math.sqrt(2 * math.pi))
+    return _gaussian(x)[1] * (2.0**-_HEADROOM / math.sqrt(2 * math.pi))
 
 
 @primitive
@@ -102,9 +102,9 @@ def normal_distribution(x: Value) -> Value:
     """It keeps its relative accuracy in the left tail, where 1 + erf would cancel."""
     if x.dtype is not float32 or target().prefers_library:
         return erfc(x * -math.sqrt(0.5)) * 0.5
-    size, bell = _bell(x)
+    size, gaussian = _gaussian(x)
     t = 1 / multiply_add(size, 0.25, 1)
-    tail = fitted(_tail_ratio, t, 1 / (1 + _FLAT / 4), 1, degree=7) * (t * bell)
+    tail = fitted_polynomial(_tail_ratio, t, 1 / (1 + _FLAT / 4), 1, degree=7) * (t * gaussian)
     return select(x < 0, tail, 1 - tail)
 
 
@@ -123,8 +123,8 @@ def _erfinv_ratio_by_root(root: float) -> float:
 def _erfinv_estimate(x: Value) -> Value:
     """Good to eight digits, for x from 0 to the last double below 1."""
     w = -log((1 - x) * (1 + x))
-    central = fitted(_erfinv_ratio, w, 0, 5, degree=10, origin=2.5)
-    return x * select(w < 5, central, fitted(_erfinv_ratio_by_root, sqrt(w), 2.2, 6.1, degree=15, origin=4))
+    central = fitted_polynomial(_erfinv_ratio, w, 0, 5, degree=10, origin=2.5)
+    return x * select(w < 5, central, fitted_polynomial(_erfinv_ratio_by_root, sqrt(w), 2.2, 6.1, degree=15, origin=4))
 
 
 @primitive
@@ -134,8 +134,8 @@ def erfinv(x: Value) -> Value:
         return copysign(library("erfinv", size), x)  # which loses the sign of zero
     y = in_double(_erfinv_estimate, size)
     if x.dtype is not float32:  # a step of Halley's method triples the digits
-        miss = select(size < 0.5, erf(y) - size, (1 - size) - erfc(y))
-        step = miss * exp(y * y) * (math.sqrt(math.pi) / 2)
+        error = select(size < 0.5, erf(y) - size, (1 - size) - erfc(y))
+        step = error * exp(y * y) * (math.sqrt(math.pi) / 2)
         y -= step / multiply_add(y, step, 1)
     return copysign(select(size == 1, math.inf, y), x)
 

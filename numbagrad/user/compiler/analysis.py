@@ -14,7 +14,7 @@ from numba.core.registry import cpu_target
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
-from numbagrad.kernels.values import Target, Value, emitting
+from numbagrad.kernels.values import TargetInfo, Value, emitting
 from numbagrad.user import callees
 from numbagrad.user.compiler import native
 from numbagrad.user.compiler.lanes import Emitter
@@ -89,7 +89,7 @@ class Analyst:
         """After emitting the body into a function that is thrown away."""
         program = self.program(variant)
         draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "draft")
-        with emitting(ir.IRBuilder(draft.append_basic_block()), Target()):
+        with emitting(ir.IRBuilder(draft.append_basic_block()), TargetInfo()):
             emitter = Emitter(dtypes.float64, 1)
             emitter.run(program, [emitter.blank(program.types[name]) for name in program.parameters], emitter.mask)
         return emitter

@@ -1,4 +1,4 @@
-"""Memory planning: temporaries whose lives do not overlap share one workspace."""
+"""Memory planning: temporaries whose lifetimes do not overlap share one workspace."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from numbagrad.ir.tasks import Buffer
 
 
-def place(steps: Sequence[Iterable[Buffer]], alignment: int = 64) -> tuple[dict[Buffer, int], int]:
-    """Given the temporaries that each step touches, their offsets and the size of the workspace."""
-    last_use = {buffer: number for number, buffers in enumerate(steps) for buffer in buffers}
+def plan_memory(launches: Sequence[Iterable[Buffer]], alignment: int = 64) -> tuple[dict[Buffer, int], int]:
+    """Given the temporaries that each launch touches, their offsets and the size of the workspace."""
+    last_use = {buffer: number for number, buffers in enumerate(launches) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end and last use, by start
     size = 0
-    for number, buffers in enumerate(steps):
+    for number, buffers in enumerate(launches):
         live = [span for span in live if span[2] >= number]
         for buffer in buffers:
             if buffer in offsets:
