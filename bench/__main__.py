@@ -2,7 +2,7 @@
 
 import argparse
 
-from bench import contest, startup, strain
+from bench import comparison, startup, strain
 from bench.suites import SUITES
 
 
@@ -24,7 +24,7 @@ def main():
     groups = {}
     for key, suite in SUITES.items():
         if chosen(key) and key.startswith("gpu") == options.gpu:
-            ratios = contest.run(key, chosen(key), options.threads, "cuda:0" if options.gpu else "cpu")
+            ratios = comparison.run(key, chosen(key), options.threads, "cuda:0" if options.gpu else "cpu")
             groups[suite.title] = ratios[list(ratios)[-1]]
     if not options.gpu and (not options.words or "start" in options.words):
         startup.run()

@@ -1,4 +1,4 @@
-"""The contestants behind one small interface, each using its own best form of every building block."""
+"""The libraries behind one small interface, each using its own best form of every building block."""
 
 import functools
 
@@ -155,7 +155,7 @@ class Numba(Library):
         self.xp, self.array = numba, np.array
 
 
-CONTESTANTS = {
+IMPLEMENTATIONS = {
     "numbagrad": (Numbagrad, False),
     "numbagrad.jit": (Numbagrad, True),
     "torch": (Torch, False),

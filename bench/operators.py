@@ -67,7 +67,7 @@ CASES = {
 
 
 def copy(moved):
-    """The yardstick for a case that moves so many bytes: a copy that moves as many, between existing arrays."""
+    """The baseline for a case that moves so many bytes: a copy that moves as many, between existing arrays."""
 
     def build(library, random, scale):
         return library.copy, [library.array(np.ones(moved // 8, np.float32)) for _ in range(2)]

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from numbagrad.cpu.host import processor, target_machine
 
-_CHAINS, _TURNS = 12, 20_000_000  # enough independent chains to hide the instruction's latency
+_CHAINS, _ITERATIONS = 12, 20_000_000  # enough independent chains to hide the instruction's latency
 
 
 def _source(lanes):
@@ -19,10 +19,10 @@ def _source(lanes):
             f"declare {fma}({vector}, {vector}, {vector})",
             "define void @spin(ptr %memory) {\nentry:",
             *(f"%x{k} = load volatile {vector}, ptr %memory, align 4" for k in range(_CHAINS + 1)),
-            "br label %loop\nloop:\n%turn = phi i64 [0, %entry], [%next, %loop]",
+            "br label %loop\nloop:\n%i = phi i64 [0, %entry], [%next, %loop]",
             *(f"%a{k} = phi {vector} [%x{k}, %entry], [%b{k}, %loop]" for k in chains),
             *(f"%b{k} = call {fma}({vector} %x{_CHAINS}, {vector} %x{_CHAINS}, {vector} %a{k})" for k in chains),
-            f"%next = add i64 %turn, 1\n%more = icmp ult i64 %next, {_TURNS}",
+            f"%next = add i64 %i, 1\n%more = icmp ult i64 %next, {_ITERATIONS}",
             "br i1 %more, label %loop, label %done\ndone:",
             *(f"store volatile {vector} %b{k}, ptr %memory, align 4" for k in chains),
             "ret void\n}",
@@ -39,4 +39,4 @@ def flops(threads):
             start = time.perf_counter()
             list(pool.map(spin, [(ctypes.c_float * lanes)() for _ in range(threads)]))
             times.append(time.perf_counter() - start)
-    return 2 * lanes * _CHAINS * _TURNS * threads / min(times)
+    return 2 * lanes * _CHAINS * _ITERATIONS * threads / min(times)

@@ -1,4 +1,4 @@
-"""Does one piece of work in this new process, and prints what starting it cost.
+"""Runs one workload in this new process, and prints what starting it cost.
 
 Times are this thread's processor time, which other processes disturb least.
 """
@@ -22,24 +22,34 @@ def _peak_bytes():
 
 
 def _timing_kernels(figures):
-    """Count the time spent in getting kernels. For CUDA that leaves out the driver, which is a stand-in."""
-    from numbagrad.cpu import loader
+    """Count the time spent in getting kernels, through names that every commit has, as older ones are measured too.
+
+    For CUDA that leaves out loading them, since the driver is a stand-in.
+    """
+    from llvmlite.binding import ExecutionEngine
+
     from numbagrad.kernels import cache
 
-    owner, name = (cache, "fetch") if sys.argv[1] == "cuda" else (loader, "_load")
-    get = getattr(owner, name)
+    def time_calls(owner, name):
+        function = getattr(owner, name)
 
-    def timed(*arguments):
-        started = time.thread_time()
-        code, compiled = get(*arguments)
-        figures["kernel_seconds"] += time.thread_time() - started
-        figures["compiled"] += compiled
-        return code, compiled
+        def timed(*arguments):
+            before, started = figures["kernel_seconds"], time.thread_time()
+            result = function(*arguments)
+            figures["kernel_seconds"] = before + time.thread_time() - started  # so that nested calls count once
+            figures["compiled"] += name == "fetch" and result[1]
+            return result
 
-    setattr(owner, name, timed)
+        setattr(owner, name, timed)
+
+    time_calls(cache, "fetch")
+    if sys.argv[1] != "cuda":
+        time_calls(cache, "key_of")
+        time_calls(ExecutionEngine, "add_object_file")
+        time_calls(ExecutionEngine, "finalize_object")
 
 
-def _work(kind, *arguments):
+def _workload(kind, *arguments):
     if kind == "import":
         return int
     if kind == "step":
@@ -68,8 +78,8 @@ def main():
 
     figures = {"import": time.thread_time() - started, "kernel_seconds": 0, "compiled": 0}
     _timing_kernels(figures)
-    work, started = _work(*sys.argv[1:]), time.thread_time()
-    work()
+    workload, started = _workload(*sys.argv[1:]), time.thread_time()
+    workload()
     figures["first_call"] = time.thread_time() - started
     figures["cache_bytes"] = sum(entry.stat().st_size for entry in cache.directory().iterdir())
     figures["peak_bytes"] = _peak_bytes()

@@ -126,7 +126,7 @@ def new_lengths(library, random, scale):
     loss, parameters, x = attention(library, random, 32)
     compiled = library.step(loss)
     compiled(parameters, x)
-    inputs = [[attention(library, random, 33 + 4 * k + turn)[2] for k in range(30)] for turn in range(4)]
+    inputs = [[attention(library, random, 33 + 4 * k + repeat)[2] for k in range(30)] for repeat in range(4)]
     return lambda: [compiled(parameters, x) for x in inputs.pop()][-1], []
 
 

@@ -6,14 +6,14 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 from bench import tables
-from bench.contestants import Contestant
+from bench.workers import WorkerProcess
 
 _SECONDS, _ROUNDS = 0.2, 5
 
 
 @contextmanager
-def _built(contestant, threads, *case):
-    with Contestant(contestant, threads) as worker:
+def _built(implementation, threads, *case):
+    with WorkerProcess(implementation, threads) as worker:
         worker.ask("watch_memory")
         worker.ask("build", *case)
         yield worker
@@ -24,18 +24,20 @@ def _time(worker):
 
 
 def _time_beside_a_busy_core(worker):
-    with subprocess.Popen([sys.executable, "-c", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE) as hog:
+    with subprocess.Popen(
+        [sys.executable, "-c", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE
+    ) as busy:
         try:
-            hog.stdout.readline()
+            busy.stdout.readline()
             return _time(worker)
         finally:
-            hog.kill()
+            busy.kill()
 
 
-def _growth(contestant, threads, case):
+def _growth(implementation, threads, case):
     """Of time, and of memory."""
     with ExitStack() as stack:
-        small, large = (stack.enter_context(_built(contestant, threads, *case, scale)) for scale in (1, 10))
+        small, large = (stack.enter_context(_built(implementation, threads, *case, scale)) for scale in (1, 10))
         time = statistics.median(_time(large) / _time(small) for _ in range(_ROUNDS))
         return time, large.ask("memory")[1] / small.ask("memory")[1]
 

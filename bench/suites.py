@@ -8,12 +8,12 @@ from bench import models, operators, own_code, steps
 class Suite(NamedTuple):
     title: str
     cases: dict
-    ratios: dict  # by column: our contestant, and the peers whose best time is divided by its time
-    seconds: float  # per contestant and round; 0 for a single call
+    ratios: dict  # by column: our implementation, and the peers whose best time is divided by its time
+    seconds: float  # per implementation and round; 0 for a single call
     rounds: int = 5
 
     @property
-    def contestants(self):
+    def implementations(self):
         ours, peers = zip(*self.ratios.values(), strict=True)
         return list(dict.fromkeys([*ours, *(name for names in peers for name in names)]))
 

@@ -20,10 +20,10 @@ def _probe(cache, *arguments):
 def _measure(*arguments, colds=1, warms=3):
     """The least of each figure, with an empty cache and with a filled one. Noise only ever adds."""
     runs = {"cold": [], "warm": []}
-    for turn in range(colds):
+    for repeat in range(colds):
         with tempfile.TemporaryDirectory() as cache:
             runs["cold"].append(_probe(cache, *arguments))
-            runs["warm"] += [_probe(cache, *arguments) for _ in range(0 if turn else warms)]
+            runs["warm"] += [_probe(cache, *arguments) for _ in range(0 if repeat else warms)]
     return {(state, key): min(each[key] for each in found) for state, found in runs.items() for key in runs["cold"][0]}
 
 

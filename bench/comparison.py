@@ -1,4 +1,4 @@
-"""Times each case for every contestant, in alternating rounds, after checking that the results agree."""
+"""Times each case for every implementation, in alternating rounds, after checking that the results agree."""
 
 import functools
 import statistics
@@ -7,34 +7,32 @@ from contextlib import ExitStack
 import numpy as np
 
 from bench import peak, tables
-from bench.contestants import Contestant
 from bench.suites import SUITES
+from bench.workers import WorkerProcess
 
 _peak_flops = functools.cache(peak.flops)
 
 
 def _check_agreement(name, results):
     *others, (last, expected) = results.items()
-    for contestant, arrays in others:
+    for implementation, arrays in others:
         for got, want in zip(arrays, expected, strict=True):
             if got.shape != want.shape or not np.abs(got - want).max() <= 1e-3 * np.abs(want).max() + 1e-6:
-                raise SystemExit(f"{name}: {contestant} and {last} disagree")
+                raise SystemExit(f"{name}: {implementation} and {last} disagree")
 
 
-def _times(contestants, suite):
-    rounds = [
-        {name: each.ask("time", suite.seconds) for name, each in contestants.items()} for _ in range(suite.rounds)
-    ]
-    return {name: statistics.median(each[name] for each in rounds) for name in contestants}
+def _times(workers, suite):
+    rounds = [{name: each.ask("time", suite.seconds) for name, each in workers.items()} for _ in range(suite.rounds)]
+    return {name: statistics.median(each[name] for each in rounds) for name in workers}
 
 
 def _memory(whole, above_imports):
     return f"{whole / 1e6:.0f} ({above_imports / 1e6:.0f}) MB"
 
 
-def _share_of_machine(case, seconds, contestants, suite, threads, device):
+def _fraction_of_peak(case, seconds, workers, suite, threads, device):
     if case.moved:
-        copiers = {name: contestants[name] for name in ("numbagrad", "torch")}
+        copiers = {name: workers[name] for name in ("numbagrad", "torch")}
         for each in copiers.values():
             each.ask("build_copy", case.moved)
         copy = min(_times(copiers, suite._replace(rounds=3, seconds=0.1)).values())
@@ -47,33 +45,33 @@ def _share_of_machine(case, seconds, contestants, suite, threads, device):
 def run(key, names, threads, device):
     """Print the table of these cases of a suite. Returns each column of ratios, by case."""
     suite, is_of_models = SUITES[key], key == "models"
-    has_shares = any(case.moved or case.flops for case in suite.cases.values())
-    extras = ["our peak (above imports)", "torch's"] if is_of_models else ["share of the machine"] * has_shares
-    tables.head(suite.title, *suite.contestants, *suite.ratios, *extras)
+    has_peaks = any(case.moved or case.flops for case in suite.cases.values())
+    extras = ["our peak (above imports)", "torch's"] if is_of_models else ["share of the machine"] * has_peaks
+    tables.head(suite.title, *suite.implementations, *suite.ratios, *extras)
     ratios = {column: {} for column in suite.ratios}
     with ExitStack() as stack:
-        contestants = {}
+        workers = {}
         for name in names:
             if is_of_models:  # memory is measured in new processes, and with a filled kernel cache
                 stack.close()
-                contestants = {}
-                with Contestant(suite.contestants[0], threads) as rehearsal:
+                workers = {}
+                with WorkerProcess(suite.implementations[0], threads) as warm_up:
                     for request in (("watch_memory", True), ("build", key, name), ("time", 0.5)):
-                        rehearsal.ask(*request)
-            for each in suite.contestants if not contestants else ():
-                contestants[each] = stack.enter_context(Contestant(each, threads, device))
+                        warm_up.ask(*request)
+            for each in suite.implementations if not workers else ():
+                workers[each] = stack.enter_context(WorkerProcess(each, threads, device))
                 if is_of_models:
-                    contestants[each].ask("watch_memory", True)
-            _check_agreement(name, {each: contestants[each].ask("build", key, name) for each in contestants})
-            taken = _times(contestants, suite)
+                    workers[each].ask("watch_memory", True)
+            _check_agreement(name, {each: workers[each].ask("build", key, name) for each in workers})
+            taken = _times(workers, suite)
             for column, (ours, peers) in suite.ratios.items():
                 ratios[column][name] = min(map(taken.get, peers)) / taken[ours]
             if is_of_models:
-                extras = [_memory(*each.ask("memory")) for each in contestants.values()]
-            elif has_shares:
-                extras = [_share_of_machine(suite.cases[name], taken["numbagrad"], contestants, suite, threads, device)]
+                extras = [_memory(*each.ask("memory")) for each in workers.values()]
+            elif has_peaks:
+                extras = [_fraction_of_peak(suite.cases[name], taken["numbagrad"], workers, suite, threads, device)]
             tables.row(name, *map(tables.shown, taken.values()), *(each[name] for each in ratios.values()), *extras)
     if len(names) > 5:
         means = (statistics.geometric_mean(each.values()) for each in ratios.values())
-        tables.row("geometric mean", *[""] * len(suite.contestants), *means, *[""] * len(extras))
+        tables.row("geometric mean", *[""] * len(suite.implementations), *means, *[""] * len(extras))
     return ratios

@@ -1,4 +1,4 @@
-"""Each contestant has a process of its own, which builds and times the cases that it is told to."""
+"""Each implementation has a process of its own, which builds and times the cases that it is told to."""
 
 import multiprocessing
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import models, operators
-from bench.libraries import CONTESTANTS
+from bench.libraries import IMPLEMENTATIONS
 from bench.suites import SUITES
 
 
@@ -25,7 +25,7 @@ class _Worker:
     def __init__(self, name, threads, device):
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-        kind, compiled = CONTESTANTS[name]
+        kind, compiled = IMPLEMENTATIONS[name]
         self._library = kind(compiled, device)
         self._library.start(threads)
 
@@ -64,7 +64,8 @@ class _Worker:
 
     def memory(self):
         """The peak of the process's resident bytes, and how far that is above those at `watch_memory`."""
-        return _resident("VmHWM"), _resident("VmHWM") - self._before
+        peak = _resident("VmHWM")
+        return peak, peak - self._before
 
 
 def _serve(connection, *settings):
@@ -73,7 +74,7 @@ def _serve(connection, *settings):
         connection.send(getattr(worker, request[0])(*request[1:]))
 
 
-class Contestant:
+class WorkerProcess:
     """Calls the methods of a _Worker."""
 
     def __init__(self, name, threads, device="cpu"):
