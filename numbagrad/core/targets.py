@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from numbagrad.base import dtypes, storage
-from numbagrad.base.layout import Layout, is_gpu
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import Layout, Shape, is_gpu
 from numbagrad.cpu import schedule as cpu
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.ir.tasks import Buffer, Task
+from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Task
 
 
 class Schedule(Protocol):
@@ -23,6 +25,47 @@ class Schedule(Protocol):
 
     def sources(self, task: int) -> Iterator[str]:
         """Of the generated kernels of a task."""
+
+
+class Target(Protocol):
+    """The algorithms and sizes that differ by kind of device. The modules `cpu.target` and `cuda.target` have them."""
+
+    MERGE_CHUNK: int  # the results that one call of a sort's kernel makes: a power of two
+    SEARCH_CHUNK: int  # and of a binary search's
+    ATTENTION_MIN_QUERIES: int  # in a block of attention
+    ATTENTION_WEIGHTS: int  # up to this many weights, a block takes more queries
+
+    def scan(self, step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
+        """Along the last axis, `out[0] = values[0]` and `out[i] = step(out[i - 1], values[i], factors[i])`.
+
+        The accesses have strides for all axes.
+        """
+
+    def true_positions(self, mask: Access, length: int, out: Access, count: int) -> list[Task]:
+        """Fill a contiguous int64 vector with the positions of the `count` true elements of a vector of bools."""
+
+    def keep_last(self, shape: Shape, displacements: Access, indexed: Shape, displacement: Displacement) -> list[Task]:
+        """What must run before a scatter by `displacements`, so that among repeated indices the last wins.
+
+        The indices have `shape`, and point into axes of the sizes `indexed`.
+        """
+
+
+def target_of(device: str) -> Target:
+    """Each is imported on demand, as most programs start without needing it."""
+    if is_gpu(device):
+        from numbagrad.cuda import target as cuda_target
+
+        return cuda_target
+    from numbagrad.cpu import target as cpu_target
+
+    return cpu_target
+
+
+def attention_block(batch: Shape, key_count: int, device: str) -> int:
+    """How many queries attention takes at a time."""
+    target = target_of(device)
+    return max(target.ATTENTION_MIN_QUERIES, target.ATTENTION_WEIGHTS // max(1, math.prod(batch) * key_count))
 
 
 def allocator(nbytes: int, device: str) -> Callable[[], storage.Storage]:

@@ -54,7 +54,7 @@ def _host_features() -> str:
 
 def target_machine() -> llvm.TargetMachine:
     cpu = processor()
-    return llvm.TargetInfo.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=cpu.name, features=cpu.features, opt=2, reloc="default", codemodel="jitdefault", jit=True
     )
 

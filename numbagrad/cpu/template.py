@@ -18,20 +18,20 @@ from numbagrad.kernels.source import Generated, SourceWriter
 from numbagrad.kernels.values import TargetInfo
 
 MAX_LANES = 32
+_ACCESSORS: dict[Opcode, Body] = {
+    Opcode.LOAD: tile.load,
+    Opcode.WORD: tile.word,
+    Opcode.STORE: tile.store,
+    Opcode.STORE_ROW: tile.store,
+    Opcode.ACCUMULATE: bind(tile.store, adds=True),
+}
 
 
 def lane_count(program: Program, target: TargetInfo) -> int:
     """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
-    computed = [
-        instruction.dtype.size
-        for instruction in program.instructions
-        if instruction.opcode in (Opcode.APPLY, Opcode.FOLD)
-    ]
-    is_bare_fold = [instruction.opcode for instruction in program.instructions] == [
-        Opcode.LOAD,
-        Opcode.FOLD,
-        Opcode.STORE_ROW,
-    ]
+    instructions = program.instructions
+    computed = [each.dtype.size for each in instructions if each.opcode in (Opcode.APPLY, Opcode.FOLD)]
+    is_bare_fold = [each.opcode for each in instructions] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
     return max(1, min(MAX_LANES, (4 if is_bare_fold else 2) * target.vector_bytes // max([4, *computed])))
 
 
@@ -129,13 +129,8 @@ class _CpuWriter(SourceWriter):
                 self.write_elements(number, indices, folds)
             return
         for index in folds:
-            instruction = self.instructions[index]
-            start = bind(
-                tile.constant_lanes,
-                value=instruction.fold.identity(instruction.dtype),
-                dtype=instruction.dtype,
-                lanes=self.lanes,
-            )
+            dtype, fold = self.instructions[index].dtype, self.instructions[index].fold
+            start = bind(tile.constant_lanes, value=fold.identity(dtype), dtype=dtype, lanes=self.lanes)
             self.line(f"total{index} = identity{index} = {self.name(f'start{index}', start)}()")
         with self.loop("block", "0", "length", f"parameters[{tile.BLOCK}]"):
             self.line(f"end = least(block + parameters[{tile.BLOCK}], length)")
@@ -232,15 +227,8 @@ class _CpuWriter(SourceWriter):
             value = arguments[0]
         else:
             number = instruction.operand
-            primitives = {
-                Opcode.LOAD: tile.load,
-                Opcode.WORD: tile.word,
-                Opcode.ACCUMULATE: bind(tile.store, adds=True),
-            }
             operand = tile.TileOperand(number, dtype, self.stride_classes[number], lanes, self.across)
-            name = self.name(
-                f"{opcode.value}{number}_{dtype}", bind(primitives.get(opcode, tile.store), operand=operand)
-            )
+            name = self.name(f"{opcode.value}{number}_{dtype}", bind(_ACCESSORS[opcode], operand=operand))
             value = f"{name}({', '.join(['words, parameters, i', j, count, *arguments])})"
             if opcode not in (Opcode.LOAD, Opcode.WORD):
                 return self.line(value)

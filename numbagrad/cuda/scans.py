@@ -61,7 +61,7 @@ def _segment_scan(step: Body, dtype: DType, is_final: bool) -> Body:
 
 
 def scan(step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
-    """Along the last axis of `shape`. The accesses have strides for all axes."""
+    """Floats accumulate in the precision that they are computed in."""
     *rows, length = shape
     cells, size = (*rows, -(-length // _SEGMENT)), dtype.compute.size
     parameters = _ScanParameters(length, values.strides[-1], factors.strides[-1], out.strides[-1])

@@ -120,6 +120,9 @@ class Expr:
         return self.map(operator.truediv, other)
 
 
+Displacement = Callable[[Sequence[int]], Expr]  # the bytes by which indices move, given the indexed axes' strides
+
+
 def number(value: float, dtype: DType = dtypes.int64) -> Expr:
     """A constant that is passed at run time, so that its value is no part of the kernel."""
     if isinstance(value, float):

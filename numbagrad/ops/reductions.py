@@ -20,7 +20,7 @@ from numbagrad.ops.declaring.axes import one_axis, some_axes
 from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, logical, positional, promoted, summed
 from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.scans import cumprod, delayed
+from numbagrad.ops.scans import cumprod, shifted_right
 from numbagrad.ops.shaping import broadcast_to, flip, moveaxis, reshape
 
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "sum"]
@@ -67,7 +67,7 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
 def _prod_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
     """The product of all the other factors, from those before and those after, so that zeros do no harm."""
     rows, ends = astype(as_rows(x, axes), g._layout.dtype.compute, copy=False), range(-len(axes), 0)
-    before, after = (cumprod(delayed(each, 1), -1) for each in (rows, flip(rows, -1)))
+    before, after = (cumprod(shifted_right(each, 1), -1) for each in (rows, flip(rows, -1)))
     others = reshape(before * flip(after, -1), moveaxis(x, axes, ends).shape)
     return with_kept_axes(g, x.shape, axes) * moveaxis(others, ends, axes)
 

@@ -1,4 +1,4 @@
-"""Operators whose results have a size that depends on the data."""
+"""`nonzero`, whose result has a size that depends on the data."""
 
 from __future__ import annotations
 
@@ -6,35 +6,23 @@ from collections.abc import Sequence
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred
-from numbagrad.base.layout import ArraySpec, Layout, is_gpu
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import Operand, Ref, as_array
 from numbagrad.core.operators import Operator
-from numbagrad.ir.tasks import Body, Routine, Task
-from numbagrad.kernels.elements import holds, read
-from numbagrad.kernels.primitive import Words, bind, words_at
+from numbagrad.core.targets import target_of
+from numbagrad.ir.tasks import Task
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.shaping import reshape
 
 __all__ = ["nonzero"]
 
 
-def _compaction() -> Body:
-    read_flag = bind(read, dtype=dtypes.bool_)
-
-    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        flags, positions = words[0], words_at(words[1])
-        length, stride, count = parameters[0], parameters[1], parameters[2]
-        position, found = 0, 0
-        while position < length and found < count:
-            positions[found] = position  # kept only if the flag is set, which saves a branch
-            found += holds(read_flag(flags + position * stride))
-            position += 1
-
-    return kernel
-
-
 class _Compact(Operator[tuple[int]]):
+    """The positions of the true elements of a vector, given their count."""
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> ArraySpec:
         (count,) = parameters
         return ArraySpec((count,), dtypes.int64, device)
@@ -42,12 +30,11 @@ class _Compact(Operator[tuple[int]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[int]) -> Sequence[Task]:
         (mask,) = operands
         (count,) = parameters
-        (length,), (stride,) = mask.shape, mask.layout.strides
-        return [Routine(_compaction, (), (), (mask.access(()),), (out.access(()),), (length, stride, count), length)]
+        return target_of(out.layout.spec.device).true_positions(mask.access(), mask.shape[0], out.access(), count)
 
 
 class _TruePositions(Operator[tuple[()]]):
-    """Of a one-dimensional mask."""
+    """The same, with the count found from the data."""
 
     runs_on_host = True
 
@@ -56,14 +43,12 @@ class _TruePositions(Operator[tuple[()]]):
 
     def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
         (mask,) = operands
-        mask = ops.stop_gradient(mask)
-        if is_gpu(mask.device) and mask.size:  # each thread finds one: the first place where the count has reached it
-            counts = ops.cumsum(mask)
-            return ops.searchsorted(counts, ops.arange(1, int(counts[-1]) + 1, device=mask.device))
-        return execute(_COMPACT, (mask,), (int(ops.sum(mask)),))
+        mask = stop_gradient(mask)
+        return execute(_COMPACT, (mask,), (int(reductions.sum(mask)),))
 
 
-_COMPACT, _TRUE_POSITIONS = _Compact("nonzero", ("mask",), ("count",)), _TruePositions("nonzero", ("mask",))
+_COMPACT = _Compact("compact", ("mask",), ("count",), label="nonzero")
+_TRUE_POSITIONS = _TruePositions("nonzero", ("mask",))
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
@@ -71,7 +56,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     x = as_array(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d array has no indices; reshape it first")
-    rest = _TRUE_POSITIONS(ops.reshape(ops.astype(x, dtypes.bool_, copy=False), -1))
+    rest = _TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
     inner = []
     for size in reversed(x.shape[1:]):
         rest, index = rest // size, rest

@@ -7,25 +7,23 @@ from typing import Any, NamedTuple
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import ArraySpec, Layout, is_gpu
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator
+from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Access, Body, Loop, Routine, Task, position
 from numbagrad.kernels.elements import holds, read
 from numbagrad.kernels.primitive import Words, bind, words_at
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tile import greatest, least
+from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
+from numbagrad.ops.scattering import take, take_along_axis
+from numbagrad.ops.shaping import moveaxis, reshape
 
 __all__ = ["argsort", "searchsorted", "sort", "topk"]
-
-
-def _stretch(x: Ref, on_gpu: int) -> int:
-    """The results that one call of a kernel makes."""
-    return on_gpu if is_gpu(x.layout.spec.device) else 1024
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
@@ -35,45 +33,47 @@ def _precedes(a: Scalar, b: Scalar) -> Any:
 def _merge_pass(dtype: DType) -> Body:
     element = bind(read, dtype=dtype)
 
-    def overtakes(right: int, left: int, descending: int) -> Any:
+    def right_goes_first(right: int, left: int, descending: int) -> Any:
         a, b = element(left), element(right)
         return _precedes(a, b) if descending else _precedes(b, a)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        """Merge the sorted runs of `width` positions in pairs, as far as that fills one stretch of one row."""
+        """Merge the sorted runs of `width` positions in pairs, as far as that fills one chunk of one row."""
         values, source, first, merged = words[0], words_at(words[1]), words[2], words_at(words[3])
-        length, stride, width, stretch, descending = (
+        length, stride, width, chunk, descending = (
             parameters[0],
             parameters[1],
             parameters[2],
             parameters[3],
             parameters[4],
         )
-        end = least(first + stretch, length)
+        end = least(first + chunk, length)
         for start in range(first & -2 * width, end, 2 * width):
             middle, stop = least(start + width, length), least(start + 2 * width, length)
-            # Where a stretch starts within a pair of runs, bisect for how much of each comes before it.
+            # Where a chunk starts within a pair of runs, bisect for how much of each comes before it.
             before = greatest(first - start, 0)
             left, limit = start + greatest(before - (stop - middle), 0), least(start + before, middle)
             while left < limit:
                 probe = (left + limit) // 2
-                rival = middle + before - (probe - start) - 1
-                if overtakes(values + source[rival] * stride, values + source[probe] * stride, descending):
+                right_probe = middle + before - (probe - start) - 1
+                if right_goes_first(values + source[right_probe] * stride, values + source[probe] * stride, descending):
                     limit = probe
                 else:
                     left = probe + 1
             right = middle + before - (left - start)
-            for place in range(start + before, least(stop, end)):
+            for slot in range(start + before, least(stop, end)):
                 takes_right = left == middle
                 if left < middle and right < stop:
-                    takes_right = overtakes(values + source[right] * stride, values + source[left] * stride, descending)
-                merged[place] = source[right if takes_right else left]
+                    takes_right = right_goes_first(
+                        values + source[right] * stride, values + source[left] * stride, descending
+                    )
+                merged[slot] = source[right if takes_right else left]
                 left, right = left + 1 - takes_right, right + takes_right
 
     return kernel
 
 
-class _Order(Operator[tuple[bool]]):
+class _Argsort(Operator[tuple[bool]]):
     """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
@@ -84,7 +84,7 @@ class _Order(Operator[tuple[bool]]):
         (x,) = operands
         (descending,) = parameters
         *rows, length = x.shape
-        passes, stretch = max(length - 1, 0).bit_length(), _stretch(x, on_gpu=8)
+        passes, chunk = max(length - 1, 0).bit_length(), target_of(out.layout.spec.device).MERGE_CHUNK
         spare = Ref.temporary(out.layout)
         source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`
         tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
@@ -94,33 +94,33 @@ class _Order(Operator[tuple[bool]]):
                 Routine(
                     _merge_pass,
                     (x.dtype,),
-                    shape=(*rows, -(-length // stretch)),
-                    reads=(values, earlier, Access(None, 0, (stretch,))),
+                    shape=(*rows, -(-length // chunk)),
+                    reads=(values, earlier, Access(None, 0, (chunk,))),
                     writes=(later,),
-                    parameters=(length, x.layout.strides[-1], width, stretch, descending),
-                    cost=5 * min(stretch, length),
+                    parameters=(length, x.layout.strides[-1], width, chunk, descending),
+                    cost=5 * min(chunk, length),
                 )
             )
             source, merged = merged, source
         return tasks
 
 
-_ORDER = _Order("argsort", ("x",), ("descending",))
+_ARGSORT = _Argsort("argsort", ("x",), ("descending",))
 
 
 def argsort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
     """The indices that sort `x` along `axis`, or flattened with None. Equal elements always keep their order."""
     x = as_array(x)
-    x = ops.reshape(x, -1) if axis is None or not x.ndim else x
+    x = reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(-1 if axis is None else axis, x.ndim, "argsort")
-    return ops.moveaxis(_ORDER(ops.moveaxis(x, axis, -1), parameters=(bool(descending),)), -1, axis)
+    return moveaxis(_ARGSORT(moveaxis(x, axis, -1), parameters=(bool(descending),)), -1, axis)
 
 
 def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
-    """A sorted copy. Each element takes its gradient back to where it came from."""
-    x = ops.reshape(x, -1) if axis is None else as_array(x)
+    """A sorted copy. Each element's gradient goes to the position that it came from."""
+    x = reshape(x, -1) if axis is None else as_array(x)
     axis = one_axis(-1 if axis is None else axis, x.ndim, "sort")
-    return ops.take_along_axis(x, argsort(x, axis, descending=descending), axis=axis)
+    return take_along_axis(x, argsort(x, axis, descending=descending), axis=axis)
 
 
 class TopK(NamedTuple):
@@ -135,14 +135,14 @@ def topk(x: ArrayLike, k: int, /, axis: int = -1, *, largest: bool = True) -> To
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: k is {k}, but axis {axis} of shape {x.shape} has {x.shape[axis]} elements")
     indices = argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))]
-    return TopK(ops.take_along_axis(x, indices, axis=axis), indices)
+    return TopK(take_along_axis(x, indices, axis=axis), indices)
 
 
 def _bisection(dtype: DType) -> Body:
     element = bind(read, dtype=dtype)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        table, values, first, places = words[0], words[1], words[2], words_at(words[3])
+        table, values, first, positions = words[0], words[1], words[2], words_at(words[3])
         length, table_stride, count, stride, rightmost = (
             parameters[0],
             parameters[1],
@@ -159,12 +159,12 @@ def _bisection(dtype: DType) -> Body:
                     low = middle + 1
                 else:
                     high = middle
-            places[index] = low
+            positions[index] = low
 
     return kernel
 
 
-class _Search(Operator[tuple[bool]]):
+class _SearchSorted(Operator[tuple[bool]]):
     """Both operands are vectors of one dtype."""
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
@@ -174,15 +174,15 @@ class _Search(Operator[tuple[bool]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
         table, values = operands
         (rightmost,) = parameters
-        stretch = _stretch(out, on_gpu=1)
-        reads = (table.access(()), values.access(()), Access(None, 0, (stretch,)))
-        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost, stretch)
-        cost = 5 * min(stretch, values.shape[0]) * table.shape[0].bit_length()
-        grid = (-(-values.shape[0] // stretch),)
+        chunk = target_of(out.layout.spec.device).SEARCH_CHUNK
+        reads = (table.access(()), values.access(()), Access(None, 0, (chunk,)))
+        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost, chunk)
+        cost = 5 * min(chunk, values.shape[0]) * table.shape[0].bit_length()
+        grid = (-(-values.shape[0] // chunk),)
         return [Routine(_bisection, (table.dtype,), grid, reads, (out.access(()),), geometry, cost)]
 
 
-_SEARCH = _Search("searchsorted", ("table", "values"), ("rightmost",))
+_SEARCHSORTED = _SearchSorted("searchsorted", ("table", "values"), ("rightmost",))
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Array:
@@ -191,6 +191,6 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError(f"searchsorted: needs a vector and side 'left' or 'right', got {table._layout} and {side!r}")
     dtype = common_dtype(table._layout, operand(x2)._layout)
-    table = ops.asarray(table if sorter is None else ops.take(table, sorter), dtype)
-    values = ops.asarray(x2, dtype, None if isinstance(x2, Array) else table.device)
-    return ops.reshape(_SEARCH(table, ops.reshape(values, -1), parameters=(side == "right",)), values.shape)
+    table = asarray(table if sorter is None else take(table, sorter), dtype)
+    values = asarray(x2, dtype, None if isinstance(x2, Array) else table.device)
+    return reshape(_SEARCHSORTED(table, reshape(values, -1), parameters=(side == "right",)), values.shape)

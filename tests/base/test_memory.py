@@ -11,7 +11,7 @@ from support import assert_same, generator, linux_only, posix_only, run_python, 
 
 import numbagrad as ng
 from numbagrad.base import storage
-from numbagrad.ops import scans
+from numbagrad.cpu import scans
 
 
 def next_to_guard_page(data, at_end):
@@ -106,7 +106,7 @@ def test_overlapping_operands_give_numpys_result(write, prepare):
 
 
 def test_a_long_row_is_scanned_in_pieces(monkeypatch):
-    monkeypatch.setattr(scans, "_PIECE", 7)
+    monkeypatch.setattr(scans, "_CHUNK", 7)
     x = sample(generator("pieces"), (3, 29))
     for cumsum in (ng.cumsum, ng.jit(ng.cumsum)):
         assert_same(cumsum(x, axis=1), x.cumsum(1, "float64"), "float32", ulps=0)

@@ -114,6 +114,22 @@ def test_scans_sorts_and_masks(length):
     assert_same(on_gpu(data)[on_gpu(data > 30)], data[data > 30])
 
 
+@pytest.mark.parametrize(("length", "density"), [(0, 1), (1, 1), (2_500, 0), (2_500, 0.3), (2_500, 1)])
+def test_nonzero_of_empty_full_and_strided_masks(length, density):
+    mask = generator(length).random(2 * length) < density
+    assert_same(ng.nonzero(on_gpu(mask)[::-2])[0], np.nonzero(mask[::-2])[0])
+
+
+def test_among_repeated_indices_the_last_wins():
+    rows, columns = generator("repeats").integers(-3, 3, (2, 700))
+    values, want = np.arange(1_400).reshape(2, 700), np.zeros((2, 3, 4), "int64")
+    got = on_gpu(want)
+    got[:, on_gpu(rows), on_gpu(columns)] = on_gpu(values)
+    for k in range(700):
+        want[:, rows[k], columns[k]] = values[:, k]
+    assert_same(got, want)
+
+
 def test_a_long_recurrence_carries_its_factors():
     data = 1 + 0.01 * generator(0).standard_normal(2_500)
     gradient = ng.grad(lambda x: ng.cumprod(x).sum())(on_gpu(data))

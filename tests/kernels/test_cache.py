@@ -1,8 +1,10 @@
 """The table of specializations and the disk cache behind it."""
 
+import re
 import signal
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,33 @@ def test_no_kernel_is_taken_from_another_processor_numba_or_numbagrad(tmp_path):
     """
         assert run_python(edited + PROGRAM, NUMBAGRAD_CACHE_DIR=tmp_path) == COLD
     assert run_python(PROGRAM, NUMBAGRAD_CACHE_DIR=tmp_path) == WARM
+
+
+def test_the_key_covers_all_that_the_generator_imports(monkeypatch):
+    package, hashed = Path(ng.__file__).parent, []
+    monkeypatch.setattr(Path, "read_bytes", lambda path: hashed.append(path) or b"")
+    cache._generator.__wrapped__()
+    assert {*package.glob("kernels/maths/*.py"), package / "cpu/template.py", package / "cuda/template.py"} < {*hashed}
+    imported = set()
+    for path in hashed:
+        for module, names in re.findall(r"from numbagrad\.(\S+) import ([^#\n]*)", path.read_text(encoding="utf-8")):
+            source = package.joinpath(*module.split("."))
+            modules = [source / name.split()[0] for name in names.split(",")] if source.is_dir() else [source]
+            imported.update(each.with_suffix(".py") for each in modules)
+    assert imported - {*hashed} == {package / "base/layout.py", package / "base/storage.py"}  # which emit no code
+
+
+def test_a_program_imports_only_the_target_that_it_uses():
+    source = """
+    import sys
+    import numbagrad as ng
+
+    def imported():
+        return [name for name in ("cpu.target", "cuda.target", "cuda.schedule") if f"numbagrad.{name}" in sys.modules]
+
+    print(imported(), ng.cumsum(ng.array([1, 2])).tolist(), imported())
+    """
+    assert run_python(source) == "[] [1, 3] ['cpu.target']"
 
 
 @pytest.mark.parametrize("package", ["numba", "llvmlite"])

@@ -50,8 +50,11 @@ def merge_loops(named_tasks: Sequence[NamedTask], inputs: Collection[Buffer]) ->
     return done
 
 
-def _one_to_one_accesses(named: NamedTask) -> Iterator[tuple[Access, bool]]:
-    """Its accesses that touch a different element at each index, or each row; and whether at each row."""
+def _links(named: NamedTask) -> Iterator[tuple[Access, bool]]:
+    """The accesses that can line it up with another task, as they touch a different element at each index.
+
+    With each comes whether it does so only at each row.
+    """
     shape = named.task.shape
     for access in named.direct_accesses[1]:
         yield access, False
@@ -66,9 +69,7 @@ def _saves_a_pass(earlier: NamedTask, later: NamedTask) -> bool:
     """Whether one kernel would spare a pass over some buffer."""
     if not earlier.writes.isdisjoint(later.reads | later.writes):
         return True
-    return not {link.buffer for link, _ in _one_to_one_accesses(earlier)}.isdisjoint(
-        link.buffer for link, _ in _one_to_one_accesses(later)
-    )
+    return not {link.buffer for link, _ in _links(earlier)}.isdisjoint(link.buffer for link, _ in _links(later))
 
 
 def _stores_within(absorbed: NamedTask, base: NamedTask) -> tuple[Expr, ...] | None:
@@ -80,13 +81,12 @@ def _stores_within(absorbed: NamedTask, base: NamedTask) -> tuple[Expr, ...] | N
     size = math.prod(absorbed.task.shape)
     # Line the two up by what `base` writes, or else by what `absorbed` writes, or else by what both read.
     links = sorted(
-        _one_to_one_accesses(base),
-        key=lambda link: (link[0].buffer not in base.writes, link[0].buffer not in absorbed.writes),
+        _links(base), key=lambda link: (link[0].buffer not in base.writes, link[0].buffer not in absorbed.writes)
     )
     for link, per_row in links:
         if size != math.prod(n for axis, n in enumerate(shape) if not (per_row and axis in reduced)):
             continue
-        for own, _ in _one_to_one_accesses(absorbed):
+        for own, _ in _links(absorbed):
             if own.buffer is link.buffer and (
                 stores := reindex(absorbed.stores, absorbed.task.shape, own, shape, link)
             ):
@@ -194,19 +194,13 @@ def multiply_in_place(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]
 def _in_place(named: NamedTask, product: Product) -> NamedTask | None:
     shape = product.shape
     transposed_shape = (*shape[:-2], shape[-1], shape[-2])
+    can_transpose = len(named.stores) == 1 and product.right.composite_axes is None and 1 not in shape[-2:]
     for store in named.stores:
         if store.dtype is product.out.dtype and store.access.buffer not in named.reads:
             if normalized(store.access, shape).strides == normalized(product.out.access, shape).strides:
                 return NamedTask(named.names, _summed_in(product, store.access))
-            is_transposed = _transposed_access(store.access, len(shape)).strides == dense_strides(
-                transposed_shape, store.dtype.size
-            )
-            if (
-                is_transposed
-                and len(named.stores) == 1
-                and product.right.composite_axes is None
-                and 1 not in shape[-2:]
-            ):
+            strides = _transposed_access(store.access, len(shape)).strides
+            if can_transpose and strides == dense_strides(transposed_shape, store.dtype.size):
                 return NamedTask(named.names, _transposed_product(_summed_in(product, store.access), transposed_shape))
     return None
 

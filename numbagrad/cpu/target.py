@@ -1,0 +1,16 @@
+"""The CPU's side of `core.targets.Target`."""
+
+from __future__ import annotations
+
+from numbagrad.base.layout import Shape
+from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
+from numbagrad.ir.tasks import Access, Displacement, Task
+
+MERGE_CHUNK = SEARCH_CHUNK = 1024
+ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
+ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache
+
+
+def keep_last(shape: Shape, displacements: Access, indexed: Shape, displacement: Displacement) -> list[Task]:
+    """Nothing to do: a scatter runs in order."""
+    return []
