@@ -10,9 +10,10 @@ import pytest
 import numbagrad as ng
 from numbagrad.core.arrays import make
 from numbagrad.core.dispatch import forget_plans
-from numbagrad.cuda import blas, driver, loader
+from numbagrad.cuda import blas, driver
 from numbagrad.cuda.driver import call, returned
 from numbagrad.cuda.gpu import gpu_named
+from numbagrad.kernels import specializations
 
 pytestmark = pytest.mark.cuda
 GPU = "cuda:0"
@@ -31,7 +32,7 @@ def tamper(fake, monkeypatch):
 
     def replace(pattern, replacement):
         fake.tamper = f"{pattern} {replacement}", lambda text: re.sub(pattern, replacement, text)
-        monkeypatch.setattr(loader, "loaded", {})
+        monkeypatch.setattr(specializations, "loaded", {})
         forget_plans()
 
     yield replace
