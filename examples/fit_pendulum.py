@@ -19,8 +19,8 @@ def swing(parameters, count):
     for k in range(count):
         angles[k] = angle
         for _ in range(20):
-            pull = -9.81 / length * np.sin(angle) - drag * speed * abs(speed) - friction * np.tanh(20 * speed)
-            speed += STEP / 20 * pull
+            acceleration = -9.81 / length * np.sin(angle) - drag * speed * abs(speed) - friction * np.tanh(20 * speed)
+            speed += STEP / 20 * acceleration
             angle += STEP / 20 * speed
     return angles
 

@@ -69,8 +69,8 @@ def main():
     net, labels = load(options.model), pretrained.settings_of(options.model).id2label
     net.hybridize()
     x = PREPARE(images.read(options.photograph or sample_photograph()))
-    for chance, label in zip(*ng.topk(ng.nn.softmax(net(x[None])[0]), 3), strict=True):
-        print(f"{chance:6.1%}  {labels[str(int(label))]}")
+    for probability, label in zip(*ng.topk(ng.nn.softmax(net(x[None])[0]), 3), strict=True):
+        print(f"{probability:6.1%}  {labels[str(int(label))]}")
 
 
 if __name__ == "__main__":

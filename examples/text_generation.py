@@ -65,8 +65,8 @@ class Decoder(HybridBlock):
 
 def load(model=MODEL):
     weights = pretrained.weights_of(model, RENAMES)
-    turned = {key: x.T for key, x in weights.items() if key.startswith("h.") and key.endswith(".weight")}
-    return pretrained.loaded(Decoder(pretrained.settings_of(model)), weights | turned)
+    transposed = {key: x.T for key, x in weights.items() if key.startswith("h.") and key.endswith(".weight")}
+    return pretrained.loaded(Decoder(pretrained.settings_of(model)), weights | transposed)
 
 
 def main():

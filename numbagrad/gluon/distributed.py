@@ -38,16 +38,16 @@ class Workers:
         self.rank: int = self._world.rank
         self.num_workers: int = self._world.size
         if self.num_workers > 1:
-            self._share_cores()
+            self._divide_cores()
             sys.excepthook = self._end_job
             atexit.register(self._leave)
 
-    def _share_cores(self) -> None:
+    def _divide_cores(self) -> None:
         host = self._world.Split_type(self._mpi.COMM_TYPE_SHARED)
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        rivals = sum(1 for cores in host.allgather(own) if cores & own)
+        competitors = sum(1 for cores in host.allgather(own) if cores & own)
         if not os.environ.get("NUMBAGRAD_NUM_THREADS"):
-            settings.set_num_threads(max(1, settings.get_num_threads() // rivals))
+            settings.set_num_threads(max(1, settings.get_num_threads() // competitors))
 
     def _end_job(self, _: Any, error: BaseException, __: Any) -> None:
         sys.stdout.flush()
@@ -55,19 +55,23 @@ class Workers:
         sys.stderr.flush()
         self._world.Abort(1)
 
-    def _meet(self, purpose: int) -> list[int]:
-        """The ranks that have come for something else."""
-        purposes = np.empty(self.num_workers, np.int64)
-        self._world.Allgather(np.array([purpose], np.int64), purposes)
-        return np.flatnonzero(purposes != purpose).tolist()
+    def _ranks_out_of_step(self, collective: int) -> list[int]:
+        """The ranks that are at another collective than this one."""
+        collectives = np.empty(self.num_workers, np.int64)
+        self._world.Allgather(np.array([collective], np.int64), collectives)
+        return np.flatnonzero(collectives != collective).tolist()
 
     def _leave(self) -> None:
-        if os.getpid() == self._process and not self._mpi.Is_finalized() and (others := self._meet(_LEAVING)):
+        if (
+            os.getpid() == self._process
+            and not self._mpi.Is_finalized()
+            and (others := self._ranks_out_of_step(_LEAVING))
+        ):
             error = RuntimeError(f"rank {self.rank} has finished while ranks {others} wait for it; see ShardSampler")
             self._end_job(None, error, None)
 
-    def _agree(self, action: str, values: np.ndarray[Any, Any]) -> None:
-        if others := self._meet(zlib.crc32(f"{action} {values.shape} {values.dtype}".encode())):
+    def _check_in_step(self, action: str, values: np.ndarray[Any, Any]) -> None:
+        if others := self._ranks_out_of_step(zlib.crc32(f"{action} {values.shape} {values.dtype}".encode())):
             raise RuntimeError(
                 f"rank {self.rank} is to {action} {values.size} numbers, but ranks {others} have finished or do "
                 "something else; all ranks need the same model and the same number of steps"
@@ -75,16 +79,16 @@ class Workers:
 
     def barrier(self) -> None:
         """Wait for all ranks."""
-        self._agree("wait with", np.empty(0))
+        self._check_in_step("wait with", np.empty(0))
 
     def broadcast(self, values: np.ndarray[Any, Any]) -> None:
         """Overwrite the contiguous NumPy array with rank 0's."""
-        self._agree("broadcast", values)
+        self._check_in_step("broadcast", values)
         self._world.Bcast(values.reshape(-1).view(np.uint8))
 
     def sum(self, values: np.ndarray[Any, Any]) -> None:
         """Overwrite the contiguous NumPy array with the sum over all ranks."""
-        self._agree("sum", values)
+        self._check_in_step("sum", values)
         self._world.Allreduce(self._mpi.IN_PLACE, values)
 
 
@@ -95,7 +99,7 @@ def workers() -> Workers:
 
 
 class _FromState(Initializer):
-    """Draws from a stretch of the random stream that all ranks agree on."""
+    """Draws from a part of the random stream that all ranks agree on."""
 
     def __init__(self, initializer: Initializer, state: int) -> None:
         self._initializer, self._state = initializer, state
@@ -141,7 +145,7 @@ class Replicas:
         self._unsent = [parameter for parameter, ranks in zip(self._unsent, ready, strict=True) if not ranks.any()]
 
     def sum_gradients(self, own: Mapping[int, Array]) -> dict[int, Array]:
-        """The sums for each parameter that some rank has a gradient for; of halves, in float32."""
+        """The sums for each parameter that some rank has a gradient for; of half precision, in float32."""
         if self._unsent:
             self._send_new_weights()
         counts = np.array([index in own for index in range(len(self._parameters))], np.int32)

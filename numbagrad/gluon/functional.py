@@ -24,12 +24,12 @@ __all__ = [
     "flatten",
     "from_channels_first",
     "global_pool",
+    "in_compute_dtype",
     "pool",
     "sequence_last",
     "sequence_mask",
     "sequence_reverse",
     "to_channels_first",
-    "widened",
 ]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -57,8 +57,8 @@ def as_indices(x: ArrayLike) -> Array:
     return x if x._layout.dtype.is_integer else ops.astype(x, dtypes.int64)
 
 
-def widened(x: Array) -> Array:
-    """Halves as float32."""
+def in_compute_dtype(x: Array) -> Array:
+    """Half precision as float32, and all else as it is."""
     return ops.astype(x, x._layout.dtype.compute, copy=False)
 
 
@@ -92,7 +92,7 @@ def batch_norm(
     """Standardize each channel along `axis`. The result has the dtype of `x`, whatever that of the others.
 
     Training uses the batch's mean and biased variance, and moves the running ones towards them in
-    place, keeping the share `momentum` of what they were.
+    place, keeping the fraction `momentum` of what they were.
     """
     axis, dtype = one_axis(axis, x.ndim, "batch_norm"), x._layout.dtype
     if axis != 1:
@@ -114,11 +114,11 @@ def batch_norm(
 
 def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:
     with pause():
-        x = widened(x)
+        x = in_compute_dtype(x)
         for running, latest in ((running_mean, ops.mean(x, axes)), (running_var, ops.var(x, axis=axes))):
             if running.shape != latest.shape:
                 raise ValueError(f"batch_norm: the running statistics need shape {latest.shape}, got {running.shape}")
-            ops.assign(running, momentum * widened(running) + (1 - momentum) * latest)
+            ops.assign(running, momentum * in_compute_dtype(running) + (1 - momentum) * latest)
 
 
 # Images
@@ -180,8 +180,8 @@ def pool(
         return nn.max_pool(ops.pad(x, margins, constant_values=least), kernel, stride)
     means = nn.avg_pool(ops.pad(x, margins), kernel, stride)
     counted = ops.pad(ops.ones_like(x[:1, :1]), [(pad, pad) for pad, _ in margins], constant_values=count_include_pad)
-    shares = nn.avg_pool(ops.pad(counted, [(0, after - pad) for pad, after in margins]), kernel, stride)
-    return means / ops.where(shares > 0, shares, 1)
+    coverage = nn.avg_pool(ops.pad(counted, [(0, after - pad) for pad, after in margins]), kernel, stride)
+    return means / ops.where(coverage > 0, coverage, 1)
 
 
 def global_pool(x: Array, kind: str) -> Array:
@@ -244,27 +244,27 @@ def ctc_loss(
             f"got {logits.shape} and {labels.shape}"
         )
     (steps, batch, classes), labels = logits.shape, as_indices(labels)
-    blank, filler = (0, 0) if blank_label == "first" else (classes - 1, -1)
+    blank, padding = (0, 0) if blank_label == "first" else (classes - 1, -1)
     if label_lengths is None:
-        label_lengths = ops.sum(ops.cumsum(labels == filler, 1) == 0, 1)
+        label_lengths = ops.sum(ops.cumsum(labels == padding, 1) == 0, 1)
     labels = sequence_mask(labels, label_lengths, blank, axis=1)
 
     # An alignment moves along the label with blanks around its symbols. It may skip one between unequal symbols.
     spaced = ops.reshape(ops.stack([ops.full_like(labels, blank), labels], 2), (batch, 2 * labels.shape[1]))
     spaced = ops.pad(spaced, [(0, 0), (0, 1)], constant_values=blank)
     may_skip = spaced != ops.pad(spaced, [(0, 0), (2, 0)], constant_values=blank)[:, :-2]
-    emitted = ops.take_along_axis(nn.log_softmax(widened(logits)), spaced[None], axis=2)
+    emitted = ops.take_along_axis(nn.log_softmax(in_compute_dtype(logits)), spaced[None], axis=2)
     places = ops.arange(spaced.shape[1], device=logits.device)
-    reached = ops.broadcast_to(ops.astype(ops.where(places == 0, 0.0, -math.inf), emitted.dtype), spaced.shape)
+    log_alpha = ops.broadcast_to(ops.astype(ops.where(places == 0, 0.0, -math.inf), emitted.dtype), spaced.shape)
     is_running = None if logit_lengths is None else ops.less(*_steps_and_lengths(logits, logit_lengths, 0, "ctc_loss"))
     for step in range(steps):
-        before = ops.pad(reached, [(0, 0), (2, 0)], constant_values=-math.inf)
+        before = ops.pad(log_alpha, [(0, 0), (2, 0)], constant_values=-math.inf)
         skipped = ops.where(may_skip, before[:, :-2], -math.inf)
-        advanced = ops.logaddexp(ops.logaddexp(reached, before[:, 1:-1]), skipped) + emitted[step]
-        reached = advanced if is_running is None else ops.where(is_running[step], advanced, reached)
+        advanced = ops.logaddexp(ops.logaddexp(log_alpha, before[:, 1:-1]), skipped) + emitted[step]
+        log_alpha = advanced if is_running is None else ops.where(is_running[step], advanced, log_alpha)
 
     ends = 2 * as_indices(label_lengths)[:, None]
-    finished = ops.where((places == ends) | (places == ends - 1), reached, -math.inf)
-    is_hopeless = ops.all(finished == -math.inf, 1, keepdims=True)
-    losses = ops.where(is_hopeless[:, 0], 0, -ops.logsumexp(ops.where(is_hopeless, 0, finished), 1))
+    finished = ops.where((places == ends) | (places == ends - 1), log_alpha, -math.inf)
+    is_impossible = ops.all(finished == -math.inf, 1, keepdims=True)
+    losses = ops.where(is_impossible[:, 0], 0, -ops.logsumexp(ops.where(is_impossible, 0, finished), 1))
     return ops.astype(losses, logits.dtype, copy=False)

@@ -50,7 +50,7 @@ _METHODS_BY_ENDING = {
 
 
 class InitDesc(str):
-    """An array's name. Its `attrs["__init__"]` may describe an initializer that beats the one that is called."""
+    """An array's name. Its `attrs["__init__"]` may describe an initializer that overrides the one that is called."""
 
     attrs: dict[str, Any]
     global_init: Initializer | None
@@ -138,14 +138,14 @@ def _fill(arr: Array, values: ArrayLike) -> None:
 
 
 def _draw(distribution: str, scale: float, shape: Sequence[int], arr: Array) -> Array:
-    """Values for `arr`: uniform in ±`scale`, or normal with that deviation. Halves are rounded from float32."""
+    """Values for `arr`: uniform in ±`scale`, or normal with that deviation. Half precision is rounded from float32."""
     dtype = "float64" if arr.dtype == np.float64 else "float32"
     if distribution == "uniform":
         return random.uniform(-scale, scale, tuple(shape), dtype, device=_device(arr))
     return random.normal(0, scale, tuple(shape), dtype, device=_device(arr))
 
 
-def _chosen(argument: str, value: str, *choices: str) -> str:
+def _checked_choice(argument: str, value: str, *choices: str) -> str:
     if value not in choices:
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
@@ -207,8 +207,11 @@ class Xavier(Initializer):
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
-        self.rnd_type = _chosen("rnd_type", rnd_type, "uniform", "gaussian")
-        self.factor_type, self.magnitude = _chosen("factor_type", factor_type, "avg", "in", "out"), float(magnitude)
+        self.rnd_type = _checked_choice("rnd_type", rnd_type, "uniform", "gaussian")
+        self.factor_type, self.magnitude = (
+            _checked_choice("factor_type", factor_type, "avg", "in", "out"),
+            float(magnitude),
+        )
 
     def _init_weight(self, name: str, arr: Array) -> None:
         if len(arr.shape) < 2:
@@ -233,7 +236,7 @@ class Orthogonal(Initializer):
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
-        self.scale, self.rand_type = scale, _chosen("rand_type", rand_type, "uniform", "normal")
+        self.scale, self.rand_type = scale, _checked_choice("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: Array) -> None:
         shape = arr.shape[0], math.prod(arr.shape[1:])
@@ -291,7 +294,7 @@ class _ByName(Initializer):
 
 
 class Mixed(_ByName):
-    """The initializer beside the first of the regular expressions that matches the start of the name."""
+    """The initializer that goes with the first of the regular expressions that matches the start of the name."""
 
     def __init__(self, patterns: Sequence[str], initializers: Sequence[Any]) -> None:
         if len(patterns) != len(initializers):

@@ -2,7 +2,7 @@
 
 Before that mean, the loss is multiplied by the number `weight` and by the array `sample_weight`,
 which broadcasts against it. A label needs only as many elements as the prediction, not its shape.
-Halves are computed in float32.
+Half precision is computed in float32.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from numbagrad import nn, ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.functional import widened
+from numbagrad.gluon.functional import in_compute_dtype
 from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.nn.layers import checked_indices
 
@@ -41,20 +41,20 @@ __all__ = [
 _TINY = 1e-12  # keeps logarithms and quotients finite
 
 
-def _like(label: ArrayLike, pred: Array) -> Array:
+def _label_like(label: ArrayLike, pred: Array) -> Array:
     """As floats, in the shape of `pred`."""
     label = ops.asarray(label) if isinstance(label, Array) else ops.asarray(label, device=pred.device)
     if label.size != pred.size:
         raise ValueError(f"the prediction has shape {pred.shape}, so a label of shape {label.shape} does not fit")
-    return ops.astype(ops.reshape(label, pred.shape), ops.result_type(widened(pred), label, 1.0), copy=False)
+    return ops.astype(ops.reshape(label, pred.shape), ops.result_type(in_compute_dtype(pred), label, 1.0), copy=False)
 
 
 def _binary_cross_entropy(logits: Array, label: Array, pos_weight: ArrayLike = 1) -> Array:
     return (1 - label) * nn.softplus(logits) + pos_weight * label * nn.softplus(-logits)
 
 
-def _divergence(log_chances: Array, label: Array) -> Array:
-    return label * (ops.log(label + _TINY) - log_chances)
+def _divergence(log_probabilities: Array, label: Array) -> Array:
+    return label * (ops.log(label + _TINY) - log_probabilities)
 
 
 class Loss(HybridBlock):
@@ -88,16 +88,18 @@ class Loss(HybridBlock):
 
 class _Pointwise(Loss):
     def forward(self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
-        return self._finish(self._measure(widened(pred), _like(label, pred)), sample_weight, pred, label)
+        return self._finish(
+            self._elementwise_loss(in_compute_dtype(pred), _label_like(label, pred)), sample_weight, pred, label
+        )
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         raise NotImplementedError
 
 
 class L1Loss(_Pointwise):
     """`abs(label - pred)`."""
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return ops.abs(label - pred)
 
 
@@ -107,7 +109,7 @@ class L2Loss(_Pointwise):
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return 0.5 * ops.square(label - pred)
 
 
@@ -118,7 +120,7 @@ class HuberLoss(_Pointwise):
         super().__init__(weight, batch_axis)
         self._rho = rho
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         distance = ops.abs(label - pred)
         return ops.where(distance > self._rho, distance - self._rho / 2, ops.square(distance) / (2 * self._rho))
 
@@ -132,14 +134,14 @@ class _WithMargin(Loss):
 class HingeLoss(_WithMargin, _Pointwise):
     """`max(0, margin - pred * label)`, for labels -1 and 1."""
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return nn.relu(self._margin - pred * label)
 
 
 class SquaredHingeLoss(_WithMargin, _Pointwise):
     """The square of HingeLoss."""
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return ops.square(nn.relu(self._margin - pred * label))
 
 
@@ -152,7 +154,7 @@ class LogisticLoss(_Pointwise):
             raise ValueError(f"label_format must be 'signed' or 'binary', got {label_format!r}")
         self._label_format = label_format
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return _binary_cross_entropy(pred, (label + 1) / 2 if self._label_format == "signed" else label)
 
 
@@ -166,7 +168,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     def forward(
         self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None, pos_weight: ArrayLike | None = None
     ) -> Array:
-        x, truth, factor = widened(pred), _like(label, pred), 1 if pos_weight is None else pos_weight
+        x, truth, factor = in_compute_dtype(pred), _label_like(label, pred), 1 if pos_weight is None else pos_weight
         if self._from_sigmoid:
             loss = -(truth * factor * ops.log(x + _TINY) + (1 - truth) * ops.log(1 - x + _TINY))
         else:
@@ -194,9 +196,11 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     def forward(self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
         axis = one_axis(self._axis, pred.ndim, type(self).__name__)
-        log_chances = widened(pred) if self._from_logits else nn.log_softmax(widened(pred), axis)
+        log_probabilities = (
+            in_compute_dtype(pred) if self._from_logits else nn.log_softmax(in_compute_dtype(pred), axis)
+        )
         if not self._sparse_label:
-            loss = -ops.sum(log_chances * _like(label, pred), axis, keepdims=True)
+            loss = -ops.sum(log_probabilities * _label_like(label, pred), axis, keepdims=True)
             return self._finish(loss, sample_weight, pred, label)
         label = label if isinstance(label, Array) else ops.asarray(label, device=pred.device)
         shape = (*pred.shape[:axis], 1, *pred.shape[axis + 1 :])
@@ -206,7 +210,7 @@ class SoftmaxCrossEntropyLoss(Loss):
                 f"got labels of shape {label.shape}; for probabilities pass sparse_label=False"
             )
         classes = self._indices(ops.reshape(label, shape), pred.shape[axis])
-        return self._finish(-ops.take_along_axis(log_chances, classes, axis=axis), sample_weight, pred)
+        return self._finish(-ops.take_along_axis(log_probabilities, classes, axis=axis), sample_weight, pred)
 
     def _indices(self, x: Array, count: int) -> Array:
         """Labels as integers below `count`."""
@@ -231,7 +235,7 @@ class KLDivLoss(_Pointwise):
         is_smaller = isinstance(label, Array) and label.size != pred.size
         return super().forward(pred, ops.broadcast_to(label, pred.shape) if is_smaller else label, sample_weight)
 
-    def _measure(self, pred: Array, label: Array) -> Array:
+    def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return _divergence(pred if self._from_logits else nn.log_softmax(pred, self._axis), label)
 
 
@@ -250,7 +254,7 @@ class PoissonNLLLoss(Loss):
     def forward(
         self, pred: Array, target: ArrayLike, sample_weight: ArrayLike | None = None, epsilon: float = 1e-8
     ) -> Array:
-        x, counts = widened(pred), _like(target, pred)
+        x, counts = in_compute_dtype(pred), _label_like(target, pred)
         loss = ops.exp(x) - counts * x if self._from_logits else x - counts * ops.log(x + epsilon)
         if self._compute_full:
             n = ops.maximum(counts, 1)
@@ -277,7 +281,7 @@ class CTCLoss(Loss):
     ) -> Array:
         logits = ops.swapaxes(pred, 0, self._layout.index("T"))
         labels = ops.swapaxes(label, 0, self._label_layout.index("N"))
-        loss = functional.ctc_loss(widened(logits), labels, pred_lengths, label_lengths, "last")
+        loss = functional.ctc_loss(in_compute_dtype(logits), labels, pred_lengths, label_lengths, "last")
         return self._finish(loss, sample_weight, pred)
 
     def _reduce(self, loss: Array) -> Array:
@@ -290,7 +294,7 @@ class TripletLoss(_WithMargin):
     def forward(
         self, pred: Array, positive: ArrayLike, negative: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Array:
-        near, far = (ops.square(_like(other, pred) - pred) for other in (positive, negative))
+        near, far = (ops.square(_label_like(other, pred) - pred) for other in (positive, negative))
         loss = nn.relu(ops.sum(near - far, self._other_axes(pred)) + self._margin)
         return self._finish(loss, sample_weight, pred, positive, negative)
 
@@ -306,10 +310,10 @@ class CosineEmbeddingLoss(Loss):
         self._margin = margin
 
     def forward(self, input1: Array, input2: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
-        a, b = _like(input1, input2), widened(input2)
+        a, b = _label_like(input1, input2), in_compute_dtype(input2)
         lengths = ops.sqrt(ops.maximum(ops.vecdot(a, a), _TINY**2)) * ops.sqrt(ops.maximum(ops.vecdot(b, b), _TINY**2))
         cosine = ops.reshape(ops.vecdot(a, b) / ops.maximum(lengths, _TINY), (-1, 1))
-        sign = _like(label, cosine)
+        sign = _label_like(label, cosine)
         loss = ops.where(sign == 1, 1 - cosine, ops.where(sign == -1, nn.relu(cosine - self._margin), 0))
         return self._finish(loss, sample_weight, input1, input2)
 
@@ -324,11 +328,11 @@ class SDMLLoss(Loss):
     def forward(self, x1: Array, x2: Array) -> Array:
         if x1.ndim != 2 or x1.shape != x2.shape or x1.shape[self._batch_axis] < 2:
             raise ValueError(f"SDMLLoss: needs two matrices of one shape and 2+ samples, got {x1.shape} and {x2.shape}")
-        a, b = (widened(ops.moveaxis(x, self._batch_axis, 0)) for x in (x1, x2))
-        log_chances = nn.log_softmax(-ops.sum(ops.square(a[:, None] - b), 2))
-        own, share = ops.eye(len(a), dtype=log_chances.dtype, device=a.device), self.smoothing_parameter
-        label = own * (1 - share) + (1 - own) * (share / (len(a) - 1))
-        return self._finish(_divergence(log_chances, label), None, x1, x2)
+        a, b = (in_compute_dtype(ops.moveaxis(x, self._batch_axis, 0)) for x in (x1, x2))
+        log_probabilities = nn.log_softmax(-ops.sum(ops.square(a[:, None] - b), 2))
+        own, smoothing = ops.eye(len(a), dtype=log_probabilities.dtype, device=a.device), self.smoothing_parameter
+        label = own * (1 - smoothing) + (1 - own) * (smoothing / (len(a) - 1))
+        return self._finish(_divergence(log_probabilities, label), None, x1, x2)
 
     def _reduce(self, loss: Array) -> Array:
         return ops.sum(loss, 1)

@@ -107,13 +107,13 @@ class _Annealing(LRScheduler):
         self.base_lr_orig, self.final_lr = base_lr, final_lr
         self.max_update, self.max_steps = max_update, max_update - warmup_steps
 
-    def _height(self, elapsed: float) -> float:
+    def _decay_factor(self, elapsed: float) -> float:
         """From 1 down to 0, as `elapsed` goes from 0 to 1."""
         raise NotImplementedError
 
     def _after_warmup(self, num_update: int) -> float:
         elapsed = 1 if num_update >= self.max_update else (num_update - self.warmup_steps) / self.max_steps
-        self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._height(elapsed)
+        self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._decay_factor(elapsed)
         return self.base_lr
 
 
@@ -133,12 +133,12 @@ class PolyScheduler(_Annealing):
         super().__init__(max_update, base_lr, final_lr, warmup_steps, warmup_begin_lr, warmup_mode)
         self.power = pwr
 
-    def _height(self, elapsed: float) -> float:
+    def _decay_factor(self, elapsed: float) -> float:
         return (1 - elapsed) ** self.power
 
 
 class CosineScheduler(_Annealing):
     """Falls from `base_lr` to `final_lr` at `max_update`, along half a wave of the cosine."""
 
-    def _height(self, elapsed: float) -> float:
+    def _decay_factor(self, elapsed: float) -> float:
         return (1 + math.cos(math.pi * elapsed)) / 2

@@ -1,4 +1,4 @@
-"""Parameter: an array that a Block learns, with a copy on each device and a shape that may be settled late."""
+"""Parameter: an array that a Block learns, with a copy on each device and a shape that may be inferred late."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ UNKNOWN = -1
 
 
 class DeferredInitializationError(RuntimeError):
-    """A parameter was read before the first call of its block had settled its shape."""
+    """A parameter was read before the first call of its block had inferred its shape."""
 
 
 def as_devices(devices: Devices) -> list[str]:
@@ -34,7 +34,7 @@ def as_devices(devices: Devices) -> list[str]:
 class Parameter:
     """An array to learn. A size of -1 or 0 in `shape` is unknown, until the block's `infer_shape` sets it.
 
-    `init` beats the initializer that is passed to `initialize`. `lr_mult` and `wd_mult` scale the
+    `init` overrides the initializer that is passed to `initialize`. `lr_mult` and `wd_mult` scale the
     optimizer's learning rate and weight decay.
     """
 
@@ -55,7 +55,7 @@ class Parameter:
         self._dtype = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
         self._shape: Shape | None = None
         self._arrays: dict[str, Array] = {}
-        self._deferred: tuple[Any, list[str]] | None = None  # the initializer and the devices, while the shape is open
+        self._deferred: tuple[Any, list[str]] | None = None  # the initializer and the devices, until the shape is known
         self._seen: dict[str, int] = {}  # each gradient's write count when it was last used or cleared
         self._same_arrays = Assumption()
         self._grad_req = "null"
@@ -205,7 +205,7 @@ class Parameter:
     def _absent_error(self) -> RuntimeError:
         if self._deferred is not None:
             return DeferredInitializationError(
-                f"parameter {self.name!r} has no values yet, as its shape {self.shape} is settled by its block's "
+                f"parameter {self.name!r} has no values yet, as its shape {self.shape} is inferred by its block's "
                 "first call; call the block on a batch first, or give the input size"
             )
         return RuntimeError(
@@ -246,7 +246,7 @@ class Parameter:
         return gradient
 
     def data(self, device: Any = None) -> Any:
-        """The array on `device`; by default the only one, or that beside the inputs of the running block."""
+        """The array on `device`; by default the only one, or that on the device of the running block's inputs."""
         return self._handle(self._on(None if device is None else as_device(device)))
 
     def grad(self, device: Any = None) -> Any:

@@ -28,7 +28,7 @@ class LossScale:
             raise ValueError(f"loss_scale must be a positive number or 'dynamic', got {scale!r}")
         self.factor, self._good_steps = _FIRST if self._is_dynamic else float(scale), 0
 
-    def admits(self, gradients: Sequence[Array]) -> bool:
+    def accepts(self, gradients: Sequence[Array]) -> bool:
         """Whether to take this step. Adjusts the factor for the next."""
         is_good = bool(_all_finite(gradients))
         self._good_steps = (self._good_steps + 1) % _GOOD_STEPS if is_good else 0

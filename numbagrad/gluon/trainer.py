@@ -43,8 +43,8 @@ class Trainer:
         loss_scale: float | str | None = None,
     ) -> None:
         listed = list(params.values() if isinstance(params, Mapping) else params)
-        if strays := [each for each in listed if not isinstance(each, Parameter)]:
-            raise TypeError(f"Trainer takes Parameters, as collect_params() gives; got {type(strays[0]).__name__}")
+        if others := [each for each in listed if not isinstance(each, Parameter)]:
+            raise TypeError(f"Trainer takes Parameters, as collect_params() gives; got {type(others[0]).__name__}")
         if optimizer_params and not isinstance(optimizer, str):
             raise ValueError("Trainer: optimizer_params go with an optimizer's name, not with an instance")
         self._params = list(dict.fromkeys(listed))
@@ -52,7 +52,7 @@ class Trainer:
         self._optimizer = self._optimizers.create(optimizer, **(optimizer_params or {})) if is_name else optimizer
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._rescale = self._optimizer.rescale_grad
-        self._states: dict[int, tuple[Any, Any]] = {}  # the weight's form, and the optimizer's state for it
+        self._states: dict[int, tuple[Any, Any]] = {}  # the weight's spec, and the optimizer's state for it
         self._stored: dict[int, list[Array]] = {}  # loaded, for parameters that are still to get their shapes
         self._scale = None if loss_scale is None else LossScale(loss_scale)
         self._reduced: list[int] | None = None  # after `allreduce_grads`, the parameters that have gradients
@@ -102,7 +102,7 @@ class Trainer:
             if not ignore_stale_grad:
                 self._check_none_stale(gradients)
             self._optimizer.rescale_grad = self._rescale / float(batch_size) / self.loss_scale
-            if gradients and (self._scale is None or self._scale.admits(list(gradients.values()))):
+            if gradients and (self._scale is None or self._scale.accepts(list(gradients.values()))):
                 self._apply(gradients)
         self._reduced = None
         for parameter in self._params:
@@ -128,10 +128,10 @@ class Trainer:
         for index, parameter in enumerate(self._params):
             for x in parameter._arrays.values() if parameter._grad_req != "null" else ():
                 if parameter._has_fresh_gradient(x):
-                    share = x._node.gradient
+                    gradient = x._node.gradient
                     if len(parameter._arrays) > 1:
-                        share = ops.asarray(share, device=self._weight(index).device)
-                    gradients[index] = ops.accumulate(gradients[index], share) if index in gradients else share
+                        gradient = ops.asarray(gradient, device=self._weight(index).device)
+                    gradients[index] = ops.accumulate(gradients[index], gradient) if index in gradients else gradient
         return gradients if self._replicas is None else self._replicas.sum_gradients(gradients)
 
     def _check_none_stale(self, gradients: Mapping[int, Array]) -> None:
@@ -158,7 +158,7 @@ class Trainer:
             earlier = _arrays_in(state) if spec is not None and spec.dtype is weight._layout.dtype else None
             state = self._optimizer.create_state_multi_precision(index, weight)
             if (values := self._stored.pop(index, earlier)) is not None:
-                _fill(state, values)
+                _restore_state(state, values)
             self._states[index] = weight._layout.spec, state
         return state
 
@@ -205,7 +205,7 @@ class Trainer:
         progress = json.loads(arrays[_PROGRESS].asnumpy().tobytes())
         if progress["version"] != _VERSION:
             raise ValueError(f"it has version {progress['version']}, and this numbagrad reads version {_VERSION}")
-        if not _is_whole(progress):
+        if not _is_well_formed(progress):
             raise ValueError("its record of the progress is damaged")
         saved, own = (
             (progress["optimizer"], progress["parameters"]),
@@ -218,11 +218,11 @@ class Trainer:
         for index, values in stored.items():
             if self._params[index]._arrays:
                 weight = ops.stop_gradient(self._weight(index))
-                _fill(self._optimizer.create_state_multi_precision(index, weight), values)
+                _restore_state(self._optimizer.create_state_multi_precision(index, weight), values)
         return progress, stored
 
 
-def _is_whole(progress: Any) -> bool:
+def _is_well_formed(progress: Any) -> bool:
     """Asked before anything changes, so that a damaged file leaves the trainer as it was."""
     match progress:
         case {
@@ -239,7 +239,7 @@ def _arrays_in(state: Any) -> list[Array]:
     return [ops.asarray(leaf) for leaf in trees.flatten(state)[0] if isinstance(leaf, Array)]
 
 
-def _fill(state: Any, values: Sequence[Array]) -> None:
+def _restore_state(state: Any, values: Sequence[Array]) -> None:
     arrays = _arrays_in(state)
     needed, given = ([(x.shape, x.dtype.name) for x in each] for each in (arrays, values))
     if needed != given:

@@ -115,6 +115,10 @@ class Namespace:
         functions[key] = function
         return function
 
+    def synonym(self, function: AnyFunction, name: str) -> AnyFunction:
+        """A function of either dialect, under another name in this namespace."""
+        return self(inspect.unwrap(function), name)
+
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]

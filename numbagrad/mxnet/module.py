@@ -38,8 +38,8 @@ class Module:
         **for_training: Any,
     ) -> None:
         self.symbol, self.data_names, self.label_names = symbol, list(data_names), list(label_names or ())
-        if strays := [name for name in self.data_names if name not in symbol.list_inputs()]:
-            raise ValueError(f"the graph has no input {strays[0]!r}; it starts with {symbol.list_inputs()[:3]}")
+        if unknown := [name for name in self.data_names if name not in symbol.list_inputs()]:
+            raise ValueError(f"the graph has no input {unknown[0]!r}; it starts with {symbol.list_inputs()[:3]}")
         self._device = as_device(context[0] if isinstance(context, list | tuple) else context)
         # Output layers take a label that their forward pass never reads.
         losses = [node for node in symbol._nodes() if node.op.endswith("Output") or node.op == "Softmax"]

@@ -67,10 +67,10 @@ def _poisson_by_rejection(rate: Array, shape: Shape) -> Array:
     a, area, log_rate = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), ops.log(rate)
     found = ops.floor(rate)
     for _ in range(_REJECTION_ATTEMPTS):
-        offset, luck = _unit_uniform(shape, rate.device) - 0.5, _unit_uniform(shape, rate.device)
+        offset, threshold = _unit_uniform(shape, rate.device) - 0.5, _unit_uniform(shape, rate.device)
         margin = 0.5 - abs(offset)
         count = ops.floor((2 * a / margin + b) * offset + rate + 0.43)
-        height = ops.log(luck * area / (a / (margin * margin) + b))
+        height = ops.log(threshold * area / (a / (margin * margin) + b))
         found = ops.where((count >= 0) & (height <= count * log_rate - rate - ops.lgamma(count + 1)), count, found)
     return found
 

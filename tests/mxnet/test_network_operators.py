@@ -455,7 +455,7 @@ def test_while_loop_fills_up_its_outputs():
         (lambda x: nd.FullyConnected(x, x[0, 0], num_hidden=3), r"weight must have shape \(3, 120\)"),
         (lambda x: nd.Convolution(x, x, kernel=(5, 6), num_filter=2), "bias is missing"),
         (lambda x: nd.Convolution(x, x, kernel=(3, 3), num_filter=2, no_bias=True), r"\(2, \*, 3, 3\)"),
-        (lambda x: nd.Pooling(x, kernel=(2,)), "kernel needs an entry for each of the 2"),
+        (lambda x: nd.Pooling(x, kernel=(2,)), "kernel must be one integer, or one per spatial axis, 2 in all"),
         (lambda x: nd.Pooling(x, kernel=(9, 9)), "do not fit an axis of 5"),
         (lambda x: nd.Pooling(x, kernel=(2, 2), pool_type="lp"), "p_value"),
         (lambda x: nd.Activation(x, act_type="gelu"), "'gelu'"),

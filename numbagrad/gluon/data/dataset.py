@@ -39,7 +39,7 @@ class Dataset:
         return self.sample(range(len(self))[:count])
 
     def shard(self, num_shards: int, index: int) -> Dataset:
-        """One of `num_shards` stretches, of which the first may be one sample longer."""
+        """One of `num_shards` contiguous parts, of which the first may be one sample longer."""
         if not 0 <= index < num_shards:
             raise ValueError(f"shard: there is no shard {index} among {num_shards}")
         size, longer = divmod(len(self), num_shards)

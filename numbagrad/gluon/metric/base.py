@@ -23,7 +23,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Array | np.ndarray | np.number | float | int)
 
 
-def _listed(arrays: Any) -> Any:
+def _as_arrays(arrays: Any) -> Any:
     return [arrays] if _is_array(arrays) else arrays
 
 
@@ -37,16 +37,16 @@ def values_of(x: Any) -> NumPyArray:
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
     """The two, if their lengths agree, or with `shape` their shapes. `wrap` puts a lone array in a list."""
     if wrap and _is_array(labels) != _is_array(preds):
-        labels, preds = _listed(labels), _listed(preds)
+        labels, preds = _as_arrays(labels), _as_arrays(preds)
     wanted, found = (each.shape if shape else len(each) for each in (labels, preds))
     if wanted != found:
         raise ValueError(f"the labels have {'shape' if shape else 'length'} {wanted}, but the predictions {found}")
-    return (_listed(labels), _listed(preds)) if wrap else (labels, preds)
+    return (_as_arrays(labels), _as_arrays(preds)) if wrap else (labels, preds)
 
 
 def pairs(labels: Any, preds: Any) -> list[tuple[NumPyArray, NumPyArray]]:
     """Each array of labels with its predictions, on the host."""
-    labels, preds = _listed(labels), _listed(preds)
+    labels, preds = _as_arrays(labels), _as_arrays(preds)
     if len(labels) != len(preds):
         raise ValueError(f"there are {len(labels)} arrays of labels, but {len(preds)} of predictions")
     return [(values_of(label), values_of(pred)) for label, pred in zip(labels, preds, strict=True)]
@@ -89,7 +89,9 @@ class EvalMetric:
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """`update` with the arrays called `label_names` and `output_names`, by default with all."""
-        self.update(list(_chosen(label, self.label_names).values()), list(_chosen(pred, self.output_names).values()))
+        self.update(
+            list(_selected(label, self.label_names).values()), list(_selected(pred, self.output_names).values())
+        )
 
     def reset(self) -> None:
         self.sum_metric, self.num_inst, self.global_sum_metric, self.global_num_inst = 0.0, 0, 0.0, 0
@@ -129,7 +131,7 @@ class EvalMetric:
             self.global_num_inst += count
 
 
-def _chosen(arrays: Mapping[str, Any], names: Names) -> Mapping[str, Any]:
+def _selected(arrays: Mapping[str, Any], names: Names) -> Mapping[str, Any]:
     return arrays if names is None else {name: arrays[name] for name in names}
 
 
@@ -196,7 +198,7 @@ class Loss(EvalMetric):
         super().__init__(name, output_names, label_names)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for losses in map(values_of, _listed(preds)):
+        for losses in map(values_of, _as_arrays(preds)):
             self._add(float(losses.sum(dtype=np.float64)), losses.size)
 
 
@@ -220,7 +222,7 @@ class CustomMetric(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         if self._allow_extra_outputs:
-            preds = _listed(preds)[: len(_listed(labels))]
+            preds = _as_arrays(preds)[: len(_as_arrays(labels))]
         for label, pred in pairs(labels, preds):
             result = self._feval(label.copy(), pred.copy())
             total, count = result if isinstance(result, tuple) else (result, 1)
@@ -269,7 +271,7 @@ class CompositeEvalMetric(EvalMetric):
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         for metric in self.metrics:
-            metric.update_dict(_chosen(label, self.label_names), _chosen(pred, self.output_names))
+            metric.update_dict(_selected(label, self.label_names), _selected(pred, self.output_names))
 
     def reset(self) -> None:
         for metric in self.metrics:

@@ -42,7 +42,7 @@ def exceeds(pred: NumPyArray, threshold: Any) -> NumPyArray:
 @register
 @alias("acc")
 class Accuracy(Averaged):
-    """The share of right predictions: classes, or scores for each class along `axis`."""
+    """The fraction of right predictions: classes, or scores for each class along `axis`."""
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -57,7 +57,7 @@ class Accuracy(Averaged):
 @register
 @alias("top_k_accuracy", "top_k_acc")
 class TopKAccuracy(Averaged):
-    """The share of labels that are among the `top_k` highest scores of their row."""
+    """The fraction of labels that are among the `top_k` highest scores of their row."""
 
     def __init__(
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
@@ -75,7 +75,7 @@ class TopKAccuracy(Averaged):
 
 @register
 class BinaryAccuracy(Averaged):
-    """The share of predictions that exceed `threshold` just where the label is 1."""
+    """The fraction of predictions that exceed `threshold` just where the label is 1."""
 
     def __init__(
         self, name: str = "binary_accuracy", output_names: Names = None, label_names: Names = None, threshold: Any = 0.5

@@ -13,7 +13,7 @@ from numbagrad.gluon.metric.classification import check_classes, check_sizes, cl
 from numbagrad.ops.interchange import NumPyArray
 
 
-def _share(part: Any, whole: Any) -> Any:
+def _ratio(part: Any, whole: Any) -> Any:
     """0 where the whole is."""
     return part / np.where(whole == 0, 1, whole)
 
@@ -30,8 +30,8 @@ class Outcomes:
     @classmethod
     def of(cls, truth: NumPyArray, decision: NumPyArray) -> Outcomes:
         cases = (truth & decision, ~truth & decision, truth & ~decision)
-        hits, alarms, misses = (each.sum(axis=0, dtype=np.float64) for each in cases)
-        return cls(hits, alarms, misses, len(truth))
+        tp, fp, fn = (each.sum(axis=0, dtype=np.float64) for each in cases)
+        return cls(tp, fp, fn, len(truth))
 
     def __add__(self, other: Outcomes) -> Outcomes:
         before, now = np.size(self.true_positives), np.size(other.true_positives)
@@ -40,8 +40,8 @@ class Outcomes:
         return Outcomes(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def over_all_classes(self) -> Outcomes:
-        hits, alarms, misses = map(np.sum, (self.true_positives, self.false_positives, self.false_negatives))
-        return Outcomes(hits, alarms, misses, self.count * np.size(self.true_positives))
+        tp, fp, fn = map(np.sum, (self.true_positives, self.false_positives, self.false_negatives))
+        return Outcomes(tp, fp, fn, self.count * np.size(self.true_positives))
 
     @property
     def true_negatives(self) -> Any:
@@ -49,14 +49,14 @@ class Outcomes:
 
     @property
     def precision(self) -> Any:
-        return _share(self.true_positives, self.true_positives + self.false_positives)
+        return _ratio(self.true_positives, self.true_positives + self.false_positives)
 
     @property
     def recall(self) -> Any:
-        return _share(self.true_positives, self.true_positives + self.false_negatives)
+        return _ratio(self.true_positives, self.true_positives + self.false_negatives)
 
     def f_beta(self, beta: float) -> Any:
-        return _share((1 + beta**2) * self.precision * self.recall, beta**2 * self.precision + self.recall)
+        return _ratio((1 + beta**2) * self.precision * self.recall, beta**2 * self.precision + self.recall)
 
 
 class Binary(Pooled):
@@ -146,7 +146,7 @@ class MCC(Binary):
     def _score(self, statistics: Outcomes) -> float:
         hits, count = statistics.true_positives, statistics.count
         chosen, true = hits + statistics.false_positives, hits + statistics.false_negatives
-        return float(_share(count * hits - chosen * true, math.sqrt(chosen * true * (count - chosen) * (count - true))))
+        return float(_ratio(count * hits - chosen * true, math.sqrt(chosen * true * (count - chosen) * (count - true))))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, as_rate, describe, known, per_axis, positive
+from numbagrad.gluon.nn.settings import Sizes, as_rate, describe, known, positive
+from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = [
     "Dense",
@@ -85,7 +86,7 @@ class Embedding(HybridBlock):
 
 
 class Dropout(HybridBlock):
-    """In training, zeroes the share `rate` of the elements and scales up the rest. `axes` share one mask."""
+    """In training, zeroes the fraction `rate` of the elements and scales up the rest. `axes` share one mask."""
 
     def __init__(self, rate: float, axes: Sequence[int] = ()) -> None:
         super().__init__()
@@ -110,7 +111,7 @@ class ReflectionPad2D(HybridBlock):
 
     def __init__(self, padding: Sizes = 0) -> None:
         super().__init__()
-        widths = per_axis(padding, 8, "padding")
+        widths = per_axis(padding, 8, "ReflectionPad2D", "padding")
         self._padding = widths if isinstance(padding, Sequence) else (0, 0, 0, 0, *widths[4:])
 
     def forward(self, x: Array) -> Array:
@@ -125,7 +126,7 @@ class _PixelShuffle(HybridBlock):
 
     def __init__(self, factor: Sizes) -> None:
         super().__init__()
-        self._factors = [positive(each, "factor") for each in per_axis(factor, self._rank, "factor")]
+        self._factors = list(per_axis(factor, self._rank, type(self).__name__, "factor", least=1))
 
     def forward(self, x: Array) -> Array:
         rank, group = self._rank, math.prod(self._factors)

@@ -10,7 +10,8 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, describe, known, per_axis, positive
+from numbagrad.gluon.nn.settings import Sizes, describe, known, positive
+from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
@@ -39,13 +40,14 @@ class _Conv(HybridBlock):
         if activation is not None:
             functional.activation(activation)
         self._channels, self._groups = positive(channels, "channels"), positive(groups, "groups")
-        self._kernel = [positive(size, "kernel_size") for size in per_axis(kernel_size, self._rank, "kernel_size")]
+        kind = type(self).__name__
+        self._kernel = list(per_axis(kernel_size, self._rank, kind, "kernel_size", least=1))
         self._layout, self._axis = layout, functional.channel_axis(layout, self._rank + 2)
         self._activation = activation
         self._sliding = {
-            "stride": per_axis(strides, self._rank, "strides"),
-            "padding": per_axis(padding, self._rank, "padding"),
-            "dilation": per_axis(dilation, self._rank, "dilation"),
+            "stride": per_axis(strides, self._rank, kind, "strides"),
+            "padding": per_axis(padding, self._rank, kind, "padding"),
+            "dilation": per_axis(dilation, self._rank, kind, "dilation"),
         }
         shape = self._weight_shape(max(in_channels, 0))
         self.weight = self._parameter("weight", shape=shape, init=weight_initializer, dtype=dtype)
@@ -105,7 +107,7 @@ class _ConvTranspose(_Conv):
     ) -> None:
         """The other arguments are those of a convolution, from `dilation` on."""
         super().__init__(channels, kernel_size, strides, padding, *arguments, **options)
-        self._sliding["output_padding"] = per_axis(output_padding, self._rank, "output_padding")
+        self._sliding["output_padding"] = per_axis(output_padding, self._rank, type(self).__name__, "output_padding")
 
     def _weight_channels(self, in_channels: int) -> tuple[int, int]:
         return in_channels, self._channels

@@ -22,7 +22,7 @@ __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm
 
 
 class _Norm(HybridBlock):
-    _may_thaw = True  # whether setting `grad_req` can undo `scale=False` and `center=False`
+    _can_be_unfrozen = True  # whether setting `grad_req` can undo `scale=False` and `center=False`
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class _Norm(HybridBlock):
             shape=(channels,),
             init=initializer,
             grad_req="write" if is_learned else "null",
-            differentiable=is_learned or self._may_thaw,
+            differentiable=is_learned or self._can_be_unfrozen,
         )
 
     def infer_shape(self, x: Array, *_: Any) -> None:
@@ -119,11 +119,11 @@ class GroupNorm(_Norm):
 class BatchNorm(_Norm):
     """Standardizes each channel along `axis`: in training by the batch, else by running statistics.
 
-    Each training step keeps the share `momentum` of those. With `use_global_stats` they are always
+    Each training step keeps the fraction `momentum` of those. With `use_global_stats` they are always
     used, and never change. Without `scale`, `gamma` counts as 1.
     """
 
-    _may_thaw = False
+    _can_be_unfrozen = False
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class BatchNorm(_Norm):
         self.running_var = self._per_channel("running_var", in_channels, running_variance_initializer, False)
 
     def cast(self, dtype: DTypeLike) -> None:
-        """A half is too coarse for running statistics, so float32 stands in for it."""
+        """Half precision is too coarse for running statistics, so float32 stands in for it."""
         super().cast(dtypes.as_dtype(dtype).compute)
 
     def forward(self, x: Array) -> Array:

@@ -7,7 +7,8 @@ from typing import ClassVar
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, describe, per_axis
+from numbagrad.gluon.nn.settings import Sizes, describe
+from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = [
     "AvgPool1D",
@@ -58,9 +59,10 @@ class _Pool(_GlobalPool):
         ceil_mode: bool = False,
     ) -> None:
         super().__init__(layout)
-        self._size, self._ceil_mode = per_axis(pool_size, self._rank, "pool_size"), ceil_mode
-        self._strides = self._size if strides is None else per_axis(strides, self._rank, "strides")
-        self._padding = per_axis(padding, self._rank, "padding")
+        kind = type(self).__name__
+        self._size, self._ceil_mode = per_axis(pool_size, self._rank, kind, "pool_size"), ceil_mode
+        self._strides = self._size if strides is None else per_axis(strides, self._rank, kind, "strides")
+        self._padding = per_axis(padding, self._rank, kind, "padding")
         if min(*self._size, *self._strides) < 1:
             raise ValueError(f"pool_size and strides must be positive, got {self._size} and {self._strides}")
 

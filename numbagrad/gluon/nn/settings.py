@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-from numbagrad.base.layout import Shape
-
-Sizes = int | Iterable[int]  # one for all spatial axes, or one for each
-
-
-def per_axis(sizes: Sizes, rank: int, name: str) -> Shape:
-    values = tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes] * rank))
-    if len(values) != rank:
-        raise ValueError(f"{name} must be one integer or {rank}, got {sizes}")
-    return values
+Sizes = int | Sequence[int]  # one for all spatial axes, or one for each
 
 
 def positive(size: int, name: str) -> int:
-    """For sizes that no input can settle."""
+    """For sizes that are never inferred from an input."""
     if operator.index(size) < 1:
         raise ValueError(f"{name} must be positive, got {size}")
     return operator.index(size)

@@ -51,7 +51,7 @@ class TwoMoments(Optimizer):
 
 @register
 class Adam(TwoMoments):
-    """`weight -= lr * mean / (sqrt(variance) + epsilon)`, with both corrections of bias folded into `lr`."""
+    """`weight -= lr * mean / (sqrt(variance) + epsilon)`, with both corrections of bias included in `lr`."""
 
     def __init__(self, *arguments: Any, correct_bias: bool = True, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -72,7 +72,7 @@ class AdaDelta(Optimizer):
 
 @register
 class RMSProp(AdaGrad):
-    """AdaGrad whose history decays by `rho`. `centered` is Graves's form, the only one that uses `momentum`."""
+    """AdaGrad whose history decays by `rho`. `centered` is Graves's variant, the only one that uses `momentum`."""
 
     default_rate = 0.001
 

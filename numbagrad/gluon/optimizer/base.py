@@ -73,8 +73,8 @@ class Optimizer:
     def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         """The new weight and state. `step` has `wd` and the coefficients as attributes.
 
-        It is compiled, with halves widened to float32. Of `self`, it sees the attributes that are numbers, arrays,
-        strings, flags or None. Arithmetic on numbers is free; to branch on one, make a flag in `coefficients`.
+        It is compiled, with half precision widened to float32. Of `self`, it sees the attributes that are numbers,
+        arrays, strings, flags or None. Arithmetic on numbers is free; to branch on one, make a flag in `coefficients`.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define how to update a weight")
 
@@ -231,7 +231,7 @@ def listed(indices: Any, *others: Any) -> tuple[Sequence[Any], ...]:
 
 
 def zeros(weight: Array) -> Array:
-    """A fresh state. Those of halves are float32, since small squares would vanish in float16."""
+    """A fresh state. For half precision it is float32, since small squares would vanish in float16."""
     return ops.zeros(weight.shape, working_dtype(weight), device=weight._layout.spec.device)
 
 

@@ -11,7 +11,7 @@ from numbagrad.gluon.rnn import sequences
 
 __all__ = ["HybridRecurrentCell", "RecurrentCell"]
 
-Steps = Array | Sequence[Array]  # one array with an axis for time, or an array for each step
+TimeSteps = Array | Sequence[Array]  # one array with an axis for time, or an array for each step
 States = list[Array]
 
 
@@ -57,7 +57,7 @@ class RecurrentCell(Stateful):
     def unroll(
         self,
         length: int | None,
-        inputs: Steps,
+        inputs: TimeSteps,
         begin_state: States | None = None,
         layout: str = "NTC",
         merge_outputs: bool | None = None,
@@ -82,16 +82,18 @@ class RecurrentCell(Stateful):
         is_merged = isinstance(outputs, Array) if merge_outputs is None else merge_outputs
         return self._as_array(outputs, axis) if is_merged else self._as_list(outputs, axis), states
 
-    def _unroll(self, steps: list[Array], states: States, layout: str, lengths: Array | None) -> tuple[Steps, States]:
+    def _unroll(
+        self, steps: list[Array], states: States, layout: str, lengths: Array | None
+    ) -> tuple[TimeSteps, States]:
         """The outputs, not yet masked, and the last states."""
-        outputs, history = [], []
+        outputs, all_states = [], []
         for step in steps:
             output, states = self(step, states)
             outputs.append(output)
-            history.append(states)
+            all_states.append(states)
         if lengths is not None:
-            courses = [self._as_array(course, 0) for course in zip(*history, strict=True)]
-            states = [self._compute(sequences.sequence_last, course, lengths) for course in courses]
+            by_state = [self._as_array(each, 0) for each in zip(*all_states, strict=True)]
+            states = [self._compute(sequences.sequence_last, each, lengths) for each in by_state]
         return outputs, states
 
     def _zero_states(self, step: Array) -> States:
@@ -100,10 +102,10 @@ class RecurrentCell(Stateful):
 
         return self.begin_state(batch_size=len(step), func=zeros)
 
-    def _as_list(self, steps: Steps, axis: int) -> list[Array]:
+    def _as_list(self, steps: TimeSteps, axis: int) -> list[Array]:
         return self._compute(sequences.split, steps, axis) if isinstance(steps, Array) else list(steps)
 
-    def _as_array(self, steps: Steps, axis: int) -> Array:
+    def _as_array(self, steps: TimeSteps, axis: int) -> Array:
         return steps if isinstance(steps, Array) else self._compute(sequences.merge, list(steps), axis)
 
 

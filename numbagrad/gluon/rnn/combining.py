@@ -10,7 +10,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.nn.containers import BlockList
 from numbagrad.gluon.nn.settings import as_rate
 from numbagrad.gluon.rnn import sequences
-from numbagrad.gluon.rnn.base import HybridRecurrentCell, RecurrentCell, States, Steps, time_axis
+from numbagrad.gluon.rnn.base import HybridRecurrentCell, RecurrentCell, States, TimeSteps, time_axis
 
 __all__ = [
     "BidirectionalCell",
@@ -37,7 +37,7 @@ class _Group(RecurrentCell):
         options |= {"batch_size": batch_size} | ({} if func is None else {"func": func})
         return [state for cell in self._cells() for state in cell.begin_state(**options)]
 
-    def _shares(self, states: Sequence[Array]) -> list[tuple[RecurrentCell, States]]:
+    def _states_by_cell(self, states: Sequence[Array]) -> list[tuple[RecurrentCell, States]]:
         counts = [len(cell.state_info()) for cell in self._cells()]
         if len(states) != sum(counts):
             raise ValueError(f"{type(self).__name__}: needs {sum(counts)} states, got {len(states)}")
@@ -55,7 +55,7 @@ class SequentialRNNCell(_Group, BlockList):
 
     def forward(self, inputs: Array, states: Sequence[Array]) -> tuple[Array, States]:
         stepped = []
-        for cell, own in self._shares(states):
+        for cell, own in self._states_by_cell(states):
             inputs, own = cell(inputs, own)
             stepped += own
         return inputs, stepped
@@ -63,17 +63,17 @@ class SequentialRNNCell(_Group, BlockList):
     def unroll(
         self,
         length: int | None,
-        inputs: Steps,
+        inputs: TimeSteps,
         begin_state: States | None = None,
         layout: str = "NTC",
         merge_outputs: bool | None = None,
         valid_length: Array | None = None,
     ) -> tuple[Any, States]:
         """Unroll each cell over the whole sequence in turn, so that they may be bidirectional."""
-        shares = [(cell, None) for cell in self._cells()] if begin_state is None else self._shares(begin_state)
+        pairs = [(cell, None) for cell in self._cells()] if begin_state is None else self._states_by_cell(begin_state)
         last = []
-        for number, (cell, first) in enumerate(shares, 1):
-            merges = merge_outputs if number == len(shares) else None
+        for number, (cell, first) in enumerate(pairs, 1):
+            merges = merge_outputs if number == len(pairs) else None
             inputs, own = cell.unroll(length, inputs, first, layout, merges, valid_length)
             last += own
         return inputs, last
@@ -93,13 +93,15 @@ class BidirectionalCell(_Group, HybridRecurrentCell):
     def forward(self, inputs: Array, states: Sequence[Array]) -> tuple[Array, States]:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence, so it has no step; call unroll")
 
-    def _unroll(self, steps: list[Array], states: States, layout: str, lengths: Array | None) -> tuple[Steps, States]:
+    def _unroll(
+        self, steps: list[Array], states: States, layout: str, lengths: Array | None
+    ) -> tuple[TimeSteps, States]:
         def backwards(items: list[Array]) -> list[Array]:
             if lengths is None:
                 return items[::-1]
             return self._as_list(self._compute(sequences.sequence_reverse, self._as_array(items, 0), lengths), 0)
 
-        (_, left_states), (_, right_states) = self._shares(states)
+        (_, left_states), (_, right_states) = self._states_by_cell(states)
         left, left_states = self.l_cell.unroll(len(steps), steps, left_states, layout, False, lengths)
         right, right_states = self.r_cell.unroll(len(steps), backwards(steps), right_states, layout, False, lengths)
         pairs = zip(left, backwards(right), strict=True)
@@ -122,7 +124,7 @@ class DropoutCell(HybridRecurrentCell):
     def unroll(
         self,
         length: int | None,
-        inputs: Steps,
+        inputs: TimeSteps,
         begin_state: States | None = None,
         layout: str = "NTC",
         merge_outputs: bool | None = None,
@@ -156,7 +158,9 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return output + inputs, states
 
-    def _unroll(self, steps: list[Array], states: States, layout: str, lengths: Array | None) -> tuple[Steps, States]:
+    def _unroll(
+        self, steps: list[Array], states: States, layout: str, lengths: Array | None
+    ) -> tuple[TimeSteps, States]:
         outputs, states = self.base_cell.unroll(len(steps), steps, states, layout, False, lengths)
         return [output + step for output, step in zip(outputs, steps, strict=True)], states
 
@@ -177,7 +181,7 @@ class _Memory:
         return self._arrays
 
 
-class _Remembering(ModifierCell):
+class _CellWithMemory(ModifierCell):
     _has_memory = True
 
     def __init__(self, base_cell: RecurrentCell) -> None:
@@ -189,7 +193,7 @@ class _Remembering(ModifierCell):
         self._memory = _Memory()
 
 
-class ZoneoutCell(_Remembering):
+class ZoneoutCell(_CellWithMemory):
     """In training, each element of the output and of the states keeps its last value with these probabilities."""
 
     def __init__(self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
@@ -210,7 +214,7 @@ class ZoneoutCell(_Remembering):
         return output, stepped
 
 
-class VariationalDropoutCell(_Remembering):
+class VariationalDropoutCell(_CellWithMemory):
     """Dropout of the input, the first state and the output, with the same masks at each step until `reset()`."""
 
     def __init__(
@@ -236,7 +240,9 @@ class VariationalDropoutCell(_Remembering):
         output, states = self.base_cell(self._dropped(inputs, "input", self.drop_inputs), states)
         return self._dropped(output, "output", self.drop_outputs), states
 
-    def _unroll(self, steps: list[Array], states: States, layout: str, lengths: Array | None) -> tuple[Steps, States]:
+    def _unroll(
+        self, steps: list[Array], states: States, layout: str, lengths: Array | None
+    ) -> tuple[TimeSteps, States]:
         if self.drop_states:
             return super()._unroll(steps, states, layout, lengths)
         steps = [self._dropped(step, "input", self.drop_inputs) for step in steps]

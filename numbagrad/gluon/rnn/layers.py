@@ -40,8 +40,8 @@ class FusedLayer(Stateful, HybridBlock):
 
     def _names_by_field(self) -> list[dict[str, str]]:
         """For each layer and direction, the names of its parameters."""
-        leads = [f"{side}{layer}_" for layer in range(self._num_layers) for side in "lr"[: self._stack.directions]]
-        return [{field: lead + field for field in self._stack.weight_shapes(0)[0]} for lead in leads]
+        prefixes = [f"{side}{layer}_" for layer in range(self._num_layers) for side in "lr"[: self._stack.directions]]
+        return [{field: prefix + field for field in self._stack.weight_shapes(0)[0]} for prefix in prefixes]
 
     def _declare_parameters(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
         """`initializers` are by the fields of Weights. An `input_size` of 0 is unknown."""

@@ -61,10 +61,10 @@ def lstm_step(
     gate: ActivationFunction = nn.sigmoid,
     clip: ActivationFunction | None = None,
 ) -> list[Array]:
-    admit, keep, candidate, emit = ops.split(from_input + from_state, 4, -1)
-    memory = gate(keep) * states[1] + gate(admit) * activation(candidate)
+    input_gate, forget_gate, candidate, output_gate = ops.split(from_input + from_state, 4, -1)
+    memory = gate(forget_gate) * states[1] + gate(input_gate) * activation(candidate)
     memory = memory if clip is None else clip(memory)
-    return [gate(emit) * activation(memory), memory]
+    return [gate(output_gate) * activation(memory), memory]
 
 
 def gru_step(
@@ -166,7 +166,7 @@ class Architecture(NamedTuple):
             for direction in range(self.directions):
                 index = layer * self.directions + direction
                 first = [state[index] for state in states]
-                output, last = self._sweep(x, first, weights[index], is_running, backwards=bool(direction))
+                output, last = self._run_direction(x, first, weights[index], is_running, backwards=bool(direction))
                 outputs.append(output)
                 finals.append(last)
             x = ops.concat(outputs, 2) if self.bidirectional else outputs[0]
@@ -190,7 +190,7 @@ class Architecture(NamedTuple):
         }
         return steps[self.mode]
 
-    def _sweep(
+    def _run_direction(
         self, x: Array, states: list[Array], weights: Weights, is_running: Array | None, backwards: bool
     ) -> tuple[Array, list[Array]]:
         # Except in a GRU the biases only add up, so the second one need not be in the loop.

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from numbagrad import ops
 from numbagrad.base import dtypes
@@ -46,7 +46,7 @@ def _holds(parameter: Parameter, x: Array) -> bool:
 class Adapted(HybridBlock):
     """Comes before the native class among the bases."""
 
-    _name_stem: str | None = None
+    _name_stem: ClassVar[str | None] = None
 
     def __init_subclass__(cls, alias: str | None = None) -> None:
         """`alias` starts the names of its instances, if not the class's name in lower case."""
@@ -55,8 +55,8 @@ class Adapted(HybridBlock):
             layers[cls.__name__] = cls
 
     def __init__(self, *arguments: Any, prefix: str | None = None, params: Any = None, **options: Any) -> None:
-        Block.__init__(self, prefix, params)
         self._made_with = arguments, options
+        Block.__init__(self, prefix, params)
         with self.name_scope():
             native_part(self).__init__(*arguments, **options)
 

@@ -108,8 +108,11 @@ SyncBatchNorm = adapt(nn.SyncBatchNorm, BatchNorm)
 
 class Activation(Adapted, nn.Activation):
     def __init__(self, activation: str, **options: Any) -> None:
-        self._name_stem = activation
         super().__init__(activation, **options)
+
+    def _alias(self) -> str:
+        (activation,), _ = self._made_with
+        return activation
 
 
 class Embedding(Adapted, ClippingIndices, nn.Embedding):
@@ -135,22 +138,22 @@ class Identity(HybridComposite, nn.Identity):
     """Gives its input."""
 
 
-class _Sequence(Composite):
+class _VersionedSequential(Composite):
     def _as_arguments(self, outputs: Any) -> tuple[Any, ...]:
         """1.9 passes a tuple or list on as one argument."""
         is_spread = isinstance(outputs, tuple | list) and current_version().sequential_spreads_tuples
         return tuple(outputs) if is_spread else (outputs,)
 
 
-class Sequential(_Sequence, nn.Sequential):
+class Sequential(_VersionedSequential, nn.Sequential):
     """Calls its children in turn."""
 
 
-class HybridSequential(_Sequence, HybridComposite, nn.HybridSequential):
+class HybridSequential(_VersionedSequential, HybridComposite, nn.HybridSequential):
     """Calls its children in turn, and is compiled as a whole by `hybridize()`."""
 
 
-class _Joining:
+class _DialectConcatenate:
     axis: int
 
     def _join(self, outputs: list[Any]) -> Any:
@@ -159,11 +162,11 @@ class _Joining:
         return dialects.functions["nd.concat"](*outputs, dim=self.axis)
 
 
-class Concatenate(_Joining, Sequential, nn.Concatenate):
+class Concatenate(_DialectConcatenate, Sequential, nn.Concatenate):
     """Calls each child on the input, and joins the results along `axis`."""
 
 
-class HybridConcatenate(_Joining, HybridSequential, nn.HybridConcatenate):
+class HybridConcatenate(_DialectConcatenate, HybridSequential, nn.HybridConcatenate):
     """A Concatenate that `hybridize()` compiles as a whole."""
 
 
@@ -172,8 +175,8 @@ class _FunctionBlock(Composite):
         super().__init__(function=function, prefix=prefix)
 
     def _namespaces(self, inputs: tuple[Any, ...]) -> list[Any]:
-        modern = [numpy, numpy_extension]
-        return [*modern, ndarray] if dialects.dialect_of(inputs) is dialects.NP else [ndarray, *modern]
+        numpy_style = [numpy, numpy_extension]
+        return [*numpy_style, ndarray] if dialects.dialect_of(inputs) is dialects.NP else [ndarray, *numpy_style]
 
 
 class Lambda(_FunctionBlock, nn.Lambda):

@@ -150,8 +150,8 @@ class ParameterDict(dict[str, Any]):
             setattr(parameter, name, value)
 
     def save(self, filename: PathLike, strip_prefix: str = "") -> None:
-        if strays := [name for name in self if not name.startswith(strip_prefix)]:
-            raise ValueError(f"save: the prefix {strip_prefix!r} is not that of {', '.join(strays)}")
+        if others := [name for name in self if not name.startswith(strip_prefix)]:
+            raise ValueError(f"save: the prefix {strip_prefix!r} is not that of {', '.join(others)}")
         files.save_parameters(filename, parameter_files.gather({k[len(strip_prefix) :]: p for k, p in self.items()}))
 
     def load(

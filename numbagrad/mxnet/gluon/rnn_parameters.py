@@ -18,7 +18,7 @@ FLAT = "rnn_param"
 
 
 class _ByParts(init.Initializer):
-    """Fills each part of a flat vector by its own initializer. As in 2.0, that of `initialize` does not reach them."""
+    """Fills each part of a flat vector by its own initializer. As in 2.0, that of `initialize` is not used."""
 
     def __init__(self, stack: Architecture, initializers: dict[str, Any]) -> None:
         super().__init__()
@@ -98,11 +98,11 @@ class VersionedParameters(Adapted, FusedLayer):
             for names, weights in zip(layers, parts, strict=True):
                 stored.update({path + self._keys[name]: getattr(weights, field) for field, name in names.items()})
 
-    def _join_stored(self, stored: dict[str, Array], lead: str, keys: list[dict[str, str]]) -> None:
+    def _join_stored(self, stored: dict[str, Array], prefix: str, keys: list[dict[str, str]]) -> None:
         """Parts that are incomplete or misshapen stay as they are, to be reported."""
-        if any(lead + key not in stored for each in keys for key in each.values()):
+        if any(prefix + key not in stored for each in keys for key in each.values()):
             return
-        shapes = [{field: stored[lead + key].shape for field, key in each.items()} for each in keys]
+        shapes = [{field: stored[prefix + key].shape for field, key in each.items()} for each in keys]
         if shapes == self._stack.weight_shapes(shapes[0]["i2h_weight"][-1]):
-            parts = [Weights(**{field: stored.pop(lead + key) for field, key in each.items()}) for each in keys]
-            stored[lead + FLAT] = self._stack.join(parts)
+            parts = [Weights(**{field: stored.pop(prefix + key) for field, key in each.items()}) for each in keys]
+            stored[prefix + FLAT] = self._stack.join(parts)

@@ -14,7 +14,7 @@ from numbagrad.mxnet import dialects
 
 
 class UnshapedParameter:
-    """What `hybrid_forward` gets for such a parameter, until an operator has settled it."""
+    """What `hybrid_forward` gets for such a parameter, until an operator has inferred its shape."""
 
     def __init__(self, parameter: Parameter, wrap: Callable[[Array], Any]) -> None:
         self.parameter, self._wrap = parameter, wrap
@@ -53,7 +53,7 @@ def _shape_for(operator: str, name: str, given: dict[str, Any]) -> Shape | None:
 def infer_shapes_and_call(
     key: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    """An Observer."""
+    """An Observer, which gives each UnshapedParameter among the arguments its shape and its array."""
     if any(type(each) is UnshapedParameter for each in (*arguments, *options.values())):
         signature = inspect.signature(dialects.functions[key])
         given = {name: each.default for name, each in signature.parameters.items()}

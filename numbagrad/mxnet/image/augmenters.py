@@ -17,10 +17,10 @@ from numbagrad.gluon.data.vision.images.pixels import (
     Range,
     Size,
     as_image,
-    draw_on_host,
-    narrowed,
-    on_device_of,
-    widened,
+    as_operand,
+    to_dtype_of,
+    to_float_pixels,
+    uniform_on_host,
 )
 from numbagrad.mxnet.image import functions
 from numbagrad.mxnet.image.functions import operator
@@ -90,7 +90,7 @@ class SequentialAug(Augmenter):
 
 class RandomOrderAug(SequentialAug):
     def _in_order(self) -> Sequence[Augmenter]:
-        return [self.ts[number] for number in np.argsort(draw_on_host(len(self.ts)))]
+        return [self.ts[number] for number in np.argsort(uniform_on_host(len(self.ts)))]
 
 
 class _Sized(Augmenter):
@@ -166,21 +166,21 @@ class ColorJitterAug(RandomOrderAug):
         super().__init__([kind(amount) for kind, amount in amounts.items() if amount > 0])
 
 
-def _turn_chrominance(src: Array, radians: float) -> Array:
+def _rotate_chrominance(src: Array, radians: float) -> Array:
     image, cos, sin = as_image(src, "HueJitterAug"), math.cos(radians), math.sin(radians)
     mixing = np.array(_FROM_YIQ) @ [[1, 0, 0], [0, cos, -sin], [0, sin, cos]] @ _TO_YIQ
-    return narrowed(ops.matmul(widened(image), on_device_of(image, mixing.T)), image, ops.rint)
+    return to_dtype_of(ops.matmul(to_float_pixels(image), as_operand(image, mixing.T)), image, ops.rint)
 
 
 class HueJitterAug(Augmenter):
-    """Turns the colours about the axis of grey in YIQ, by up to `hue` half turns."""
+    """Rotates the colours about the axis of grey in YIQ, by up to `hue * pi` radians."""
 
     def __init__(self, hue: float) -> None:
         super().__init__(hue=hue)
         self.hue = hue
 
     def __call__(self, src: Any) -> Any:
-        return _call(_turn_chrominance, src, (2 * draw_on_host(1)[0] - 1) * self.hue * math.pi)
+        return _call(_rotate_chrominance, src, (2 * uniform_on_host(1)[0] - 1) * self.hue * math.pi)
 
 
 class LightingAug(Augmenter):
@@ -201,18 +201,18 @@ class ColorNormalizeAug(Augmenter):
         return functions.color_normalize(src, self.mean, self.std)
 
 
-class _Sometimes(Augmenter):
+class _WithProbability(Augmenter):
     def __init__(self, p: float) -> None:
         super().__init__(p=p)
         self.p = p
 
 
-class RandomGrayAug(_Sometimes):
+class RandomGrayAug(_WithProbability):
     def __call__(self, src: Any) -> Any:
         return _call(images.random_grey, src, self.p, (0.21, 0.72, 0.07))
 
 
-class HorizontalFlipAug(_Sometimes):
+class HorizontalFlipAug(_WithProbability):
     def __call__(self, src: Any) -> Any:
         return _call(images.random_flip_left_right, src, self.p)
 

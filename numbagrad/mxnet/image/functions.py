@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images import scale_down
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, on_device_of
+from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_operand
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects
 
@@ -101,7 +101,7 @@ def random_size_crop(
 def color_normalize(src: Array, mean: Any, std: Any = None) -> Array:
     """`(src - mean) / std`, with the channels last. Either may be None."""
     src = ops.asarray(src)
-    result = (src - on_device_of(src, 0 if mean is None else mean)) / on_device_of(src, 1 if std is None else std)
+    result = (src - as_operand(src, 0 if mean is None else mean)) / as_operand(src, 1 if std is None else std)
     return ops.astype(result, src.dtype, copy=False) if src._layout.dtype.kind == "float" else result
 
 
@@ -119,7 +119,7 @@ def copyMakeBorder(
 
 @operator
 def imrotate(src: Array, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> Array:
-    """Floats of shape (channels, height, width), or a batch of them, turned anticlockwise."""
+    """Floats of shape (channels, height, width), or a batch of them, rotated anticlockwise."""
     return images.rotate(src, rotation_degrees, zoom_in, zoom_out)
 
 

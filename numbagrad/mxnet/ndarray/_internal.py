@@ -12,8 +12,8 @@ from numbagrad.mxnet.ndarray import tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.arithmetic import of_equal_shapes
 from numbagrad.mxnet.ndarray.tensors.binary import Rule
-from numbagrad.mxnet.ndarray.tensors.synonyms import synonym
 
+_plain_full, _plain_split_v2 = unwrap(tensors.full), unwrap(tensors.split_v2)
 _RULES = {
     "plus": binary.add,
     "minus": binary.subtract,
@@ -61,19 +61,21 @@ def _with_scalar(rule: Rule, name: str, is_reflected: bool = False) -> AnyFuncti
     return nd_operator(body, name)
 
 
-def _placed(device: Any) -> Any:
+def _device_unless_text(device: Any) -> Any:
     """A graph names a context as text, if at all. Its arrays belong wherever it runs now."""
     return None if isinstance(device, str) else device
 
 
 def _creator(function: AnyFunction, name: str) -> AnyFunction:
     body = unwrap(function)
-    return nd_operator(lambda *sizes, device=None, **options: body(*sizes, device=_placed(device), **options), name)
+    return nd_operator(
+        lambda *sizes, device=None, **options: body(*sizes, device=_device_unless_text(device), **options), name
+    )
 
 
 @nd_operator
 def _full(shape: Sequence[int], device: Any = None, dtype: Any = None, *, value: float) -> Array:
-    return unwrap(tensors.full)(shape, value, _placed(device), dtype)
+    return _plain_full(shape, value, _device_unless_text(device), dtype)
 
 
 @nd_operator
@@ -81,11 +83,11 @@ def _split_v2(
     data: Array, indices: Sequence[int] = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Array | list[Array]:
     """`indices` has the start of each part, and so begins with 0."""
-    return unwrap(tensors.split_v2)(data, sections or tuple(indices[1:]), axis, squeeze_axis)
+    return _plain_split_v2(data, sections or tuple(indices[1:]), axis, squeeze_axis)
 
 
 def _operators() -> dict[str, AnyFunction]:
-    found = {name: synonym(function, name) for name, function in _SYNONYMS.items()}
+    found = {name: nd_operator.synonym(function, name) for name, function in _SYNONYMS.items()}
     found |= {name: _creator(function, name) for name, function in _CREATORS.items()}
     for stem, rule in _RULES.items():  # each also in the capitals of the oldest graphs
         capitals = stem.title().replace("_", "")

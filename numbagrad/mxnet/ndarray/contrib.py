@@ -33,20 +33,19 @@ from numbagrad.mxnet.ndarray.networks.attention import (
     interleaved_matmul_selfatt_valatt,
 )
 from numbagrad.mxnet.ndarray.networks.common import (
-    Prescribed,
+    CustomGradient,
     Sizes,
     as_wide_floats,
     check_optional,
     check_shape,
-    chosen,
     contrib_operator,
-    per_axis,
+    look_up,
     positions,
     unshared,
 )
 from numbagrad.mxnet.ndarray.networks.control import cond, foreach, while_loop
 from numbagrad.mxnet.ndarray.networks.images import IMAGES
-from numbagrad.ops.declaring.axes import one_axis
+from numbagrad.ops.declaring.axes import one_axis, per_axis
 
 __all__ = [
     "AdaptiveAvgPooling2D",
@@ -83,6 +82,8 @@ __all__ = [
     "sign_ste",
     "while_loop",
 ]
+
+_plain_batch_norm, _plain_round = unwrap(networks.BatchNorm), unwrap(tensors.round)
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
@@ -134,7 +135,7 @@ def AdaptiveAvgPooling2D(data: Array, output_size: Sizes = ()) -> Array:
     check_shape(data, IMAGES, "AdaptiveAvgPooling2D", "data")
     if isinstance(output_size, Sequence) and len(output_size) == 1:
         output_size = output_size[0]
-    return nn.adaptive_avg_pool(data, per_axis(output_size, 2, 1, "AdaptiveAvgPooling2D", "output_size"))
+    return nn.adaptive_avg_pool(data, per_axis(output_size, 2, "AdaptiveAvgPooling2D", "output_size", default=1))
 
 
 @contrib_operator
@@ -155,20 +156,20 @@ def BilinearResize2D(
     if mode == "odd_scale" and (scale_height is None or scale_width is None):
         raise ValueError(f"{caller}: mode 'odd_scale' needs scale_height and scale_width")
     rules: dict[str, Callable[[int, Any, int], int]] = {
-        "size": lambda old, scale, given: given if scale is None else _scaled(old, scale),
+        "size": lambda old, scale, given: given if scale is None else _scaled_size(old, scale),
         "like": lambda old, scale, given: given,
-        "odd_scale": lambda old, scale, given: _scaled(old - old % 2, scale) + old % 2,
+        "odd_scale": lambda old, scale, given: _scaled_size(old - old % 2, scale) + old % 2,
         "to_even_down": lambda old, scale, given: old - old % 2,
         "to_even_up": lambda old, scale, given: old + old % 2,
         "to_odd_down": lambda old, scale, given: old - 1 + old % 2,
         "to_odd_up": lambda old, scale, given: old + 1 - old % 2,
     }
     given = (height, width) if like is None else like.shape[2:]
-    sizes = list(map(chosen(mode, rules, caller, "mode"), data.shape[2:], (scale_height, scale_width), given))
+    sizes = list(map(look_up(mode, rules, caller, "mode"), data.shape[2:], (scale_height, scale_width), given))
     return unshared(nn.resize(data, sizes, "bilinear", align_corners), data)
 
 
-def _scaled(size: int, scale: float) -> int:
+def _scaled_size(size: int, scale: float) -> int:
     """In single precision, as MXNet does it: rounding decides the size where the product is nearly whole."""
     return int(np.float32(size) * np.float32(scale))
 
@@ -192,16 +193,16 @@ def SyncBatchNorm(
     if ndev != 1 and is_training() and not use_global_stats:
         raise not_supported(f"training SyncBatchNorm across devices (ndev={ndev})")
     settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var
-    return unwrap(networks.BatchNorm)(data, gamma, beta, moving_mean, moving_var, *settings)
+    return _plain_batch_norm(data, gamma, beta, moving_mean, moving_var, *settings)
 
 
 @contrib_operator
 def BatchNormWithReLU(*inputs: Any, **options: Any) -> Any:
-    result = unwrap(networks.BatchNorm)(*inputs, **options)
+    result = _plain_batch_norm(*inputs, **options)
     return [nn.relu(result[0]), *result[1:]] if isinstance(result, list) else nn.relu(result)
 
 
-CTCLoss, ctc_loss = (contrib_operator(unwrap(networks.CTCLoss), name) for name in ("CTCLoss", "ctc_loss"))
+CTCLoss, ctc_loss = (contrib_operator.synonym(networks.CTCLoss, name) for name in ("CTCLoss", "ctc_loss"))
 
 
 def _predicate(test: Callable[[Array], Array]) -> Callable[..., Array]:
@@ -228,16 +229,16 @@ def quadratic(data: Array, a: float = 0, b: float = 0, c: float = 0) -> Array:
 @contrib_operator
 def gradientmultiplier(data: Array, scalar: float = 1, is_int: bool = True) -> Array:
     """`data`, whose gradient is multiplied by `scalar`. `is_int` only tells a graph how the scalar was written."""
-    return Prescribed(ops.copy, lambda head, _: head * scalar)(data)
+    return CustomGradient(ops.copy, lambda gradient, _: gradient * scalar)(data)
 
 
 @contrib_operator
 def round_ste(data: Array) -> Array:
     """`nd.round`, through which the gradient passes unchanged."""
-    return Prescribed(unwrap(tensors.round), lambda head, _: head)(data)
+    return CustomGradient(_plain_round, lambda gradient, _: gradient)(data)
 
 
 @contrib_operator
 def sign_ste(data: Array) -> Array:
     """`nd.sign`, through which the gradient passes unchanged."""
-    return Prescribed(ops.sign, lambda head, _: head)(data)
+    return CustomGradient(ops.sign, lambda gradient, _: gradient)(data)

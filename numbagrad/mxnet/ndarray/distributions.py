@@ -100,8 +100,8 @@ def declare(operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping
         [Parameter(each, Parameter.POSITIONAL_OR_KEYWORD, default=defaults.get(each)) for each in names]
     )
 
-    def body(*arguments: Any, filling: Array | None = None, **options: Any) -> Array:
-        given = {**defaults, "data": filling, **signature.bind(*arguments, **options).arguments}
+    def body(*arguments: Any, like: Array | None = None, **options: Any) -> Array:
+        given = {**defaults, "data": like, **signature.bind(*arguments, **options).arguments}
         if missing := [each for each in defaults if given[each] is None]:
             raise TypeError(f"{name}: missing {' and '.join(missing)}")
         parameters = [given.pop(each) for each in defaults]
@@ -111,9 +111,9 @@ def declare(operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping
     function = operator(body, name)
 
     @functools.wraps(function)
-    def taking_after_out(*arguments: Any, **options: Any) -> Any:
+    def with_defaults_from_out(*arguments: Any, **options: Any) -> Any:
         if options.get("out") is not None:
-            options["filling"] = options["out"]
+            options["like"] = options["out"]
         return function(*arguments, **options)
 
-    return taking_after_out
+    return with_defaults_from_out

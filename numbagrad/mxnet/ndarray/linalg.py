@@ -140,7 +140,7 @@ inverse = _operator(lambda A: linalg.inv(A), "inverse")
 extractdiag = _operator(lambda A, offset=0: ops.copy(linalg.diagonal(A, offset=offset)), "extractdiag")
 
 
-def _placed(entries: Array, is_used: np.ndarray[Any, Any]) -> Array:
+def _scattered(entries: Array, is_used: np.ndarray[Any, Any]) -> Array:
     """Matrices with the last axis of `entries` where `is_used`, row by row, and zeros elsewhere."""
     sources = ops.array(np.maximum(np.cumsum(is_used) - 1, 0).reshape(is_used.shape), device=entries.device)
     return ops.where(ops.array(is_used, device=entries.device), ops.take(entries, sources, -1), 0)
@@ -148,7 +148,7 @@ def _placed(entries: Array, is_used: np.ndarray[Any, Any]) -> Array:
 
 @_operator
 def makediag(A: Array, offset: int = 0) -> Array:
-    return _placed(A, np.eye(A.shape[-1] + abs(offset), k=offset, dtype=bool))
+    return _scattered(A, np.eye(A.shape[-1] + abs(offset), k=offset, dtype=bool))
 
 
 def _is_upper(offset: int, lower: bool) -> bool:
@@ -170,5 +170,5 @@ def maketrian(A: Array, offset: int = 0, lower: bool = True) -> Array:
     side = math.isqrt(2 * A.shape[-1])
     if side * (side + 1) != 2 * A.shape[-1]:
         raise ValueError(f"maketrian: {A.shape[-1]} entries fill no triangle")
-    triangle = _placed(A, np.tri(side + abs(offset), k=-abs(offset), dtype=bool))
+    triangle = _scattered(A, np.tri(side + abs(offset), k=-abs(offset), dtype=bool))
     return ops.copy(triangle.mT) if _is_upper(offset, lower) else triangle

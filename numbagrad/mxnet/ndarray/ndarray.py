@@ -18,14 +18,15 @@ from numbagrad.mxnet.ndarray import networks, tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.binary import Rule
 from numbagrad.mxnet.ndarray.tensors.common import operand_for, with_an_axis
-from numbagrad.mxnet.ndarray.tensors.parts import Bounds, slicing_key
 from numbagrad.mxnet.ndarray.tensors.shaping import decoded, flat_shape
+from numbagrad.mxnet.ndarray.tensors.slicing import Bounds, slicing_key
 from numbagrad.mxnet.versions import current_version
 
 __all__ = ["NDArray"]
 
 Method = Callable[[Any, Any], Any]
 
+_plain_broadcast_like = unwrap(tensors.broadcast_like)
 _OPERANDS = (Array, float, int, np.generic, np.ndarray, list, tuple)
 
 # `x.name(...)` is `nd.name(x, ...)`.
@@ -70,7 +71,7 @@ def _arithmetic(rule: Rule, for_floats: Rule) -> tuple[Method, Method, Method]:
     return _forward(rule), _reflected(rule), _forward(update)
 
 
-def _index(entry: Any, device: str) -> Any:
+def _as_nd_index(entry: Any, device: str) -> Any:
     if not isinstance(entry, Array | np.ndarray | list | tuple):
         return entry
     index = entry if isinstance(entry, Array) else ops.asarray(np.asarray(entry), device=device)
@@ -79,7 +80,7 @@ def _index(entry: Any, device: str) -> Any:
 
 def _key(key: Any, device: str) -> tuple[Any, ...]:
     """With integers for arrays of floats, and with an ellipsis, which makes even one element a view."""
-    entries = tuple([_index(entry, device) for entry in (key if type(key) is tuple else (key,))])
+    entries = tuple([_as_nd_index(entry, device) for entry in (key if type(key) is tuple else (key,))])
     return entries if any(entry is ... for entry in entries) else (*entries, ...)
 
 
@@ -151,7 +152,7 @@ class NDArray(MXArray, dialect=ND):
         return _view_or_copy(ops.squeeze(self, axis), inplace)
 
     def broadcast_like(self, other: Array) -> Array:
-        return unwrap(tensors.broadcast_like)(self, other)
+        return _plain_broadcast_like(self, other)
 
     @property
     def T(self) -> Array:

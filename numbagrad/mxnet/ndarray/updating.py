@@ -1,4 +1,4 @@
-"""Turns an optimizer's rule into an operator that is given its states and rates as arguments."""
+"""An optimizer's rule as an operator that is given its states and rates as arguments."""
 
 from __future__ import annotations
 

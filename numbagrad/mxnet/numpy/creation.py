@@ -71,7 +71,7 @@ def genfromtxt(*arguments: Any, device: Any = None, **options: Any) -> Array:
 
 
 def _constant(name: str) -> tuple[AnyFunction, AnyFunction]:
-    """The function `name`, and its form that takes after another array."""
+    """The function `name`, and its variant `name_like`."""
     create = getattr(ops, name)
 
     def of_shape(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", device: Any = None) -> Array:

@@ -144,7 +144,7 @@ def _cube_root(x: ArrayLike) -> Array:
     return ops.astype(ops.copysign(root, x), ops.result_type(x, 1.0))
 
 
-def _rounding_halves_down(x: ArrayLike) -> Array:
+def _round_ties_down(x: ArrayLike) -> Array:
     nearest = ops.rint(x)
     return ops.where(nearest - x == 0.5, ops.floor(x), nearest) if nearest._layout.dtype.is_inexact else nearest
 
@@ -163,7 +163,7 @@ def _times_power_of_two(x1: ArrayLike, x2: ArrayLike) -> Array:
     return ops.astype(ops.multiply(x1, factor), ops.result_type(x1, x2, 1.0), copy=False)
 
 
-def _step(x1: ArrayLike, x2: ArrayLike) -> Array:
+def _heaviside(x1: ArrayLike, x2: ArrayLike) -> Array:
     return ops.where(ops.equal(x1, 0), x2, ops.clip(ops.sign(ops.multiply(x1, 1.0)), 0))
 
 
@@ -175,7 +175,7 @@ sin, cos, tan, sinh, cosh, tanh = map(_unary, "sin cos tan sinh cosh tanh".split
 arcsin, arccos, arctan = asin, acos, atan = tuple(map(_unary, "arcsin arccos arctan".split()))
 arcsinh, arccosh, arctanh = asinh, acosh, atanh = tuple(map(_unary, "arcsinh arccosh arctanh".split()))
 ceil, floor, trunc = map(_unary, "ceil floor trunc".split())
-rint = _unary("rint", _rounding_halves_down)
+rint = _unary("rint", _round_ties_down)
 isnan, isinf, isfinite, signbit, logical_not = map(_unary, "isnan isinf isfinite signbit logical_not".split())
 fix = trunc
 abs = absolute = fabs = _unary("abs")
@@ -200,14 +200,14 @@ arctan2 = atan2 = _binary("arctan2")
 fmod = _binary("fmod", _truncated_remainder)
 fmax, fmin = _binary("fmax", _ignoring_nan(ops.maximum)), _binary("fmin", _ignoring_nan(ops.minimum))
 ldexp = _binary("ldexp", _times_power_of_two)
-heaviside = _binary("heaviside", _step)
+heaviside = _binary("heaviside", _heaviside)
 float_power = _binary("float_power", lambda x1, x2: ops.pow(ops.asarray(x1, dtypes.float64), x2))
 divmod = _binary("divmod", lambda x1, x2: (ops.floor_divide(x1, x2), ops.remainder(x1, x2)))
 
 
 @np_operator
 def around(x: ArrayLike, decimals: int = 0) -> Any:
-    """Halves go to the even neighbour."""
+    """Ties go to the even neighbour."""
     return np.round(x, decimals) if type(weak(x)) in _NUMBERS else ops.round(x, decimals)
 
 

@@ -21,6 +21,7 @@ from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
 
 __all__ = ["ndarray"]
 
+_plain_clip = inspect.unwrap(elementwise.clip)
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _WITH_SCALARS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")]
 _LIKE_FUNCTIONS = {
@@ -44,8 +45,8 @@ def _entries(key: Any, device: Any) -> tuple[Any, ...]:
     return tuple([_index(entry, device) for entry in key]) if type(key) is tuple else (_index(key, device),)
 
 
-def _is_one_stretch(entries: tuple[Any, ...]) -> bool:
-    """Whether the key picks one contiguous stretch of any array that is itself contiguous."""
+def _is_contiguous_key(entries: tuple[Any, ...]) -> bool:
+    """Whether the key picks one contiguous range of any array that is itself contiguous."""
     *leading, last = entries or (0,)
     is_run = type(last) is int or (type(last) is slice and last.step is None)
     return is_run and all(type(entry) is int for entry in leading)
@@ -84,7 +85,9 @@ class ndarray(_Methods, dialect=NP):
         result = ops.get_item(self, entries if any(entry is ... for entry in entries) else (*entries, ...))
         is_view = result._storage is self._storage
         return (
-            ops.copy(result) if is_view and not (result._layout.is_contiguous or _is_one_stretch(entries)) else result
+            ops.copy(result)
+            if is_view and not (result._layout.is_contiguous or _is_contiguous_key(entries))
+            else result
         )
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
@@ -156,4 +159,4 @@ class ndarray(_Methods, dialect=NP):
         return ops.copy(ops.matrix_transpose(self))
 
     def clip(self, min: ArrayLike = None, max: ArrayLike = None) -> Array:
-        return inspect.unwrap(elementwise.clip)(self, min, max)
+        return _plain_clip(self, min, max)

@@ -1,4 +1,4 @@
-"""`mxnet.np.random`. Parameters may be arrays, which broadcast against `size`, and which gradients reach."""
+"""`mxnet.np.random`. Parameters may be arrays, which broadcast against `size`, and which get gradients."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def lognormal(
 
 
 def _noise(draw: AnyFunction, size: Size, device: Any, *parameters: ArrayLike) -> Array:
-    """Float64 noise for each element of a result, beside the parameters."""
+    """Float64 noise for each element of a result, on the parameters' device."""
     arrays = [each for each in parameters if isinstance(each, Array)]
     needed = ops.broadcast_shapes(*map(inspection.shape, parameters))
     wanted = needed if size is None else as_shape(size, "size")

@@ -133,7 +133,7 @@ def average(a: Array, axis: Axes = None, weights: ArrayLike = None, returned: bo
             ops.expand_dims(weights, tuple(k for k in range(a.ndim) if k != axis % a.ndim)), a.shape
         )
     dtype = ops.result_type(a, weights, 1.0)
-    weights = ops.astype(weights, ops.result_type(dtype, "float32"), copy=False)  # a half would overflow
+    weights = ops.astype(weights, ops.result_type(dtype, "float32"), copy=False)  # float16 would overflow
     total = ops.sum(weights, axis)
     result = ops.astype(ops.sum(a * weights, axis) / total, dtype, copy=False)
     return (result, ops.astype(total, dtype)) if returned else result

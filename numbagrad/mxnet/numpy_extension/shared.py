@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from inspect import unwrap
-
 from numbagrad.mxnet import ndarray
 from numbagrad.mxnet.dialects import AnyFunction, npx_operator
 from numbagrad.mxnet.ndarray.networks.absent import refusing
@@ -40,7 +38,7 @@ _ORIGINALS = {
     **{name: getattr(ndarray.contrib, name) for name in _CONTRIB.split()},
 }
 OPERATORS: dict[str, AnyFunction] = {
-    **{name: npx_operator(unwrap(original), name) for name, original in _ORIGINALS.items()},
+    **{name: npx_operator.synonym(original, name) for name, original in _ORIGINALS.items()},
     **{name: refusing(f"npx.{name}", "the detection operator") for name in _DETECTION.split()},
     **{name: refusing(f"npx.{name}", "the query") for name in ("get_cuda_compute_capability", "gpu_memory_info")},
 }

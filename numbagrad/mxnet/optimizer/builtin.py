@@ -42,7 +42,7 @@ _BETAS = {"beta1": 0.9, "beta2": 0.999}
 register = registry.register
 
 
-def _synonym(name: str) -> property:
+def _attribute_alias(name: str) -> property:
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
 
 
@@ -119,7 +119,7 @@ class LARS(_Builtin, native.LARS):
     _old_signature: ClassVar = {"momentum": 0.0, "lazy_update": True, "eta": 0.001, "epsilon": 0.0}
     _old_master_is_first = False
     _decayed_endings = ("_weight",)
-    eps = _synonym("epsilon")
+    eps = _attribute_alias("epsilon")
 
     def __init__(self, *arguments: Any, momentum_correction: bool | None = None, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -201,17 +201,17 @@ class LANS(_Builtin, native.LANS):
     pass
 
 
-class _Rooted(_Builtin, native.AdaGrad):
+class _EpsilonInRoot(_Builtin, native.AdaGrad):
     """In 1.9, epsilon is inside the root."""
 
-    eps = float_stable_eps = _synonym("epsilon")
+    eps = float_stable_eps = _attribute_alias("epsilon")
 
     def _root(self, history: Array) -> Array:
         return ops.sqrt(history + self.epsilon) if self._is_old else super()._root(history)
 
 
 @register
-class AdaGrad(_Rooted):
+class AdaGrad(_EpsilonInRoot):
     _old_signature: ClassVar = {"epsilon": 1e-7}
     _old_decay = "by the rule"
 
@@ -220,12 +220,12 @@ class AdaGrad(_Rooted):
 
 
 @register
-class GroupAdaGrad(_Rooted, native.GroupAdaGrad):
+class GroupAdaGrad(_EpsilonInRoot, native.GroupAdaGrad):
     _old_signature: ClassVar = {"epsilon": 1e-5}
 
 
 @register
-class RMSProp(_Rooted, native.RMSProp):
+class RMSProp(_EpsilonInRoot, native.RMSProp):
     _old_signature: ClassVar = {
         "learning_rate": 0.001,
         "rho": 0.9,
@@ -235,7 +235,7 @@ class RMSProp(_Rooted, native.RMSProp):
         "clip_weights": None,
     }
     _old_decay = "before clipping"
-    gamma1, gamma2 = _synonym("rho"), _synonym("momentum")
+    gamma1, gamma2 = _attribute_alias("rho"), _attribute_alias("momentum")
 
 
 @register

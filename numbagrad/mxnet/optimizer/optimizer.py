@@ -28,24 +28,24 @@ def has_old_formulas() -> bool:
     return current_version().has_legacy_optimizers
 
 
-def _dressed(value: Any, dialect: Dialect) -> Any:
+def _in_dialect(value: Any, dialect: Dialect) -> Any:
     """`value` with no plain Arrays. A list stays the same object, since a user's optimizer may store into it."""
     if type(value) is list:
-        value[:] = [_dressed(item, dialect) for item in value]
+        value[:] = [_in_dialect(item, dialect) for item in value]
     elif type(value) is tuple:
-        return tuple([_dressed(item, dialect) for item in value])
+        return tuple([_in_dialect(item, dialect) for item in value])
     return dialect.wrap(value) if type(value) is Array else value
 
 
 def _like(weight: Array, state: State) -> State:
-    return state if type(weight) is Array else _dressed(state, dialect_of([weight]))
+    return state if type(weight) is Array else _in_dialect(state, dialect_of([weight]))
 
 
 def _adapted_creation(method: AnyFunction) -> AnyFunction:
     @functools.wraps(method)
     def create_state(self: Optimizer, index: Hashable, weight: Array) -> State:
         with pause():
-            return method(self, index, _dressed(weight, dialect_of([weight])))
+            return method(self, index, _in_dialect(weight, dialect_of([weight])))
 
     return create_state
 
@@ -61,7 +61,7 @@ def _adapted_update(method: AnyFunction) -> AnyFunction:
         takes_lists = first != "index" and (first == "indices" or method.__name__.endswith("step") or not self._is_old)
         with pause():
             for index, *arrays in zip(*listed(*call.args[1:5]), strict=True):
-                one = index, *_dressed(tuple(arrays), dialect_of(arrays))
+                one = index, *_in_dialect(tuple(arrays), dialect_of(arrays))
                 method(self, *([[each] for each in one] if takes_lists else one), *call.args[5:], **call.kwargs)
 
     return update

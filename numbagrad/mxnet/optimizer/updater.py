@@ -24,7 +24,7 @@ class Updater:
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
         self.states: dict[Hashable, State] = {}
-        self._loaded: set[Hashable] = set()  # these may not be beside their weights yet
+        self._loaded: set[Hashable] = set()  # these may not be on their weights' devices yet
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         indices, grads, weights = listed(index, grad, weight)

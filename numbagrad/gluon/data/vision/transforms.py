@@ -11,7 +11,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.data.vision import images
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_size, check_probability, draw_on_host
+from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_size, check_probability, uniform_on_host
 
 __all__ = [
     "Cast",
@@ -104,7 +104,7 @@ class RandomApply(_Uncompiled):
         self.p = check_probability(p)
 
     def forward(self, x: Any, *others: Any) -> Any:
-        if draw_on_host(1)[0] < self.p:
+        if uniform_on_host(1)[0] < self.p:
             return self.transforms(x, *others)
         return (x, *others) if others else x
 
@@ -174,7 +174,7 @@ class RandomCrop(_Uncompiled, _Transform):
 
 
 class RandomResizedCrop(_Uncompiled, _Transform):
-    """A random box, resized. Its share of the area is within `scale`, and its width by height within `ratio`."""
+    """A random box, resized. Its fraction of the area is within `scale`, and its width by height within `ratio`."""
 
     def __init__(
         self, size: Size, scale: Range = (0.08, 1.0), ratio: Range = (3 / 4, 4 / 3), interpolation: int = 1

@@ -19,10 +19,10 @@ from numbagrad.mxnet.ndarray.networks.common import (
     check_choice,
     check_optional,
     check_shape,
-    chosen,
     float_type,
-    narrowed,
+    look_up,
     positions,
+    to_float_type,
     unshared,
 )
 from numbagrad.mxnet.ndarray.tensors.common import several
@@ -71,7 +71,7 @@ def LeakyReLU(
         "gelu_erf": nn.gelu,
         "gelu_tanh": functools.partial(nn.gelu, approximate=True),
     }
-    return chosen(act_type, kinds, "LeakyReLU", "act_type")(data)
+    return look_up(act_type, kinds, "LeakyReLU", "act_type")(data)
 
 
 def normalized(
@@ -142,12 +142,12 @@ def softmin(
     length: Array | None = None,
 ) -> Array:
     mask = _within_length(data, length, use_length, axis, "softmin")
-    return normalized(-narrowed(data, data), mask, axis, temperature, dtype, log=False)
+    return normalized(-to_float_type(data, data), mask, axis, temperature, dtype, log=False)
 
 
 @nd_operator
 def SoftmaxActivation(data: Array, mode: str = "instance") -> Array:
-    return nn.softmax(data, chosen(mode, {"instance": -1, "channel": 1}, "SoftmaxActivation", "mode"))
+    return nn.softmax(data, look_up(mode, {"instance": -1, "channel": 1}, "SoftmaxActivation", "mode"))
 
 
 @nd_operator

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import unwrap
 from typing import Any, TypeVar
 
 from numbagrad import ops
@@ -11,7 +10,7 @@ from numbagrad.autograd import Function
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import ND, nd_operator
+from numbagrad.mxnet.dialects import ND
 
 Sizes = int | Sequence[int] | None
 T = TypeVar("T")
@@ -19,16 +18,12 @@ T = TypeVar("T")
 contrib_operator = ND.namespace("nd.contrib")
 
 
-def also_named(operator: Callable[..., Any], name: str) -> Callable[..., Any]:
-    return nd_operator(unwrap(operator), name)
-
-
 def check_choice(value: Any, choices: Collection[Any], caller: str, name: str) -> None:
     if value not in choices:
         raise ValueError(f"{caller}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
-def chosen(value: Any, table: Mapping[Any, T], caller: str, name: str) -> T:
+def look_up(value: Any, table: Mapping[Any, T], caller: str, name: str) -> T:
     check_choice(value, table, caller, name)
     return table[value]
 
@@ -45,16 +40,6 @@ def check_optional(x: Array | None, is_used: bool, caller: str, name: str, flag:
         raise ValueError(f"{caller}: {name} is {'missing' if is_used else 'given'}, which does not agree with {flag}")
 
 
-def per_axis(setting: Sizes, rank: int, default: int | None, caller: str, name: str) -> tuple[int, ...]:
-    """A setting for each spatial axis. An empty one means the default, if there is one."""
-    values = () if setting is None else tuple(setting) if isinstance(setting, Sequence) else (setting,) * rank
-    if not values and default is not None:
-        return (default,) * rank
-    if len(values) != rank:
-        raise ValueError(f"{caller}: {name} needs an entry for each of the {rank} spatial axes, got {setting}")
-    return values
-
-
 def positions(x: Array, axis: int) -> Array:
     """0, 1, 2 and so on, shaped to run along that axis of `x`."""
     size = x.shape[axis]
@@ -66,11 +51,11 @@ def float_type(*arrays: Array) -> dtypes.DType:
 
 
 def as_wide_floats(x: Array) -> Array:
-    """As floats of single precision at least, for steps whose intermediate values would overflow a half."""
+    """As floats of single precision at least, for steps whose intermediate values would overflow float16."""
     return ops.astype(x, float_type(x).compute, copy=False)
 
 
-def narrowed(result: Array, *inputs: Array) -> Array:
+def to_float_type(result: Array, *inputs: Array) -> Array:
     return ops.astype(result, float_type(*inputs), copy=False)
 
 
@@ -79,8 +64,8 @@ def unshared(result: Array, source: Array) -> Array:
     return ops.copy(result) if result._storage is source._storage else result
 
 
-class Prescribed(Function):
-    """`value(data)`, where the gradient of `data` is not its derivative but `gradient(head, result, *labels)`."""
+class CustomGradient(Function):
+    """`value(data)`, whose backward pass gives `data` the `gradient(output_gradient, result, *labels)`."""
 
     def __init__(self, value: Callable[[Array], Array], gradient: Callable[..., Array]) -> None:
         self.value, self.gradient = value, gradient
@@ -90,5 +75,5 @@ class Prescribed(Function):
         self.save_for_backward(result, *inputs[1:])
         return result
 
-    def backward(self, *heads: Array) -> list[Array]:
-        return [self.gradient(*heads, *self.saved_tensors), *map(ops.zeros_like, self.saved_tensors[1:])]
+    def backward(self, *output_gradients: Array) -> list[Array]:
+        return [self.gradient(*output_gradients, *self.saved_tensors), *map(ops.zeros_like, self.saved_tensors[1:])]

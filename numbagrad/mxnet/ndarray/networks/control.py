@@ -58,22 +58,22 @@ def while_loop(
     if max_iterations is None:
         raise ValueError("while_loop: max_iterations must be given")
     limit, variables, outputs = int(max_iterations), loop_vars, list[Any]()
-    while len(outputs) < limit and cond(*_listed(variables)):
-        output, latest = func(*_listed(variables))
-        if len(_listed(latest)) != len(_listed(variables)):
-            raise ValueError(f"while_loop: func must return all {len(_listed(variables))} loop variables")
+    while len(outputs) < limit and cond(*_as_arguments(variables)):
+        output, latest = func(*_as_arguments(variables))
+        if len(_as_arguments(latest)) != len(_as_arguments(variables)):
+            raise ValueError(f"while_loop: func must return all {len(_as_arguments(variables))} loop variables")
         outputs.append(output)
         variables = _with_lists(latest)
     return _stacked(outputs, limit, "while_loop"), variables
 
 
-def _listed(value: Any) -> Sequence[Any]:
+def _as_arguments(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
 def cond(
     pred: Any, then_func: Callable[..., Any], else_func: Callable[..., Any], inputs: Any = (), name: str = "cond"
 ) -> Any:
-    """`then_func()` if `pred`, else `else_func()`. In 2.0's form all three are functions of `inputs`."""
-    holds = pred(*_listed(inputs)) if callable(pred) else pred
-    return (then_func if holds else else_func)(*_listed(inputs))
+    """`then_func()` if `pred`, else `else_func()`. As 2.0 calls it, all three are functions of `inputs`."""
+    holds = pred(*_as_arguments(inputs)) if callable(pred) else pred
+    return (then_func if holds else else_func)(*_as_arguments(inputs))

@@ -12,16 +12,15 @@ from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
     Sizes,
-    also_named,
     as_wide_floats,
     check_choice,
     check_shape,
-    chosen,
-    narrowed,
-    per_axis,
+    look_up,
+    to_float_type,
     unshared,
 )
 from numbagrad.mxnet.ndarray.tensors.common import check_count
+from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = ["BilinearSampler", "Correlation", "Crop", "GridGenerator", "Pad", "SpatialTransformer", "UpSampling", "pad"]
 
@@ -38,7 +37,7 @@ def Pad(data: Array, mode: str, pad_width: Sequence[int], constant_value: float 
     return unshared(ops.pad(data, margins, mode, constant_values=constant_value if mode == "constant" else 0), data)
 
 
-pad = also_named(Pad, "pad")
+pad = nd_operator.synonym(Pad, "pad")
 
 
 def _check_inputs(inputs: Sequence[Array], num_args: int | None, caller: str) -> None:
@@ -56,9 +55,9 @@ def Crop(
     if len(data) > 2:
         raise ValueError(f"Crop: takes one or two arrays, got {len(data)}")
     whole = data[0].shape[2:]
-    sizes = data[1].shape[2:] if len(data) == 2 else per_axis(h_w, 2, None, "Crop", "h_w")
+    sizes = data[1].shape[2:] if len(data) == 2 else per_axis(h_w, 2, "Crop", "h_w")
     room = [full - size for full, size in zip(whole, sizes, strict=True)]
-    top, left = [spare // 2 for spare in room] if center_crop else per_axis(offset, 2, 0, "Crop", "offset")
+    top, left = [spare // 2 for spare in room] if center_crop else per_axis(offset, 2, "Crop", "offset", default=0)
     if min(sizes) < 1 or not (0 <= top <= room[0] and 0 <= left <= room[1]):
         raise ValueError(f"Crop: a part of size {sizes} at offset {(top, left)} does not fit an image of {whole}")
     return ops.copy(data[0][:, :, top : top + sizes[0], left : left + sizes[1]])
@@ -100,7 +99,7 @@ def _repeated(x: Array, height: int, width: int) -> Array:
     return ops.reshape(ops.copy(ops.broadcast_to(x[:, :, :, None, :, None], blocks)), (batch, channels, height, width))
 
 
-def _neighbours(coordinate: Array, size: int) -> list[tuple[Array, Array]]:
+def _sampling_taps(coordinate: Array, size: int) -> list[tuple[Array, Array]]:
     """The indices and weights of the pixels on both sides, where -1 and 1 are the centres of the outer ones."""
     place = (coordinate + 1) * ((size - 1) / 2)
     below = ops.stop_gradient(ops.floor(place))
@@ -118,9 +117,12 @@ def BilinearSampler(data: Array, grid: Array) -> Array:
     check_shape(grid, (batch, 2, None, None), "BilinearSampler", "grid")
     pixels = ops.reshape(data, (batch, channels, height * width))
     points = ops.reshape(as_wide_floats(grid), (batch, 2, grid.shape[2] * grid.shape[3]))
-    corners = itertools.product(_neighbours(points[:, :1], width), _neighbours(points[:, 1:], height))
-    shares = [ops.take_along_axis(pixels, y * width + x, 2) * (across * down) for (x, across), (y, down) in corners]
-    return narrowed(ops.reshape(functools.reduce(ops.add, shares), (batch, channels, *grid.shape[2:])), data, grid)
+    corners = itertools.product(_sampling_taps(points[:, :1], width), _sampling_taps(points[:, 1:], height))
+    terms = [ops.take_along_axis(pixels, y * width + x, 2) * (across * down) for (x, across), (y, down) in corners]
+    return to_float_type(ops.reshape(functools.reduce(ops.add, terms), (batch, channels, *grid.shape[2:])), data, grid)
+
+
+_plain_sampler = unwrap(BilinearSampler)
 
 
 def _identity_grid(height: int, width: int, like: Array) -> Array:
@@ -130,7 +132,7 @@ def _identity_grid(height: int, width: int, like: Array) -> Array:
 
 def _affine_grid(matrices: Array, target_shape: Sizes) -> Array:
     check_shape(matrices, (None, 6), "GridGenerator", "an affine transform")
-    height, width = per_axis(target_shape, 2, None, "GridGenerator", "target_shape")
+    height, width = per_axis(target_shape, 2, "GridGenerator", "target_shape")
     if min(height, width) < 1:
         raise ValueError(f"GridGenerator: an affine transform needs a target_shape, got {target_shape}")
     matrices = ops.reshape(matrices, (matrices.shape[0], 2, 3))
@@ -148,8 +150,10 @@ def _warped_grid(flow: Array, _: Sizes) -> Array:
 @nd_operator
 def GridGenerator(data: Array, transform_type: str, target_shape: Sizes = (0, 0)) -> Array:
     """A grid for `BilinearSampler`: from flat 2 x 3 "affine" matrices, or to "warp" by a flow in pixels."""
-    generate = chosen(transform_type, {"affine": _affine_grid, "warp": _warped_grid}, "GridGenerator", "transform_type")
-    return narrowed(generate(as_wide_floats(data), target_shape), data)
+    generate = look_up(
+        transform_type, {"affine": _affine_grid, "warp": _warped_grid}, "GridGenerator", "transform_type"
+    )
+    return to_float_type(generate(as_wide_floats(data), target_shape), data)
 
 
 @nd_operator
@@ -162,7 +166,7 @@ def SpatialTransformer(
 ) -> Array:
     check_choice(transform_type, ("affine",), "SpatialTransformer", "transform_type")
     check_choice(sampler_type, ("bilinear",), "SpatialTransformer", "sampler_type")
-    return narrowed(unwrap(BilinearSampler)(data, _affine_grid(as_wide_floats(loc), target_shape)), data, loc)
+    return to_float_type(_plain_sampler(data, _affine_grid(as_wide_floats(loc), target_shape)), data, loc)
 
 
 @nd_operator
@@ -188,7 +192,7 @@ def Correlation(
         top, left = max_displacement + down, max_displacement + right
         return x[:, :, top : top + height, left : left + width]
 
-    reach, still = max_displacement // stride2 * stride2, shifted(first, 0, 0)
-    moved = [shifted(second, *shift) for shift in itertools.product(range(-reach, reach + 1, stride2), repeat=2)]
+    radius, still = max_displacement // stride2 * stride2, shifted(first, 0, 0)
+    moved = [shifted(second, *shift) for shift in itertools.product(range(-radius, radius + 1, stride2), repeat=2)]
     matches = [ops.mean(still * each if is_multiply else ops.abs(still - each), 1) for each in moved]
-    return narrowed(nn.avg_pool(ops.stack(matches, 1), kernel_size, stride1), data1, data2)
+    return to_float_type(nn.avg_pool(ops.stack(matches, 1), kernel_size, stride1), data1, data2)

@@ -12,11 +12,10 @@ from numbagrad.gluon.functional import as_indices, from_channels_first, to_chann
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
     Sizes,
-    also_named,
     check_optional,
     check_shape,
-    per_axis,
 )
+from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn.windows import spatial
 
 __all__ = ["Convolution", "Convolution_v1", "Deconvolution", "Embedding", "FullyConnected", "col2im", "im2col"]
@@ -57,7 +56,7 @@ def Embedding(
 def _settings(x: Array, caller: str, kernel: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes) -> list[tuple[int, ...]]:
     rank = spatial(x, caller).ndim - 2
     named = ("kernel", kernel, None), ("stride", stride, 1), ("dilate", dilate, 1), ("pad", pad, 0)
-    return [per_axis(setting, rank, default, caller, name) for name, setting, default in named]
+    return [per_axis(setting, rank, caller, name, default=default) for name, setting, default in named]
 
 
 @nd_operator
@@ -86,7 +85,7 @@ def Convolution(
     return from_channels_first(nn.conv(data, weight, bias, stride, pad, dilate, num_group), layout)
 
 
-Convolution_v1 = also_named(Convolution, "Convolution_v1")
+Convolution_v1 = nd_operator.synonym(Convolution, "Convolution_v1")
 
 
 @nd_operator
@@ -113,8 +112,8 @@ def Deconvolution(
     check_optional(bias, not no_bias, caller, "bias", f"no_bias={no_bias}")
     data, weight = to_channels_first(data, layout), to_channels_first(weight, layout)
     kernel, stride, dilate, pad = _settings(data, caller, kernel, stride, dilate, pad)
-    adj = per_axis(adj, len(kernel), 0, caller, "adj")
-    if any(target := per_axis(target_shape, len(kernel), 0, caller, "target_shape")):
+    adj = per_axis(adj, len(kernel), caller, "adj", default=0)
+    if any(target := per_axis(target_shape, len(kernel), caller, "target_shape", default=0)):
         axes = zip(data.shape[2:], kernel, stride, dilate, target, strict=True)
         excess = [(size - 1) * step + (taps - 1) * gap + 1 - wanted for size, taps, step, gap, wanted in axes]
         if min(excess) < 0:

@@ -11,7 +11,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result
-from numbagrad.mxnet.ndarray.networks.common import also_named, as_wide_floats, check_shape, chosen, narrowed
+from numbagrad.mxnet.ndarray.networks.common import as_wide_floats, check_shape, look_up, to_float_type
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
 from numbagrad.mxnet.versions import current_version
 
@@ -67,12 +67,12 @@ def BatchNorm(
     return [result, mean, 1 / ops.sqrt(variance + eps)]
 
 
-BatchNorm_v1 = also_named(BatchNorm, "BatchNorm_v1")
+BatchNorm_v1 = nd_operator.synonym(BatchNorm, "BatchNorm_v1")
 
 
 def _mean_and_deviation(x: Array, axis: int, eps: float, keepdims: bool) -> list[Array]:
     mean, variance = _moments(x, axis, keepdims)
-    return [narrowed(mean, x), narrowed(ops.sqrt(variance + eps), x)]
+    return [to_float_type(mean, x), to_float_type(ops.sqrt(variance + eps), x)]
 
 
 @nd_operator
@@ -110,10 +110,10 @@ def InstanceNorm(data: Array, gamma: Array, beta: Array, eps: float = 1e-3) -> A
 def L2Normalization(data: Array, eps: float = 1e-10, mode: str = "instance") -> Array:
     """`data / sqrt(sum(data**2) + eps)`, summing over all but the batch, over the channels, or over the space."""
     modes = {"instance": range(1, data.ndim), "channel": range(1, min(2, data.ndim)), "spatial": range(2, data.ndim)}
-    axes, x = tuple(chosen(mode, modes, "L2Normalization", "mode")), as_wide_floats(data)
+    axes, x = tuple(look_up(mode, modes, "L2Normalization", "mode")), as_wide_floats(data)
     if not axes and data.ndim > 1:
         raise ValueError(f"L2Normalization: mode {mode!r} needs more axes than shape {data.shape} has")
-    return narrowed(x / ops.sqrt(ops.sum(x * x, axes, keepdims=True) + eps), data)
+    return to_float_type(x / ops.sqrt(ops.sum(x * x, axes, keepdims=True) + eps), data)
 
 
 @nd_operator
@@ -125,22 +125,22 @@ def LRN(data: Array, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0
     x = as_wide_floats(data)
     squares = ops.pad(x * x, [(0, 0), (nsize // 2, nsize // 2), (0, 0), (0, 0)])
     sums = functools.reduce(ops.add, [squares[:, start : start + x.shape[1]] for start in range(nsize)])
-    return narrowed(x * (knorm + alpha / nsize * sums) ** -beta, data)
+    return to_float_type(x * (knorm + alpha / nsize * sums) ** -beta, data)
 
 
 @nd_operator
 def moments(data: Array, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> list[Array]:
     """The mean and the biased variance."""
-    return [narrowed(x, data) for x in _moments(data, several(axes) or None, keepdims)]
+    return [to_float_type(x, data) for x in _moments(data, several(axes) or None, keepdims)]
 
 
 def _all_finite(arrays: Sequence[Array], init_output: bool, out: Array | None) -> Array:
-    verdicts = [ops.all(ops.isfinite(x)) for x in arrays]
+    checks = [ops.all(ops.isfinite(x)) for x in arrays]
     if not init_output:
         if out is None:
-            raise ValueError("all_finite: init_output=False adds to an earlier verdict, which must be given as `out`")
-        verdicts.append(ops.all(out))
-    result = ops.reshape(ops.astype(functools.reduce(ops.logical_and, verdicts), "float32"), (1,))
+            raise ValueError("all_finite: init_output=False adds to an earlier result, which must be given as `out`")
+        checks.append(ops.all(out))
+    result = ops.reshape(ops.astype(functools.reduce(ops.logical_and, checks), "float32"), (1,))
     if out is None:
         return result
     write_result(out, result)

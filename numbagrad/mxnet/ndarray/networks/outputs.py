@@ -11,14 +11,13 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
-    Prescribed,
-    also_named,
+    CustomGradient,
     as_wide_floats,
     check_choice,
     check_optional,
     check_shape,
-    narrowed,
     positions,
+    to_float_type,
 )
 
 __all__ = [
@@ -58,7 +57,7 @@ def SoftmaxOutput(
     out_grad: bool = False,
     smooth_alpha: float = 0.0,
 ) -> Array:
-    """Softmax, with the gradient of the cross-entropy. The head gradient counts only with `out_grad`."""
+    """Softmax, with the gradient of the cross-entropy. The output gradient counts only with `out_grad`."""
     check_choice(normalization, _NORMALIZATIONS, "SoftmaxOutput", "normalization")
     if multi_output:
         rows, classes, places = *data.shape[:2], math.prod(data.shape[2:])
@@ -69,7 +68,7 @@ def SoftmaxOutput(
     label_is_distribution = label.shape == data.shape
     label = _labels_as(label, (rows, classes if label_is_distribution else 1, places), data, "SoftmaxOutput")
 
-    def slopes(probabilities: Array, label: Array) -> Array:
+    def loss_gradient(probabilities: Array, label: Array) -> Array:
         if label_is_distribution:
             return probabilities - label
         label = as_indices(label)
@@ -81,20 +80,23 @@ def SoftmaxOutput(
             return errors / ops.maximum(ops.sum(is_valid), 1)
         return errors / (places * rows if normalization == "batch" else places)
 
-    def gradient(head: Array, probabilities: Array, label: Array) -> Array:
-        return slopes(as_wide_floats(probabilities), label) * (grad_scale * head if out_grad else grad_scale)
+    def gradient(output_gradient: Array, probabilities: Array, label: Array) -> Array:
+        scale = grad_scale * output_gradient if out_grad else grad_scale
+        return loss_gradient(as_wide_floats(probabilities), label) * scale
 
     scores = ops.reshape(data, (rows, classes, places))
-    return ops.reshape(Prescribed(lambda x: nn.softmax(x, 1), gradient)(scores, label), data.shape)
+    return ops.reshape(CustomGradient(lambda x: nn.softmax(x, 1), gradient)(scores, label), data.shape)
 
 
-Softmax = also_named(SoftmaxOutput, "Softmax")
+Softmax = nd_operator.synonym(SoftmaxOutput, "Softmax")
 
 
-def _regression(name: str, link: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Callable[..., Array]:
+def _regression(
+    name: str, link: Callable[[Array], Array], derivative: Callable[[Array], Array]
+) -> Callable[..., Array]:
     def body(data: Array, label: Array, grad_scale: float = 1.0) -> Array:
         scale = grad_scale / max(math.prod(data.shape[1:]), 1)
-        output = Prescribed(link, lambda _, result, label: slope(result - label) * scale)
+        output = CustomGradient(link, lambda _, result, label: derivative(result - label) * scale)
         return output(data, _labels_as(label, data.shape, data, name))
 
     return nd_operator(body, name)
@@ -117,12 +119,12 @@ def SVMOutput(
         violation = nn.relu(margin - side * scores)
         return -side * (ops.sign(violation) if use_linear else 2 * violation) * regularization_coefficient
 
-    return Prescribed(ops.copy, gradient)(data, _labels_as(label, (data.shape[0], 1), data, "SVMOutput"))
+    return CustomGradient(ops.copy, gradient)(data, _labels_as(label, (data.shape[0], 1), data, "SVMOutput"))
 
 
 @nd_operator
 def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: str = "null") -> Array:
-    """`data`, with a constant gradient, whatever the head gradient is."""
+    """`data`, with a constant gradient, whatever the output gradient is."""
     check_choice(normalization, _NORMALIZATIONS, "MakeLoss", "normalization")
 
     def gradient(_: Array, losses: Array) -> Array:
@@ -131,10 +133,10 @@ def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, no
             return scales / ops.maximum(ops.sum(losses > valid_thresh), 1)
         return scales / losses.shape[0] if normalization == "batch" else scales
 
-    return Prescribed(ops.copy, gradient)(data)
+    return CustomGradient(ops.copy, gradient)(data)
 
 
-make_loss = also_named(MakeLoss, "make_loss")
+make_loss = nd_operator.synonym(MakeLoss, "make_loss")
 
 
 @nd_operator
@@ -163,7 +165,7 @@ def CTCLoss(
     return functional.ctc_loss(data, label, data_lengths, label_lengths, blank_label)
 
 
-ctc_loss = also_named(CTCLoss, "ctc_loss")
+ctc_loss = nd_operator.synonym(CTCLoss, "ctc_loss")
 
 
 @nd_operator
@@ -171,4 +173,4 @@ def smooth_l1(data: Array, scalar: float = 1.0) -> Array:
     """`(scalar * data)**2 / 2` within `1 / scalar**2` of 0, and straight lines beyond."""
     size, bend = ops.abs(as_wide_floats(data)), 1 / scalar**2
     curved = ops.minimum(size, bend)
-    return narrowed(curved * curved / (2 * bend) + (size - curved), data)
+    return to_float_type(curved * curved / (2 * bend) + (size - curved), data)

@@ -13,9 +13,9 @@ from numbagrad.mxnet.ndarray.networks.common import (
     Sizes,
     as_wide_floats,
     check_choice,
-    narrowed,
-    per_axis,
+    to_float_type,
 )
+from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn.windows import spatial
 
 __all__ = ["Pooling", "Pooling_v1"]
@@ -59,14 +59,15 @@ def Pooling(
     x = spatial(functional.to_channels_first(data, layout), "Pooling")
     if global_pool:
         kernel, stride, pad, pooling_convention = x.shape[2:], (), (), "valid"
-    named = ("kernel", kernel, None), ("stride", stride, 1), ("pad", pad, 0)
-    kernel, stride, pad = (per_axis(value, x.ndim - 2, default, "Pooling", name) for name, value, default in named)
+    kernel = per_axis(kernel, x.ndim - 2, "Pooling", "kernel")
+    stride = per_axis(stride, x.ndim - 2, "Pooling", "stride", default=1)
+    pad = per_axis(pad, x.ndim - 2, "Pooling", "pad", default=0)
     axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
     overhangs = [_overhang(*axis, pooling_convention) for axis in axes]
     margins = [(0, 0), (0, 0), *[(before, before + extra) for before, extra in zip(pad, overhangs, strict=True)]]
     if pool_type in ("sum", "lp"):
         result = _norms(ops.pad(as_wide_floats(x), margins), kernel, stride, 1 if pool_type == "sum" else p_value)
-        result = narrowed(result, x)
+        result = to_float_type(result, x)
     elif pooling_convention != "same":
         counts_padding = count_include_pad is None or bool(count_include_pad)
         result = functional.pool(x, pool_type, kernel, stride, pad, pooling_convention == "full", counts_padding)
@@ -75,6 +76,9 @@ def Pooling(
     else:
         raise ValueError("Pooling: pooling_convention='same' is for pool_type='max' without pad")
     return functional.from_channels_first(result, layout)
+
+
+_plain_pooling = unwrap(Pooling)
 
 
 @nd_operator
@@ -89,6 +93,6 @@ def Pooling_v1(
 ) -> Array:
     """`Pooling`, but an average always divides by the whole kernel."""
     if pool_type != "avg" or global_pool:
-        return unwrap(Pooling)(data, kernel, pool_type, global_pool, False, pooling_convention, stride, pad)
-    sums = unwrap(Pooling)(as_wide_floats(data), kernel, "sum", False, False, pooling_convention, stride, pad)
-    return narrowed(sums / math.prod(per_axis(kernel, data.ndim - 2, None, "Pooling_v1", "kernel")), data)
+        return _plain_pooling(data, kernel, pool_type, global_pool, False, pooling_convention, stride, pad)
+    sums = _plain_pooling(as_wide_floats(data), kernel, "sum", False, False, pooling_convention, stride, pad)
+    return to_float_type(sums / math.prod(per_axis(kernel, data.ndim - 2, "Pooling_v1", "kernel")), data)

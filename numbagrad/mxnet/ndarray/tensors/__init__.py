@@ -7,10 +7,10 @@ from numbagrad.mxnet.ndarray.tensors import (
     indexing,
     maths,
     ordering,
-    parts,
     products,
     reductions,
     shaping,
+    slicing,
     synonyms,
 )
 from numbagrad.mxnet.ndarray.tensors.arithmetic import *
@@ -19,10 +19,10 @@ from numbagrad.mxnet.ndarray.tensors.creation import *
 from numbagrad.mxnet.ndarray.tensors.indexing import *
 from numbagrad.mxnet.ndarray.tensors.maths import *
 from numbagrad.mxnet.ndarray.tensors.ordering import *
-from numbagrad.mxnet.ndarray.tensors.parts import *
 from numbagrad.mxnet.ndarray.tensors.products import *
 from numbagrad.mxnet.ndarray.tensors.reductions import *
 from numbagrad.mxnet.ndarray.tensors.shaping import *
+from numbagrad.mxnet.ndarray.tensors.slicing import *
 from numbagrad.mxnet.ndarray.tensors.synonyms import *
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     *indexing.__all__,
     *maths.__all__,
     *ordering.__all__,
-    *parts.__all__,
+    *slicing.__all__,
     *products.__all__,
     *reductions.__all__,
     *shaping.__all__,

@@ -24,7 +24,7 @@ def dtype_of(data: Array) -> DType:
 
 
 def operand_for(value: Any, data: Array) -> Any:
-    """`value` as the other operand of `data`. No scalar widens an array: beside integers it loses its fraction."""
+    """`value` as the other operand of `data`. No scalar widens an array: with integers it loses its fraction."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):

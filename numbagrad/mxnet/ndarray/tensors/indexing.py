@@ -116,7 +116,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return ops.where(condition, x, y)
 
 
-def _steps(shape: Sequence[int]) -> list[int]:
+def _strides(shape: Sequence[int]) -> list[int]:
     """They do not depend on the first size, which may therefore be -1."""
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
@@ -124,10 +124,10 @@ def _steps(shape: Sequence[int]) -> list[int]:
 @nd_operator
 def ravel_multi_index(data: Array, shape: Sequence[int]) -> Array:
     """The flat index of each column of `data`."""
-    steps = _steps(several(shape))
-    if differ(data.shape[0], len(steps)):
-        raise ValueError(f"ravel_multi_index: shape {shape} needs {len(steps)} rows of indices, got {data.shape[0]}")
-    terms = [row * step for row, step in zip(ops.unstack(_wide(data)), steps, strict=True)]
+    strides = _strides(several(shape))
+    if differ(data.shape[0], len(strides)):
+        raise ValueError(f"ravel_multi_index: shape {shape} needs {len(strides)} rows of indices, got {data.shape[0]}")
+    terms = [row * stride for row, stride in zip(ops.unstack(_wide(data)), strides, strict=True)]
     return ops.astype(sum(terms[1:], terms[0]), dtype_of(data))
 
 
@@ -135,5 +135,7 @@ def ravel_multi_index(data: Array, shape: Sequence[int]) -> Array:
 def unravel_index(data: Array, shape: Sequence[int]) -> Array:
     """The index along each axis of `shape`, in a new first axis."""
     flat, lengths = _wide(data), several(shape)
-    rows = [flat // step % n if n > 0 else flat // step for step, n in zip(_steps(lengths), lengths, strict=True)]
+    rows = [
+        flat // stride % n if n > 0 else flat // stride for stride, n in zip(_strides(lengths), lengths, strict=True)
+    ]
     return ops.astype(ops.stack(rows), dtype_of(data))

@@ -49,12 +49,12 @@ def _gamma(x: Array) -> Array:
     return ops.where(x >= 0, size, ops.where(x == floor, math.nan, ops.where(floor % 2 == 0, size, -size)))
 
 
-def _round_halves_outwards(x: Array) -> Array:
+def _round_ties_away_from_zero(x: Array) -> Array:
     whole = ops.trunc(x)
     return ops.where(ops.abs(x - whole) >= 0.5, whole + ops.sign(x), whole)
 
 
-def _round_halves_down(x: Array) -> Array:
+def _round_ties_down(x: Array) -> Array:
     floor = ops.floor(x)
     return ops.where(x - floor <= 0.5, floor, ops.ceil(x))
 
@@ -67,8 +67,8 @@ ceil = _exact(ops.ceil, "ceil")
 floor = _exact(ops.floor, "floor")
 trunc = _exact(ops.trunc, "trunc")
 fix = _exact(ops.trunc, "fix")
-round = _exact(_round_halves_outwards, "round")
-rint = _exact(_round_halves_down, "rint")
+round = _exact(_round_ties_away_from_zero, "round")
+rint = _exact(_round_ties_down, "rint")
 relu = _exact(nn.relu, "relu")
 logical_not = _exact(lambda x: ops.astype(ops.logical_not(x), dtype_of(x)), "logical_not")
 
@@ -107,7 +107,7 @@ softsign = _real(nn.softsign, "softsign")
 
 @nd_operator
 def hard_sigmoid(data: Array, alpha: float = 0.2, beta: float = 0.5) -> Array:
-    """`alpha * data + beta` between 0 and 1, with no slope at those bounds."""
+    """`alpha * data + beta` between 0 and 1, with a derivative of 0 at those bounds."""
 
     def bounded(x: Array) -> Array:
         line = nn.relu(x * float(alpha) + float(beta))

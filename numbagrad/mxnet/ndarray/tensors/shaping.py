@@ -182,7 +182,7 @@ def broadcast_to(data: Array, shape: ShapeLike) -> Array:
     return ops.copy(ops.broadcast_to(data, [old[k] if _is(size, _KEEP) else size for k, size in enumerate(wanted)]))
 
 
-def _stretched(data: Array, axes: Sequence[int], lengths: Sequence[int], caller: str) -> Array:
+def _broadcast_along(data: Array, axes: Sequence[int], lengths: Sequence[int], caller: str) -> Array:
     if len(axes) != len(lengths):
         raise ValueError(f"{caller}: got {len(axes)} axes to broadcast, but {len(lengths)} sizes for them")
     shape = list(data.shape)
@@ -193,7 +193,7 @@ def _stretched(data: Array, axes: Sequence[int], lengths: Sequence[int], caller:
 
 @nd_operator
 def broadcast_axis(data: Array, axis: Axes = (), size: ShapeLike = ()) -> Array:
-    return _stretched(data, several(axis), several(size), "broadcast_axis")
+    return _broadcast_along(data, several(axis), several(size), "broadcast_axis")
 
 
 @nd_operator
@@ -202,7 +202,7 @@ def broadcast_like(lhs: Array, rhs: Array, lhs_axes: Axes = None, rhs_axes: Axes
     if lhs_axes is None and rhs_axes is None:
         return ops.copy(ops.broadcast_to(lhs, rhs.shape))
     lengths = [rhs.shape[one_axis(axis, rhs.ndim, "broadcast_like")] for axis in several(rhs_axes)]
-    return _stretched(lhs, several(lhs_axes), lengths, "broadcast_like")
+    return _broadcast_along(lhs, several(lhs_axes), lengths, "broadcast_like")
 
 
 @nd_operator

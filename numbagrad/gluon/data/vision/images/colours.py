@@ -12,14 +12,14 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,
+    apply_if,
     as_image,
-    draw,
-    narrowed,
-    on_device_of,
-    sometimes,
-    when,
-    widened,
-    working_dtype,
+    as_operand,
+    float_dtype_for,
+    to_dtype_of,
+    to_float_pixels,
+    uniform_like,
+    with_probability,
 )
 
 Adjustment = Callable[[ArrayLike, ArrayLike], Array]
@@ -39,7 +39,7 @@ def to_tensor(image: ArrayLike) -> Array:
 def normalize(tensor: ArrayLike, mean: Any = 0.0, std: Any = 1.0) -> Array:
     """`(tensor - mean) / std` for shape (channels, height, width). Each is a number, or has one for each channel."""
     tensor = as_image(tensor, "normalize", "channels, height, width")
-    shift, scale = (ops.reshape(on_device_of(tensor, each), (-1, 1, 1)) for each in (mean, std))
+    shift, scale = (ops.reshape(as_operand(tensor, each), (-1, 1, 1)) for each in (mean, std))
     for name, each in (("mean", shift), ("std", scale)):
         if len(each) not in (1, tensor.shape[-3]):
             raise ValueError(
@@ -47,7 +47,7 @@ def normalize(tensor: ArrayLike, mean: Any = 0.0, std: Any = 1.0) -> Array:
                 "they come first, as `to_tensor` puts them"
             )
     result = (tensor - shift) / scale
-    return narrowed(result, tensor) if tensor._layout.dtype.kind == "float" else result
+    return to_dtype_of(result, tensor) if tensor._layout.dtype.kind == "float" else result
 
 
 def _as_colour_or_grey(image: ArrayLike, name: str) -> Array:
@@ -67,25 +67,25 @@ def _grey(values: Array, weights: tuple[float, float, float] = LUMA) -> Array:
 def to_grey(image: ArrayLike, weights: tuple[float, float, float] = LUMA) -> Array:
     """The weighted sum of red, green and blue, in every channel."""
     image = _as_colour_or_grey(image, "to_grey")
-    return ops.copy(ops.broadcast_to(narrowed(_grey(widened(image), weights), image, ops.rint), image.shape))
+    return ops.copy(ops.broadcast_to(to_dtype_of(_grey(to_float_pixels(image), weights), image, ops.rint), image.shape))
 
 
 def random_grey(image: ArrayLike, p: float = 0.5, weights: tuple[float, float, float] = LUMA) -> Array:
-    return sometimes(p, lambda x: to_grey(x, weights), _as_colour_or_grey(image, "random_grey"))
+    return with_probability(p, lambda x: to_grey(x, weights), _as_colour_or_grey(image, "random_grey"))
 
 
 def adjust_brightness(image: ArrayLike, factor: ArrayLike) -> Array:
     """`factor` times as far from black."""
     image = as_image(image, "adjust_brightness")
-    return narrowed(widened(image) * factor, image)
+    return to_dtype_of(to_float_pixels(image) * factor, image)
 
 
 def adjust_contrast(image: ArrayLike, factor: ArrayLike) -> Array:
     """`factor` times as far from the image's mean grey."""
     image = _as_colour_or_grey(image, "adjust_contrast")
-    values = widened(image)
+    values = to_float_pixels(image)
     mean = ops.mean(_grey(values), (ROWS, COLUMNS), keepdims=True)
-    return narrowed(values * factor + mean * ops.subtract(1, factor), image)
+    return to_dtype_of(values * factor + mean * ops.subtract(1, factor), image)
 
 
 def adjust_saturation(image: ArrayLike, factor: ArrayLike) -> Array:
@@ -93,8 +93,8 @@ def adjust_saturation(image: ArrayLike, factor: ArrayLike) -> Array:
     image = _as_colour_or_grey(image, "adjust_saturation")
     if image.shape[-1] == 1:
         return ops.copy(image)
-    values = widened(image)
-    return narrowed(values * factor + _grey(values) * ops.subtract(1, factor), image)
+    values = to_float_pixels(image)
+    return to_dtype_of(values * factor + _grey(values) * ops.subtract(1, factor), image)
 
 
 def adjust_hue(image: ArrayLike, turns: ArrayLike) -> Array:
@@ -102,7 +102,7 @@ def adjust_hue(image: ArrayLike, turns: ArrayLike) -> Array:
     image = _as_colour_or_grey(image, "adjust_hue")
     if image.shape[-1] == 1:
         return ops.copy(image)
-    red, green, blue = ops.unstack(ops.copy(ops.moveaxis(widened(image), -1, 0)))
+    red, green, blue = ops.unstack(ops.copy(ops.moveaxis(to_float_pixels(image), -1, 0)))
     top = ops.maximum(ops.maximum(red, green), blue)
     chroma = top - ops.minimum(ops.minimum(red, green), blue)
     from_others = ops.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma)
@@ -112,7 +112,7 @@ def adjust_hue(image: ArrayLike, turns: ArrayLike) -> Array:
     for own in (0, 2, 4):  # a channel is at the top within a sixth of its own hue, and at the bottom beyond two
         away = sixths - own
         channels.append(top - chroma * ops.clip(abs(away - 6 * ops.rint(away / 6)) - 1, 0, 1))
-    return narrowed(ops.stack(channels, -1), image, ops.rint)
+    return to_dtype_of(ops.stack(channels, -1), image, ops.rint)
 
 
 def adjust_lighting(
@@ -120,13 +120,13 @@ def adjust_lighting(
 ) -> Array:
     """Shifted by `alpha`, three numbers, along the principal components of colour. Grey images stay as they are."""
     image = _as_colour_or_grey(image, "adjust_lighting")
-    alpha = on_device_of(image, alpha)
+    alpha = as_operand(image, alpha)
     if alpha.shape != (3,):
         raise ValueError(f"adjust_lighting: alpha must be three numbers, got shape {alpha.shape}")
     if image.shape[-1] == 1:
         return ops.copy(image)
-    shift = ops.sum(on_device_of(image, eigenvectors) * (on_device_of(image, eigenvalues) * alpha), axis=1)
-    return narrowed(widened(image) + shift, image)
+    shift = ops.sum(as_operand(image, eigenvectors) * (as_operand(image, eigenvalues) * alpha), axis=1)
+    return to_dtype_of(to_float_pixels(image) + shift, image)
 
 
 def random_lighting(
@@ -134,14 +134,14 @@ def random_lighting(
 ) -> Array:
     """`adjust_lighting` by normally distributed numbers."""
     image = as_image(image, "random_lighting")
-    alpha = random.normal(0.0, alpha_std, 3, working_dtype(image), device=image.device)
+    alpha = random.normal(0.0, alpha_std, 3, float_dtype_for(image), device=image.device)
     return adjust_lighting(image, alpha, eigenvalues, eigenvectors)
 
 
 def adjust_randomly(adjust: Adjustment, image: ArrayLike, low: float, high: float) -> Array:
     """`adjust` by an amount from `low` to `high`, which is the same for all images of a batch."""
     image = as_image(image, adjust.__name__)
-    return adjust(image, draw(image, low, high))
+    return adjust(image, uniform_like(image, low, high))
 
 
 def jitter(
@@ -152,15 +152,15 @@ def jitter(
     if min(amounts := (brightness, contrast, saturation, hue)) < 0:
         raise ValueError(f"jitter: the amounts must not be negative, got {amounts}")
     changes: list[Callable[[Array], Array]] = [
-        functools.partial(adjust, factor=draw(image, max(0, 1 - spread), 1 + spread))
+        functools.partial(adjust, factor=uniform_like(image, max(0, 1 - spread), 1 + spread))
         for adjust, spread in zip((adjust_brightness, adjust_contrast, adjust_saturation), amounts, strict=False)
         if spread
     ]
     if hue:
-        changes.append(functools.partial(adjust_hue, turns=draw(image, -hue, hue)))
+        changes.append(functools.partial(adjust_hue, turns=uniform_like(image, -hue, hue)))
     if len(changes) < 2:
         return changes[0](image) if changes else ops.copy(image)
-    for chosen in ops.argsort(draw(image, 0, 1, len(changes))):
+    for chosen in ops.argsort(uniform_like(image, 0, 1, len(changes))):
         for number, change in enumerate(changes):
-            image = when(chosen == number, change, image)
+            image = apply_if(chosen == number, change, image)
     return image

@@ -15,13 +15,13 @@ from numbagrad.gluon.data.vision.images.pixels import (
     Range,
     Size,
     as_image,
+    as_operand,
     as_size,
-    draw,
-    draw_on_host,
-    narrowed,
-    on_device_of,
     size_of,
-    sometimes,
+    to_dtype_of,
+    uniform_like,
+    uniform_on_host,
+    with_probability,
 )
 from numbagrad.gluon.data.vision.images.resizing import LINEAR, resize
 
@@ -53,8 +53,8 @@ def scale_down(bounds: Size, size: Size) -> tuple[int, int]:
     return columns, max(1, height * columns // width)
 
 
-def _placed(bounds: tuple[int, int], size: tuple[int, int], across: float, down: float) -> Box:
-    """The shares `across` and `down`, from 0 to 1, choose evenly among the places."""
+def _box_at(bounds: tuple[int, int], size: tuple[int, int], across: float, down: float) -> Box:
+    """The fractions `across` and `down`, from 0 to 1, choose evenly among the places."""
     spare_x, spare_y = bounds[0] - size[0], bounds[1] - size[1]
     return Box(min(int(across * (spare_x + 1)), spare_x), min(int(down * (spare_y + 1)), spare_y), *size)
 
@@ -69,11 +69,11 @@ def center_box(image: ArrayLike, size: Size) -> Box:
 def random_box(image: ArrayLike, size: Size) -> Box:
     """`center_box`, but anywhere."""
     bounds = size_of(as_image(image, "random_box"))
-    return _placed(bounds, scale_down(bounds, size), *draw_on_host(2))
+    return _box_at(bounds, scale_down(bounds, size), *uniform_on_host(2))
 
 
 def random_sized_box(image: ArrayLike, size: Size, area: float | Range, ratio: Range, attempts: int = 10) -> Box:
-    """A box whose share of the image is within `area`, or at least that, and whose width by height is within `ratio`.
+    """A box that covers a fraction of the image within `area`, or at least that, with its aspect within `ratio`.
 
     If no attempt fits, it is `center_box(image, size)`.
     """
@@ -82,12 +82,12 @@ def random_sized_box(image: ArrayLike, size: Size, area: float | Range, ratio: R
     if min(least, most) < 0 or min(ratio) <= 0:
         raise ValueError(f"the area and the ratio of a crop must be positive, got {area} and {ratio}")
     for _ in range(attempts):
-        for_area, for_ratio, across, down = draw_on_host(4)
+        for_area, for_ratio, across, down = uniform_on_host(4)
         pixels = (least + (most - least) * for_area) * columns * rows
         aspect = ratio[0] * (ratio[1] / ratio[0]) ** for_ratio
         width, height = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
         if 0 < width <= columns and 0 < height <= rows:
-            return _placed(bounds, (width, height), across, down)
+            return _box_at(bounds, (width, height), across, down)
     return center_box(image, size)
 
 
@@ -102,7 +102,7 @@ def pad(image: ArrayLike, margins: int | Sequence[int], mode: Any = "constant", 
     if mode != "constant" or (isinstance(fill, int | float) and fill == 0):
         return padded
     is_inside = ops.pad(ops.ones((*image.shape[:-1], 1), dtypes.bool_, device=image.device), widths)
-    return ops.where(is_inside, padded, narrowed(on_device_of(image, fill), image, ops.rint))
+    return ops.where(is_inside, padded, to_dtype_of(as_operand(image, fill), image, ops.rint))
 
 
 def flip_left_right(image: ArrayLike) -> Array:
@@ -114,11 +114,11 @@ def flip_top_bottom(image: ArrayLike) -> Array:
 
 
 def random_flip_left_right(image: ArrayLike, p: float = 0.5) -> Array:
-    return sometimes(p, flip_left_right, as_image(image, "random_flip_left_right"))
+    return with_probability(p, flip_left_right, as_image(image, "random_flip_left_right"))
 
 
 def random_flip_top_bottom(image: ArrayLike, p: float = 0.5) -> Array:
-    return sometimes(p, flip_top_bottom, as_image(image, "random_flip_top_bottom"))
+    return with_probability(p, flip_top_bottom, as_image(image, "random_flip_top_bottom"))
 
 
 def _as_tensor(tensor: ArrayLike, name: str) -> Array:
@@ -128,7 +128,7 @@ def _as_tensor(tensor: ArrayLike, name: str) -> Array:
     return tensor
 
 
-def _neighbours(places: Array, length: int) -> list[tuple[Array, Array]]:
+def _adjacent_pixels(places: Array, length: int) -> list[tuple[Array, Array]]:
     """The two pixels around each place on an axis, with their weights, which are 0 beyond the ends."""
     low = ops.floor(places)
     found = []
@@ -139,12 +139,12 @@ def _neighbours(places: Array, length: int) -> list[tuple[Array, Array]]:
 
 
 def rotate(tensor: ArrayLike, degrees: ArrayLike, zoom_in: bool = False, zoom_out: bool = False) -> Array:
-    """Floats of shape (channels, height, width), turned anticlockwise. A batch may have an angle for each image.
+    """Floats of shape (channels, height, width), rotated anticlockwise. A batch may have an angle for each image.
 
     Corners that are left empty are 0. `zoom_in` enlarges until there are none; `zoom_out` shrinks until all is seen.
     """
     tensor = _as_tensor(tensor, "rotate")
-    degrees, (height, width) = on_device_of(tensor, degrees), tensor.shape[-2:]
+    degrees, (height, width) = as_operand(tensor, degrees), tensor.shape[-2:]
     if zoom_in and zoom_out:
         raise ValueError("rotate: zoom_in and zoom_out exclude each other")
     if degrees.shape not in ((), tensor.shape[:-3]):
@@ -157,7 +157,10 @@ def rotate(tensor: ArrayLike, degrees: ArrayLike, zoom_in: bool = False, zoom_ou
     middle_x, middle_y = (width - 1) / 2, (height - 1) / 2
     x = ops.arange(width, dtype=degrees.dtype, device=tensor.device) - middle_x
     y = ops.arange(height, dtype=degrees.dtype, device=tensor.device)[:, None] - middle_y
-    columns, rows = _neighbours(x * cos - y * sin + middle_x, width), _neighbours(x * sin + y * cos + middle_y, height)
+    columns, rows = (
+        _adjacent_pixels(x * cos - y * sin + middle_x, width),
+        _adjacent_pixels(x * sin + y * cos + middle_y, height),
+    )
 
     flat = ops.reshape(tensor, (*tensor.shape[:-2], height * width))
     per_channel = (*(degrees.shape or (1,) * (tensor.ndim - 3)), 1, height * width)
@@ -167,7 +170,7 @@ def rotate(tensor: ArrayLike, degrees: ArrayLike, zoom_in: bool = False, zoom_ou
         for row, row_weight in rows
         for column, column_weight in columns
     )
-    return ops.reshape(narrowed(sum(others, first), tensor), tensor.shape)
+    return ops.reshape(to_dtype_of(sum(others, first), tensor), tensor.shape)
 
 
 def random_rotate(
@@ -175,5 +178,5 @@ def random_rotate(
 ) -> Array:
     """With probability `p`, `rotate` by a random angle, which is another for each image of a batch."""
     tensor, (least, most) = _as_tensor(tensor, "random_rotate"), angle_limits
-    degrees = draw(tensor, least, most, len(tensor) if tensor.ndim == 4 else None)
-    return sometimes(p, lambda x: rotate(x, degrees, zoom_in, zoom_out), tensor)
+    degrees = uniform_like(tensor, least, most, len(tensor) if tensor.ndim == 4 else None)
+    return with_probability(p, lambda x: rotate(x, degrees, zoom_in, zoom_out), tensor)

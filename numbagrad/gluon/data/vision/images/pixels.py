@@ -36,15 +36,15 @@ def as_size(size: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
-def working_dtype(image: Array) -> DType:
+def float_dtype_for(image: Array) -> DType:
     return dtypes.float64 if image._layout.dtype is dtypes.float64 else dtypes.float32
 
 
-def widened(image: Array) -> Array:
-    return ops.astype(image, working_dtype(image), copy=False)
+def to_float_pixels(image: Array) -> Array:
+    return ops.astype(image, float_dtype_for(image), copy=False)
 
 
-def narrowed(values: Array, image: Array, rounding: Callable[[Array], Array] | None = None) -> Array:
+def to_dtype_of(values: Array, image: Array, rounding: Callable[[Array], Array] | None = None) -> Array:
     """`values` in the dtype of `image`. Integers saturate, and are truncated unless `rounding` is given."""
     dtype = image._layout.dtype
     if dtype.is_integer:
@@ -55,17 +55,17 @@ def narrowed(values: Array, image: Array, rounding: Callable[[Array], Array] | N
     return ops.astype(values, dtype, copy=False)
 
 
-def on_device_of(image: Array, values: Any) -> Array:
+def as_operand(image: Array, values: Any) -> Array:
     """Numbers to compute with `image`."""
-    return ops.asarray(values, working_dtype(image), image.device)
+    return ops.asarray(values, float_dtype_for(image), image.device)
 
 
-def draw(image: Array, low: float, high: float, size: int | None = None) -> Array:
+def uniform_like(image: Array, low: float, high: float, size: int | None = None) -> Array:
     """Uniform numbers as an array, so that a compiled function draws them anew at each call."""
-    return random.uniform(low, high, size, working_dtype(image), device=image.device)
+    return random.uniform(low, high, size, float_dtype_for(image), device=image.device)
 
 
-def draw_on_host(count: int) -> list[float]:
+def uniform_on_host(count: int) -> list[float]:
     """Uniform numbers from 0 up to 1, for choices that decide shapes. No trace can hold them."""
     return random.uniform(size=count, dtype=dtypes.float64, device="cpu").tolist()
 
@@ -76,14 +76,14 @@ def check_probability(p: float) -> float:
     return p
 
 
-def when(condition: Array, change: Callable[[Array], Array], image: Array) -> Array:
+def apply_if(condition: Array, change: Callable[[Array], Array], image: Array) -> Array:
     """`change(image)` if `condition` holds, and else `image`. Only a trace has to compute both."""
     if modes.tracer is not None:
         return ops.where(condition, change(image), image)
     return change(image) if condition else image
 
 
-def sometimes(p: float, change: Callable[[Array], Array], image: Array) -> Array:
+def with_probability(p: float, change: Callable[[Array], Array], image: Array) -> Array:
     """A new array: `change(image)` with probability `p`."""
-    result = when(draw(image, 0, 1) < check_probability(p), change, image)
+    result = apply_if(uniform_like(image, 0, 1) < check_probability(p), change, image)
     return ops.copy(image) if result is image else result

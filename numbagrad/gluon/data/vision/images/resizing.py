@@ -16,10 +16,10 @@ from numbagrad.gluon.data.vision.images.pixels import (
     Size,
     as_image,
     as_size,
-    draw_on_host,
-    narrowed,
+    float_dtype_for,
     size_of,
-    working_dtype,
+    to_dtype_of,
+    uniform_on_host,
 )
 from numbagrad.ops.interchange import NumPyArray
 
@@ -49,7 +49,7 @@ def _by_distance(radius: int, weight: Callable[[NumPyArray], NumPyArray]) -> Fil
 
 
 def _cubic(distance: NumPyArray) -> NumPyArray:
-    """Keys' kernel, with a slope of -0.75 at distance 1."""
+    """Keys' kernel, with a derivative of -0.75 at distance 1."""
     near, far = (1.25 * distance - 2.25) * distance**2 + 1, -0.75 * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, far)
 
@@ -82,7 +82,7 @@ def _filter_for(interpolation: int, old: tuple[int, int], new: tuple[int, int]) 
     if interpolation == AUTOMATIC:
         interpolation = CUBIC if growth == {1} else AREA if growth == {-1} else LINEAR
     elif interpolation == RANDOM:
-        interpolation = int(draw_on_host(1)[0] * len(_FILTERS))
+        interpolation = int(uniform_on_host(1)[0] * len(_FILTERS))
     if interpolation not in _FILTERS:
         raise ValueError(
             "interpolation must be 0 (nearest), 1 (bilinear), 2 (bicubic), 3 (area), 4 (Lanczos), 9 (automatic) "
@@ -116,7 +116,7 @@ def resize(image: ArrayLike, size: Size, interpolation: int = LINEAR) -> Array:
     """
     image = as_image(image, "resize")
     old, new = size_of(image), as_size(size)
-    method, dtype = _filter_for(interpolation, old, new), working_dtype(image).numpy
+    method, dtype = _filter_for(interpolation, old, new), float_dtype_for(image).numpy
     if 0 in old:
         raise ValueError(f"resize: the image has no pixels: its shape is {image.shape}")
     if old == new:
@@ -126,7 +126,7 @@ def resize(image: ArrayLike, size: Size, interpolation: int = LINEAR) -> Array:
     x = ops.reshape(image, (*batch, image.shape[ROWS], image.shape[COLUMNS] * channels))
     x = _resample(x, _taps(method, old[1], new[1], 1, dtype), -2)
     x = _resample(x, _taps(method, old[0], new[0], channels, dtype), -1)
-    x = x if x.dtype == image.dtype else narrowed(x, image, ops.rint)
+    x = x if x.dtype == image.dtype else to_dtype_of(x, image, ops.rint)
     return ops.reshape(x, (*batch, new[1], new[0], channels))
 
 

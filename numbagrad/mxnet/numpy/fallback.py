@@ -80,17 +80,17 @@ def _from_numpy(value: Any) -> Any:
     return type(value)(map(_from_numpy, value)) if type(value) in (list, tuple) else value
 
 
-def _hosted(name: str, numpy_name: str | None = None) -> AnyFunction:
-    def hosted(*arguments: Any, **options: Any) -> Any:
+def _fallback(name: str, numpy_name: str | None = None) -> AnyFunction:
+    def fallback(*arguments: Any, **options: Any) -> Any:
         named = {key: _to_numpy(value, name) for key, value in options.items()}
         with on_device_of(arguments):
             return _from_numpy(getattr(np, numpy_name or name)(*_to_numpy(arguments, name), **named))
 
-    return np_operator(hosted, name)
+    return np_operator(fallback, name)
 
 
-def _all_hosted(names: str) -> list[AnyFunction]:
-    return [_hosted(name) for name in names.split()]
+def _fallbacks(names: str) -> list[AnyFunction]:
+    return [_fallback(name) for name in names.split()]
 
 
 def _predicate(name: str) -> AnyFunction:
@@ -104,16 +104,16 @@ def _predicate(name: str) -> AnyFunction:
 
 
 allclose, array_equal, array_equiv = map(_predicate, "allclose array_equal array_equiv".split())
-apply_along_axis, apply_over_axes, piecewise = _all_hosted("apply_along_axis apply_over_axes piecewise")
-argpartition, partition, lexsort, digitize = _all_hosted("argpartition partition lexsort digitize")
-choose, select, trim_zeros, ix_ = _all_hosted("choose select trim_zeros ix_")
-corrcoef, correlate, cov, nancumsum, nancumprod = _all_hosted("corrcoef correlate cov nancumsum nancumprod")
-histogram, histogram2d, histogramdd = _all_hosted("histogram histogram2d histogramdd")
-histogram_bin_edges, packbits, unpackbits = _all_hosted("histogram_bin_edges packbits unpackbits")
-frexp, modf, spacing, i0, unwrap, gcd, lcm = _all_hosted("frexp modf spacing i0 unwrap gcd lcm")
-intersect1d, setdiff1d, setxor1d, union1d = _all_hosted("intersect1d setdiff1d setxor1d union1d")
-poly, polyadd, polysub, polymul, polydiv = _all_hosted("poly polyadd polysub polymul polydiv")
-polyfit, polyint, roots, vander = _all_hosted("polyfit polyint roots vander")
-tril_indices, tril_indices_from = _all_hosted("tril_indices tril_indices_from")
-triu_indices, triu_indices_from = _all_hosted("triu_indices triu_indices_from")
-trapz = _hosted("trapz", "trapezoid")
+apply_along_axis, apply_over_axes, piecewise = _fallbacks("apply_along_axis apply_over_axes piecewise")
+argpartition, partition, lexsort, digitize = _fallbacks("argpartition partition lexsort digitize")
+choose, select, trim_zeros, ix_ = _fallbacks("choose select trim_zeros ix_")
+corrcoef, correlate, cov, nancumsum, nancumprod = _fallbacks("corrcoef correlate cov nancumsum nancumprod")
+histogram, histogram2d, histogramdd = _fallbacks("histogram histogram2d histogramdd")
+histogram_bin_edges, packbits, unpackbits = _fallbacks("histogram_bin_edges packbits unpackbits")
+frexp, modf, spacing, i0, unwrap, gcd, lcm = _fallbacks("frexp modf spacing i0 unwrap gcd lcm")
+intersect1d, setdiff1d, setxor1d, union1d = _fallbacks("intersect1d setdiff1d setxor1d union1d")
+poly, polyadd, polysub, polymul, polydiv = _fallbacks("poly polyadd polysub polymul polydiv")
+polyfit, polyint, roots, vander = _fallbacks("polyfit polyint roots vander")
+tril_indices, tril_indices_from = _fallbacks("tril_indices tril_indices_from")
+triu_indices, triu_indices_from = _fallbacks("triu_indices triu_indices_from")
+trapz = _fallback("trapz", "trapezoid")
