@@ -66,8 +66,8 @@ from numbagrad.settings import (
     set_default_dtype as set_default_dtype,
     set_num_threads as set_num_threads,
 )
-from numbagrad.transforms.checkpoint import autocast as autocast, checkpoint as checkpoint
-from numbagrad.transforms.diagnosis import detect_nan as detect_nan, profile as profile
+from numbagrad.transforms.autocast import autocast as autocast
+from numbagrad.transforms.checkpoint import checkpoint as checkpoint
 from numbagrad.transforms.jacobians import (
     hessian as hessian,
     jacobian as jacobian,
@@ -75,6 +75,8 @@ from numbagrad.transforms.jacobians import (
     scipy_objective as scipy_objective,
 )
 from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
+from numbagrad.transforms.nan_detection import detect_nan as detect_nan
+from numbagrad.transforms.profiler import profile as profile
 from numbagrad.user.custom import custom_op as custom_op
 from numbagrad.user.differentiable import differentiable as differentiable, implicit as implicit
 from numbagrad.user.elementwise import elementwise as elementwise

@@ -48,12 +48,12 @@ def gradcheck(
     with Mode(False, None):
         for current in range(1, order + 1):
             weights = [_random_like(out, random) for out in derivative(*points)]
-            following = _pulled_back(derivative, weights)
+            following = _vjp_of(derivative, weights)
             for number, gradient in enumerate(following(*points)):
                 for _ in range(_DIRECTIONS):
                     direction = _random_like(points[number], random)
                     claimed = _inner([gradient], [direction])
-                    measured = _slope(derivative, weights, points, number, direction, eps)
+                    measured = _central_difference(derivative, weights, points, number, direction, eps)
                     if not abs(claimed - measured) <= atol + rtol * abs(measured):
                         raise AssertionError(
                             f"gradcheck: derivative {current} by array {checked[number]}, of shape {gradient.shape}, "
@@ -72,7 +72,7 @@ def _random_like(x: Array, random: np.random.Generator) -> Any:
     return np.asarray(real + 1j * imag if x._layout.dtype.kind == "complex" else real)
 
 
-def _pulled_back(function: Callable[..., Sequence[Array]], weights: list[Any]) -> Callable[..., Sequence[Array]]:
+def _vjp_of(function: Callable[..., Sequence[Array]], weights: list[Any]) -> Callable[..., Sequence[Array]]:
     return lambda *points: list(vjp(function, *points)[1](weights))
 
 
@@ -80,7 +80,7 @@ def _inner(arrays: Sequence[Array], weights: Sequence[Any]) -> float:
     return sum(float(np.vdot(w, x.asnumpy().astype(w.dtype)).real) for x, w in zip(arrays, weights, strict=True))
 
 
-def _slope(
+def _central_difference(
     function: Callable[..., Sequence[Array]],
     weights: list[Any],
     points: list[Array],

@@ -6,25 +6,26 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.autograd.imperative import gradients_of, seed_for
-from numbagrad.autograd.tape import Mode, Node, is_recording
+from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_below
+from numbagrad.autograd.nodes import Node, next_order
+from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import trees
 from numbagrad.base.deferred import differ
-from numbagrad.core.arrays import Array, make
+from numbagrad.core.arrays import Array, with_node
+from numbagrad.core.interceptors import note_use
 from numbagrad.core.operands import as_array
 
 
-def watched(x: Array, keep_history: bool) -> Array:
+def _watched(x: Array, keep_history: bool) -> Array:
     """`x` under a node of its own, so that nested derivatives by the same array stay apart."""
-    parents = (x._node,) if keep_history and x._node is not None else ()
-    return make(x._layout, x._storage, x._address, Node(x._layout.spec, parents))
+    if x._node is None:
+        return with_node(x, Node(x._layout.spec))
+    note_use(x)
+    return with_node(x, Node(x._layout.spec, [x._node] if keep_history else []))
 
 
 def _without_history(tree: Any) -> Any:
-    leaves, structure = trees.flatten(tree)
-    return trees.unflatten(
-        structure, [make(x._layout, x._storage, x._address) if isinstance(x, Array) else x for x in leaves]
-    )
+    return trees.map(lambda x: with_node(x, None) if isinstance(x, Array) else x, tree)
 
 
 class _Recording:
@@ -33,7 +34,7 @@ class _Recording:
     def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
         self.is_nested = is_recording()
         leaves, self.structure = trees.flatten(primals)
-        inputs = [None if leaf is None else watched(as_array(leaf), self.is_nested) for leaf in leaves]
+        inputs = [None if leaf is None else _watched(as_array(leaf), self.is_nested) for leaf in leaves]
         self.nodes = [None if x is None else x._node for x in inputs]
         with Mode(True, None):
             self.result = function(*trees.unflatten(self.structure, inputs))
@@ -42,8 +43,8 @@ class _Recording:
         """`tree` for the caller, to whom its history matters only if it is itself being recorded."""
         return tree if self.is_nested else _without_history(tree)
 
-    def gradients(self, seeds: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
-        recorded = [(head._node, seed) for head, seed in seeds if head._node is not None]
+    def gradients(self, outputs: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
+        recorded = [(x._node, gradient) for x, gradient in outputs if x._node is not None]
         found = iter(gradients_of([node for node in self.nodes if node is not None], recorded, retain=retain))
         return trees.unflatten(self.structure, [None if node is None else next(found) for node in self.nodes])
 
@@ -71,7 +72,11 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[...,
         except ValueError as error:
             raise ValueError(f"vjp: the gradients must be nested as the function's result is: {error}") from None
         pairs = [(out, g) for out, g in zip(outputs, given, strict=True) if isinstance(out, Array) and g is not None]
-        return recording.gradients([(out, seed_for(out, g, "vjp")) for out, g in pairs], retain=True)
+        start = next_order()
+        gradients = recording.gradients([(out, output_gradient(out, g, "vjp")) for out, g in pairs], retain=True)
+        if is_recording():
+            retain_below(trees.flatten(gradients)[0], start)
+        return gradients
 
     return recording.visible(recording.result), pullback
 
@@ -114,7 +119,7 @@ def value_and_grad(
         recording = _Recording(of_chosen, tuple(chosen))
         value, aux = _split_aux(recording.result, has_aux, "grad")
         value = _as_loss(value)
-        gradients = recording.gradients([(value, seed_for(value, None, "grad"))], retain=recording.is_nested)
+        gradients = recording.gradients([(value, output_gradient(value, None, "grad"))], retain=recording.is_nested)
         result = (value, aux) if has_aux else value
         return recording.visible(result), gradients[0] if isinstance(argnums, int) else gradients
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numbagrad.autograd.engine import backpropagate
-from numbagrad.autograd.tape import Leaf, Mode, Node
+from numbagrad.autograd.nodes import Leaf, Node, ancestry, constant_node, next_order
+from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike, with_node
 
 
 def attach_grad(x: Array, grad_req: str = "write") -> None:
@@ -19,14 +20,15 @@ def attach_grad(x: Array, grad_req: str = "write") -> None:
         raise ValueError(f"attach_grad: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
     if modes.tracer is not None:
         raise NeedsValue("it calls attach_grad")
-    if isinstance(x._node, Leaf):
-        x._node.request = "null"  # what was recorded under the earlier request has nowhere to go
+    node, spec = x._node, x._layout.spec
+    if isinstance(node, Leaf):
+        node.request = "null"  # what was recorded under the earlier request has nowhere to go
     if grad_req == "null":
         x._node = None
-        return
-    leaf = x._node if isinstance(x._node, Leaf) else Leaf(x._layout.spec)
-    leaf.request, leaf.gradient = grad_req, filled(leaf.spec, 0)
-    x._node = leaf
+    elif isinstance(node, Leaf):
+        node.request, node.gradient = grad_req, full_of(spec, 0)
+    else:
+        x._node = Leaf(spec, grad_req, full_of(spec, 0))
 
 
 def keep_grad(x: Array, grad_req: str = "write") -> None:
@@ -37,38 +39,51 @@ def keep_grad(x: Array, grad_req: str = "write") -> None:
         x._node.parents = (history,)
 
 
+def backdate(x: Array) -> None:
+    """Let a new leaf count as older than every call that is under way, and so as coming from outside them."""
+    if x._node is not None:
+        x._node.order = -1
+
+
 def gradient_of(x: Array) -> Array | None:
     if modes.tracer is not None:
-        modes.tracer.watch(x)
+        modes.tracer.note_use(x, False)
     return None if x._node is None else x._node.gradient
 
 
-def filled(spec: ArraySpec, value: int) -> Array:
+def grad_buffer(x: Array) -> Array:
+    """The `grad` of an array that is known to have one."""
+    assert isinstance(x._node, Leaf)
+    return x._node.gradient
+
+
+def full_of(spec: ArraySpec, value: int) -> Array:
     return ops.full(spec.shape, value, spec.dtype, device=spec.device)
 
 
-def seed_for(head: Array, gradient: ArrayLike | None, caller: str) -> Array:
-    """`gradient`, or ones, checked against `head`."""
-    spec = head._layout.spec
-    if gradient is None:
-        return filled(spec, 1)
-    seed = ops.asarray(gradient, spec.dtype if spec.dtype.is_inexact else None, device=spec.device)
-    shape = seed._layout.shape
+def output_gradient(output: Array, given: ArrayLike | None, caller: str) -> Array:
+    """`given`, or ones, checked against `output`."""
+    spec = output._layout.spec
+    if given is None:
+        return full_of(spec, 1)
+    gradient = ops.asarray(given, spec.dtype if spec.dtype.is_inexact else None, device=spec.device)
+    shape = gradient._layout.shape
     if len(shape) != len(spec.shape) or any(map(differ, shape, spec.shape)):
         raise ValueError(f"{caller}: the head gradient has shape {shape}, but its output has shape {spec.shape}")
-    return seed
+    return gradient
 
 
 def _listed(arrays: Any) -> list[Any]:
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 
-def _seeds(heads: Array | Sequence[Array], head_grads: Any, caller: str) -> list[tuple[Node, Array]]:
+def _outputs(heads: Array | Sequence[Array], head_grads: Any, caller: str) -> list[tuple[Node, Array]]:
     gradients = [head_grads] if isinstance(heads, Array) and not _is_list_of_one_array(head_grads) else head_grads
     heads = _listed(heads)
     gradients = [None] * len(heads) if gradients is None else _listed(gradients)
     if len(gradients) != len(heads):
         raise ValueError(f"{caller}: got {len(heads)} heads but {len(gradients)} head gradients")
+    nodes = []
     for head in heads:
         if not isinstance(head, Array):
             raise TypeError(f"{caller}: a head must be an Array, got {type(head).__name__}")
@@ -77,9 +92,10 @@ def _seeds(heads: Array | Sequence[Array], head_grads: Any, caller: str) -> list
                 f"{caller}: this array was not recorded; call attach_grad() on the inputs, "
                 "and compute it within `with autograd.record():`"
             )
+        nodes.append(head._node)
     if modes.tracer is not None:
-        modes.tracer.check_history([head._node for head in heads])
-    return [(head._node, seed_for(head, gradient, caller)) for head, gradient in zip(heads, gradients, strict=True)]
+        modes.tracer.check_history(nodes)
+    return [(node, output_gradient(x, g, caller)) for node, x, g in zip(nodes, heads, gradients, strict=True)]
 
 
 def _is_list_of_one_array(value: Any) -> bool:
@@ -94,12 +110,11 @@ def backward(
     An array that they did not come from keeps its earlier gradient. After an error, all do.
     """
     with Mode(False, train_mode):
-        seeds = _seeds(heads, head_grads, "backward")
-        results: dict[Any, Any] = backpropagate(seeds, retain=retain_graph)
+        results: dict[Any, Any] = backpropagate(_outputs(heads, head_grads, "backward"), retain=retain_graph)
         leaves = [leaf for leaf in results if leaf.request != "null"]
         buffers = {leaf.gradient._storage for leaf in leaves}
         leaves = [leaf for leaf in leaves if leaf.request != "write" or results[leaf] is not leaf.gradient]
-        for leaf in leaves:  # a head gradient may be one of the very buffers that we now write
+        for leaf in leaves:  # an output gradient may be one of the very buffers that we now write
             if results[leaf] is not None and results[leaf]._storage in buffers:
                 results[leaf] = ops.copy(results[leaf])
         for leaf in leaves:
@@ -122,26 +137,40 @@ def grad(
 
     With `create_graph` the gradients are recorded too, so they can be differentiated in turn.
     """
-    nodes = [getattr(variable, "_node", None) for variable in _listed(variables)]
+    nodes: list[Any] = [getattr(variable, "_node", None) for variable in _listed(variables)]
     if None in nodes:
         raise RuntimeError("autograd.grad: a variable was not recorded; call attach_grad() on it first")
     with Mode(create_graph, train_mode):
-        seeds = _seeds(heads, head_grads, "autograd.grad")
-        gradients = gradients_of(nodes, seeds, retain=create_graph if retain_graph is None else retain_graph)
+        outputs, start = _outputs(heads, head_grads, "autograd.grad"), next_order()
+        if any(node.is_in_checkpoint for node in nodes) and not all(node.is_in_checkpoint for node, _ in outputs):
+            raise RuntimeError("autograd.grad: a variable was computed inside a checkpoint; compute it outside")
+        retain = create_graph if retain_graph is None else retain_graph
+        gradients = gradients_of(nodes, outputs, retain=retain)
+        if retain and create_graph:
+            retain_below(gradients, start)
     return gradients[0] if isinstance(variables, Array) else gradients
 
 
-def gradients_of(targets: Sequence[Any], seeds: Sequence[tuple[Node, Array]], *, retain: bool) -> list[Array]:
+def gradients_of(targets: Sequence[Node], outputs: Sequence[tuple[Node, Array]], *, retain: bool) -> list[Array]:
     """One array per target, each with memory of its own that the caller may write to."""
-    results = backpropagate(seeds, set(targets), retain=retain)
-    taken = {seed._storage for _, seed in seeds}
+    results = backpropagate(outputs, set(targets), retain=retain)
+    taken = {gradient._storage for _, gradient in outputs}
     gradients = []
     for target in targets:
         gradient = results.get(target)
         if gradient is None:
-            gradient = filled(target.spec, 0)
+            gradient = full_of(target.spec, 0)
         elif gradient._storage in taken or not gradient._layout.is_writable:
             gradient = ops.copy(gradient)
         taken.add(gradient._storage)
+        if gradient._node is None and is_recording() and (target.parents or isinstance(target, Leaf)):
+            gradient = with_node(gradient, constant_node(target.spec, [target]))  # its derivative is zero
         gradients.append(gradient)
     return gradients
+
+
+def retain_below(gradients: Iterable[Any], start: int) -> None:
+    """Keep a backward pass from these gradients, recorded since `start`, from freeing the graph that they are of."""
+    for node in ancestry([x._node for x in gradients if isinstance(x, Array) and x._node is not None], start):
+        if node.order >= start:
+            node.retained_below = start

@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
 from typing import Any, NoReturn
+
+from numbagrad.base.modes import modes
 
 
 class NeedsValue(BaseException):
     """Python asked for a value that a trace does not have. No Exception, so user code lets it pass."""
 
-    latest: ContextVar[NeedsValue | None] = ContextVar("latest", default=None)
-
     def __init__(self, reason: str, wanted: Deferred | None = None) -> None:
         super().__init__(reason)
         self.wanted = wanted
-        self.latest.set(self)
+        if modes.tracer is not None:
+            modes.tracer.failure = self  # in case a bare `except` swallows it
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -112,10 +112,20 @@ def differ(a: Any, b: Any) -> bool:
     return type(a) is not Deferred and type(b) is not Deferred and bool(a != b)
 
 
-def resolve(value: Any, values: dict[int, Any]) -> Any:
+def sources_of(numbers: Iterable[Deferred]) -> list[Deferred]:
+    """The distinct ones, of those that `numbers` are worked out from."""
+    return list({id(source): source for number in numbers for source in number.sources()}.values())
+
+
+def _computed(number: Deferred, arguments: tuple[Any, ...]) -> Any:
+    assert number.function is not None
+    return number.function(*arguments)
+
+
+def resolve(value: Any, values: dict[int, Any], make: Callable[[Deferred, tuple[Any, ...]], Any] = _computed) -> Any:
     """`value` with each Deferred replaced by its number. `values` holds those by `id`, and gains what is worked out."""
     if type(value) is tuple:
-        return tuple([resolve(item, values) for item in value])
+        return tuple([resolve(item, values, make) for item in value])
     if type(value) is not Deferred:
         return value
     pending = [value]  # not by recursion: a loop in Python can make a long chain
@@ -126,6 +136,16 @@ def resolve(value: Any, values: dict[int, Any]) -> Any:
         elif missing := [each for each in unknowns(number.arguments) if id(each) not in values]:
             pending += missing
         else:
-            assert number.function is not None
-            values[id(number)] = number.function(*resolve(number.arguments, values))
+            values[id(number)] = make(number, resolve(number.arguments, values, make))
     return values[id(value)]
+
+
+def _rebuilt(number: Deferred, arguments: tuple[Any, ...]) -> Any:
+    if list(map(id, unknowns(arguments))) == list(map(id, unknowns(number.arguments))):
+        return number
+    return _computed(number, arguments) if is_known(arguments) else Deferred(number.kind, number.function, arguments)
+
+
+def substitute(value: Any, values: dict[int, Any]) -> Any:
+    """Like `resolve`, but the `values` may be Deferred themselves, and a source that has none stays as it is."""
+    return resolve(value, values, _rebuilt)

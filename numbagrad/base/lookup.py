@@ -1,6 +1,7 @@
-"""How Array's methods and the backward pass reach the functions in the layers above them.
+"""How the lowest layers name what lies above them: the one exception to imports pointing down.
 
-Type checkers see the real module. At run time it fills this namespace when it is imported.
+Array's methods and the backward pass call operators through `ops`, which fills this namespace when it is
+imported. Type checkers see the real module. The other names exist for annotations only.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from numbagrad import ops
-    from numbagrad.core.dispatch import Interceptor, Run, Tracing
+    from numbagrad.autograd.nodes import Node
+    from numbagrad.core.interceptors import Interceptors, Run, Tracing
     from numbagrad.mxnet.dialects import Observer
     from numbagrad.mxnet.gluon.naming import NameScope
 else:
-    ops = ModuleType("numbagrad.lookup.ops")
+    ops = ModuleType("numbagrad.base.lookup.ops")
 
-__all__ = ["Interceptor", "NameScope", "Observer", "Run", "Tracing", "ops"]
+__all__ = ["Interceptors", "NameScope", "Node", "Observer", "Run", "Tracing", "ops"]

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptor, NameScope, Observer, Run, Tracing
+    from numbagrad.base.lookup import Interceptors, NameScope, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,10 +21,9 @@ Result = TypeVar("Result")
 class Modes(threading.local):
     """The class holds the value of each mode for the threads that have not set it."""
 
-    interceptors: tuple[Interceptor, ...] = ()  # the last is the first to see a call
-    run: Run  # sends a call through them
-    tracer: Tracing | None = None  # the one among them that runs nothing, if a function is being compiled
-    is_recording = False  # whether the tape is among them
+    interceptors: Interceptors  # the tape, autocast, tracers and so on
+    run: Run  # sends an operator call through them
+    tracer: Tracing | None = None  # the one among them that runs nothing, while a function is being compiled
     is_training = False
     device = "cpu"  # of arrays that are made without one
     kernel_timer: Callable[[str, Callable[[], Any]], Any] | None = None  # runs each kernel, given its name
@@ -40,11 +39,11 @@ class Modes(threading.local):
 
 
 modes = Modes()
+MXNET_SEMANTICS = ("mxnet_version", "gpu_as_cpu", "np_shape", "np_array")  # on which its functions' results depend
 
 
 def mxnet_semantics() -> dict[str, Any]:
-    """The modes on which the results of MXNet's functions depend."""
-    return {name: getattr(modes, name) for name in ("mxnet_version", "gpu_as_cpu", "np_shape", "np_array")}
+    return {name: getattr(modes, name) for name in MXNET_SEMANTICS}
 
 
 def is_main_thread() -> bool:
@@ -69,6 +68,7 @@ class Switch(io.IOBase):
 
     closed = True  # or IOBase would call `close` again when this is collected
     close: Callable[[], Any] = staticmethod(bool)
+    entered: Any = None  # what `with ... as` gets
 
     def __init__(self, **values: Any) -> None:
         self._values = values
@@ -91,6 +91,7 @@ class Switch(io.IOBase):
         self.close = close = partial(_exhaust, map(operator.call, steps))
         try:
             own.update(values)
+            return self.entered
         except BaseException:
             close()
             raise
@@ -98,7 +99,9 @@ class Switch(io.IOBase):
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
         def switched(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            with Switch(**self.values()):
+            own = type(self).__new__(type(self))  # as other threads may be calling it too
+            vars(own).update(vars(self))
+            with own:
                 return function(*arguments, **keywords)
 
         return switched

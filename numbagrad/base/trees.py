@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # None for a leaf, or the container's type, what else it needs, and its children. It is hashable.
 Structure = tuple[Any, ...] | None
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """The leaves in order, and what `unflatten` needs. None is a leaf like any other."""
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves in order, and what `unflatten` needs. None is a leaf, as is a container for which `is_leaf` holds."""
     leaves: list[Any] = []
-    return leaves, _collect(tree, leaves)
+    return leaves, _collect(tree, leaves, is_leaf)
 
 
-def _collect(tree: Any, leaves: list[Any]) -> Structure:
+def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
     kind = type(tree)
-    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return (kind, None, *[_collect(child, leaves) for child in tree])
-    if kind is dict or kind is OrderedDict or kind is defaultdict:
-        # With their types, as 1, 1.0 and True are equal.
-        keys = tuple(tree), tree.default_factory if kind is defaultdict else None, tuple(map(type, tree))
-        return (kind, keys, *[_collect(child, leaves) for child in tree.values()])
+    if is_leaf is None or not is_leaf(tree):
+        if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+            return (kind, None, *[_collect(child, leaves, is_leaf) for child in tree])
+        if kind is dict or kind is OrderedDict or kind is defaultdict:
+            # With their types, as 1, 1.0 and True are equal.
+            keys = tuple(tree), tree.default_factory if kind is defaultdict else None, tuple(builtins.map(type, tree))
+            return (kind, keys, *[_collect(child, leaves, is_leaf) for child in tree.values()])
     leaves.append(tree)
     return None
+
+
+def map(function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
+    """`tree` with `function(leaf)` in place of each leaf."""
+    leaves, structure = flatten(tree, is_leaf)
+    return unflatten(structure, [function(leaf) for leaf in leaves])
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

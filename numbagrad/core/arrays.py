@@ -1,7 +1,8 @@
 """Array: a handle on strided memory and on its place in the autograd graph.
 
 The methods only spell functions of `numbagrad.ops`. Library code calls those functions, so that a
-subclass is free to give the methods other meanings.
+subclass is free to give the methods other meanings. The four attributes `_layout`, `_storage`, `_address`
+and `_node` are the library's internal interface: every layer reads them, and users never do.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from numbagrad.base.layout import Layout, Placement, Shape, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
+
+if TYPE_CHECKING:
+    from numbagrad.base.lookup import Node
 
 ArrayLike = Any  # an Array, a Python or NumPy scalar, a NumPy array, or nested lists of those
 Axes = int | Sequence[int] | None
@@ -76,7 +80,7 @@ class Array:
     _layout: Layout
     _storage: Storage
     _address: int  # of the first element
-    _node: Any  # its place in the autograd graph, or None
+    _node: Node | None  # its place on the tape
 
     def __new__(cls, data: ArrayLike, device: str | None = None) -> Array:
         return alias(ops.array(data, device=device), cls)
@@ -206,7 +210,7 @@ class Array:
 
     def __deepcopy__(self, _: Any) -> Array:
         clone = ops.copy(ops.stop_gradient(self))
-        if self.grad is not None:
+        if self._node is not None and self.grad is not None:
             clone.attach_grad(self._node.request)
             clone.grad = self.grad
         return clone
@@ -364,7 +368,7 @@ class Array:
 _blank = object.__new__
 
 
-def make(layout: Layout, storage: Storage, address: int, node: Any = None) -> Array:
+def make(layout: Layout, storage: Storage, address: int, node: Node | None = None) -> Array:
     array = _blank(Array)
     array._layout = layout
     array._storage = storage
@@ -383,6 +387,16 @@ def alias(array: Array, kind: type[Handle]) -> Handle:
         array._node,
     )
     return other
+
+
+def with_node(x: Array, node: Node | None) -> Array:
+    """A plain Array over the same memory, with another history."""
+    return make(x._layout, x._storage, x._address, node)
+
+
+def identity(x: Array) -> tuple[Storage, int, Layout]:
+    """Equal for two handles if they see the same elements in the same way."""
+    return x._storage, x._address, x._layout
 
 
 def addresses(x: Array) -> tuple[int, int]:

@@ -8,25 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
 from numbagrad.base.layout import ArraySpec, Layout, Placement, WeakLayout, is_gpu
-from numbagrad.base.modes import Modes, modes
+from numbagrad.base.modes import Modes, Switch, modes
 from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
+from numbagrad.core.interceptors import Interceptors, Run
 from numbagrad.core.operands import Operand, Ref, Weak
-from numbagrad.core.operators import BaseOperator, Operator, Parameters
-from numbagrad.ir.tasks import Buffer
-
-Run = Callable[[Operator[Any], tuple[Operand, ...], Parameters], Array]
-Interceptor = Callable[[Run], Run]
+from numbagrad.core.operators import BaseOperator, MultiOperator, Operator, Parameters
+from numbagrad.ir.tasks import Buffer, Task
 
 _PLANS_PER_OPERATOR = 1024
 
 
 @contextmanager
-def blaming(operator: Operator[Any], operands: Sequence[Operand]) -> Iterator[None]:
+def blaming(operator: BaseOperator[Any], operands: Sequence[Operand]) -> Iterator[None]:
     """Put the operator and what it got into the message of an error."""
     try:
         yield
@@ -44,15 +43,23 @@ def escaped_error(receiver: str) -> RuntimeError:
     )
 
 
-def infer(operator: Operator[Any], layouts: Sequence[Layout], parameters: Parameters) -> ArraySpec:
+def is_tracing() -> bool:
+    """Whether a function is being compiled, so that arrays have no values and Python's effects happen just once."""
+    return modes.tracer is not None
+
+
+def infer(operator: BaseOperator[Any], layouts: Sequence[Layout], parameters: Parameters) -> Sequence[ArraySpec]:
+    """The spec of each result."""
     devices = {layout.spec.device for layout in layouts if not isinstance(layout, WeakLayout)}
     _check_together(devices)
     if operator.writes and not layouts[0].is_writable:
         raise ValueError("the destination is read-only")
-    spec = operator.infer(next(iter(devices), "cpu"), layouts, parameters)
-    if not operator.runs_on_host and any(map(is_gpu, devices := devices | {spec.device})):
-        _check_together(devices)  # a kernel cannot reach another device's memory
-    return spec
+    assert isinstance(operator, Operator | MultiOperator)
+    inferred = operator.infer(next(iter(devices), "cpu"), layouts, parameters)
+    specs = [inferred] if isinstance(inferred, ArraySpec) else inferred
+    if not operator.runs_on_host and any(map(is_gpu, devices := devices | {spec.device for spec in specs})):
+        _check_together(devices)  # a kernel cannot address another device's memory
+    return specs
 
 
 def _check_together(devices: set[str]) -> None:
@@ -61,43 +68,75 @@ def _check_together(devices: set[str]) -> None:
 
 
 def locate(
-    operator: Operator[Any], spec: ArraySpec, layouts: Sequence[Layout], parameters: Parameters
+    operator: BaseOperator[Any], spec: ArraySpec, layouts: Sequence[Layout], parameters: Parameters
 ) -> tuple[Layout, int | None]:
-    """The result's layout, and its offset in the first operand, or None if it needs memory of its own."""
+    """A result's layout, and its offset in the first operand, or None if it needs memory of its own."""
     if operator.writes:
         return layouts[0], 0
-    view = operator.view(spec, layouts, parameters)
+    view = operator.view(spec, layouts, parameters) if isinstance(operator, Operator) else None
     if view is None:
         return Layout(spec, operator.result_strides(spec, layouts)), None
     layout = Layout(spec, view.strides, view.is_writable and layouts[0].is_writable, layouts[0].placement)
     return layout, view.offset if spec.size else 0
 
 
+def lower(
+    operator: BaseOperator[Any], results: Sequence[Ref], operands: Sequence[Ref], parameters: Parameters
+) -> Sequence[Task]:
+    if isinstance(operator, Operator):
+        return operator.lower(results[0], operands, parameters)
+    assert isinstance(operator, MultiOperator)
+    return operator.lower(results, operands, parameters)
+
+
 class _Plan(NamedTuple):
-    layout: Layout
+    layout: Layout | None  # None for several results, which `launch` then allocates and returns
     allocate: Callable[[], Storage] | None  # None for a view or a write
     offset: int
     launch: Callable[..., Any] | None  # takes the result's address and the operands' words
     schedule: targets.Schedule | None  # keeps what `launch` reads alive
 
 
-def _make_plan(operator: Operator[Any], operands: Sequence[Operand], parameters: Parameters) -> _Plan:
+def _make_plan(operator: BaseOperator[Any], operands: Sequence[Operand], parameters: Parameters) -> _Plan:
     layouts = [operand._layout for operand in operands]
     if any(layout.placement is not Placement.REAL for layout in layouts):
         raise escaped_error(operator.label)
-    layout, offset = locate(operator, infer(operator, layouts, parameters), layouts, parameters)
+    located = [locate(operator, spec, layouts, parameters) for spec in infer(operator, layouts, parameters)]
+    layout, offset = located[0]
     if offset is not None and not operator.writes:
         return _Plan(layout, None, offset, None, None)
-    out, *refs = (Ref(each, Buffer(0)) for each in (layout, *layouts))
-    tasks = operator.lower(refs[0] if operator.writes else out, refs, parameters)
+    results, refs = [Ref(each, Buffer(0)) for each, _ in located], [Ref(each, Buffer(0)) for each in layouts]
+    tasks = lower(operator, refs[:1] if operator.writes else results, refs, parameters)
     scalars, device = {ref.buffer: ref.layout for ref in refs if isinstance(ref.layout, WeakLayout)}, layout.spec.device
-    allocate = None if operator.writes else targets.allocator(layout.spec.size * layout.dtype.size, device)
-    buffers = [ref.buffer for ref in (out, *refs)]
+    buffers = [ref.buffer for ref in (*results, *refs)]
     schedule = targets.schedule([(operator.label, task) for task in tasks], buffers, scalars, device)
-    return _Plan(layout, allocate, 0, schedule.launcher(), schedule)
+    if operator.writes:
+        return _Plan(layout, None, 0, schedule.launcher(), schedule)
+    allocators = [(each, targets.allocator(each.spec.size * each.dtype.size, device)) for each, _ in located]
+    if operator.has_several_results:
+        return _Plan(None, None, 0, partial(_launch_several, schedule.launcher(), allocators), schedule)
+    return _Plan(*allocators[0], 0, schedule.launcher(), schedule)
 
 
-def execute(operator: Operator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Array:
+def _launch_several(
+    launch: Callable[..., Any], allocators: Sequence[tuple[Layout, Callable[[], Storage]]], words: Sequence[Any]
+) -> tuple[Array, ...]:
+    results = [make(layout, storage := allocate(), storage.address) for layout, allocate in allocators]
+    launch(*[x._address for x in results], *words)
+    return tuple(results)
+
+
+def _run_on_host(operator: BaseOperator[Any], operands: Sequence[Operand], parameters: Parameters) -> Any:
+    assert isinstance(operator, Operator | MultiOperator)
+    if not operator.checks_operands_itself:
+        with blaming(operator, operands):
+            infer(operator, [operand._layout for operand in operands], parameters)
+    with unintercepted():
+        result = operator.run_on_host(operands, parameters)
+    return result if isinstance(result, Array) else tuple(result)
+
+
+def execute(operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
     """Run an operator now. Every eager call comes through here, so the usual cases are spelled out."""
     key: tuple[Any, ...]
     words: Sequence[Any]
@@ -109,22 +148,22 @@ def execute(operator: Operator[Any], operands: tuple[Any, ...], parameters: Para
         key, words = (first._layout, parameters), (first._address,)
     else:
         key, words = (*[o._layout for o in operands], parameters), [o._address for o in operands]
-    plan = operator.plans.get(key)
+    plan: Any = operator.plans.get(key)
     if plan is None:
         if operator.runs_on_host:
-            with blaming(operator, operands):
-                infer(operator, [operand._layout for operand in operands], parameters)
-            return operator.run_on_host(operands, parameters)
+            return _run_on_host(operator, operands, parameters)
         with blaming(operator, operands):
             plan = _make_plan(operator, operands, parameters)
         if len(operator.plans) >= _PLANS_PER_OPERATOR:
             operator.plans = dict(list(operator.plans.items())[_PLANS_PER_OPERATOR // 2 :])
-        operator.plans[key] = plan
+        operator.plans[key] = tuple(plan)  # a plain tuple unpacks faster
     layout, allocate, offset, launch, _schedule = plan
     if allocate is not None:
         storage = allocate()
-        launch(storage.address, *words)  # type: ignore[misc]
+        launch(storage.address, *words)
         return make(layout, storage, storage.address)
+    if layout is None:
+        return launch(words)
     storage = operands[0]._storage
     if launch is not None:
         storage.version += 1
@@ -132,47 +171,26 @@ def execute(operator: Operator[Any], operands: tuple[Any, ...], parameters: Para
     return make(layout, storage, words[0] + offset)
 
 
+def timed(run: Run, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Any:
+    """`run` it, by way of the profiler's timer if there is one."""
+    if (timer := modes.kernel_timer) is None or operator.may_view or operator.times_itself:
+        return run(operator, operands, parameters)
+    return timer(operator.label, partial(run, operator, operands, parameters))
+
+
+execute_timed = partial(timed, execute)
+
+
 def forget_plans() -> None:
     """For a change of settings that plans depend on."""
-    for operator in BaseOperator.by_name.values():
+    for operator in list(BaseOperator.by_name.values()):
         operator.plans = {}
 
 
-@contextmanager
-def intercepting(interceptor: Interceptor) -> Iterator[None]:
-    """Ahead of all others, the tape included.
-
-    One with the attribute `sees_every_call` turns `jit` off, and one with `leaves_traces_alone` causes no retrace.
-    """
-    earlier = install((*modes.interceptors, interceptor))
-    try:
-        yield
-    finally:
-        install(earlier)
+def unintercepted() -> Switch:
+    """Within this `with`, operators simply run: nothing is recorded, cast or traced."""
+    return Switch(interceptors=_NO_INTERCEPTORS, run=execute, tracer=None)
 
 
-class Tracing(Protocol):
-    """What operators need from a tracer, beyond its interceptor."""
-
-    assumptions: set[Any]
-    born: int
-
-    def adopt(self, x: Array, shared: Any) -> None: ...
-
-    def watch(self, x: Array) -> None: ...
-
-    def check_history(self, heads: Sequence[Any]) -> None: ...
-
-    def defer(self, draw: Callable[[], float]) -> Any: ...
-
-
-def install(interceptors: tuple[Interceptor, ...]) -> tuple[Interceptor, ...]:
-    """Replace the interceptors, and return the earlier ones."""
-    run: Run = execute
-    for interceptor in interceptors:
-        run = interceptor(run)
-    earlier, modes.interceptors, modes.run = modes.interceptors, interceptors, run
-    return earlier
-
-
+_NO_INTERCEPTORS = Modes.interceptors = Interceptors((), execute)
 Modes.run = staticmethod(execute)

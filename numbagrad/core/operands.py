@@ -20,7 +20,7 @@ class Weak:
     """A Python scalar, with the attributes of an Array that dispatch reads. Its `_address` is its word."""
 
     __slots__ = ("_address", "_layout", "_storage", "value")
-    _node = None
+    _node: None = None
 
     _address: Any
     _layout: Layout
@@ -82,6 +82,11 @@ def as_array(value: ArrayLike, *peers: ArrayLike) -> Array:
     given = [*(spec.dtype for spec in specs), *(peer for peer in peers if isinstance(peer, DType))]
     floats = [dtype.real for dtype in given if dtype.is_inexact]
     return ops.convert(value, dtypes.promote(*floats) if floats else None, specs[0].device if specs else None)
+
+
+def value_of(x: Operand) -> Any:
+    """The reverse of `operand`."""
+    return x.value if isinstance(x, Weak) else x
 
 
 def by_value(layout: Layout) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -47,6 +49,8 @@ class BaseOperator(Generic[P]):
     by_name: ClassVar[WeakValueDictionary[str, BaseOperator[Any]]] = WeakValueDictionary()
     has_several_results: ClassVar[bool]
     runs_on_host = False  # in Python, through `run_on_host`; only such an operator may infer a new Deferred size
+    checks_operands_itself = False  # in `run_on_host`, and they may be on several devices
+    times_itself = False  # for a profiler, which then lists its kernels and not the operator
     is_repeatable = True  # the same operands give the same results, so a checkpoint may compute them again
     writes = False  # to its first operand, which is then its result
     accumulates = False  # it passes over its result more than once, but only after all its checks
@@ -70,6 +74,11 @@ class BaseOperator(Generic[P]):
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    @property
+    def written(self) -> Sequence[int]:
+        """The positions of the operands that it writes to."""
+        return (0,) if self.writes else ()
 
     def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:
         """Those of a new result, if not C's."""
@@ -146,7 +155,7 @@ class MultiOperator(BaseOperator[P]):
         self.vjp = vjp
 
     def __call__(self, *operands: Operand, parameters: P = ()) -> tuple[Array, ...]:  # type: ignore[assignment]
-        return modes.run(self, operands, parameters)  # type: ignore[arg-type, return-value]
+        return modes.run(self, operands, parameters)
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: P) -> Sequence[ArraySpec]:
         raise NotImplementedError
@@ -157,10 +166,28 @@ class MultiOperator(BaseOperator[P]):
     def run_on_host(self, operands: Sequence[Operand], parameters: P) -> Sequence[Array]:
         raise NotImplementedError
 
+    @property
+    def is_differentiable(self) -> bool:
+        return self.vjp is not None or type(self).backward is not MultiOperator.backward
+
+    @cached_property
+    def _vjp_arguments(self) -> list[str]:
+        """After the gradients."""
+        assert self.vjp is not None
+        return list(inspect.signature(self.vjp).parameters)[1:]
+
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: P) -> Any:
         """What `backward` needs, in nested lists, tuples and dicts. Python scalars among the operands come as such."""
-        raise NotImplementedError
+        shapes = tuple([x._layout.shape if isinstance(x, Array) else () for x in operands])
+        known: dict[str, list[Any]] = {"out": [tuple(results)], "shapes": [shapes], "wanted": []}
+        known |= {name: [value] for name, value in zip(self.parameters, parameters, strict=True)}
+        for k, name in enumerate(self.inputs):
+            known[name.lstrip("*")] = list(operands[k : None if "*" in name else k + 1])
+        return [known[name] for name in self._vjp_arguments]
 
     def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         """A gradient or None for each operand."""
-        raise NotImplementedError
+        assert self.vjp is not None
+        pairs = zip(self._vjp_arguments, saved, strict=True)
+        arguments = [value for name, values in pairs for value in ([tuple(wanted)] if name == "wanted" else values)]
+        return self.vjp(tuple(gradients), *arguments)

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from numbagrad.base.dtypes import DTypeLike
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import parameter_files
 from numbagrad.gluon.parameter import Devices, Parameter
 from numbagrad.gluon.summary import Summary
@@ -286,7 +286,7 @@ class HybridBlock(Block):
         super().hybridize(active, **tuning)
 
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
-        if not self._is_hybridized or modes.tracer is not None or (Block._hook_count and self._has_hooks_within()):
+        if not self._is_hybridized or is_tracing() or (Block._hook_count and self._has_hooks_within()):
             return super()._run(*inputs, **options)
         if self._compiled is None:
             self._compiled = Jitted(super()._run, name=type(self).__name__)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.autograd.imperative import backdate, grad_buffer
 from numbagrad.autograd.tape import pause
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
@@ -13,8 +14,9 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Shape, as_device
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import is_tracing, unintercepted
 from numbagrad.gluon import init as initializers
-from numbagrad.graph.tracing import Assumption, ahead_of_trace
+from numbagrad.graph.tracing import Assumption
 
 Devices = Any  # a device, a list of them, or None for the default one
 UNKNOWN = -1
@@ -136,16 +138,14 @@ class Parameter:
         if self._deferred is None or not self._has_shape:
             return
         initializer, devices = self._deferred
-
-        def filled() -> list[Array]:
+        with unintercepted():  # as if before the trace, checkpoint or Function that may be under way
             values = ops.zeros(self._shape or (), self._dtype, device=devices[0])
             initializer._init_weight(self.name, self._handle(values))
-            return self._hold([ops.asarray(values, device=device) for device in devices])
-
-        ahead_of_trace(filled)
+            for x in self._hold([ops.asarray(values, device=device) for device in devices]):
+                backdate(x)
 
     def _hold(self, arrays: list[Array]) -> list[Array]:
-        if modes.tracer is not None and arrays:
+        if is_tracing() and arrays:
             raise NeedsValue(f"it replaces the array of parameter {self.name!r}")
         for x in arrays:
             ops.attach_grad(x, self._grad_req)
@@ -269,13 +269,13 @@ class Parameter:
                 is_stale = not self._has_fresh_gradient(x)
                 ops.assign(self._gradient(x), 0)
                 if is_stale:
-                    self._seen[x.device] = x._node.gradient._storage.version
+                    self._seen[x.device] = grad_buffer(x)._storage.version
 
     def _has_fresh_gradient(self, x: Array) -> bool:
-        return bool(x._node.gradient._storage.version != self._seen[x._layout.spec.device])
+        return bool(grad_buffer(x)._storage.version != self._seen[x._layout.spec.device])
 
     def _mark_gradients_used(self) -> None:
-        self._seen = {device: x._node.gradient._storage.version for device, x in self._arrays.items() if x._node}
+        self._seen = {device: grad_buffer(x)._storage.version for device, x in self._arrays.items() if x._node}
 
 
 class Constant(Parameter):

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops, random
+from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.tape import Mode
 from numbagrad.base import trees
 from numbagrad.base.deferred import NeedsValue
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import distributed, optimizer as optimizers
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.scaling import LossScale
@@ -90,7 +91,7 @@ class Trainer:
         A parameter that no backward pass has reached since the last step is an error, unless
         `ignore_stale_grad` lets it keep its value.
         """
-        if modes.tracer is not None:  # which would freeze the optimizer's count of steps
+        if is_tracing():  # which would freeze the optimizer's count of steps
             raise NeedsValue("it calls Trainer.step")
         if not batch_size > 0:
             raise ValueError(f"step: batch_size must be positive, got {batch_size}")
@@ -98,7 +99,7 @@ class Trainer:
             if self._reduced is None:
                 gradients = self._summed_gradients()
             else:
-                gradients = {index: self._weight(index)._node.gradient for index in self._reduced}
+                gradients = {index: grad_buffer(self._weight(index)) for index in self._reduced}
             if not ignore_stale_grad:
                 self._check_none_stale(gradients)
             self._optimizer.rescale_grad = self._rescale / float(batch_size) / self.loss_scale
@@ -116,7 +117,7 @@ class Trainer:
             gradients = self._summed_gradients() if self._reduced is None else {}
             for index, total in gradients.items():
                 for device, x in self._params[index]._arrays.items():
-                    ops.assign(x._node.gradient, ops.asarray(total, device=device))
+                    ops.assign(grad_buffer(x), ops.asarray(total, device=device))
         self._reduced = self._reduced or list(gradients)
 
     def _weight(self, index: int) -> Array:
@@ -128,7 +129,7 @@ class Trainer:
         for index, parameter in enumerate(self._params):
             for x in parameter._arrays.values() if parameter._grad_req != "null" else ():
                 if parameter._has_fresh_gradient(x):
-                    gradient = x._node.gradient
+                    gradient = grad_buffer(x)
                     if len(parameter._arrays) > 1:
                         gradient = ops.asarray(gradient, device=self._weight(index).device)
                     gradients[index] = ops.accumulate(gradients[index], gradient) if index in gradients else gradient

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from numbagrad.base.deferred import Deferred, resolve
 from numbagrad.base.layout import Placement, is_gpu
+from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import execute
+from numbagrad.core.dispatch import execute, execute_timed
 from numbagrad.core.operands import Ref, Weak, operand
 from numbagrad.graph import segments
-from numbagrad.graph.nodes import Graph, Node
+from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.passes.named_tasks import NamedTask
-from numbagrad.graph.passes.simplify import remove_dead_code, share_common_subexpressions
+from numbagrad.graph.passes.simplify import without_common_subexpressions, without_dead_code, without_views
 from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.copies import copying
-
-# While there is one, each kernel is run through it: `timer(name, run)`.
-kernel_timer: ContextVar[Callable[[str, Callable[[], Any]], Any] | None] = ContextVar("kernel_timer", default=None)
 
 
 class Frame:
@@ -36,7 +32,7 @@ class Frame:
         self.unplaced: dict[Ref, Array] = {}  # values whose layouts only this run knows
 
 
-class Native:
+class NativeCall:
     """Fused kernels, run by one call."""
 
     def __init__(
@@ -66,36 +62,37 @@ class Native:
             addresses.append(storage.address)
         numbers = resolve(self._deferred, frame.numbers) if self._deferred else ()
         words = (*[addresses[slot] for slot in self._slots], *self._literals, *numbers)
-        if (timer := kernel_timer.get()) is None:
+        if (timer := modes.kernel_timer) is None:
             self._launch(*words)
             return
         for work, run in zip(self.works, self.schedule.one_by_one(*words), strict=False):
             timer("+".join(work.names), run)
 
 
-class Host:
+class HostStep:
     """One operator, run eagerly, now that its sizes are known."""
 
-    def __init__(self, node: Node, slots: dict[Buffer, int]) -> None:
-        self.node, self._found_sizes = node, node.found_sizes
-        self._operands = [fetcher(each, slots) for each in node.operands]
-        self._is_placed = node.result.layout.placement is Placement.TRACED and not node.operator.writes
-        if self._is_placed:
-            slots[node.result.buffer] = len(slots)
+    def __init__(self, equation: Equation, slots: dict[Buffer, int]) -> None:
+        self.equation, self._found_sizes = equation, equation.found_sizes
+        self._operands = [fetcher(each, slots) for each in equation.operands]
+        self._results = [] if equation.operator.writes else equation.made
+        for result in self._results:
+            if result.layout.placement is Placement.TRACED:
+                slots[result.buffer] = len(slots)
 
     def __call__(self, frame: Frame) -> None:
-        operator, _, parameters, result, _ = self.node
-        operands = tuple([operand(fetch(frame)) for fetch in self._operands])
-        run, timer = partial(execute, operator, operands, resolve(parameters, frame.numbers)), kernel_timer.get()
-        out = run() if timer is None else timer(operator.label, run)
-        for axis, size in self._found_sizes:
-            frame.numbers[id(size)] = out.shape[axis]
-        if self._is_placed:
-            out = out if out._layout.is_contiguous else execute(*copying(out))
-            frame.storages.append(out._storage)
-            frame.addresses.append(out._address)
-        elif not operator.writes:
-            frame.unplaced[result] = out
+        operator, parameters = self.equation.operator, resolve(self.equation.parameters, frame.numbers)
+        out = execute_timed(operator, tuple([operand(fetch(frame)) for fetch in self._operands]), parameters)
+        arrays = out if operator.has_several_results else (out,)
+        for number, axis, size in self._found_sizes:
+            frame.numbers[id(size)] = arrays[number].shape[axis]
+        for result, x in zip(self._results, arrays, strict=False):
+            if result.layout.placement is Placement.TRACED:
+                x = x if x._layout.is_contiguous else execute(*copying(x))
+                frame.storages.append(x._storage)
+                frame.addresses.append(x._address)
+            else:
+                frame.unplaced[result] = x
 
 
 def fetcher(value: Any, slots: dict[Buffer, int]) -> Callable[[Frame], Any]:
@@ -109,61 +106,61 @@ def fetcher(value: Any, slots: dict[Buffer, int]) -> Callable[[Frame], Any]:
     return lambda frame: make(layout, frame.storages[slot], frame.addresses[slot] + offset)
 
 
-def _buffers(nodes: Iterable[Node]) -> set[Buffer]:
-    return {ref.buffer for node in nodes for ref in (*node.arrays, node.result)}
+def _buffers(equations: Iterable[Equation]) -> set[Buffer]:
+    return {ref.buffer for equation in equations for ref in (*equation.arrays, *equation.made)}
 
 
-def _runner(node: Node) -> str:
-    device = node.result.layout.spec.device
-    return "host" if node.on_host else device if is_gpu(device) else "cpu"
+def _runner(equation: Equation) -> str:
+    device = equation.made[0].layout.spec.device
+    return "host" if equation.on_host else device if is_gpu(device) else "cpu"
 
 
-def _lowered(graph: Graph) -> Iterator[tuple[segments.Segment | list[Node], set[Buffer]]]:
-    """Each run of host nodes as it is, and of one target's as a segment; with its buffers that matter later."""
-    runs = [list(nodes) for _, nodes in itertools.groupby(graph.nodes, _runner)]
-    last_use = {buffer: number for number, nodes in enumerate(runs) for buffer in _buffers(nodes)}
-    inputs, written = set(graph.inputs), graph.written
+def _lowered(graph: Graph) -> Iterator[tuple[segments.Segment | list[Equation], set[Buffer]]]:
+    """Each run of host steps as it is, and of one target's as a segment; with its buffers that matter later."""
+    runs = [list(equations) for _, equations in itertools.groupby(graph.equations, _runner)]
+    last_use = {buffer: number for number, run in enumerate(runs) for buffer in _buffers(run)}
+    inputs, written = {ref.buffer for ref in graph.inputs}, graph.written
     last_use |= dict.fromkeys(inputs | graph.returned, len(runs))
-    for number, nodes in enumerate(runs):
-        kept = {buffer for buffer in _buffers(nodes) if last_use[buffer] > number}
-        yield nodes if nodes[0].on_host else segments.lower(nodes, kept, inputs, graph.constants, written), kept
+    for number, run in enumerate(runs):
+        kept = {buffer for buffer in _buffers(run) if last_use[buffer] > number}
+        yield run if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written), kept
 
 
 class Executable:
     def __init__(self, graph: Graph, captured: Sequence[Array]) -> None:
-        """`captured` are the graph's last inputs. Constant work is done here."""
-        share_common_subexpressions(graph)
-        remove_dead_code(graph)
-        written = graph.written
-        self.written = [slot for slot, buffer in enumerate(graph.inputs) if buffer in written]
-        touched = _buffers(graph.nodes) | graph.returned
-        self.used = [slot for slot, buffer in enumerate(graph.inputs) if buffer in touched]
+        """`captured` are the graph's last inputs, of which the constants are worked on here, once."""
+        graph = without_dead_code(without_common_subexpressions(without_views(graph)), graph.inputs)
+        slots = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
+        written, touched = graph.written, _buffers(graph.equations) | graph.returned
+        self.written = [slot for buffer, slot in slots.items() if buffer in written]
+        self.used = [slot for buffer, slot in slots.items() if buffer in touched]
+        self._numbers = graph.numbers
         runs = list(_lowered(graph))
 
-        slots = {buffer: slot for slot, buffer in enumerate(graph.inputs)}
         arguments = [None] * (len(graph.inputs) - len(captured))
         frame = Frame([*arguments, *(x._storage for x in captured)], [*arguments, *(x._address for x in captured)], {})
         self.preludes = []
         for segment, _ in runs:
             if isinstance(segment, segments.Segment) and segment.once:
                 needed = {buffer for work in segment.always for buffer in work.reads}
-                self.preludes.append(Native(segment.once, segment, slots, needed))
+                self.preludes.append(NativeCall(segment.once, segment, slots, needed))
                 self.preludes[-1](frame)
-        self._storages: list[Storage] = frame.storages[len(arguments) :]
-        self._addresses: list[int] = frame.addresses[len(arguments) :]
+        self._storages: list[Storage] = frame.storages[len(graph.inputs) :]
+        self._addresses: list[int] = frame.addresses[len(graph.inputs) :]
 
-        self.steps: list[Native | Host] = []
+        self.steps: list[NativeCall | HostStep] = []
         for segment, kept in runs:
             if isinstance(segment, segments.Segment):
-                self.steps.append(Native(segment.always, segment, slots, kept))
+                self.steps.append(NativeCall(segment.always, segment, slots, kept))
             else:
-                self.steps += [Host(node, slots) for node in segment]
+                self.steps += [HostStep(equation, slots) for equation in segment]
         self._outputs = [fetcher(output, slots) for output in graph.outputs]
 
-    def __call__(self, arguments: Sequence[Array], numbers: dict[int, Any]) -> list[Any]:
-        """`numbers` has the values of the graph's Deferred inputs, by `id`."""
-        storages = [x._storage for x in arguments] + self._storages
-        frame = Frame(storages, [x._address for x in arguments] + self._addresses, numbers)
+    def __call__(self, arrays: Sequence[Array], numbers: Sequence[Any]) -> list[Any]:
+        """On the graph's inputs and numbers."""
+        storages = [x._storage for x in arrays] + self._storages
+        values = dict(zip(map(id, self._numbers), numbers, strict=True)) if numbers else {}
+        frame = Frame(storages, [x._address for x in arrays] + self._addresses, values)
         for slot in self.written:
             storages[slot].version += 1
         for step in self.steps:

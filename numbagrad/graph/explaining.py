@@ -5,14 +5,14 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from numbagrad.graph.executable import Executable, Host, Native
+from numbagrad.graph.executable import Executable, HostStep, NativeCall
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.ir.program import linearize
 from numbagrad.ir.tasks import Loop, Opcode, Product
 
 
 def explain(executable: Executable, name: str) -> str:
-    natives = [step for step in executable.steps if isinstance(step, Native)]
+    natives = [step for step in executable.steps if isinstance(step, NativeCall)]
     kernels = sum(len(step.works) for step in natives)
     lines = [
         f"{name}: {kernels} kernels, {len(natives)} native calls, {len(executable.steps) - len(natives)} host steps"
@@ -20,17 +20,17 @@ def explain(executable: Executable, name: str) -> str:
     sources: dict[str, int] = {}
     for title, steps in (("once, on constants", executable.preludes), ("native call", executable.steps)):
         for step in steps:
-            lines += (
-                [f"host step: {step.node.operator.label} -> {step.node.result.layout}"]
-                if isinstance(step, Host)
-                else _native(step, title, sources)
-            )
+            lines += [_host_step(step)] if isinstance(step, HostStep) else _native(step, title, sources)
     for source, number in sources.items():
         lines += ["", f"source {number}:", textwrap.indent(source, "  ").rstrip()]
     return "\n".join(lines)
 
 
-def _native(step: Native, title: str, sources: dict[str, int]) -> Iterator[str]:
+def _host_step(step: HostStep) -> str:
+    return f"host step: {step.equation.operator.label} -> {', '.join(str(ref.layout) for ref in step.equation.made)}"
+
+
+def _native(step: NativeCall, title: str, sources: dict[str, int]) -> Iterator[str]:
     results = sum(buffer.nbytes for buffer in step.made)
     yield f"{title}: {step.schedule.workspace_bytes} bytes of workspace, {results} bytes of results"
     for number, work in enumerate(step.works):

@@ -1,4 +1,4 @@
-"""Lowers a run of nodes with known sizes to fused tasks: a segment, which is one native call."""
+"""Lowers a run of equations with known sizes to fused tasks: a segment, which is one native call."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.base.deferred import Deferred
+from numbagrad.core.dispatch import lower
 from numbagrad.core.operands import Ref, Weak
-from numbagrad.graph.nodes import Node
+from numbagrad.graph.equations import Equation
 from numbagrad.graph.passes.constants import split_off_constants
 from numbagrad.graph.passes.inlining import inline_maps, remove_dead_stores
 from numbagrad.graph.passes.merging import merge_loops, multiply_in_place
@@ -25,8 +26,8 @@ class Segment(NamedTuple):
     device: str
 
 
-def lower(
-    nodes: Sequence[Node],
+def lower_segment(
+    equations: Sequence[Equation],
     kept: Collection[Buffer],
     inputs: Collection[Buffer],
     constants: Collection[Buffer],
@@ -43,9 +44,9 @@ def lower(
         return Ref(operand._layout, buffer)
 
     works = []
-    for node in _without_copies(nodes, kept):
-        tasks = node.operator.lower(node.result, list(map(as_ref, node.operands)), node.parameters)
-        works += [NamedTask((node.operator.label,), task) for task in tasks]
+    for equation in _without_copies(equations, kept):
+        tasks = lower(equation.operator, equation.made, list(map(as_ref, equation.operands)), equation.parameters)
+        works += [NamedTask((equation.operator.label,), task) for task in tasks]
     works = remove_dead_stores(inline_maps(works, kept), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(
@@ -53,23 +54,23 @@ def lower(
     )
     needed = {buffer for work in always for buffer in work.reads}
     return Segment(
-        _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, nodes[0].result.layout.spec.device
+        _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, equations[0].made[0].layout.spec.device
     )
 
 
-def _without_copies(nodes: Sequence[Node], kept: Collection[Buffer]) -> Iterator[Node]:
+def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> Iterator[Equation]:
     """A sum that is only copied, as an embedding's gradient is, is added up in the place that it is copied to."""
-    readers = Counter(ref.buffer for node in nodes for ref in node.arrays)
-    pairs = itertools.pairwise([*nodes, nodes[-1]])
-    for node, copy in pairs:
-        if node.operator.accumulates and copy.operator is ASSIGN and copy.operands[1] == node.result:
-            place, sums = copy.result, node.result
+    readers = Counter(ref.buffer for equation in equations for ref in equation.arrays)
+    pairs = itertools.pairwise([*equations, equations[-1]])
+    for equation, copy in pairs:
+        if equation.operator.accumulates and copy.operator is ASSIGN and copy.operands[1:] == equation.results:
+            (place,), (sums,) = copy.made, equation.made
             is_private = readers[sums.buffer] == 1 and sums.buffer not in kept
             fits = (place.layout.spec, place.layout.strides) == (sums.layout.spec, sums.layout.strides)
-            if is_private and fits and all(ref.buffer is not place.buffer for ref in node.arrays):
-                node = node._replace(result=place)
+            if is_private and fits and all(ref.buffer is not place.buffer for ref in equation.arrays):
+                equation = equation._replace(results=(place,))
                 next(pairs)
-        yield node
+        yield equation
 
 
 def _merged(works: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[NamedTask]:

@@ -1,26 +1,29 @@
-"""The tracer: an interceptor that runs nothing, and adds each operator call to a Graph."""
+"""The tracer: an interceptor that runs nothing, and adds each operator call to a Graph.
+
+Tracers nest. An inner one takes the arrays of an outer one as it takes real ones, by capturing them as inputs.
+"""
 
 from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from numbagrad.autograd.engine import ancestry
-from numbagrad.autograd.tape import Leaf, Node as TapeNode, next_order
+from numbagrad.autograd.nodes import Leaf, Node, ancestry, next_order
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known
 from numbagrad.base.layout import Layout, Placement
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import Run, blaming, escaped_error, infer, install, locate
+from numbagrad.core.arrays import Array, identity, make
+from numbagrad.core.dispatch import blaming, escaped_error, infer, locate
+from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
-from numbagrad.core.operators import Operator, Parameters
-from numbagrad.graph.nodes import Graph, Node
+from numbagrad.core.operators import BaseOperator, Parameters
+from numbagrad.graph.call import Call
+from numbagrad.graph.equations import Equation, Graph
 from numbagrad.ir.tasks import Buffer
 
 # Made-up addresses, far from real ones and from each other, so that tests of overlap work as they are.
@@ -28,7 +31,7 @@ _next_address = itertools.count(1 << 80, 1 << 70).__next__
 
 
 class TracedStorage(Storage):
-    """Its `owner` is None, or the real Storage of a captured array."""
+    """Its `owner` is None, or the Storage of a captured array."""
 
     __slots__ = ("buffer", "graph")
 
@@ -36,14 +39,12 @@ class TracedStorage(Storage):
     graph: Graph
 
 
-class Outside(TapeNode):
-    """Stands, in a trace, for the history of an argument."""
-
-    __slots__ = ()
-
-    def __init__(self, real: TapeNode) -> None:
-        super().__init__(real.spec)
-        self.is_differentiable = real.is_differentiable
+def memory_of(x: Array) -> Storage:
+    """The Storage that `x` lies in: for a captured array or a view of one, that which it was captured from."""
+    storage = x._storage
+    while isinstance(storage, TracedStorage) and storage.owner is not None:
+        storage = storage.owner
+    return storage
 
 
 class Assumption:
@@ -66,59 +67,44 @@ class Assumption:
         return Assumption()
 
 
-def ahead_of_trace(make_arrays: Callable[[], list[Array]]) -> list[Array]:
-    """Real arrays, made with nothing traced or recorded, as if before the trace that may be under way."""
-    tracer, modes.tracer = modes.tracer, None
-    earlier = install(())
-    try:
-        arrays = make_arrays()
-    finally:
-        modes.tracer = tracer
-        install(earlier)
-    for x in arrays:
-        if tracer is not None and x._node is not None:
-            x._node.order = tracer.born - 1
-    return arrays
+class Tracer(Interceptor):
+    level = Level.TRACER
 
-
-class Tracer:
     def __init__(self) -> None:
         self.graph = Graph()
         self.captured: list[Array] = []  # the arrays of the last inputs, which are not arguments
         self.borrowed: set[Storage] = set()  # NumPy memory that the function itself turned into arrays
-        self.watched: dict[int, tuple[Array, Any, Any]] = {}
+        self.outside: dict[int, tuple[Array, Node | None, Array | None]] = {}  # each handle, its node, and its `grad`
         self.draws: list[Deferred] = []
         self.assumptions: set[Any] = set()
-        self.born = next_order()  # nodes of the tape that are older belong to captured arrays
+        self.failure: NeedsValue | None = None
+        self.born = 0  # nodes of the tape that are older belong to arguments and to captured arrays
+        outer = modes.tracer
+        self._enclosing: list[Graph] = [*outer._enclosing, outer.graph] if isinstance(outer, Tracer) else []
         self._checksums: list[tuple[np.ndarray[Any, Any], int]] = []
         self._written: list[Storage] = []
         self._stand_ins: dict[tuple[Any, ...], Array] = {}
+        self._region = self._regions = 0
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Trace beneath the interceptors that are there, so that a tape records traced arrays."""
-        earlier = install((self._intercept, *modes.interceptors))
-        modes.tracer, asked = self, NeedsValue.latest.set(None)
+    def trace(self, function: Callable[[], Any]) -> Any:
+        """Call `function` beneath the tape and autocast. Other interceptors will see the graph's Call instead."""
+        stack, self.born = modes.interceptors.replaced((self, *modes.interceptors.in_traces)), next_order()
         try:
-            yield
-            if (swallowed := NeedsValue.latest.get()) is not None:  # by a bare `except`
-                raise swallowed
-            if any(zlib.crc32(data.tobytes()) != checksum for data, checksum in self._checksums):
-                raise NeedsValue("it changes a NumPy array that it has already used")
+            with Switch(interceptors=stack, run=stack.run, tracer=self):
+                result = function()
         finally:
-            NeedsValue.latest.reset(asked)
             for storage in self._written:
                 storage.version -= 1
-            modes.tracer = None
-            install(earlier)
+        if self.failure is not None:
+            raise self.failure
+        if any(zlib.crc32(data.tobytes()) != checksum for data, checksum in self._checksums):
+            raise NeedsValue("it changes a NumPy array that it has already used")
+        return result
 
     def argument(self, x: Array) -> Array:
         """A traced array that stands for `x`. All arguments must come before the first operator."""
-        if x._layout.placement is not Placement.REAL:
-            raise escaped_error("a compiled function")
-        traced = self._new(x._layout.placed(Placement.TRACED), _next_address())
-        self.graph.inputs.append(self.ref(traced).buffer)
-        return traced
+        self._check_reachable(x)
+        return self._input(x, _next_address(), None)
 
     def adopt(self, x: Array, shared: np.ndarray[Any, Any] | None) -> None:
         """Hear that the function made `x` from Python data, or over the memory of the NumPy array `shared`."""
@@ -128,16 +114,15 @@ class Tracer:
             self.borrowed.add(x._storage)
             self._checksums.append((shared, zlib.crc32(shared.tobytes())))
 
-    def watch(self, x: Array) -> None:
+    def note_use(self, x: Array, reads_values: bool) -> None:
         """Note the state of an outside array's gradient, on which the trace now depends."""
-        if not isinstance(x._storage, TracedStorage) and id(x) not in self.watched:
-            self.watched[id(x)] = x, x._node, x._node and x._node.gradient
+        if not self._owns(x) and id(x) not in self.outside:
+            self.outside[id(x)] = x, x._node, None if x._node is None else x._node.gradient
 
-    def check_history(self, heads: Sequence[TapeNode]) -> None:
+    def check_history(self, outputs: Iterable[Node]) -> None:
         """A backward pass in the function must not enter what was recorded outside, which changes between calls."""
-        for node in ancestry(heads, self.born):
-            if isinstance(node, Outside) or (node.order < self.born and not isinstance(node, Leaf)):
-                raise NeedsValue("it differentiates through something that was recorded outside")
+        if any(node.order < self.born and not isinstance(node, Leaf) for node in ancestry(outputs, self.born)):
+            raise NeedsValue("it differentiates through something that was recorded outside")
 
     def defer(self, draw: Callable[[], float]) -> Deferred:
         """A number that `draw` gives anew on each run."""
@@ -150,69 +135,94 @@ class Tracer:
         assert isinstance(storage, TracedStorage)
         return Ref(x._layout, storage.buffer, x._address - storage.address)
 
-    def original(self, x: Array) -> Storage | None:
-        """The real storage that `x` lies in, if it is captured or a view of what is."""
-        return x._storage.owner if isinstance(x._storage, TracedStorage) else x._storage
+    def _owns(self, x: Array) -> bool:
+        return isinstance(x._storage, TracedStorage) and x._storage.graph is self.graph
 
-    def _new(self, layout: Layout, address: int, original: Storage | None = None) -> Array:
+    def _check_reachable(self, x: Array) -> None:
+        storage = x._storage
+        if isinstance(storage, TracedStorage) and not any(storage.graph is graph for graph in self._enclosing):
+            raise escaped_error("a compiled function")
+
+    def _new(self, layout: Layout, address: int, owner: Storage | None = None) -> Array:
         storage = TracedStorage()
-        storage.address, storage.version, storage.owner, storage.graph = address, 0, original, self.graph
+        storage.address, storage.version, storage.owner, storage.graph = address, 0, owner, self.graph
         storage.buffer = Buffer(layout.spec.size * layout.dtype.size if layout.spec.is_known else 0)
         return make(layout, storage, address)
 
+    def _input(self, x: Array, address: int, owner: Storage | None) -> Array:
+        layout = x._layout
+        traced = self._new(
+            layout.placed(Placement.TRACED) if layout.placement is Placement.REAL else layout, address, owner
+        )
+        self.graph.inputs.append(self.ref(traced))
+        return traced
+
     def _traced(self, x: Array) -> Array:
-        if isinstance(x._storage, TracedStorage):
-            if x._storage.graph is not self.graph:
-                raise escaped_error("a compiled function")
+        if self._owns(x):
             return x
-        self.watch(x)
-        key = (x._storage, x._address, x._layout)
-        if key not in self._stand_ins:
-            self._stand_ins[key] = self._new(x._layout.placed(Placement.TRACED), x._address, x._storage)
+        self._check_reachable(x)
+        self.note_use(x, False)
+        if (key := identity(x)) not in self._stand_ins:
+            self._stand_ins[key] = self._input(x, x._address, x._storage)
             self.captured.append(x)
-            self.graph.inputs.append(self.ref(x).buffer)
         return self._stand_ins[key]
 
-    def _intercept(self, _: Run) -> Run:
-        return self._call
+    def run(
+        self, below: Run, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters
+    ) -> Any:
+        return self._call(operator, operands, parameters)
 
-    def _call(self, operator: Operator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Array:
+    def _inline(self, call: Call, operands: tuple[Operand, ...], parameters: Parameters) -> list[Any]:
+        """So that it fuses with what is around it."""
+        self._regions += 1
+        outer, self._region = self._region, self._regions
+        results = call.inline(self._call, operands, parameters)
+        self._region = outer
+        return results
+
+    def _call(self, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Any:
+        if isinstance(operator, Call):
+            return self._inline(operator, operands, parameters)
         traced = [each if isinstance(each, Weak) else self._traced(each) for each in operands]
         layouts = [each._layout for each in traced]
         with blaming(operator, traced):
-            spec = infer(operator, layouts, parameters)
+            specs = infer(operator, layouts, parameters)
         on_host = (
             operator.runs_on_host
-            or not (spec.is_known and is_known(parameters))
+            or not (all(spec.is_known for spec in specs) and is_known(parameters))
             or any(layout.placement is Placement.UNKNOWN for layout in layouts)
             or any(
                 isinstance(each, Weak) and type(each.value) is Deferred and each.value.kind is int for each in traced
             )
         )
         if operator.writes:
-            self._count_write(traced[0]._storage)
-        if on_host and not operator.writes:
-            is_placed = spec.is_known and not operator.may_view
-            layout = Layout(spec, placement=Placement.TRACED if is_placed else Placement.UNKNOWN)
-            out = self._new(layout, _next_address())
-            if operator.may_view:  # in its operand's buffer, at an offset that only serves as its name
-                out._storage = traced[0]._storage
-        else:
-            layout, offset = locate(operator, spec, layouts, parameters)
-            if offset is None:
-                out = self._new(layout.placed(Placement.TRACED), _next_address())
+            self._count_write(traced[0])
+        results, is_view = [], False
+        for spec in specs:
+            if on_host and not operator.writes:
+                is_placed = spec.is_known and not operator.may_view
+                out = self._new(
+                    Layout(spec, placement=Placement.TRACED if is_placed else Placement.UNKNOWN), _next_address()
+                )
+                if operator.may_view:  # in its operand's buffer, at an offset that only serves as its name
+                    out._storage = traced[0]._storage
             else:
-                out = make(layout, traced[0]._storage, traced[0]._address + offset)
-                if not operator.writes:
-                    return out
+                layout, offset = locate(operator, spec, layouts, parameters)
+                if offset is None:
+                    out = self._new(layout.placed(Placement.TRACED), _next_address())
+                else:
+                    out, is_view = make(layout, traced[0]._storage, traced[0]._address + offset), not operator.writes
+            results.append(out)
         refs = tuple([each if isinstance(each, Weak) else self.ref(each) for each in traced])
-        self.graph.nodes.append(Node(operator, refs, parameters, self.ref(out), on_host))
-        return out
+        made = tuple(map(self.ref, results))
+        self.graph.equations.append(Equation(operator, refs, parameters, made, on_host, is_view, self._region))
+        return tuple(results) if operator.has_several_results else results[0]
 
-    def _count_write(self, storage: Storage) -> None:
-        if storage.owner in self.borrowed:  # it may be made anew in each call, or outlive them all
+    def _count_write(self, x: Any) -> None:
+        if memory_of(x) in self.borrowed:  # it may be made anew in each call, or outlive them all
             raise NeedsValue("it writes to an array over NumPy's memory")
+        storage = x._storage
         storage.version += 1
-        if storage.owner is not None:  # which is what a tape has saved
-            storage.owner.version += 1
-            self._written.append(storage.owner)
+        while isinstance(storage, TracedStorage) and (storage := storage.owner) is not None:  # which a tape has saved
+            storage.version += 1
+            self._written.append(storage)

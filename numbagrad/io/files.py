@@ -12,6 +12,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.io import mxnet_binary, npy, safetensors
 from numbagrad.ops import asarray, on_host
 from numbagrad.ops.interchange import NumPyArray
+from numbagrad.ops.transfers import shared_storages
 
 PathLike = str | os.PathLike[str]
 
@@ -81,7 +82,9 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
 def _imported(data: NumPyArray) -> Array:
     if data.dtype == bool:  # a file can hold any byte, and other libraries expect 0 or 1
         data = data.view("uint8").astype(bool)
-    return asarray(data if data.flags.writeable else data.copy())
+    x = asarray(data if data.flags.writeable else data.copy())
+    shared_storages.discard(x._storage)  # no one else has it
+    return x
 
 
 def _format_of_contents(path: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from numbagrad import autograd, ops
 from numbagrad.autograd import is_recording, is_training, pause, predict_mode, record, train_mode
 from numbagrad.autograd.tape import Mode
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.dialects import dialect_of, plain
@@ -31,14 +32,14 @@ __all__ = [
 def set_recording(is_recording: bool) -> bool:
     """Returns the earlier setting."""
     earlier = autograd.is_recording()
-    Mode(bool(is_recording), None).__enter__()
+    vars(modes).update(Mode(bool(is_recording), None).values())
     return earlier
 
 
 def set_training(train_mode: bool) -> bool:
     """Returns the earlier setting."""
     earlier = is_training()
-    Mode(None, bool(train_mode)).__enter__()
+    modes.is_training = bool(train_mode)
     return earlier
 
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike, make
-from numbagrad.core.operands import Ref, as_array, operand
-from numbagrad.core.operators import Operator
-from numbagrad.ir.tasks import Loop, Task
+from numbagrad.core.arrays import Array, ArrayLike, with_node
+from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.copies import ASTYPE, copying
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.transfers import TRANSFER
@@ -52,26 +48,9 @@ def copy(x: ArrayLike, /) -> Array:
     return modes.run(*copying(as_array(x)))
 
 
-class _Recall(Operator[tuple[int]]):
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> ArraySpec:
-        return operands[0].spec
-
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[int]) -> Sequence[Task]:
-        return [Loop(out.shape, (out.store(operands[0].load()),))]
-
-
-_RECALL = _Recall("recall", ("x",), ("occasion",), (lambda g: g,), label="checkpoint")
-
-
-def recalled(x: Array, occasion: int) -> Array:
-    """A copy that a compiled function does not take for any other."""
-    return modes.run(_RECALL, (x,), (occasion,))
-
-
 def stop_gradient(x: ArrayLike, /) -> Array:
     """The same memory, as a constant to the backward pass."""
-    x = as_array(x)
-    return make(x._layout, x._storage, x._address)
+    return with_node(as_array(x), None)
 
 
 def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> DTypeLike:

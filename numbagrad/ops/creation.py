@@ -25,6 +25,7 @@ from numbagrad.ops.declaring.rules import check_fits, common_dtype
 from numbagrad.ops.interchange import can_share, from_cuda_array_interface, from_numpy
 from numbagrad.ops.shaping import expand_dims
 from numbagrad.ops.slicing import stack
+from numbagrad.ops.transfers import shared_storages
 
 __all__ = [
     "arange",
@@ -95,6 +96,8 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
 
 def _over(data: np.ndarray[Any, Any], device: str | None, *, is_private: bool) -> Array:
     x = from_numpy(data, as_device(device))
+    if not is_private:
+        shared_storages.add(x._storage)
     if modes.tracer is None:
         return x
     modes.tracer.adopt(x, None if is_private else data)

@@ -14,11 +14,12 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Layout, Placement, is_gpu
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, addresses, make
-from numbagrad.core.dispatch import escaped_error
+from numbagrad.core.arrays import Array, addresses, make, with_node
+from numbagrad.core.dispatch import escaped_error, is_tracing
+from numbagrad.core.interceptors import note_use
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.ops.transfers import keep_until_idle, over_foreign, transferred
+from numbagrad.ops.transfers import keep_until_idle, over_foreign, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -55,10 +56,11 @@ class _Exported:
 
 
 def check_has_data(x: Array) -> None:
-    if modes.tracer is not None:  # even an array with data: that may change before the next call
+    if is_tracing():  # even an array with data: that may change before the next call
         raise NeedsValue("it reads the value of an array")
     if x._layout.placement is not Placement.REAL:
         raise escaped_error("a conversion")
+    note_use(x, reads_values=True)
 
 
 def over_address(x: Array) -> NumPyArray:
@@ -80,6 +82,7 @@ def as_numpy(x: Array) -> NumPyArray:
         values.flags.writeable = False
     else:
         _make_known(x)
+        shared_storages.add(x._storage)
     return values
 
 
@@ -112,9 +115,9 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
 
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
     """`repr` or `str`, as NumPy prints it."""
-    if modes.tracer is not None or x._layout.placement is not Placement.REAL:
+    if is_tracing() or x._layout.placement is not Placement.REAL:
         return f"traced {x._layout}"
-    text = show(on_host(x))
+    text = show(on_host(with_node(x, None)))  # printing is no part of a computation
     return f"{text[:-1]}, device={x.device!r})" if show is repr and x.device != "cpu" else text
 
 
@@ -125,6 +128,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     check_has_data(x)
     gpu = gpu_named(layout.spec.device)
     keep_until_idle(x, x._storage, gpu)
+    shared_storages.add(x._storage)
     return {
         "version": 3,
         "data": (x._address if layout.spec.size else 0, not layout.is_writable),

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.autograd.engine import Patch
+from numbagrad.autograd.nodes import Patch
 from numbagrad.base.deferred import differ, is_known, size_from
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape

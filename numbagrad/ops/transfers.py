@@ -19,6 +19,9 @@ from numbagrad.ops.copies import copying
 LEGACY_STREAM, _NO_ORDER = 1, -1
 _MAX_RETIRED = 64
 
+# Memory that another library holds too, and so may write to without our seeing it.
+shared_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+
 
 def _is_dense(layout: Layout) -> bool:
     """Whether the elements fill their span, in some order of the axes."""
@@ -74,6 +77,7 @@ def hand_over(x: Array, stream: int | None) -> None:
     """Make a consumer's stream, in DLPack's numbering, wait for the work on `x`."""
     if stream == 0 or not isinstance(stream, int | None):
         raise ValueError(f"the stream must be a handle, 1 or 2 for the default ones, or -1; got {stream!r}")
+    shared_storages.add(x._storage)
     if stream != _NO_ORDER:
         gpu = gpu_named(x._layout.spec.device)
         gpu.order(gpu.stream, stream or LEGACY_STREAM)
@@ -86,4 +90,5 @@ def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
     storage = Storage()
     storage.address, storage.version, storage.owner = address, 0, None
     keep_until_idle(storage, owner, gpu_named(layout.spec.device))
+    shared_storages.add(storage)
     return make(layout, storage, address)

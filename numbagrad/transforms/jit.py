@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad.autograd.tape import Leaf
+from numbagrad.autograd.nodes import Leaf
 from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import Deferred, NeedsValue
-from numbagrad.base.lookup import ops
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import MXNET_SEMANTICS, modes
 from numbagrad.core.arrays import Array, on_device_of
-from numbagrad.graph.compiled import Compiled
 from numbagrad.graph.explaining import explain
+from numbagrad.graph.trace import Trace
+from numbagrad.ops.creation import asarray
 
 MAX_TRACES = 64  # per function; the one that was used longest ago makes room
+_mxnet_semantics = operator.attrgetter(*MXNET_SEMANTICS)
 _NUMPY_ARRAYS = (np.ndarray, np.inexact)
 _LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__)
 _is_enabled = os.environ.get("NUMBAGRAD_DISABLE_JIT", "0") in ("", "0")
@@ -59,7 +60,7 @@ def _describe(leaves: list[Any]) -> list[Any]:
             if isinstance(leaf, Array):  # a dialect's methods have other meanings
                 described.append(kind)
             elif isinstance(leaf, _NUMPY_ARRAYS):
-                leaf = leaves[position] = ops.asarray(leaf)
+                leaf = leaves[position] = asarray(leaf)
             else:
                 described.append(float if kind is float else (kind, repr(leaf) if kind is complex else leaf))
                 continue
@@ -84,7 +85,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict = function, strict
         self._name = name or getattr(function, "__name__", type(function).__name__)
-        self._traces: OrderedDict[Any, Compiled | _ByValue | _Eager] = OrderedDict()
+        self._traces: OrderedDict[Any, Trace | _ByValue | _Eager] = OrderedDict()
         self._has_warned = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -94,10 +95,9 @@ class Jitted:
         given, structure = trees.flatten((arguments, keywords))
         leaves = given.copy()
         described = _describe(leaves)
-        is_watched = modes.interceptors and any(hasattr(each, "sees_every_call") for each in modes.interceptors)
-        if _is_enabled and not is_watched and modes.tracer is None:  # within a trace, it becomes part of that
+        if _is_enabled and modes.tracer is None and not modes.interceptors.turns_jit_off:  # a trace takes it in whole
             trace = self._find(structure, leaves, described)
-            if type(trace) is Compiled and (arrays := trace.inputs(leaves)) is not None:
+            if type(trace) is Trace and (arrays := trace.inputs(leaves)) is not None:
                 return trace(leaves, arrays)
         if any(map(operator.is_not, leaves, given)):  # otherwise it gets the caller's own containers, to change
             arguments, keywords = trees.unflatten(structure, leaves)
@@ -114,11 +114,9 @@ class Jitted:
             else explain(trace.executable, self._name)
         )
 
-    def _find(self, structure: trees.Structure, leaves: Sequence[Any], described: list[Any]) -> Compiled | _Eager:
-        stack = modes.interceptors and tuple(
-            [each for each in modes.interceptors if not hasattr(each, "leaves_traces_alone")]
-        )
-        key: tuple[Any, ...] = (structure, stack, modes.is_training, dtypes.default_float(), *described)
+    def _find(self, structure: trees.Structure, leaves: Sequence[Any], described: list[Any]) -> Trace | _Eager:
+        settings = modes.interceptors.in_traces, modes.is_training, dtypes.default_float(), _mxnet_semantics(modes)
+        key: tuple[Any, ...] = (structure, *settings, *described)
         read: tuple[int, ...] = ()
         while True:
             try:
@@ -127,7 +125,7 @@ class Jitted:
                 raise TypeError(
                     f"jit: {self._name} takes arrays, hashable values, and lists, tuples and dicts of those: {error}"
                 ) from None
-            if trace is None or (type(trace) is Compiled and not trace.is_current()):
+            if trace is None or (type(trace) is Trace and not trace.is_current()):
                 trace = self._traces[key] = self._trace(structure, leaves, read)
                 while len(self._traces) > MAX_TRACES:
                     self._traces.popitem(last=False)
@@ -141,11 +139,12 @@ class Jitted:
 
     def _trace(
         self, structure: trees.Structure, leaves: Sequence[Any], read: Sequence[int]
-    ) -> Compiled | _ByValue | _Eager:
+    ) -> Trace | _ByValue | _Eager:
         floats = {k: Deferred(float) for k, leaf in enumerate(leaves) if type(leaf) is float and k not in read}
+        compile_backward = functools.partial(Jitted, strict=self._strict, name=f"the backward pass of {self._name}")
         try:
             with on_device_of(leaves):
-                return Compiled(self._function, structure, leaves, floats, functools.partial(Jitted, strict=True))
+                return Trace(self._function, structure, leaves, floats, compile_backward)
         except NeedsValue as need:
             sources = set(map(id, need.wanted.sources())) if need.wanted is not None else set()
             positions = tuple([position for position, number in floats.items() if id(number) in sources])

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.custom import Function
+from numbagrad.autograd.function import Function
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, dense_strides, is_gpu
 from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import execute, install
+from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import Operand, Weak, operand
 from numbagrad.core.operators import Operator, View
 from numbagrad.cuda.gpu import gpu_named
@@ -63,11 +63,7 @@ class _Launch(Operator[_LaunchParameters]):
 
     def run_on_host(self, operands: Sequence[Operand], parameters: _LaunchParameters) -> Array:
         (specs,) = parameters
-        interceptors = install(())
-        try:
-            whole = ops.zeros(_offsets(specs)[-1], dtypes.uint8, device=specs[0].device)
-        finally:
-            install(interceptors)
+        whole = ops.zeros(_offsets(specs)[-1], dtypes.uint8, device=specs[0].device)
         pairs = zip(specs, _offsets(specs), strict=False)
         outputs = [make(Layout(spec), whole._storage, whole._address + offset) for spec, offset in pairs]
         inputs = [

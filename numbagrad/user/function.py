@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.autograd.custom import Function
+from numbagrad.autograd.function import Function
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import dtypes, trees
 from numbagrad.base.dtypes import DType

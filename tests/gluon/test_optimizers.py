@@ -6,11 +6,11 @@ import pickle
 
 import numpy as np
 import pytest
+from numbagrad.graph.compiled import Compiled
 
 import numbagrad as ng
 from numbagrad.gluon import Parameter, lr_scheduler, optimizer
 from numbagrad.gluon.optimizer import fusing
-from numbagrad.graph.compiled import Compiled
 from numbagrad.graph.explaining import explain
 
 pytestmark = pytest.mark.every_device(share=0.08)

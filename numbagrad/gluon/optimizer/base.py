@@ -10,8 +10,8 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import Coefficients, ParameterUpdate, State, detached, is_half, working_dtype
 from numbagrad.gluon.parameter import Parameter
@@ -153,7 +153,7 @@ class Optimizer:
         self._update(*listed(indices, weights, grads, states), with_masters=self.multi_precision)
 
     def _update(self, indices: Any, weights: Any, grads: Any, states: Any, *, with_masters: bool) -> None:
-        if modes.tracer is not None:
+        if is_tracing():
             raise NeedsValue("it runs an optimizer, whose counts and rates change in Python")
         self._update_count(indices)
         limit = float(self.clip_gradient) if self.clip_gradient is not None and self.clip_gradient > 0 else None

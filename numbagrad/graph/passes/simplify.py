@@ -1,62 +1,64 @@
-"""Passes over a graph's nodes: common subexpressions, then dead code."""
+"""Passes over a graph's equations: common subexpressions, and dead code. Each returns a new graph."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from numbagrad.base.deferred import Deferred, unknowns
+from numbagrad.base.deferred import Deferred, sources_of, unknowns
 from numbagrad.core.operands import Ref, Weak
-from numbagrad.graph.nodes import Graph
+from numbagrad.graph.equations import Graph
 from numbagrad.ir.tasks import Buffer
 
 
-def share_common_subexpressions(graph: Graph) -> None:
-    """Drop a node that repeats an earlier one, unless its result must be an array of its own."""
+def without_views(graph: Graph) -> Graph:
+    """A Ref says all that compiled code needs to know of a view."""
+    return replace(graph, equations=[equation for equation in graph.equations if not equation.is_view])
+
+
+def without_common_subexpressions(graph: Graph) -> Graph:
+    """Drop an equation that repeats an earlier one, unless a result of it must be an array of its own."""
     written = graph.written
     distinct = written | graph.returned
     writes: Counter[Buffer] = Counter()
-    known: dict[Any, Buffer] = {}
+    known: dict[Any, list[Buffer]] = {}
     replaced: dict[Buffer, Buffer] = {}
 
     def renamed(operand: Any) -> Any:
         is_replaced = isinstance(operand, Ref) and operand.buffer in replaced
         return operand._replace(buffer=replaced[operand.buffer]) if is_replaced else operand
 
-    def identity(operand: Ref | Weak) -> Any:
+    def value(operand: Ref | Weak) -> Any:
         if isinstance(operand, Weak):  # by its text, which tells 0.0 from -0.0
             return id(operand.value) if type(operand.value) is Deferred else repr(operand.value)
         return operand, writes[operand.buffer]
 
-    nodes = []
-    for node in graph.nodes:
-        node = node._replace(operands=tuple(map(renamed, node.operands)), result=renamed(node.result))
-        if node.operator.writes:
-            writes[node.result.buffer] += 1
-        elif not node.on_host and node.result.buffer not in written:
-            key = (node.operator, node.parameters, *map(identity, node.operands))
-            first = known.setdefault(key, node.result.buffer)
-            if first is not node.result.buffer and node.result.buffer not in distinct:
-                replaced[node.result.buffer] = first
+    equations = []
+    for each in graph.equations:
+        each = each._replace(operands=tuple(map(renamed, each.operands)), results=tuple(map(renamed, each.results)))
+        buffers = [result.buffer for result in each.made]
+        if each.operator.writes:
+            writes.update(buffers)
+        elif not each.on_host and written.isdisjoint(buffers):
+            first = known.setdefault((each.operator, each.parameters, each.region, *map(value, each.operands)), buffers)
+            if first is not buffers and distinct.isdisjoint(buffers):
+                replaced.update(zip(buffers, first, strict=True))
                 continue
-        nodes.append(node)
-    graph.nodes = nodes
+        equations.append(each)
+    return replace(graph, equations=equations)
 
 
-def _sources(numbers: Iterable[Deferred]) -> Iterator[int]:
-    return (id(source) for number in numbers for source in number.sources())
-
-
-def remove_dead_code(graph: Graph) -> None:
-    """Keep what the outputs need, and what writes to an input."""
-    live = graph.returned | set(graph.inputs)
-    sizes = set(_sources(unknowns(tuple(graph.outputs))))
+def without_dead_code(graph: Graph, seen_outside: Iterable[Ref] = ()) -> Graph:
+    """Keep what the outputs need, and what writes to memory that is `seen_outside`."""
+    live = graph.returned | {ref.buffer for ref in seen_outside}
+    sizes = set(map(id, sources_of(unknowns(tuple(graph.outputs)))))
     kept = []
-    for node in reversed(graph.nodes):
-        gives_size = any(id(size) in sizes for _, size in node.found_sizes)
-        if node.result.buffer in live or gives_size:
-            kept.append(node)
-            live.update(ref.buffer for ref in node.arrays)
-            sizes.update(_sources(node.numbers()))
-    graph.nodes = kept[::-1]
+    for equation in reversed(graph.equations):
+        gives_size = any(id(size) in sizes for _, _, size in equation.found_sizes)
+        if gives_size or any(ref.buffer in live for ref in (*equation.made, *equation.written)):
+            kept.append(equation)
+            live.update(ref.buffer for ref in equation.arrays)
+            sizes.update(map(id, sources_of(equation.numbers())))
+    return replace(graph, equations=kept[::-1])

@@ -11,8 +11,8 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Placement
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.arrays import MXArray
 from numbagrad.mxnet.dialects import NP, AnyFunction, plain
@@ -100,7 +100,7 @@ class ndarray(_Methods, dialect=NP):
         return super().__array_ufunc__(ufunc, method, *map(weak, inputs), **options)
 
     def __repr__(self) -> str:
-        if modes.tracer is not None or self._layout.placement is not Placement.REAL:
+        if is_tracing() or self._layout.placement is not Placement.REAL:
             return repr(plain(self))
         text = f"array({np.array2string(ops.on_host(self), separator=', ', prefix='array(', suffix=')')}"
         if not self.size and self.ndim > 1:

@@ -14,9 +14,10 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Shape
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, alias
+from numbagrad.core.dispatch import unintercepted
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.graph.tracing import TracedStorage, Tracer, ahead_of_trace
+from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.mxnet.symbol import calls
 from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, NodeEntry, Symbol, SymbolNode
 from numbagrad.mxnet.versions import current_version
@@ -44,9 +45,8 @@ class Recording:
             arguments[position] = alias(tracer.argument(ops.copy(zeros)), kind)
             self._entries[_identity(arguments[position])] = NodeEntry(node, 0)
         inputs, options = trees.unflatten(structure, arguments)
-        with Switch(mxnet_observer=self), Mode(False, False), tracer.active():
-            results = trees.flatten(block(*inputs, **options))[0]
-            outputs = [self._entry(x) for x in results if isinstance(x, Array)]
+        with Switch(mxnet_observer=self), Mode(False, False):
+            outputs = tracer.trace(lambda: self._entries_of(block(*inputs, **options)))
         major, minor, patch = map(int, current_version().number.split("."))
         settings = {
             "numbagrad": FORMAT_VERSION,
@@ -59,10 +59,14 @@ class Recording:
         self.stored[name] = ops.stop_gradient(x)
         return self._entries.setdefault(_identity(x), NodeEntry(SymbolNode("null", name, attrs), 0))
 
+    def _entries_of(self, results: Any) -> list[NodeEntry]:
+        return [self._entry(x) for x in trees.flatten(results)[0] if isinstance(x, Array)]
+
     def _entry(self, value: Any) -> NodeEntry:
         if isinstance(value, Parameter):
             value = next(iter(value._all().values()))
-        x = value if isinstance(value, Array) else ahead_of_trace(lambda: [ops.array(value)])[0]
+        with unintercepted():
+            x = value if isinstance(value, Array) else ops.array(value)
         if _identity(x) in self._entries:
             return self._entries[_identity(x)]
         name, parameter, whole = self._arrays.get(x._storage, (None, None, x))

@@ -6,8 +6,7 @@ import itertools
 import operator
 import os
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
@@ -15,7 +14,7 @@ from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import blaming
+from numbagrad.core.dispatch import blaming, is_tracing
 from numbagrad.core.operands import Operand, Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Expr, Loop, Task, position
@@ -61,7 +60,7 @@ def get_state() -> int:
 def set_state(state: int) -> None:
     """Go on from where the stream stood when `get_state` returned `state`."""
     global _keys
-    if modes.tracer is not None:
+    if is_tracing():
         raise NeedsValue("it seeds the random numbers")
     if not 0 <= operator.index(state) < 1 << 53:
         raise ValueError(f"set_state: {state} is no state that get_state returns")
@@ -72,16 +71,9 @@ def next_key() -> float:
     return float(next(_keys))  # exact, and a float is what a compiled function takes at run time
 
 
-def _from_stream() -> Any:
-    return next_key() if modes.tracer is None else modes.tracer.defer(next_key)
-
-
-key_source: ContextVar[Callable[[], Any]] = ContextVar("key_source", default=_from_stream)  # a checkpoint has its own
-
-
 def fresh_key() -> Operand:
     """The stream's next key; in a compiled function, the next one at each run."""
-    return operand(key_source.get()())
+    return operand(next_key() if modes.tracer is None else modes.tracer.defer(next_key))
 
 
 def bits_for(key: Expr, shape: Shape) -> Bits:

@@ -9,8 +9,8 @@ from typing import Any
 from numbagrad import ops, random
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.dispatch import is_tracing
 
 Size = int | Sequence[int]  # (width, height), or one number for both
 Range = Sequence[float]  # (least, greatest)
@@ -78,7 +78,7 @@ def check_probability(p: float) -> float:
 
 def apply_if(condition: Array, change: Callable[[Array], Array], image: Array) -> Array:
     """`change(image)` if `condition` holds, and else `image`. Only a trace has to compute both."""
-    if modes.tracer is not None:
+    if is_tracing():
         return ops.where(condition, change(image), image)
     return change(image) if condition else image
 

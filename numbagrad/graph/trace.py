@@ -8,20 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.autograd.tape import Leaf
+from numbagrad.autograd.calls import CallNode
+from numbagrad.autograd.nodes import Leaf, Node
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, NeedsValue
-from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, addresses, alias
+from numbagrad.core.interceptors import note_use
+from numbagrad.graph.call import Call
+from numbagrad.graph.compiled_vjp import Compile, CompiledRule, free_passed_calls, inner_tape_with_closures
 from numbagrad.graph.executable import Executable
-from numbagrad.graph.history import Compile, History, is_live
-from numbagrad.graph.tracing import Outside, TracedStorage, Tracer
+from numbagrad.graph.inner_tape import is_live
+from numbagrad.graph.passes.simplify import without_dead_code
+from numbagrad.graph.pullback import Pullback
+from numbagrad.graph.tracing import TracedStorage, Tracer, memory_of
+from numbagrad.ops.casting import copy
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
 _SAFE_TO_REPEAT = (Array, type(None), int, float, complex, str, bytes, range, type, Enum, np.generic, np.dtype)
 
 
-class Compiled:
+class Trace:
     """Calls take the leaves of the arguments, which must have the key that the traced ones had."""
 
     def __init__(
@@ -34,54 +41,69 @@ class Compiled:
     ) -> None:
         """`floats` stand in for the leaves at these positions."""
         tracer = Tracer()
-        self._floats = list(floats.items())
+        self._floats = list(floats)
         firsts = {id(leaf): position for position, leaf in reversed(list(enumerate(leaves))) if isinstance(leaf, Array)}
         self._arrays = sorted(firsts.values())  # an array that is passed twice is one input
+        self._recorded = [position for position in self._arrays if leaves[position]._node is not None]
         self._attached = [position for position in self._arrays if isinstance(leaves[position]._node, Leaf)]
+        self._rule: CompiledRule | None = None
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
-        nodes = [stand_ins[position]._node for position in self._arrays]
+        nodes = [stand_ins[position]._node for position in self._recorded]
         arguments = trees.unflatten(structure, stand_ins)
-        with tracer.active():
+
+        def outputs() -> list[Any]:
             results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
             _check_untouched(arguments, structure, stand_ins)
             computed = self._sort_results([_own(result, tracer) for result in results], stand_ins)
-            self._history = None
-            if any(isinstance(result, Array) and is_live(result._node) for result in computed):
-                self._history = History(computed, nodes, tracer, compile_backward)
-                computed += self._history.residuals
-        tracer.graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in computed]
-        self._captured, self._watched = tracer.captured, list(tracer.watched.values())
-        self._captured_nodes = {node for _, node, _ in self._watched}
-        self._draws, self._assumptions = tracer.draws, list(tracer.assumptions)
-        self._dialects = [(k, type(x)) for k, x in enumerate(computed) if isinstance(x, Array) and type(x) is not Array]
-        self.executable = Executable(tracer.graph, tracer.captured)
+            self._dialects = [
+                (k, type(x)) for k, x in enumerate(computed) if isinstance(x, Array) and type(x) is not Array
+            ]
+            self._live = [number for number, x in enumerate(computed) if is_live(x)]
+            if not self._live:
+                return computed
+            # Sizes that depend on data would need a new trace of the backward pass for each count.
+            is_static = not any(equation.on_host for equation in tracer.graph.equations)
+            tape = inner_tape_with_closures(computed, nodes, tracer, is_static)
+            self._rule = CompiledRule(Pullback(tape), compile_backward if is_static else None)
+            self._captured_sources = tape.sources[len(nodes) :]
+            return [*computed, *tape.residuals]
+
+        graph = tracer.graph
+        graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in tracer.trace(outputs)]
+        graph.numbers = [*floats.values(), *tracer.draws]
+        self._captured, self._outside = tracer.captured, list(tracer.outside.values())
+        self._outside_nodes = {node for _, node, _ in self._outside}
+        self._draws: list[Any] = [draw.function for draw in tracer.draws]
+        self._assumptions = list(tracer.assumptions)
+        self.executable = Executable(graph, tracer.captured)
+        self._call = Call(without_dead_code(graph, graph.inputs), "compiled function", self.executable)
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any], floats: dict[int, Deferred]) -> list[Any]:
         stand_ins: list[Any] = [floats.get(position, leaf) for position, leaf in enumerate(leaves)]
         for position in self._arrays:
             stand_ins[position] = alias(tracer.argument(leaves[position]), type(leaves[position]))
-            if (node := leaves[position]._node) is not None:
-                stand_ins[position]._node = Outside(node)
-        for position in self._attached:
+        for position in self._recorded:
             real = leaves[position]._node
-            leaf = stand_ins[position]._node = Leaf(real.spec)
-            leaf.request, leaf.gradient = real.request, tracer.argument(real.gradient)
+            node = (
+                Leaf(real.spec, real.request, tracer.argument(real.gradient)) if type(real) is Leaf else Node(real.spec)
+            )
+            node.is_differentiable, stand_ins[position]._node = real.is_differentiable, node
         return stand_ins
 
     def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
         """Note where each result will come from, and return those that the graph must compute."""
         positions = {id(stand_ins[position]): position for position in self._arrays}
         computed: dict[int, Any] = {}
-        self._sources: list[tuple[int, Any]] = []
+        self._origins: list[tuple[int, Any]] = []
         for result in results:
             if id(result) in positions:
-                self._sources.append((_ARGUMENT, positions[id(result)]))
+                self._origins.append((_ARGUMENT, positions[id(result)]))
             elif type(result) is Deferred or (isinstance(result, Array) and isinstance(result._storage, TracedStorage)):
                 computed.setdefault(id(result), (len(computed), result))
-                self._sources.append((_COMPUTED, computed[id(result)][0]))
+                self._origins.append((_COMPUTED, computed[id(result)][0]))
             elif isinstance(result, _SAFE_TO_REPEAT) or any(result is given for given in stand_ins):
-                self._sources.append((_AS_IS, result))
+                self._origins.append((_AS_IS, result))
             else:
                 raise NeedsValue(f"it returns a {type(result).__name__}, which is no array, list, tuple or dict")
         return [result for _, result in computed.values()]
@@ -91,7 +113,7 @@ class Compiled:
         for assumption in self._assumptions:
             if not assumption.holds:
                 return False
-        for x, node, gradient in self._watched:
+        for x, node, gradient in self._outside:
             if x._node is not node or (node is not None and node.gradient is not gradient):
                 return False
         return True
@@ -101,29 +123,39 @@ class Compiled:
         arrays = [leaves[position] for position in self._arrays]
         if self._attached:
             nodes = [leaves[position]._node for position in self._attached]
-            if len(set(nodes) - self._captured_nodes) < len(nodes):
+            if len(set(nodes) - self._outside_nodes) < len(nodes):
                 return None
             arrays += [node.gradient for node in nodes]
-        if self.executable.written:
-            every = arrays + self._captured
-            if len({x._storage for x in every}) < len(every) and _collide(every, self.executable):
-                return None
-        return arrays
+        arrays += self._captured
+        is_aliased = self.executable.written and len({x._storage for x in arrays}) < len(arrays)
+        return None if is_aliased and _collide(arrays, self.executable) else arrays
 
     def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
-        numbers = {id(number): leaves[position] for position, number in self._floats}
+        numbers = [leaves[position] for position in self._floats]
         for draw in self._draws:  # all of them, and in order, as the eager function would
-            numbers[id(draw)] = draw.function()  # type: ignore[misc]
-        computed = self.executable(arrays, numbers)
-        if self._history is not None:
-            self._history.attach(computed, [leaves[position]._node for position in self._arrays], numbers)
+            numbers.append(draw())
+        if modes.interceptors.observers:
+            for x, _, _ in self._outside:
+                note_use(x)
+        if self._rule is not None:
+            free_passed_calls()
+        computed = self._call.apply(arrays, numbers)
+        if self._rule is not None:
+            self._record(self._rule, leaves, computed)
         for number, dialect in self._dialects:
             computed[number] = alias(computed[number], dialect)
         results = [
-            computed[where] if source == _COMPUTED else leaves[where] if source == _ARGUMENT else where
-            for source, where in self._sources
+            computed[where] if origin == _COMPUTED else leaves[where] if origin == _ARGUMENT else where
+            for origin, where in self._origins
         ]
         return trees.unflatten(self._structure, results)
+
+    def _record(self, rule: CompiledRule, leaves: Sequence[Any], computed: list[Any]) -> None:
+        """Give the results their nodes. `computed` ends with the residuals."""
+        inputs = [leaves[position]._node for position in self._recorded] + self._captured_sources
+        call = CallNode(rule, inputs, computed[rule.pullback.first_residual :], rule.pullback.links)
+        for number in self._live:
+            computed[number]._node = call.result_node(number, computed[number])
 
 
 def _collide(arrays: Sequence[Array], executable: Executable) -> bool:
@@ -139,8 +171,8 @@ def _collide(arrays: Sequence[Array], executable: Executable) -> bool:
 
 def _own(result: Any, tracer: Tracer) -> Any:
     """A result that lies in NumPy memory is copied, as the function may have made that memory itself."""
-    is_borrowed = isinstance(result, Array) and tracer.original(result) in tracer.borrowed
-    return alias(ops.copy(result), type(result)) if is_borrowed else result
+    is_borrowed = isinstance(result, Array) and memory_of(result) in tracer.borrowed
+    return alias(copy(result), type(result)) if is_borrowed else result
 
 
 def _check_untouched(arguments: Any, structure: trees.Structure, stand_ins: Sequence[Any]) -> None:
