@@ -29,7 +29,7 @@ from numpy import (
 from numbagrad import autograd as autograd, cuda as cuda, fft as fft, linalg as linalg, nn as nn, random as random
 from numbagrad.autograd.checking import gradcheck as gradcheck
 from numbagrad.autograd.functional import grad as grad, value_and_grad as value_and_grad, vjp as vjp
-from numbagrad.base import dtypes as _dtypes
+from numbagrad.base import dtypes as _dtypes, moved as _moved
 from numbagrad.core.arrays import Array as Array
 from numbagrad.io import *
 from numbagrad.kernels.specializations import Specialization as Specialization, specializations as specializations
@@ -88,6 +88,7 @@ bool_ = bool
 ndarray = Array
 concatenate = concat
 power = pow
+_moved.add_old_names(__name__)
 
 
 if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a` above marks a name as public

@@ -24,6 +24,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is bfloat16:

@@ -70,6 +70,7 @@ class Parameter:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._dtype = dtypes.as_dtype(self._dtype.name)  # release 0.1 pickled a copy of it
         self._hold([ops.stop_gradient(x) for x in self._arrays.values()])  # pickled arrays have no gradients
 
     # Description

@@ -11,6 +11,7 @@ from numbagrad.mxnet import autograd, base, context, gluon, image, initializer, 
 from numbagrad.mxnet import model, module, optimizer, random, registry, symbol, test_utils, unsupported, util
 
 # isort: on
+from numbagrad.base.moved import add_old_names as _add_old_names
 from numbagrad.mxnet.base import MXNetError
 from numbagrad.mxnet.context import *
 from numbagrad.mxnet.installing import install
@@ -50,6 +51,7 @@ contrib = unsupported.AbsentModule(
 )
 # `F` is `nd`, also for those who write `F.np` and `F.npx`.
 vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsupported.sparse)
+_add_old_names(__name__)
 
 
 def __getattr__(attribute: str) -> _Any:

@@ -181,7 +181,7 @@ class _Memory:
         return self._arrays
 
 
-class _CellWithMemory(ModifierCell):
+class _Remembering(ModifierCell):
     _has_memory = True
 
     def __init__(self, base_cell: RecurrentCell) -> None:
@@ -193,7 +193,7 @@ class _CellWithMemory(ModifierCell):
         self._memory = _Memory()
 
 
-class ZoneoutCell(_CellWithMemory):
+class ZoneoutCell(_Remembering):
     """In training, each element of the output and of the states keeps its last value with these probabilities."""
 
     def __init__(self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
@@ -214,7 +214,7 @@ class ZoneoutCell(_CellWithMemory):
         return output, stepped
 
 
-class VariationalDropoutCell(_CellWithMemory):
+class VariationalDropoutCell(_Remembering):
     """Dropout of the input, the first state and the output, with the same masks at each step until `reset()`."""
 
     def __init__(

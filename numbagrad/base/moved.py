@@ -1,0 +1,46 @@
+"""Keeps the pickles of earlier releases loadable. They name each class and function by the module that defined it."""
+
+import sys
+from types import ModuleType
+
+# The old module, the module that has the names now, and the names; `Old=New` for one that has changed.
+# Modules are relative to the package. Where a name is public, the public module is given, as that never moves.
+MOVED = (
+    ("arrays", "", "Array"),
+    ("autograd.matrices", "", "hessian jacobian jvp scipy_objective"),
+    ("diagnosis", "", "detect_nan profile"),
+    ("diagnosis", "transforms.diagnosis", "Kernel Profile"),
+    ("dtypes", "base.dtypes", "DType"),
+    ("graph.jit", "", "jit set_jit_enabled"),
+    ("graph.jit", "transforms.jit", "Jitted"),
+    ("kernels.table", "", "Specialization specializations"),
+    ("layout", "base.layout", "TooBigError"),
+    ("ops.arranging", "", "broadcast_arrays pad repeat roll tile tril triu unstack"),
+    ("ops.parts", "", "imag real"),
+    ("training", "", "autocast checkpoint"),
+    ("gluon.rnn.recurrence", "gluon.rnn.recurrence", "Stack=Architecture"),
+    ("mxnet.gluon.naming", "mxnet.gluon.naming", "Names=NameScope"),
+    ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "concat concatenate split split_v2 stack"),
+    ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "slice slice_axis slice_like"),
+    ("mxnet.symbol.graph", "mxnet.symbol.graph", "Entry=NodeEntry Node=SymbolNode"),
+    ("mxnet.symbol.running", "mxnet.symbol.running", "Program=Executor"),
+)
+_IMPORTED_ON_DEMAND = ("gluon", "mxnet")
+
+
+def _full(module: str) -> str:
+    return f"numbagrad.{module}".removesuffix(".")
+
+
+def add_old_names(package: str) -> None:
+    """Called by the package, and by each part that is imported on demand, once it has imported its modules.
+
+    Pickle imports an old module's parents first, and so finds the one that this has put in `sys.modules`.
+    """
+    for old, new, names in MOVED:
+        part = old.partition(".")[0]
+        if package == _full(part if part in _IMPORTED_ON_DEMAND else ""):
+            module = sys.modules.setdefault(_full(old), ModuleType(_full(old)))
+            for name in names.split():
+                old_name, _, new_name = name.partition("=")
+                setattr(module, old_name, getattr(sys.modules[_full(new)], new_name or old_name))
