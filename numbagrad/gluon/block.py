@@ -14,7 +14,7 @@ from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import parameter_files
 from numbagrad.gluon.parameter import Devices, Parameter
-from numbagrad.gluon.summary import Summary
+from numbagrad.gluon.summary import SummaryTable
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
 from numbagrad.transforms.jit import Jitted
@@ -257,7 +257,7 @@ class Block:
 
     def summary(self, *inputs: Any) -> None:
         """Run on `inputs`, and print each layer's output shape and number of parameters."""
-        summary, paths = Summary(inputs), {block: path.rstrip(".") for path, block in reversed(list(self._walk()))}
+        summary, paths = SummaryTable(inputs), {block: path.rstrip(".") for path, block in reversed(list(self._walk()))}
 
         def add_row(block: Block, _: Any, outputs: Any) -> None:
             summary.add(f"{paths[block]} ({type(block).__name__})".lstrip(), outputs, block._reg_params.values())

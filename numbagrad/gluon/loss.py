@@ -86,7 +86,7 @@ class Loss(HybridBlock):
         return ops.astype(loss, dtype, copy=False)
 
 
-class _Pointwise(Loss):
+class _PointwiseLoss(Loss):
     def forward(self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
         return self._finish(
             self._elementwise_loss(in_compute_dtype(pred), _label_like(label, pred)), sample_weight, pred, label
@@ -96,14 +96,14 @@ class _Pointwise(Loss):
         raise NotImplementedError
 
 
-class L1Loss(_Pointwise):
+class L1Loss(_PointwiseLoss):
     """`abs(label - pred)`."""
 
     def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return ops.abs(label - pred)
 
 
-class L2Loss(_Pointwise):
+class L2Loss(_PointwiseLoss):
     """`(label - pred) ** 2 / 2`."""
 
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0) -> None:
@@ -113,7 +113,7 @@ class L2Loss(_Pointwise):
         return 0.5 * ops.square(label - pred)
 
 
-class HuberLoss(_Pointwise):
+class HuberLoss(_PointwiseLoss):
     """Of `d = abs(label - pred)`: `d ** 2 / (2 * rho)` up to `rho`, and `d - rho / 2` beyond."""
 
     def __init__(self, rho: float = 1, weight: float | None = None, batch_axis: int = 0) -> None:
@@ -131,21 +131,21 @@ class _WithMargin(Loss):
         self._margin = margin
 
 
-class HingeLoss(_WithMargin, _Pointwise):
+class HingeLoss(_WithMargin, _PointwiseLoss):
     """`max(0, margin - pred * label)`, for labels -1 and 1."""
 
     def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return nn.relu(self._margin - pred * label)
 
 
-class SquaredHingeLoss(_WithMargin, _Pointwise):
+class SquaredHingeLoss(_WithMargin, _PointwiseLoss):
     """The square of HingeLoss."""
 
     def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         return ops.square(nn.relu(self._margin - pred * label))
 
 
-class LogisticLoss(_Pointwise):
+class LogisticLoss(_PointwiseLoss):
     """`log(1 + exp(-pred * label))` for "signed" labels, -1 and 1. The "binary" ones are 0 and 1."""
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed") -> None:
@@ -221,7 +221,7 @@ SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
 SoftmaxCELoss = SoftmaxCrossEntropyLoss
 
 
-class KLDivLoss(_Pointwise):
+class KLDivLoss(_PointwiseLoss):
     """`label * (log(label) - pred)` for log-probabilities `pred`; unless `from_logits`, of `log_softmax(pred)`."""
 
     def __init__(

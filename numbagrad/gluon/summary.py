@@ -19,7 +19,7 @@ def _count(parameters: Iterable[Parameter]) -> int:
     return sum(math.prod(each.shape) for each in parameters if each._has_shape)
 
 
-class Summary:
+class SummaryTable:
     """A row for the inputs, one for each call of a block, and the totals."""
 
     def __init__(self, inputs: tuple[Any, ...]) -> None:

@@ -84,7 +84,7 @@ class DataIter:
     getlabel = getpad = getindex = getdata
 
 
-def _named(arrays: Any, name: str) -> list[tuple[str, Array]]:
+def _arrays_by_name(arrays: Any, name: str) -> list[tuple[str, Array]]:
     """In the order of their names. As in `nd.array`, NumPy's data becomes float32."""
     if not isinstance(arrays, Mapping):
         listed = [] if arrays is None else arrays if isinstance(arrays, list) else [arrays]
@@ -108,7 +108,7 @@ class NDArrayIter(DataIter):
         super().__init__(batch_size)
         if last_batch_handle not in ("pad", "discard", "roll_over"):
             raise ValueError(f"last_batch_handle must be 'pad', 'discard' or 'roll_over', got {last_batch_handle!r}")
-        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        self.data, self.label = _arrays_by_name(data, data_name), _arrays_by_name(label, label_name)
         lengths = {name: len(x) for name, x in self.data + self.label}
         if len(set(lengths.values())) != 1 or not self.data or batch_size < 1:
             raise ValueError(f"NDArrayIter takes data of one length and a positive batch size, got {lengths}")

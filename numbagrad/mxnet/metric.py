@@ -26,7 +26,7 @@ from numbagrad.gluon.metric import (
 )
 from numbagrad.gluon.metric.base import Names
 from numbagrad.gluon.metric.classification import classes_of
-from numbagrad.gluon.metric.confusion import Binary, Outcomes
+from numbagrad.gluon.metric.confusion import BinaryMetric, Outcomes
 from numbagrad.gluon.registry import Registry
 from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.interchange import NumPyArray
@@ -146,7 +146,7 @@ class _BatchScore(base.Pooled):
             self._add(self._score(batch), 1)
 
 
-class _BinaryScore(_BatchScore, Binary):
+class _BinaryScore(_BatchScore, BinaryMetric):
     """In 1.9 the higher of two scores decides, so they may be logits, and an update's arrays are one batch."""
 
     def _takes_higher_score(self) -> bool:

@@ -55,23 +55,23 @@ def np_array(active: bool = True) -> Switch:
     return Switch(np_array=bool(active))
 
 
-def _within(switch: Switch, target: Any) -> Any:
+def _switched(switch: Switch, target: Any) -> Any:
     """The function, or the class with each of its methods, running within `switch`."""
     if not inspect.isclass(target):
         return switch(target)
     for name, member in inspect.getmembers(target, inspect.isfunction):
         is_static = isinstance(inspect.getattr_static(target, name), staticmethod)
         if not is_static and (name in ("__init__", "__call__") or not name.startswith("_")):
-            setattr(target, name, _within(switch, member))
+            setattr(target, name, _switched(switch, member))
     return target
 
 
 def use_np_shape(func: Any) -> Any:
-    return _within(np_shape(), func)
+    return _switched(np_shape(), func)
 
 
 def use_np_array(func: Any) -> Any:
-    return _within(np_array(), func)
+    return _switched(np_array(), func)
 
 
 def use_np(func: Any) -> Any:

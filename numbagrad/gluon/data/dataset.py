@@ -30,7 +30,7 @@ class Dataset:
 
     def sample(self, sampler: Iterable[int]) -> Dataset:
         """The samples at these indices."""
-        return _Selection(self, list(sampler))
+        return _Subset(self, list(sampler))
 
     def filter(self, fn: Callable[[Any], bool]) -> Dataset:
         return self.sample(index for index in range(len(self)) if fn(self[index]))
@@ -93,7 +93,7 @@ class _OnFirst:
         return (self._function(first), *rest) if rest else self._function(first)
 
 
-class _Selection(Dataset):
+class _Subset(Dataset):
     def __init__(self, data: Dataset, indices: Sequence[int]) -> None:
         self._data, self._indices = data, indices
 

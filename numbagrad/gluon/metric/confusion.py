@@ -59,7 +59,7 @@ class Outcomes:
         return _ratio((1 + beta**2) * self.precision * self.recall, beta**2 * self.precision + self.recall)
 
 
-class Binary(Pooled):
+class BinaryMetric(Pooled):
     """A metric of decisions for or against the class 1."""
 
     threshold: Any = 0.5
@@ -78,7 +78,7 @@ class Binary(Pooled):
 
 
 @register
-class F1(Binary):
+class F1(BinaryMetric):
     """The harmonic mean of precision and recall, for a "binary", "multiclass" or "multilabel" `class_type`.
 
     `average` is "micro" to pool the classes, "macro" for the mean of their scores, or None for each one's.
@@ -137,7 +137,7 @@ class Fbeta(F1):
 
 
 @register
-class MCC(Binary):
+class MCC(BinaryMetric):
     """Matthews' correlation of binary labels and decisions; 0 if either never varies."""
 
     def __init__(self, name: str = "mcc", output_names: Names = None, label_names: Names = None) -> None:

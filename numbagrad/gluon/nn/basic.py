@@ -11,7 +11,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, as_rate, describe, known, positive
+from numbagrad.gluon.nn.settings import PerAxis, as_rate, describe, known, positive
 from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = [
@@ -109,7 +109,7 @@ class Flatten(HybridBlock):
 class ReflectionPad2D(HybridBlock):
     """Mirrors the borders of (batch, channels, height, width). `padding` is one width, or two for each axis."""
 
-    def __init__(self, padding: Sizes = 0) -> None:
+    def __init__(self, padding: PerAxis = 0) -> None:
         super().__init__()
         widths = per_axis(padding, 8, "ReflectionPad2D", "padding")
         self._padding = widths if isinstance(padding, Sequence) else (0, 0, 0, 0, *widths[4:])
@@ -124,7 +124,7 @@ class ReflectionPad2D(HybridBlock):
 class _PixelShuffle(HybridBlock):
     _rank: ClassVar[int]
 
-    def __init__(self, factor: Sizes) -> None:
+    def __init__(self, factor: PerAxis) -> None:
         super().__init__()
         self._factors = list(per_axis(factor, self._rank, type(self).__name__, "factor", least=1))
 

@@ -10,23 +10,23 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, describe, known, positive
+from numbagrad.gluon.nn.settings import PerAxis, describe, known, positive
 from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
-class _Conv(HybridBlock):
+class _ConvLayer(HybridBlock):
     _rank: ClassVar[int]
     _convolution = staticmethod(nn.conv)
 
     def __init__(
         self,
         channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = 1,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
+        kernel_size: PerAxis,
+        strides: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
         groups: int = 1,
         layout: str | None = None,
         activation: str | None = None,
@@ -92,16 +92,16 @@ class _Conv(HybridBlock):
         )
 
 
-class _ConvTranspose(_Conv):
+class _ConvTransposeLayer(_ConvLayer):
     _convolution = staticmethod(nn.conv_transpose)  # type: ignore[assignment]
 
     def __init__(
         self,
         channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
+        kernel_size: PerAxis,
+        strides: PerAxis = 1,
+        padding: PerAxis = 0,
+        output_padding: PerAxis = 0,
         *arguments: Any,
         **options: Any,
     ) -> None:
@@ -116,37 +116,37 @@ class _ConvTranspose(_Conv):
         return self.weight.shape[0]
 
 
-class Conv1D(_Conv):
+class Conv1D(_ConvLayer):
     """A convolution over "NCW" or "NWC". Its weight is (channels, in_channels / groups, width)."""
 
     _rank = 1
 
 
-class Conv2D(_Conv):
+class Conv2D(_ConvLayer):
     """A convolution over "NCHW" or "NHWC". Its weight is (channels, in_channels / groups, height, width)."""
 
     _rank = 2
 
 
-class Conv3D(_Conv):
+class Conv3D(_ConvLayer):
     """A convolution over "NCDHW" or "NDHWC". Its weight is (channels, in_channels / groups, *kernel_size)."""
 
     _rank = 3
 
 
-class Conv1DTranspose(_ConvTranspose):
+class Conv1DTranspose(_ConvTransposeLayer):
     """The transpose of Conv1D. Its weight is (in_channels, channels / groups, width)."""
 
     _rank = 1
 
 
-class Conv2DTranspose(_ConvTranspose):
+class Conv2DTranspose(_ConvTransposeLayer):
     """The transpose of Conv2D. Its weight is (in_channels, channels / groups, height, width)."""
 
     _rank = 2
 
 
-class Conv3DTranspose(_ConvTranspose):
+class Conv3DTranspose(_ConvTransposeLayer):
     """The transpose of Conv3D. Its weight is (in_channels, channels / groups, *kernel_size)."""
 
     _rank = 3

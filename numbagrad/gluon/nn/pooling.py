@@ -7,7 +7,7 @@ from typing import ClassVar
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.nn.settings import Sizes, describe
+from numbagrad.gluon.nn.settings import PerAxis, describe
 from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = [
@@ -52,9 +52,9 @@ class _Pool(_GlobalPool):
 
     def __init__(
         self,
-        pool_size: Sizes = 2,
-        strides: Sizes | None = None,
-        padding: Sizes = 0,
+        pool_size: PerAxis = 2,
+        strides: PerAxis | None = None,
+        padding: PerAxis = 0,
         layout: str | None = None,
         ceil_mode: bool = False,
     ) -> None:
@@ -85,9 +85,9 @@ class _AvgPool(_Pool):
 
     def __init__(
         self,
-        pool_size: Sizes = 2,
-        strides: Sizes | None = None,
-        padding: Sizes = 0,
+        pool_size: PerAxis = 2,
+        strides: PerAxis | None = None,
+        padding: PerAxis = 0,
         ceil_mode: bool = False,
         layout: str | None = None,
         count_include_pad: bool = True,
@@ -115,9 +115,9 @@ class MaxPool3D(_Pool):
 
     def __init__(
         self,
-        pool_size: Sizes = 2,
-        strides: Sizes | None = None,
-        padding: Sizes = 0,
+        pool_size: PerAxis = 2,
+        strides: PerAxis | None = None,
+        padding: PerAxis = 0,
         ceil_mode: bool = False,
         layout: str | None = None,
     ) -> None:
@@ -131,9 +131,9 @@ class AvgPool1D(_AvgPool):
 
     def __init__(
         self,
-        pool_size: Sizes = 2,
-        strides: Sizes | None = None,
-        padding: Sizes = 0,
+        pool_size: PerAxis = 2,
+        strides: PerAxis | None = None,
+        padding: PerAxis = 0,
         layout: str | None = None,
         ceil_mode: bool = False,
         count_include_pad: bool = True,

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-Sizes = int | Sequence[int]  # one for all spatial axes, or one for each
+PerAxis = int | Sequence[int]  # one for all spatial axes, or one for each
 
 
 def positive(size: int, name: str) -> int:

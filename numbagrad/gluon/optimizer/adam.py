@@ -8,7 +8,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
+from numbagrad.gluon.optimizer.base import Optimizer, blend, register, state_like
 from numbagrad.gluon.optimizer.fusing import Coefficients, State
 
 __all__ = ["FTML", "AdaBelief", "Adam", "AdamW", "Adamax", "Nadam"]
@@ -37,7 +37,7 @@ class TwoMoments(Optimizer):
             raise ValueError(f"beta1 and beta2 must be at least 0 and below 1, got {self.beta1} and {self.beta2}")
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight), zeros(weight)
+        return state_like(weight), state_like(weight)
 
     def _biases(self, t: int) -> tuple[float, float]:
         """The fractions of their true values that the averages reach in `t` steps from zero."""
@@ -138,7 +138,7 @@ class FTML(TwoMoments):
     default_betas = 0.6, 0.999
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight), zeros(weight), zeros(weight)
+        return state_like(weight), state_like(weight), state_like(weight)
 
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         if lr == 0:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
+from numbagrad.gluon.optimizer.base import Optimizer, blend, register, state_like
 from numbagrad.gluon.optimizer.fusing import Coefficients, State, detached
 
 __all__ = ["AdaDelta", "AdaGrad", "Ftrl", "GroupAdaGrad", "RMSProp"]
@@ -22,7 +22,7 @@ class AdaGrad(Optimizer):
         self.epsilon = epsilon
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight)
+        return state_like(weight)
 
     def _root(self, history: Array) -> Array:
         """What the gradient is divided by."""
@@ -43,7 +43,7 @@ class GroupAdaGrad(AdaGrad):
     def create_state(self, index: Hashable, weight: Array) -> State:
         if len(weight.shape) != 2:
             raise ValueError(f"GroupAdaGrad updates only matrices, got a weight of shape {weight.shape}")
-        return zeros(detached(weight)[:, :1])
+        return state_like(detached(weight)[:, :1])
 
     def _squares(self, grad: Array) -> Array:
         return ops.mean(grad * grad, axis=1, keepdims=True)
@@ -62,7 +62,7 @@ class AdaDelta(Optimizer):
         self.rho, self.epsilon = rho, epsilon
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight), zeros(weight)
+        return state_like(weight), state_like(weight)
 
     def rule(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         grad_squares, delta_squares = blend(state[0], grad * grad, self.rho), state[1]
@@ -90,7 +90,7 @@ class RMSProp(AdaGrad):
         self.rho, self.momentum, self.centered, self.clip_weights = rho, momentum, centered, clip_weights
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return (zeros(weight), zeros(weight), zeros(weight)) if self.centered else zeros(weight)
+        return (state_like(weight), state_like(weight), state_like(weight)) if self.centered else state_like(weight)
 
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr, "clips_weights": bool(self.clip_weights and self.clip_weights > 0)}
@@ -123,7 +123,7 @@ class Ftrl(Optimizer):
         self.lamda1, self.beta = lamda1, beta
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight), zeros(weight)
+        return state_like(weight), state_like(weight)
 
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         if lr == 0:

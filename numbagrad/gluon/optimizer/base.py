@@ -230,7 +230,7 @@ def listed(indices: Any, *others: Any) -> tuple[Sequence[Any], ...]:
     return indices, *others
 
 
-def zeros(weight: Array) -> Array:
+def state_like(weight: Array) -> Array:
     """A fresh state. For half precision it is float32, since small squares would vanish in float16."""
     return ops.zeros(weight.shape, working_dtype(weight), device=weight._layout.spec.device)
 

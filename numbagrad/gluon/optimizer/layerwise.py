@@ -8,7 +8,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.adam import TwoMoments
-from numbagrad.gluon.optimizer.base import register, zeros
+from numbagrad.gluon.optimizer.base import register, state_like
 from numbagrad.gluon.optimizer.fusing import Coefficients, State
 from numbagrad.gluon.optimizer.sgd import SGD
 
@@ -86,7 +86,7 @@ class LBSGD(SGD):
         self.updates_per_epoch, self.init_updates = updates_per_epoch, begin_epoch * updates_per_epoch
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return super().create_state(index, weight), zeros(weight)
+        return super().create_state(index, weight), state_like(weight)
 
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         seen, warm_up = self.init_updates + t - self.begin_num_update, self.warmup_epochs * self.updates_per_epoch

@@ -8,7 +8,7 @@ from typing import Any
 
 from numbagrad import ops, random
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.optimizer.base import Optimizer, blend, register, zeros
+from numbagrad.gluon.optimizer.base import Optimizer, blend, register, state_like
 from numbagrad.gluon.optimizer.fusing import Coefficients, State, detached, working_dtype
 
 __all__ = ["DCASGD", "NAG", "SGD", "SGLD", "Signum"]
@@ -25,7 +25,7 @@ class SGD(Optimizer):
         self.momentum = momentum
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return zeros(weight) if self.momentum else None
+        return state_like(weight) if self.momentum else None
 
     def coefficients(self, lr: float, t: int, index: Hashable) -> dict[str, Any]:
         return {"lr": lr, "momentum": float(self.momentum), "has_momentum": bool(self.momentum)}

@@ -16,7 +16,7 @@ from numbagrad.gluon.rnn.recurrence import ActivationFunction
 __all__ = ["GRUCell", "LSTMCell", "LSTMPCell", "RNNCell"]
 
 
-def _function(activation: str | ActivationFunction) -> ActivationFunction:
+def _activation_function(activation: str | ActivationFunction) -> ActivationFunction:
     return activation if callable(activation) else functional.activation(activation)
 
 
@@ -40,7 +40,7 @@ class _WeightedCell(HybridRecurrentCell):
         self._hidden_size = positive(hidden_size, "hidden_size")
         self._activation, self._recurrent_activation = activation, recurrent_activation
         self._activations()
-        self._stack = recurrence.Architecture(self._mode, hidden_size, projection_size=self._projection_size)
+        self._stack = recurrence.RNNArchitecture(self._mode, hidden_size, projection_size=self._projection_size)
         (shapes,) = self._stack.weight_shapes(input_size)
         self.i2h_weight = self._parameter("i2h_weight", shape=shapes["i2h_weight"], init=i2h_weight_initializer)
         self.h2h_weight = self._parameter("h2h_weight", shape=shapes["h2h_weight"], init=h2h_weight_initializer)
@@ -52,7 +52,7 @@ class _WeightedCell(HybridRecurrentCell):
         """Here, so that `hybrid_forward` gets the parameters in MXNet's order."""
 
     def _activations(self) -> tuple[ActivationFunction, ActivationFunction]:
-        return _function(self._activation), _function(self._recurrent_activation)
+        return _activation_function(self._activation), _activation_function(self._recurrent_activation)
 
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         return [{"shape": shape[1:], "__layout__": "NC"} for shape in self._stack.state_shapes(batch_size)]
@@ -99,7 +99,7 @@ class RNNCell(_WeightedCell):
         super().__init__(hidden_size, *initializers, input_size, activation)
 
     def _step(self, from_input: Array, from_state: Array, states: Sequence[Array]) -> States:
-        return recurrence.plain_step(from_input, from_state, states, _function(self._activation))
+        return recurrence.plain_step(from_input, from_state, states, _activation_function(self._activation))
 
 
 class LSTMCell(_WeightedCell):

@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 
-class _Group(RecurrentCell):
+class _CellGroup(RecurrentCell):
     """Its states are those of its cells, one after the other."""
 
     def _cells(self) -> list[RecurrentCell]:
@@ -45,7 +45,7 @@ class _Group(RecurrentCell):
         return list(zip(self._cells(), [[next(remaining) for _ in range(count)] for count in counts], strict=True))
 
 
-class SequentialRNNCell(_Group, BlockList):
+class SequentialRNNCell(_CellGroup, BlockList):
     """A stack of cells, each of which takes the output of the one before."""
 
     def add(self, *blocks: Any) -> None:
@@ -83,7 +83,7 @@ class HybridSequentialRNNCell(SequentialRNNCell, HybridRecurrentCell):
     """A SequentialRNNCell whose step `hybridize()` compiles as a whole."""
 
 
-class BidirectionalCell(_Group, HybridRecurrentCell):
+class BidirectionalCell(_CellGroup, HybridRecurrentCell):
     """Unrolls `l_cell` forwards and `r_cell` backwards, and joins their outputs. `output_prefix` changes nothing."""
 
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
@@ -138,7 +138,7 @@ class DropoutCell(HybridRecurrentCell):
         return f"rate={self._rate}, axes={self._axes}"
 
 
-class ModifierCell(_Group, HybridRecurrentCell):
+class ModifierCell(_CellGroup, HybridRecurrentCell):
     """Changes what `base_cell` does, and has its states. Define `forward`."""
 
     def __init__(self, base_cell: RecurrentCell) -> None:
@@ -181,7 +181,7 @@ class _Memory:
         return self._arrays
 
 
-class _Remembering(ModifierCell):
+class _CellWithMemory(ModifierCell):
     _has_memory = True
 
     def __init__(self, base_cell: RecurrentCell) -> None:
@@ -193,7 +193,7 @@ class _Remembering(ModifierCell):
         self._memory = _Memory()
 
 
-class ZoneoutCell(_Remembering):
+class ZoneoutCell(_CellWithMemory):
     """In training, each element of the output and of the states keeps its last value with these probabilities."""
 
     def __init__(self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
@@ -214,7 +214,7 @@ class ZoneoutCell(_Remembering):
         return output, stepped
 
 
-class VariationalDropoutCell(_Remembering):
+class VariationalDropoutCell(_CellWithMemory):
     """Dropout of the input, the first state and the output, with the same masks at each step until `reset()`."""
 
     def __init__(

@@ -11,7 +11,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import HybridBlock
 from numbagrad.gluon.nn.settings import as_rate, describe, known, positive
 from numbagrad.gluon.rnn.base import Stateful
-from numbagrad.gluon.rnn.recurrence import Architecture, Clip, Weights
+from numbagrad.gluon.rnn.recurrence import Clip, RNNArchitecture, Weights
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -21,7 +21,7 @@ class FusedLayer(Stateful, HybridBlock):
 
     def __init__(
         self,
-        stack: Architecture,
+        stack: RNNArchitecture,
         layout: str,
         input_size: int,
         initializers: Sequence[Any],
@@ -129,7 +129,7 @@ class RNN(FusedLayer):
     ) -> None:
         if activation not in ("relu", "tanh"):
             raise ValueError(f"the activation must be 'relu' or 'tanh', got {activation!r}")
-        stack = Architecture(f"rnn_{activation}", hidden_size, num_layers, bidirectional, dropout=dropout)
+        stack = RNNArchitecture(f"rnn_{activation}", hidden_size, num_layers, bidirectional, dropout=dropout)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, initializers, dtype, use_sequence_length)
 
@@ -158,7 +158,7 @@ class LSTM(FusedLayer):
         use_sequence_length: bool = False,
     ) -> None:
         clip = Clip(state_clip_min, state_clip_max, state_clip_nan)
-        stack = Architecture("lstm", hidden_size, num_layers, bidirectional, projection_size or None, dropout, clip)
+        stack = RNNArchitecture("lstm", hidden_size, num_layers, bidirectional, projection_size or None, dropout, clip)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, (*initializers, h2r_weight_initializer), dtype, use_sequence_length)
 
@@ -181,6 +181,6 @@ class GRU(FusedLayer):
         dtype: DTypeLike = None,
         use_sequence_length: bool = False,
     ) -> None:
-        stack = Architecture("gru", hidden_size, num_layers, bidirectional, dropout=dropout)
+        stack = RNNArchitecture("gru", hidden_size, num_layers, bidirectional, dropout=dropout)
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(stack, layout, input_size, initializers, dtype, use_sequence_length)

@@ -16,7 +16,7 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 
-__all__ = ["GATES", "Architecture", "Clip", "Weights", "gru_step", "lstm_step", "plain_step"]
+__all__ = ["GATES", "Clip", "RNNArchitecture", "Weights", "gru_step", "lstm_step", "plain_step"]
 
 ActivationFunction = Callable[[Array], Array]
 CellFunction = Callable[[Array, Array, Sequence[Array]], list[Array]]
@@ -79,7 +79,7 @@ def gru_step(
     return [candidate + gate(update[0] + update[1]) * (states[0] - candidate)]
 
 
-class Architecture(NamedTuple):
+class RNNArchitecture(NamedTuple):
     """The architecture of a fused network. Its weights are listed by layer, and within a layer by direction."""
 
     mode: str

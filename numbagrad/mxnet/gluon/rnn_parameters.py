@@ -9,7 +9,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import init
 from numbagrad.gluon.rnn.layers import FusedLayer
-from numbagrad.gluon.rnn.recurrence import Architecture, Weights
+from numbagrad.gluon.rnn.recurrence import RNNArchitecture, Weights
 from numbagrad.mxnet import dialects, ndarray
 from numbagrad.mxnet.gluon.adapting import Adapted
 from numbagrad.mxnet.versions import current_version
@@ -20,7 +20,7 @@ FLAT = "rnn_param"
 class _ByParts(init.Initializer):
     """Fills each part of a flat vector by its own initializer. As in 2.0, that of `initialize` is not used."""
 
-    def __init__(self, stack: Architecture, initializers: dict[str, Any]) -> None:
+    def __init__(self, stack: RNNArchitecture, initializers: dict[str, Any]) -> None:
         super().__init__()
         self._stack, self._initializers = stack, initializers
 

@@ -14,8 +14,8 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import EIGENVALUES, EIGENVECTORS
 from numbagrad.gluon.data.vision.images.pixels import (
-    Range,
-    Size,
+    ImageSize,
+    Interval,
     as_image,
     as_operand,
     to_dtype_of,
@@ -94,7 +94,7 @@ class RandomOrderAug(SequentialAug):
 
 
 class _Sized(Augmenter):
-    def __init__(self, size: Size, interp: int = 2) -> None:
+    def __init__(self, size: ImageSize, interp: int = 2) -> None:
         super().__init__(size=size, interp=interp)
         self.size, self.interp = size, interp
 
@@ -123,7 +123,7 @@ class RandomCropAug(_Sized):
 
 class RandomSizedCropAug(Augmenter):
     def __init__(
-        self, size: Size, area: float | Range, ratio: Range, interp: int = 2, min_area: float | None = None
+        self, size: ImageSize, area: float | Interval, ratio: Interval, interp: int = 2, min_area: float | None = None
     ) -> None:
         area = area if min_area is None else min_area
         super().__init__(size=size, area=area, ratio=ratio, interp=interp)

@@ -9,7 +9,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images import scale_down
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_operand
+from numbagrad.gluon.data.vision.images.pixels import ImageSize, Interval, as_operand
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects
 
@@ -68,29 +68,29 @@ def resize_short(src: Array, size: int, interp: int = 2) -> Array:
 
 
 @operator
-def fixed_crop(src: Array, x0: int, y0: int, w: int, h: int, size: Size | None = None, interp: int = 2) -> Array:
+def fixed_crop(src: Array, x0: int, y0: int, w: int, h: int, size: ImageSize | None = None, interp: int = 2) -> Array:
     """Like a slice, the box ends where the image does."""
     rows, columns = src.shape[-3:-1]
     return images.crop(src, (x0, y0, min(w, columns - x0), min(h, rows - y0)), size, interp)
 
 
-def _cropped(src: Array, box: images.Box, size: Size, interp: int) -> Cropped:
+def _cropped(src: Array, box: images.Box, size: ImageSize, interp: int) -> Cropped:
     return images.crop(src, box, size, interp), tuple(box)
 
 
 @operator
-def center_crop(src: Array, size: Size, interp: int = 2) -> Cropped:
+def center_crop(src: Array, size: ImageSize, interp: int = 2) -> Cropped:
     return _cropped(src, images.center_box(src, size), size, interp)
 
 
 @operator
-def random_crop(src: Array, size: Size, interp: int = 2) -> Cropped:
+def random_crop(src: Array, size: ImageSize, interp: int = 2) -> Cropped:
     return _cropped(src, images.random_box(src, size), size, interp)
 
 
 @operator
 def random_size_crop(
-    src: Array, size: Size, area: float | Range, ratio: Range, interp: int = 2, min_area: float | None = None
+    src: Array, size: ImageSize, area: float | Interval, ratio: Interval, interp: int = 2, min_area: float | None = None
 ) -> Cropped:
     return _cropped(
         src, images.random_sized_box(src, size, area if min_area is None else min_area, ratio), size, interp
@@ -124,5 +124,5 @@ def imrotate(src: Array, rotation_degrees: Any, zoom_in: bool = False, zoom_out:
 
 
 @operator
-def random_rotate(src: Array, angle_limits: Range, zoom_in: bool = False, zoom_out: bool = False) -> Array:
+def random_rotate(src: Array, angle_limits: Interval, zoom_in: bool = False, zoom_out: bool = False) -> Array:
     return images.random_rotate(src, angle_limits, zoom_in, zoom_out)

@@ -11,7 +11,7 @@ from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray import tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.arithmetic import of_equal_shapes
-from numbagrad.mxnet.ndarray.tensors.binary import Rule
+from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
 
 _plain_full, _plain_split_v2 = unwrap(tensors.full), unwrap(tensors.split_v2)
 _RULES = {
@@ -53,7 +53,7 @@ _CREATORS = {
 }
 
 
-def _with_scalar(rule: Rule, name: str, is_reflected: bool = False) -> AnyFunction:
+def _with_scalar(rule: BinaryRule, name: str, is_reflected: bool = False) -> AnyFunction:
     def body(data: Array, scalar: float = 1, is_int: bool = False) -> Array:
         """`is_int` tells how the scalar was written, which changes nothing: it takes the dtype of `data`."""
         return rule(scalar, data) if is_reflected else rule(data, scalar)

@@ -34,7 +34,7 @@ from numbagrad.mxnet.ndarray.networks.attention import (
 )
 from numbagrad.mxnet.ndarray.networks.common import (
     CustomGradient,
-    Sizes,
+    OptionalPerAxis,
     as_wide_floats,
     check_optional,
     check_shape,
@@ -131,7 +131,7 @@ def index_array(data: Array, axes: Sequence[int] | None = None) -> Array:
 
 
 @contrib_operator
-def AdaptiveAvgPooling2D(data: Array, output_size: Sizes = ()) -> Array:
+def AdaptiveAvgPooling2D(data: Array, output_size: OptionalPerAxis = ()) -> Array:
     check_shape(data, IMAGES, "AdaptiveAvgPooling2D", "data")
     if isinstance(output_size, Sequence) and len(output_size) == 1:
         output_size = output_size[0]

@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 Arrays = Sequence[Array]
-Numbers = Sequence[float]
+Floats = Sequence[float]
 operator = ND.namespace("nd.contrib")
 
 _GROUP_ADAGRAD = {"lr": REQUIRED, "rescale_grad": 1.0, "clip_gradient": -1.0, "epsilon": 1e-5}
@@ -39,9 +39,9 @@ def _adamw(
     var: Arrays,
     weights32: Sequence[Array | None],
     rescale_grad: Array | float,
-    lrs: Numbers,
-    wds: Numbers,
-    etas: Numbers,
+    lrs: Floats,
+    wds: Floats,
+    etas: Floats,
     out: Any = None,
     *,
     size: int = 0,
@@ -96,8 +96,8 @@ def _lamb(
     var: Arrays,
     weights32: Sequence[Array | None],
     step_count: Sequence[int],
-    lrs: Numbers,
-    wds: Numbers,
+    lrs: Floats,
+    wds: Floats,
     out: Any = None,
     *,
     num_tensors: int = 0,

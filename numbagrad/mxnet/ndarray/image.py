@@ -5,7 +5,7 @@ from __future__ import annotations
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import Adjustment
-from numbagrad.gluon.data.vision.images.pixels import Size
+from numbagrad.gluon.data.vision.images.pixels import ImageSize
 from numbagrad.mxnet.dialects import ND, AnyFunction, Namespace
 
 
@@ -18,7 +18,7 @@ def _by_random_factor(adjust: Adjustment) -> AnyFunction:
     return body
 
 
-def _resize(data: Array, size: Size, keep_ratio: bool = False, interp: int | None = None) -> Array:
+def _resize(data: Array, size: ImageSize, keep_ratio: bool = False, interp: int | None = None) -> Array:
     return images.resize_to(data, size, keep_ratio, 1 if interp is None else interp)
 
 

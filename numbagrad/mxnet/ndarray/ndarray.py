@@ -16,7 +16,7 @@ from numbagrad.mxnet.arrays import MXArray
 from numbagrad.mxnet.dialects import ND, plain
 from numbagrad.mxnet.ndarray import networks, tensors
 from numbagrad.mxnet.ndarray.tensors import binary
-from numbagrad.mxnet.ndarray.tensors.binary import Rule
+from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
 from numbagrad.mxnet.ndarray.tensors.common import operand_for, with_an_axis
 from numbagrad.mxnet.ndarray.tensors.shaping import decoded, flat_shape
 from numbagrad.mxnet.ndarray.tensors.slicing import Bounds, slicing_key
@@ -24,7 +24,7 @@ from numbagrad.mxnet.versions import current_version
 
 __all__ = ["NDArray"]
 
-Method = Callable[[Any, Any], Any]
+BinaryMethod = Callable[[Any, Any], Any]
 
 _plain_broadcast_like = unwrap(tensors.broadcast_like)
 _OPERANDS = (Array, float, int, np.generic, np.ndarray, list, tuple)
@@ -54,15 +54,15 @@ _UFUNCS = {
 }
 
 
-def _forward(rule: Rule) -> Method:
+def _forward(rule: BinaryRule) -> BinaryMethod:
     return lambda self, other: rule(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
 
-def _reflected(rule: Rule) -> Method:
+def _reflected(rule: BinaryRule) -> BinaryMethod:
     return lambda self, other: rule(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
 
-def _arithmetic(rule: Rule, for_floats: Rule) -> tuple[Method, Method, Method]:
+def _arithmetic(rule: BinaryRule, for_floats: BinaryRule) -> tuple[BinaryMethod, BinaryMethod, BinaryMethod]:
     """The plain, reflected and in-place methods. `for_floats` may be an operator of ours, which updates in one pass."""
 
     def update(self: Array, other: Any) -> Array:

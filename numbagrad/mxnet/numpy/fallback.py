@@ -93,7 +93,7 @@ def _fallbacks(names: str) -> list[AnyFunction]:
     return [_fallback(name) for name in names.split()]
 
 
-def _predicate(name: str) -> AnyFunction:
+def _numpy_predicate(name: str) -> AnyFunction:
     """An answer of yes or no has no gradient to lose."""
 
     def predicate(a: Any, b: Any, *arguments: Any, **options: Any) -> bool:
@@ -103,7 +103,7 @@ def _predicate(name: str) -> AnyFunction:
     return np_operator(predicate, name)
 
 
-allclose, array_equal, array_equiv = map(_predicate, "allclose array_equal array_equiv".split())
+allclose, array_equal, array_equiv = map(_numpy_predicate, "allclose array_equal array_equiv".split())
 apply_along_axis, apply_over_axes, piecewise = _fallbacks("apply_along_axis apply_over_axes piecewise")
 argpartition, partition, lexsort, digitize = _fallbacks("argpartition partition lexsort digitize")
 choose, select, trim_zeros, ix_ = _fallbacks("choose select trim_zeros ix_")

@@ -114,15 +114,15 @@ eigh = _operator(lambda a, UPLO="L": tuple(linalg.eigh(_in_lower_triangle(a, UPL
 eigvalsh = _operator(lambda a, UPLO="L": linalg.eigvalsh(_in_lower_triangle(a, UPLO)), "eigvalsh")
 
 
-def _real(x: Array) -> Array:
+def _checked_real(x: Array) -> Array:
     """MXNet has no complex numbers, and drops imaginary parts without a word."""
     message = "the matrix has complex eigenvalues, which numbagrad.linalg.eig can give"
     is_real = ops.imag(x) == 0
     return ops.where(checked(is_real, is_real, message), ops.real(x), math.nan)
 
 
-eig = _operator(lambda a: tuple(map(_real, linalg.eig(a))), "eig")
-eigvals = _operator(lambda a: _real(linalg.eigvals(a)), "eigvals")
+eig = _operator(lambda a: tuple(map(_checked_real, linalg.eig(a))), "eig")
+eigvals = _operator(lambda a: _checked_real(linalg.eigvals(a)), "eigvals")
 
 
 @_operator

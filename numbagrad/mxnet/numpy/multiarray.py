@@ -41,7 +41,7 @@ def _index(entry: Any, device: Any) -> Any:
     return as_indices(index) if index._layout.dtype.is_inexact else index
 
 
-def _entries(key: Any, device: Any) -> tuple[Any, ...]:
+def _key_entries(key: Any, device: Any) -> tuple[Any, ...]:
     return tuple([_index(entry, device) for entry in key]) if type(key) is tuple else (_index(key, device),)
 
 
@@ -81,7 +81,7 @@ class ndarray(_Methods, dialect=NP):
         # With an ellipsis, even a single element is a view.
         if type(key) is int:
             return ops.get_item(self, (key, ...))
-        entries = _entries(key, self.device)
+        entries = _key_entries(key, self.device)
         result = ops.get_item(self, entries if any(entry is ... for entry in entries) else (*entries, ...))
         is_view = result._storage is self._storage
         return (
@@ -91,7 +91,7 @@ class ndarray(_Methods, dialect=NP):
         )
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        ops.set_item(self, _entries(key, self.device), value)
+        ops.set_item(self, _key_entries(key, self.device), value)
 
     def __neg__(self) -> Array:
         return ops.multiply(self, -1) if self._layout.dtype is dtypes.bool_ else ops.negative(self)

@@ -93,7 +93,7 @@ def _noise(draw: AnyFunction, size: Size, device: Any, *parameters: ArrayLike) -
     return draw(wanted, device or (arrays[0].device if arrays else None))
 
 
-def _located(name: str, draw: AnyFunction) -> AnyFunction:
+def _by_location(name: str, draw: AnyFunction) -> AnyFunction:
     def sample(
         loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, device: Any = None, *, dtype: DTypeLike = None
     ) -> Array:
@@ -107,9 +107,9 @@ def _difference_of(draw: AnyFunction) -> AnyFunction:
     return lambda size, device: draw(size, device) - draw(size, device)
 
 
-gumbel = _located("gumbel", standard_gumbel)
-logistic = _located("logistic", _difference_of(standard_gumbel))
-laplace = _located("laplace", _difference_of(unit_exponential))
+gumbel = _by_location("gumbel", standard_gumbel)
+logistic = _by_location("logistic", _difference_of(standard_gumbel))
+laplace = _by_location("laplace", _difference_of(unit_exponential))
 
 
 def _from_exponential(
@@ -119,25 +119,25 @@ def _from_exponential(
     return ops.astype(transform(noise, not_negative(parameter, what)), or_float(dtype))
 
 
-def _scaled(name: str, transform: AnyFunction) -> AnyFunction:
+def _by_scale(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(scale: ArrayLike = 1.0, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
         return _from_exponential(transform, scale, f"{name}: scale", size, dtype, device)
 
     return _operator(sample, name)
 
 
-def _shaped(name: str, transform: AnyFunction) -> AnyFunction:
+def _by_shape(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(a: ArrayLike, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
         return _from_exponential(transform, a, f"{name}: a", size, dtype, device)
 
     return _operator(sample, name)
 
 
-exponential = _scaled("exponential", ops.multiply)
-rayleigh = _scaled("rayleigh", lambda noise, scale: ops.sqrt(2 * noise) * scale)
-pareto = _shaped("pareto", lambda noise, a: ops.expm1(noise / a))
-power = _shaped("power", lambda noise, a: ops.exp(-noise / a))
-weibull = _shaped("weibull", lambda noise, a: ops.exp(ops.log(noise) / a))
+exponential = _by_scale("exponential", ops.multiply)
+rayleigh = _by_scale("rayleigh", lambda noise, scale: ops.sqrt(2 * noise) * scale)
+pareto = _by_shape("pareto", lambda noise, a: ops.expm1(noise / a))
+power = _by_shape("power", lambda noise, a: ops.exp(-noise / a))
+weibull = _by_shape("weibull", lambda noise, a: ops.exp(ops.log(noise) / a))
 
 
 @_operator

@@ -205,7 +205,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return ops.copy(ops.diagonal(a, offset, axis1, axis2))
 
 
-def _triangle(name: str) -> AnyFunction:
+def _triangle_function(name: str) -> AnyFunction:
     def triangle(m: ArrayLike, k: int = 0) -> Array:
         m = ops.asarray(m)
         return getattr(ops, name)(ops.broadcast_to(m, 2 * m.shape) if m.ndim == 1 else m, k)
@@ -213,4 +213,4 @@ def _triangle(name: str) -> AnyFunction:
     return np_operator(triangle, name)
 
 
-tril, triu = _triangle("tril"), _triangle("triu")
+tril, triu = _triangle_function("tril"), _triangle_function("triu")

@@ -98,7 +98,7 @@ def masked_log_softmax(
     return _masked(data, mask, axis, temperature, log=True)
 
 
-def _key(a: Array, ind: Array, caller: str) -> tuple[Array, ...]:
+def _rows_as_key(a: Array, ind: Array, caller: str) -> tuple[Array, ...]:
     """`ind` has a row of indices for each of the first axes of `a`. A vector is one such row."""
     indices = as_indices(ind)
     if indices.ndim > 2 or (indices.ndim == 2 and not 1 <= indices.shape[0] <= a.ndim):
@@ -109,13 +109,13 @@ def _key(a: Array, ind: Array, caller: str) -> tuple[Array, ...]:
 @npx_operator
 def index_update(a: Array, ind: Array, val: Array) -> Array:
     """A copy of `a` after `a[tuple(ind)] = val`."""
-    return ops.index_update(a, _key(a, ind, "index_update"), val)
+    return ops.index_update(a, _rows_as_key(a, ind, "index_update"), val)
 
 
 @npx_operator
 def index_add(a: Array, ind: Array, val: Array) -> Array:
     """A copy of `a` with `val` added to `a[tuple(ind)]`. Repeated indices all count."""
-    key = _key(a, ind, "index_add")
+    key = _rows_as_key(a, ind, "index_add")
     indexed, rest = a.shape[: len(key)], a.shape[len(key) :]
     rows = ops.reshape(ops.arange(math.prod(indexed), device=a.device), indexed)[key]
     return ops.reshape(ops.scatter_add(ops.reshape(a, (math.prod(indexed), *rest)), rows, val), a.shape)

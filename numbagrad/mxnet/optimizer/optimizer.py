@@ -37,7 +37,7 @@ def _in_dialect(value: Any, dialect: Dialect) -> Any:
     return dialect.wrap(value) if type(value) is Array else value
 
 
-def _like(weight: Array, state: State) -> State:
+def _in_dialect_of(weight: Array, state: State) -> State:
     return state if type(weight) is Array else _in_dialect(state, dialect_of([weight]))
 
 
@@ -143,10 +143,10 @@ class Optimizer(native.Optimizer):
     _set_current_device = _set_current_context
 
     def create_state(self, index: Hashable, weight: Array) -> State:
-        return _like(weight, super().create_state(index, detached(weight)))
+        return _in_dialect_of(weight, super().create_state(index, detached(weight)))
 
     def create_state_multi_precision(self, index: Hashable, weight: Array) -> State:
-        return _like(weight, super().create_state_multi_precision(index, weight))
+        return _in_dialect_of(weight, super().create_state_multi_precision(index, weight))
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         super().update(indices, weights, grads, states)

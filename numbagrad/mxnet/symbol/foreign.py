@@ -59,7 +59,7 @@ def _find_operator(op: str) -> dialects.AnyFunction | None:
     return next((each for each in found if dialects.is_operator(each)), None)
 
 
-def _with_scalar(op: str, attrs: dict[str, Any]) -> NodeFunction | None:
+def _scalar_function(op: str, attrs: dict[str, Any]) -> NodeFunction | None:
     """`_npi_subtract_scalar` is `x - scalar`, and `_npi_rsubtract_scalar` the reverse."""
     name, scalar = op.removeprefix("_npi_").removesuffix("_scalar"), attrs["scalar"]
     scalar = int(scalar) if attrs.get("is_int") else float(scalar)
@@ -89,7 +89,7 @@ def _for_batch(x: Array, data: Array) -> Array:
 
 def function_for(node: SymbolNode) -> NodeFunction:
     attrs = {name: parse(text) for name, text in node.attrs.items() if not name.startswith("__")}
-    if node.op.startswith("_npi_") and "scalar" in attrs and (with_scalar := _with_scalar(node.op, attrs)):
+    if node.op.startswith("_npi_") and "scalar" in attrs and (with_scalar := _scalar_function(node.op, attrs)):
         return with_scalar
     function = _find_operator(_BROADCASTING.get(node.op, node.op))
     if function is None:

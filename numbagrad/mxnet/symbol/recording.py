@@ -29,7 +29,7 @@ def _identity(x: Array) -> tuple[Any, ...]:
     return x._storage, x._address, x._layout
 
 
-class Recording:
+class SymbolRecording:
     def __init__(self, block: Block, parameters: Mapping[str, Parameter], example: Example) -> None:
         self.stored: dict[str, Array] = {}  # the values of the variables that are no inputs
         self._entries: dict[Any, NodeEntry] = {}
@@ -119,10 +119,10 @@ def _resized(example: Example, positions: Sequence[int], axis: int) -> Example:
     return example[0], leaves
 
 
-def record(block: Block, parameters: Mapping[str, Parameter], example: Example) -> Recording:
+def record(block: Block, parameters: Mapping[str, Parameter], example: Example) -> SymbolRecording:
     """A size that the block's Python code has read is part of the graph, and so is marked as fixed."""
     try:
-        recording = Recording(block, parameters, example)
+        recording = SymbolRecording(block, parameters, example)
     except (NeedsValue, TypeError) as error:
         raise TypeError(f"cannot export {type(block).__name__}: {error}") from None
     text = recording.symbol.tojson()
@@ -132,7 +132,7 @@ def record(block: Block, parameters: Mapping[str, Parameter], example: Example) 
         alike = [other for other, shape in shapes.items() if shape[axis : axis + 1] == (shapes[position][axis],)]
         for positions in dict.fromkeys([(position,), tuple(alike)]):
             try:
-                return Recording(block, parameters, _resized(example, positions, axis)).symbol.tojson() == text
+                return SymbolRecording(block, parameters, _resized(example, positions, axis)).symbol.tojson() == text
             except Exception:  # the size goes with another input's, or with a parameter's
                 continue
         return False

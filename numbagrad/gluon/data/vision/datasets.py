@@ -23,11 +23,11 @@ from numbagrad.ops.interchange import NumPyArray
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset"]
 
-Transform = Callable[[Any, Any], Any] | None
+SampleTransform = Callable[[Any, Any], Any] | None
 
 
 class Images(Dataset):
-    _transform: Transform
+    _transform: SampleTransform
 
     def _handle(self, images: Array) -> Any:
         """As users get them. A dialect wraps them."""
@@ -44,7 +44,7 @@ class Downloadable(Images):
     _source: ClassVar[str]
     _sha1s: ClassVar[dict[str, str]]
 
-    def __init__(self, root: PathLike | None = None, train: bool = True, transform: Transform = None) -> None:
+    def __init__(self, root: PathLike | None = None, train: bool = True, transform: SampleTransform = None) -> None:
         self._root = Path(os.path.join(self._default_root(), self._folder) if root is None else root).expanduser()
         self._transform = transform
         pixels, labels = self._read(train)
@@ -166,7 +166,11 @@ class CIFAR100(CIFAR10):
     }
 
     def __init__(
-        self, root: PathLike | None = None, fine_label: bool = False, train: bool = True, transform: Transform = None
+        self,
+        root: PathLike | None = None,
+        fine_label: bool = False,
+        train: bool = True,
+        transform: SampleTransform = None,
     ) -> None:
         self._label_column = int(fine_label)
         super().__init__(root, train, transform)
@@ -178,7 +182,7 @@ class ImageFolderDataset(Images):
     With `flag=0` the images are grey.
     """
 
-    def __init__(self, root: PathLike, flag: int = 1, transform: Transform = None) -> None:
+    def __init__(self, root: PathLike, flag: int = 1, transform: SampleTransform = None) -> None:
         folders = sorted(path for path in Path(root).expanduser().iterdir() if path.is_dir())
         self._flag, self._transform = flag, transform
         self.synsets = [folder.name for folder in folders if not folder.name.startswith(".")]

@@ -11,7 +11,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.data.vision import images
-from numbagrad.gluon.data.vision.images.pixels import Range, Size, as_size, check_probability, uniform_on_host
+from numbagrad.gluon.data.vision.images.pixels import ImageSize, Interval, as_size, check_probability, uniform_on_host
 
 __all__ = [
     "Cast",
@@ -135,7 +135,7 @@ class Normalize(_Transform):
 class Resize(_Transform):
     """To `size`, (width, height). With `keep_ratio`, one number is the shorter side. See `images.resize`."""
 
-    def __init__(self, size: Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
+    def __init__(self, size: ImageSize, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__(images.resize_to, size, keep_ratio, interpolation)
 
 
@@ -143,7 +143,7 @@ class CropResize(_Transform):
     """A fixed box, resized if `size` is given."""
 
     def __init__(
-        self, x: int, y: int, width: int, height: int, size: Size | None = None, interpolation: int | None = None
+        self, x: int, y: int, width: int, height: int, size: ImageSize | None = None, interpolation: int | None = None
     ) -> None:
         super().__init__(images.crop, (x, y, width, height), size, 1 if interpolation is None else interpolation)
 
@@ -151,11 +151,11 @@ class CropResize(_Transform):
 class CenterCrop(_Transform):
     """The middle `size` pixels. From a smaller image, as much as fits in those proportions, enlarged."""
 
-    def __init__(self, size: Size, interpolation: int = 1) -> None:
+    def __init__(self, size: ImageSize, interpolation: int = 1) -> None:
         super().__init__(self._crop, as_size(size), interpolation)
 
     @staticmethod
-    def _crop(x: Array, size: Size, interpolation: int) -> Array:
+    def _crop(x: Array, size: ImageSize, interpolation: int) -> Array:
         return images.crop(x, images.center_box(x, size), size, interpolation)
 
 
@@ -163,12 +163,12 @@ class RandomCrop(_Uncompiled, _Transform):
     """CenterCrop, but anywhere, after adding `pad`: one margin, or (top, bottom, left, right)."""
 
     def __init__(
-        self, size: Size, pad: int | Sequence[int] | None = None, pad_value: float = 0, interpolation: int = 1
+        self, size: ImageSize, pad: int | Sequence[int] | None = None, pad_value: float = 0, interpolation: int = 1
     ) -> None:
         super().__init__(self._crop, as_size(size), pad, pad_value, interpolation)
 
     @staticmethod
-    def _crop(x: Array, size: Size, margins: int | Sequence[int] | None, fill: float, interpolation: int) -> Array:
+    def _crop(x: Array, size: ImageSize, margins: int | Sequence[int] | None, fill: float, interpolation: int) -> Array:
         x = images.pad(x, margins, fill=fill) if margins else x
         return images.crop(x, images.random_box(x, size), size, interpolation)
 
@@ -177,12 +177,12 @@ class RandomResizedCrop(_Uncompiled, _Transform):
     """A random box, resized. Its fraction of the area is within `scale`, and its width by height within `ratio`."""
 
     def __init__(
-        self, size: Size, scale: Range = (0.08, 1.0), ratio: Range = (3 / 4, 4 / 3), interpolation: int = 1
+        self, size: ImageSize, scale: Interval = (0.08, 1.0), ratio: Interval = (3 / 4, 4 / 3), interpolation: int = 1
     ) -> None:
         super().__init__(self._crop, as_size(size), scale, ratio, interpolation)
 
     @staticmethod
-    def _crop(x: Array, size: Size, scale: Range, ratio: Range, interpolation: int) -> Array:
+    def _crop(x: Array, size: ImageSize, scale: Interval, ratio: Interval, interpolation: int) -> Array:
         return images.crop(x, images.random_sized_box(x, size, scale, ratio), size, interpolation)
 
 
@@ -207,7 +207,7 @@ class RandomRotation(_Transform):
     """Rotate by an angle within `angle_limits`, with probability `rotate_with_proba`."""
 
     def __init__(
-        self, angle_limits: Range, zoom_in: bool = False, zoom_out: bool = False, rotate_with_proba: float = 1.0
+        self, angle_limits: Interval, zoom_in: bool = False, zoom_out: bool = False, rotate_with_proba: float = 1.0
     ) -> None:
         if angle_limits[0] >= angle_limits[1]:
             raise ValueError(f"angle_limits must be (least, greatest), got {angle_limits}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from numbagrad import nn, ops, random
 from numbagrad.autograd import is_training
@@ -25,12 +25,10 @@ from numbagrad.mxnet.ndarray.networks.common import (
     to_float_type,
     unshared,
 )
-from numbagrad.mxnet.ndarray.tensors.common import several
+from numbagrad.mxnet.ndarray.tensors.common import ArrayFunction, several
 from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = ["Activation", "Dropout", "LeakyReLU", "SoftmaxActivation", "log_softmax", "softmax", "softmin"]
-
-Unary = Callable[[Array], Array]
 
 
 @nd_operator
@@ -61,7 +59,7 @@ def LeakyReLU(
     upper_bound: float = 0.334,
 ) -> Array:
     check_optional(gamma, act_type == "prelu", "LeakyReLU", "gamma", f"act_type={act_type!r}")
-    kinds: dict[str, Unary] = {
+    kinds: dict[str, ArrayFunction] = {
         "leaky": lambda x: nn.leaky_relu(x, slope),
         "prelu": lambda x: nn.leaky_relu(x, _learned_slopes(x, ops.asarray(gamma))),
         "rrelu": lambda x: nn.leaky_relu(x, _random_slopes(x, lower_bound, upper_bound)),

@@ -17,7 +17,7 @@ __all__ = [
 ]
 
 
-def _parts(x: Array, heads: int, count: int) -> list[Array]:
+def _projections(x: Array, heads: int, count: int) -> list[Array]:
     """The `count` projections that each head interleaves, as (batch * heads, time, width)."""
     if x.ndim != 3 or heads < 1 or x.shape[2] % (heads * count):
         raise ValueError(f"interleaved_matmul: needs the shape (time, batch, {heads} * {count} * width), got {x.shape}")
@@ -44,19 +44,19 @@ def div_sqrt_dim(data: Array) -> Array:
 
 @contrib_operator
 def interleaved_matmul_selfatt_qk(queries_keys_values: Array, heads: int) -> Array:
-    return _scores(*_parts(queries_keys_values, heads, 3)[:2])
+    return _scores(*_projections(queries_keys_values, heads, 3)[:2])
 
 
 @contrib_operator
 def interleaved_matmul_selfatt_valatt(queries_keys_values: Array, attention: Array, heads: int) -> Array:
-    return _attended(_parts(queries_keys_values, heads, 3)[2], attention, heads)
+    return _attended(_projections(queries_keys_values, heads, 3)[2], attention, heads)
 
 
 @contrib_operator
 def interleaved_matmul_encdec_qk(queries: Array, keys_values: Array, heads: int) -> Array:
-    return _scores(_parts(queries, heads, 1)[0], _parts(keys_values, heads, 2)[0])
+    return _scores(_projections(queries, heads, 1)[0], _projections(keys_values, heads, 2)[0])
 
 
 @contrib_operator
 def interleaved_matmul_encdec_valatt(keys_values: Array, attention: Array, heads: int) -> Array:
-    return _attended(_parts(keys_values, heads, 2)[1], attention, heads)
+    return _attended(_projections(keys_values, heads, 2)[1], attention, heads)

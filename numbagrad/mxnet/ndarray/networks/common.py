@@ -12,7 +12,7 @@ from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND
 
-Sizes = int | Sequence[int] | None
+OptionalPerAxis = int | Sequence[int] | None
 T = TypeVar("T")
 
 contrib_operator = ND.namespace("nd.contrib")

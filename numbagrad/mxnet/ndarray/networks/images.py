@@ -11,7 +11,7 @@ from numbagrad import nn, ops
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
-    Sizes,
+    OptionalPerAxis,
     as_wide_floats,
     check_choice,
     check_shape,
@@ -48,7 +48,11 @@ def _check_inputs(inputs: Sequence[Array], num_args: int | None, caller: str) ->
 
 @nd_operator
 def Crop(
-    *data: Array, num_args: int | None = None, offset: Sizes = (0, 0), h_w: Sizes = (0, 0), center_crop: bool = False
+    *data: Array,
+    num_args: int | None = None,
+    offset: OptionalPerAxis = (0, 0),
+    h_w: OptionalPerAxis = (0, 0),
+    center_crop: bool = False,
 ) -> Array:
     """The part of the first array that is as high and wide as the second, or as `h_w` says."""
     _check_inputs(data, num_args, "Crop")
@@ -130,7 +134,7 @@ def _identity_grid(height: int, width: int, like: Array) -> Array:
     return ops.stack(ops.meshgrid(*axes))
 
 
-def _affine_grid(matrices: Array, target_shape: Sizes) -> Array:
+def _affine_grid(matrices: Array, target_shape: OptionalPerAxis) -> Array:
     check_shape(matrices, (None, 6), "GridGenerator", "an affine transform")
     height, width = per_axis(target_shape, 2, "GridGenerator", "target_shape")
     if min(height, width) < 1:
@@ -140,7 +144,7 @@ def _affine_grid(matrices: Array, target_shape: Sizes) -> Array:
     return ops.reshape(points, (matrices.shape[0], 2, height, width))
 
 
-def _warped_grid(flow: Array, _: Sizes) -> Array:
+def _warped_grid(flow: Array, _: OptionalPerAxis) -> Array:
     check_shape(flow, (None, 2, None, None), "GridGenerator", "a flow")
     height, width = flow.shape[2:]
     shifts = [flow[:, 0] / ((width - 1) / 2), flow[:, 1] / ((height - 1) / 2)]
@@ -148,7 +152,7 @@ def _warped_grid(flow: Array, _: Sizes) -> Array:
 
 
 @nd_operator
-def GridGenerator(data: Array, transform_type: str, target_shape: Sizes = (0, 0)) -> Array:
+def GridGenerator(data: Array, transform_type: str, target_shape: OptionalPerAxis = (0, 0)) -> Array:
     """A grid for `BilinearSampler`: from flat 2 x 3 "affine" matrices, or to "warp" by a flow in pixels."""
     generate = look_up(
         transform_type, {"affine": _affine_grid, "warp": _warped_grid}, "GridGenerator", "transform_type"
@@ -160,7 +164,7 @@ def GridGenerator(data: Array, transform_type: str, target_shape: Sizes = (0, 0)
 def SpatialTransformer(
     data: Array,
     loc: Array,
-    target_shape: Sizes = (0, 0),
+    target_shape: OptionalPerAxis = (0, 0),
     transform_type: str = "affine",
     sampler_type: str = "bilinear",
 ) -> Array:

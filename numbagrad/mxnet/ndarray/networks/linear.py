@@ -11,7 +11,7 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices, from_channels_first, to_channels_first
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
-    Sizes,
+    OptionalPerAxis,
     check_optional,
     check_shape,
 )
@@ -53,7 +53,14 @@ def Embedding(
     return ops.take(weight, ops.clip(ops.astype(as_indices(data), "int64", copy=False), 0, weight.shape[0] - 1), 0)
 
 
-def _settings(x: Array, caller: str, kernel: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes) -> list[tuple[int, ...]]:
+def _window_settings(
+    x: Array,
+    caller: str,
+    kernel: OptionalPerAxis,
+    stride: OptionalPerAxis,
+    dilate: OptionalPerAxis,
+    pad: OptionalPerAxis,
+) -> list[tuple[int, ...]]:
     rank = spatial(x, caller).ndim - 2
     named = ("kernel", kernel, None), ("stride", stride, 1), ("dilate", dilate, 1), ("pad", pad, 0)
     return [per_axis(setting, rank, caller, name, default=default) for name, setting, default in named]
@@ -64,10 +71,10 @@ def Convolution(
     data: Array,
     weight: Array,
     bias: Array | None = None,
-    kernel: Sizes = None,
-    stride: Sizes = (),
-    dilate: Sizes = (),
-    pad: Sizes = (),
+    kernel: OptionalPerAxis = None,
+    stride: OptionalPerAxis = (),
+    dilate: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
     num_filter: int | None = None,
     num_group: int = 1,
     workspace: int = 1024,
@@ -80,7 +87,7 @@ def Convolution(
     caller = "Convolution"
     check_optional(bias, not no_bias, caller, "bias", f"no_bias={no_bias}")
     data, weight = to_channels_first(data, layout), to_channels_first(weight, layout)
-    kernel, stride, dilate, pad = _settings(data, caller, kernel, stride, dilate, pad)
+    kernel, stride, dilate, pad = _window_settings(data, caller, kernel, stride, dilate, pad)
     check_shape(weight, (num_filter, None, *kernel), caller, "weight, with its channels first,")
     return from_channels_first(nn.conv(data, weight, bias, stride, pad, dilate, num_group), layout)
 
@@ -93,12 +100,12 @@ def Deconvolution(
     data: Array,
     weight: Array,
     bias: Array | None = None,
-    kernel: Sizes = None,
-    stride: Sizes = (),
-    dilate: Sizes = (),
-    pad: Sizes = (),
-    adj: Sizes = (),
-    target_shape: Sizes = (),
+    kernel: OptionalPerAxis = None,
+    stride: OptionalPerAxis = (),
+    dilate: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
+    adj: OptionalPerAxis = (),
+    target_shape: OptionalPerAxis = (),
     num_filter: int | None = None,
     num_group: int = 1,
     workspace: int = 512,
@@ -111,7 +118,7 @@ def Deconvolution(
     caller = "Deconvolution"
     check_optional(bias, not no_bias, caller, "bias", f"no_bias={no_bias}")
     data, weight = to_channels_first(data, layout), to_channels_first(weight, layout)
-    kernel, stride, dilate, pad = _settings(data, caller, kernel, stride, dilate, pad)
+    kernel, stride, dilate, pad = _window_settings(data, caller, kernel, stride, dilate, pad)
     adj = per_axis(adj, len(kernel), caller, "adj", default=0)
     if any(target := per_axis(target_shape, len(kernel), caller, "target_shape", default=0)):
         axes = zip(data.shape[2:], kernel, stride, dilate, target, strict=True)
@@ -126,10 +133,15 @@ def Deconvolution(
 
 
 def _patches(
-    image: Array, caller: str, kernel: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes
+    image: Array,
+    caller: str,
+    kernel: OptionalPerAxis,
+    stride: OptionalPerAxis,
+    dilate: OptionalPerAxis,
+    pad: OptionalPerAxis,
 ) -> tuple[Array, Array, tuple[slice, ...]]:
     """The padded image; where in its flattened space each (tap, window) lies; and the key that strips the padding."""
-    kernel, stride, dilate, pad = _settings(image, caller, kernel, stride, dilate, pad)
+    kernel, stride, dilate, pad = _window_settings(image, caller, kernel, stride, dilate, pad)
     padded = ops.pad(image, [(0, 0), (0, 0), *zip(pad, pad, strict=True)])
     places = ops.zeros((1, 1), "int64", device=image.device)
     for size, taps, step, gap in zip(padded.shape[2:], kernel, stride, dilate, strict=True):
@@ -146,7 +158,13 @@ def _flat_space(x: Array) -> Array:
 
 
 @nd_operator
-def im2col(data: Array, kernel: Sizes, stride: Sizes = (), dilate: Sizes = (), pad: Sizes = ()) -> Array:
+def im2col(
+    data: Array,
+    kernel: OptionalPerAxis,
+    stride: OptionalPerAxis = (),
+    dilate: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
+) -> Array:
     """Each window as a column: the result has the shape (batch, channels * taps, windows)."""
     padded, places, _ = _patches(data, "im2col", kernel, stride, dilate, pad)
     taps, windows = places.shape
@@ -158,9 +176,9 @@ def col2im(
     data: Array,
     output_size: tuple[int, ...],
     kernel: tuple[int, ...],
-    stride: Sizes = (),
-    dilate: Sizes = (),
-    pad: Sizes = (),
+    stride: OptionalPerAxis = (),
+    dilate: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
 ) -> Array:
     """The transpose of `im2col`: overlapping windows add up."""
     check_shape(data, (None, None, None), "col2im", "data")

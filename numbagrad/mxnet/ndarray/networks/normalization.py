@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from numbagrad import nn, ops
 from numbagrad.autograd import is_training
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, Axes
 from numbagrad.gluon import functional
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result
@@ -27,8 +27,6 @@ __all__ = [
     "moments",
     "multi_all_finite",
 ]
-
-Axes = int | tuple[int, ...] | None
 
 
 def _moments(x: Array, axes: Axes, keepdims: bool = False) -> tuple[Array, Array]:

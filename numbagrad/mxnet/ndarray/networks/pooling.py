@@ -10,7 +10,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import (
-    Sizes,
+    OptionalPerAxis,
     as_wide_floats,
     check_choice,
     to_float_type,
@@ -42,13 +42,13 @@ def _norms(x: Array, kernel: tuple[int, ...], stride: tuple[int, ...], p: int | 
 @nd_operator
 def Pooling(
     data: Array,
-    kernel: Sizes = (),
+    kernel: OptionalPerAxis = (),
     pool_type: str = "max",
     global_pool: bool = False,
     cudnn_off: bool = False,
     pooling_convention: str = "valid",
-    stride: Sizes = (),
-    pad: Sizes = (),
+    stride: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
     p_value: int | None = None,
     count_include_pad: bool | None = None,
     layout: str | None = None,
@@ -84,12 +84,12 @@ _plain_pooling = unwrap(Pooling)
 @nd_operator
 def Pooling_v1(
     data: Array,
-    kernel: Sizes = (),
+    kernel: OptionalPerAxis = (),
     pool_type: str = "max",
     global_pool: bool = False,
     pooling_convention: str = "valid",
-    stride: Sizes = (),
-    pad: Sizes = (),
+    stride: OptionalPerAxis = (),
+    pad: OptionalPerAxis = (),
 ) -> Array:
     """`Pooling`, but an average always divides by the whole kernel."""
     if pool_type != "avg" or global_pool:

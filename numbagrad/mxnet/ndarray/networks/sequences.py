@@ -5,7 +5,7 @@ from __future__ import annotations
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
-from numbagrad.gluon.rnn.recurrence import GATES, Architecture, Clip
+from numbagrad.gluon.rnn.recurrence import GATES, Clip, RNNArchitecture
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import check_choice, check_optional, check_shape
 
@@ -82,7 +82,7 @@ def RNN(
     clip = Clip(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     if mode != "lstm" and clip != Clip():
         raise ValueError(f"RNN: the lstm_state_clip options are for an LSTM, and the mode is {mode!r}")
-    stack = Architecture(mode, state_size, num_layers, bidirectional, projection_size, p, clip)
+    stack = RNNArchitecture(mode, state_size, num_layers, bidirectional, projection_size, p, clip)
     states = [state] if state_cell is None else [state, state_cell]
     output, last = stack.run(data, states, stack.split(parameters, data.shape[2]), sequence_length)
     return [output, *last] if state_outputs else output

@@ -11,7 +11,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors import binary
-from numbagrad.mxnet.ndarray.tensors.binary import Rule
+from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
 from numbagrad.mxnet.ndarray.tensors.common import check_count, check_same_shape
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _apply(rule: Rule, lhs: Any, rhs: Any) -> Any:
+def _apply(rule: BinaryRule, lhs: Any, rhs: Any) -> Any:
     """Two numbers give a number."""
     if np.isscalar(lhs) and np.isscalar(rhs):
         result = rule(ops.asarray(lhs, "float64"), rhs).item()
@@ -32,11 +32,11 @@ def _apply(rule: Rule, lhs: Any, rhs: Any) -> Any:
     return rule(lhs, rhs)
 
 
-def _broadcasting(rule: Rule, name: str) -> AnyFunction:
+def _broadcasting(rule: BinaryRule, name: str) -> AnyFunction:
     return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name)
 
 
-def of_equal_shapes(rule: Rule, name: str) -> AnyFunction:
+def of_equal_shapes(rule: BinaryRule, name: str) -> AnyFunction:
     def body(lhs: Array, rhs: Array) -> Array:
         check_same_shape(name, lhs, rhs)
         return rule(lhs, rhs)

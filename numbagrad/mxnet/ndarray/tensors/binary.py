@@ -11,10 +11,10 @@ from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, operand_for
 
-Rule = Callable[[Any, Any], Array]
+BinaryRule = Callable[[Any, Any], Array]
 
 
-def _taking_scalars(function: Rule) -> Rule:
+def _taking_scalars(function: BinaryRule) -> BinaryRule:
     def rule(lhs: Any, rhs: Any) -> Array:
         if type(lhs) is not Array:
             dtype_of(rhs)
@@ -47,7 +47,7 @@ def _modulo(lhs: Any, rhs: Any) -> Array:
     return ops.where(is_zero, 0, ops.remainder(lhs, ops.where(is_zero, 1, rhs)))
 
 
-def _bounding(bound: str) -> Rule:
+def _bounding(bound: str) -> BinaryRule:
     """By `clip`, which at a tie gives the whole gradient to its first operand, as MXNet does."""
 
     def rule(lhs: Any, rhs: Any) -> Array:
@@ -57,7 +57,7 @@ def _bounding(bound: str) -> Rule:
     return _taking_scalars(rule)
 
 
-def _in_operands_dtype(function: Rule) -> Rule:
+def _in_operands_dtype(function: BinaryRule) -> BinaryRule:
     return _taking_scalars(lambda lhs, rhs: ops.astype(function(lhs, rhs), _common_dtype(lhs, rhs), copy=False))
 
 

@@ -16,6 +16,8 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
 from numbagrad.mxnet.base import not_supported
 
+ArrayFunction = Callable[[Array], Array]
+
 
 def dtype_of(data: Array) -> DType:
     if not isinstance(data, Array):
@@ -32,7 +34,7 @@ def operand_for(value: Any, data: Array) -> Any:
     return value if isinstance(value, int) else as_array(value, data)
 
 
-def truncating(function: Callable[[Array], Array], data: Array) -> Array:
+def truncating(function: ArrayFunction, data: Array) -> Array:
     """`function(data)`, which for integers is worked out in floats and then cut back to their dtype."""
     dtype = dtype_of(data)
     return ops.astype(function(ops.astype(data, dtypes.float64)), dtype) if dtype.is_integer else function(data)

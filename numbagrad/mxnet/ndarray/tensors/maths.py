@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from numbagrad import nn, ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
-from numbagrad.mxnet.ndarray.tensors.common import dtype_of, operand_for, truncating
+from numbagrad.mxnet.ndarray.tensors.common import ArrayFunction, dtype_of, operand_for, truncating
 
 __all__ = [
     "abs", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "cbrt", "ceil", "clip", "cos", "cosh",
@@ -18,18 +17,16 @@ __all__ = [
     "sigmoid", "sign", "sin", "sinh", "softsign", "sqrt", "square", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
-Unary = Callable[[Array], Array]
 
-
-def _exact(function: Unary, name: str) -> AnyFunction:
+def _exact(function: ArrayFunction, name: str) -> AnyFunction:
     return nd_operator(lambda data: function(data), name)
 
 
-def _real(function: Unary, name: str) -> AnyFunction:
+def _real(function: ArrayFunction, name: str) -> AnyFunction:
     return nd_operator(lambda data: truncating(function, data), name)
 
 
-def _in_double(function: Unary) -> Unary:
+def _in_double(function: ArrayFunction) -> ArrayFunction:
     """For formulas that magnify their own rounding."""
     return lambda x: ops.astype(function(ops.astype(x, dtypes.float64, copy=False)), ops.result_type(x, 1.0))
 

@@ -18,7 +18,7 @@ __all__ = [
     "nansum", "norm", "prod", "sum",
 ]  # fmt: skip
 
-Reduction = Callable[..., Array]
+ReductionFunction = Callable[..., Array]
 
 
 def _reduced_axes(data: Array, axis: Axes, exclude: bool, caller: str) -> tuple[int, ...] | None:
@@ -29,7 +29,7 @@ def _reduced_axes(data: Array, axis: Axes, exclude: bool, caller: str) -> tuple[
     return tuple([each for each in range(data.ndim) if each not in named]) if exclude else named
 
 
-def _reduction(function: Reduction, name: str) -> AnyFunction:
+def _reduction(function: ReductionFunction, name: str) -> AnyFunction:
     def body(data: Array, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Array:
         dtype = dtype_of(data)
         result = function(data, _reduced_axes(data, axis, exclude, name), keepdims=bool(keepdims))
@@ -63,7 +63,7 @@ def norm(data: Array, ord: int = 2, axis: Axes = None, out_dtype: DTypeLike = No
     return with_an_axis(ops.astype(result, wanted, copy=False))
 
 
-def _place(function: Reduction, data: Array, axis: int | None, keepdims: bool) -> Array:
+def _place(function: ReductionFunction, data: Array, axis: int | None, keepdims: bool) -> Array:
     """An index in the dtype of `data`, unless that is bool."""
     dtype = dtype_of(data)
     found = function(data, axis, keepdims=bool(keepdims))

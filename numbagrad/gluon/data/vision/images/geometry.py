@@ -12,8 +12,8 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,
-    Range,
-    Size,
+    ImageSize,
+    Interval,
     as_image,
     as_operand,
     as_size,
@@ -33,7 +33,7 @@ class Box(NamedTuple):
     height: int
 
 
-def crop(image: ArrayLike, box: Sequence[int], size: Size | None = None, interpolation: int = LINEAR) -> Array:
+def crop(image: ArrayLike, box: Sequence[int], size: ImageSize | None = None, interpolation: int = LINEAR) -> Array:
     """A copy of the `box`, (x, y, width, height), resized if `size` is given."""
     image, (x, y, width, height) = as_image(image, "crop"), box
     columns, rows = size_of(image)
@@ -43,7 +43,7 @@ def crop(image: ArrayLike, box: Sequence[int], size: Size | None = None, interpo
     return ops.copy(part) if size is None else resize(part, size, interpolation)
 
 
-def scale_down(bounds: Size, size: Size) -> tuple[int, int]:
+def scale_down(bounds: ImageSize, size: ImageSize) -> tuple[int, int]:
     """`size`, shrunk in proportion if it does not fit within `bounds`."""
     (columns, rows), (width, height) = as_size(bounds), as_size(size)
     if width <= columns and height <= rows:
@@ -59,20 +59,22 @@ def _box_at(bounds: tuple[int, int], size: tuple[int, int], across: float, down:
     return Box(min(int(across * (spare_x + 1)), spare_x), min(int(down * (spare_y + 1)), spare_y), *size)
 
 
-def center_box(image: ArrayLike, size: Size) -> Box:
+def center_box(image: ArrayLike, size: ImageSize) -> Box:
     """In the middle of `image`: of `size`, or as large as fits in those proportions."""
     columns, rows = bounds = size_of(as_image(image, "center_box"))
     width, height = scale_down(bounds, size)
     return Box((columns - width) // 2, (rows - height) // 2, width, height)
 
 
-def random_box(image: ArrayLike, size: Size) -> Box:
+def random_box(image: ArrayLike, size: ImageSize) -> Box:
     """`center_box`, but anywhere."""
     bounds = size_of(as_image(image, "random_box"))
     return _box_at(bounds, scale_down(bounds, size), *uniform_on_host(2))
 
 
-def random_sized_box(image: ArrayLike, size: Size, area: float | Range, ratio: Range, attempts: int = 10) -> Box:
+def random_sized_box(
+    image: ArrayLike, size: ImageSize, area: float | Interval, ratio: Interval, attempts: int = 10
+) -> Box:
     """A box that covers a fraction of the image within `area`, or at least that, with its aspect within `ratio`.
 
     If no attempt fits, it is `center_box(image, size)`.
@@ -174,7 +176,7 @@ def rotate(tensor: ArrayLike, degrees: ArrayLike, zoom_in: bool = False, zoom_ou
 
 
 def random_rotate(
-    tensor: ArrayLike, angle_limits: Range, zoom_in: bool = False, zoom_out: bool = False, p: float = 1.0
+    tensor: ArrayLike, angle_limits: Interval, zoom_in: bool = False, zoom_out: bool = False, p: float = 1.0
 ) -> Array:
     """With probability `p`, `rotate` by a random angle, which is another for each image of a batch."""
     tensor, (least, most) = _as_tensor(tensor, "random_rotate"), angle_limits

@@ -12,8 +12,8 @@ from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing
 
-Size = int | Sequence[int]  # (width, height), or one number for both
-Range = Sequence[float]  # (least, greatest)
+ImageSize = int | Sequence[int]  # (width, height), or one number for both
+Interval = Sequence[float]  # (least, greatest)
 
 ROWS, COLUMNS = -3, -2
 

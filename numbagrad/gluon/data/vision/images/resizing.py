@@ -13,7 +13,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.data.vision.images.pixels import (
     COLUMNS,
     ROWS,
-    Size,
+    ImageSize,
     as_image,
     as_size,
     float_dtype_for,
@@ -108,7 +108,7 @@ def _resample(x: Array, taps: Taps, axis: int) -> Array:
     return functools.reduce(ops.add, terms)
 
 
-def resize(image: ArrayLike, size: Size, interpolation: int = LINEAR) -> Array:
+def resize(image: ArrayLike, size: ImageSize, interpolation: int = LINEAR) -> Array:
     """`image` at `size`, (width, height), in its own dtype.
 
     `interpolation` is OpenCV's: 0 nearest, 1 bilinear, 2 bicubic, 3 area or 4 Lanczos. 9 is bicubic to enlarge,
@@ -140,7 +140,7 @@ def resize_short(image: ArrayLike, size: int, interpolation: int = LINEAR) -> Ar
     return resize(image, (side * width // shorter, side * height // shorter), interpolation)
 
 
-def resize_to(image: ArrayLike, size: Size, keep_ratio: bool = False, interpolation: int = LINEAR) -> Array:
+def resize_to(image: ArrayLike, size: ImageSize, keep_ratio: bool = False, interpolation: int = LINEAR) -> Array:
     """`resize_short` if `keep_ratio` and `size` is one number, and else `resize`."""
     if keep_ratio and np.size(size) == 1:
         return resize_short(image, as_size(size)[0], interpolation)
