@@ -7,9 +7,10 @@ from types import ModuleType
 # Modules are relative to the package. Where a name is public, the public module is given, as that never moves.
 MOVED = (
     ("arrays", "", "Array"),
+    ("autograd.custom", "autograd", "Function"),
     ("autograd.matrices", "", "hessian jacobian jvp scipy_objective"),
     ("diagnosis", "", "detect_nan profile"),
-    ("diagnosis", "transforms.diagnosis", "Kernel Profile"),
+    ("diagnosis", "transforms.profiler", "Kernel Profile"),
     ("dtypes", "base.dtypes", "DType"),
     ("graph.jit", "", "jit set_jit_enabled"),
     ("graph.jit", "transforms.jit", "Jitted"),

@@ -12,7 +12,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.tape import Mode
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike, identity
 from numbagrad.io.files import PathLike, replacing
 from numbagrad.transforms.jit import jit
 
@@ -58,7 +58,7 @@ def clip_global_norm(arrays: Sequence[Array], max_norm: float, check_isfinite: b
     """
     if not arrays:
         raise ValueError("clip_global_norm: got no arrays")
-    distinct = {(x._address, x._layout): ops.stop_gradient(x) for x in arrays}  # a shared parameter counts once
+    distinct = {identity(x): ops.stop_gradient(x) for x in arrays}  # a shared parameter counts once
     with Mode(False, None):
         norm = _clip(list(distinct.values()), float(max_norm))
     if check_isfinite and not math.isfinite(norm := float(norm)):

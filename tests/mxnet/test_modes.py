@@ -155,3 +155,31 @@ def test_a_loaders_workers_have_the_modes_of_the_thread_that_iterates(loader, th
         assert list(batches) == [("1.9.1", True, False)] * 2
     assert on_another_thread(lambda: mxnet_version("2.0") or list(batches)) == [("2.0.0", True, True)] * 2
     assert list(batches) == [("1.9.1", False, False)] * 2
+
+
+def test_a_trace_is_not_reused_under_other_semantics(mxnet_version):
+    class First(mx.gluon.HybridBlock):
+        def forward(self, x):
+            return x[0], x[:1].squeeze(), self.constant.data()
+
+    block, x = First(), mx.nd.ones(2)
+    block.constant = mx.gluon.Constant([1.0])
+    block.initialize()
+    block.hybridize()
+    for compiled in block, ng.jit(block.forward):
+        seen = []
+        for version, shape, array in [("1.9", 0, 0), ("1.9", 1, 0), ("2.0", 1, 0), ("2.0", 1, 1), ("1.9", 0, 0)]:
+            mxnet_version(version)
+            with mx.np_shape(shape), mx.np_array(array):
+                element, squeezed, constant = compiled(x)
+            seen.append((element.ndim, squeezed.ndim, isinstance(constant, mx.np.ndarray)))
+        assert seen == [(1, 1, False), (1, 0, False), (0, 0, False), (0, 0, True), (1, 1, False)]
+
+
+def test_a_checkpoint_runs_again_under_the_semantics_of_its_first_run():
+    x = mx.nd.array([1.0, 2])
+    x.attach_grad()
+    with mx.np_shape(), mx.autograd.record():
+        y = ng.checkpoint(lambda x: x * x * (3 if mx.is_np_shape() else 5))(x)
+    y.backward()
+    assert x.grad.tolist() == [6, 12]

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self
 from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, identity
 from numbagrad.gluon.block import HybridBlock as NativeHybridBlock
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects
@@ -40,7 +40,7 @@ class _ArrayAsParameter:
 
 def _holds(parameter: Parameter, x: Array) -> bool:
     own = parameter._on_device_of(x)
-    return (own._storage, own._address, own._layout, own._node) == (x._storage, x._address, x._layout, x._node)
+    return identity(own) == identity(x) and own._node is x._node
 
 
 class Adapted(HybridBlock):

@@ -16,7 +16,9 @@ class NameScope:
         self._counts: Counter[str] = Counter()
 
     def scope(self) -> Switch:
-        return Switch() if self._is_transparent else Switch(name_scope=self)
+        switch = Switch() if self._is_transparent else Switch(name_scope=self)
+        switch.entered = self
+        return switch
 
 
 _OUTERMOST = NameScope("", ParameterDict())  # one for all threads, so that their blocks' names differ

@@ -13,7 +13,7 @@ from numbagrad.base import trees
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Shape
 from numbagrad.base.modes import Switch, modes
-from numbagrad.core.arrays import Array, alias
+from numbagrad.core.arrays import Array, alias, identity
 from numbagrad.core.dispatch import unintercepted
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
@@ -23,10 +23,6 @@ from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, NodeEntry, Symbol, Symb
 from numbagrad.mxnet.versions import current_version
 
 Example = tuple[trees.Structure, Sequence[Any]]  # of a call's inputs, with (class, ArraySpec) in place of each array
-
-
-def _identity(x: Array) -> tuple[Any, ...]:
-    return x._storage, x._address, x._layout
 
 
 class SymbolRecording:
@@ -43,7 +39,7 @@ class SymbolRecording:
             kind, spec = leaves[position]
             zeros = ops.broadcast_to(ops.zeros((), spec.dtype, device=spec.device), spec.shape)
             arguments[position] = alias(tracer.argument(ops.copy(zeros)), kind)
-            self._entries[_identity(arguments[position])] = NodeEntry(node, 0)
+            self._entries[identity(arguments[position])] = NodeEntry(node, 0)
         inputs, options = trees.unflatten(structure, arguments)
         with Switch(mxnet_observer=self), Mode(False, False):
             outputs = tracer.trace(lambda: self._entries_of(block(*inputs, **options)))
@@ -57,7 +53,7 @@ class SymbolRecording:
 
     def _variable(self, name: str, x: Array, attrs: dict[str, str]) -> NodeEntry:
         self.stored[name] = ops.stop_gradient(x)
-        return self._entries.setdefault(_identity(x), NodeEntry(SymbolNode("null", name, attrs), 0))
+        return self._entries.setdefault(identity(x), NodeEntry(SymbolNode("null", name, attrs), 0))
 
     def _entries_of(self, results: Any) -> list[NodeEntry]:
         return [self._entry(x) for x in trees.flatten(results)[0] if isinstance(x, Array)]
@@ -67,10 +63,10 @@ class SymbolRecording:
             value = next(iter(value._all().values()))
         with unintercepted():
             x = value if isinstance(value, Array) else ops.array(value)
-        if _identity(x) in self._entries:
-            return self._entries[_identity(x)]
+        if identity(x) in self._entries:
+            return self._entries[identity(x)]
         name, parameter, whole = self._arrays.get(x._storage, (None, None, x))
-        if isinstance(x._storage, TracedStorage) or _identity(whole) != _identity(x):
+        if isinstance(x._storage, TracedStorage) or identity(whole) != identity(x):
             raise TypeError("it computes with something other than MXNet's functions and layers")
         if name is None or parameter is None:
             return self._variable(self._name("constant"), x, {"__aux__": "1"})
@@ -100,13 +96,13 @@ class SymbolRecording:
         outputs = [arguments[0]] if key.endswith("__setitem__") else trees.flatten(result)[0]
         outputs = [x for x in outputs if isinstance(x, Array)]
         written = {storage for storage, version in writes.items() if storage.version != version}
-        if any(known[0] in written and known not in map(_identity, outputs) for known in self._entries):
+        if any(known[0] in written and known not in map(identity, outputs) for known in self._entries):
             raise TypeError("it writes to an array that has views")
         name = options.get("name") or self._name(key.rpartition(".")[2].strip("_").lower())
         if layer is not None:
             name = f"{layer.name}_fwd" + self._name(layer.prefix).removeprefix(layer.prefix).lstrip("0")
         node = SymbolNode(key, name, {"call": call, "num_outputs": str(len(outputs))}, inputs)
-        self._entries |= {_identity(x): NodeEntry(node, number) for number, x in enumerate(outputs)}
+        self._entries |= {identity(x): NodeEntry(node, number) for number, x in enumerate(outputs)}
         return result
 
 
