@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import nn, ops
-from numbagrad.autograd.tape import is_training, pause
+from numbagrad.autograd.tape import is_training
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.ops.casting import widened
 from numbagrad.ops.declaring.axes import one_axis
+from numbagrad.ops.nn.normalization import update_running_statistics
 
 __all__ = [
     "activation",
@@ -24,7 +26,6 @@ __all__ = [
     "flatten",
     "from_channels_first",
     "global_pool",
-    "in_compute_dtype",
     "pool",
     "sequence_last",
     "sequence_mask",
@@ -55,11 +56,6 @@ def as_indices(x: ArrayLike) -> Array:
     """Indices, labels and lengths may be floats, which are truncated."""
     x = ops.asarray(x)
     return x if x._layout.dtype.is_integer else ops.astype(x, dtypes.int64)
-
-
-def in_compute_dtype(x: Array) -> Array:
-    """Half precision as float32, and all else as it is."""
-    return ops.astype(x, x._layout.dtype.compute, copy=False)
 
 
 def flatten(x: Array) -> Array:
@@ -108,17 +104,16 @@ def batch_norm(
     else:
         out = nn.batch_norm(x, None, None, gamma, beta, eps=eps)
         if count:
-            _track(x, axes, running_mean, running_var, momentum)
+            running = [_per_channel(each, x) for each in (running_mean, running_var)]
+            update_running_statistics(x, axes, running[0], running[1], 1 - momentum, correction=0)
     return ops.astype(out, dtype, copy=False) if dtype.is_inexact else out
 
 
-def _track(x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float) -> None:
-    with pause():
-        x = in_compute_dtype(x)
-        for running, latest in ((running_mean, ops.mean(x, axes)), (running_var, ops.var(x, axis=axes))):
-            if running.shape != latest.shape:
-                raise ValueError(f"batch_norm: the running statistics need shape {latest.shape}, got {running.shape}")
-            ops.assign(running, momentum * in_compute_dtype(running) + (1 - momentum) * latest)
+def _per_channel(running: Array, x: Array) -> Array:
+    """A view of a running statistic that broadcasts against `x`."""
+    if running.shape != x.shape[1:2]:
+        raise ValueError(f"batch_norm: the running statistics need shape {x.shape[1:2]}, got {running.shape}")
+    return ops.expand_dims(ops.stop_gradient(running), (0, *range(2, x.ndim)))
 
 
 # Images
@@ -253,7 +248,7 @@ def ctc_loss(
     spaced = ops.reshape(ops.stack([ops.full_like(labels, blank), labels], 2), (batch, 2 * labels.shape[1]))
     spaced = ops.pad(spaced, [(0, 0), (0, 1)], constant_values=blank)
     may_skip = spaced != ops.pad(spaced, [(0, 0), (2, 0)], constant_values=blank)[:, :-2]
-    emitted = ops.take_along_axis(nn.log_softmax(in_compute_dtype(logits)), spaced[None], axis=2)
+    emitted = ops.take_along_axis(nn.log_softmax(widened(logits)), spaced[None], axis=2)
     places = ops.arange(spaced.shape[1], device=logits.device)
     log_alpha = ops.broadcast_to(ops.astype(ops.where(places == 0, 0.0, -math.inf), emitted.dtype), spaced.shape)
     is_running = None if logit_lengths is None else ops.less(*_steps_and_lengths(logits, logit_lengths, 0, "ctc_loss"))

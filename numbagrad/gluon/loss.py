@@ -14,7 +14,7 @@ from numbagrad import nn, ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon import functional
 from numbagrad.gluon.block import HybridBlock
-from numbagrad.gluon.functional import in_compute_dtype
+from numbagrad.ops.casting import widened
 from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.nn.layers import checked_indices
 
@@ -46,7 +46,7 @@ def _label_like(label: ArrayLike, pred: Array) -> Array:
     label = ops.asarray(label) if isinstance(label, Array) else ops.asarray(label, device=pred.device)
     if label.size != pred.size:
         raise ValueError(f"the prediction has shape {pred.shape}, so a label of shape {label.shape} does not fit")
-    return ops.astype(ops.reshape(label, pred.shape), ops.result_type(in_compute_dtype(pred), label, 1.0), copy=False)
+    return ops.astype(ops.reshape(label, pred.shape), ops.result_type(widened(pred), label, 1.0), copy=False)
 
 
 def _binary_cross_entropy(logits: Array, label: Array, pos_weight: ArrayLike = 1) -> Array:
@@ -88,9 +88,7 @@ class Loss(HybridBlock):
 
 class _PointwiseLoss(Loss):
     def forward(self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
-        return self._finish(
-            self._elementwise_loss(in_compute_dtype(pred), _label_like(label, pred)), sample_weight, pred, label
-        )
+        return self._finish(self._elementwise_loss(widened(pred), _label_like(label, pred)), sample_weight, pred, label)
 
     def _elementwise_loss(self, pred: Array, label: Array) -> Array:
         raise NotImplementedError
@@ -168,7 +166,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     def forward(
         self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None, pos_weight: ArrayLike | None = None
     ) -> Array:
-        x, truth, factor = in_compute_dtype(pred), _label_like(label, pred), 1 if pos_weight is None else pos_weight
+        x, truth, factor = widened(pred), _label_like(label, pred), 1 if pos_weight is None else pos_weight
         if self._from_sigmoid:
             loss = -(truth * factor * ops.log(x + _TINY) + (1 - truth) * ops.log(1 - x + _TINY))
         else:
@@ -196,9 +194,7 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     def forward(self, pred: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
         axis = one_axis(self._axis, pred.ndim, type(self).__name__)
-        log_probabilities = (
-            in_compute_dtype(pred) if self._from_logits else nn.log_softmax(in_compute_dtype(pred), axis)
-        )
+        log_probabilities = widened(pred) if self._from_logits else nn.log_softmax(widened(pred), axis)
         if not self._sparse_label:
             loss = -ops.sum(log_probabilities * _label_like(label, pred), axis, keepdims=True)
             return self._finish(loss, sample_weight, pred, label)
@@ -254,7 +250,7 @@ class PoissonNLLLoss(Loss):
     def forward(
         self, pred: Array, target: ArrayLike, sample_weight: ArrayLike | None = None, epsilon: float = 1e-8
     ) -> Array:
-        x, counts = in_compute_dtype(pred), _label_like(target, pred)
+        x, counts = widened(pred), _label_like(target, pred)
         loss = ops.exp(x) - counts * x if self._from_logits else x - counts * ops.log(x + epsilon)
         if self._compute_full:
             n = ops.maximum(counts, 1)
@@ -281,7 +277,7 @@ class CTCLoss(Loss):
     ) -> Array:
         logits = ops.swapaxes(pred, 0, self._layout.index("T"))
         labels = ops.swapaxes(label, 0, self._label_layout.index("N"))
-        loss = functional.ctc_loss(in_compute_dtype(logits), labels, pred_lengths, label_lengths, "last")
+        loss = functional.ctc_loss(widened(logits), labels, pred_lengths, label_lengths, "last")
         return self._finish(loss, sample_weight, pred)
 
     def _reduce(self, loss: Array) -> Array:
@@ -310,7 +306,7 @@ class CosineEmbeddingLoss(Loss):
         self._margin = margin
 
     def forward(self, input1: Array, input2: Array, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Array:
-        a, b = _label_like(input1, input2), in_compute_dtype(input2)
+        a, b = _label_like(input1, input2), widened(input2)
         lengths = ops.sqrt(ops.maximum(ops.vecdot(a, a), _TINY**2)) * ops.sqrt(ops.maximum(ops.vecdot(b, b), _TINY**2))
         cosine = ops.reshape(ops.vecdot(a, b) / ops.maximum(lengths, _TINY), (-1, 1))
         sign = _label_like(label, cosine)
@@ -328,7 +324,7 @@ class SDMLLoss(Loss):
     def forward(self, x1: Array, x2: Array) -> Array:
         if x1.ndim != 2 or x1.shape != x2.shape or x1.shape[self._batch_axis] < 2:
             raise ValueError(f"SDMLLoss: needs two matrices of one shape and 2+ samples, got {x1.shape} and {x2.shape}")
-        a, b = (in_compute_dtype(ops.moveaxis(x, self._batch_axis, 0)) for x in (x1, x2))
+        a, b = (widened(ops.moveaxis(x, self._batch_axis, 0)) for x in (x1, x2))
         log_probabilities = nn.log_softmax(-ops.sum(ops.square(a[:, None] - b), 2))
         own, smoothing = ops.eye(len(a), dtype=log_probabilities.dtype, device=a.device), self.smoothing_parameter
         label = own * (1 - smoothing) + (1 - own) * (smoothing / (len(a) - 1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagrad import ops
 from numbagrad.autograd.tape import pause
-from numbagrad.base import dtypes, trees
+from numbagrad.base import trees
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array, make
 from numbagrad.transforms.jit import Jitted
@@ -37,11 +37,11 @@ class ParameterUpdate(NamedTuple):
 
 
 def is_half(x: Array) -> bool:
-    return x._layout.dtype in (dtypes.float16, dtypes.bfloat16)
+    return x._layout.dtype.is_half
 
 
 def working_dtype(weight: Array) -> DType:
-    return dtypes.float32 if is_half(weight) else weight._layout.dtype
+    return weight._layout.dtype.compute
 
 
 def detached(value: Any) -> Any:

@@ -191,12 +191,12 @@ _RESCALE = Pointwise(
 )
 
 
-def _update_running_statistics(
-    x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float
+def update_running_statistics(
+    x: Array, axes: tuple[int, ...], running_mean: Array, running_var: Array, momentum: float, correction: int = 1
 ) -> None:
     with pause():
         x = widened(x)
-        latest = reductions.mean(x, axes, keepdims=True), var(x, axis=axes, correction=1, keepdims=True)
+        latest = reductions.mean(x, axes, keepdims=True), var(x, axis=axes, correction=correction, keepdims=True)
         for running, value in zip((running_mean, running_var), latest, strict=True):
             assign(running, (1 - momentum) * widened(running) + momentum * value)
 
@@ -236,5 +236,5 @@ def batch_norm(
             raise TypeError(f"batch_norm: {name} is updated in place, so it must be an Array of floats")
     out = _standardize(x, gamma, beta, features.eps, axes)
     if running and count:
-        _update_running_statistics(x, axes, running[0], running[1], momentum)
+        update_running_statistics(x, axes, running[0], running[1], momentum)
     return out
