@@ -44,3 +44,156 @@ def test_second_derivatives_of_a_function_are_right_or_refused():
     function.halves = True
     with pytest.raises(RuntimeError, match="Exponential has no second derivative"):
         ng.grad(ng.grad(function))(x)
+
+
+each_wrapper = pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, ng.jit(strict=True), ng.checkpoint, lambda f: ng.jit(ng.checkpoint(f), strict=True)],
+    ids=["eager", "jit", "checkpoint", "both"],
+)
+
+
+class Weighted(ng.autograd.Function):
+    """`rate * a * b + c`, of `rate`, `{"a": a, "rest": [b, None]}` and `c`. `arrange` packs the three gradients."""
+
+    def __init__(self, arrange):
+        self.arrange = arrange
+
+    def forward(self, rate, tree, c):
+        self.rate, self.tree = rate, tree
+        return rate * tree["a"] * tree["rest"][0] + c
+
+    def backward(self, g):
+        return self.arrange(g * self.rate * self.tree["rest"][0], g * self.rate * self.tree["a"], g)
+
+
+@each_wrapper
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda a, b, c: (None, {"rest": (b, None), "a": a}, c),
+        lambda a, b, c: ({"a": a, "rest": [b, None]}, c),
+        lambda a, b, c: (a, b, c),
+    ],
+    ids=["by input", "by input with arrays", "by array"],
+)
+def test_nested_arrays_and_floats(wrap, arrange):
+    function = wrap(lambda a, b, c, rate: Weighted(arrange)(rate, {"a": a, "rest": [b, None]}, c))
+    arrays = [ng.array(value) for value in (2.0, 3.0, 5.0)]
+    for rate in (0.5, 4.0):
+        gradients = ng.grad(function, (0, 1, 2))(*arrays, rate)
+        assert [each.item() for each in gradients] == [3 * rate, 2 * rate, 1]
+        assert ng.grad(ng.grad(function), 1)(*arrays, rate).item() == rate
+
+
+def test_gradients_that_are_left_out_or_nested_otherwise_are_refused():
+    def function(arrange):
+        return lambda a, c: Weighted(arrange)(1.0, {"a": ng.asarray(a), "rest": [ng.ones(()), None]}, ng.asarray(c))
+
+    assert ng.grad(function(lambda a, b, c: c), 1)(2.0, 3.0).item() == 1
+    with pytest.raises(RuntimeError, match="no gradient for the arrays in a list"):
+        ng.grad(function(lambda a, b, c: c))(2.0, 3.0)
+    with pytest.raises(ValueError, match="nest the gradients as the inputs are"):
+        ng.grad(function(lambda a, b, c: (None, [a, b], c)))(2.0, 3.0)
+    with pytest.raises(ValueError, match="returned 4 gradients for 3 arrays"):
+        ng.grad(function(lambda a, b, c: (a, b, c, c)))(2.0, 3.0)
+
+
+def times(w, use=lambda w: w):
+    """A Function that closes over `w`."""
+
+    class Times(ng.autograd.Function):
+        def forward(self, x):
+            return x * use(w)
+
+        def backward(self, g):
+            return g * w
+
+    return Times()
+
+
+@each_wrapper
+def test_the_gradient_of_an_array_in_the_closure_is_refused(wrap):
+    function = wrap(lambda x, w: times(2 * w)(x))
+    for w in (3.0, 4.0):
+        assert ng.grad(function)(ng.array(2.0), ng.array(w)).item() == 2 * w
+    for differentiate in (ng.grad(function, 1), ng.grad(function, (0, 1)), ng.grad(wrap(lambda x, _: times(x)(x)))):
+        with pytest.raises(RuntimeError, match=r"Times.forward uses a differentiated array .* none of its inputs"):
+            differentiate(ng.array(2.0), ng.array(3.0))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda w: w.item(), ng.jit(lambda w: w + 0), lambda w: ng.jit(lambda: w + 0)(), ng.grad(lambda w: w * w / 2)],
+    ids=["value", "argument of jit", "closure of jit", "grad"],
+)
+def test_every_use_of_the_closure_is_noticed(use):
+    with pytest.raises(RuntimeError, match="none of its inputs"):
+        ng.grad(lambda w: times(w, use)(ng.array(2.0)))(3.0)
+    assert ng.grad(lambda w: times(w.detach(), use)(ng.array(2.0)) * w)(3.0).item() == 6
+
+
+@pytest.mark.parametrize("request_", ["write", "add"])
+def test_backward_may_store_the_gradient_of_its_closure_itself(request_):
+    x, w = leaf([2.0]), leaf([3.0], request_)
+
+    class Recomputed(ng.autograd.Function):
+        def forward(self, x):
+            self.save_for_backward(x)
+            return x * w
+
+        def backward(self, g):
+            again = leaf(self.saved_tensors[0])
+            with ng.autograd.record():
+                y = again * w
+            y.backward(g)
+            return again.grad
+
+    with ng.autograd.record():
+        y = Recomputed()(x) + w
+    y.backward()
+    assert (x.grad.item(), w.grad.item()) == (3, 3)
+
+
+@each_wrapper
+def test_backward_may_close_over_traced_arrays_and_floats(wrap):
+    def function(x, scale, rate):
+        doubled = 2 * scale
+
+        class Reversed(ng.autograd.Function):
+            def forward(self, x):
+                return x + 0
+
+            def backward(self, g):
+                return g * doubled * -rate
+
+        return Reversed()(x * x)
+
+    wrapped = wrap(function)
+    for scale, rate in ((1.0, 0.5), (3.0, 2.0)):
+        assert ng.grad(wrapped)(5.0, ng.array(scale), rate).item() == -20 * scale * rate
+
+
+class ThroughNumPy(ng.autograd.Function):
+    def forward(self, x):
+        self.save_for_backward(x)
+        return x * x
+
+    def backward(self, g):
+        return ng.array(2 * self.saved_tensors[0].asnumpy() * g.asnumpy())
+
+
+@pytest.mark.parametrize("inner", [ThroughNumPy(), ng.checkpoint(ThroughNumPy())], ids=["plain", "checkpoint"])
+def test_a_backward_pass_that_reads_values_makes_a_compiled_caller_fall_back(inner):
+    gradient = ng.grad(ng.jit(lambda x: inner(x)))
+    with pytest.warns(RuntimeWarning, match=r"eagerly: it reads the value .*asnumpy") as caught:
+        assert [gradient(x).item() for x in (1.0, 2.0)] == [2, 4]
+    assert len(caught) == 1
+    with pytest.raises(RuntimeError, match="jit cannot compile"):
+        ng.grad(ng.jit(lambda x: inner(x), strict=True))(1.0)
+
+
+def test_a_backward_pass_that_reads_values_has_no_second_derivative():
+    for differentiate in (ng.grad(ng.grad(ThroughNumPy())), lambda x: ng.jvp(ThroughNumPy(), (x,), (x,))):
+        with pytest.raises(RuntimeError, match="ThroughNumPy has no second derivative"):
+            differentiate(ng.array(3.0))

@@ -20,3 +20,12 @@ def test_autocast_rounds_products_and_keeps_sums_and_gradients_wide(prepare, hal
     assert (total.dtype, gradient.dtype) == ("float32", "float32")
     assert_same(gradient.astype(half), widened(x.astype(half)).T @ np.ones((5, 5)), half)
     assert function(w)[0][1].dtype == "float32"
+
+
+def test_a_users_function_is_not_taken_for_the_operator_of_its_name():
+    @ng.elementwise
+    def conv(x):
+        return x - 1
+
+    with ng.autocast("bfloat16"):
+        assert_same(conv(ng.array([1 + 2**-10])), [2**-10], "float32", ulps=0)
