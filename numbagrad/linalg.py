@@ -5,9 +5,9 @@ Factorizations run in LAPACK, on the host. Half precision goes through float32, 
 
 from numpy.linalg import LinAlgError
 
+from numbagrad.ops.linalg.array_api import cross, diagonal, outer, trace
 from numbagrad.ops.linalg.contraction import tensordot, vecdot
 from numbagrad.ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
-from numbagrad.ops.linalg.matrices import cross, diagonal, outer, trace
 from numbagrad.ops.linalg.norms import matrix_norm, norm, vector_norm
 from numbagrad.ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from numbagrad.ops.linalg.solving import det, inv, matrix_power, slogdet, solve

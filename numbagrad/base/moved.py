@@ -17,6 +17,7 @@ MOVED = (
     ("kernels.table", "", "Specialization specializations"),
     ("layout", "base.layout", "TooBigError"),
     ("ops.arranging", "", "broadcast_arrays pad repeat roll tile tril triu unstack"),
+    ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
     ("ops.parts", "", "imag real"),
     ("training", "", "autocast checkpoint"),
     ("gluon.data.dataset", "gluon.data.dataset", "_Selection=_Subset"),

@@ -16,9 +16,9 @@ from numbagrad.ops.casting import astype, copy
 from numbagrad.ops.complex_parts import real
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import integer, sizes, some_axes
-from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
+from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.matrices import conjugate, is_complex
+from numbagrad.ops.linalg.stacks import conjugate, is_complex
 from numbagrad.ops.manipulation import roll
 from numbagrad.ops.maths.arithmetic import conj
 from numbagrad.ops.maths.comparisons import where
@@ -109,7 +109,7 @@ def _as_lengths(n: int | None, caller: str) -> Lengths:
 
 
 def _as_complex(x: ArrayLike) -> Array:
-    x, dtype = widened(x)
+    x, dtype = to_working_precision(x)
     return astype(x, dtypes.promote(dtype, dtypes.complex64), copy=False)
 
 
@@ -120,7 +120,7 @@ def _complex_to_complex(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller
 
 
 def _real_to_complex(x: ArrayLike, s: Lengths, axes: Axes, norm: Norm, caller: str) -> Array:
-    x, _ = widened(x)
+    x, _ = to_working_precision(x)
     if is_complex(x):
         raise TypeError(f"{caller}: needs real numbers, got {x._layout}")
     axes, lengths = _axes_and_lengths(x, s, axes, caller)

@@ -201,6 +201,32 @@ def test_repeated_values_have_a_gradient(values):
     assert_same(ng.grad(lambda x: values(x).sum())(ng.eye(3, dtype="float64")), np.eye(3))
 
 
+@pytest.mark.parametrize(("factorize", "number"), [(linalg.eigh, 0), (linalg.eig, 0), (linalg.svd, 1)])
+@pytest.mark.parametrize("wrap", [ng.jit(strict=True), ng.checkpoint], ids=["compiled", "checkpoint"])
+def test_vectors_that_are_returned_but_unused_leave_the_gradient_finite(wrap, factorize, number):
+    factors = wrap(lambda x: factorize(x))
+    assert_same(ng.grad(lambda x: factors(x)[number].real.sum())(ng.eye(3, dtype="float64")), np.eye(3))
+
+
+@pytest.mark.parametrize("name", ["slogdet", "eigh", "eig", "tall qr", "wide qr", "complete tall svd", "wide svd"])
+@each_kind
+def test_each_factor_alone_has_two_derivatives(name, dtype):
+    x = data_for(name, dtype)
+    for number in range(2):
+        assert ng.gradcheck(lambda x, number=number: results(ng, name, x)[number], x, order=2)
+
+
+@pytest.mark.parametrize("factorize", [linalg.svd, linalg.eigh, linalg.eig, linalg.qr, linalg.slogdet])
+def test_factors_are_contiguous_arrays_of_their_own(factorize):
+    x = ng.asarray(data_for("eigh", "float64")).mT
+    before, factors = x.tolist(), factorize(x)
+    for number, factor in enumerate(factors):
+        assert factor.asnumpy().flags.c_contiguous
+        factor[...] = number
+    assert all((factor == number).all() for number, factor in enumerate(factors))
+    assert x.tolist() == before
+
+
 @pytest.mark.parametrize(
     ("factor", "dtype"),
     [

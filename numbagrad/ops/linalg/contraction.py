@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 
 from numbagrad.base.deferred import differ
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.axes import integer, one_axis, some_axes
 from numbagrad.ops.linalg.diagonals import diag, diagonal, trace
 from numbagrad.ops.linalg.einstein import einsum
+from numbagrad.ops.maths.arithmetic import conj, multiply
+from numbagrad.ops.products import matmul
+from numbagrad.ops.shaping import expand_dims, moveaxis, permute_dims, reshape
 
 __all__ = ["diag", "diagonal", "dot", "einsum", "inner", "outer", "tensordot", "trace", "vecdot"]
 
@@ -25,9 +27,9 @@ def _contract(x1: Array, x2: Array, axes1: Sequence[int], axes2: Sequence[int], 
     free1 = [axis for axis in range(x1.ndim) if axis not in axes1]
     free2 = [axis for axis in range(x2.ndim) if axis not in axes2]
     rows, columns = [x1.shape[axis] for axis in free1], [x2.shape[axis] for axis in free2]
-    left = ops.reshape(ops.permute_dims(x1, [*free1, *axes1]), (math.prod(rows), math.prod(summed1)))
-    right = ops.reshape(ops.permute_dims(x2, [*axes2, *free2]), (math.prod(summed2), math.prod(columns)))
-    return ops.reshape(ops.matmul(left, right) if axes1 else left * right, (*rows, *columns))
+    left = reshape(permute_dims(x1, [*free1, *axes1]), (math.prod(rows), math.prod(summed1)))
+    right = reshape(permute_dims(x2, [*axes2, *free2]), (math.prod(summed2), math.prod(columns)))
+    return reshape(matmul(left, right) if axes1 else left * right, (*rows, *columns))
 
 
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
@@ -46,19 +48,19 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[int | Sequen
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
-    x1, x2 = (ops.moveaxis(x, one_axis(axis, x.ndim, "vecdot"), -1) for x in map(as_array, (x1, x2)))
+    x1, x2 = (moveaxis(x, one_axis(axis, x.ndim, "vecdot"), -1) for x in map(as_array, (x1, x2)))
     if differ(x1.shape[-1], x2.shape[-1]):
         raise ValueError(f"vecdot: the vectors have lengths {x1.shape[-1]} and {x2.shape[-1]}")
-    rows = ops.expand_dims(ops.conj(x1) if x1._layout.dtype.kind == "complex" else x1, -2)
-    product = ops.matmul(rows, ops.expand_dims(x2, -1))
-    return ops.reshape(product, product.shape[:-2])
+    rows = expand_dims(conj(x1) if x1._layout.dtype.kind == "complex" else x1, -2)
+    product = matmul(rows, expand_dims(x2, -1))
+    return reshape(product, product.shape[:-2])
 
 
 def dot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The sum of products over the last axis of `x1` and the second last, or only, axis of `x2`. Scalars multiply."""
     left, right = as_array(x1), as_array(x2)
     if not (left.ndim and right.ndim):
-        return ops.multiply(x1, x2)
+        return multiply(x1, x2)
     return _contract(left, right, (left.ndim - 1,), (max(right.ndim - 2, 0),), "dot")
 
 
@@ -66,10 +68,10 @@ def inner(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The sum of products over the last axes, with nothing conjugated. Scalars multiply."""
     left, right = as_array(x1), as_array(x2)
     if not (left.ndim and right.ndim):
-        return ops.multiply(x1, x2)
+        return multiply(x1, x2)
     return _contract(left, right, (left.ndim - 1,), (right.ndim - 1,), "inner")
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The matrix of each element of `x1` times each element of `x2`, both flattened."""
-    return ops.reshape(x1, (-1, 1)) * ops.reshape(x2, -1)
+    return reshape(x1, (-1, 1)) * reshape(x2, -1)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from numbagrad.base.deferred import size_from
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task, number
+from numbagrad.ops import reductions
 from numbagrad.ops.declaring.axes import integer, some_axes
+from numbagrad.ops.shaping import moveaxis
 
 
 def _length(rows: int, columns: int, offset: int) -> int:
@@ -66,7 +67,7 @@ def take_diagonal(x: ArrayLike, offset: int, axes: tuple[int, int], caller: str)
     x = as_array(x)
     if x.ndim < 2:
         raise ValueError(f"{caller}: needs two axes or more, got {x._layout}")
-    matrices = ops.moveaxis(x, some_axes(axes, x.ndim, caller), (-2, -1))
+    matrices = moveaxis(x, some_axes(axes, x.ndim, caller), (-2, -1))
     return _DIAGONAL(matrices, parameters=(integer(offset, caller, "the offset"),))
 
 
@@ -77,7 +78,7 @@ def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -
 
 def trace(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Array:
     """The sum of the diagonal `offset` above the main one of two axes, in the dtype that `sum` gives."""
-    return ops.sum(take_diagonal(x, offset, (axis1, axis2), "trace"), -1, dtype)
+    return reductions.sum(take_diagonal(x, offset, (axis1, axis2), "trace"), -1, dtype)
 
 
 def diag(x: ArrayLike, /, k: int = 0) -> Array:

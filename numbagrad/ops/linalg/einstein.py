@@ -11,11 +11,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.linalg.diagonals import diagonal
+from numbagrad.ops.products import matmul
+from numbagrad.ops.shaping import permute_dims, reshape
 
 Labels = tuple[str, ...]  # per axis a letter; the axes of an ellipsis are numbered from the right
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -29,7 +32,7 @@ class _Term(NamedTuple):
         """The array with one axis for each group of labels."""
         order = [self.labels.index(label) for group in groups for label in group]
         shape = [math.prod(self.sizes(group)) for group in groups]
-        return ops.reshape(ops.permute_dims(self.array, order), shape)
+        return reshape(permute_dims(self.array, order), shape)
 
     def sizes(self, labels: Sequence[str]) -> list[int]:
         return [self.array.shape[self.labels.index(label)] for label in labels]
@@ -104,11 +107,11 @@ def _label_sizes(terms: Sequence[_Term]) -> dict[str, int]:
     return sizes
 
 
-def _without_stretched(term: _Term, sizes: dict[str, int]) -> _Term:
+def _without_broadcast_axes(term: _Term, sizes: dict[str, int]) -> _Term:
     """An operand is constant along an axis that broadcasts, so it can do without that axis."""
     pairs = zip(term.labels, term.array.shape, strict=True)
     kept = tuple(label for label, size in pairs if size is sizes[label] or size == sizes[label])
-    return term if kept == term.labels else _Term(ops.reshape(term.array, term.sizes(kept)), kept)
+    return term if kept == term.labels else _Term(reshape(term.array, term.sizes(kept)), kept)
 
 
 def _needed(output: Labels, terms: Sequence[_Term], *apart_from: int) -> set[str]:
@@ -119,7 +122,7 @@ def _summed(term: _Term, needed: Collection[str], dtype: DType) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     if not axes:
         return term
-    return _Term(ops.sum(term.array, axes, dtype), tuple(label for label in term.labels if label in needed))
+    return _Term(reductions.sum(term.array, axes, dtype), tuple(label for label in term.labels if label in needed))
 
 
 def _product(left: _Term, right: _Term, needed: Collection[str]) -> _Term:
@@ -130,7 +133,7 @@ def _product(left: _Term, right: _Term, needed: Collection[str]) -> _Term:
     apart = [[label] for label in batch]  # merging them could take a copy
     x1, x2 = left.grouped(*apart, rows, depth), right.grouped(*apart, depth, columns)
     shape = left.sizes(batch + rows) + right.sizes(columns)
-    return _Term(ops.reshape(ops.matmul(x1, x2) if depth else x1 * x2, shape), (*batch, *rows, *columns))
+    return _Term(reshape(matmul(x1, x2) if depth else x1 * x2, shape), (*batch, *rows, *columns))
 
 
 def _best_pair(terms: Sequence[_Term], output: Labels, sizes: dict[str, int]) -> tuple[int, int]:
@@ -157,16 +160,16 @@ def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = True
     arrays = [as_array(x) for x in operands]
     inputs, output = _parse(subscripts, tuple(x.ndim for x in arrays))
     dtype = common_dtype(*(x._layout for x in arrays))
-    # Halves are rounded once: a single product sees to that itself, and longer chains stay in float32.
+    # Half precision is rounded once: a single product sees to that itself, and longer chains stay in float32.
     if len(arrays) > 2 or any(x._layout.dtype is not dtype for x in arrays):
-        arrays = [ops.astype(x, dtype.compute, copy=False) for x in arrays]
+        arrays = [astype(x, dtype.compute, copy=False) for x in arrays]
     terms = list(map(_without_repeats, arrays, inputs))
     sizes = _label_sizes(terms)
-    terms = [_without_stretched(term, sizes) for term in terms]
+    terms = [_without_broadcast_axes(term, sizes) for term in terms]
     terms = [_summed(term, _needed(output, terms, number), dtype.compute) for number, term in enumerate(terms)]
     while len(terms) > 1:
         first, second = _best_pair(terms, output, sizes)
         terms[first] = _product(terms[first], terms[second], _needed(output, terms, first, second))
         del terms[second]
     result, labels = terms[0]
-    return ops.astype(ops.permute_dims(result, [labels.index(label) for label in output]), dtype, copy=False)
+    return astype(permute_dims(result, [labels.index(label) for label in output]), dtype, copy=False)

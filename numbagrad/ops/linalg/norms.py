@@ -7,18 +7,24 @@ from numbers import Real
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
 from numbagrad.ir.tasks import Expr, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import reductions
+from numbagrad.ops.casting import stop_gradient
+from numbagrad.ops.creation import zeros
 from numbagrad.ops.declaring.axes import some_axes
-from numbagrad.ops.declaring.hosted import rounded, widened
+from numbagrad.ops.declaring.hosted import rounded, to_working_precision
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import magnitude
-from numbagrad.ops.linalg.matrices import matrices, per_matrix
 from numbagrad.ops.linalg.singular_values import svdvals
+from numbagrad.ops.linalg.stacks import as_matrices, per_matrix
+from numbagrad.ops.maths import arithmetic
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.slicing import concat
 
 _SAFE_TO_SQUARE = {dtypes.float32: 2.0**45, dtypes.float64: 2.0**350}  # and so are their reciprocals
 _SAFE_EXPONENT = 40  # of 2: float32 holds the sum of powers of such a size, and its derivatives
@@ -30,12 +36,12 @@ def _safe_factor(largest: Scalar, limit: Scalar) -> Scalar:
     return scalar.select(largest > limit, 1 / step, scalar.select(largest * limit < 1, step, 1))
 
 
-def _direction(g: Array, x: Array, out: Array) -> Array:
+def _euclidean_norm_vjp(g: Array, x: Array, out: Array) -> Array:
     is_zero = out == 0
-    return ops.where(is_zero, 0, g) * (x / ops.where(is_zero, 1, out))
+    return where(is_zero, 0, g) * (x / where(is_zero, 1, out))
 
 
-@reduction(magnitude, _direction)
+@reduction(magnitude, _euclidean_norm_vjp)
 def _euclidean_norm(x: Expr, row: Row) -> Expr:
     """The usual order has a kernel, which needs no temporary arrays."""
     size = x.map(scalar.absolute, dtype=x.dtype.real)
@@ -52,41 +58,41 @@ def _largest(magnitudes: Array, axes: tuple[int, ...]) -> Array:
     for axis in axes:
         if not differ(magnitudes.shape[axis], 0):
             shape = reduced_shape(magnitudes.shape, (axis,), keepdims=True)
-            magnitudes = ops.concat([magnitudes, ops.zeros(shape, magnitudes.dtype, device=magnitudes.device)], axis)
-    return ops.max(magnitudes, axes, keepdims=True)
+            magnitudes = concat([magnitudes, zeros(shape, magnitudes.dtype, device=magnitudes.device)], axis)
+    return reductions.max(magnitudes, axes, keepdims=True)
 
 
 def _extreme(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
-    return _largest(magnitudes, axes) if order > 0 else ops.min(magnitudes, axes, keepdims=True)
+    return _largest(magnitudes, axes) if order > 0 else reductions.min(magnitudes, axes, keepdims=True)
 
 
 def _power(magnitudes: Array, exponent: float) -> Array:
-    """Its slope at 0 is 0, not infinite."""
+    """Its derivative at 0 is 0, not infinite."""
     is_zero = magnitudes == 0
-    return ops.where(is_zero, 0 if exponent > 0 else math.inf, ops.where(is_zero, 1, magnitudes) ** exponent)
+    return where(is_zero, 0 if exponent > 0 else math.inf, where(is_zero, 1, magnitudes) ** exponent)
 
 
 def _scale(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
     """What to divide by so that powers stay in range: 1 where they do anyway, as dividing rounds."""
-    dominant = _extreme(ops.stop_gradient(magnitudes), axes, order)
+    dominant = _extreme(stop_gradient(magnitudes), axes, order)
     limit = 2 ** (_SAFE_EXPONENT / max(abs(order), 1))
     is_extreme = ((dominant > limit) & (dominant < math.inf)) | ((dominant < 1 / limit) & (dominant > 0))
-    return ops.where(is_extreme, dominant, 1)
+    return where(is_extreme, dominant, 1)
 
 
 def _vector_norm(x: Array, axes: tuple[int, ...], order: float) -> Array:
     """It keeps the axes."""
     if order == 0:
-        return ops.sum(x != 0, axes, x._layout.dtype.real, keepdims=True)
+        return reductions.sum(x != 0, axes, x._layout.dtype.real, keepdims=True)
     if order == 1:
-        return ops.sum(ops.abs(x), axes, keepdims=True)
+        return reductions.sum(arithmetic.abs(x), axes, keepdims=True)
     if math.isinf(order):
-        return _extreme(ops.abs(x), axes, order)
+        return _extreme(arithmetic.abs(x), axes, order)
     if order == 2:
         return _euclidean_norm(x, parameters=(axes, True, None))
-    magnitudes = ops.abs(x)
+    magnitudes = arithmetic.abs(x)
     scale = _scale(magnitudes, axes, order)
-    return _power(ops.sum(_power(magnitudes / scale, order), axes, keepdims=True), 1 / order) * scale
+    return _power(reductions.sum(_power(magnitudes / scale, order), axes, keepdims=True), 1 / order) * scale
 
 
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
@@ -96,9 +102,9 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
     """
     if not isinstance(ord, Real) or math.isnan(ord):
         raise ValueError(f"vector_norm: the order must be a real number, got {ord!r}")
-    x, dtype = widened(x)
+    x, dtype = to_working_precision(x)
     axes = some_axes(axis, x.ndim, "vector_norm")
-    return rounded(ops.reshape(_vector_norm(x, axes, float(ord)), reduced_shape(x.shape, axes, keepdims)), dtype.real)
+    return rounded(reshape(_vector_norm(x, axes, float(ord)), reduced_shape(x.shape, axes, keepdims)), dtype.real)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
@@ -106,18 +112,18 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 
     A negative order gives the least instead of the largest.
     """
-    x, dtype = widened(matrices(x, "matrix_norm"))
+    x, dtype = to_working_precision(as_matrices(x, "matrix_norm"))
     if ord == "fro":
         norms = vector_norm(x, axis=(-2, -1))
     elif ord == "nuc":
-        norms = ops.sum(svdvals(x), -1)
+        norms = reductions.sum(svdvals(x), -1)
     elif ord in (1, -1, 2, -2, math.inf, -math.inf):
         size = abs(float(ord))
-        candidates = svdvals(x) if size == 2 else ops.sum(ops.abs(x), -2 if size == 1 else -1)
+        candidates = svdvals(x) if size == 2 else reductions.sum(arithmetic.abs(x), -2 if size == 1 else -1)
         norms = _extreme(candidates, (candidates.ndim - 1,), float(ord))[..., 0]
     else:
         raise ValueError(f"matrix_norm: the order must be 'fro', 'nuc', or plus or minus 1, 2 or inf; got {ord!r}")
-    norms = ops.where(norms == 0, 0, norms)  # so that the gradient there is 0, whichever vectors LAPACK chose
+    norms = where(norms == 0, 0, norms)  # so that the gradient there is 0, whichever vectors LAPACK chose
     return rounded(per_matrix(norms) if keepdims else norms, dtype.real)
 
 
@@ -130,8 +136,8 @@ def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, kee
     if ord is None or len(axes) not in (1, 2):
         raise ValueError(f"norm: needs one axis or two, got axes {axes} of shape {x.shape}")
     if len(axes) == 2:
-        norms = matrix_norm(ops.moveaxis(x, axes, (-2, -1)), ord=ord)
-        return ops.reshape(norms, reduced_shape(x.shape, axes, keepdims))
+        norms = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
+        return reshape(norms, reduced_shape(x.shape, axes, keepdims))
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm must be a number, got {ord!r}")
     return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)

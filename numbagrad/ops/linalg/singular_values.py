@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbagrad.base.deferred import size_from
-from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import Layout, Shape
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.ops import reductions
+from numbagrad.ops.complex_parts import imag
+from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.axes import check_stretches
-from numbagrad.ops.declaring.hosted import hosted, rounded, widened
+from numbagrad.ops.declaring.hosted import Result, hosted, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.factors import finite, independent, pack, packed_form, recomposed, spectrum, thin_part, unpack
-from numbagrad.ops.linalg.matrices import (
+from numbagrad.ops.linalg.array_api import diagonal
+from numbagrad.ops.linalg.factors import finite, recomposed, require_invariant, thin_part, zeros_if_unused
+from numbagrad.ops.linalg.stacks import (
     adjoint,
-    diagonal,
+    as_matrices,
     is_complex,
-    matrices,
     on_diagonal,
     per_column,
     per_row,
 )
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.slicing import stack
 
 
 class SVDResult(NamedTuple):
@@ -32,44 +36,47 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-def _shapes(shape: Shape, is_full: bool) -> list[Shape]:
-    rows, columns = shape[-2:]
+def _svd_results(x: Layout, is_full: bool) -> list[Result]:
+    *batch, rows, columns = x.shape
     rank = size_from(min, rows, columns)
-    return [(rows, rows if is_full else rank), (rank,), (columns if is_full else rank, columns)]
+    return [
+        ((*batch, rows, rows if is_full else rank), x.dtype),
+        ((*batch, rank), x.dtype.real),
+        ((*batch, columns if is_full else rank, columns), x.dtype),
+    ]
 
 
-def _by_turning(s: Array, left: Array, right: Array) -> Array:
-    """The gradient, between the two bases, from their overlaps with their own gradients."""
+def _rotation_terms(s: Array, left: Array, right: Array) -> Array:
+    """The part of `adjoint(u) @ gradient @ v` that is due to the vectors, from their overlaps with their gradients."""
     if is_complex(left):
-        both = ops.stack([left, right])
-        left, right = independent(both, ops.imag(diagonal(left + right)), "svd", "the phase of a singular vector")
+        both, by_phase = stack([left, right]), imag(diagonal(left + right))
+        left, right = require_invariant(both, by_phase, "svd", "the phase of a singular vector")
     left, right, eye = left - adjoint(left), right - adjoint(right), on_diagonal(left)
     gaps, sums = per_column(s) - per_row(s), per_column(s) + per_row(s)
-    together = ops.where(eye, 0, (left + right) / ops.where(eye, 1, gaps))
-    return (together + (left - right) / ops.where(eye & (sums == 0), 1, sums)) * 0.5
+    together = where(eye, 0, (left + right) / where(eye, 1, gaps))
+    return (together + (left - right) / where(eye & (sums == 0), 1, sums)) * 0.5
 
 
-def _svd_vjp(g: Array, out: Array, shape: Shape, is_full: bool) -> Array:
-    (u, s, vh), (by_u, by_s, by_vh) = (unpack(each, _shapes(shape, is_full)) for each in (out, g))
-    s, rank = ops.real(s), s.shape[-1]
-    (u, by_u), (v, by_v) = thin_part(u, by_u, rank, "svd"), thin_part(adjoint(vh), adjoint(by_vh), rank, "svd")
-    left, right = adjoint(u) @ by_u, adjoint(v) @ by_v
-    gradient = (u @ _by_turning(s, left, right) + u * per_column(ops.real(by_s))) @ adjoint(v)
+def _svd_vjp(g: Sequence[Any], out: Sequence[Array]) -> tuple[Array]:
+    u, s, vh = out
+    rows, rank, columns = u.shape[-2], s.shape[-1], vh.shape[-1]
+    if g[0] is None and g[2] is None:  # the vectors' terms would be 0 / 0 at repeated values
+        return ((u[..., :rank] * per_column(g[1])) @ vh[..., :rank, :],)
+    grad_u, grad_s, grad_vh = zeros_if_unused(g, out)
+    (u, grad_u), (v, grad_v) = thin_part(u, grad_u, rank, "svd"), thin_part(adjoint(vh), adjoint(grad_vh), rank, "svd")
+    left, right = adjoint(u) @ grad_u, adjoint(v) @ grad_v
+    gradient = (u @ _rotation_terms(s, left, right) + u * per_column(grad_s)) @ adjoint(v)
     # The longer vectors can also leave the space that they span.
-    if shape[-2] > rank:
-        return gradient + recomposed(by_u - u @ left, 1 / s, v)
-    if shape[-1] > rank:
-        return gradient + recomposed(u, 1 / s, by_v - v @ right)
-    return gradient
+    if rows > rank:
+        return (gradient + recomposed(grad_u - u @ left, 1 / s, v),)
+    if columns > rank:
+        return (gradient + recomposed(u, 1 / s, grad_v - v @ right),)
+    return (gradient,)
 
 
-@hosted("svd", lambda x, is_full: packed_form(x, _shapes(x.shape, is_full)), _svd_vjp)
+@multi_hosted("svd", _svd_results, _svd_vjp)
 def _svd(x: NumPyArray, /, is_full: bool) -> Any:
-    return pack(x, np.linalg.svd(finite(x), full_matrices=is_full))
-
-
-def _factors(x: Array, is_full: bool) -> list[Array]:
-    return unpack(_svd(x, parameters=(is_full,)), _shapes(x.shape, is_full))
+    return np.linalg.svd(finite(x), full_matrices=is_full)
 
 
 def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
@@ -77,14 +84,13 @@ def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
 
     With `full_matrices`, `U` and `Vh` are completed to squares. Their gradient needs distinct values, none of them 0.
     """
-    x, dtype = widened(matrices(x, "svd"))
-    u, s, vh = _factors(x, bool(full_matrices))
-    s = spectrum(ops.real(s), x, u[..., : s.shape[-1]], adjoint(vh[..., : s.shape[-1], :]))
-    return SVDResult(ops.astype(u, dtype), rounded(s, dtype.real), ops.astype(vh, dtype))
+    x, dtype = to_working_precision(as_matrices(x, "svd"))
+    u, s, vh = _svd(x, parameters=(bool(full_matrices),))
+    return SVDResult(rounded(u, dtype), rounded(s, dtype.real), rounded(vh, dtype))
 
 
 def _svdvals_vjp(g: Array, x: Array) -> Array:
-    u, _, vh = _factors(x, False)
+    u, _, vh = _svd(x, parameters=(False,))
     return (u * per_column(g)) @ vh
 
 
@@ -95,7 +101,7 @@ def _svdvals(x: NumPyArray, /) -> Any:
 
 def svdvals(x: ArrayLike, /) -> Array:
     """The descending singular values of each matrix."""
-    x, dtype = widened(matrices(x, "svdvals"))
+    x, dtype = to_working_precision(as_matrices(x, "svdvals"))
     return rounded(_svdvals(x), dtype.real)
 
 
@@ -103,10 +109,10 @@ def _tolerance(x: Array, rtol: ArrayLike | None) -> Array:
     dtype = x._layout.dtype.real
     if rtol is None:
         rtol = size_from(max, *x.shape[-2:]) * float(np.finfo(dtype.numpy).eps)
-    return ops.asarray(rtol, dtype, x.device)
+    return asarray(rtol, dtype, x.device)
 
 
-def _pinv_spec(x: Layout, rtol: Layout) -> tuple[Shape, DType]:
+def _pinv_result(x: Layout, rtol: Layout) -> Result:
     check_stretches(rtol.shape, x.shape[:-2])
     return (*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype
 
@@ -117,7 +123,7 @@ def _pinv_vjp(g: Array, x: Array, out: Array) -> Array:
     return (beyond_columns - (x @ out) @ beyond_columns) + (beyond_rows - (beyond_rows @ out) @ x) - back @ g @ back
 
 
-@hosted("pinv", _pinv_spec, _pinv_vjp, None)
+@hosted("pinv", _pinv_result, _pinv_vjp, None)
 def _pinv(x: NumPyArray, rtol: NumPyArray, /) -> Any:
     return np.linalg.pinv(finite(x), rtol=rtol)
 
@@ -125,9 +131,9 @@ def _pinv(x: NumPyArray, rtol: NumPyArray, /) -> Any:
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
     """The pseudo-inverse of each matrix, whose singular values up to `rtol` times the largest count as 0.
 
-    They do so in the gradient too. The default is `max(M, N)` times the dtype's epsilon, for halves float32's.
+    They do so in the gradient too. The default is `max(M, N)` times the dtype's epsilon, in half precision float32's.
     """
-    x, dtype = widened(matrices(x, "pinv"))
+    x, dtype = to_working_precision(as_matrices(x, "pinv"))
     tolerance = _tolerance(x, rtol)
     if x.shape[-2] > x.shape[-1]:  # the gradient makes squares with as many rows as its matrix
         return rounded(adjoint(_pinv(adjoint(x), tolerance)), dtype)
@@ -136,6 +142,6 @@ def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
 
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
     """How many singular values of each matrix exceed `rtol` times the largest, by default as for `pinv`."""
-    x, _ = widened(matrices(x, "matrix_rank"))
+    x, _ = to_working_precision(as_matrices(x, "matrix_rank"))
     values = _svdvals(x)
-    return ops.sum(values > values[..., :1] * per_row(_tolerance(x, rtol)), -1)
+    return reductions.sum(values > values[..., :1] * per_row(_tolerance(x, rtol)), -1)

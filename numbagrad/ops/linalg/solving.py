@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from numbagrad.base.deferred import differ
-from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import Layout, Shape
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
+from numbagrad.ops.casting import astype
+from numbagrad.ops.complex_parts import imag
+from numbagrad.ops.creation import full
 from numbagrad.ops.declaring.axes import broadcast, integer
-from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
+from numbagrad.ops.declaring.hosted import Result, hosted, like_first, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.matrices import adjoint, is_complex, on_diagonal, per_matrix, square_matrices
-from numbagrad.ops.shaping import matrix_transpose
+from numbagrad.ops.linalg.stacks import adjoint, as_square_matrices, is_complex, on_diagonal, per_matrix
+from numbagrad.ops.maths.arithmetic import conj
+from numbagrad.ops.shaping import expand_dims, matrix_transpose
 
 
 class SlogdetResult(NamedTuple):
@@ -25,34 +28,34 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-def _solutions(x1: Layout, x2: Layout) -> tuple[Shape, DType]:
+def _solve_result(x1: Layout, x2: Layout) -> Result:
     if differ(x1.shape[-1], x2.shape[-2]):
         raise ValueError(f"the matrix has {x1.shape[-1]} rows, but the right-hand side has {x2.shape[-2]}")
     return (*broadcast(x1.shape[:-2], x2.shape[:-2]), *x2.shape[-2:]), x1.dtype
 
 
-def _solve_by_right_side(g: Array, x1: Array) -> Array:
+def _solve_right_side_vjp(g: Array, x1: Array) -> Array:
     return _solve(matrix_transpose(x1), g)
 
 
-def _solve_by_matrix(g: Array, x1: Array, out: Array) -> Array:
-    return -_solve_by_right_side(g, x1) @ matrix_transpose(out)
+def _solve_matrix_vjp(g: Array, x1: Array, out: Array) -> Array:
+    return -_solve_right_side_vjp(g, x1) @ matrix_transpose(out)
 
 
-@hosted("solve", _solutions, _solve_by_matrix, _solve_by_right_side, holomorphic=True)
+@hosted("solve", _solve_result, _solve_matrix_vjp, _solve_right_side_vjp, holomorphic=True)
 def _solve(x1: NumPyArray, x2: NumPyArray, /) -> Any:
     return np.linalg.solve(x1, x2)
 
 
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The `x` with `x1 @ x == x2`, where `x2` is one vector or else a stack of matrices."""
-    x1, x2 = square_matrices(x1, "solve"), as_array(x2)
+    x1, x2 = as_square_matrices(x1, "solve"), as_array(x2)
     if not x2.ndim:
         raise ValueError(f"solve: the right-hand side needs an axis, got {x2._layout}")
     if x2.ndim == 1:
-        return solve(x1, ops.expand_dims(x2, 1))[..., 0]
+        return solve(x1, expand_dims(x2, 1))[..., 0]
     dtype = floating(x1._layout, x2._layout).result
-    return rounded(_solve(*(ops.astype(x, dtype.compute, copy=False) for x in (x1, x2))), dtype)
+    return rounded(_solve(*(astype(x, dtype.compute, copy=False) for x in (x1, x2))), dtype)
 
 
 @hosted("inv", like_first, lambda g, out: -matrix_transpose(out) @ g @ matrix_transpose(out), holomorphic=True)
@@ -62,17 +65,17 @@ def _inv(x: NumPyArray, /) -> Any:
 
 def inv(x: ArrayLike, /) -> Array:
     """The inverse of each matrix. A singular one is a LinAlgError."""
-    x, dtype = widened(square_matrices(x, "inv"))
+    x, dtype = to_working_precision(as_square_matrices(x, "inv"))
     return rounded(_inv(x), dtype)
 
 
 def matrix_power(x: ArrayLike, n: int, /) -> Array:
     """Each matrix to the integer power `n`, by repeated squaring. Integers stay integers unless `n` is negative."""
-    x, n = square_matrices(x, "matrix_power"), integer(n, "matrix_power", "the exponent")
+    x, n = as_square_matrices(x, "matrix_power"), integer(n, "matrix_power", "the exponent")
     dtype = floating(x._layout).result if n < 0 else x._layout.dtype
     if n == 0:
-        return ops.full(x.shape, on_diagonal(x), dtype, device=x.device)
-    x = ops.astype(x, dtype.compute, copy=n == 1)
+        return full(x.shape, on_diagonal(x), dtype, device=x.device)
+    x = astype(x, dtype.compute, copy=n == 1)
     base = power = _inv(x) if n < 0 else x
     for bit in f"{abs(n):b}"[1:]:
         power = power @ power @ base if bit == "1" else power @ power
@@ -102,18 +105,18 @@ def _no_third_derivative(g: Array) -> NoReturn:
     raise NotImplementedError("det: derivatives above the second are not implemented; slogdet has them")
 
 
-@hosted("det", like_first, _no_third_derivative, lambda g, x: _cofactor_slopes(x, g), holomorphic=True)
-def _cofactor_slopes(x: NumPyArray, direction: NumPyArray, /) -> Any:
+@hosted("det", like_first, _no_third_derivative, lambda g, x: _cofactors_jvp(x, g), holomorphic=True)
+def _cofactors_jvp(x: NumPyArray, direction: NumPyArray, /) -> Any:
     """The derivative of the cofactors along `direction`. As a Hessian is symmetric, this is also their VJP."""
     u, s, vh, phase = _decomposed(x)
-    turned = u.conj().mT @ direction @ vh.conj().mT
+    rotated = u.conj().mT @ direction @ vh.conj().mT
     eye = np.eye(x.shape[-1], dtype=bool)
     without_two = np.where(eye, 0, _products_of_others(np.where(eye, 1, s[..., None, :])))
-    slopes = np.where(eye, without_two @ np.linalg.diagonal(turned)[..., None], -without_two * turned.mT)
-    return phase * u.conj() @ slopes @ vh.conj()
+    tangent = np.where(eye, without_two @ np.linalg.diagonal(rotated)[..., None], -without_two * rotated.mT)
+    return phase * u.conj() @ tangent @ vh.conj()
 
 
-@hosted("det", like_first, lambda g, x: _cofactor_slopes(x, g), holomorphic=True)
+@hosted("det", like_first, lambda g, x: _cofactors_jvp(x, g), holomorphic=True)
 def _cofactors(x: NumPyArray, /) -> Any:
     determinants = np.linalg.det(x)[..., None, None]
     if np.all(np.isfinite(determinants) & (np.abs(determinants) >= np.finfo(x.dtype).tiny)):
@@ -131,20 +134,21 @@ def _det(x: NumPyArray, /) -> Any:
 
 def det(x: ArrayLike, /) -> Array:
     """The determinant of each matrix. It has two derivatives, even where the matrix is singular."""
-    x, dtype = widened(square_matrices(x, "det"))
+    x, dtype = to_working_precision(as_square_matrices(x, "det"))
     return rounded(_det(x), dtype)
 
 
-def _slogdet_vjp(g: Array, x: Array, out: Array) -> Array:
-    by_logarithm = g[..., 1]
-    if is_complex(x):  # the sign turns with the imaginary part of the determinant's logarithm
-        by_logarithm = ops.real(by_logarithm) + 1j * ops.imag(g[..., 0] * ops.conj(out[..., 0]))
-    return per_matrix(by_logarithm) * adjoint(_inv(x))
+def _slogdet_vjp(g: Sequence[Array | None], x: Array, out: Sequence[Array]) -> tuple[Array | None]:
+    grad_sign, grad_log = g
+    if grad_sign is not None and is_complex(x):  # the sign's angle is the imaginary part of the logarithm
+        grad_angle = 1j * imag(grad_sign * conj(out[0]))
+        grad_log = grad_angle if grad_log is None else grad_log + grad_angle
+    return (None if grad_log is None else per_matrix(grad_log) * adjoint(_inv(x)),)
 
 
-@hosted("slogdet", lambda x: ((*x.shape[:-2], 2), x.dtype), _slogdet_vjp)
+@multi_hosted("slogdet", lambda x: [(x.shape[:-2], x.dtype), (x.shape[:-2], x.dtype.real)], _slogdet_vjp)
 def _slogdet(x: NumPyArray, /) -> Any:
-    return np.stack(np.linalg.slogdet(x), -1)
+    return np.linalg.slogdet(x)
 
 
 def slogdet(x: ArrayLike, /) -> SlogdetResult:
@@ -152,6 +156,6 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
 
     A singular matrix gives 0 and -inf, and its gradient is a LinAlgError.
     """
-    x, dtype = widened(square_matrices(x, "slogdet"))
-    both = _slogdet(x)
-    return SlogdetResult(ops.astype(both[..., 0], dtype), ops.astype(both[..., 1], dtype.real))
+    x, dtype = to_working_precision(as_square_matrices(x, "slogdet"))
+    sign, logarithm = _slogdet(x)
+    return SlogdetResult(rounded(sign, dtype), rounded(logarithm, dtype.real))

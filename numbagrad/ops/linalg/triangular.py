@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from numbagrad.base.deferred import size_from
-from numbagrad.base.layout import Shape
-from numbagrad.base.lookup import ops
+from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, widened
+from numbagrad.ops.declaring.hosted import Result, hosted, like_first, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.factors import pack, packed_form, thin_part, unpack
-from numbagrad.ops.linalg.matrices import adjoint, matrices, on_diagonal, square_matrices
+from numbagrad.ops.linalg.factors import thin_part, zeros_if_unused
 from numbagrad.ops.linalg.solving import solve
+from numbagrad.ops.linalg.stacks import adjoint, as_matrices, as_square_matrices, on_diagonal
+from numbagrad.ops.manipulation import tril, triu
+from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.slicing import concat
 
 
 class QRResult(NamedTuple):
@@ -24,13 +27,13 @@ class QRResult(NamedTuple):
 
 def _mirrored(x: Array) -> Array:
     """The Hermitian matrix with the lower triangle of `x`."""
-    lower = ops.where(on_diagonal(x), x * 0.5, ops.tril(x))
+    lower = where(on_diagonal(x), x * 0.5, tril(x))
     return lower + adjoint(lower)
 
 
 def _cholesky_vjp(g: Array, out: Array) -> Array:
     upper = adjoint(out)
-    return solve(upper, adjoint(solve(upper, _mirrored(upper @ ops.tril(g))))) * 0.5
+    return solve(upper, adjoint(solve(upper, _mirrored(upper @ tril(g))))) * 0.5
 
 
 @hosted("cholesky", like_first, _cholesky_vjp)
@@ -43,36 +46,36 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
 
     Only that triangle of `x` is read. The gradient is Hermitian, as `x` is taken to be.
     """
-    x, dtype = widened(square_matrices(x, "cholesky"))
+    x, dtype = to_working_precision(as_square_matrices(x, "cholesky"))
     return rounded(adjoint(_cholesky(adjoint(x))) if upper else _cholesky(x), dtype)
 
 
-def _qr_shapes(shape: Shape, mode: str) -> list[Shape]:
-    rows, columns = shape[-2:]
+def _qr_results(x: Layout, mode: str) -> list[Result]:
+    *batch, rows, columns = x.shape
     inner = rows if mode == "complete" else size_from(min, rows, columns)
-    return [(rows, inner), (inner, columns)]
+    return [((*batch, rows, inner), x.dtype), ((*batch, inner, columns), x.dtype)]
 
 
-def _by_leading_columns(q: Array, r: Array, by_q: Array, by_r: Array) -> Array:
+def _square_r_vjp(q: Array, r: Array, grad_q: Array, grad_r: Array) -> Array:
     """The gradient of `q @ r`, where `r` is square."""
-    turning = _mirrored(r @ adjoint(ops.triu(by_r)) - adjoint(by_q) @ q)
-    return adjoint(solve(r, adjoint(by_q + q @ turning)))
+    hermitian = _mirrored(r @ adjoint(triu(grad_r)) - adjoint(grad_q) @ q)
+    return adjoint(solve(r, adjoint(grad_q + q @ hermitian)))
 
 
-def _qr_vjp(g: Array, out: Array, shape: Shape, mode: str) -> Array:
-    (q, r), (by_q, by_r) = (unpack(each, _qr_shapes(shape, mode)) for each in (out, g))
-    rows, columns = shape[-2:]
+def _qr_vjp(g: Sequence[Array | None], out: Sequence[Array]) -> tuple[Array]:
+    (q, r), (grad_q, grad_r) = out, zeros_if_unused(g, out)
+    rows, columns = q.shape[-2], r.shape[-1]
     if rows >= columns:
-        q, by_q = thin_part(q, by_q, columns, "qr")
-        return _by_leading_columns(q, r[..., :columns, :], by_q, by_r[..., :columns, :])
-    # The first columns settle `q`, and the rest of `r` is `adjoint(q)` times the other columns.
-    by_q = by_q + q @ (r[..., rows:] @ adjoint(by_r[..., rows:]))
-    return ops.concat([_by_leading_columns(q, r[..., :rows], by_q, by_r[..., :rows]), q @ by_r[..., rows:]], -1)
+        q, grad_q = thin_part(q, grad_q, columns, "qr")
+        return (_square_r_vjp(q, r[..., :columns, :], grad_q, grad_r[..., :columns, :]),)
+    # The first columns determine `q`, and the rest of `r` is `adjoint(q)` times the other columns.
+    grad_q = grad_q + q @ (r[..., rows:] @ adjoint(grad_r[..., rows:]))
+    return (concat([_square_r_vjp(q, r[..., :rows], grad_q, grad_r[..., :rows]), q @ grad_r[..., rows:]], -1),)
 
 
-@hosted("qr", lambda x, mode: packed_form(x, _qr_shapes(x.shape, mode)), _qr_vjp)
+@multi_hosted("qr", _qr_results, _qr_vjp)
 def _qr(x: NumPyArray, /, mode: Literal["reduced", "complete"]) -> Any:
-    return pack(x, np.linalg.qr(x, mode))
+    return np.linalg.qr(x, mode)
 
 
 def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
@@ -82,7 +85,5 @@ def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> 
     """
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced' or 'complete', got {mode!r}")
-    x, dtype = widened(matrices(x, "qr"))
-    return QRResult(
-        *(ops.astype(each, dtype) for each in unpack(_qr(x, parameters=(mode,)), _qr_shapes(x.shape, mode)))
-    )
+    x, dtype = to_working_precision(as_matrices(x, "qr"))
+    return QRResult(*(rounded(each, dtype) for each in _qr(x, parameters=(mode,))))
