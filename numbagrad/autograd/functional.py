@@ -149,3 +149,12 @@ def grad(
         return (gradient, value[1]) if has_aux else gradient
 
     return gradient_only
+
+
+def partial_vjp(
+    function: Callable[..., Any], inputs: Sequence[Any], wanted: Sequence[bool], output_gradients: Any
+) -> list[Array | None]:
+    """The gradients of the wanted inputs of `function(*inputs)`, and None for the others, which may be anything."""
+    positions = [k for k, is_wanted in enumerate(wanted) if is_wanted]
+    found = iter(vjp(*with_chosen(function, positions, tuple(inputs), {}, "vjp"))[1](output_gradients))
+    return [next(found) if is_wanted else None for is_wanted in wanted]

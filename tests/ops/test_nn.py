@@ -1,6 +1,7 @@
 """What the records of `ng.nn` cannot say: tails, state, randomness, memory, bad input, and agreement with PyTorch."""
 
-import importlib
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,11 @@ from support import assert_same, each_way, generator, leaf, raises_when_run, sam
 
 import numbagrad as ng
 from numbagrad import nn
+from numbagrad.core import targets
 from numbagrad.core.dispatch import forget_plans
+from numbagrad.cpu.schedule import CpuSchedule
+from numbagrad.cuda.schedule import GpuSchedule
+from numbagrad.ir.tasks import Product
 
 pytestmark = pytest.mark.every_device(share=0.06)
 attend = nn.scaled_dot_product_attention
@@ -167,6 +172,28 @@ def test_attention_in_several_blocks(queries, keys, mask_shape, is_causal):
             assert_close(got, expected, ulps=256)
 
 
+@pytest.mark.parametrize(
+    ("argnums", "count"), [((0, 1, 2), 5), ((0, 1, 2, 3), 5), ((0, 1), 4), ((0, 2), 4), ((1,), 3), ((2,), 2), ((3,), 2)]
+)
+def test_attention_gradients_share_their_products(argnums, count, monkeypatch):
+    arrays, tasks, schedule = list(map(ng.asarray, samples((5, 4), (6, 4), (6, 3), (5, 6)))), [], targets.schedule
+
+    def gradients(function):
+        return ng.grad(lambda *arrays: ng.sin(function(*arrays)).sum(), argnums)(*arrays)
+
+    want = gradients(lambda query, key, value, mask: nn.softmax(query @ key.mT / 2 + mask) @ value)
+    monkeypatch.setattr(targets, "schedule", lambda named, *rest: tasks.extend(named) or schedule(named, *rest))
+    forget_plans()
+    for got, expected in zip(gradients(attend), want, strict=True):
+        assert_close(got, expected.asnumpy(), ulps=256)
+    products = Counter(label for label, task in tasks if isinstance(task, Product))
+    assert products == {"scaled_dot_product_attention": 2, "attention_backward": count}
+
+
+def test_attention_has_second_derivatives_by_every_input():
+    assert ng.gradcheck(partial(attend, is_causal=True), *samples((3, 2), (3, 2), (3, 2), (3, 3)), order=2)
+
+
 def test_attention_with_everything_masked_or_empty():
     query, key, value = map(ng.asarray, samples((3, 4), (5, 4), (5, 2)))
     mask = np.arange(5) < np.array([[0], [2], [5]])
@@ -179,7 +206,7 @@ def test_attention_with_everything_masked_or_empty():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ng.jit], ids=["eager", "compiled"])
 def test_attention_needs_linear_memory(wrap, monkeypatch, device):
-    schedule = importlib.import_module(f"numbagrad.{device.partition(':')[0]}.schedule").Schedule
+    schedule = CpuSchedule if device == "cpu" else GpuSchedule
     workspaces, launcher = [], schedule.launcher
     monkeypatch.setattr(schedule, "launcher", lambda self: workspaces.append(self.workspace_bytes) or launcher(self))
     forget_plans()

@@ -1,31 +1,34 @@
 """Scaled dot-product attention, a block of queries at a time, so that no full matrix of weights exists.
 
-Only the inputs are saved. Each gradient works the weights out again, block by block.
+Only the inputs are saved. The backward pass computes the weights again, block by block.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from numbagrad.autograd.functional import vjp
+from numbagrad.autograd.functional import partial_vjp
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
-from numbagrad.core.operators import Operator, Precision
+from numbagrad.core.operators import MultiOperator, Precision
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
+from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import broadcast, check_stretches
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.regions import strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import real_floating
+from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.softmax import kept_if, masked_softmax, softmax_or_zeros
 from numbagrad.ops.products import MATMUL
+from numbagrad.ops.shaping import broadcast_to, expand_dims, matrix_transpose, reshape
 from numbagrad.ops.slicing import added_up
 
 __all__ = ["scaled_dot_product_attention"]
@@ -47,7 +50,7 @@ def _rows(ref: Ref, rows: range) -> Ref:
     return ref if count == 1 else strided(ref, (*batch, len(rows), columns), strides, rows.start * strides[-2])
 
 
-class _Block:
+class _QueryBlock:
     """Some queries, the keys that they may see, and the tasks that work on them, starting with their weights."""
 
     def __init__(self, batch: Shape, dtype: DType, queries: range, keys: range) -> None:
@@ -66,8 +69,8 @@ class _Block:
     def product(self, left: Ref, right: Ref) -> Ref:
         rank = len(self.batch) + 2
         out = self._temporary((*self.batch, left.shape[-2], right.shape[-1]))
-        stretched = (strided(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
-        self.tasks += MATMUL.lower(out, list(stretched), ())
+        operands = (strided(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
+        self.tasks += MATMUL.lower(out, list(operands), ())
         return out
 
     def _by_rows(self, value: Expr) -> Ref:
@@ -83,35 +86,57 @@ class _Block:
             logits = logits.map(kept_if, lead.map(is_not_negative, dtype=dtypes.bool_))
         return self._by_rows(softmax_or_zeros(logits))
 
-    def through_weights(self, gradient: Ref, weights: Ref, factor: float) -> Ref:
-        g, y = gradient.load(), weights.load()
-        return self._by_rows(y * (g - (g * y).fold(SUM)) * number(factor, self.dtype))
+    def logits_gradient(self, weights_gradient: Ref, weights: Ref) -> Ref:
+        g, y = weights_gradient.load(), weights.load()
+        return self._by_rows(y * (g - (g * y).fold(SUM)))
 
-    def add(self, total: Ref, share: Ref) -> None:
-        """`total += share`, summed over the axes along which `total` was broadcast."""
-        padded = (1,) * (len(share.shape) - len(total.shape)) + total.shape
-        if axes := tuple([axis for axis, size in enumerate(padded) if size != share.shape[axis]]):
-            unsummed, share = share, self._temporary(padded)
-            self.tasks.append(reduction_loop(share, unsummed.load().fold(SUM), unsummed.shape, axes))
-        self.tasks.append(Loop(padded, (total.store(total.load().to(self.dtype) + share.load()),)))
+    def add(self, total: Ref, term: Ref, factor: float) -> None:
+        """`total += factor * term`, summed over the axes along which `total` was broadcast."""
+        padded = (1,) * (len(term.shape) - len(total.shape)) + total.shape
+        if axes := tuple([axis for axis, size in enumerate(padded) if size != term.shape[axis]]):
+            unsummed, term = term, self._temporary(padded)
+            self.tasks.append(reduction_loop(term, unsummed.load().fold(SUM), unsummed.shape, axes))
+        value = total.load().to(self.dtype) + term.load() * number(factor, self.dtype)
+        self.tasks.append(Loop(padded, (total.store(value),)))
+
+    def backward(self, operands: Sequence[Ref], totals: Mapping[int, Ref], scale: float, is_causal: bool) -> None:
+        """Add this block's terms to the `totals`, which are the wanted gradients by role."""
+        query, key, value, mask, g = map(self.part, operands, (_QUERY, _KEY, _VALUE, _MASK, _QUERY))
+        parts = {role: self.part(total, role) for role, total in totals.items()}
+        weights = self.weights(query, key, mask, scale, is_causal)
+        if _VALUE in parts:
+            self.add(parts.pop(_VALUE), self.product(_transposed(weights), g), 1.0)
+        if not parts:
+            return
+        grad_logits = self.logits_gradient(self.product(g, _transposed(value)), weights)
+        if _QUERY in parts:
+            self.add(parts[_QUERY], self.product(grad_logits, key), scale)
+        if _KEY in parts:
+            self.add(parts[_KEY], self.product(_transposed(grad_logits), query), scale)
+        if _MASK in parts:
+            self.add(parts[_MASK], grad_logits, 1.0)
 
 
-def _blocks(shape: Shape, dtype: DType, key_count: int, is_causal: bool) -> Iterator[_Block]:
+def _blocks(shape: Shape, dtype: DType, key_count: int, is_causal: bool) -> Iterator[_QueryBlock]:
     """For a result of this shape and dtype."""
     batch, query_count = shape[:-2], shape[-2]
     step = max(_FEWEST_QUERIES, _SMALL_BLOCK // max(1, math.prod(batch) * key_count))
     for start in range(0, query_count if key_count and 0 not in shape else 0, step):
         stop = min(start + step, query_count)
-        yield _Block(batch, dtype.compute, range(start, stop), range(min(stop, key_count) if is_causal else key_count))
+        yield _QueryBlock(
+            batch, dtype.compute, range(start, stop), range(min(stop, key_count) if is_causal else key_count)
+        )
 
 
 _AttentionParameters = tuple[float, bool]
 
 
-class _Attention(Operator[_AttentionParameters]):
+class _Attention(MultiOperator[_AttentionParameters]):
+    """It has one result, but its gradients share their work, and so need one VJP."""
+
     uncast_inputs = ("mask",)  # its large negative numbers would become infinite
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _AttentionParameters) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _AttentionParameters) -> Sequence[ArraySpec]:
         query, key, value, mask = operands
         if min(len(query.shape), len(key.shape), len(value.shape)) < 2:
             raise ValueError("query, key and value each need an axis of positions and one of features")
@@ -123,87 +148,88 @@ class _Attention(Operator[_AttentionParameters]):
             raise TypeError("the mask must hold bools, or floats to add")
         batch = broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         check_stretches(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
-        return ArraySpec((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)
+        return [ArraySpec((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)]
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _AttentionParameters) -> Sequence[Task]:
-        scale, is_causal = parameters
+    def lower(
+        self, results: Sequence[Ref], operands: Sequence[Ref], parameters: _AttentionParameters
+    ) -> Sequence[Task]:
+        (out,), (scale, is_causal) = results, parameters
         tasks: list[Task] = []
         for block in _blocks(out.shape, out.dtype, operands[_KEY].shape[-2], is_causal):
             query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(operands))
-            mixed = block.product(block.weights(query, key, mask, scale, is_causal), value)
-            tasks += [*block.tasks, Loop(mixed.shape, (block.part(out, _QUERY).store(mixed.load()),))]
+            output = block.product(block.weights(query, key, mask, scale, is_causal), value)
+            tasks += [*block.tasks, Loop(output.shape, (block.part(out, _QUERY).store(output.load()),))]
         return tasks or [Loop(out.shape, (out.store(number(0)),))]
 
 
-_AttentionGradientParameters = tuple[float, bool, int]
+_BackwardParameters = tuple[float, bool, tuple[int, ...]]
 
 
-class _AttentionGradient(Operator[_AttentionGradientParameters]):
-    """By the input in the role `by`. Its operands are attention's, then the gradient of the result."""
+class _AttentionBackward(MultiOperator[_BackwardParameters]):
+    """The gradients of the inputs that have the `roles`. Its operands are attention's, then the output gradient."""
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _AttentionGradientParameters) -> ArraySpec:
-        return operands[parameters[-1]].spec
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _BackwardParameters) -> Sequence[ArraySpec]:
+        return [operands[role].spec for role in parameters[-1]]
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _AttentionGradientParameters) -> Sequence[Task]:
-        *arrays, gradient = operands
-        scale, is_causal, by = parameters
+    def lower(self, results: Sequence[Ref], operands: Sequence[Ref], parameters: _BackwardParameters) -> Sequence[Task]:
+        (scale, is_causal, roles), g = parameters, operands[-1]
 
-        def share_of(block: _Block) -> Ref:
-            query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(arrays))
-            weights, g = block.weights(query, key, mask, scale, is_causal), block.part(gradient, _QUERY)
-            if by == _VALUE:
-                return block.product(_transposed(weights), g)
-            scores = block.through_weights(block.product(g, _transposed(value)), weights, 1.0 if by == _MASK else scale)
-            if by == _MASK:
-                return scores
-            return block.product(scores, key) if by == _QUERY else block.product(_transposed(scores), query)
-
-        def add_into(total: Ref) -> list[Task]:
+        def add_into(*totals: Ref) -> list[Task]:
+            if len(totals) < len(results):  # each result's sum is set up around those of the later ones
+                return added_up(results[len(totals)], functools.partial(add_into, *totals))
             tasks: list[Task] = []
-            for block in _blocks(gradient.shape, gradient.dtype, arrays[_KEY].shape[-2], is_causal):
-                block.add(block.part(total, by), share_of(block))
+            for block in _blocks(g.shape, g.dtype, operands[_KEY].shape[-2], is_causal):
+                block.backward(operands, dict(zip(roles, totals, strict=True)), scale, is_causal)
                 tasks += block.tasks
             return tasks
 
-        return added_up(out, add_into)
+        return add_into()
 
 
-def _all_at_once(query: Array, key: Array, value: Array, mask: Any, scale: float, is_causal: bool) -> Array:
+def _unfused(query: Array, key: Array, value: Array, mask: Any, scale: float, is_causal: bool) -> Array:
     """Attention in ordinary operators, from which higher derivatives follow."""
     mask, batch = as_array(mask), broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-    logits = ops.broadcast_to(query, (*batch, *query.shape[-2:])) @ ops.matrix_transpose(key) * scale
-    logits = ops.where(mask, logits, -math.inf) if mask._layout.dtype is dtypes.bool_ else logits + mask
-    queries, keys = (ops.arange(count, device=query.device) for count in logits.shape[-2:])
-    return masked_softmax(logits, ops.expand_dims(queries, 1) >= keys if is_causal else True) @ value
-
-
-def _pulled_back(function: Callable[..., Array], arrays: Sequence[Any], index: int, gradient: Array) -> Array:
-    """The VJP of `function(*arrays)` by one of them."""
-    _, pullback = vjp(lambda x: function(*arrays[:index], x, *arrays[index + 1 :]), arrays[index])
-    return pullback(gradient)[0]
+    logits = broadcast_to(query, (*batch, *query.shape[-2:])) @ matrix_transpose(key) * scale
+    logits = where(mask, logits, -math.inf) if mask._layout.dtype is dtypes.bool_ else logits + mask
+    queries, keys = (arange(count, device=query.device) for count in logits.shape[-2:])
+    return masked_softmax(logits, expand_dims(queries, 1) >= keys if is_causal else True) @ value
 
 
 def _attention_vjp(
-    g: Array, position: int, scale: float, is_causal: bool, query: Array, key: Array, value: Array, mask: ArrayLike
-) -> Array:
-    return _GRADIENT(query, key, value, operand(mask), g, parameters=(scale, is_causal, position))
+    g: Sequence[Array],
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Any,
+    scale: float,
+    is_causal: bool,
+    wanted: Sequence[bool],
+) -> list[Array | None]:
+    roles = tuple([role for role, is_wanted in enumerate(wanted) if is_wanted])
+    found = iter(_BACKWARD(query, key, value, operand(mask), g[0], parameters=(scale, is_causal, roles)))
+    return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
-def _gradient_vjp(g: Array, position: int, scale: float, is_causal: bool, by: int, *arrays: Any) -> Array:
-    def attend(query: Array, key: Array, value: Array, mask: Any) -> Array:
-        return _all_at_once(query, key, value, mask, scale, is_causal)
+def _backward_vjp(
+    g: Sequence[Array | None], scale: float, is_causal: bool, roles: Sequence[int], wanted: Sequence[bool], *arrays: Any
+) -> list[Array | None]:
+    used = {role: each for role, each in zip(roles, g, strict=True) if each is not None}
+    attend = functools.partial(_unfused, scale=scale, is_causal=is_causal)
 
-    return _pulled_back(lambda *operands: _pulled_back(attend, operands[:-1], by, operands[-1]), arrays, position, g)
+    def backward(*operands: Any) -> list[Array | None]:
+        return partial_vjp(attend, operands[:-1], [role in used for role in range(4)], operands[-1])
+
+    return partial_vjp(backward, arrays, wanted, [used.get(role) for role in range(4)])
 
 
 _ATTENTION = _Attention(
     "scaled_dot_product_attention",
     ("query", "key", "value", "mask"),
     ("scale", "is_causal"),
-    (_attention_vjp,) * 4,
+    _attention_vjp,
     precision=Precision.HALF,
 )
-_GRADIENT = _AttentionGradient("attention_gradient", ("*arrays",), ("scale", "is_causal", "by"), (_gradient_vjp,))
+_BACKWARD = _AttentionBackward("attention_backward", ("*arrays",), ("scale", "is_causal", "roles"), _backward_vjp)
 
 
 def scaled_dot_product_attention(
@@ -226,7 +252,6 @@ def scaled_dot_product_attention(
     if scale is None:
         scale = 1 / math.sqrt(max(1, query.shape[-1])) if query.ndim else 1.0
     if mask is not None and (mask := as_array(mask)).ndim < 2:
-        mask = ops.reshape(mask, (1, mask.size))
-    return _ATTENTION(
-        query, key, value, operand(True if mask is None else mask), parameters=(float(scale), bool(is_causal))
-    )
+        mask = reshape(mask, (1, mask.size))
+    operands = query, key, value, operand(True if mask is None else mask)
+    return _ATTENTION(*operands, parameters=(float(scale), bool(is_causal)))[0]
