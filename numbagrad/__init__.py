@@ -78,8 +78,9 @@ from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enab
 from numbagrad.transforms.nan_detection import detect_nan as detect_nan
 from numbagrad.transforms.profiler import profile as profile
 from numbagrad.user.custom import custom_op as custom_op
-from numbagrad.user.differentiable import differentiable as differentiable, implicit as implicit
+from numbagrad.user.differentiable import differentiable as differentiable
 from numbagrad.user.elementwise import elementwise as elementwise
+from numbagrad.user.implicit import implicit as implicit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

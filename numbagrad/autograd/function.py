@@ -223,13 +223,18 @@ class _FunctionRule(Rule):
         return [leaf for leaf, is_array in zip(leaves, mask, strict=True) if is_array]
 
     def _checked(self, found: Any, shape: Sequence[int]) -> Array | None:
-        if found is None:
-            return None
         if found is NotImplemented:
             raise RuntimeError(f"{self.label}.backward returned no gradient for the arrays in a list, tuple or dict")
-        gradient = ops.asarray(found)
-        got = gradient._layout.shape
-        pairs = zip(reversed(shape), reversed(got), strict=False)
-        if len(got) < len(shape) or any(differ(size, other) and differ(size, 1) for size, other in pairs):
-            raise ValueError(f"{self.label}.backward returned a gradient of shape {got} for an input of shape {shape}")
-        return gradient
+        return checked_gradient(found, shape, f"{self.label}.backward")
+
+
+def checked_gradient(found: Any, shape: Sequence[int], source: str) -> Array | None:
+    """What a user's code returned as the gradient of an input of this shape."""
+    if found is None:
+        return None
+    gradient = ops.asarray(found)
+    got = gradient._layout.shape
+    pairs = zip(reversed(shape), reversed(got), strict=False)
+    if len(got) < len(shape) or any(differ(size, other) and differ(size, 1) for size, other in pairs):
+        raise ValueError(f"{source} returned a gradient of shape {got} for an input of shape {shape}")
+    return gradient

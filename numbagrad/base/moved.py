@@ -20,6 +20,7 @@ MOVED = (
     ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
     ("ops.parts", "", "imag real"),
     ("training", "", "autocast checkpoint"),
+    ("user.differentiable", "", "implicit"),
     ("gluon.data.dataset", "gluon.data.dataset", "_Selection=_Subset"),
     ("gluon.loss", "gluon.loss", "_Pointwise=_PointwiseLoss"),
     ("gluon.nn.convolution", "gluon.nn.convolution", "_Conv=_ConvLayer"),

@@ -23,7 +23,7 @@ _INNER = ("_user_function", "py_func", "_dispatcher", "_pyfunc")
 
 def is_broadcast(callee: Any) -> bool:
     """Whether it takes arrays for its scalar arguments."""
-    return type(callee).__name__ in ("DUFunc", "Elementwise")
+    return type(callee).__name__ == "DUFunc" or getattr(callee, "_is_elementwise", False)
 
 
 def declared_signatures(callee: Any) -> list[Any]:

@@ -2,79 +2,48 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.function import Function
+from numbagrad.autograd.function import checked_gradient
 from numbagrad.base import dtypes
-from numbagrad.base.layout import ArraySpec, Layout, dense_strides, is_gpu
-from numbagrad.core.arrays import Array, make
-from numbagrad.core.dispatch import execute
-from numbagrad.core.operands import Operand, Weak, operand
-from numbagrad.core.operators import Operator, View
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.core.arrays import Array
+from numbagrad.core.operands import Operand, Weak, operand, value_of
+from numbagrad.core.operators import MultiOperator
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.interchange import over_address
 from numbagrad.ops.transfers import LEGACY_STREAM
+from numbagrad.user.function import Gradients, gradient_list
 
-_ALIGNMENT = 256
-
-
-_PartParameters = tuple[ArraySpec, int]
+_CustomParameters = tuple[tuple[ArraySpec, ...], bool]
 
 
-class _Part(Operator[_PartParameters]):
-    """One output, as a view of the bytes that hold them all."""
+class _CustomOperator(MultiOperator[_CustomParameters]):
+    """The user sees its results as a tuple if `is_tuple`, and else as the one array."""
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _PartParameters) -> ArraySpec:
-        spec, _ = parameters
-        return spec
-
-    def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: _PartParameters) -> View:
-        _, offset = parameters
-        return View(dense_strides(spec.shape, spec.dtype.size), offset)
-
-
-_PART = _Part("custom_op", ("whole",), ("spec", "offset"))
-
-
-def _offsets(specs: Sequence[ArraySpec]) -> list[int]:
-    sizes = (math.ceil(spec.size * spec.dtype.size / _ALIGNMENT) * _ALIGNMENT for spec in specs)
-    return list(itertools.accumulate(sizes, initial=0))
-
-
-_LaunchParameters = tuple[tuple[ArraySpec, ...]]
-
-
-class _Launch(Operator[_LaunchParameters]):
     runs_on_host = True
+    is_repeatable = False
 
-    def __init__(self, name: str, cpu: Callable[..., Any] | None, cuda: Any) -> None:
-        super().__init__(name, ("*inputs",), ("specs",))
-        self._cpu, self._cuda = cpu, cuda
+    def __init__(self, cpu: Callable[..., Any] | None, cuda: Any, vjp: Callable[..., Any] | None) -> None:
+        super().__init__(getattr(cpu or cuda, "__name__", "custom_op"), ("*inputs",), ("specs", "is_tuple"))
+        self._cpu, self._cuda, self._user_vjp = cpu, cuda, vjp
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _LaunchParameters) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _CustomParameters) -> Sequence[ArraySpec]:
         if (self._cuda if is_gpu(device) else self._cpu) is None:
             raise ValueError(f"it has no kernel for {device}")
-        return ArraySpec((_offsets(parameters[0])[-1],), dtypes.uint8, device)
+        return parameters[0]
 
-    def run_on_host(self, operands: Sequence[Operand], parameters: _LaunchParameters) -> Array:
-        (specs,) = parameters
-        whole = ops.zeros(_offsets(specs)[-1], dtypes.uint8, device=specs[0].device)
-        pairs = zip(specs, _offsets(specs), strict=False)
-        outputs = [make(Layout(spec), whole._storage, whole._address + offset) for spec, offset in pairs]
-        inputs = [
-            x.value if isinstance(x, Weak) else x if x._layout.is_contiguous else execute(*ops.copying(x))
-            for x in operands
-        ]
-        if is_gpu(whole.device):
+    def run_on_host(self, operands: Sequence[Operand], parameters: _CustomParameters) -> Sequence[Array]:
+        outputs = [ops.zeros(spec.shape, spec.dtype, device=spec.device) for spec in parameters[0]]
+        inputs = [x.value if isinstance(x, Weak) else x if x._layout.is_contiguous else ops.copy(x) for x in operands]
+        if is_gpu(outputs[0].device):
             self._run_on_gpu(inputs, outputs)
         else:
             self._cpu(*[over_address(x) if isinstance(x, Array) else x for x in (*inputs, *outputs)])  # type: ignore[misc]
-        return whole
+        return outputs
 
     def _run_on_gpu(self, inputs: list[Any], outputs: list[Array]) -> None:
         """Numba launches in the default stream, which we put between our earlier work and our later."""
@@ -86,36 +55,19 @@ class _Launch(Operator[_LaunchParameters]):
             finally:
                 gpu.order(LEGACY_STREAM, gpu.stream)
 
+    def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _CustomParameters) -> Any:
+        return None if self._user_vjp is None else (operands, results, parameters[1])
 
-class _Call(Function):
-    def __init__(self, launch: _Launch, out: Callable[..., Any], vjp: Callable[..., Any] | None) -> None:
-        self._launch, self._out, self._vjp = launch, out, vjp
-
-    def forward(self, *inputs: Any) -> Any:
-        described = self._out(*inputs)
-        device = next((x.device for x in inputs if isinstance(x, Array)), "cpu")
-        pairs = [
-            (x.shape, x.dtype) if isinstance(x, Array) else x
-            for x in (described if isinstance(described, list) else [described])
-        ]
-        specs = tuple(
-            [ArraySpec(as_shape(shape, self._launch.name), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
-        )
-        whole = self._launch(*map(operand, inputs), parameters=(specs,))
-        outputs = [_PART(whole, parameters=pair) for pair in zip(specs, _offsets(specs), strict=False)]
-        self._inputs, self._result = inputs, tuple(outputs) if isinstance(described, list) else outputs[0]
-        return self._result
-
-    def backward(self, *gradients: Array) -> list[Any]:
-        if self._vjp is None:
-            raise RuntimeError(f"{self._launch.name} has no gradient; give custom_op a `vjp`")
-        found = self._vjp(gradients if isinstance(self._result, tuple) else gradients[0], self._result, *self._inputs)
-        shares = found if isinstance(found, tuple | list) else (found,)
-        if len(shares) != len(self._inputs):
-            raise ValueError(
-                f"the VJP of {self._launch.name} must give {len(self._inputs)} gradients, not {len(shares)}"
-            )
-        return [share for share, x in zip(shares, self._inputs, strict=True) if isinstance(x, Array)]
+    def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
+        if self._user_vjp is None:
+            raise RuntimeError(f"{self.label} has no gradient; give custom_op a `vjp`")
+        inputs, outputs, is_tuple = saved
+        # Copies, as the user's code may write to them.
+        given = [ops.zeros_like(out) if g is None else ops.copy(g) for g, out in zip(gradients, outputs, strict=True)]
+        returned = self._user_vjp(*[tuple(each) if is_tuple else each[0] for each in (given, outputs)], *inputs)
+        found = zip(gradient_list(returned, len(inputs), self.label), inputs, wanted, strict=True)
+        source = f"the VJP of {self.label}"
+        return [checked_gradient(g, x.shape, source) if is_wanted else None for g, x, is_wanted in found]
 
 
 def custom_op(
@@ -133,11 +85,17 @@ def custom_op(
     """
     if cpu is None and cuda is None:
         raise TypeError("custom_op: give a kernel for the CPU, for CUDA, or both")
-    launch = _Launch(getattr(cpu or cuda, "__name__", "custom_op"), cpu, cuda)
+    operator = _CustomOperator(cpu, cuda, vjp)
 
-    def operator(*inputs: Any) -> Any:
+    def call(*inputs: Any) -> Any:
         operands = [operand(each, *inputs) for each in inputs]
-        return _Call(launch, out, vjp)(*[x.value if isinstance(x, Weak) else x for x in operands])
+        described = out(*map(value_of, operands))
+        is_tuple = isinstance(described, list)
+        device = next((x.device for x in operands if isinstance(x, Array)), "cpu")
+        pairs = [(x.shape, x.dtype) if isinstance(x, Array) else x for x in (described if is_tuple else [described])]
+        specs = [ArraySpec(as_shape(shape, operator.label), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
+        results = operator(*operands, parameters=(tuple(specs), is_tuple))
+        return results if is_tuple else results[0]
 
-    operator.__name__, operator.__doc__ = launch.name, (cpu or cuda).__doc__
-    return operator
+    call.__name__, call.__doc__ = operator.label, (cpu or cuda).__doc__
+    return call

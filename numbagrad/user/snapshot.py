@@ -110,5 +110,5 @@ class Snapshot:
         read += [self._attribute(cell, "cell_contents") for cell in function.__closure__ or ()]
         read += [self._attribute(function, "__defaults__"), sorted((function.__kwdefaults__ or {}).items())]
         # Messages name lines, so where the code stands matters too.
-        place = repr((code.co_filename, code.co_firstlineno, code.co_linetable, code.co_varnames, code.co_flags))
-        return digest(fingerprint(code), place, self._describe(read, _attribute_names(code)))
+        location = repr((code.co_filename, code.co_firstlineno, code.co_linetable, code.co_varnames, code.co_flags))
+        return digest(fingerprint(code), location, self._describe(read, _attribute_names(code)))

@@ -6,99 +6,93 @@ What a call needs to know of it is kept on disk, so with a warm cache nothing is
 from __future__ import annotations
 
 import collections
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from numbagrad.base import dtypes, trees
-from numbagrad.kernels import cache as disk, specializations
+from numbagrad.kernels import cache as disk
 from numbagrad.kernels.fingerprint import digest
+from numbagrad.user import callees
+from numbagrad.user.signatures import Directions, NumericType, Signature, Summary, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from numbagrad.user.compiler.driver import FunctionCompiler
 
 _PROCESS = os.urandom(8).hex()
 
 
-class Numbers(NamedTuple):
-    """The type of an argument or a result: a scalar, or with a rank a contiguous array."""
-
-    dtype: str
-    rank: int = 0
-
-
-class Summary(NamedTuple):
-    nesting: Any  # of the result, as JSON: None for a leaf, or a class's name, its fields, and the parts
-    outputs: list[Numbers]
-    is_storable: bool  # no code that we cannot see goes into it
-    has_lanes: bool = False  # it can be a kernel's body. If so:
-    can_fail: bool = False
-    needs_double: bool = False
-    cost: int = 0  # of one element, in simple operations
-
-
-class Family:
-    """The variants of one function, for as long as its Snapshot holds."""
+class FunctionVersion:
+    """A user's function, for as long as nothing that it depends on changes."""
 
     def __init__(self, callee: Any) -> None:
         self.callee, self.snapshot = callee, Snapshot(callee)
-        self.variants: dict[Any, Variant] = {}
 
     @cached_property
-    def analyst(self) -> Any:
-        from numbagrad.user.compiler.analysis import Analyst  # and with it Numba
+    def compiler(self) -> FunctionCompiler:
+        from numbagrad.user.compiler.driver import FunctionCompiler  # and with it Numba
 
-        return Analyst()
+        return FunctionCompiler(self.callee)
 
 
 class Variant:
-    def __init__(self, family: Family, arguments: Sequence[Any], derivations: tuple[Any, ...] = ()) -> None:
-        """Each argument is Numbers, a tuple of such, or any other value. `derivations` has each order's directions."""
-        self.family, self.arguments, self.derivations = family, tuple(arguments), derivations
-        self.name = family.callee.__name__
-        self._given = Snapshot(self.arguments)  # which may be functions too
-        self._key = digest(family.snapshot.digest, self._given.digest, repr(derivations))
-        self._derived: dict[Any, Variant] = {}
-        self._entries: dict[str, Callable[..., Any]] = {}
+    def __init__(self, function: FunctionVersion, signature: Signature) -> None:
+        self._function, self.signature, self.name = function, signature, function.callee.__name__
+        self.arguments_snapshot = Snapshot(signature.arguments)  # as they may be functions too
+        self._key = digest(function.snapshot.digest, self.arguments_snapshot.digest, repr(signature.derivations))
+        self._leaves, self._structure = trees.flatten(signature.parameters, is_argument_leaf)
+        self._runtime_leaves = [None if callees.python_function(leaf) else leaf for leaf in self._leaves]
+        self._entry_points: dict[bool, Callable[..., Any]] = {}
 
     def __repr__(self) -> str:
         """What kernels that hold it are named by."""
-        return self._key if self.summary.is_storable else self._key + _PROCESS
+        return self._key if self.summary.is_cacheable else self._key + _PROCESS
 
     @property
     def holds(self) -> bool:
-        return self.family.snapshot.holds and self._given.holds
+        return self._function.snapshot.holds and self.arguments_snapshot.holds
+
+    def derived(self, directions: Directions) -> Variant:
+        """It also takes the tangents, and returns the result followed by its tangent in each direction."""
+        arguments, derivations = self.signature
+        return Variant(self._function, Signature(arguments, (*derivations, directions)))
 
     @cached_property
-    def parameters(self) -> tuple[Any, ...]:
-        """The arguments, and after them those of a derivative's tangents."""
-        parameters = self.arguments
-        for directions in self.derivations:
-            parameters += tuple([parameters[position] for positions in directions for position in positions])
-        return parameters
+    def operand_types(self) -> list[NumericType]:
+        """The operands are the numbers and arrays among the parameters, in a flat list."""
+        return [leaf for leaf in self._leaves if type(leaf) is NumericType]
 
-    def derived(self, directions: Any) -> Variant:
-        if directions not in self._derived:
-            self._derived[directions] = Variant(self.family, self.arguments, (*self.derivations, directions))
-        return self._derived[directions]
+    @cached_property
+    def operand_ranges(self) -> list[range]:
+        """For each parameter, the positions of the operands that it holds."""
+        groups = (trees.flatten(each, is_argument_leaf)[0] for each in self.signature.parameters)
+        ends = itertools.accumulate((sum(type(leaf) is NumericType for leaf in group) for group in groups), initial=0)
+        return list(itertools.starmap(range, itertools.pairwise(ends)))
 
-    @contextmanager
-    def analyst(self) -> Iterator[Any]:
-        with specializations.lock, self.family.analyst.explaining(self.name):
-            yield self.family.analyst
+    def bind(self, operands: Iterable[Any], *, for_numba: bool = False) -> tuple[Any, ...]:
+        """The parameters, with these values for the operands. Numba gets None for a function, which is compiled in."""
+        values, leaves = iter(operands), self._runtime_leaves if for_numba else self._leaves
+        return trees.unflatten(self._structure, [next(values) if type(x) is NumericType else x for x in leaves])
+
+    def compiling(self) -> AbstractContextManager[FunctionCompiler]:
+        return self._function.compiler.session()
 
     @cached_property
     def summary(self) -> Summary:
         def analyse() -> bytes:
-            with self.analyst() as analyst:
-                return json.dumps(analyst.summary(self)).encode()
+            with self.compiling() as compiler:
+                return json.dumps(compiler.summary(self.signature)).encode()
 
         nesting, outputs, *rest = json.loads(disk.fetch(disk.key_of("summary", self._key), analyse)[0])
-        return Summary(nesting, [Numbers(*each) for each in outputs], *rest)
+        return Summary(nesting, [NumericType(*each) for each in outputs], *rest)
 
     @cached_property
-    def structure(self) -> trees.Structure:
+    def output_structure(self) -> trees.Structure:
         def example(nesting: Any) -> Any:
             if nesting is None:
                 return 0
@@ -112,9 +106,10 @@ class Variant:
     def output_dtypes(self) -> list[dtypes.DType]:
         return [dtypes.as_dtype(each.dtype) for each in self.summary.outputs]
 
-    def entry(self, style: str, signature: Sequence[Any]) -> Callable[..., Any]:
-        """Compiled by Numba, to be called "once" or in a "loop", on values that are just as `signature` says."""
-        if style not in self._entries:
-            with self.analyst() as analyst:
-                self._entries[style] = analyst.entry(self, style, signature)
-        return self._entries[style]
+    def entry_point(self, *, is_loop: bool) -> Callable[..., Any]:
+        """See `FunctionCompiler.entry_point`."""
+        if is_loop not in self._entry_points:
+            summary = self.summary
+            with self.compiling() as compiler:
+                self._entry_points[is_loop] = compiler.entry_point(self.signature, summary, self._key, is_loop)
+        return self._entry_points[is_loop]

@@ -28,7 +28,7 @@ from numbagrad.user import callees
 ResultType = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # of a callee, for arguments and keywords
 
 
-class CalleeType(types.Callable, types.Dummy):
+class UserFunctionType(types.Callable, types.Dummy):
     """The type of a function that we read ourselves, so that Numba neither compiles nor changes the user's."""
 
     def __init__(self, callee: Any, result_type: ResultType) -> None:
@@ -47,11 +47,11 @@ class CalleeType(types.Callable, types.Dummy):
         return (), True
 
     def get_impl_key(self, _: Any) -> Any:
-        return CalleeType
+        return UserFunctionType
 
 
-extending.register_model(CalleeType)(extending.models.OpaqueModel)
-extending.typeof_impl.register(CalleeType)(lambda value, _: value)
+extending.register_model(UserFunctionType)(extending.models.OpaqueModel)
+extending.typeof_impl.register(UserFunctionType)(lambda value, _: value)
 
 
 def is_readable(callee: Any) -> bool:
@@ -65,7 +65,7 @@ def is_readable(callee: Any) -> bool:
 
 
 def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
-    """Look up the attributes of modules, classes and enums now, and put a CalleeType in place of each callee."""
+    """Look up the attributes of modules, classes and enums now, and put a UserFunctionType in place of each callee."""
     definitions = ir_utils.build_definitions(function_ir.blocks)
 
     def known(value: Any) -> Any:
@@ -80,7 +80,7 @@ def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
     assignments = [each for block in function_ir.blocks.values() for each in block.find_insts(ir.Assign)]
     for assignment, found in [(each, known(each.value)) for each in assignments]:
         if found is not None:
-            value = CalleeType(found.value, result_type) if is_readable(found.value) else found.value
+            value = UserFunctionType(found.value, result_type) if is_readable(found.value) else found.value
             is_namespace = type(value) is type and value.__module__.partition(".")[0] not in callees.LIBRARIES
             is_typed = not is_namespace or issubclass(value, tuple | BaseException)
             assignment.value = ir.Global(found.name, value if is_typed else None, found.loc)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.user.compiler.program import Program
+from numbagrad.user.compiler.procedure import Procedure
 
 _SYNONYMS = """
     sub:subtract mul:multiply truediv:divide,true_divide floordiv:floor_divide mod:remainder pow:power,float_power
@@ -40,8 +40,8 @@ def _library() -> dict[Any, str]:
 
 
 def name_of(op: Any) -> str:
-    """Empty for a Program, and for a function that is not Python's or NumPy's."""
-    if isinstance(op, Program):
+    """Empty for a Procedure, and for a function that is not Python's or NumPy's."""
+    if isinstance(op, Procedure):
         return ""
     if isinstance(op, str):
         name = op.removeprefix(".").removesuffix("()")

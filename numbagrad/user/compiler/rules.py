@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.user.compiler.support import scaled
+from numbagrad.user.compiler.support import safe_multiply
 
 Rule = Callable[..., Any]
 _LN2, _LN10, _TWO_OVER_ROOT_PI = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
@@ -29,10 +29,10 @@ def _digamma(x: float) -> float:
     return total + math.log(x) - 0.5 / x - series
 
 
-_CHOICE = (lambda a, b, y: 1.0 * (y == a), lambda a, b, y: 1.0 * (y != a))
+_SELECTION = (lambda a, b, y: 1.0 * (y == a), lambda a, b, y: 1.0 * (y != a))
 
-# Elementwise functions: the slope by each argument, of the arguments and the result. None for 0.
-SLOPES: dict[str, tuple[Rule | float | None, ...]] = {
+# Elementwise functions: the derivative by each argument, from the arguments and the result. None for 0.
+DERIVATIVES: dict[str, tuple[Rule | float | None, ...]] = {
     "add": (1.0, 1.0),
     "sub": (1.0, -1.0),
     "neg": (-1.0,),
@@ -41,15 +41,15 @@ SLOPES: dict[str, tuple[Rule | float | None, ...]] = {
     "truediv": (lambda a, b, y: 1.0 / b, lambda a, b, y: -y / b),
     "mod": (1.0, lambda a, b, y: -(a // b)),
     "fmod": (1.0, lambda a, b, y: -np.rint((a - y) / b)),
-    "pow": (lambda a, b, y: scaled(b * 1.0, a ** (b - 1.0)), lambda a, b, y: scaled(y, np.log(a * 1.0))),
-    "scaled": (lambda a, b, y: b, lambda a, b, y: a),
+    "pow": (lambda a, b, y: safe_multiply(b * 1.0, a ** (b - 1.0)), lambda a, b, y: safe_multiply(y, np.log(a * 1.0))),
+    "safe_multiply": (lambda a, b, y: b, lambda a, b, y: a),
     "abs": (lambda x, y: 1.0 - 2.0 * (x < 0),),
     "copysign": (lambda a, b, y: (1.0 - 2.0 * (a < 0)) * np.copysign(1.0, b), None),
     "square": (lambda x, y: 2.0 * x,),
     "reciprocal": (lambda x, y: -y * y,),
     "sqrt": (lambda x, y: 0.5 / y,),
     "cbrt": (lambda x, y: 1.0 / (3.0 * y * y),),
-    "hypot": (lambda a, b, y: scaled(a * 1.0, 1.0 / y), lambda a, b, y: scaled(b * 1.0, 1.0 / y)),
+    "hypot": (lambda a, b, y: safe_multiply(a * 1.0, 1.0 / y), lambda a, b, y: safe_multiply(b * 1.0, 1.0 / y)),
     "exp": (lambda x, y: y,),
     "exp2": (lambda x, y: y * _LN2,),
     "expm1": (lambda x, y: np.exp(x),),
@@ -66,8 +66,8 @@ SLOPES: dict[str, tuple[Rule | float | None, ...]] = {
     "acos": (lambda x, y: -1.0 / np.sqrt((1.0 - x) * (1.0 + x)),),
     "atan": (lambda x, y: 1.0 / (1.0 + x * x),),
     "atan2": (
-        lambda a, b, y: scaled(b * 1.0, 1.0 / (a * a + b * b)),
-        lambda a, b, y: scaled(a * -1.0, 1.0 / (a * a + b * b)),
+        lambda a, b, y: safe_multiply(b * 1.0, 1.0 / (a * a + b * b)),
+        lambda a, b, y: safe_multiply(a * -1.0, 1.0 / (a * a + b * b)),
     ),
     "sinh": (lambda x, y: np.cosh(x),),
     "cosh": (lambda x, y: np.sinh(x),),
@@ -75,7 +75,7 @@ SLOPES: dict[str, tuple[Rule | float | None, ...]] = {
     "asinh": (lambda x, y: 1.0 / np.sqrt(x * x + 1.0),),
     "acosh": (lambda x, y: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)),),
     "atanh": (lambda x, y: 1.0 / ((1.0 - x) * (1.0 + x)),),
-    "sinc": (lambda x, y: scaled(np.cos(np.pi * x) - y, 1.0 / x),),
+    "sinc": (lambda x, y: safe_multiply(np.cos(np.pi * x) - y, 1.0 / x),),
     "radians": (math.pi / 180,),
     "degrees": (180 / math.pi,),
     "erf": (lambda x, y: _TWO_OVER_ROOT_PI * np.exp(-x * x),),
@@ -88,19 +88,19 @@ SLOPES: dict[str, tuple[Rule | float | None, ...]] = {
         lambda x, low, high, y: 1.0 * ((y != x) & (y != high)),
         lambda x, low, high, y: 1.0 * ((y != x) & (y == high)),
     ),
-    **dict.fromkeys(("min", "max", "minimum", "maximum", "fmin", "fmax"), _CHOICE),
+    **dict.fromkeys(("min", "max", "minimum", "maximum", "fmin", "fmax"), _SELECTION),
 }
 
 # Their results stay the same under any small change of their arguments.
 LOCALLY_CONSTANT = frozenset(
     "floor ceil trunc round sign floordiv heaviside spacing zeros ones empty zeros_like ones_like empty_like "
-    "eye identity print forbid".split()
+    "eye identity print require_zero".split()
 )
 
 # The positions of the arguments that these are linear in; the same call on their tangents gives the result's.
-EVERY = tuple(range(256))
+ALL_POSITIONS = tuple(range(256))
 LINEAR: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("tuple", "list", "zip", "complex", "extend", "iadd"), EVERY),
+    **dict.fromkeys(("tuple", "list", "zip", "complex", "extend", "iadd"), ALL_POSITIONS),
     **dict.fromkeys(
         """copy cast unpack iter next item enumerate list() tuple() getitem real imag conj T flat transpose swapaxes
         moveaxis reshape ravel flatten squeeze expand_dims atleast_1d atleast_2d atleast_3d broadcast_to array asarray
@@ -119,11 +119,11 @@ LINEAR: dict[str, tuple[int, ...]] = {
 BILINEAR = frozenset("dot matmul outer kron cross convolve correlate trapezoid".split())
 
 
-def _of_extreme(x: Any, y: Any, dx: Any) -> Any:
+def _extremum_jvp(x: Any, y: Any, dx: Any) -> Any:
     return np.asarray(dx).ravel()[np.argmax(np.asarray(x).ravel() == y)]
 
 
-def _of_running_product(x: Any, y: Any, dx: Any) -> Any:
+def _cumprod_jvp(x: Any, y: Any, dx: Any) -> Any:
     factors, tangents, product, tangent = x.ravel(), dx.flatten(), 1.0, 0.0
     for k in range(factors.size):
         tangent = tangent * factors[k] + product * tangents[k]
@@ -131,25 +131,25 @@ def _of_running_product(x: Any, y: Any, dx: Any) -> Any:
     return tangents
 
 
-def _of_median(x: Any, y: Any, dx: Any) -> Any:
+def _median_jvp(x: Any, y: Any, dx: Any) -> Any:
     ordered = dx.ravel()[np.argsort(x.ravel())]
     return (ordered[(x.size - 1) // 2] + ordered[x.size // 2]) / 2
 
 
-def _of_interp(x: Any, knots: Any, heights: Any, y: Any, dx: Any, d_knots: Any, d_heights: Any) -> Any:
-    """As the knots move, the curve at a fixed `x` loses its slope times the motion there."""
-    slopes = np.concatenate((np.zeros(1), (heights[1:] - heights[:-1]) / (knots[1:] - knots[:-1]), np.zeros(1)))
-    slope = np.take(slopes, np.searchsorted(knots, x, side="right"))
-    return np.interp(x, knots, d_heights) + scaled(dx - np.interp(x, knots, d_knots), slope)
+def _interp_jvp(x: Any, knots: Any, heights: Any, y: Any, dx: Any, d_knots: Any, d_heights: Any) -> Any:
+    """Moving the knots has the same effect as moving `x` the other way."""
+    derivatives = np.concatenate((np.zeros(1), (heights[1:] - heights[:-1]) / (knots[1:] - knots[:-1]), np.zeros(1)))
+    derivative = np.take(derivatives, np.searchsorted(knots, x, side="right"))
+    return np.interp(x, knots, d_heights) + safe_multiply(dx - np.interp(x, knots, d_knots), derivative)
 
 
-def _of_cholesky(x: Any, y: Any, dx: Any) -> Any:
+def _cholesky_jvp(x: Any, y: Any, dx: Any) -> Any:
     inverse, lower = np.linalg.inv(y), np.tril(dx)
-    turned = inverse @ (lower + np.tril(dx, -1).T) @ inverse.T
-    return y @ (np.tril(turned) - 0.5 * np.diag(np.diag(turned)))
+    transformed = inverse @ (lower + np.tril(dx, -1).T) @ inverse.T
+    return y @ (np.tril(transformed) - 0.5 * np.diag(np.diag(transformed)))
 
 
-def _of_determinant(x: Any, y: Any, dx: Any) -> Any:
+def _det_jvp(x: Any, y: Any, dx: Any) -> Any:
     """Row by row, which needs no inverse."""
     total = 0.0
     for row in range(len(x)):
@@ -159,31 +159,31 @@ def _of_determinant(x: Any, y: Any, dx: Any) -> Any:
     return total
 
 
-# By name and number of arguments: the result's tangent, of the arguments, the result and the arguments' tangents.
-TANGENTS: dict[tuple[str, int], Rule] = {
-    ("max", 1): _of_extreme,
-    ("min", 1): _of_extreme,
-    ("cumprod", 1): _of_running_product,
-    ("prod", 1): lambda x, y, dx: _of_running_product(x, y, dx)[-1:].sum(),
+# By name and number of arguments: the result's tangent, from the arguments, the result and the arguments' tangents.
+JVPS: dict[tuple[str, int], Rule] = {
+    ("max", 1): _extremum_jvp,
+    ("min", 1): _extremum_jvp,
+    ("cumprod", 1): _cumprod_jvp,
+    ("prod", 1): lambda x, y, dx: _cumprod_jvp(x, y, dx)[-1:].sum(),
     ("var", 1): lambda x, y, dx: 2.0 * np.mean((x - np.mean(x)) * dx),
-    ("std", 1): lambda x, y, dx: scaled(np.mean((x - np.mean(x)) * dx), 1.0 / y),
-    ("median", 1): _of_median,
+    ("std", 1): lambda x, y, dx: safe_multiply(np.mean((x - np.mean(x)) * dx), 1.0 / y),
+    ("median", 1): _median_jvp,
     ("sort", 1): lambda x, y, dx: dx[np.argsort(x)],
     ("trapezoid", 1): lambda x, y, dx: np.trapezoid(dx),
-    ("interp", 3): _of_interp,
+    ("interp", 3): _interp_jvp,
     ("arange", 1): lambda stop, y, d_stop: np.zeros_like(y),
     ("arange", 2): lambda start, stop, y, d_start, d_stop: np.zeros_like(y) + d_start,
     ("arange", 3): lambda start, stop, step, y, d_start, d_stop, d_step: d_start + np.arange(y.size) * (1.0 * d_step),
-    ("linalg.norm", 1): lambda x, y, dx: scaled(np.sum(np.conj(x) * dx).real, 1.0 / y),
+    ("linalg.norm", 1): lambda x, y, dx: safe_multiply(np.sum(np.conj(x) * dx).real, 1.0 / y),
     ("linalg.solve", 2): lambda a, b, y, da, db: np.linalg.solve(a, db - da @ y),
     ("linalg.inv", 1): lambda x, y, dx: -(y @ dx @ y),
-    ("linalg.det", 1): _of_determinant,
-    ("linalg.cholesky", 1): _of_cholesky,
-    ("random.normal", 2): lambda mean, spread, y, d_mean, d_spread: d_mean + scaled(d_spread, (y - mean) / spread),
+    ("linalg.det", 1): _det_jvp,
+    ("linalg.cholesky", 1): _cholesky_jvp,
+    ("random.normal", 2): lambda mean, scale, y, d_mean, d_scale: d_mean + safe_multiply(d_scale, (y - mean) / scale),
 }
 
 # For complex arguments, where that differs.
-COMPLEX_TANGENTS: dict[str, Rule] = {
-    "abs": lambda x, y, dx: scaled((np.conj(x) * dx).real, 1.0 / y),
+COMPLEX_JVPS: dict[str, Rule] = {
+    "abs": lambda x, y, dx: safe_multiply((np.conj(x) * dx).real, 1.0 / y),
     "angle": lambda x, y, dx: (dx / x).imag,
 }

@@ -9,43 +9,43 @@ from numba import extending
 from numba.core import cgutils, types
 
 
-def scaled(tangent: Any, slope: Any) -> Any:
-    """The product, but 0 if either is: what does not move changes nothing, even where the slope is infinite."""
+def safe_multiply(tangent: Any, derivative: Any) -> Any:
+    """The product, but 0 if either is: a zero tangent stays zero, even where the derivative is infinite."""
     raise NotImplementedError("only for compiled code")
 
 
-@extending.overload(scaled)
-def _scaled(tangent: Any, slope: Any) -> Any:
-    def of_arrays(tangent: Any, slope: Any) -> Any:
-        return np.where((tangent == 0) | (slope == 0), 0.0, tangent * slope)
+@extending.overload(safe_multiply)
+def _safe_multiply(tangent: Any, derivative: Any) -> Any:
+    def of_arrays(tangent: Any, derivative: Any) -> Any:
+        return np.where((tangent == 0) | (derivative == 0), 0.0, tangent * derivative)
 
-    def of_numbers(tangent: Any, slope: Any) -> Any:
-        return 0.0 if tangent == 0 or slope == 0 else tangent * slope
+    def of_numbers(tangent: Any, derivative: Any) -> Any:
+        return 0.0 if tangent == 0 or derivative == 0 else tangent * derivative
 
-    return of_arrays if getattr(tangent, "ndim", 0) or getattr(slope, "ndim", 0) else of_numbers
+    return of_arrays if getattr(tangent, "ndim", 0) or getattr(derivative, "ndim", 0) else of_numbers
 
 
-def forbid(tangent: Any, message: str) -> None:
+def require_zero(tangent: Any, message: str) -> None:
     """Raise unless `tangent` is zero throughout."""
     raise NotImplementedError("only for compiled code")
 
 
-@extending.overload(forbid)
-def _forbid(tangent: Any, message: Any) -> Any:
+@extending.overload(require_zero)
+def _require_zero(tangent: Any, message: Any) -> Any:
     def of_numbers(tangent: Any, message: Any) -> None:
         if np.any(np.asarray(tangent) != 0):
             raise TypeError(message)
 
     def of_items(tangent: Any, message: Any) -> None:
         for item in tangent:
-            forbid(item, message)
+            require_zero(item, message)
 
     return of_numbers if isinstance(tangent, types.Number | types.Array) else of_items
 
 
 @extending.intrinsic
-def blank(_: Any, kind: Any) -> Any:
-    """Zeros of a type, for a variable that a loop carries round before it has been set."""
+def zero_value(_: Any, kind: Any) -> Any:
+    """Zeros of a type, for a loop-carried variable that has not been assigned yet."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return context.get_constant_null(signature.return_type)

@@ -1,7 +1,4 @@
-"""A user's function for one set of argument types, as blocks of simple statements.
-
-`reading` makes these from bytecode, `tangents` makes derivatives of them, and `lanes` and `native` compile them.
-"""
+"""The compiler's IR: a function for one set of argument types, as basic blocks of typed statements."""
 
 from __future__ import annotations
 
@@ -15,66 +12,66 @@ from numba.core.controlflow import CFGraph
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Const:
     value: Any
     type: types.Type
 
 
-Operand = str | Constant  # a string names a variable
+Atom = str | Const  # a string names a variable
 
 
 class Statement(NamedTuple):
     """`target = op(*arguments)`.
 
-    `op` is a function that Numba knows, a Program, or syntax: "copy", "tuple", "list", "unpack",
+    `op` is a function that Numba knows, a Procedure, or syntax: "copy", "tuple", "list", "unpack",
     "call", ".attribute", ".method()", and for loops "iter", "next", "item" and "has_item".
     """
 
     target: str
     op: Any
-    arguments: tuple[Operand, ...]
+    arguments: tuple[Atom, ...]
     keywords: tuple[str, ...] = ()  # the names of the last arguments
-    place: str = ""  # the user's file and line
+    location: str = ""  # the user's file and line
 
 
 class Jump(NamedTuple):
     """To the first label, or with a condition that is false to the second."""
 
     labels: tuple[int, ...]
-    condition: Operand | None = None
+    condition: Atom | None = None
 
 
 class Return(NamedTuple):
-    value: Operand
+    value: Atom
 
 
 class Raise(NamedTuple):
     kind: type[BaseException]
-    arguments: tuple[Operand, ...]
+    arguments: tuple[Atom, ...]
 
 
-class Block(NamedTuple):
+class BasicBlock(NamedTuple):
     statements: list[Statement]
     end: Jump | Return | Raise
 
 
-class Cycle(NamedTuple):
-    """A loop, which runs while control has come to its first block."""
+class NaturalLoop(NamedTuple):
+    """It repeats for as long as control returns to its first block, the header."""
 
-    items: list[int | Cycle]
+    items: list[int | NaturalLoop]
 
 
 @dataclass(eq=False)
-class Program:
+class Procedure:
     name: str
     parameters: list[str]
     result: types.Type
     types: dict[str, Any] = field(default_factory=dict)
-    blocks: dict[int, Block] = field(default_factory=dict)  # the first is the entry
-    own_derivative: Any = None  # the user's say, in place of the path executed: an equation's Program, or a reason
+    blocks: dict[int, BasicBlock] = field(default_factory=dict)  # the first is the entry
+    custom_derivative: Any = None  # of an implicit function its residual's Procedure; or why it cannot be used here
 
-    def type_of(self, operand: Operand) -> Any:
-        return operand.type if isinstance(operand, Constant) else self.types[operand]
+    def type_of(self, operand: Atom) -> Any:
+        return operand.type if isinstance(operand, Const) else self.types[operand]
 
     def new_variable(self, kind: Any) -> str:
         name = f"v{len(self.types)}"
@@ -84,18 +81,18 @@ class Program:
     def statements(self) -> Iterator[Statement]:
         return (statement for block in self.blocks.values() for statement in block.statements)
 
-    def with_callees(self) -> list[Program]:
+    def with_callees(self) -> list[Procedure]:
         found = {self: None}
         pending = [self]
         while pending:
             for statement in pending.pop().statements():
-                if isinstance(statement.op, Program) and statement.op not in found:
+                if isinstance(statement.op, Procedure) and statement.op not in found:
                     found[statement.op] = None
                     pending.append(statement.op)
         return list(found)
 
-    def in_order(self) -> list[int | Cycle]:
-        """The blocks, nested by loops, so that every jump but one to a loop's start goes forwards."""
+    def in_order(self) -> list[int | NaturalLoop]:
+        """The blocks, nested by loops, so that only jumps to a loop's header go backwards."""
         graph = CFGraph()
         for label in self.blocks:
             graph.add_node(label)
@@ -106,11 +103,13 @@ class Program:
         graph.process()
         loops = graph.loops()
 
-        def nested(labels: list[int], header: int | None) -> list[int | Cycle]:
-            items: list[int | Cycle] = []
+        def nested(labels: list[int], header: int | None) -> list[int | NaturalLoop]:
+            items: list[int | NaturalLoop] = []
             while labels:
                 inside = loops[labels[0]].body if labels[0] in loops and labels[0] != header else ()
-                items.append(Cycle(nested([k for k in labels if k in inside], labels[0])) if inside else labels[0])
+                items.append(
+                    NaturalLoop(nested([k for k in labels if k in inside], labels[0])) if inside else labels[0]
+                )
                 labels = [k for k in labels[1:] if k not in inside]
             return items
 

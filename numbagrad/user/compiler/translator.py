@@ -1,4 +1,4 @@
-"""Numba's typed IR of one function, as the statements of a Program."""
+"""Numba's typed IR of one function, as the statements of a Procedure."""
 
 from __future__ import annotations
 
@@ -6,32 +6,37 @@ import functools
 import linecache
 import operator
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numba.core import errors, ir, types
 from numba.core.registry import cpu_target
 
-from numbagrad.user.compiler.inference import CalleeType
-from numbagrad.user.compiler.program import Block, Constant, Jump, Operand, Program, Raise, Return, Statement
-
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.reading import Reader
+from numbagrad.user.compiler.inference import UserFunctionType
+from numbagrad.user.compiler.procedure import Atom, BasicBlock, Const, Jump, Procedure, Raise, Return, Statement
 
 _SYNTAX = {"cast": "copy", "getiter": "iter", "iternext": "next", "pair_first": "item", "pair_second": "has_item"}
 
 
 class Untranslatable(Exception):
-    """With the cause and the place."""
+    """Its arguments are the cause and the location."""
 
 
-def place_of(file: str, line: int) -> str:
+class CalleeResolver(Protocol):
+    """What the translator needs from the front end, for calls of other users' functions."""
+
+    def bind(self, callee: Any, arguments: Any, keywords: dict[str, Any]) -> list[Any]: ...
+
+    def read(self, callee: Any, arguments: tuple[Any, ...]) -> Procedure: ...
+
+
+def location_of(file: str, line: int) -> str:
     text = linecache.getline(file, line).strip()
     return f"{file}:{line}" + (f" (`{text}`)" if text else "")
 
 
-def constant(value: Any) -> Constant:
+def constant(value: Any) -> Const:
     try:
-        return Constant(value, cpu_target.typing_context.resolve_value_type(value))
+        return Const(value, cpu_target.typing_context.resolve_value_type(value))
     except (ValueError, errors.NumbaError):
         raise errors.TypingError(f"Numba has no type for a {type(value).__name__}") from None
 
@@ -43,50 +48,57 @@ def _is_unset(value: Any) -> bool:
 
 class Translator:
     def __init__(
-        self, reader: Reader, program: Program, function_ir: Any, typemap: dict[str, Any], arguments: tuple[Any, ...]
+        self,
+        resolver: CalleeResolver,
+        procedure: Procedure,
+        function_ir: Any,
+        typemap: dict[str, Any],
+        arguments: tuple[Any, ...],
     ) -> None:
-        self._reader, self._program, self._blocks, self._typemap = reader, program, function_ir.blocks, typemap
-        program.parameters = [program.new_variable(kind) for kind in arguments]
+        self._resolver, self._procedure, self._blocks, self._typemap = resolver, procedure, function_ir.blocks, typemap
+        procedure.parameters = [procedure.new_variable(kind) for kind in arguments]
         assignments = [each for block in self._blocks.values() for each in block.find_insts(ir.Assign)]
         counts = Counter(each.target.name for each in assignments)
-        self._only = {each.target.name: each.value for each in assignments if counts[each.target.name] == 1}
+        self._single_definitions = {
+            each.target.name: each.value for each in assignments if counts[each.target.name] == 1
+        }
         self._names: dict[str, str] = {}
         self._statements: list[Statement] = []
-        self._place = ""
+        self._location = ""
 
     def translate(self) -> None:
         for label in sorted(self._blocks):
             self._statements = []
             for instruction in self._blocks[label].body:
-                self._place = place_of(instruction.loc.filename, instruction.loc.line)
+                self._location = location_of(instruction.loc.filename, instruction.loc.line)
                 if instruction.is_terminator:
-                    self._program.blocks[label] = Block(self._statements, self._end(instruction))
+                    self._procedure.blocks[label] = BasicBlock(self._statements, self._end(instruction))
                 else:
                     self._instruction(instruction)
 
     def _refuse(self, what: str) -> Untranslatable:
-        return Untranslatable(f"{what} is not supported", self._place)
+        return Untranslatable(f"{what} is not supported", self._location)
 
-    def _operand(self, variable: Any) -> Operand:
-        only, kind = self._only.get(variable.name), self._typemap[variable.name]
-        if isinstance(kind, CalleeType):  # its type says all
-            return Constant(None, kind)
-        if isinstance(only, ir.Const | ir.Global | ir.FreeVar):
-            return Constant(only.value, types.unliteral(kind))
+    def _operand(self, variable: Any) -> Atom:
+        definition, kind = self._single_definitions.get(variable.name), self._typemap[variable.name]
+        if isinstance(kind, UserFunctionType):  # its type says all
+            return Const(None, kind)
+        if isinstance(definition, ir.Const | ir.Global | ir.FreeVar):
+            return Const(definition.value, types.unliteral(kind))
         if (
-            isinstance(only, ir.Var)
-            and self._typemap[only.name] == kind
-            and isinstance(self._only.get(only.name), ir.Const | ir.Global)
+            isinstance(definition, ir.Var)
+            and self._typemap[definition.name] == kind
+            and isinstance(self._single_definitions.get(definition.name), ir.Const | ir.Global)
         ):
-            return self._operand(only)
+            return self._operand(definition)
         if variable.name not in self._names:
-            self._names[variable.name] = self._program.new_variable(types.unliteral(kind))
+            self._names[variable.name] = self._procedure.new_variable(types.unliteral(kind))
         return self._names[variable.name]
 
-    def _emit(self, target: Any, op: Any, *arguments: Operand, keywords: tuple[str, ...] = ()) -> str:
+    def _emit(self, target: Any, op: Any, *arguments: Atom, keywords: tuple[str, ...] = ()) -> str:
         """`target` is a variable, or the type of a new one."""
-        name = target if isinstance(target, str) else self._program.new_variable(target)
-        self._statements.append(Statement(name, op, arguments, keywords, self._place))
+        name = target if isinstance(target, str) else self._procedure.new_variable(target)
+        self._statements.append(Statement(name, op, arguments, keywords, self._location))
         return name
 
     def _end(self, end: Any) -> Jump | Return | Raise:
@@ -120,9 +132,9 @@ class Translator:
 
     def _assignment(self, target: str, value: Any) -> None:
         if isinstance(value, ir.Arg):
-            self._emit(target, "copy", self._program.parameters[value.index])
+            self._emit(target, "copy", self._procedure.parameters[value.index])
         elif isinstance(value, ir.Var):
-            if not _is_unset(self._only.get(value.name)):
+            if not _is_unset(self._single_definitions.get(value.name)):
                 self._emit(target, "copy", self._operand(value))
         elif isinstance(value, ir.Const | ir.Global | ir.FreeVar):
             self._emit(target, "copy", constant(value.value))
@@ -166,9 +178,9 @@ class Translator:
         else:
             raise self._refuse({"build_map": "a dict", "build_set": "a set"}.get(kind, f"`{kind}`"))
 
-    def _update(self, target: str, expression: Any, left: Operand, right: Operand) -> None:
+    def _update(self, target: str, expression: Any, left: Atom, right: Atom) -> None:
         """`left += right` and its like."""
-        kinds = self._program.type_of(left), self._program.type_of(right)
+        kinds = self._procedure.type_of(left), self._procedure.type_of(right)
         if isinstance(kinds[0], types.Array):
             whole = cpu_target.typing_context.resolve_function_type(expression.immutable_fn, kinds, {}).return_type
             self._emit(
@@ -184,32 +196,32 @@ class Translator:
                 target, expression.fn if isinstance(kinds[0], types.List) else expression.immutable_fn, left, right
             )
 
-    def _attribute(self, target: str, owner: Operand, name: str) -> None:
-        fields = getattr(self._program.type_of(owner), "fields", ())
-        if isinstance(self._program.type_of(owner), types.BaseNamedTuple) and name in fields:
+    def _attribute(self, target: str, owner: Atom, name: str) -> None:
+        fields = getattr(self._procedure.type_of(owner), "fields", ())
+        if isinstance(self._procedure.type_of(owner), types.BaseNamedTuple) and name in fields:
             self._emit(target, operator.getitem, owner, constant(fields.index(name)))
-        elif not isinstance(self._program.types[target], types.BoundFunction):  # its call will name it
+        elif not isinstance(self._procedure.types[target], types.BoundFunction):  # its call will name it
             self._emit(target, f".{name}", owner)
 
     def _call(self, target: str, call: Any) -> None:
         arguments, keywords = [*map(self._operand, call.args)], {name: self._operand(x) for name, x in call.kws}
         if call.vararg is not None:
             packed = self._operand(call.vararg)
-            parts = enumerate(self._program.type_of(packed).types)
+            parts = enumerate(self._procedure.type_of(packed).types)
             arguments += [self._emit(kind, operator.getitem, packed, constant(k)) for k, kind in parts]
         function, kind = self._operand(call.func), self._typemap[call.func.name]
-        if isinstance(kind, CalleeType):
+        if isinstance(kind, UserFunctionType):
             self._call_user(target, kind.callee, arguments, keywords)
             return
         op: Any
         if isinstance(kind, types.BoundFunction):
-            method = self._only.get(call.func.name)
+            method = self._single_definitions.get(call.func.name)
             while isinstance(method, ir.Var):
-                method = self._only.get(method.name)
+                method = self._single_definitions.get(method.name)
             if not isinstance(method, ir.Expr) or method.op != "getattr":
                 raise self._refuse("a method that is kept in a variable")
             op, arguments = f".{method.attr}()", [self._operand(method.value), *arguments]
-        elif isinstance(function, Constant):
+        elif isinstance(function, Const):
             op = function.value
         else:
             op, arguments = "call", [function, *arguments]
@@ -218,15 +230,16 @@ class Translator:
         if isinstance(op, type) and issubclass(op, BaseException):  # the `raise` has its class and arguments
             return
         if op in (min, max) and len(arguments) > 2:
-            result = self._program.types[target]
+            result = self._procedure.types[target]
             arguments = [functools.reduce(lambda a, b: self._emit(result, op, a, b), arguments[:-1]), arguments[-1]]
         self._emit(target, op, *arguments, *keywords.values(), keywords=tuple(keywords))
 
-    def _call_user(self, target: str, callee: Any, arguments: list[Operand], keywords: dict[str, Operand]) -> None:
-        def packed(items: list[Operand]) -> Operand:
-            return self._emit(types.BaseTuple.from_types([*map(self._program.type_of, items)]), "tuple", *items)
+    def _call_user(self, target: str, callee: Any, arguments: list[Atom], keywords: dict[str, Atom]) -> None:
+        def packed(items: list[Atom]) -> Atom:
+            return self._emit(types.BaseTuple.from_types([*map(self._procedure.type_of, items)]), "tuple", *items)
 
         bound = [
-            packed(each) if isinstance(each, list) else each for each in self._reader.bind(callee, arguments, keywords)
+            packed(each) if isinstance(each, list) else each
+            for each in self._resolver.bind(callee, arguments, keywords)
         ]
-        self._emit(target, self._reader.read(callee, tuple(map(self._program.type_of, bound))), *bound)
+        self._emit(target, self._resolver.read(callee, tuple(map(self._procedure.type_of, bound))), *bound)

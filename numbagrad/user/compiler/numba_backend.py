@@ -1,6 +1,6 @@
-"""Compiles a Program with all of Numba, for code that has arrays or lists in it.
+"""Compiles a Procedure with all of Numba, for code that has arrays or lists in it.
 
-The Program is written out as Python. Its blocks become `if label == ...`, which LLVM threads into plain jumps.
+The Procedure is written out as Python. Its blocks become `if label == ...`, which LLVM threads into plain jumps.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from numbagrad.cpu.host import processor
 from numbagrad.kernels import cache as disk, specializations
 from numbagrad.kernels.source import SourceWriter
 from numbagrad.user.compiler import support
-from numbagrad.user.compiler.program import Constant, Cycle, Jump, Operand, Program, Raise, Statement
+from numbagrad.user.compiler.procedure import Atom, Const, Jump, NaturalLoop, Procedure, Raise, Statement
 
-_STEPS = {"iter": iter, "next": support.advance, "item": support.item, "has_item": support.has_item}
+_LOOP_FUNCTIONS = {"iter": iter, "next": support.advance, "item": support.item, "has_item": support.has_item}
 # A bad index is an error, not a crash. Division follows NumPy, as everywhere in the library.
 _OPTIONS = {"nopython": True, "nogil": True, "boundscheck": True, "error_model": "numpy"}
 
@@ -33,25 +33,25 @@ def _is_plain(kind: Any) -> bool:
     return isinstance(kind.dtype if isinstance(kind, types.List) else kind, types.Number | types.Boolean)
 
 
-class _Writer(SourceWriter):
-    def __init__(self, entry: Program, key: str) -> None:
+class _PythonWriter(SourceWriter):
+    def __init__(self, entry: Procedure, key: str) -> None:
         super().__init__()
         # Two functions of one name would be linked to one body, even across the disk cache.
-        self.functions = {program: f"function{k}_{key}" for k, program in enumerate(entry.with_callees())}
-        for program, name in self.functions.items():
-            self._program = program
-            with self.block(f"def {name}({', '.join(program.parameters)}):"):
-                self.line(f"label = {next(iter(program.blocks))}")
-                start, self._set = len(self.lines), set(program.parameters)
-                self._carried: dict[str, None] = {}
-                self._items(program.in_order())
+        self.functions = {procedure: f"function{k}_{key}" for k, procedure in enumerate(entry.with_callees())}
+        for procedure, name in self.functions.items():
+            self._procedure = procedure
+            with self.block(f"def {name}({', '.join(procedure.parameters)}):"):
+                self.line(f"label = {next(iter(procedure.blocks))}")
+                start, self._assigned = len(self.lines), set(procedure.parameters)
+                self._loop_carried: dict[str, None] = {}
+                self._items(procedure.in_order())
                 self.lines[start:start] = [
-                    f"    {each} = {self._global(support.blank)}({self._global(program.types[each])})"
-                    for each in self._carried
+                    f"    {each} = {self._global(support.zero_value)}({self._global(procedure.types[each])})"
+                    for each in self._loop_carried
                 ]
                 self.line(
                     "return result"
-                    if any(not isinstance(b.end, Jump | Raise) for b in program.blocks.values())
+                    if any(not isinstance(b.end, Jump | Raise) for b in procedure.blocks.values())
                     else "return"
                 )
 
@@ -59,30 +59,30 @@ class _Writer(SourceWriter):
         self.names[name := f"constant{len(self.names)}"] = value
         return name
 
-    def _operand(self, operand: Operand) -> str:
-        if not isinstance(operand, Constant):
-            if operand not in self._set:
-                self._carried[operand] = None
+    def _operand(self, operand: Atom) -> str:
+        if not isinstance(operand, Const):
+            if operand not in self._assigned:
+                self._loop_carried[operand] = None
             return operand
         value = operand.value
         return repr(value) if value is None or value is ... or type(value) in (bool, int) else self._global(value)
 
-    def _items(self, items: list[int | Cycle], is_loop: bool = False) -> None:
+    def _items(self, items: list[int | NaturalLoop], is_loop: bool = False) -> None:
         for item in items:
-            if isinstance(item, Cycle):
+            if isinstance(item, NaturalLoop):
                 with self.block(f"while label == {item.items[0]}:"):
                     self._items(item.items, is_loop=True)
-            elif item == items[0] and (is_loop or item == next(iter(self._program.blocks))):
+            elif item == items[0] and (is_loop or item == next(iter(self._procedure.blocks))):
                 self._block(item)
             else:
                 with self.block(f"if label == {item}:"):
                     self._block(item)
 
     def _block(self, label: int) -> None:
-        statements, end = self._program.blocks[label]
+        statements, end = self._procedure.blocks[label]
         for statement in statements:
             self.line(self._statement(statement))
-            self._set.add(statement.target)
+            self._assigned.add(statement.target)
         if isinstance(end, Raise):
             self.line(f"raise {self._global(end.kind)}({', '.join(map(self._operand, end.arguments))})")
         elif not isinstance(end, Jump):
@@ -99,19 +99,19 @@ class _Writer(SourceWriter):
         given = [name + operand for name, operand in zip(names, operands, strict=True)]
         if op is operator.setitem:
             return "{}[{}] = {}; ".format(*operands) + f"{target} = None"
-        if op == "list" and _is_plain(kind := self._program.types[target]):  # of this type, whatever it starts with
+        if op == "list" and _is_plain(kind := self._procedure.types[target]):  # of this type, whatever it starts with
             items = ", ".join(f"{self._global(kind.dtype)}({each})" for each in operands or ["0"])
             return f"{target} = [{items}]" + "[:0]" * (not operands)
         if op == "unpack":
             parts = "".join(f"{target}_{k}, " for k in range(int(operands[1])))
             return f"{parts} = {operands[0]}; {target} = {parts}"
-        return f"{target} = {self._expression(_STEPS.get(op, op) if isinstance(op, str) else op, given)}"
+        return f"{target} = {self._expression(_LOOP_FUNCTIONS.get(op, op) if isinstance(op, str) else op, given)}"
 
     def _expression(self, op: Any, given: list[str]) -> str:
         if op is operator.getitem:
             return "{}[{}]".format(*given)
         if not isinstance(op, str):
-            return f"{self.functions[op] if isinstance(op, Program) else self._global(op)}({', '.join(given)})"
+            return f"{self.functions[op] if isinstance(op, Procedure) else self._global(op)}({', '.join(given)})"
         if op in ("tuple", "list"):
             return ("({})" if op == "tuple" else "[{}]").format("".join(f"{each}, " for each in given))
         if op == "call" or op.endswith("()"):
@@ -119,9 +119,11 @@ class _Writer(SourceWriter):
         return given[0] if op == "copy" else f"({given[0]}){op}"
 
 
-def _compiled(program: Program, driver: str, signature: tuple[Any, ...], key: str) -> Any:
-    writer = _Writer(program, key)
-    writer.lines += driver.replace("ENTRY", f"entry_{key}").replace("PROGRAM", writer.functions[program]).splitlines()
+def _compiled(procedure: Procedure, entry_source: str, signature: tuple[Any, ...], key: str) -> Any:
+    writer = _PythonWriter(procedure, key)
+    writer.lines += (
+        entry_source.replace("ENTRY", f"entry_{key}").replace("PROCEDURE", writer.functions[procedure]).splitlines()
+    )
     namespace = writer.names
     exec(compile("\n".join(writer.lines), "<numbagrad function>", "exec"), namespace)
     for each, name in writer.functions.items():
@@ -137,9 +139,9 @@ def _compiled(program: Program, driver: str, signature: tuple[Any, ...], key: st
 
 
 def load(
-    describe: Callable[[], tuple[Program, str]], signature: tuple[Any, ...], key: str, name: str, is_storable: bool
+    describe: Callable[[], tuple[Procedure, str]], signature: tuple[Any, ...], key: str, name: str, is_cacheable: bool
 ) -> Callable[..., Any]:
-    """The compiled `ENTRY`, which takes exactly the types of `signature`, of the source that calls `PROGRAM`."""
+    """`describe` gives the source of a function `ENTRY` that calls `PROCEDURE`. It is compiled for just `signature`."""
     key = disk.key_of(key, repr(processor()))
 
     def find() -> tuple[Any, bool]:
@@ -148,7 +150,7 @@ def load(
         def compile_code() -> bytes:
             made.append(_compiled(*describe(), signature, key))
             has_addresses = made[0].library.has_dynamic_globals
-            return b"" if has_addresses or not is_storable else serialize.dumps(made[0]._reduce())
+            return b"" if has_addresses or not is_cacheable else serialize.dumps(made[0]._reduce())
 
         with global_compiler_lock:
             code, _ = disk.fetch(key, compile_code)

@@ -1,4 +1,4 @@
-"""What the statements of a scalar Program mean for vector lanes.
+"""What the statements of a scalar Procedure mean for vector lanes.
 
 A value here is a Value, a Python constant, a constant table, or a tuple of those.
 """
@@ -9,13 +9,13 @@ import enum
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from numbagrad.base import dtypes
+from numbagrad.base import dtypes, trees
 from numbagrad.base.dtypes import DType
 from numbagrad.kernels import scalar
 from numbagrad.kernels.conversion import convert
@@ -33,29 +33,32 @@ from numbagrad.kernels.values import (
 from numbagrad.user.compiler.names import name_of
 
 
-class NeedsNumba(Exception):
-    """The Program has something that lanes cannot do."""
+class NotVectorizable(Exception):
+    """The Procedure has something that only Numba's own back end can compile."""
 
 
-class _Counter(tuple[Any, ...]):
-    """The state of a `for` loop: how many items it has taken, and what from."""
+class _IteratorValue(NamedTuple):
+    """The state of a `for` loop."""
+
+    taken: Value  # how many items so far
+    items: Any
 
 
-class _Range(tuple[Any, ...]):
-    """Start, step and length."""
+class _RangeValue(NamedTuple):
+    start: Value
+    step: Value
+    length: Value
 
 
-class _Zip(tuple[Any, ...]):
-    pass
+class _ZipValue(NamedTuple):
+    parts: tuple[Any, ...]
 
 
-def leaves(value: Any) -> list[Value]:
-    if isinstance(value, tuple):
-        return [leaf for part in value for leaf in leaves(part)]
-    return [value] if isinstance(value, Value) else []
+def values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in trees.flatten(tree)[0] if isinstance(leaf, Value)]
 
 
-def _of_library(name: str) -> Callable[..., Value]:
+def _library_function(name: str) -> Callable[..., Value]:
     return lambda *numbers: library(name, *numbers)
 
 
@@ -63,7 +66,7 @@ _CHEAP: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in "add sub mul neg abs and_ or_ xor invert".split()},
     "pos": lambda x: x,
     "square": lambda x: x * x,
-    "scaled": lambda a, b: select((a == 0) | (b == 0), 0, a * b),
+    "safe_multiply": lambda a, b: select((a == 0) | (b == 0), 0, a * b),
     "max": lambda a, b: select(b > a, b, a),
     "min": lambda a, b: select(b < a, b, a),
     "maximum": scalar.maximum,
@@ -85,14 +88,14 @@ _COSTLY: dict[str, Callable[..., Value]] = {
         for name in """sqrt exp expm1 log log1p log2 log10 logaddexp sin cos tan asin acos atan atan2 hypot sinh cosh
         tanh asinh acosh atanh erf erfc lgamma""".split()
     },
-    **{name: _of_library(name) for name in ("cbrt", "exp2")},
-    "gamma": _of_library("tgamma"),
+    **{name: _library_function(name) for name in ("cbrt", "exp2")},
+    "gamma": _library_function("tgamma"),
     "truediv": operator.truediv,
     "floordiv": scalar.floor_divide,
     "mod": scalar.remainder,
 }
 # And these in the common type of their arguments.
-_OF_OWN_TYPE: dict[str, Callable[..., Value]] = {
+_IN_ARGUMENT_TYPE: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{name: getattr(scalar, name) for name in ("floor", "ceil", "trunc", "real", "imag", "signbit")},
     "round": scalar.rint,
@@ -107,10 +110,10 @@ _OF_OWN_TYPE: dict[str, Callable[..., Value]] = {
     "complex": make_complex,
 }
 _STRUCTURAL = frozenset("copy tuple item has_item iter next range len getitem".split())
-_FOLDED = frozenset("add sub mul neg eq ne lt le gt ge".split())
+_CONSTANT_FOLDED = frozenset("add sub mul neg eq ne lt le gt ge".split())
 
 
-class Vocabulary:
+class VectorOps:
     def __init__(self, floats: DType, lanes: int) -> None:
         self.floats, self.lanes = floats, lanes
         self.mask: Value = constant(True, dtypes.bool_)  # the lanes that run the present statement
@@ -121,7 +124,7 @@ class Vocabulary:
 
     @staticmethod
     def is_cheap(op: Any) -> bool:
-        return (name := name_of(op)) in _CHEAP or name in _OF_OWN_TYPE or name in _STRUCTURAL
+        return (name := name_of(op)) in _CHEAP or name in _IN_ARGUMENT_TYPE or name in _STRUCTURAL
 
     def dtype_of(self, kind: Any) -> DType:
         kind = kind.dtype if isinstance(kind, types.EnumMember) else kind
@@ -129,7 +132,7 @@ class Vocabulary:
             return self.floats if isinstance(kind, types.Float) else dtypes.promote(self.floats, dtypes.complex64)
         if isinstance(kind, types.Integer | types.Boolean):
             return dtypes.as_dtype(str(kind))
-        raise NeedsNumba(f"a {kind}")
+        raise NotVectorizable(f"a {kind}")
 
     def number(self, value: Any, dtype: DType) -> Value:
         if isinstance(value, Value):
@@ -141,16 +144,18 @@ class Vocabulary:
         return constant(bool(value) if dtype is dtypes.bool_ else value, dtype)
 
     def converted(self, value: Any, kind: Any) -> Any:
-        if type(value) in (_Counter, _Range, _Zip) or isinstance(kind, types.Array | types.Opaque | types.UnicodeType):
+        if type(value) in (_IteratorValue, _RangeValue, _ZipValue) or isinstance(
+            kind, types.Array | types.Opaque | types.UnicodeType
+        ):
             return value
         if isinstance(kind, types.BaseTuple | types.Pair):
             kinds = (kind.first_type, kind.second_type) if isinstance(kind, types.Pair) else kind.types
             return tuple([self.converted(part, own) for part, own in zip(value, kinds, strict=True)])
         return value if isinstance(kind, types.Callable) else self.number(value, self.dtype_of(kind))
 
-    def blank(self, kind: Any) -> Any:
+    def zero_value(self, kind: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
-            return tuple(map(self.blank, kind.types))
+            return tuple(map(self.zero_value, kind.types))
         return None if kind == types.none else constant(0, self.dtype_of(kind))
 
     def compute(self, op: Any, arguments: list[Any], keywords: Sequence[str], kinds: list[Any], result: Any) -> Any:
@@ -164,16 +169,16 @@ class Vocabulary:
             or isinstance(result, types.List | types.Optional)
             or (isinstance(result, types.Array) and op != "copy")
         ):
-            raise NeedsNumba(f"a {result}")
+            raise NotVectorizable(f"a {result}")
         if op == "copy" or name in ("tuple", "item", "has_item", "iter", "range", "enumerate", "zip", "len", "getitem"):
             return self._structure(name, arguments, kinds, result)
         if name in ("shape", "size") and isinstance(arguments[0], np.ndarray):
             return getattr(arguments[0], name)
-        if name in _FOLDED and all(
+        if name in _CONSTANT_FOLDED and all(
             type(each) in (float, str) or (type(each) is int and abs(each) < 2**31) for each in arguments
         ):
             return getattr(operator, name)(*arguments)
-        if name == "forbid":
+        if name == "require_zero":
             return self.fail(self.mask & (self.converted(arguments[0], kinds[0]) != 0), TypeError, arguments[1])
         return self._arithmetic(name, arguments, [*map(self.dtype_of, kinds)], self.dtype_of(result))
 
@@ -182,7 +187,7 @@ class Vocabulary:
             return self._power(self.number(arguments[0], result), arguments[1])
         function, dtype = _CHEAP.get(name) or _COSTLY.get(name), result
         if function is None or (name == "abs" and own[0].kind == "complex"):
-            function = abs if name == "abs" else _OF_OWN_TYPE.get(name)
+            function = abs if name == "abs" else _IN_ARGUMENT_TYPE.get(name)
             is_mixed = {each.kind for each in own} >= {"signed", "unsigned"}
             dtype = self.floats if name == "complex" else dtypes.int64 if is_mixed else dtypes.promote(*own or [result])
         if (
@@ -190,7 +195,7 @@ class Vocabulary:
             or len(arguments) != _arity(name)
             or (name == "complex" and any(d.kind == "complex" for d in own))
         ):
-            raise NeedsNumba(name or "an unknown function")
+            raise NotVectorizable(name or "an unknown function")
         if name in ("floor", "ceil", "trunc", "round") and not dtype.is_inexact:
             return self.number(arguments[0], result)
         return convert(function(*[self.number(each, dtype) for each in arguments]), dtype=result)
@@ -213,7 +218,7 @@ class Vocabulary:
 
     def _structure(self, name: str, arguments: list[Any], kinds: list[Any], result: Any) -> Any:
         if name in ("tuple", "zip"):
-            return tuple(arguments) if name == "tuple" else _Zip(arguments)
+            return tuple(arguments) if name == "tuple" else _ZipValue(tuple(arguments))
         first = arguments[0]
         if name == "range":
             start, stop, step = (*([0] if len(arguments) == 1 else []), *arguments, 1)[:3]
@@ -221,11 +226,11 @@ class Vocabulary:
                 self.fail(self.mask & (self._index(step) == 0), ValueError, "range() arg 3 must not be zero")
             start, stop, step = map(self._index, (start, stop, step))
             length = stop - start if len(arguments) < 3 else -scalar.floor_divide(start - stop, step)
-            return _Range((start, step, scalar.maximum(length, 0)))
+            return _RangeValue(start, step, scalar.maximum(length, 0))
         if name == "enumerate":
-            return _Zip((_Range(map(self._index, ((*arguments, 0)[1], 1, 2**62))), first))
+            return _ZipValue((_RangeValue(*map(self._index, ((*arguments, 0)[1], 1, 2**62))), first))
         if name == "iter":
-            return _Counter((self._index(0), first))
+            return _IteratorValue(self._index(0), first)
         if name == "getitem":
             return self._element(first, arguments[1], result, is_checked=True)
         return first if name == "copy" else self._length(first) if name == "len" else first[name == "has_item"]
@@ -234,58 +239,58 @@ class Vocabulary:
         return self.number(value, dtypes.int64)
 
     def _length(self, items: Any) -> Any:
-        if isinstance(items, _Zip):
-            first, *others = (self._index(self._length(part)) for part in items)
+        if isinstance(items, _ZipValue):
+            first, *others = (self._index(self._length(part)) for part in items.parts)
             for other in others:
                 first = scalar.minimum(first, other)
             return first
         if not isinstance(items, tuple | np.ndarray):
-            raise NeedsNumba(f"the length of a {type(items).__name__}")
-        return items[2] if isinstance(items, _Range) else len(items)
+            raise NotVectorizable(f"the length of a {type(items).__name__}")
+        return items.length if isinstance(items, _RangeValue) else len(items)
 
-    def advance(self, counter: Any, pair: Any) -> tuple[Any, Any]:
-        """The next item with whether there is one, and the counter after that."""
-        taken, items = counter
+    def advance(self, iterator: _IteratorValue, pair: Any) -> tuple[Any, Any]:
+        """The next item with whether there is one, and the iterator after that."""
+        taken, items = iterator
         has_item = taken < self._index(self._length(items))
-        return (self._element(items, taken, pair.first_type), has_item), _Counter((taken + 1, items))
+        return (self._element(items, taken, pair.first_type), has_item), _IteratorValue(taken + 1, items)
 
     def _element(self, items: Any, index: Any, kind: Any, is_checked: bool = False) -> Any:
-        if isinstance(items, _Range):
-            return items[0] + self._index(index) * items[1]
-        if isinstance(items, _Zip):
-            return tuple([self._element(part, index, own) for part, own in zip(items, kind.types, strict=True)])
+        if isinstance(items, _RangeValue):
+            return items.start + self._index(index) * items.step
+        if isinstance(items, _ZipValue):
+            return tuple([self._element(part, index, own) for part, own in zip(items.parts, kind.types, strict=True)])
         if isinstance(items, tuple) and not isinstance(index, Value):
             return items[index]
         if not isinstance(items, tuple | np.ndarray) or not len(items):
-            raise NeedsNumba(f"an element of a {type(items).__name__}")
+            raise NotVectorizable(f"an element of a {type(items).__name__}")
         sizes, indices = (
             np.shape(items) if isinstance(items, np.ndarray) else (len(items),),
             index if isinstance(index, tuple) else (index,),
         )
         if len(sizes) != len(indices) or any(not isinstance(each, Value | int | np.integer) for each in indices):
-            raise NeedsNumba("a part of a table")
-        place = self._index(0)
+            raise NotVectorizable("a part of a table")
+        flat_index = self._index(0)
         for size, each in zip(sizes, map(self._index, indices), strict=True):
             is_inside = (each >= -size) & (each < size)
             if is_checked:
                 self.fail(self.mask & ~is_inside, IndexError, "index is out of bounds")
-            place = place * size + select(is_inside, select(each < 0, each + size, each), 0)
+            flat_index = flat_index * size + select(is_inside, select(each < 0, each + size, each), 0)
         if isinstance(items, np.ndarray):
-            return self._look_up(items, place, self.dtype_of(kind))
-        return self._pick([self.converted(each, kind) for each in items], place)
+            return self._gather(items, flat_index, self.dtype_of(kind))
+        return self._select_item([self.converted(each, kind) for each in items], flat_index)
 
-    def _pick(self, items: Sequence[Any], place: Value) -> Any:
+    def _select_item(self, items: Sequence[Any], flat_index: Value) -> Any:
         if isinstance(items[0], tuple):
-            return tuple([self._pick(parts, place) for parts in zip(*items, strict=True)])
+            return tuple([self._select_item(parts, flat_index) for parts in zip(*items, strict=True)])
         if not isinstance(picked := items[0], Value):
-            raise NeedsNumba("a choice among things that are no numbers")
+            raise NotVectorizable("a choice among things that are not numbers")
         for number, each in enumerate(items[1:], 1):
-            picked = select(place == number, each, picked)
+            picked = select(flat_index == number, each, picked)
         return picked
 
-    def _look_up(self, table: np.ndarray[Any, Any], place: Value, dtype: DType) -> Value:
+    def _gather(self, table: np.ndarray[Any, Any], flat_index: Value, dtype: DType) -> Value:
         if dtype.kind not in ("float", "signed", "unsigned"):
-            raise NeedsNumba(f"a table of {dtype}")
+            raise NotVectorizable(f"a table of {dtype}")
         sizes = np.abs(table[table != 0])
         self.needs_double |= dtype.is_inexact and bool(((sizes < 1e-30) | (sizes > 1e30)).any())
         module, name = builder().module, f"table{id(table)}_{dtype}"
@@ -294,13 +299,13 @@ class Vocabulary:
             memory = ir.GlobalVariable(module, ir.ArrayType(ir_type(dtype), table.size), name, target().address_space)
             memory.linkage, memory.global_constant = "internal", True
             memory.initializer = ir.Constant(memory.value_type, table.ravel().tolist())
-        places = [builder().gep(memory, [self._index(0).ir, place.lane(k).ir]) for k in range(place.lanes)]
-        return from_lanes([Value(builder().load(each), dtype) for each in places])
+        pointers = [builder().gep(memory, [self._index(0).ir, flat_index.lane(k).ir]) for k in range(flat_index.lanes)]
+        return from_lanes([Value(builder().load(each), dtype) for each in pointers])
 
 
 _BINARY = frozenset(
-    """add sub mul and_ or_ xor scaled max min maximum minimum fmax fmin copysign lshift rshift logaddexp atan2 hypot
-    truediv floordiv mod lt le gt ge eq ne logical_and logical_or complex""".split()
+    """add sub mul and_ or_ xor safe_multiply max min maximum minimum fmax fmin copysign lshift rshift logaddexp atan2
+    hypot truediv floordiv mod lt le gt ge eq ne logical_and logical_or complex""".split()
 )
 
 

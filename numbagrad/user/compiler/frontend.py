@@ -1,4 +1,4 @@
-"""Reads a function and all that it calls into Programs. It works from bytecode, so it needs no source."""
+"""Reads a function and all that it calls into Procedures. It works from bytecode, so it needs no source."""
 
 from __future__ import annotations
 
@@ -13,33 +13,33 @@ from numba.core import errors, types
 from numba.core.registry import cpu_target
 
 from numbagrad.user import callees
-from numbagrad.user.compiler.inference import CalleeType, is_readable, typed_ir
-from numbagrad.user.compiler.program import Constant, Program
-from numbagrad.user.compiler.translating import Translator, Untranslatable, constant, place_of
+from numbagrad.user.compiler.inference import UserFunctionType, is_readable, typed_ir
+from numbagrad.user.compiler.procedure import Const, Procedure
+from numbagrad.user.compiler.translator import Translator, Untranslatable, constant, location_of
 
 # What a recursive function is first taken to return. Each guess is corrected by what then comes out.
-_GUESSES = (types.int64, *(types.UniTuple(types.float64, n) for n in (2, 3, 4)), types.float64[::1], types.none)
+_RESULT_GUESSES = (types.int64, *(types.UniTuple(types.float64, n) for n in (2, 3, 4)), types.float64[::1], types.none)
 
 
-class Reader:
+class Frontend:
     def __init__(self) -> None:
-        self._programs: dict[tuple[Any, ...], Program] = {}
-        self._open: dict[Program, bool] = {}  # those that are being read, and whether each has been called again
+        self._procedures: dict[tuple[Any, ...], Procedure] = {}
+        self._open: dict[Procedure, bool] = {}  # those that are being read, and whether each has been called again
 
     def type_of(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return types.BaseTuple.from_types([self.type_of(item) for item in value], type(value))
-        return CalleeType(value, self._result_type) if is_readable(value) else constant(value).type
+        return UserFunctionType(value, self._result_type) if is_readable(value) else constant(value).type
 
     def bind(self, callee: Any, arguments: Any, keywords: dict[str, Any]) -> list[Any]:
-        """One for each parameter. Defaults come as Constants, and `*args` as a list."""
+        """One for each parameter. Defaults come as Consts, and `*args` as a list."""
         signature = inspect.signature(callees.python_function(callee), follow_wrapped=False)  # type: ignore[arg-type]
         given = signature.bind(*arguments, **keywords).arguments
 
         def value_of(name: str, parameter: inspect.Parameter) -> Any:
             if parameter.kind is parameter.VAR_POSITIONAL:
                 return list(given.get(name, ()))
-            return given[name] if name in given else Constant(parameter.default, self.type_of(parameter.default))
+            return given[name] if name in given else Const(parameter.default, self.type_of(parameter.default))
 
         return [value_of(*pair) for pair in signature.parameters.items()]
 
@@ -49,59 +49,59 @@ class Reader:
         except TypeError as error:
             raise errors.TypingError(f"{callee.__name__}: {error}") from None
         kinds = [
-            types.BaseTuple.from_types(k) if isinstance(k, list) else k.type if isinstance(k, Constant) else k
+            types.BaseTuple.from_types(k) if isinstance(k, list) else k.type if isinstance(k, Const) else k
             for k in bound
         ]
         return self.read(callee, tuple(kinds)).result
 
-    def read(self, callee: Any, arguments: tuple[Any, ...]) -> Program:
+    def read(self, callee: Any, arguments: tuple[Any, ...]) -> Procedure:
         """For one argument type per parameter."""
         arguments = tuple(map(_unliteral, arguments))
         if callees.is_broadcast(callee) and any(isinstance(kind, types.Array) for kind in arguments):
             of_scalars = self.read(callee, tuple([getattr(kind, "dtype", kind) for kind in arguments]))
             return self.read(_broadcasting(callee, len(arguments), str(of_scalars.result)), arguments)
         arguments, declared = _as_declared(callee, arguments)
-        program = self._programs.get((callee, arguments))
-        if program is None:
-            program = self._read_anew(callee, arguments, declared)
-        elif program in self._open:
-            self._open[program] = True
-        return program
+        procedure = self._procedures.get((callee, arguments))
+        if procedure is None:
+            procedure = self._read_anew(callee, arguments, declared)
+        elif procedure in self._open:
+            self._open[procedure] = True
+        return procedure
 
-    def _read_anew(self, callee: Any, arguments: tuple[Any, ...], declared: Any) -> Program:
+    def _read_anew(self, callee: Any, arguments: tuple[Any, ...], declared: Any) -> Procedure:
         function: Any = callees.python_function(callee)
-        known, guesses = dict(self._programs), [declared] if declared else list(_GUESSES)
+        known, guesses = dict(self._procedures), [declared] if declared else list(_RESULT_GUESSES)
         failures: list[Exception] = []
-        while guesses and len(failures) < 2 * len(_GUESSES):
-            program = Program(function.__name__, [], guess := guesses.pop(0))
-            self._programs, self._open[program] = {**known, (callee, arguments): program}, False
+        while guesses and len(failures) < 2 * len(_RESULT_GUESSES):
+            procedure = Procedure(function.__name__, [], guess := guesses.pop(0))
+            self._procedures, self._open[procedure] = {**known, (callee, arguments): procedure}, False
             try:
                 function_ir, typemap, result = typed_ir(
                     function, arguments, callees.declared_locals(callee), self._result_type
                 )
-                program.result = declared or _unliteral(result)
-                if not self._open[program] or program.result == guess:
-                    Translator(self, program, function_ir, typemap, arguments).translate()
-                    program.own_derivative = self._own_derivative(callee, program, arguments)
-                    return program
-                guesses.insert(0, program.result)
-                failures.append(errors.TypingError(f"the result of the recursive {program.name} has no one type"))
+                procedure.result = declared or _unliteral(result)
+                if not self._open[procedure] or procedure.result == guess:
+                    Translator(self, procedure, function_ir, typemap, arguments).translate()
+                    procedure.custom_derivative = self._custom_derivative(callee, procedure, arguments)
+                    return procedure
+                guesses.insert(0, procedure.result)
+                failures.append(errors.TypingError(f"the result of the recursive {procedure.name} has no one type"))
             except errors.NumbaError as error:
                 failures.append(error)
-                guesses = guesses if self._open[program] else []
+                guesses = guesses if self._open[procedure] else []
             except BaseException:
-                self._programs = known
+                self._procedures = known
                 raise
             finally:
-                del self._open[program]
-        self._programs = known
+                del self._open[procedure]
+        self._procedures = known
         raise failures[0]
 
-    def _own_derivative(self, callee: Any, program: Program, arguments: tuple[Any, ...]) -> Any:
-        if getattr(callee, "_residual", None) is not None and isinstance(program.result, types.Float):
-            return self.read(callee._residual, (program.result, *arguments))
+    def _custom_derivative(self, callee: Any, procedure: Procedure, arguments: tuple[Any, ...]) -> Any:
+        if getattr(callee, "_residual", None) is not None and isinstance(procedure.result, types.Float):
+            return self.read(callee._residual, (procedure.result, *arguments))
         if getattr(callee, "_residual", None) or getattr(callee, "_vjp", None):
-            return f"{program.name} has a derivative of its own, which works on arrays; call it outside compiled code"
+            return f"{procedure.name} has a derivative of its own, which works on arrays; call it outside compiled code"
         return None
 
 
@@ -152,10 +152,10 @@ def _broadcasting(callee: Any, count: int, result: str) -> FunctionType:
     return namespace["broadcast"]
 
 
-def explained(error: Exception, name: str) -> TypeError:
-    """Of Numba's pages, the cause and the innermost of the user's lines."""
+def short_error(error: Exception, name: str) -> TypeError:
+    """Numba's long message, cut down to the cause and the innermost of the user's lines."""
     if isinstance(error, Untranslatable):
-        cause, place = error.args
+        cause, location = error.args
     else:
         text = re.sub(r"\x1b\[\d+m", "", str(error))
         lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in ")]
@@ -168,8 +168,8 @@ def explained(error: Exception, name: str) -> TypeError:
         places += re.findall(r"Raised from (.+) \((\d+)\)", text)
         cause = cause.partition(". Raised from")[0]
         own = [(file, int(line)) for file, line in places if not re.search(r"[/\\]numba(grad)?[/\\]", file)]
-        place = place_of(*own[0]) if own else "an unknown line"
+        location = location_of(*own[0]) if own else "an unknown line"
     return TypeError(
-        f"cannot compile {name}: {cause[:300]}\n  at {place}\nWrite that line with what Numba supports in nopython "
+        f"cannot compile {name}: {cause[:300]}\n  at {location}\nWrite that line with what Numba supports in nopython "
         "mode, or wrap the function in numbagrad.custom_op with a VJP of your own."
     )
