@@ -14,9 +14,9 @@ from numbagrad.autograd.nodes import (
     Gradient,
     Node,
     RefusingNode,
-    check_versions,
     constant_node,
     next_order,
+    overwritten_error,
     released_error,
 )
 from numbagrad.base.layout import ArraySpec
@@ -115,7 +115,7 @@ class CallNode(Node):
             if (x := saved[k]) is FREED:
                 raise released_error(self.label)
             if (version := self._versions[k]) is not None and x._storage.version != version:
-                check_versions([(x, version)], self.label)
+                raise overwritten_error(x, self.label)
         if is_recording and rule.is_users:
             gradients = _refused_if_unrecorded(rule, gradient, saved, mask)
         else:

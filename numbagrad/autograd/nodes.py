@@ -160,10 +160,8 @@ def released_error(label: str) -> RuntimeError:
     )
 
 
-def check_versions(versions: Iterable[tuple[Array, int]], label: str) -> None:
-    for array, version in versions:
-        if array._storage.version != version:
-            raise RuntimeError(
-                f"the gradient of {label} needs an array ({array._layout}) that was overwritten after it was "
-                "recorded; write to a copy, or after backward"
-            )
+def overwritten_error(array: Array, label: str) -> RuntimeError:
+    return RuntimeError(
+        f"the gradient of {label} needs an array ({array._layout}) that was overwritten after it was "
+        "recorded; write to a copy, or after backward"
+    )

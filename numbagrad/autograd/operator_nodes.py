@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Self
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
-from numbagrad.autograd.nodes import Gradient, Node, check_versions, constant_node, next_order, released_error
+from numbagrad.autograd.nodes import Gradient, Node, constant_node, next_order, overwritten_error, released_error
 from numbagrad.base import trees
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
@@ -30,11 +30,17 @@ class OperatorNode(Node):
     def backward(self, gradient: Any, wanted: Container[Node] | None) -> Iterable[tuple[Node, Gradient]]:
         if self.is_released:
             raise released_error(self.operator.label)
-        check_versions(self.versions, self.operator.label)
+        for array, version in self.versions:
+            if array._storage.version != version:
+                raise overwritten_error(array, self.label)
         vjps = self.vjps
         if self.spec.dtype.kind == "complex" or (self.out is not None and modes.interceptors.is_recording):
             vjps = [(parent, vjp, list(map(self._prepared, saved))) for parent, vjp, saved in vjps]
-        return [(parent, vjp(gradient, *saved)) for parent, vjp, saved in vjps if wanted is None or parent in wanted]
+        gradients = []
+        for parent, vjp, saved in vjps:
+            if wanted is None or parent in wanted:
+                gradients.append((parent, vjp(gradient, *saved)))
+        return gradients
 
     def _prepared(self, value: Any) -> Any:
         value = self._linked(value)

@@ -83,12 +83,15 @@ class Switch(io.IOBase):
 
     def __enter__(self) -> Any:
         values, own = self.values(), vars(modes)
-        steps: list[Callable[[], Any]] = [
-            partial(own.__setitem__, name, own[name]) if name in own else partial(own.pop, name, None)
-            for name in values
-        ]
-        steps += [partial(setattr, self, "close", self.close), *self.exits()]  # it may be entered within itself
-        self.close = close = partial(_exhaust, map(operator.call, steps))
+        earlier, steps = {}, [partial(setattr, self, "close", self.close)]  # it may be entered within itself
+        for name in values:
+            if name in own:
+                earlier[name] = own[name]
+            else:
+                steps.append(partial(own.pop, name, None))
+        self.close = close = partial(
+            _exhaust, map(operator.call, (partial(own.update, earlier), *steps, *self.exits()))
+        )
         try:
             own.update(values)
             return self.entered

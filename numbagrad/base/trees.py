@@ -9,6 +9,7 @@ from typing import Any
 
 # None for a leaf, or the container's type, what else it needs, and its children. It is hashable.
 Structure = tuple[Any, ...] | None
+_CONTAINERS = (tuple, list, dict)
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
@@ -18,16 +19,26 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
 
 
 def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    """Each compiled call comes through here, so the usual leaves are spared a call of their own."""
     kind = type(tree)
-    if is_leaf is None or not is_leaf(tree):
-        if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-            return (kind, None, *[_collect(child, leaves, is_leaf) for child in tree])
-        if kind is dict or kind is OrderedDict or kind is defaultdict:
-            # With their types, as 1, 1.0 and True are equal.
-            keys = tuple(tree), tree.default_factory if kind is defaultdict else None, tuple(builtins.map(type, tree))
-            return (kind, keys, *[_collect(child, leaves, is_leaf) for child in tree.values()])
-    leaves.append(tree)
-    return None
+    if is_leaf is not None and is_leaf(tree):
+        kind = object
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        structure, children = [kind, None], tree
+    elif kind is dict or kind is OrderedDict or kind is defaultdict:
+        # With their types, as 1, 1.0 and True are equal.
+        keys = tuple(tree), tree.default_factory if kind is defaultdict else None, tuple(builtins.map(type, tree))
+        structure, children = [kind, keys], tree.values()
+    else:
+        leaves.append(tree)
+        return None
+    for child in children:
+        if issubclass(type(child), _CONTAINERS):
+            structure.append(_collect(child, leaves, is_leaf))
+        else:
+            leaves.append(child)
+            structure.append(None)
+    return tuple(structure)
 
 
 def map(function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:

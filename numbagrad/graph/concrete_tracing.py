@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from numbagrad.autograd.nodes import Node, check_versions, next_order
+from numbagrad.autograd.nodes import Node, next_order, overwritten_error
 from numbagrad.base.deferred import Deferred, sources_of
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, identity, with_node
@@ -127,8 +127,9 @@ class ConcreteTracer(Interceptor):
             r for r in refs if isinstance(r, Ref)
         }
         graph.inputs = [ref for ref in self._inputs if ref in used]
-        versions = [(ref, version) for each in self._uncopied.values() for ref, version in each.items() if ref in used]
-        check_versions([(self._inputs[ref], version) for ref, version in versions], "a checkpoint")  # of other threads
+        for ref, version in (pair for each in self._uncopied.values() for pair in each.items()):
+            if ref in used and self._inputs[ref]._storage.version != version:  # by another thread
+                raise overwritten_error(self._inputs[ref], "a checkpoint")
         taken = [number for equation in graph.equations for number in equation.numbers()]
         graph.numbers = sources_of([*taken, *(number for number in refs if type(number) is Deferred)])
         return graph, [self._inputs[ref] for ref in graph.inputs]

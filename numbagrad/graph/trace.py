@@ -131,7 +131,7 @@ class Trace:
         return None if is_aliased and _collide(arrays, self.executable) else arrays
 
     def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
-        numbers = [leaves[position] for position in self._floats]
+        numbers = [leaves[position] for position in self._floats] if self._floats else []
         for draw in self._draws:  # all of them, and in order, as the eager function would
             numbers.append(draw())
         if modes.interceptors.observers:
