@@ -72,10 +72,10 @@ from numbagrad.transforms.jacobians import (
     hessian as hessian,
     jacobian as jacobian,
     jvp as jvp,
-    scipy_objective as scipy_objective,
 )
 from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
 from numbagrad.transforms.nan_detection import detect_nan as detect_nan
+from numbagrad.transforms.objectives import scipy_objective as scipy_objective
 from numbagrad.transforms.profiler import profile as profile
 from numbagrad.user.custom import custom_op as custom_op
 from numbagrad.user.differentiable import differentiable as differentiable

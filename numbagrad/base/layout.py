@@ -62,7 +62,7 @@ class Placement(Enum):
 class Layout:
     """An ArraySpec, and where its elements lie. Strides are in bytes, and 0 along an axis of one element."""
 
-    __slots__ = ("__weakref__", "dtype", "is_writable", "placement", "shape", "spec", "strides")
+    __slots__ = ("__weakref__", "_span", "dtype", "is_writable", "placement", "shape", "spec", "strides")
     _all: ClassVar[WeakValueDictionary[Any, Layout]] = WeakValueDictionary()
 
     spec: ArraySpec
@@ -104,7 +104,9 @@ class Layout:
     @property
     def span(self) -> tuple[int, int]:
         """The bytes that the elements lie in, relative to the first element."""
-        return span_of(self.shape, self.strides, self.dtype.size)
+        if not hasattr(self, "_span"):  # kept, as every assignment asks for it
+            self._span: tuple[int, int] = span_of(self.shape, self.strides, self.dtype.size)
+        return self._span
 
     def __repr__(self) -> str:
         return repr(self.spec)

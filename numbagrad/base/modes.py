@@ -83,15 +83,15 @@ class Switch(io.IOBase):
 
     def __enter__(self) -> Any:
         values, own = self.values(), vars(modes)
-        earlier, steps = {}, [partial(setattr, self, "close", self.close)]  # it may be entered within itself
+        earlier = {}
+        steps: list[Callable[[], Any]] = [partial(setattr, self, "close", self.close)]  # it may be within itself
         for name in values:
             if name in own:
                 earlier[name] = own[name]
             else:
                 steps.append(partial(own.pop, name, None))
-        self.close = close = partial(
-            _exhaust, map(operator.call, (partial(own.update, earlier), *steps, *self.exits()))
-        )
+        steps += [partial(own.update, earlier), *self.exits()]
+        self.close = close = partial(_exhaust, map(operator.call, steps))
         try:
             own.update(values)
             return self.entered

@@ -25,7 +25,7 @@ _PLANS_PER_OPERATOR = 1024
 
 
 @contextmanager
-def blaming(operator: BaseOperator[Any], operands: Sequence[Operand]) -> Iterator[None]:
+def naming_in_errors(operator: BaseOperator[Any], operands: Sequence[Operand]) -> Iterator[None]:
     """Put the operator and what it got into the message of an error."""
     try:
         yield
@@ -129,7 +129,7 @@ def _launch_several(
 def _run_on_host(operator: BaseOperator[Any], operands: Sequence[Operand], parameters: Parameters) -> Any:
     assert isinstance(operator, Operator | MultiOperator)
     if not operator.checks_operands_itself:
-        with blaming(operator, operands):
+        with naming_in_errors(operator, operands):
             infer(operator, [operand._layout for operand in operands], parameters)
     with unintercepted():
         result = operator.run_on_host(operands, parameters)
@@ -152,7 +152,7 @@ def execute(operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: 
     if plan is None:
         if operator.runs_on_host:
             return _run_on_host(operator, operands, parameters)
-        with blaming(operator, operands):
+        with naming_in_errors(operator, operands):
             plan = _make_plan(operator, operands, parameters)
         if len(operator.plans) >= _PLANS_PER_OPERATOR:
             operator.plans = dict(list(operator.plans.items())[_PLANS_PER_OPERATOR // 2 :])

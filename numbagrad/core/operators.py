@@ -27,8 +27,8 @@ class Precision(Enum):
     """What `autocast` does to an operator's operands."""
 
     AS_GIVEN = "as given"
-    HALF = "half"  # float32 is rounded to a half: products
-    SINGLE = "single"  # halves are widened to float32: sums, and functions of a wide range
+    HALF = "half"  # float32 is rounded to half precision: products
+    SINGLE = "single"  # half precision is widened to float32: sums, and functions of a wide range
 
 
 class View(NamedTuple):

@@ -36,16 +36,19 @@ class NativeCall:
     """Fused kernels, run by one call."""
 
     def __init__(
-        self, works: Sequence[NamedTask], segment: segments.Segment, slots: dict[Buffer, int], shared: set[Buffer]
+        self, named_tasks: Sequence[NamedTask], segment: segments.Segment, slots: dict[Buffer, int], shared: set[Buffer]
     ) -> None:
         """Gives a slot to each buffer of `shared` that it is the first to touch."""
-        self.works, scalars = works, segment.scalars
-        touched = dict.fromkeys(buffer for work in works for buffer in (*work.reads, *work.writes))
+        self.named_tasks, scalars = named_tasks, segment.scalars
+        touched = dict.fromkeys(buffer for named in named_tasks for buffer in (*named.reads, *named.writes))
         self.made = [buffer for buffer in touched if buffer in shared and buffer not in slots]
         slots.update(zip(self.made, itertools.count(len(slots))))
         arrays, words = [b for b in touched if b in slots], [b for b in touched if b in scalars]
         words.sort(key=lambda buffer: type(scalars[buffer].value) is Deferred)
-        tasks, layouts = [("+".join(work.names), work.task) for work in works], {b: scalars[b]._layout for b in words}
+        tasks, layouts = (
+            [("+".join(named.names), named.task) for named in named_tasks],
+            {b: scalars[b]._layout for b in words},
+        )
         self.schedule = targets.schedule(tasks, [*arrays, *words], layouts, segment.device)
         self._launch = self.schedule.launcher()
         self._allocators = [targets.allocator(buffer.nbytes, segment.device) for buffer in self.made]
@@ -65,8 +68,8 @@ class NativeCall:
         if (timer := modes.kernel_timer) is None:
             self._launch(*words)
             return
-        for work, run in zip(self.works, self.schedule.one_by_one(*words), strict=False):
-            timer("+".join(work.names), run)
+        for named, run in zip(self.named_tasks, self.schedule.one_by_one(*words), strict=False):
+            timer("+".join(named.names), run)
 
 
 class HostStep:
@@ -142,7 +145,7 @@ class Executable:
         self.preludes = []
         for segment, _ in runs:
             if isinstance(segment, segments.Segment) and segment.once:
-                needed = {buffer for work in segment.always for buffer in work.reads}
+                needed = {buffer for named in segment.always for buffer in named.reads}
                 self.preludes.append(NativeCall(segment.once, segment, slots, needed))
                 self.preludes[-1](frame)
         self._storages: list[Storage] = frame.storages[len(graph.inputs) :]

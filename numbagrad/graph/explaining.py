@@ -13,7 +13,7 @@ from numbagrad.ir.tasks import Loop, Opcode, Product
 
 def explain(executable: Executable, name: str) -> str:
     natives = [step for step in executable.steps if isinstance(step, NativeCall)]
-    kernels = sum(len(step.works) for step in natives)
+    kernels = sum(len(step.named_tasks) for step in natives)
     lines = [
         f"{name}: {kernels} kernels, {len(natives)} native calls, {len(executable.steps) - len(natives)} host steps"
     ]
@@ -33,21 +33,21 @@ def _host_step(step: HostStep) -> str:
 def _native(step: NativeCall, title: str, sources: dict[str, int]) -> Iterator[str]:
     results = sum(buffer.nbytes for buffer in step.made)
     yield f"{title}: {step.schedule.workspace_bytes} bytes of workspace, {results} bytes of results"
-    for number, work in enumerate(step.works):
+    for number, named in enumerate(step.named_tasks):
         generated = step.schedule.sources(number)
         cited = "".join(f" (source {sources.setdefault(source, len(sources) + 1)})" for source in generated)
-        yield f"  {' + '.join(work.names)}: {_kind(work)}{cited}"
+        yield f"  {' + '.join(named.names)}: {_kind(named)}{cited}"
 
 
-def _kind(work: NamedTask) -> str:
-    task = work.task
-    reads = [node.dtype for node in linearize(work.stores).operands if node.opcode is Opcode.LOAD]
-    writes = [store.dtype for store in work.stores]
+def _kind(named: NamedTask) -> str:
+    task = named.task
+    reads = [node.dtype for node in linearize(named.stores).operands if node.opcode is Opcode.LOAD]
+    writes = [store.dtype for store in named.stores]
     if isinstance(task, Product):
         reads, writes = [task.left.dtype, task.right.dtype, *reads[1:]], writes or [task.out.dtype]
         what = f"product of depth {task.depth} over {task.shape}"
     elif isinstance(task, Loop):
-        what = f"map over {task.shape}" if work.is_map else f"fold along axes {task.reduced} of {task.shape}"
+        what = f"map over {task.shape}" if named.is_map else f"fold along axes {task.reduced} of {task.shape}"
     else:
         return f"routine over {task.shape}"
     return f"{what}, {', '.join(map(str, reads)) or 'nothing'} -> {', '.join(map(str, writes))}"

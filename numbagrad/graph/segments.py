@@ -43,16 +43,16 @@ def lower_segment(
         scalars[buffer] = operand
         return Ref(operand._layout, buffer)
 
-    works = []
+    named_tasks = []
     for equation in _without_copies(equations, kept):
         tasks = lower(equation.operator, equation.made, list(map(as_ref, equation.operands)), equation.parameters)
-        works += [NamedTask((equation.operator.label,), task) for task in tasks]
-    works = remove_dead_stores(inline_maps(works, kept), kept)
+        named_tasks += [NamedTask((equation.operator.label,), task) for task in tasks]
+    named_tasks = remove_dead_stores(inline_maps(named_tasks, kept), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(
-        works, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
+        named_tasks, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
     )
-    needed = {buffer for work in always for buffer in work.reads}
+    needed = {buffer for named in always for buffer in named.reads}
     return Segment(
         _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, equations[0].made[0].layout.spec.device
     )
@@ -73,5 +73,5 @@ def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> 
         yield equation
 
 
-def _merged(works: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[NamedTask]:
-    return multiply_in_place(remove_dead_stores(merge_loops(works, inputs), kept), kept)
+def _merged(named_tasks: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[NamedTask]:
+    return multiply_in_place(remove_dead_stores(merge_loops(named_tasks, inputs), kept), kept)

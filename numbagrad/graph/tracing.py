@@ -18,7 +18,7 @@ from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, identity, make
-from numbagrad.core.dispatch import blaming, escaped_error, infer, locate
+from numbagrad.core.dispatch import escaped_error, infer, locate, naming_in_errors
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
@@ -185,7 +185,7 @@ class Tracer(Interceptor):
             return self._inline(operator, operands, parameters)
         traced = [each if isinstance(each, Weak) else self._traced(each) for each in operands]
         layouts = [each._layout for each in traced]
-        with blaming(operator, traced):
+        with naming_in_errors(operator, traced):
             specs = infer(operator, layouts, parameters)
         on_host = (
             operator.runs_on_host

@@ -10,7 +10,7 @@ from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, overlap
-from numbagrad.core.dispatch import blaming
+from numbagrad.core.dispatch import naming_in_errors
 from numbagrad.core.operands import Operand, Ref, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
@@ -106,7 +106,7 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
         modes.run(_UPDATE, (x, values if is_same_view(x, values) else copied_if_overlapping(x, values)), (combine,))
         return handle
     result = function(x, other)
-    with blaming(_UPDATE, (x, values)):
+    with naming_in_errors(_UPDATE, (x, values)):
         _check_result(result._layout.spec, x._layout.spec)
     if rebinds:
         return astype(result, x._layout.dtype, copy=False)

@@ -1,4 +1,4 @@
-"""Whole derivatives, made of VJPs: `jacobian`, `hessian` and `jvp`; and gradients for SciPy."""
+"""Whole derivatives, made of VJPs: `jacobian`, `hessian` and `jvp`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from numbagrad.autograd.functional import grad, value_and_grad, vjp, with_chosen
-from numbagrad.autograd.tape import pause
+from numbagrad import ops
+from numbagrad.autograd.functional import grad, vjp, with_chosen
 from numbagrad.base import trees
-from numbagrad.base.lookup import ops
 from numbagrad.core.arrays import Array
 
 
@@ -33,9 +30,9 @@ def jacobian(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
                 raise TypeError(f"jacobian: the function must return real arrays, got {out!r:.60}")
             rows = []
             for k in range(max(out.size, 1)):
-                seed = ops.reshape(ops.equal(ops.arange(out.size, device=out.device), k), out.shape)
-                seeds = [seed if other == number else None for other in range(len(outputs))]
-                leaves, inner = trees.flatten(pullback(trees.unflatten(structure, seeds)))
+                one_hot = ops.reshape(ops.equal(ops.arange(out.size, device=out.device), k), out.shape)
+                gradients = [one_hot if other == number else None for other in range(len(outputs))]
+                leaves, inner = trees.flatten(pullback(trees.unflatten(structure, gradients)))
                 rows.append(leaves)
             stacked = [
                 None if column[0] is None else ops.reshape(ops.stack(column)[: out.size], out.shape + column[0].shape)
@@ -63,18 +60,5 @@ def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence
         raise TypeError("jvp: primals and tangents must be tuples of one length")
     result, pullback = vjp(function, *primals)
     outputs, structure = trees.flatten(result)
-    seeds = trees.unflatten(structure, [ops.zeros_like(x) if isinstance(x, Array) else None for x in outputs])
-    return result, vjp(pullback, seeds)[1](tuple(tangents))[0]
-
-
-def scipy_objective(function: Callable[..., Any]) -> Callable[..., tuple[float, np.ndarray[Any, Any]]]:
-    """For `scipy.optimize.minimize(scipy_objective(f), x0, jac=True)`: returns `f`'s value and gradient in float64."""
-    both = value_and_grad(function)
-
-    @functools.wraps(function)
-    def objective(x: Any, *arguments: Any) -> tuple[float, np.ndarray[Any, Any]]:
-        with pause():
-            value, gradient = both(ops.array(x, np.float64), *arguments)
-        return float(value), gradient.asnumpy()
-
-    return objective
+    zeros = trees.unflatten(structure, [ops.zeros_like(x) if isinstance(x, Array) else None for x in outputs])
+    return result, vjp(pullback, zeros)[1](tuple(tangents))[0]

@@ -14,7 +14,7 @@ from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import blaming, is_tracing
+from numbagrad.core.dispatch import is_tracing, naming_in_errors
 from numbagrad.core.operands import Operand, Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Expr, Loop, Task, position
@@ -116,7 +116,7 @@ class _Sample(Operator[_SampleParameters]):
     def shape_for(self, size: Size, *arguments: ArrayLike) -> Shape:
         operands = [operand(each) for each in arguments]
         asked = None if size is None else as_shape(size, self.label)
-        with blaming(self, operands):
+        with naming_in_errors(self, operands):
             needed = broadcast(*[each._layout.shape for each in operands])
             check_stretches(needed, needed if asked is None else asked)
         return needed if asked is None else asked
