@@ -21,6 +21,7 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
 def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
     """Each compiled call comes through here, so the usual leaves are spared a call of their own."""
     kind = type(tree)
+    structure: list[Any]
     if is_leaf is not None and is_leaf(tree):
         kind = object
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):

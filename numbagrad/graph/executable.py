@@ -45,10 +45,8 @@ class NativeCall:
         slots.update(zip(self.made, itertools.count(len(slots))))
         arrays, words = [b for b in touched if b in slots], [b for b in touched if b in scalars]
         words.sort(key=lambda buffer: type(scalars[buffer].value) is Deferred)
-        tasks, layouts = (
-            [("+".join(named.names), named.task) for named in named_tasks],
-            {b: scalars[b]._layout for b in words},
-        )
+        tasks = [("+".join(named.names), named.task) for named in named_tasks]
+        layouts = {buffer: scalars[buffer]._layout for buffer in words}
         self.schedule = targets.schedule(tasks, [*arrays, *words], layouts, segment.device)
         self._launch = self.schedule.launcher()
         self._allocators = [targets.allocator(buffer.nbytes, segment.device) for buffer in self.made]
