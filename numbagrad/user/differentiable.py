@@ -35,6 +35,7 @@ def _run(variant: Variant, values: Sequence[NumPyArray]) -> list[NumPyArray]:
 
 class _ArrayOperator(VariantOperator):
     runs_on_host = True
+    checks_operands_itself = True  # any will do, so an eager call is spared `infer`
     is_repeatable = False
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[DType]) -> Sequence[ArraySpec]:

@@ -25,7 +25,7 @@ def of_arrays(x, y):
 
 
 def kernel(x, y, *outputs):
-    for out, values in zip(outputs, of_arrays(x, y), strict=True):
+    for out, values in zip(outputs, of_arrays(np.asarray(x), np.asarray(y)), strict=True):
         out[...] = values
 
 
@@ -38,15 +38,11 @@ FUNCTIONS = {
     "scalar loop": ng.elementwise(with_a_list),
     "differentiable": ng.differentiable(of_arrays),
     "defvjp": ng.elementwise(of_numbers).defvjp(vjp),
-    "custom_op": ng.custom_op(kernel, out=lambda x, y: [(x.shape, "int64"), x, (x.shape, bool), x], vjp=vjp),
+    "custom_op": ng.custom_op(
+        kernel, out=lambda x, y: [(x.shape, "int64"), x, (x.shape, bool), x], vjp=vjp, cuda=kernel
+    ),
 }
-each_function = pytest.mark.parametrize(
-    "function",
-    [
-        pytest.param(function, id=name, marks=() if name == "custom_op" else pytest.mark.every_device(share=0.3))
-        for name, function in FUNCTIONS.items()
-    ],
-)
+each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 
 
 def compiled(function):
@@ -74,6 +70,7 @@ each_nesting = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.every_device(share=0.3)
 @each_function
 @pytest.mark.parametrize("wrap", [unchanged, compiled, checkpointed])
 def test_results_have_their_own_dtypes_and_memory(function, wrap):
@@ -84,6 +81,7 @@ def test_results_have_their_own_dtypes_and_memory(function, wrap):
     assert len({id(x._storage) for x in results}) == 4
 
 
+@pytest.mark.every_device(share=0.3)
 @each_function
 @each_nesting
 def test_gradients_of_some_results(function, outer, inner):
@@ -100,6 +98,7 @@ def test_gradients_of_some_results(function, outer, inner):
     assert_close64(outer(ng.grad(lambda x, y: function(x, y)[3].sum()))(x, y), 3 * X**2)
 
 
+@pytest.mark.every_device(share=0.3)
 @each_function
 @each_nesting
 def test_second_derivatives(function, outer, inner):
