@@ -18,7 +18,7 @@ from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import integer, sizes, some_axes
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.stacks import conjugate, is_complex
+from numbagrad.ops.linalg.stacks import conj_if_complex, is_complex
 from numbagrad.ops.manipulation import roll
 from numbagrad.ops.maths.arithmetic import conj
 from numbagrad.ops.maths.comparisons import where
@@ -181,7 +181,7 @@ def irfftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "
 def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The real transform, of `n` points, of the Hermitian signal whose first half is `x`."""
     return _complex_to_real(
-        conjugate(as_array(x)), _as_lengths(n, "hfft"), (axis,), _OPPOSITE[_as_norm(norm, "hfft")], "hfft"
+        conj_if_complex(as_array(x)), _as_lengths(n, "hfft"), (axis,), _OPPOSITE[_as_norm(norm, "hfft")], "hfft"
     )
 
 

@@ -22,7 +22,7 @@ from numbagrad.ops.creation import asarray
 from numbagrad.user import callees
 from numbagrad.user.checking import check_gradients
 from numbagrad.user.precision import precision_of, wide_name
-from numbagrad.user.signatures import NumericType, Signature, is_argument_leaf
+from numbagrad.user.signatures import NumericType, VariantSignature, is_argument_leaf
 from numbagrad.user.variant import FunctionVersion, Variant
 
 Gradients = list[Array | None]
@@ -90,18 +90,18 @@ class UserFunction:
             leaves[k] = NumericType(wide_name(x._layout.dtype), 0 if self._is_elementwise else len(x._layout.shape))
         operator, precision = self._operator_for(trees.unflatten(structure, leaves)), precision_of(operands)
         if (self._vjp or self._residual or self._checks) and any(wanted := list(map(is_differentiated, operands))):
-            outputs = _CustomGradient(self, operator, precision, wanted)(*map(value_of, operands))
+            outputs = _UserVjpCall(self, operator, precision, wanted)(*map(value_of, operands))
         else:
             outputs = operator.apply(operands, precision)
         return trees.unflatten(operator.variant.output_structure, outputs)
 
     def _operator_for(self, arguments: tuple[Any, ...]) -> VariantOperator:
-        """`arguments` are those of a Signature."""
+        """`arguments` are those of a VariantSignature."""
         if self._version is None or not self._version.snapshot.holds:
             self._version, self._operators = FunctionVersion(self._user_function), {}
         operator = self._operators.get(key := repr(arguments))
         if operator is None or not operator.variant.arguments_snapshot.holds:
-            operator = self._operators[key] = self._operator_class(Variant(self._version, Signature(arguments)))
+            operator = self._operators[key] = self._operator_class(Variant(self._version, VariantSignature(arguments)))
         if modes.tracer is not None:
             modes.tracer.assumptions.add(operator.variant)
         return operator
@@ -115,7 +115,7 @@ def _is_numeric(leaf: Any) -> bool:
     )
 
 
-class _CustomGradient(Function):
+class _UserVjpCall(Function):
     """A call whose gradient comes from the user's VJP or equation, or is checked."""
 
     def __init__(self, function: UserFunction, operator: VariantOperator, precision: DType, wanted: list[bool]) -> None:

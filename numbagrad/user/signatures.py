@@ -19,7 +19,7 @@ def is_argument_leaf(value: object) -> bool:
     return type(value) is NumericType or not isinstance(value, tuple)
 
 
-class Signature(NamedTuple):
+class VariantSignature(NamedTuple):
     arguments: tuple[Any, ...]  # each a NumericType, a tuple of arguments, or a value that is compiled in
     derivations: tuple[Directions, ...] = ()  # one for each order of forward-mode differentiation
 

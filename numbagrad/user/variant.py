@@ -18,7 +18,7 @@ from numbagrad.base import dtypes, trees
 from numbagrad.kernels import cache as disk
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.user import callees
-from numbagrad.user.signatures import Directions, NumericType, Signature, Summary, is_argument_leaf
+from numbagrad.user.signatures import Directions, NumericType, Summary, VariantSignature, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class FunctionVersion:
 
 
 class Variant:
-    def __init__(self, function: FunctionVersion, signature: Signature) -> None:
+    def __init__(self, function: FunctionVersion, signature: VariantSignature) -> None:
         self._function, self.signature, self.name = function, signature, function.callee.__name__
         self.arguments_snapshot = Snapshot(signature.arguments)  # as they may be functions too
         self._key = digest(function.snapshot.digest, self.arguments_snapshot.digest, repr(signature.derivations))
@@ -60,7 +60,7 @@ class Variant:
     def derived(self, directions: Directions) -> Variant:
         """It also takes the tangents, and returns the result followed by its tangent in each direction."""
         arguments, derivations = self.signature
-        return Variant(self._function, Signature(arguments, (*derivations, directions)))
+        return Variant(self._function, VariantSignature(arguments, (*derivations, directions)))
 
     @cached_property
     def operand_types(self) -> list[NumericType]:

@@ -30,13 +30,13 @@ def is_complex(x: Array) -> bool:
     return x._layout.dtype.kind == "complex"
 
 
-def conjugate(x: Array) -> Array:
+def conj_if_complex(x: Array) -> Array:
     """Without the copy that `conj` makes of real numbers."""
     return conj(x) if is_complex(x) else x
 
 
 def adjoint(x: Array) -> Array:
-    return conjugate(matrix_transpose(x))
+    return conj_if_complex(matrix_transpose(x))
 
 
 def per_row(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""From a user's function and a Signature to its Procedure, its Summary and its compiled code."""
+"""From a user's function and a VariantSignature to its Procedure, its Summary and its compiled code."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ from numbagrad.user.compiler.frontend import Frontend, short_error
 from numbagrad.user.compiler.inference import UserFunctionType
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.procedure import BasicBlock, Procedure, Raise, Return, Statement
-from numbagrad.user.compiler.translator import Untranslatable, constant
+from numbagrad.user.compiler.translator import Untranslatable, typed_const
 from numbagrad.user.compiler.vector_ops import NotVectorizable
 from numbagrad.user.compiler.vectorizer import Vectorizer
-from numbagrad.user.signatures import NumericType, Signature, Summary
+from numbagrad.user.signatures import NumericType, Summary, VariantSignature
 
 _ASSUMED_ITERATIONS = 20  # for the cost of code with loops
 
@@ -57,14 +57,14 @@ class FunctionCompiler:
             return types.BaseTuple.from_types(list(map(self._type_of, argument)), type(argument))
         return self._frontend.type_of(argument)
 
-    def _procedure(self, signature: Signature) -> Procedure:
+    def _procedure(self, signature: VariantSignature) -> Procedure:
         source = self._frontend.read(self._callee, tuple(map(self._type_of, signature.arguments)))
         procedure = self._roots.get(source) or self._roots.setdefault(source, _without_none_result(source))
         for directions in signature.derivations:
             procedure = self._differentiator.derive(procedure, directions)
         return procedure
 
-    def summary(self, signature: Signature) -> Summary:
+    def summary(self, signature: VariantSignature) -> Summary:
         procedure, outputs = self._procedure(signature), []
 
         def nesting(kind: Any) -> Any:
@@ -90,7 +90,7 @@ class FunctionCompiler:
         cost = trial.cost * (_ASSUMED_ITERATIONS if trial.has_loops else 1)
         return summary._replace(is_vectorizable=True, can_fail=bool(trial.errors), needs_double=needs_double, cost=cost)
 
-    def dry_run(self, signature: Signature) -> Vectorizer:
+    def dry_run(self, signature: VariantSignature) -> Vectorizer:
         """The Vectorizer, after it has emitted the body into a function that is thrown away."""
         procedure = self._procedure(signature)
         draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "draft")
@@ -100,12 +100,12 @@ class FunctionCompiler:
             vectorizer.run(procedure, arguments, vectorizer.mask)
         return vectorizer
 
-    def emit(self, signature: Signature, floats: DType, arguments: Sequence[Any], mask: Value) -> list[Value]:
+    def emit(self, signature: VariantSignature, floats: DType, arguments: Sequence[Any], mask: Value) -> list[Value]:
         """The outputs, and the error's number."""
         outputs, failure = Vectorizer(floats, mask.lanes).run(self._procedure(signature), arguments, mask)
         return [each.spread(mask.lanes) for each in (*outputs, failure)]
 
-    def entry_point(self, signature: Signature, summary: Summary, key: str, is_loop: bool) -> Callable[..., Any]:
+    def entry_point(self, signature: VariantSignature, summary: Summary, key: str, is_loop: bool) -> Callable[..., Any]:
         """Compiled by Numba. It takes the parameters, with None for each that is a function.
 
         A loop takes `start, stop`, the parameters with a vector for each number, and a vector for each output.
@@ -129,7 +129,9 @@ class FunctionCompiler:
 
         vectors = [x._replace(rank=1) if isinstance(x, NumericType) else x for x in (*parameters, *summary.outputs)]
         kinds = tuple([_without_callees(self._type_of(each)) for each in ([0, 0, *vectors] if is_loop else parameters)])
-        return numba_backend.load(describe, kinds, f"{key} {is_loop}", self._callee.__name__, summary.is_cacheable)
+        return numba_backend.load_or_compile(
+            describe, kinds, f"{key} {is_loop}", self._callee.__name__, summary.is_cacheable
+        )
 
 
 def _without_callees(kind: Any) -> Any:
@@ -157,7 +159,7 @@ def _without_none_result(procedure: Procedure) -> Procedure:
     """Where a function runs off its end on some path, that path is an error."""
     if not isinstance(procedure.result, types.Optional):
         return procedure
-    error = Raise(ValueError, (constant(f"{procedure.name} returned None for these arguments"),))
+    error = Raise(ValueError, (typed_const(f"{procedure.name} returned None for these arguments"),))
     blocks = {
         label: BasicBlock(
             statements, error if isinstance(end, Return) and _is_none(procedure, statements, end) else end

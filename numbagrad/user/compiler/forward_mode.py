@@ -27,17 +27,17 @@ from numbagrad.user.compiler.procedure import (
     has_floats,
     parts_of,
 )
-from numbagrad.user.compiler.translator import Untranslatable, constant
+from numbagrad.user.compiler.translator import Untranslatable, typed_const
 from numbagrad.user.signatures import Directions
 
 Tangents = dict[str, str]  # of one direction, by variable
 
 
-def is_writable(kind: Any) -> bool:
+def holds_mutable_floats(kind: Any) -> bool:
     """Such a variable always has a tangent, as it may be written through another name."""
     if isinstance(kind, types.Array | types.List):
         return has_floats(kind) and kind.mutable
-    return isinstance(kind, types.BaseTuple | types.Optional) and any(map(is_writable, parts_of(kind)))
+    return isinstance(kind, types.BaseTuple | types.Optional) and any(map(holds_mutable_floats, parts_of(kind)))
 
 
 def _tangent_type(kind: Any) -> Any:
@@ -81,7 +81,7 @@ class _JvpWriter:
     def _tangent_variables(self, positions: Sequence[int]) -> Tangents:
         source = self._source
         active = {source.parameters[position] for position in positions}
-        active |= {each.target for each in source.statements() if is_writable(source.types[each.target])}
+        active |= {each.target for each in source.statements() if holds_mutable_floats(source.types[each.target])}
         propagating = [
             each
             for each in source.statements()
@@ -130,7 +130,7 @@ class _JvpWriter:
 
     def _parts(self, value: Atom) -> list[str]:
         kinds = enumerate(self._procedure.type_of(value).types)
-        return [self._emit(kind, operator.getitem, value, constant(k)) for k, kind in kinds]
+        return [self._emit(kind, operator.getitem, value, typed_const(k)) for k, kind in kinds]
 
     def _tangent(self, value: Atom, tangents: Tangents) -> Atom:
         return tangents[value] if isinstance(value, str) and value in tangents else self._zero(value)
@@ -172,7 +172,11 @@ class _JvpWriter:
         kinds = [callee.types[name] for name in callee.parameters]
         directions = tuple(
             tuple(
-                [k for k, kind in enumerate(kinds) if is_writable(kind) or (arguments[k] in each and has_floats(kind))]
+                [
+                    k
+                    for k, kind in enumerate(kinds)
+                    if holds_mutable_floats(kind) or (arguments[k] in each and has_floats(kind))
+                ]
             )
             for each in active_directions
         )
@@ -236,7 +240,7 @@ class _JvpWriter:
                     derivatives[k] = derivatives.get(k) or self._apply(derivative, *arguments, target)
                     terms.append(self._apply(_safe_multiply, tangent, derivatives[k]))
                 elif derivative is not None:
-                    terms.append(tangent if derivative == 1 else self._apply(_times, tangent, constant(derivative)))
+                    terms.append(tangent if derivative == 1 else self._apply(_times, tangent, typed_const(derivative)))
             if not terms or isinstance(self._procedure.types[target], types.Array):
                 terms.append(self._zero(target))  # which broadcasts the sum, and gives it memory of its own
         while len(terms) > 1:
@@ -278,7 +282,7 @@ class _JvpWriter:
         if isinstance(solver.custom_derivative, str):
             return self._require_zero(statement, active, tangents, solver.custom_derivative)
         kinds = [solver.types[name] for name in solver.parameters]
-        always = [k for k, kind in enumerate(kinds) if is_writable(kind)]
+        always = [k for k, kind in enumerate(kinds) if holds_mutable_floats(kind)]
         active = sorted({*always, *(k for k in active if has_floats(kinds[k]))})
         derived = self._differentiator.derive(
             solver.custom_derivative, ((0, *[k + 1 for k in always]), tuple([k + 1 for k in active]))
@@ -288,7 +292,7 @@ class _JvpWriter:
             [self._tangent(arguments[k], tangents) for k in active],
         )
         _, by_solution, by_arguments = self._parts(
-            self._emit(derived.result, derived, target, *arguments, constant(1.0), *zero_tangents, *active_tangents)
+            self._emit(derived.result, derived, target, *arguments, typed_const(1.0), *zero_tangents, *active_tangents)
         )
         return self._apply(_solution_tangent, by_arguments, by_solution)
 
@@ -298,7 +302,7 @@ class _JvpWriter:
             cause
             or f"no derivative is known for {op if isinstance(op, str) else getattr(op, '__name__', op)} in this form"
         )
-        message = constant(
+        message = typed_const(
             f"cannot differentiate {self._source.name}: {cause}\n  at {statement.location}\nWrite that line with other "
             "functions, or give the outermost function a derivative with `.defvjp`."
         )

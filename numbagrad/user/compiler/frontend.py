@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 from numbagrad.user import callees
 from numbagrad.user.compiler.inference import UserFunctionType, is_readable, typed_ir
 from numbagrad.user.compiler.procedure import Const, Procedure
-from numbagrad.user.compiler.translator import Translator, Untranslatable, constant, location_of
+from numbagrad.user.compiler.translator import Translator, Untranslatable, location_of, typed_const
 
 # What a recursive function is first taken to return. Each guess is corrected by what then comes out.
 _RESULT_GUESSES = (types.int64, *(types.UniTuple(types.float64, n) for n in (2, 3, 4)), types.float64[::1], types.none)
@@ -29,7 +29,7 @@ class Frontend:
     def type_of(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return types.BaseTuple.from_types([self.type_of(item) for item in value], type(value))
-        return UserFunctionType(value, self._result_type) if is_readable(value) else constant(value).type
+        return UserFunctionType(value, self._result_type) if is_readable(value) else typed_const(value).type
 
     def bind(self, callee: Any, arguments: Any, keywords: dict[str, Any]) -> list[Any]:
         """One for each parameter. Defaults come as Consts, and `*args` as a list."""

@@ -138,7 +138,7 @@ def _compiled(procedure: Procedure, entry_source: str, signature: tuple[Any, ...
     return entry.overloads[signature]
 
 
-def load(
+def load_or_compile(
     describe: Callable[[], tuple[Procedure, str]], signature: tuple[Any, ...], key: str, name: str, is_cacheable: bool
 ) -> Callable[..., Any]:
     """`describe` gives the source of a function `ENTRY` that calls `PROCEDURE`. It is compiled for just `signature`."""

@@ -34,7 +34,7 @@ def location_of(file: str, line: int) -> str:
     return f"{file}:{line}" + (f" (`{text}`)" if text else "")
 
 
-def constant(value: Any) -> Const:
+def typed_const(value: Any) -> Const:
     try:
         return Const(value, cpu_target.typing_context.resolve_value_type(value))
     except (ValueError, errors.NumbaError):
@@ -111,7 +111,7 @@ class Translator:
         if isinstance(end, ir.StaticRaise | ir.DynamicRaise) and end.exc_class is not None:
             given = end.exc_args or ()
             return Raise(
-                end.exc_class, tuple([self._operand(x) if isinstance(x, ir.Var) else constant(x) for x in given])
+                end.exc_class, tuple([self._operand(x) if isinstance(x, ir.Var) else typed_const(x) for x in given])
             )
         raise self._refuse("this form of `raise`")
 
@@ -137,7 +137,7 @@ class Translator:
             if not _is_unset(self._single_definitions.get(value.name)):
                 self._emit(target, "copy", self._operand(value))
         elif isinstance(value, ir.Const | ir.Global | ir.FreeVar):
-            self._emit(target, "copy", constant(value.value))
+            self._emit(target, "copy", typed_const(value.value))
         elif not isinstance(value, ir.Expr):
             raise self._refuse("`yield`")
         elif not _is_unset(value):
@@ -161,12 +161,12 @@ class Translator:
                 target,
                 "copy" if is_tuple else "unpack",
                 operand(expression.value),
-                *[] if is_tuple else [constant(expression.count)],
+                *[] if is_tuple else [typed_const(expression.count)],
             )
         elif kind in ("getitem", "static_getitem"):
             is_static = kind == "static_getitem" and (expression.index_var is None or type(expression.index) is int)
             index = (
-                constant(expression.index)
+                typed_const(expression.index)
                 if is_static
                 else operand(expression.index if kind == "getitem" else expression.index_var)
             )
@@ -187,7 +187,7 @@ class Translator:
                 types.none,
                 operator.setitem,
                 left,
-                constant(...),
+                typed_const(...),
                 self._emit(whole, expression.immutable_fn, left, right),
             )
             self._emit(target, "copy", left)
@@ -199,7 +199,7 @@ class Translator:
     def _attribute(self, target: str, owner: Atom, name: str) -> None:
         fields = getattr(self._procedure.type_of(owner), "fields", ())
         if isinstance(self._procedure.type_of(owner), types.BaseNamedTuple) and name in fields:
-            self._emit(target, operator.getitem, owner, constant(fields.index(name)))
+            self._emit(target, operator.getitem, owner, typed_const(fields.index(name)))
         elif not isinstance(self._procedure.types[target], types.BoundFunction):  # its call will name it
             self._emit(target, f".{name}", owner)
 
@@ -208,7 +208,7 @@ class Translator:
         if call.vararg is not None:
             packed = self._operand(call.vararg)
             parts = enumerate(self._procedure.type_of(packed).types)
-            arguments += [self._emit(kind, operator.getitem, packed, constant(k)) for k, kind in parts]
+            arguments += [self._emit(kind, operator.getitem, packed, typed_const(k)) for k, kind in parts]
         function, kind = self._operand(call.func), self._typemap[call.func.name]
         if isinstance(kind, UserFunctionType):
             self._call_user(target, kind.callee, arguments, keywords)

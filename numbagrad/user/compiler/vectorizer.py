@@ -82,7 +82,7 @@ class Vectorizer(VectorOps):
         if procedure in self._open:
             return self._call_recursively(procedure, given, mask)
         self._open.append(procedure)
-        result = _Activation(self, procedure, given, mask).run()
+        result = _Invocation(self, procedure, given, mask).run()
         self._open.pop()
         return result
 
@@ -119,7 +119,7 @@ class Vectorizer(VectorOps):
         with emitting(ir.IRBuilder(function.append_basic_block()), target()):
             mask, *arguments, self._depth = (x.like(own) for x, own in zip(like, function.args, strict=True))
             self._failure = _StackVariable(constant(0, dtypes.int32), self.lanes)
-            result = _Activation(self, procedure, _with_values(tree, iter(arguments)), mask).run()
+            result = _Invocation(self, procedure, _with_values(tree, iter(arguments)), mask).run()
             packed = ir.Constant(function.return_value.type, None)
             for number, value in enumerate([self._failure.get(), *values_in(result)]):
                 packed = builder().insert_value(packed, value.spread(self.lanes).ir, number)
@@ -127,7 +127,7 @@ class Vectorizer(VectorOps):
         self._failure, self._depth, self.mask = outer
 
 
-class _Activation:
+class _Invocation:
     """One call of a Procedure."""
 
     def __init__(self, vectorizer: Vectorizer, procedure: Procedure, arguments: Sequence[Any], mask: Value) -> None:
