@@ -8,7 +8,8 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.autograd.function import checked_gradient
 from numbagrad.base import dtypes
-from numbagrad.base.layout import ArraySpec, Layout, is_gpu
+from numbagrad.base.dtypes import DType
+from numbagrad.base.layout import ArraySpec, Layout, Shape, is_gpu
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Weak, operand, value_of
 from numbagrad.core.operators import MultiOperator
@@ -18,7 +19,8 @@ from numbagrad.ops.interchange import over_address
 from numbagrad.ops.transfers import LEGACY_STREAM
 from numbagrad.user.function import Gradients, gradient_list
 
-_CustomParameters = tuple[tuple[ArraySpec, ...], bool]
+# Not ArraySpecs, as sizes that depend on data are found only in tuples.
+_CustomParameters = tuple[tuple[tuple[Shape, DType, str], ...], bool]
 
 
 class _CustomOperator(MultiOperator[_CustomParameters]):
@@ -34,10 +36,10 @@ class _CustomOperator(MultiOperator[_CustomParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _CustomParameters) -> Sequence[ArraySpec]:
         if (self._cuda if is_gpu(device) else self._cpu) is None:
             raise ValueError(f"it has no kernel for {device}")
-        return parameters[0]
+        return [ArraySpec(*each) for each in parameters[0]]
 
     def run_on_host(self, operands: Sequence[Operand], parameters: _CustomParameters) -> Sequence[Array]:
-        outputs = [ops.zeros(spec.shape, spec.dtype, device=spec.device) for spec in parameters[0]]
+        outputs = [ops.zeros(shape, dtype, device=device) for shape, dtype, device in parameters[0]]
         inputs = [x.value if isinstance(x, Weak) else x if x._layout.is_contiguous else ops.copy(x) for x in operands]
         if is_gpu(outputs[0].device):
             self._run_on_gpu(inputs, outputs)
@@ -93,7 +95,7 @@ def custom_op(
         is_tuple = isinstance(described, list)
         device = next((x.device for x in operands if isinstance(x, Array)), "cpu")
         pairs = [(x.shape, x.dtype) if isinstance(x, Array) else x for x in (described if is_tuple else [described])]
-        specs = [ArraySpec(as_shape(shape, operator.label), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
+        specs = [(as_shape(shape, operator.label), dtypes.as_dtype(dtype), device) for shape, dtype in pairs]
         results = operator(*operands, parameters=(tuple(specs), is_tuple))
         return results if is_tuple else results[0]
 

@@ -172,3 +172,11 @@ def test_a_custom_vjp_must_fit_the_inputs(returned, message):
     operator = ng.custom_op(lambda x, out: None, out=lambda x: x, vjp=lambda g, out, x: returned(g))
     with pytest.raises(ValueError, match=message):
         ng.grad(lambda x: operator(x).sum())(ng.ones(3))
+
+
+@pytest.mark.cpu_only
+def test_a_custom_operator_takes_a_size_that_depends_on_data():
+    doubled = ng.custom_op(lambda x, out: np.multiply(x, 2, out=out), out=lambda x: x, vjp=lambda g, out, x: 2 * g)
+    both = ng.value_and_grad(ng.jit(lambda x: doubled(x[x > 0]).sum(), strict=True))
+    for values, total, gradient in ([1.0, -2, 3], 8, [2, 0, 2]), ([1.0, 2, 3], 12, [2, 2, 2]):
+        assert [each.tolist() for each in both(ng.array(values))] == [total, gradient]
