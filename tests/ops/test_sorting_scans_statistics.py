@@ -81,3 +81,10 @@ def test_interp_at_and_beyond_its_points():
     x, xp, fp = np.array([-1, 0, 0.5, 1, 3, 4, np.nan]), np.array([0.0, 1, 3]), np.array([2.0, -1, 5])
     assert_same(ng.interp(x, xp, fp, left=7, right=8), np.interp(x, xp, fp, left=7, right=8))
     assert ng.gradcheck(ng.interp, np.array([-1, 0.5, 2.5]), xp, fp, order=2)
+
+
+def test_bincount_takes_a_list_of_weights():
+    bins, weights = [2, 0, 2], [0.5, 1.0, 0.25]
+    assert_same(ng.bincount(ng.array(bins), weights), np.bincount(bins, weights), "float32", ulps=0)
+    with pytest.raises(ValueError, match=r"weights have shape \(2,\), but x has \(3,\)"):
+        ng.bincount(bins, weights[:2])
