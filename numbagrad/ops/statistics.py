@@ -99,9 +99,8 @@ def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bo
         first, second = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (real(x), imag(x)))
         return first + second
     total = reduce_with(_squared_deviations, x, axes, keepdims, dtype.compute)
-    degrees_of_freedom = full(
-        (), math.prod([x.shape[each] for each in axes]) - correction - ddof, dtype.compute, device=x.device
-    )
+    count = math.prod([x.shape[each] for each in axes])
+    degrees_of_freedom = full((), count - correction - ddof, dtype.compute, device=x.device)
     return total / maximum(degrees_of_freedom, 0)
 
 

@@ -189,9 +189,8 @@ def conv_transpose(
     window_axes = tuple(
         [_with_output_size(WindowAxis(0, *axis), extra, x) for axis, extra in zip(axes, extras, strict=True)]
     )
-    return _CONV_TRANSPOSE(
-        x, w, *_biases(bias, w.shape[1] * groups, window_axes, caller), parameters=(window_axes, groups)
-    )
+    biases = _biases(bias, w.shape[1] * groups, window_axes, caller)
+    return _CONV_TRANSPOSE(x, w, *biases, parameters=(window_axes, groups))
 
 
 def _with_output_size(axis: WindowAxis, output_padding: int, x: Array) -> WindowAxis:

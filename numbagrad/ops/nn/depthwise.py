@@ -96,10 +96,8 @@ def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int
     """An image's rows are short, so they are first added to each other, and only their total is summed along."""
     tasks: list[Task] = []
     dtype, rank = w.dtype.compute, len(window_axes)
-    windows, sources = (
-        grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups),
-        grouped(y, 1, groups),
-    )
+    windows = grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups)
+    sources = grouped(y, 1, groups)
     width = y.shape[-1] if rank > 1 else 1
     reduced = (0, *range(3, 3 + max(1, rank - 1)))
     totals = w.scratch((*w.shape, width), dtype)

@@ -45,7 +45,7 @@ from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "max_pool"]
 
-_MAX_UNROLLED_TAPS = 9  # taps
+_MAX_UNROLLED_TAPS = 9
 
 
 def _per_window(out: Ref, value: Expr, fold: Fold, window_axes: WindowAxes) -> Loop:
@@ -176,9 +176,7 @@ def avg_pool(
     """
     x = spatial(x, "avg_pool")
     window_axes = _pooling_windows(x, kernel, stride, padding, ceil_mode, "avg_pool")
-    if all(window_axis.taps == window_axis.size and not window_axis.padding for window_axis in window_axes) and set(
-        counts(window_axes)
-    ) == {1}:
+    if all(each.windows == 1 and each.taps == each.size and not each.padding for each in window_axes):
         return reductions.mean(x, tuple(range(2, x.ndim)), keepdims=True)
     (wide,), result = floating(x._layout)
     weights = broadcast_to(ones((), wide, device=x.device), (x.shape[1], 1, *taps(window_axes)))

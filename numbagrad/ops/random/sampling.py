@@ -251,7 +251,7 @@ def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
 def gamma(
     shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
-    """Gamma variates, of mean `shape * scale`. `scale` has a gradient; asking for that of `shape` raises."""
+    """Gamma-distributed numbers, of mean `shape * scale`. Only `scale` has a gradient: that of `shape` raises."""
     dtype, size = _UNIFORM_FOR_GAMMA.float_dtype(dtype, shape, scale), _UNIFORM_FOR_GAMMA.shape_for(size, shape, scale)
     device, least = _device_for(device, shape, scale), stop_gradient(minimum(shape, scale))
     draw = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
