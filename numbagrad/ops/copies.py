@@ -10,7 +10,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
-from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.axes import check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rules import check_fits
 
@@ -29,7 +29,7 @@ class _Cast(Operator[_CastParameters]):
         dtype, to_device, shape = parameters
         check_fits(dtype, x)
         if shape is not None:
-            check_stretches(x.shape, shape)
+            check_broadcasts_to(x.shape, shape)
         return ArraySpec(x.shape if shape is None else shape, dtype, to_device)
 
     def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:

@@ -17,7 +17,7 @@ from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.axes import broadcast, check_stretches
+from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.rules import check_fits
 from numbagrad.ops.slicing import added_up
 
@@ -111,7 +111,7 @@ class _ScatterAdd(Operator[_ScatterAddParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ScatterAddParameters) -> ArraySpec:
         values, *indices = operands
         first, _, to_shape = parameters
-        check_stretches(values.shape, gathered_shape(to_shape, first, indices))
+        check_broadcasts_to(values.shape, gathered_shape(to_shape, first, indices))
         return ArraySpec(to_shape, values.dtype, device)
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: _ScatterAddParameters) -> Sequence[Task]:
@@ -132,7 +132,7 @@ class _Scatter(Operator[_IndexParameters]):
         x, values, *indices = operands
         first, _ = parameters
         check_fits(x.dtype, values)
-        check_stretches(values.shape, gathered_shape(x.shape, first, indices))
+        check_broadcasts_to(values.shape, gathered_shape(x.shape, first, indices))
         return x.spec
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: _IndexParameters) -> Sequence[Task]:

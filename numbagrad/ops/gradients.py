@@ -13,7 +13,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Task
 from numbagrad.ops.casting import astype
-from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.axes import check_broadcasts_to
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.maths.arithmetic import add
 from numbagrad.ops.shaping import broadcast_to
@@ -27,7 +27,7 @@ class _SumTo(Operator[_SumToParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _SumToParameters) -> ArraySpec:
         (x,) = operands
         to_shape, dtype = parameters
-        check_stretches(to_shape, x.shape)
+        check_broadcasts_to(to_shape, x.shape)
         return ArraySpec(to_shape, dtype, device)
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SumToParameters) -> Sequence[Task]:

@@ -13,7 +13,7 @@ from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops import casting
-from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, one_axis, sizes, some_axes
+from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, one_axis, sizes, some_axes
 
 __all__ = [
     "broadcast_shapes",
@@ -166,7 +166,7 @@ class _Broadcast(Operator[tuple[Shape]]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Shape]) -> ArraySpec:
         (x,) = operands
         (to_shape,) = parameters
-        check_stretches(x.shape, to_shape)
+        check_broadcasts_to(x.shape, to_shape)
         return ArraySpec(to_shape, x.dtype, device)
 
     def view(self, spec: ArraySpec, operands: Sequence[Layout], parameters: tuple[Shape]) -> View:

@@ -16,7 +16,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.casting import astype, copy
 from numbagrad.ops.creation import storable
-from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.axes import check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import Pointwise
 from numbagrad.ops.declaring.rules import check_fits
 from numbagrad.ops.shaping import reshape
@@ -28,7 +28,7 @@ class _Assign(Operator[tuple[()]]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         x, values = operands
         check_fits(x.dtype, values)
-        check_stretches(values.shape, x.shape)
+        check_broadcasts_to(values.shape, x.shape)
         return x.spec
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:

@@ -104,7 +104,7 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def check_stretches(shape: Shape, target: Sequence[int]) -> None:
+def check_broadcasts_to(shape: Shape, target: Sequence[int]) -> None:
     """Raise unless `shape` broadcasts to exactly `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
     if len(shape) > len(target) or any(differ(size, 1) and differ(size, wanted) for size, wanted in pairs):

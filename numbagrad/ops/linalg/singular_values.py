@@ -13,7 +13,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops import reductions
 from numbagrad.ops.complex_parts import imag
 from numbagrad.ops.creation import asarray
-from numbagrad.ops.declaring.axes import check_stretches
+from numbagrad.ops.declaring.axes import check_broadcasts_to
 from numbagrad.ops.declaring.hosted import Result, hosted, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.array_api import diagonal
@@ -113,7 +113,7 @@ def _tolerance(x: Array, rtol: ArrayLike | None) -> Array:
 
 
 def _pinv_result(x: Layout, rtol: Layout) -> Result:
-    check_stretches(rtol.shape, x.shape[:-2])
+    check_broadcasts_to(rtol.shape, x.shape[:-2])
     return (*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype
 
 

@@ -20,7 +20,7 @@ from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import MultiOperator, Precision
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.creation import arange
-from numbagrad.ops.declaring.axes import broadcast, check_stretches
+from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.regions import strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
@@ -147,7 +147,7 @@ class _Attention(MultiOperator[_AttentionParameters]):
         if mask.dtype.kind not in ("bool", "float"):
             raise TypeError("the mask must hold bools, or floats to add")
         batch = broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-        check_stretches(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
+        check_broadcasts_to(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
         return [ArraySpec((*batch, query.shape[-2], value.shape[-1]), real_floating(query, key, value).result, device)]
 
     def lower(

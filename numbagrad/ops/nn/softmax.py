@@ -13,7 +13,7 @@ from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
-from numbagrad.ops.declaring.axes import check_stretches, one_axis
+from numbagrad.ops.declaring.axes import check_broadcasts_to, one_axis
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
 from numbagrad.ops.maths.exponential import exp
@@ -117,7 +117,7 @@ def masked_softmax(x: ArrayLike, mask: ArrayLike, /, axis: int = -1) -> Array:
     if mask._layout.dtype.is_inexact:
         raise TypeError(f"masked_softmax: the mask must hold bools or integers, got {mask._layout}")
     try:
-        check_stretches(mask.shape, x.shape)
+        check_broadcasts_to(mask.shape, x.shape)
     except ValueError as error:
         raise ValueError(f"masked_softmax: the mask's {error}") from None
     axes = (one_axis(axis, x.ndim, "masked_softmax"),)

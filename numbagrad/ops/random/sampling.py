@@ -30,7 +30,7 @@ from numbagrad.kernels.randomness import (
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype, stop_gradient
 from numbagrad.ops.creation import asarray, zeros
-from numbagrad.ops.declaring.axes import as_shape, broadcast, check_stretches, integer
+from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, integer
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.linalg.triangular import cholesky
@@ -100,7 +100,7 @@ class _Sample(Operator[_SampleParameters]):
         _, *arguments = operands
         to_shape, dtype, to_device = parameters
         for argument in arguments:
-            check_stretches(argument.shape, to_shape)
+            check_broadcasts_to(argument.shape, to_shape)
             if argument.dtype.kind == "complex":
                 raise TypeError("not defined for complex numbers")
         return ArraySpec(to_shape, dtype, to_device)
@@ -118,7 +118,7 @@ class _Sample(Operator[_SampleParameters]):
         asked = None if size is None else as_shape(size, self.label)
         with naming_in_errors(self, operands):
             needed = broadcast(*[each._layout.shape for each in operands])
-            check_stretches(needed, needed if asked is None else asked)
+            check_broadcasts_to(needed, needed if asked is None else asked)
         return needed if asked is None else asked
 
     def float_dtype(self, dtype: DTypeLike, *arguments: ArrayLike) -> DType:
