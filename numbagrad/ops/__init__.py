@@ -8,7 +8,6 @@ from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
 from numbagrad.ops.casting import *
 from numbagrad.ops.complex_parts import *
-from numbagrad.ops.copies import copying as copying
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.dlpack import *
@@ -20,7 +19,6 @@ from numbagrad.ops.indexing import get_item as get_item, set_item as set_item
 from numbagrad.ops.inspection import *
 from numbagrad.ops.interchange import (
     as_numpy as as_numpy,
-    check_has_data as check_has_data,
     cuda_array_interface as cuda_array_interface,
     describe as describe,
     on_host as on_host,
