@@ -18,6 +18,7 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import MultiOperator, Precision
+from numbagrad.core.targets import attention_block
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
@@ -34,8 +35,6 @@ from numbagrad.ops.slicing import added_up
 __all__ = ["scaled_dot_product_attention"]
 
 _QUERY, _KEY, _VALUE, _MASK = range(4)
-_FEWEST_QUERIES = 96  # in a block: enough to repay packing the keys
-_SMALL_BLOCK = 1 << 18  # weights that fit the cache, up to which a block takes more queries
 
 
 def _transposed(ref: Ref) -> Ref:
@@ -117,11 +116,11 @@ class _QueryBlock:
             self.add(parts[_MASK], grad_logits, 1.0)
 
 
-def _blocks(shape: Shape, dtype: DType, key_count: int, is_causal: bool) -> Iterator[_QueryBlock]:
-    """For a result of this shape and dtype."""
-    batch, query_count = shape[:-2], shape[-2]
-    step = max(_FEWEST_QUERIES, _SMALL_BLOCK // max(1, math.prod(batch) * key_count))
-    for start in range(0, query_count if key_count and 0 not in shape else 0, step):
+def _blocks(out: Ref, key_count: int, is_causal: bool) -> Iterator[_QueryBlock]:
+    """For attention's result, or for its gradient."""
+    batch, query_count, dtype = out.shape[:-2], out.shape[-2], out.dtype
+    step = attention_block(batch, key_count, out.layout.spec.device)
+    for start in range(0, query_count if key_count and 0 not in out.shape else 0, step):
         stop = min(start + step, query_count)
         yield _QueryBlock(
             batch, dtype.compute, range(start, stop), range(min(stop, key_count) if is_causal else key_count)
@@ -155,7 +154,7 @@ class _Attention(MultiOperator[_AttentionParameters]):
     ) -> Sequence[Task]:
         (out,), (scale, is_causal) = results, parameters
         tasks: list[Task] = []
-        for block in _blocks(out.shape, out.dtype, operands[_KEY].shape[-2], is_causal):
+        for block in _blocks(out, operands[_KEY].shape[-2], is_causal):
             query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(operands))
             output = block.product(block.weights(query, key, mask, scale, is_causal), value)
             tasks += [*block.tasks, Loop(output.shape, (block.part(out, _QUERY).store(output.load()),))]
@@ -178,7 +177,7 @@ class _AttentionBackward(MultiOperator[_BackwardParameters]):
             if len(totals) < len(results):  # each result's sum is set up around those of the later ones
                 return added_up(results[len(totals)], functools.partial(add_into, *totals))
             tasks: list[Task] = []
-            for block in _blocks(g.shape, g.dtype, operands[_KEY].shape[-2], is_causal):
+            for block in _blocks(g, operands[_KEY].shape[-2], is_causal):
                 block.backward(operands, dict(zip(roles, totals, strict=True)), scale, is_causal)
                 tasks += block.tasks
             return tasks
