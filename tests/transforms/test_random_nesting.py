@@ -1,6 +1,7 @@
 """Random programs give the same values and derivatives when parts of them are wrapped, three deep and in any order,
 in `jit`, `checkpoint` and `Function`. The reference is the same program with no wrapper, run eagerly."""
 
+import functools
 import itertools
 import random
 from dataclasses import dataclass
@@ -148,9 +149,9 @@ class Model:
         layers = self.layers.values()
         return [*self.inputs, *(each.data() for layer in layers for each in layer.collect_params().values())]
 
-    def first_order(self, rate):
+    def first_order(self, rate, wrap=lambda function: function):
         with ng.autograd.record():
-            loss = self.loss(rate)
+            loss = wrap(self.loss)(rate)
         loss.backward()
         return [loss.detach(), *(x.grad.copy() for x in self.leaves())]
 
@@ -174,6 +175,7 @@ def check(order, seed, side):
         (Model.first_order, Model.first_order, 0.5),  # in which the layers initialize themselves
         (Model.first_order, Model.first_order, -1.5),
         (Model.second_order, Model.second_order, 0.75),
+        (Model.first_order, functools.partial(Model.first_order, wrap=WRAPPERS["jit"]), 2.0),
         (whole, ng.jit(whole, strict=True), 1.25),
     ]
     for eager, tested, rate in checks:
