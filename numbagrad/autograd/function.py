@@ -51,7 +51,7 @@ class Function:
         if not is_recording():
             return self.forward(*inputs)
         uses = _OutsideUses()
-        given = [uses.disguised(each) for each in inputs]
+        given = [uses.with_stand_ins(each) for each in inputs]
         constants = [(x, x._storage.version) for x in _arrays_in((given, vars(self))) if x._node is None]
         with Mode(False, None), Intercepting(uses):
             result = self.forward(*given)
@@ -59,6 +59,7 @@ class Function:
         outputs = [x for x in leaves if isinstance(x, Array)]
         for x in outputs:  # which may be returned untouched
             uses.note_use(x, False)
+        uses.give_back_nodes()
         if not (uses.originals or uses.closure):
             return result
         if uses.originals and len(outputs) < len(leaves):
@@ -76,8 +77,9 @@ class _OutsideUses(Interceptor):
         self.born = next_order()
         self.originals: dict[Node, Node] = {}
         self.closure: dict[Node, None] = {}
+        self._given: list[Array] = []
 
-    def disguised(self, argument: Any) -> Any:
+    def with_stand_ins(self, argument: Any) -> Any:
         """With new nodes, so that an input can be told from the same array in the closure."""
         leaves, structure = trees.flatten(argument)
         if not any(isinstance(x, Array) and x._node is not None for x in leaves):
@@ -88,7 +90,15 @@ class _OutsideUses(Interceptor):
                 leaves[k] = alias(x, type(x))
                 twin = Leaf(node.spec, node.request, node.gradient) if isinstance(node, Leaf) else Node(node.spec)
                 twin.is_differentiable, self.originals[twin], leaves[k]._node = node.is_differentiable, node, twin
+                self._given.append(leaves[k])
         return trees.unflatten(structure, leaves)
+
+    def give_back_nodes(self) -> None:
+        """So that an input which `forward` has kept is the caller's array again."""
+        for x in self._given:
+            x._node = x._node and self.originals.get(x._node, x._node)
+        for twin, node in self.originals.items():  # for the copies of those handles, which a dialect makes
+            twin.parents, twin.request = (node,), "null"
 
     def run(
         self, below: Run, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters

@@ -197,3 +197,22 @@ def test_a_backward_pass_that_reads_values_has_no_second_derivative():
     for differentiate in (ng.grad(ng.grad(ThroughNumPy())), lambda x: ng.jvp(ThroughNumPy(), (x,), (x,))):
         with pytest.raises(RuntimeError, match="ThroughNumPy has no second derivative"):
             differentiate(ng.array(3.0))
+
+
+def test_an_input_that_forward_keeps_is_still_the_callers_array():
+    class Remembering(ng.autograd.Function):
+        last = 1
+
+        def forward(self, x):
+            self.factor, self.last = self.last, x
+            return x * self.factor
+
+        def backward(self, g):
+            return g * self.factor
+
+    def added(x):
+        return (function := Remembering())(2 * x) + function.last
+
+    assert ng.grad(added)(3.0).item() == 4
+    with pytest.raises(RuntimeError, match="none of its inputs"):
+        ng.grad(lambda x: [(function := Remembering())(x), function(2 * x)][1])(3.0)
