@@ -6,12 +6,12 @@ import pickle
 
 import numpy as np
 import pytest
-from numbagrad.graph.compiled import Compiled
 
 import numbagrad as ng
 from numbagrad.gluon import Parameter, lr_scheduler, optimizer
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.graph.explaining import explain
+from numbagrad.graph.trace import Trace
 
 pytestmark = pytest.mark.every_device(share=0.08)
 WEIGHT, *GRADS = np.random.default_rng(0).normal(size=(5, 3, 4)).astype("float32")
@@ -170,8 +170,8 @@ def expected(name):
 @pytest.fixture
 def traces(monkeypatch):
     """The traces that are made during the test."""
-    made, construct = [], Compiled.__init__
-    monkeypatch.setattr(Compiled, "__init__", lambda self, *rest: (made.append(self), construct(self, *rest))[1])
+    made, construct = [], Trace.__init__
+    monkeypatch.setattr(Trace, "__init__", lambda self, *rest: (made.append(self), construct(self, *rest))[1])
     fusing._compiled.cache_clear()
     return made
 

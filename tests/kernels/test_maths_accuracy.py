@@ -202,7 +202,7 @@ def test_neighbours_and_signs_are_exact(dtype):
         for name in ("nextafter", "copysign"):
             got, want = widened(getattr(ng, name)(x, y)), widened(getattr(np, name)(x, y))
             if name == "nextafter":
-                want = np.where(x == y, widened(y), want)  # between zeros, NumPy's halves keep the wrong one
+                want = np.where(x == y, widened(y), want)  # between zeros, NumPy's float16 keeps the wrong one
             np.testing.assert_array_equal(got, want)
             np.testing.assert_array_equal(np.signbit(got[want == want]), np.signbit(want[want == want]))
         assert_same(ng.signbit(starts), np.signbit(starts))
