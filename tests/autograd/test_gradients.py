@@ -55,12 +55,12 @@ def test_head_gradients():
 def test_a_head_gradient_that_is_one_of_the_gradients():
     a, b = leaf([0.0, 0.0]), leaf([0.0, 0.0])
     a.grad[:] = b.grad[:] = [1, 2]
-    for head in (a.grad, b.grad):
-        want = head.tolist()
+    for given in (a.grad, b.grad):
+        want = given.tolist()
         with autograd.record():
-            y = a[::-1] + b[::-1] if head is a.grad else a + a + b
-        y.backward(head)
-        assert b.grad.tolist() == (want[::-1] if head is a.grad else want)
+            y = a[::-1] + b[::-1] if given is a.grad else a + a + b
+        y.backward(given)
+        assert b.grad.tolist() == (want[::-1] if given is a.grad else want)
 
 
 def test_modes():
@@ -272,17 +272,17 @@ def test_nested_derivatives_by_one_array_stay_apart():
 
 def test_grad_leaves_attached_gradients_alone_unless_recorded():
     w = leaf(3.0)
-    slope = ng.grad(lambda x: w * w * x)
-    assert (slope(1.0).item(), w.grad.item()) == (9, 0)
-    backward_of(slope, 1.0)
+    derivative = ng.grad(lambda x: w * w * x)
+    assert (derivative(1.0).item(), w.grad.item()) == (9, 0)
+    backward_of(derivative, 1.0)
     assert w.grad.item() == 6
 
 
 def test_a_gradient_penalty():
     x, w = leaf(np.array([0.5, -1.0])), leaf(np.array([2.0, 0.3]))
     with autograd.record():
-        slope = autograd.grad(ng.tanh(x * w), x, create_graph=True)
-    slope.backward()
+        derivative = autograd.grad(ng.tanh(x * w), x, create_graph=True)
+    derivative.backward()
     t = np.tanh([1.0, -0.3])
     assert_same(w.grad, (1 - t * t) * (1 - 2 * np.array([1.0, -0.3]) * t), ulps=16)
 

@@ -456,13 +456,13 @@ def test_a_write_after_a_host_step():
 def test_an_array_that_is_passed_twice_or_also_captured():
     w = leaf([1.0, 2.0])
 
-    def slope(a, b):
+    def derivative(a, b):
         with autograd.record():
             return autograd.grad((a * b).sum(), a)
 
-    compiled = strict(slope)
+    compiled = strict(derivative)
     assert compiled(w, leaf([1.0, 2.0])).tolist() == [1, 2]
-    assert compiled(w, w).tolist() == strict(lambda a: slope(a, w))(w).tolist() == [2, 4]
+    assert compiled(w, w).tolist() == strict(lambda a: derivative(a, w))(w).tolist() == [2, 4]
     assert [strict(lambda a, b: a is b)(w, other) for other in (w, w.detach())] == [True, False]
 
 

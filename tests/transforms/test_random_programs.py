@@ -73,16 +73,16 @@ WRITES = {
 }
 
 
-def make_inputs(forms):
-    return [ng.array(sample(generator(number), shape, dtype)) for number, (shape, dtype) in enumerate(forms)]
+def make_inputs(specs):
+    return [ng.array(sample(generator(number), shape, dtype)) for number, (shape, dtype) in enumerate(specs)]
 
 
 @st.composite
 def programs(draw, steps):
     """Grown by running it eagerly, so that it holds only steps that are valid."""
-    forms = draw(st.lists(st.tuples(st.sampled_from(SHAPES), st.sampled_from(DTYPES)), min_size=1, max_size=3))
+    specs = draw(st.lists(st.tuples(st.sampled_from(SHAPES), st.sampled_from(DTYPES)), min_size=1, max_size=3))
     random = draw(st.randoms(use_true_random=True))
-    values, program = make_inputs(forms), []
+    values, program = make_inputs(specs), []
     for _ in range(draw(st.integers(4, 20))):
         name, k = random.choice(list(steps)), random.randrange(8)
         a, b = max(random.randrange(len(values)) for _ in range(2)), random.randrange(len(values))
@@ -90,7 +90,7 @@ def programs(draw, steps):
             values.append(steps[name](values[a], values[b], k))
             program.append((name, a, b, k))
     outputs = [len(values) - 1, *(random.randrange(len(values)) for _ in range(random.randrange(4)))]
-    return forms, program, outputs
+    return specs, program, outputs
 
 
 def interpreter(program, outputs, precisions):
@@ -114,32 +114,32 @@ def assert_all_close(got, want, precisions):
         np.testing.assert_allclose(widened(ours) * 1.0, expected * 1.0, rtol=0, atol=error * scale)
 
 
-def check_gradients(forms, program, outputs):
+def check_gradients(specs, program, outputs):
     precisions = set()
     function = interpreter(program, outputs, precisions)
 
     def with_gradients(function):
         def both(*inputs):
             values, pullback = ng.vjp(function, *inputs)
-            heads = [None if number == 1 else ng.tanh(value.detach()) + 1 for number, value in enumerate(values)]
-            return [*values, *pullback(heads)]
+            gradients = [None if number == 1 else ng.tanh(value.detach()) + 1 for number, value in enumerate(values)]
+            return [*values, *pullback(gradients)]
 
         return both
 
-    inputs = make_inputs(forms)
+    inputs = make_inputs(specs)
     want = with_gradients(function)(*inputs)
     assert_all_close(ng.jit(with_gradients(function), strict=True)(*inputs), want, precisions)
     assert_all_close(with_gradients(ng.jit(function, strict=True))(*inputs), want, precisions)
 
     def after_backward(function):
-        inputs = make_inputs(forms)
+        inputs = make_inputs(specs)
         leaves = [x for x in inputs if kind(x.dtype) == "f"]
         for x in leaves:
             x.attach_grad()
         with ng.autograd.record():
-            heads = [value for value in function(*inputs) if value._node is not None]
-        if heads:
-            ng.autograd.backward(heads)
+            recorded = [value for value in function(*inputs) if value._node is not None]
+        if recorded:
+            ng.autograd.backward(recorded)
         return [x.grad for x in leaves]
 
     want = after_backward(function)
@@ -147,10 +147,10 @@ def check_gradients(forms, program, outputs):
         assert_all_close(after_backward(ng.jit(function, strict=True)), want, precisions)
 
 
-def check_writes(forms, program, outputs):
+def check_writes(specs, program, outputs):
     precisions = set()
     function = interpreter(program, outputs, precisions)
-    compiled, ours, theirs = ng.jit(function, strict=True), make_inputs(forms), make_inputs(forms)
+    compiled, ours, theirs = ng.jit(function, strict=True), make_inputs(specs), make_inputs(specs)
     assert_all_close([*compiled(*ours), *ours], [*function(*theirs), *theirs], precisions)
 
 
