@@ -7,15 +7,30 @@ import io
 import operator
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from numbagrad.base.lookup import Interceptors, NameScope, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Value = TypeVar("Value")
+
+
+class _PerTask(Generic[Value]):
+    """A mode that each asyncio task has for itself too."""
+
+    def __init__(self, default: Value) -> None:
+        self.variable = ContextVar("mode", default=default)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        return self.variable.get()
+
+    def __set__(self, instance: object, value: Value) -> None:
+        self.variable.set(value)
 
 
 class Modes(threading.local):
@@ -25,7 +40,7 @@ class Modes(threading.local):
     run: Run  # sends an operator call through them
     tracer: Tracing | None = None  # the one among them that runs nothing, while a function is being compiled
     is_training = False
-    device = "cpu"  # of arrays that are made without one
+    device = _PerTask("cpu")  # of arrays that are made without one
     kernel_timer: Callable[[str, Callable[[], Any]], Any] | None = None  # runs each kernel, given its name
 
     # MXNet's
@@ -34,11 +49,14 @@ class Modes(threading.local):
     np_shape = False  # arrays may have no axes, or empty ones
     np_array = False  # Gluon hands out `np` arrays, not `nd` ones
     mxnet_observer: Observer | None = None  # gets each call of a dialect's function or layer
-    name_scope: NameScope | None = None  # names the blocks that are made now
-    context_switch: Switch  # that of the innermost `with context:`
+    name_scope: _PerTask[NameScope | None] = _PerTask(None)  # names the blocks that are made now
+
+    def __init__(self) -> None:
+        self.exits: dict[int, _Exit] = {}  # by the hash of each context manager that this thread is within
 
 
 modes = Modes()
+_PER_TASK = {name: mode.variable for name, mode in vars(Modes).items() if isinstance(mode, _PerTask)}
 MXNET_SEMANTICS = ("mxnet_version", "gpu_as_cpu", "np_shape", "np_array")  # on which its functions' results depend
 
 
@@ -59,15 +77,61 @@ def set_lasting(**values: Any) -> None:
         setattr(Modes if is_main_thread() and name not in vars(modes) else modes, name, value)
 
 
-class Switch(io.IOBase):
-    """Gives some modes other values, for the length of a `with` or of each call of a function that it decorates.
+# Ctrl-C can strike between any two lines of Python, before the first of an `__exit__` too. So the way out of a `with`
+# that switches modes has no Python in it.
 
-    Ctrl-C can strike between any two lines of Python, the first of an `__exit__` included. So the way
-    out has none: IOBase's `__exit__` is native and calls `close`, which here is made of native calls too.
-    """
 
-    closed = True  # or IOBase would call `close` again when this is collected
-    close: Callable[[], Any] = staticmethod(bool)
+class _Exit(io.IOBase):
+    """IOBase has a native `__exit__` that calls `close`, which `switch_on` makes of native calls too."""
+
+    closed = True  # or `close` would be called again when this is collected
+    close: Any = None
+
+
+def _exit_of(manager: object) -> _Exit:
+    return modes.exits.get(hash(manager)) or modes.exits.setdefault(hash(manager), _Exit())
+
+
+class NativeExit:
+    """The `__exit__` of a class whose `__enter__` calls `switch_on`. A `with` looks it up before it enters."""
+
+    def __get__(self, manager: object, owner: type | None = None) -> Callable[..., None]:
+        if manager is None:  # as ExitStack asks for it
+            return lambda manager, *_: _exit_of(manager).close()
+        return _exit_of(manager).__exit__
+
+
+def switch_on(manager: object, values: dict[str, Any], exits: Iterable[Callable[[], None]] = ()) -> None:
+    """Set modes until this thread leaves the `with` of `manager`. Then they are put back, and `exits` are called."""
+    way_out, own, earlier = _exit_of(manager), vars(modes), {}
+    steps: list[Callable[[], Any]] = [
+        partial(setattr, way_out, "close", way_out.close)
+        if way_out.close
+        else partial(modes.exits.pop, hash(manager), None)
+    ]
+    for name in values:
+        if name in own:
+            earlier[name] = own[name]
+        elif name in _PER_TASK:
+            steps.append(partial(_PER_TASK[name].set, _PER_TASK[name].get()))
+        else:
+            steps.append(partial(own.pop, name, None))
+    steps += [partial(own.update, earlier), *exits]
+    way_out.close = close = partial(_exhaust, map(operator.call, steps))
+    try:
+        for name in values:
+            setattr(modes, name, values[name])
+    except BaseException:
+        close()
+        raise
+
+
+_exhaust = deque[object](maxlen=0).extend  # returns None, so that `__exit__` lets an exception pass
+
+
+class Switch:
+    """Gives some modes other values, for the length of a `with` or of each call of a function that it decorates."""
+
     entered: Any = None  # what `with ... as` gets
 
     def __init__(self, **values: Any) -> None:
@@ -77,37 +141,16 @@ class Switch(io.IOBase):
         """Asked for on entry. A subclass may work them out from the modes of that moment."""
         return self._values
 
-    def exits(self) -> list[Callable[[], None]]:
-        """What else to call on the way out, once the modes are back."""
-        return []
-
     def __enter__(self) -> Any:
-        values, own = self.values(), vars(modes)
-        earlier = {}
-        steps: list[Callable[[], Any]] = [partial(setattr, self, "close", self.close)]  # it may be within itself
-        for name in values:
-            if name in own:
-                earlier[name] = own[name]
-            else:
-                steps.append(partial(own.pop, name, None))
-        steps += [partial(own.update, earlier), *self.exits()]
-        self.close = close = partial(_exhaust, map(operator.call, steps))
-        try:
-            own.update(values)
-            return self.entered
-        except BaseException:
-            close()
-            raise
+        switch_on(self, self.values())
+        return self.entered
+
+    __exit__ = NativeExit()
 
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
         def switched(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            own = type(self).__new__(type(self))  # as other threads may be calling it too
-            vars(own).update(vars(self))
-            with own:
+            with self:
                 return function(*arguments, **keywords)
 
         return switched
-
-
-_exhaust = deque[object](maxlen=0).extend  # returns None, so that `__exit__` lets an exception pass

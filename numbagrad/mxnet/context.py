@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import io
-import operator
 from typing import Any, ClassVar, Self
 
 from numbagrad import cuda
 from numbagrad.base.layout import as_device
-from numbagrad.base.modes import Switch, modes
+from numbagrad.base.modes import NativeExit, modes, switch_on
 from numbagrad.mxnet.base import MXNetError
 
 __all__ = ["Context", "Device", "cpu", "cpu_pinned", "current_context", "current_device", "gpu", "num_gpus"]
-
-
-class _InnermostContext(io.IOBase):
-    """Its `__exit__` ends the calling thread's innermost `with context:`, by native calls alone, as a Switch's does.
-
-    A Context cannot be a Switch itself: it is a value, which many threads may enter at once.
-    """
-
-    closed = True
-    _modes = modes
-    close = property(operator.attrgetter("_modes.context_switch.close"))
 
 
 class Context:
@@ -68,16 +55,10 @@ class Context:
         return f"{self.device_type}({self.device_id})"
 
     def __enter__(self) -> Self:
-        switch = Switch(device=as_device(self))
-        switch.values()["context_switch"] = switch
-        try:
-            switch.__enter__()
-            return self
-        except BaseException:
-            switch.close()
-            raise
+        switch_on(self, {"device": as_device(self)})
+        return self
 
-    __exit__ = _InnermostContext().__exit__
+    __exit__ = NativeExit()
 
     def empty_cache(self) -> None:
         """Does nothing: the memory pool gives up its reserve by itself when memory runs out."""

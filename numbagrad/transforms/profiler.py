@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from numbagrad import cuda
+from numbagrad.base.modes import switch_on
 from numbagrad.core.dispatch import timed
 from numbagrad.core.interceptors import Intercepting, Interceptor
 from numbagrad.io.files import PathLike, replacing
@@ -86,12 +87,10 @@ class _Profiling(Intercepting):
         super().__init__(_Timer())
         self._show = show
 
-    def values(self) -> dict[str, Any]:
-        self.entered = Profile()
-        return {**super().values(), "kernel_timer": self.entered._time}
-
-    def exits(self) -> list[Callable[[], None]]:
-        return [partial(self._finish, self.entered, sys.exception())]
+    def __enter__(self) -> Profile:
+        found = Profile()
+        switch_on(self, {**self.values(), "kernel_timer": found._time}, [partial(self._finish, found, sys.exception())])
+        return found
 
     def _finish(self, found: Profile, handled_on_entry: BaseException | None) -> None:
         found._last = len(specializations())

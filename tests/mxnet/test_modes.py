@@ -136,15 +136,18 @@ def test_a_context_is_entered_within_itself_and_by_other_means_than_with():
     "switch", [lambda: mx.cpu(1), mx.np_shape, mx.np_array, lambda: mx.gluon.Block(prefix="a_").name_scope()]
 )
 def test_no_python_runs_on_the_way_out_where_an_interrupt_could_strike(switch):
-    before, events = dict(vars(modes)), []
+    def state():
+        return {**vars(modes), "exits": len(modes.exits), "device": modes.device, "name_scope": modes.name_scope}
+
+    before, events = state(), []
     try:
         with switch():
-            assert vars(modes) != before
+            assert state() != before
             sys.setprofile(lambda _, event, __: events.append(event))
     finally:
         sys.setprofile(None)
     assert events.count("call") == 0
-    assert vars(modes) == before
+    assert state() == before
 
 
 @pytest.mark.parametrize("thread_pool", [False, True])
