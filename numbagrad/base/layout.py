@@ -47,6 +47,9 @@ class ArraySpec:
             spec = cls._all.setdefault(key, spec)
         return spec
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArraySpec, (self.shape, self.dtype, self.device)
+
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join([str(size) if is_known(size) else '?' for size in self.shape])}]"
 

@@ -108,7 +108,22 @@ def test_summary(capsys):
     assert {"0 (Dense) (2, 5) 20", "Total params: 40", "Trainable params: 30"} <= set(lines)
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+each_clone = pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+
+
+@each_clone
+def test_a_copy_of_a_trainer_goes_on_as_the_original_does(clone):
+    def step(net, trainer):
+        backward(net, data(4, 3))
+        trainer.step(4)
+        return net.weight.data().tolist()
+
+    net = initialized(Affine())
+    first = step(net, trainer := gluon.Trainer(net.collect_params(), "adam"))
+    assert step(*clone((net, trainer))) == step(net, trainer) != first
+
+
+@each_clone
 def test_copies_are_independent_and_trainable(clone):
     net, x = initialized(Affine()), data(4, 3)
     out, copied = backward(net, x), clone(net)
