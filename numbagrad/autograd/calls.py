@@ -13,7 +13,7 @@ from typing import Any, Self
 from numbagrad.autograd.nodes import (
     Gradient,
     Node,
-    RefusingNode,
+    ancestry,
     constant_node,
     next_order,
     overwritten_error,
@@ -22,7 +22,6 @@ from numbagrad.autograd.nodes import (
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, with_node
-from numbagrad.core.interceptors import Intercepting, Interceptor
 
 Destinations = Mapping[int, Array]  # by input: the `grad` array that its gradient may be written to at once
 FREED = object()  # in place of a residual
@@ -32,8 +31,7 @@ class Rule:
     """The VJP of one kind of call. It holds no arrays of the call: those are the node's residuals."""
 
     label: str
-    is_users = False  # so its backward pass may read values in Python, which no tape sees
-    has_closures = False  # through which its backward pass may use arrays that are no residuals
+    is_users = False  # it runs the backward pass of a user, which may use a closure or read values
 
     def dependencies(self, result: int) -> Sequence[int] | None:
         """The inputs that a result came from; with None, all."""
@@ -41,6 +39,10 @@ class Rule:
 
     def is_differentiable(self, result: int, spec: ArraySpec, sources: Sequence[Node]) -> bool:
         return spec.dtype.is_inexact and any(source.is_differentiable for source in sources)
+
+    def came_from(self, result: int, other: int) -> bool:
+        """Whether one result was computed from another, within the call."""
+        return result == other
 
     def needs(self, results: tuple[int, ...], wanted: tuple[bool, ...]) -> Iterable[int] | None:
         """The residuals that `backward` reads, from these results to the wanted inputs; with None, all."""
@@ -68,6 +70,7 @@ class CallNode(Node):
     What it saved goes when the last of its results lets go of it.
     """
 
+    owner: Any = None  # kept alive by this node, but not by one that is rebuilt from it
     _last_pass: tuple[tuple[int, ...], tuple[bool, ...]]
 
     def __init__(
@@ -104,22 +107,19 @@ class CallNode(Node):
         self, gradient: dict[int, Array], wanted: Container[Node] | None, buffers: Mapping[Node, Array] | None = None
     ) -> Iterable[tuple[Node, Gradient]]:
         """`buffers` are the `grad` arrays of leaves that will get no other gradient."""
-        inputs, rule, is_recording = self.inputs, self.rule, modes.interceptors.is_recording
+        inputs, rule = self.inputs, self.rule
         mask = tuple(
             [node is not None and node.is_differentiable and (wanted is None or node in wanted) for node in inputs]
         )
         self._last_pass = tuple(gradient), mask
-        saved = self.saved() if is_recording else self.residuals.copy()
+        saved = self.saved() if modes.interceptors.is_recording else self.residuals.copy()
         needs = rule.needs(*self._last_pass)
         for k in range(len(saved)) if needs is None else needs:
             if (x := saved[k]) is FREED:
                 raise released_error(self.label)
             if (version := self._versions[k]) is not None and x._storage.version != version:
                 raise overwritten_error(x, self.label)
-        if is_recording and rule.is_users:
-            gradients = _refused_if_unrecorded(rule, gradient, saved, mask)
-        else:
-            gradients = rule.backward(gradient, saved, mask, self._destinations(buffers, gradient) if buffers else {})
+        gradients = rule.backward(gradient, saved, mask, self._destinations(buffers, gradient) if buffers else {})
         return [
             (node, each) for node, each, is_wanted in zip(inputs, gradients, mask, strict=True) if node and is_wanted
         ]
@@ -160,27 +160,12 @@ class ResultNode(Node):
         self._cut_off()
 
 
-class _ValueReads(Interceptor):
-    """Notes the differentiated arrays whose values Python reads."""
-
-    def __init__(self) -> None:
-        self.nodes: dict[Node, None] = {}
-
-    def note_use(self, x: Array, reads_values: bool) -> None:
-        if reads_values and x._node is not None and x._node.is_differentiable:
-            self.nodes[x._node] = None
-
-
-def _refused_if_unrecorded(
-    rule: Rule, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...]
-) -> Sequence[Gradient]:
-    """The rule's gradients. If it went through NumPy, they would pass for constants, and so get no derivative."""
-    with Intercepting(reads := _ValueReads()):
-        found = rule.backward(gradients, saved, wanted, {})
-    reason = f"{rule.label} has no second derivative: its backward reads the values of arrays, which is not recorded"
-    return [
-        with_node(x, RefusingNode(x._layout.spec, [*reads.nodes, *filter(None, [x._node])], reason))
-        if reads.nodes and isinstance(x, Array)
-        else x
-        for x in found
-    ]
+def is_used_within_its_call(variable: Node, outputs: Iterable[Node]) -> bool:
+    """Whether `outputs` depend on another result of the call that gave `variable`, which was computed from it."""
+    if not (isinstance(variable, ResultNode) and isinstance(call := variable.sender, CallNode)):
+        return False
+    return any(
+        isinstance(node, ResultNode) and node.sender is call and call.rule.came_from(node.number, variable.number)
+        for node in ancestry(outputs, call.order)
+        if node is not variable
+    )

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import weakref
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
-from numbagrad.autograd.nodes import Gradient, Leaf, Node, RefusingNode, next_order
+from numbagrad.autograd.nodes import Gradient, Leaf, Node, RefusingNode
 from numbagrad.autograd.tape import Mode, is_recording
-from numbagrad.base import trees
+from numbagrad.autograd.watchers import BackwardWatcher, ForwardWatcher
+from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import differ
-from numbagrad.base.layout import ArraySpec
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
-from numbagrad.core.arrays import Array, alias, identity, with_node
-from numbagrad.core.interceptors import Intercepting, Interceptor, Run, note_use
-from numbagrad.core.operands import Operand
-from numbagrad.core.operators import BaseOperator, Parameters
+from numbagrad.base.modes import modes
+from numbagrad.base.storage import Storage
+from numbagrad.core.arrays import Array, identity, make, memory_of, with_node
+from numbagrad.core.interceptors import Intercepting, note_use
 
 
 class Function:
@@ -50,141 +53,137 @@ class Function:
     def __call__(self, *inputs: Any) -> Any:
         if not is_recording():
             return self.forward(*inputs)
-        uses = _OutsideUses()
-        given = [uses.with_stand_ins(each) for each in inputs]
-        constants = [(x, x._storage.version) for x in _arrays_in((given, vars(self))) if x._node is None]
-        with Mode(False, None), Intercepting(uses):
+        watcher = ForwardWatcher()
+        given = [watcher.with_stand_ins(each) for each in inputs]
+        before = [(x, _version(x)) for x in trees.flatten((given, vars(self)))[0]]
+        with Mode(False, None), Intercepting(watcher):
             result = self.forward(*given)
         leaves, structure = trees.flatten(result)
         outputs = [x for x in leaves if isinstance(x, Array)]
-        for x in outputs:  # which may be returned untouched
-            uses.note_use(x, False)
-        uses.give_back_nodes()
-        if not (uses.originals or uses.closure):
+        watcher.finish(outputs)
+        if not (watcher.originals or watcher.closure):
             return result
-        if uses.originals and len(outputs) < len(leaves):
+        if watcher.originals and len(outputs) < len(leaves):
             raise TypeError(f"{type(self).__name__}.forward must return an array or a tuple of arrays")
-        unchanged = {id(x) for x, version in constants if x._storage.version == version}
-        call = _record(self, inputs, outputs, uses, unchanged)
+        call = _record(self, inputs, outputs, watcher, {id(x) for x, version in before if _version(x) == version})
         recorded = (self._handle(with_node(x, call.result_node(number, x))) for number, x in enumerate(outputs))
         return trees.unflatten(structure, [next(recorded) if isinstance(x, Array) else x for x in leaves])
 
 
-class _OutsideUses(Interceptor):
-    """Finds the differentiated arrays that `forward` uses without being given them: its closure."""
-
-    def __init__(self) -> None:
-        self.born = next_order()
-        self.originals: dict[Node, Node] = {}
-        self.closure: dict[Node, None] = {}
-        self._given: list[Array] = []
-
-    def with_stand_ins(self, argument: Any) -> Any:
-        """With new nodes, so that an input can be told from the same array in the closure."""
-        leaves, structure = trees.flatten(argument)
-        if not any(isinstance(x, Array) and x._node is not None for x in leaves):
-            return argument
-        for k, x in enumerate(leaves):
-            if isinstance(x, Array) and (node := x._node) is not None:
-                note_use(x)
-                leaves[k] = alias(x, type(x))
-                twin = Leaf(node.spec, node.request, node.gradient) if isinstance(node, Leaf) else Node(node.spec)
-                twin.is_differentiable, self.originals[twin], leaves[k]._node = node.is_differentiable, node, twin
-                self._given.append(leaves[k])
-        return trees.unflatten(structure, leaves)
-
-    def give_back_nodes(self) -> None:
-        """So that an input which `forward` has kept is the caller's array again."""
-        for x in self._given:
-            x._node = x._node and self.originals.get(x._node, x._node)
-        for twin, node in self.originals.items():  # for the copies of those handles, which a dialect makes
-            twin.parents, twin.request = (node,), "null"
-
-    def run(
-        self, below: Run, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters
-    ) -> Any:
-        out = below(operator, operands, parameters)
-        if operator.has_several_results or out._layout.dtype.is_inexact:
-            for x in operands:
-                self._note(x._node)
-        return out
-
-    def note_use(self, x: Array, reads_values: bool) -> None:
-        self._note(x._node)
-
-    def _note(self, node: Node | None) -> None:
-        if node is not None and node.is_differentiable and node.order < self.born:
-            self.closure[node] = None
+def _version(value: Any) -> int | None:
+    return value._storage.version if isinstance(value, Array) else None
 
 
 @dataclass
 class _Opaque:
-    """An attribute that `forward` recorded on a tape of its own, and which must keep that history."""
+    """An attribute of a Function that has recorded a tape of its own. It is no residual, and so keeps its very node."""
 
     array: Array
 
 
-def _arrays_in(tree: Any) -> list[Array]:
-    return [leaf for leaf in trees.flatten(tree)[0] if isinstance(leaf, Array)]
+def _anchor() -> Array:
+    """A residual without elements. With its node, a backward pass can say that a gradient depends on the inputs."""
+    storage = Storage()
+    storage.address, storage.version, storage.owner = 0, 0, None
+    return make(Layout(ArraySpec((0,), dtypes.float32, "cpu")), storage, 0)
 
 
 def _record(
-    function: Function, inputs: Sequence[Any], outputs: Sequence[Array], uses: _OutsideUses, constants: Container[int]
+    function: Function,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    watcher: ForwardWatcher,
+    unchanged: Container[int],
 ) -> CallNode:
-    """It saves the attributes as they are now, since it may be called again; and the specs, for their sizes."""
-    arrays = _arrays_in(inputs)
-    nodes = [*(x._node for x in arrays), *uses.closure]
-    attributes, structure = trees.flatten(vars(function))
-    rule = _FunctionRule(function, structure, inputs, len(outputs), list(uses.closure))
+    """It saves the attributes as they are now, since it may be called again; the specs, for their sizes; an anchor."""
+    arrays = [x for x in trees.flatten(inputs)[0] if isinstance(x, Array)]
+    nodes = [*(x._node for x in arrays), *watcher.closure]
+    sources, (attributes, structure) = list(filter(None, nodes)), trees.flatten(vars(function))
+    rule = _FunctionRule(function, structure, inputs, len(outputs), watcher)
     reason = f"{rule.label} has no second derivative: its backward uses an array that is no input or output of forward"
     results = {identity(x): number for number, x in enumerate(outputs)}
+    own = [x._node for x in attributes if isinstance(x, Array) and x._node and x._node not in watcher.originals]
+    has_tape = any(node.order > watcher.born for node in own)
     links: dict[int, int | Node] = {}
     for k, x in enumerate(attributes):
-        if not isinstance(x, Array) or id(x) in constants:
-            continue
-        if x._node is None:
+        if not isinstance(x, Array):
+            rule.keeps_floats |= watcher.has_read_values and isinstance(x, float | complex) and id(x) not in unchanged
+        elif x._node is not None:
+            node = watcher.originals.get(x._node, x._node)
+            attributes[k] = _Opaque(x) if has_tape else with_node(x, node)
+            rule.recorded[k] = (node.request, node.gradient)
+        elif id(x) not in unchanged:
             number = results.get(identity(x))
-            links[k] = RefusingNode(x._layout.spec, list(filter(None, nodes)), reason) if number is None else number
-        elif x._node in uses.originals:
-            attributes[k] = with_node(x, uses.originals[x._node])
-        elif x._node.order > uses.born:
-            attributes[k] = _Opaque(x)
-    return CallNode(rule, nodes, [*attributes, *(x._layout.spec for x in (*arrays, *outputs))], links)
+            links[k] = RefusingNode(x._layout.spec, sources, reason) if number is None else number
+            watcher.made.discard(memory_of(x))
+    saved = [*attributes, *(x._layout.spec for x in (*arrays, *outputs)), anchor := _anchor()]
+    links[len(saved) - 1] = Node(anchor._layout.spec, sources)
+    call = CallNode(rule, nodes, saved, links)
+    call.owner = function
+    return call
 
 
 class _FunctionRule(Rule):
-    is_users = has_closures = True
+    is_users = True
 
     def __init__(
-        self, function: Function, attributes: trees.Structure, inputs: Sequence[Any], outputs: int, closure: list[Node]
+        self,
+        function: Function,
+        attributes: trees.Structure,
+        inputs: Sequence[Any],
+        outputs: int,
+        watcher: ForwardWatcher,
     ) -> None:
         self.label, self._attributes, self._outputs = type(function).__name__, attributes, outputs
-        self._function = copy.copy(function)
-        vars(self._function).clear()
+        self._original, self._blank = weakref.ref(function), copy.copy(function)
+        vars(self._blank).clear()
         # For each input, which of its leaves are arrays.
         self._masks = [([isinstance(x, Array) for x in leaves], nest) for leaves, nest in map(trees.flatten, inputs)]
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
-        self._closure = [(node.spec, node.request, node.gradient) for node in closure]
+        self._closure = [(node.spec, node.request, node.gradient) for node in watcher.closure]
+        self._forward = watcher.record()
+        self.recorded: dict[int, tuple[str, Array | None]] = {}  # the request and `grad` of attributes with nodes
+        self.keeps_floats = False  # that it may have read from arrays
 
-    def _restored(self, attributes: Sequence[Any]) -> Function:
-        function = copy.copy(self._function)
-        vars(function).update(trees.unflatten(self._attributes, attributes))
+    def _restored(self, saved: Sequence[Any]) -> Function:
+        """An instance with the attributes of this call, and any that have been added since."""
+        function = copy.copy(self._blank)
+        vars(function).update(vars(self._original() or function), **trees.unflatten(self._attributes, saved))
 
-        def as_given(x: Any) -> Any:
-            return x.array if type(x) is _Opaque else function._handle(x) if isinstance(x, Array) else x
+        def as_given(k: int, x: Any) -> Any:
+            if not isinstance(x, Array):
+                return x.array if type(x) is _Opaque else x
+            if x._node is None and k in self.recorded:  # so that it can be a variable of a pass within this one
+                (request, buffer), spec = self.recorded[k], x._layout.spec
+                x = with_node(x, Node(spec) if buffer is None else Leaf(spec, request, buffer))
+            return function._handle(x)
 
-        vars(function).update(trees.unflatten(self._attributes, map(as_given, attributes)))
+        vars(function).update(trees.unflatten(self._attributes, itertools.starmap(as_given, enumerate(saved))))
         return function
 
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations
     ) -> Sequence[Gradient]:
-        function, specs = self._restored(saved), saved[len(saved) - self._arrays - self._outputs :]
+        *specs, anchor = saved[-1 - self._arrays - self._outputs :]
         # Copies, as the engine may have handed the same array to another node.
         given = [
             ops.copy(gradients[k]) if k in gradients else full_of(s, 0) for k, s in enumerate(specs[self._arrays :])
         ]
-        versions = [buffer is not None and buffer._storage.version for _, _, buffer in self._closure]
+        if not is_recording():
+            return self._run(self._restored(saved), given, specs, wanted)
+        note_use(anchor)
+        watcher = BackwardWatcher([*given, *saved], self._forward, anchor._node)
+        if self.keeps_floats:
+            watcher.suspect_floats()
+        function = self._restored(saved)
+        with Intercepting(watcher):
+            found = self._run(function, given, specs, wanted)
+        return watcher.guarded(found, self.label)
+
+    def _run(
+        self, function: Function, given: Sequence[Array], specs: Sequence[ArraySpec], wanted: Sequence[bool]
+    ) -> list[Array | None]:
+        versions = [_version(buffer) for _, _, buffer in self._closure]
         found = self._by_array(function.backward(*map(function._handle, given)))
         by_input = [
             self._checked(gradient, spec.shape) if is_wanted else None
@@ -196,7 +195,7 @@ class _FunctionRule(Rule):
             *(self._by_hand(*each, version) if is_wanted else None for each, version, is_wanted in pairs),
         ]
 
-    def _by_hand(self, spec: ArraySpec, request: str, buffer: Array | None, version: int) -> Array | None:
+    def _by_hand(self, spec: ArraySpec, request: str, buffer: Array | None, version: int | None) -> Array | None:
         """The gradient of an array of the closure. `backward` may have stored it, by a backward pass of its own."""
         if buffer is None or buffer._storage.version == version:
             raise RuntimeError(
@@ -247,4 +246,5 @@ def checked_gradient(found: Any, shape: Sequence[int], source: str) -> Array | N
     pairs = zip(reversed(shape), reversed(got), strict=False)
     if len(got) < len(shape) or any(differ(size, other) and differ(size, 1) for size, other in pairs):
         raise ValueError(f"{source} returned a gradient of shape {got} for an input of shape {shape}")
-    return gradient
+    # By way of an operator, so that interceptors see even an array of a closure that is returned as it is.
+    return ops.transpose(gradient, range(len(got))) if modes.interceptors.observers else gradient

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from numbagrad.autograd.calls import is_used_within_its_call
 from numbagrad.autograd.engine import backpropagate
 from numbagrad.autograd.nodes import Leaf, Node, ancestry, constant_node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
@@ -142,13 +143,24 @@ def grad(
         raise RuntimeError("autograd.grad: a variable was not recorded; call attach_grad() on it first")
     with Mode(create_graph, train_mode):
         outputs, start = _outputs(heads, head_grads, "autograd.grad"), next_order()
-        if any(node.is_in_checkpoint for node in nodes) and not all(node.is_in_checkpoint for node, _ in outputs):
-            raise RuntimeError("autograd.grad: a variable was computed inside a checkpoint; compute it outside")
+        _check_visible(nodes, [node for node, _ in outputs])
         retain = create_graph if retain_graph is None else retain_graph
         gradients = gradients_of(nodes, outputs, retain=retain)
         if retain and create_graph:
             retain_below(gradients, start)
     return gradients[0] if isinstance(variables, Array) else gradients
+
+
+def _check_visible(variables: Sequence[Node], outputs: Sequence[Node]) -> None:
+    """A call is one node, so the tape does not show what happens to a variable within it."""
+    if any(node.is_in_checkpoint for node in variables) and not all(node.is_in_checkpoint for node in outputs):
+        raise RuntimeError("autograd.grad: a variable was computed inside a checkpoint; compute it outside")
+    for variable in variables:
+        if is_used_within_its_call(variable, outputs):
+            raise RuntimeError(
+                f"autograd.grad: a variable is a result of a {variable.label}, within which it is used further; "
+                "split the function there"
+            )
 
 
 def gradients_of(targets: Sequence[Node], outputs: Sequence[tuple[Node, Array]], *, retain: bool) -> list[Array]:

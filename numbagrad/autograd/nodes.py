@@ -102,14 +102,19 @@ class Leaf(Node):
 
 
 class RefusingNode(Node):
-    """For an array that depends on its parents in a way that no one recorded. A gradient here is an error."""
+    """For an array that depends on the `refused` nodes in a way that no one recorded, and else on what `rest` does."""
 
-    def __init__(self, spec: ArraySpec, parents: Sequence[Node], reason: str) -> None:
-        super().__init__(spec, parents)
-        self.reason = reason
+    def __init__(self, spec: ArraySpec, refused: Sequence[Node], reason: str, rest: Node | None = None) -> None:
+        super().__init__(spec, [*refused, rest] if rest else refused)
+        self._count, self._reason = len(refused), reason
 
     def backward(self, gradient: Any, wanted: Container[Node] | None) -> Iterable[tuple[Node, Gradient]]:
-        raise RuntimeError(self.reason)
+        passed = [
+            k for k, node in enumerate(self.parents) if node.is_differentiable and (wanted is None or node in wanted)
+        ]
+        if passed and passed[0] < self._count:
+            raise RuntimeError(self._reason)
+        return [(self.parents[k], gradient) for k in passed]
 
 
 def constant_node(spec: ArraySpec, parents: Iterable[Node]) -> Node:

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.nodes import Gradient, Node, constant_node, next_order, overwritten_error, released_error
+from numbagrad.autograd.watchers import BackwardWatcher
 from numbagrad.base import trees
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, make, with_node
+from numbagrad.core.interceptors import Intercepting
 from numbagrad.core.operands import Operand, Weak, value_of
 from numbagrad.core.operators import MultiOperator, Operator, Parameters, Vjp
 
@@ -130,12 +132,18 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
 class _OperatorRule(Rule):
     def __init__(self, operator: MultiOperator[Any], count: int, structure: trees.Structure) -> None:
         self.label, self._operator, self._count, self._structure = operator.label, operator, count, structure
+        self.is_users = operator.has_users_vjp
 
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations
     ) -> Sequence[Gradient]:
         by_result = [gradients.get(number) for number in range(self._count)]
-        return self._operator.backward(by_result, trees.unflatten(self._structure, saved), wanted)
+        arguments = by_result, trees.unflatten(self._structure, saved), wanted
+        if not (self.is_users and modes.interceptors.is_recording):
+            return self._operator.backward(*arguments)
+        with Intercepting(watcher := BackwardWatcher([*by_result, *saved])):
+            found = self._operator.backward(*arguments)
+        return watcher.guarded(found, self.label)
 
 
 def record_results(
@@ -151,7 +159,6 @@ def record_results(
     numbers = {id(x): number for number, x in enumerate(bare)}
     links = {k: numbers[id(value)] for k, value in enumerate(saved) if id(value) in numbers}
     rule = _OperatorRule(operator, len(results), structure)
-    rule.is_users = not operator.is_repeatable
     call = CallNode(rule, inputs, saved, links)
     for number, x in enumerate(results):
         x._node = call.result_node(number, x)

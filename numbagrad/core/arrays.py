@@ -176,7 +176,7 @@ class Array:
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and is_gpu(self._layout.spec.device):
             raise ValueError(f"NumPy cannot share the memory of an array on {self._layout.spec.device}")
-        return np.asarray(ops.as_numpy(self), dtype=dtype, copy=copy)
+        return np.asarray(ops.on_host(self) if copy else ops.as_numpy(self), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return ops.call_ufunc(ufunc, method, inputs, options)
@@ -397,6 +397,14 @@ def with_node(x: Array, node: Node | None) -> Array:
 def identity(x: Array) -> tuple[Storage, int, Layout]:
     """Equal for two handles if they see the same elements in the same way."""
     return x._storage, x._address, x._layout
+
+
+def memory_of(x: Array) -> Storage:
+    """The Storage that `x` lies in: for an array that a trace has captured, or a view of one, that of the original."""
+    storage = x._storage
+    while isinstance(storage.owner, Storage):
+        storage = storage.owner
+    return storage
 
 
 def addresses(x: Array) -> tuple[int, int]:

@@ -140,6 +140,7 @@ class MultiOperator(BaseOperator[P]):
     """
 
     has_several_results = True
+    has_users_vjp = False  # which may use a closure, or read values
 
     def __init__(
         self,

@@ -6,23 +6,25 @@ graph holds the operators that really ran, with the random keys that they drew.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from numbagrad.autograd.nodes import Node, next_order, overwritten_error
 from numbagrad.base.deferred import Deferred, sources_of
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, identity, with_node
+from numbagrad.core.arrays import Array, identity, memory_of, with_node
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
+from numbagrad.graph.call import Call
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.inner_tape import is_source
 from numbagrad.graph.passes.simplify import without_dead_code
-from numbagrad.graph.tracing import memory_of
+from numbagrad.graph.snapshots import snapshot, snapshot_equations
 from numbagrad.ir.tasks import Buffer
-from numbagrad.ops.copies import copying
 from numbagrad.ops.transfers import shared_storages
 
 
@@ -49,11 +51,13 @@ class ConcreteTracer(Interceptor):
             self.handles.setdefault(x._node, with_node(x, x._node))
 
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
+        if isinstance(operator, Call) and not operator.is_repeatable:  # so that all else in it can be computed again
+            return operator.inline(partial(self.run, below), operands, parameters)
         arrays = [x for x in operands if not isinstance(x, Weak)]
         for x in arrays:
             self.note_use(x, False)
         for position in operator.written:
-            self._before_write(operands[position], operator.is_repeatable)
+            self._before_write(operands[position])
         # What the graph leaves out is an input to whatever reads it later.
         if not operator.is_repeatable or (operator.writes and self._own(operands[0]) is None):
             return below(operator, operands, parameters)
@@ -93,39 +97,37 @@ class ConcreteTracer(Interceptor):
         may_change = memory in self._written or (x._node is None and memory in shared_storages)
         if may_change or key not in self._latest:
             ref = self._latest[key] = Ref(x._layout, Buffer(0))
-            self._inputs[ref] = self._copy(x) if may_change else x
+            self._inputs[ref] = snapshot(self._below, with_node(x, None)) if may_change else x
             if not may_change:
                 self._uncopied.setdefault(memory, {})[ref] = x._storage.version
         return self._latest[key]
 
-    def _copy(self, x: Array) -> Array:
-        return self._below(*copying(with_node(x, None)))
-
-    def _before_write(self, x: Array, is_repeatable: bool) -> None:
+    def _before_write(self, x: Array) -> None:
         memory = memory_of(x)
-        if not is_repeatable or self._own(x) is None:
+        if self._own(x) is None:
             self._made.pop(memory, None)
         self._written.add(memory)
         for ref in self._uncopied.pop(memory, ()):
-            self._inputs[ref] = self._copy(self._inputs[ref])
+            self._inputs[ref] = snapshot(self._below, with_node(self._inputs[ref], None))
 
     def _private_copies(self, equation: Equation) -> list[Equation]:
         """A compiled function may write to outside arrays on its way to its results. Each later run needs its own."""
-        operands, copies = list(equation.operands), []
+        operands, copies = list(equation.operands), list[Equation]()
         for position in equation.operator.written:
             if isinstance(ref := operands[position], Ref) and ref in self._inputs:
-                operator, _, parameters = copying(self._inputs[ref])
-                operands[position] = private = ref._replace(buffer=Buffer(0))
-                copies.append(Equation(operator, (ref,), parameters, (private,)))
+                copies += snapshot_equations(ref)
+                operands[position] = copies[-1].made[0]
         return [*copies, equation._replace(operands=tuple(operands))]
 
-    def graph_for(self, outputs: list[Any]) -> tuple[Graph, list[Array]]:
-        """What it takes to compute these arrays and numbers again, and the arrays of its inputs."""
-        refs = [self._output(x) if isinstance(x, Array) else x for x in outputs]
+    def graph_for(self, outputs: list[Any], uncopied: Container[Any]) -> tuple[Graph, list[Array]]:
+        """What it takes to compute these arrays and numbers again, and the arrays of its inputs.
+
+        The outside arrays whose identities are `uncopied` are handed on themselves, as they may be written to.
+        """
+        refs = [self._output(x, identity(x) in uncopied) if isinstance(x, Array) else x for x in outputs]
         graph = without_dead_code(replace(self._graph, outputs=refs))
-        used = {ref for equation in graph.equations for ref in equation.arrays} | {
-            r for r in refs if isinstance(r, Ref)
-        }
+        used = {ref for ref in refs if isinstance(ref, Ref)}
+        used.update(ref for equation in graph.equations for ref in equation.arrays)
         graph.inputs = [ref for ref in self._inputs if ref in used]
         for ref, version in (pair for each in self._uncopied.values() for pair in each.items()):
             if ref in used and self._inputs[ref]._storage.version != version:  # by another thread
@@ -134,7 +136,12 @@ class ConcreteTracer(Interceptor):
         graph.numbers = sources_of([*taken, *(number for number in refs if type(number) is Deferred)])
         return graph, [self._inputs[ref] for ref in graph.inputs]
 
-    def _output(self, x: Array) -> Ref:
+    def _output(self, x: Array, is_uncopied: bool) -> Ref:
         self.note_use(x, False)
+        if own := self._own(x):
+            return own
+        if is_uncopied:
+            self._inputs[ref := Ref(x._layout, Buffer(0))] = x
+            return ref
         is_as_read = memory_of(x) not in self._written and identity(x) in self._latest
-        return self._own(x) or (self._latest[identity(x)] if is_as_read else self._read(x))
+        return self._latest[identity(x)] if is_as_read else self._read(x)

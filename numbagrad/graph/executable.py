@@ -132,9 +132,8 @@ class Executable:
         """`captured` are the graph's last inputs, of which the constants are worked on here, once."""
         graph = without_dead_code(without_common_subexpressions(without_views(graph)), graph.inputs)
         slots = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
-        written, touched = graph.written, _buffers(graph.equations) | graph.returned
-        self.written = [slot for buffer, slot in slots.items() if buffer in written]
-        self.used = [slot for buffer, slot in slots.items() if buffer in touched]
+        written = graph.written
+        self._written = [slot for buffer, slot in slots.items() if buffer in written]
         self._numbers = graph.numbers
         runs = list(_lowered(graph))
 
@@ -162,7 +161,7 @@ class Executable:
         storages = [x._storage for x in arrays] + self._storages
         values = dict(zip(map(id, self._numbers), numbers, strict=True)) if numbers else {}
         frame = Frame(storages, [x._address for x in arrays] + self._addresses, values)
-        for slot in self.written:
+        for slot in self._written:
             storages[slot].version += 1
         for step in self.steps:
             step(frame)

@@ -22,7 +22,7 @@ def is_live(x: Any) -> bool:
 
 def is_source(node: Node, born: int) -> bool:
     """Whether gradients leave, at this node, a call whose own nodes were made since `born`."""
-    return node.sender.order < born or type(node) is Leaf
+    return node.sender.order < born or (type(node) is Leaf and node.request != "null")
 
 
 def handle_key(x: Array) -> tuple[Any, ...]:

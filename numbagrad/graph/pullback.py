@@ -12,9 +12,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from numbagrad.autograd.calls import CallNode, Destinations, Rule
+from numbagrad.autograd.calls import CallNode, Destinations, Rule, is_used_within_its_call
 from numbagrad.autograd.engine import backpropagate, leading_to
-from numbagrad.autograd.nodes import Node
+from numbagrad.autograd.nodes import Node, ancestry
 from numbagrad.base.deferred import Deferred, substitute
 from numbagrad.base.layout import ArraySpec
 from numbagrad.core.arrays import Array
@@ -56,7 +56,7 @@ class Pullback:
         self._nodes = list(twins.values())[len(self._sources) :]
         self._outputs = [node and twins[node] for node in (*tape.results, *(x._node for x in tape.arrays))]
         self.first_residual = len(tape.results)
-        self.has_closures = any(isinstance(node, CallNode) and node.rule.has_closures for node in self._nodes)
+        self.is_users = any(isinstance(node, CallNode) and node.rule.is_users for node in self._nodes)
 
         reached = {source: frozenset([k]) for k, source in enumerate(self._sources)}
         for node in self._nodes:
@@ -66,6 +66,12 @@ class Pullback:
         self.is_differentiable = [node is not None and node.is_differentiable for node in self._outputs]
         self.links = {k: k + self.first_residual for k, x in enumerate(tape.arrays) if x._node is not None}
         self._paths: dict[tuple[Any, ...], Path] = {}
+
+    def came_from(self, output: int, other: int) -> bool:
+        node, earlier = self._outputs[output], self._outputs[other]
+        if node is None or earlier is None:
+            return False
+        return earlier in ancestry([node], earlier.order) or is_used_within_its_call(earlier, [node])
 
     def path(self, outputs: tuple[int, ...], wanted: tuple[bool, ...]) -> Path:
         if (path := self._paths.get((outputs, wanted))) is None:
@@ -77,6 +83,8 @@ class Pullback:
             needs, kept = set[int](), set[int]()
             for node in self._nodes:
                 (needs if node in passed else kept).update(x.number for x in node.saved() if type(x) is _Residual)
+            for call in {node.sender for node in self._nodes if node not in passed} & passed:  # by another result
+                kept.update(x.number for x in call.saved() if type(x) is _Residual)
             needs.update(place.number for place in self._closure.values())
             first = len(self._outputs) - self.first_residual
             path = Path(
@@ -144,10 +152,13 @@ class TracedRule(Rule):
     """What the Rules of compiled functions and of checkpoints share."""
 
     def __init__(self, label: str, pullback: Pullback) -> None:
-        self.label, self.pullback, self.has_closures = label, pullback, pullback.has_closures
+        self.label, self.pullback, self.is_users = label, pullback, pullback.is_users
 
     def dependencies(self, result: int) -> Sequence[int]:
         return self.pullback.dependencies[result]
+
+    def came_from(self, result: int, other: int) -> bool:
+        return self.pullback.came_from(result, other)
 
     def is_differentiable(self, result: int, spec: ArraySpec, sources: Sequence[Node]) -> bool:
         return self.pullback.is_differentiable[result]

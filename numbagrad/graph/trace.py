@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
@@ -13,15 +14,16 @@ from numbagrad.autograd.nodes import Leaf, Node
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, addresses, alias
+from numbagrad.core.arrays import Array, addresses, alias, memory_of
 from numbagrad.core.interceptors import note_use
 from numbagrad.graph.call import Call
-from numbagrad.graph.compiled_vjp import Compile, CompiledRule, free_passed_calls, inner_tape_with_closures
+from numbagrad.graph.closures import tape_with_closures
+from numbagrad.graph.compiled_vjp import Compile, CompiledRule, free_passed_calls
 from numbagrad.graph.executable import Executable
 from numbagrad.graph.inner_tape import is_live
 from numbagrad.graph.passes.simplify import without_dead_code
 from numbagrad.graph.pullback import Pullback
-from numbagrad.graph.tracing import TracedStorage, Tracer, memory_of
+from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.ops.casting import copy
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
@@ -64,7 +66,7 @@ class Trace:
                 return computed
             # Sizes that depend on data would need a new trace of the backward pass for each count.
             is_static = not any(equation.on_host for equation in tracer.graph.equations)
-            tape = inner_tape_with_closures(computed, nodes, tracer, is_static)
+            tape = tape_with_closures(computed, tracer.born, nodes, may_read_values=not is_static)
             self._rule = CompiledRule(Pullback(tape), compile_backward if is_static else None)
             self._captured_sources = tape.sources[len(nodes) :]
             return [*computed, *tape.residuals]
@@ -72,12 +74,21 @@ class Trace:
         graph = tracer.graph
         graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in tracer.trace(outputs)]
         graph.numbers = [*floats.values(), *tracer.draws]
-        self._captured, self._outside = tracer.captured, list(tracer.outside.values())
+        self._outside = list(tracer.outside.values())
         self._outside_nodes = {node for _, node, _ in self._outside}
         self._draws: list[Any] = [draw.function for draw in tracer.draws]
         self._assumptions = list(tracer.assumptions)
-        self.executable = Executable(graph, tracer.captured)
-        self._call = Call(without_dead_code(graph, graph.inputs), "compiled function", self.executable)
+        graph = without_dead_code(graph, graph.inputs)
+        # What it does not use is no operand, so that a checkpoint around it does not save that.
+        used = graph.returned | {ref.buffer for equation in graph.equations for ref in equation.arrays}
+        is_used = [ref.buffer in used for ref in graph.inputs]
+        count = len(self._arrays) + len(self._attached)
+        self._given = list(itertools.compress(self._arrays, is_used))
+        self._given_grads = list(itertools.compress(self._attached, is_used[len(self._arrays) :]))
+        self._captured = list(itertools.compress(tracer.captured, is_used[count:]))
+        graph.inputs = list(itertools.compress(graph.inputs, is_used))
+        self.executable = Executable(graph, self._captured)
+        self._call = Call(graph, "compiled function", self.executable)
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any], floats: dict[int, Deferred]) -> list[Any]:
         stand_ins: list[Any] = [floats.get(position, leaf) for position, leaf in enumerate(leaves)]
@@ -120,22 +131,22 @@ class Trace:
 
     def inputs(self, leaves: Sequence[Any]) -> list[Array] | None:
         """The arrays to run on, or None if they are related in a way that the trace took them not to be."""
-        arrays = [leaves[position] for position in self._arrays]
+        arrays = [leaves[position] for position in self._given]
         if self._attached:
             nodes = [leaves[position]._node for position in self._attached]
             if len(set(nodes) - self._outside_nodes) < len(nodes):
                 return None
-            arrays += [node.gradient for node in nodes]
+            arrays += [leaves[position]._node.gradient for position in self._given_grads]
         arrays += self._captured
-        is_aliased = self.executable.written and len({x._storage for x in arrays}) < len(arrays)
-        return None if is_aliased and _collide(arrays, self.executable) else arrays
+        is_aliased = self._call.written and len({x._storage for x in arrays}) < len(arrays)
+        return None if is_aliased and _collide(arrays, set(self._call.written)) else arrays
 
     def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
         numbers = [leaves[position] for position in self._floats] if self._floats else []
         for draw in self._draws:  # all of them, and in order, as the eager function would
             numbers.append(draw())
         if modes.interceptors.observers:
-            for x, _, _ in self._outside:
+            for x in (*(leaves[position] for position in self._recorded), *(x for x, _, _ in self._outside)):
                 note_use(x)
         if self._rule is not None:
             free_passed_calls()
@@ -158,11 +169,10 @@ class Trace:
             computed[number]._node = call.result_node(number, computed[number])
 
 
-def _collide(arrays: Sequence[Array], executable: Executable) -> bool:
-    """Whether an input that is written may overlap another that is used."""
-    written = set(executable.written)
+def _collide(arrays: Sequence[Array], written: set[int]) -> bool:
+    """Whether an input that is written may overlap another."""
     end = end_of_written = 0
-    for low, high, slot in sorted((*addresses(arrays[slot]), slot) for slot in executable.used):
+    for low, high, slot in sorted((*addresses(x), slot) for slot, x in enumerate(arrays)):
         if low < min(high, end if slot in written else end_of_written):
             return True
         end, end_of_written = max(end, high), max(end_of_written, high if slot in written else 0)

@@ -17,7 +17,7 @@ from numbagrad.base.deferred import Deferred, NeedsValue, is_known
 from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, identity, make
+from numbagrad.core.arrays import Array, identity, make, memory_of
 from numbagrad.core.dispatch import escaped_error, infer, locate, naming_in_errors
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
@@ -37,14 +37,6 @@ class TracedStorage(Storage):
 
     buffer: Buffer
     graph: Graph
-
-
-def memory_of(x: Array) -> Storage:
-    """The Storage that `x` lies in: for a captured array or a view of one, that which it was captured from."""
-    storage = x._storage
-    while isinstance(storage, TracedStorage) and storage.owner is not None:
-        storage = storage.owner
-    return storage
 
 
 class Assumption:

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from numbagrad.autograd.calls import CallNode, Destinations
-from numbagrad.autograd.nodes import Gradient
+from numbagrad.autograd.nodes import Gradient, Node
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, alias, with_node
+from numbagrad.core.arrays import Array, alias, identity, with_node
 from numbagrad.core.interceptors import Intercepting, note_use
 from numbagrad.graph.call import Call
+from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.concrete_tracing import ConcreteTracer
-from numbagrad.graph.inner_tape import InnerTape, is_live, is_source
+from numbagrad.graph.inner_tape import is_live, is_source
 from numbagrad.graph.pullback import Pullback, TracedRule
 
 
@@ -60,8 +61,10 @@ def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
     ]
     if all(x is None for x in inner):
         return list(results)
-    tape = InnerTape(inner, tracer.born)
-    pullback, (graph, arrays) = Pullback(tape), tracer.graph_for(tape.residuals)
+    tape = tape_with_closures(inner, tracer.born, may_read_values=True)
+    of_users = [saved for node, saved in tape.saved.items() if isinstance(node, CallNode) and node.rule.is_users]
+    uncopied = {identity(x) for saved in (*of_users, tape.closure) for x in saved if isinstance(x, Array)}
+    pullback, (graph, arrays) = Pullback(tape), tracer.graph_for(tape.residuals, uncopied)
     for node in tape.saved:  # which live on only if the function has kept an array
         node.is_in_checkpoint = True
     sources = {k for number in pullback.links.values() for k in pullback.dependencies[number]}
@@ -72,9 +75,12 @@ def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
         *(tracer.handles[tape.sources[k]] for k in anchored),
     ]
     call = CallNode(_CheckpointRule(pullback, Call(graph, "checkpoint"), anchored), tape.sources, saved, {})
+    nodes: dict[Any, Node] = {}  # one for an array that is returned twice
+    for number, x in enumerate(inner):
+        if x is not None:
+            nodes.setdefault(x._node, call.result_node(number, x))
     return [
-        result if x is None else alias(with_node(x, call.result_node(number, x)), type(x))
-        for number, (result, x) in enumerate(zip(results, inner, strict=True))
+        y if x is None else alias(with_node(x, nodes[x._node]), type(x)) for x, y in zip(inner, results, strict=True)
     ]
 
 

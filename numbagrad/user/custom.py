@@ -26,7 +26,7 @@ _CustomParameters = tuple[tuple[tuple[Shape, DType, str], ...], bool]
 class _CustomOperator(MultiOperator[_CustomParameters]):
     """The user sees its results as a tuple if `is_tuple`, and else as the one array."""
 
-    runs_on_host = True
+    runs_on_host = has_users_vjp = True
     is_repeatable = False
 
     def __init__(self, cpu: Callable[..., Any] | None, cuda: Any, vjp: Callable[..., Any] | None) -> None:

@@ -216,3 +216,134 @@ def test_an_input_that_forward_keeps_is_still_the_callers_array():
     assert ng.grad(added)(3.0).item() == 4
     with pytest.raises(RuntimeError, match="none of its inputs"):
         ng.grad(lambda x: [(function := Remembering())(x), function(2 * x)][1])(3.0)
+
+
+def function_of(forward, backward):
+    """`forward(self, x)` and `backward(self, g)` as a plain function of `x`."""
+    return lambda x: type("Custom", (ng.autograd.Function,), {"forward": forward, "backward": backward})()(x)
+
+
+def cube_on_a_tape(self, x):
+    with ng.autograd.record():
+        self.x, self.y = x, x**3
+    return self.y.detach()
+
+
+def cube(self, x):
+    self.x = x
+    return x**3
+
+
+def by_recording_again(self, g):
+    with ng.autograd.record():
+        y = self.x**3
+    return ng.autograd.grad(y, self.x, g)
+
+
+@pytest.mark.filterwarnings("ignore:.*eagerly")
+@pytest.mark.parametrize("wrap", [lambda f: f, ng.jit, ng.checkpoint], ids=["eager", "jit", "checkpoint"])
+@pytest.mark.parametrize(
+    "passes",
+    [
+        (cube_on_a_tape, lambda self, g: ng.autograd.grad(self.y, self.x, g)),
+        (cube_on_a_tape, lambda self, g: self.y.backward(g) or self.x.grad.copy()),
+        (cube, by_recording_again),
+    ],
+    ids=["grad", "backward", "again"],
+)
+def test_a_function_may_have_a_tape_of_its_own(wrap, passes):
+    x = leaf([1.0, 2.0])
+    with ng.autograd.record():
+        y = wrap(function_of(*passes))(x)
+    y.backward()
+    assert x.grad.tolist() == [3, 12]
+
+
+@each_wrapper
+@pytest.mark.parametrize("kept", ["input", "output", "temporary", "pullback"])
+def test_second_derivatives_through_what_forward_hides_in_a_closure_are_right_or_refused(wrap, kept):
+    def forward(self, x):
+        y, pullback = ng.vjp(ng.exp, x)
+        temporary = ng.exp(x)
+        self.rule = {
+            "input": lambda g: g * ng.exp(x),
+            "output": lambda g: g * y,
+            "temporary": lambda g: g * temporary,
+            "pullback": lambda g: pullback(g)[0],
+        }[kept]
+        return y
+
+    second = ng.grad(ng.grad(wrap(function_of(forward, lambda self, g: self.rule(g)))))
+    if kept == "input":
+        assert_same(second(np.array(0.5)), np.exp(0.5))
+    else:
+        # A pullback that was made in a trace is already refused for its traced arrays.
+        with pytest.raises(RuntimeError, match="Custom has no second derivative" + "|no data" * (kept == "pullback")):
+            second(np.array(0.5))
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda self, g: (str(self.x), 3 * self.x * self.x * g)[1],
+        lambda self, g: 3 * self.x * self.x * g if abs(g).max().item() < 100 else 0 * g,
+    ],
+    ids=["prints", "branches"],
+)
+def test_reading_values_does_no_harm_to_a_second_derivative_if_none_comes_back(backward):
+    assert ng.grad(ng.grad(function_of(cube, backward)))(2.0).item() == 12
+
+
+@each_wrapper
+def test_forward_may_look_at_a_parameter_that_its_output_does_not_depend_on(wrap):
+    def forward(self, x):
+        self.norm = (weight * weight).sum()
+        return 2 * x
+
+    x, weight = leaf([1.0, 2.0]), leaf([3.0, 4.0])
+    with ng.autograd.record():
+        y = wrap(lambda x: function_of(forward, lambda self, g: 2 * g)(x) * weight)(x)
+    y.backward()
+    assert (x.grad.tolist(), weight.grad.tolist()) == ([6, 8], [2, 4])
+
+
+def test_a_view_of_a_captured_constant_is_not_taken_for_something_that_forward_computed():
+    def forward(self, x):
+        self.x = x
+        return (x * x) @ constant.T
+
+    constant = ng.array([[1.0, 2.0], [3.0, 4.0]])
+    function = function_of(forward, lambda self, g: 2 * self.x * (g @ constant.T.T))
+    second = ng.grad(lambda x: ng.grad(lambda x: function(x).sum())(x).sum())
+    assert ng.jit(second, strict=True)(ng.ones(2)).tolist() == [8, 12]
+
+
+def test_an_input_given_twice_is_one_object_and_attributes_may_be_set_after_the_call():
+    class Late(ng.autograd.Function):
+        def forward(self, a, b):
+            assert a is b
+            return a + b
+
+        def backward(self, g):
+            return g * self.scale, None
+
+    x, function = leaf([1.0]), Late()
+    with ng.autograd.record():
+        y = function(x, x)
+    function.scale = 5
+    y.backward()
+    assert x.grad.item() == 5
+
+
+@each_wrapper
+@pytest.mark.parametrize("is_training", [False, True])
+def test_backward_may_use_its_closure_in_one_mode_only_and_return_it_as_it_is(wrap, is_training):
+    def loss(x):
+        doubled = 2 * x.detach()
+        return function_of(cube, lambda self, g: g if ng.autograd.is_training() else doubled)(x)
+
+    x = leaf([1.0, 2.0])
+    with ng.autograd.record():
+        y = wrap(loss)(x)
+    y.backward(train_mode=is_training)
+    assert x.grad.tolist() == ([1, 1] if is_training else [2, 4])

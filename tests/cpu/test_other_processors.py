@@ -45,7 +45,7 @@ def test_the_lanes_and_tiles_of_another_processor(vector_bytes, smallest_masked,
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 back end")
 def test_avx512_gets_whole_registers_without_spills():
     source = """
-        from numbagrad import dtypes
+        from numbagrad.base import dtypes
         from numbagrad.cpu import compiler, gemm, host
 
         module = compiler.optimized_module({"kernel": gemm.multiply(dtypes.float32)})

@@ -180,5 +180,5 @@ def test_more_transposed_operands_than_scratch_holds():
 
 def test_inference_needs_no_data():
     x = ng.broadcast_to(ng.zeros((), "float16"), (2**20, 1, 2**20))
-    spec = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
+    (spec,) = infer(ng.add.operator, [x._layout, ng.zeros((7, 1), "int64")._layout], ())
     assert (spec.shape, spec.dtype.name) == ((2**20, 7, 2**20), "float16")

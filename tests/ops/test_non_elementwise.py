@@ -51,8 +51,8 @@ def test_dtype_rule_for_every_signature(call):
         data = [ng.asarray(np.ones(shape, dtype)) for shape, dtype in zip(call.shapes, itertools.cycle(dtypes))]
         common = promoted(dtypes[0], dtypes[-1])
         is_refused = common is None or kind(common) in call.refuses
-        with pytest.raises(TypeError) if is_refused else contextlib.nullcontext(), Tracer().active():
-            assert call.run(ng, *data).dtype == call.result(common), dtypes
+        with pytest.raises(TypeError) if is_refused else contextlib.nullcontext():
+            assert Tracer().trace(functools.partial(call.run, ng, *data)).dtype == call.result(common), dtypes
 
 
 def with_extremes(x):

@@ -248,3 +248,68 @@ def test_an_array_that_is_kept_from_inside_passes_gradients_on_but_is_no_variabl
         ng.autograd.grad(y, kept[0])
     total.backward()
     assert_close64(x.grad, np.cos(0.25) + 1)
+
+
+each_nesting = pytest.mark.parametrize(
+    "wrap",
+    [ng.checkpoint, ng.jit, lambda f: ng.jit(ng.checkpoint(f)), lambda f: ng.checkpoint(ng.jit(f))],
+    ids=["checkpoint", "jit", "jit of checkpoint", "checkpoint of jit"],
+)
+
+
+@each_nesting
+def test_a_result_that_is_used_further_inside_is_no_variable(wrap):
+    square, fourth = recorded(wrap(lambda x: (h := x * x, h * h)), leaf([3.0]))
+    with pytest.raises(RuntimeError, match="within which it is used further"):
+        ng.autograd.grad(fourth, square)
+    with ng.autograd.record():
+        doubled = 2 * square
+    assert ng.autograd.grad(doubled, square).item() == 2
+
+
+@each_nesting
+def test_two_passes_from_results_that_share_nothing(wrap):
+    function, x = wrap(lambda x: (x * x, ng.exp(x))), leaf(np.array(0.5))
+    square, exponential = recorded(function, x)
+    square.backward()
+    recorded(function, x)
+    exponential.backward()
+    assert_close64(x.grad, np.exp(0.5))
+
+
+@each_nesting
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ng.ones((2, 2)),
+        lambda: ng.ones((2, 2)).T,
+        lambda: ng.ones((2, 3))[:, :2],
+        lambda: ng.ones((2, 2))[::-1],
+    ],
+    ids=["dense", "transposed", "strided", "reversed"],
+)
+def test_a_reshape_of_state_is_a_view_in_the_second_run_if_it_was_in_the_first(wrap, make):
+    def linear(x):
+        flat, turned = state.reshape(-1), state.T.reshape(-1)
+        flat[0], turned[3] = 9, 7
+        y = x * (2 * state) * (flat + 0).reshape(2, 2)
+        state[...] = 0
+        return y
+
+    x, state = leaf(np.ones((2, 2), "float32")), make()
+    y = recorded(wrap(linear), x)
+    for _ in range(2):
+        y.backward(retain_graph=True)
+        assert x.grad.tolist() == y.tolist()
+
+
+@pytest.mark.cpu_only
+def test_the_copy_of_a_numpy_array_keeps_its_order():
+    def linear(x):
+        doubled = 2 * constant
+        doubled.T.reshape(-1)[0] = 9
+        return x * doubled
+
+    x, constant = leaf(np.ones((2, 2))), ng.asarray(np.ones((2, 2), order="F"))
+    recorded(ng.checkpoint(linear), x).backward()
+    assert x.grad.tolist() == [[9, 2], [2, 2]]
