@@ -93,9 +93,7 @@ class ForwardWatcher(Interceptor):
             if (memory := memory_of(x)) not in given:
                 self.made.add(memory)
             if sources:
-                self._from_closure.setdefault(identity(x) if memory in given else memory, {}).update(
-                    sources
-                )
+                self._from_closure.setdefault(identity(x) if memory in given else memory, {}).update(sources)
         for position in operator.written if sources else ():
             self._from_closure.setdefault(memory_of(operands[position]), {}).update(sources)
         return out
