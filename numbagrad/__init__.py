@@ -77,10 +77,6 @@ from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enab
 from numbagrad.transforms.nan_detection import detect_nan as detect_nan
 from numbagrad.transforms.objectives import scipy_objective as scipy_objective
 from numbagrad.transforms.profiler import profile as profile
-from numbagrad.user.custom import custom_op as custom_op
-from numbagrad.user.differentiable import differentiable as differentiable
-from numbagrad.user.elementwise import elementwise as elementwise
-from numbagrad.user.implicit import implicit as implicit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -96,14 +92,30 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
     from ml_dtypes import bfloat16 as bfloat16
 
     from numbagrad import gluon as gluon
+    from numbagrad.user.custom import custom_op as custom_op
+    from numbagrad.user.differentiable import differentiable as differentiable
+    from numbagrad.user.elementwise import elementwise as elementwise
+    from numbagrad.user.implicit import implicit as implicit
 else:
+    # On demand, so that programs without them start quickly. Each with its module in `user`.
+    _DECORATORS = {
+        "custom_op": "custom",
+        "differentiable": "differentiable",
+        "elementwise": "elementwise",
+        "implicit": "implicit",
+    }
 
     def __getattr__(name: str) -> _Any:
         if name == "bfloat16":  # on demand, as ml_dtypes is slow to import
             return _dtypes.bfloat16.numpy.type
         if name == "gluon":  # on demand, as programs without layers should start quickly
             return _import_module("numbagrad.gluon")
+        if name in _DECORATORS:
+            return getattr(getattr(_import_module("numbagrad.user"), _DECORATORS[name]), name)
         raise AttributeError(f"module 'numbagrad' has no attribute {name!r}")
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
     __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(nn))]
-    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random"]
+    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", *_DECORATORS]

@@ -20,7 +20,7 @@ MOVED = (
     ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
     ("ops.parts", "", "imag real"),
     ("training", "", "autocast checkpoint"),
-    ("user.differentiable", "", "implicit"),
+    ("user.differentiable", "user.implicit", "implicit"),
     ("gluon.data.dataset", "gluon.data.dataset", "_Selection=_Subset"),
     ("gluon.loss", "gluon.loss", "_Pointwise=_PointwiseLoss"),
     ("gluon.nn.convolution", "gluon.nn.convolution", "_Conv=_ConvLayer"),
@@ -32,7 +32,7 @@ MOVED = (
     ("mxnet.symbol.graph", "mxnet.symbol.graph", "Entry=NodeEntry Node=SymbolNode"),
     ("mxnet.symbol.running", "mxnet.symbol.running", "Program=Executor"),
 )
-_IMPORTED_ON_DEMAND = ("gluon", "mxnet")
+_IMPORTED_ON_DEMAND = ("gluon", "mxnet", "user")
 
 
 def _full(module: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import threading
@@ -70,6 +69,8 @@ class Profile:
 
     def save_chrome_trace(self, path: PathLike) -> None:
         """For chrome://tracing or Perfetto."""
+        import json  # on demand, as it is slow to import
+
         where = {"ph": "X", "pid": os.getpid(), "tid": threading.get_native_id()}
         events = [
             {"name": name, "ts": 1e6 * start, "dur": 1e6 * length, **where} for name, start, length in self._events

@@ -1,6 +1,7 @@
 """Pickles that earlier releases wrote load, and give objects that work. `base/moved.py` has the names that changed."""
 
 import copy
+import importlib
 import pickle
 import sys
 from pathlib import Path
@@ -117,7 +118,17 @@ def test_a_pickle_imports_all_that_it_needs(stored, name, tmp_path):
     assert run_python(source, tmp_path / "old") == str(type(pickle.loads(data)))
 
 
+def test_the_decorators_are_imported_on_demand_also_by_an_old_pickle():
+    source = r"""
+        import pickle, sys, numbagrad as ng
+        print("numbagrad.user" in sys.modules, "implicit" in dir(ng))
+        print(pickle.loads(b"cnumbagrad.user.differentiable\nimplicit\n.") is ng.implicit)
+    """
+    assert run_python(source).split() == ["False", "True", "True"]
+
+
 def test_no_old_name_hides_a_module():
+    importlib.import_module("numbagrad.user")
     for old, _, _ in moved.MOVED:
         path = Path(ng.__file__).parent.joinpath(*old.split("."))
         exists = path.with_suffix(".py").exists() or (path / "__init__.py").exists()
