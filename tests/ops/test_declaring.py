@@ -17,7 +17,7 @@ def test_no_two_library_operators_have_one_name():
         from numbagrad.core.operators import BaseOperator
 
         for module in pkgutil.walk_packages(numbagrad.__path__, "numbagrad."):
-            if not module.name.endswith("__main__"):
+            if not module.name.endswith(("__main__", "cuda.compiler")):  # which needs the CUDA toolkit
                 importlib.import_module(module.name)
         print(*BaseOperator.by_name, sep="\\n")
     """).splitlines()
