@@ -52,7 +52,8 @@ class Modes(threading.local):
     name_scope: _PerTask[NameScope | None] = _PerTask(None)  # names the blocks that are made now
 
     def __init__(self) -> None:
-        self.exits: dict[int, _Exit] = {}  # by the hash of each context manager that this thread is within
+        self.exits: dict[_Exit, None] = {}  # of the context managers that this thread is within, in order
+        self.next_exit: _Exit | None = None  # that a `with` has looked up, and is about to enter for
 
 
 modes = Modes()
@@ -82,33 +83,37 @@ def set_lasting(**values: Any) -> None:
 
 
 class _Exit(io.IOBase):
-    """IOBase has a native `__exit__` that calls `close`, which `switch_on` makes of native calls too."""
+    """The way out of one `with`. IOBase has a native `__exit__`, which calls `close`."""
 
     closed = True  # or `close` would be called again when this is collected
-    close: Any = None
 
+    def __init__(self, manager: object) -> None:
+        self.manager = manager
 
-def _exit_of(manager: object) -> _Exit:
-    return modes.exits.get(hash(manager)) or modes.exits.setdefault(hash(manager), _Exit())
+    def close(self) -> None:
+        """For those who call `__exit__` themselves. For a `with`, `switch_on` replaces it by native calls."""
+        latest = next((each for each in reversed(modes.exits) if each.manager == self.manager), None)
+        if latest is not None:
+            latest.close()
 
 
 class NativeExit:
-    """The `__exit__` of a class whose `__enter__` calls `switch_on`. A `with` looks it up before it enters."""
+    """The `__exit__` of a class whose `__enter__` calls `switch_on`. A `with` looks it up just before it enters."""
 
     def __get__(self, manager: object, owner: type | None = None) -> Callable[..., None]:
         if manager is None:  # as ExitStack asks for it
-            return lambda manager, *_: _exit_of(manager).close()
-        return _exit_of(manager).__exit__
+            return lambda manager, *_: _Exit(manager).close()
+        way_out = modes.next_exit = _Exit(manager)
+        return way_out.__exit__
 
 
 def switch_on(manager: object, values: dict[str, Any], exits: Iterable[Callable[[], None]] = ()) -> None:
     """Set modes until this thread leaves the `with` of `manager`. Then they are put back, and `exits` are called."""
-    way_out, own, earlier = _exit_of(manager), vars(modes), {}
-    steps: list[Callable[[], Any]] = [
-        partial(setattr, way_out, "close", way_out.close)
-        if way_out.close
-        else partial(modes.exits.pop, hash(manager), None)
-    ]
+    own, earlier = vars(modes), {}
+    way_out, own["next_exit"] = own["next_exit"], None
+    if way_out is None or way_out.manager is not manager:
+        way_out = _Exit(manager)
+    steps: list[Callable[[], Any]] = [partial(own["exits"].pop, way_out, None), partial(delattr, way_out, "close")]
     for name in values:
         if name in own:
             earlier[name] = own[name]
@@ -119,6 +124,7 @@ def switch_on(manager: object, values: dict[str, Any], exits: Iterable[Callable[
     steps += [partial(own.update, earlier), *exits]
     way_out.close = close = partial(_exhaust, map(operator.call, steps))
     try:
+        own["exits"][way_out] = None
         for name in values:
             setattr(modes, name, values[name])
     except BaseException:

@@ -49,13 +49,14 @@ def test_a_switch_may_be_entered_within_itself_and_may_decorate(switch):
 def test_each_asyncio_task_has_its_own_default_device():
     async def task(device):
         with ng.default_device(device):
-            await asyncio.sleep(0)
+            with shared:
+                await asyncio.sleep(0)
             return modes.device, await asyncio.to_thread(lambda: modes.device)
 
     async def both():
         return await asyncio.gather(task("cpu:1"), task("cpu:2"))
 
-    before = modes.device
+    before, shared = modes.device, ng.default_device("cpu:3")
     assert asyncio.run(both()) == [("cpu:1", "cpu:1"), ("cpu:2", "cpu:2")]
     assert modes.device == before
 

@@ -137,7 +137,7 @@ def test_a_context_is_entered_within_itself_and_by_other_means_than_with():
 )
 def test_no_python_runs_on_the_way_out_where_an_interrupt_could_strike(switch):
     def state():
-        return {**vars(modes), "exits": len(modes.exits), "device": modes.device, "name_scope": modes.name_scope}
+        return {**vars(modes), "exits": len(modes.exits), "next_exit": None}, modes.device, modes.name_scope
 
     before, events = state(), []
     try:
