@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
+from numbagrad.autograd.closed_over import ClosedOver, zeroed
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Leaf, Node, RefusingNode
 from numbagrad.autograd.tape import Mode, is_recording
@@ -107,6 +108,8 @@ def _record(
     links: dict[int, int | Node] = {}
     for k, x in enumerate(attributes):
         if not isinstance(x, Array):
+            if isinstance(x, float | complex) and id(x) in unchanged:
+                rule.constants.append(x)
             rule.keeps_floats |= watcher.has_read_values and isinstance(x, float | complex) and id(x) not in unchanged
         elif x._node is not None:
             node = watcher.originals.get(x._node, x._node)
@@ -140,7 +143,14 @@ class _FunctionRule(Rule):
         # For each input, which of its leaves are arrays.
         self._masks = [([isinstance(x, Array) for x in leaves], nest) for leaves, nest in map(trees.flatten, inputs)]
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
-        self._closure = [(node.spec, node.request, node.gradient) for node in watcher.closure]
+        # An input that `forward` reached only by another way, as a layer's parameter, is no less an input.
+        used = {watcher.originals.get(node) for node in watcher.used if node is not None}
+        nodes = [x._node for x in trees.flatten(inputs)[0] if isinstance(x, Array)]
+        self._closure = [
+            ClosedOver(node.spec, node.gradient, nodes.index(node) if node in nodes and node not in used else None)
+            for node in watcher.closure
+        ]
+        self.constants = list(getattr(getattr(function.backward, "__code__", None), "co_consts", ()))
         self._forward = watcher.record()
         self.recorded: dict[int, tuple[str, Array | None]] = {}  # the request and `grad` of attributes with nodes
         self.keeps_floats = False  # that it may have read from arrays
@@ -172,7 +182,8 @@ class _FunctionRule(Rule):
         if not is_recording():
             return self._run(self._restored(saved), given, specs, wanted)
         note_use(anchor)
-        watcher = BackwardWatcher([*given, *saved], self._forward, anchor._node)
+        arrays = [x for x in saved if isinstance(x, Array)]
+        watcher = BackwardWatcher([*given, *arrays, *self.constants], self._forward, anchor._node)
         if self.keeps_floats:
             watcher.suspect_floats()
         function = self._restored(saved)
@@ -183,26 +194,37 @@ class _FunctionRule(Rule):
     def _run(
         self, function: Function, given: Sequence[Array], specs: Sequence[ArraySpec], wanted: Sequence[bool]
     ) -> list[Array | None]:
-        versions = [_version(buffer) for _, _, buffer in self._closure]
-        found = self._by_array(function.backward(*map(function._handle, given)))
-        by_input = [
-            self._checked(gradient, spec.shape) if is_wanted else None
-            for gradient, spec, is_wanted in zip(found, specs, wanted, strict=False)
-        ]
-        pairs = zip(self._closure, versions, wanted[self._arrays :], strict=True)
-        return [
-            *by_input,
-            *(self._by_hand(*each, version) if is_wanted else None for each, version, is_wanted in pairs),
-        ]
+        closure = list(zip(self._closure, wanted[self._arrays :], strict=True))
+        buffers = [each.buffer for each, is_wanted in closure if is_wanted and each.buffer is not None]
+        with zeroed(buffers) as versions:
+            found = self._by_array(self._call_backward(function, given))
+            by_input = [
+                self._checked(gradient, spec.shape) if is_wanted else None
+                for gradient, spec, is_wanted in zip(found, specs, wanted, strict=False)
+            ]
+            by_closure = [
+                each.gradient(self.label, versions, found) if is_wanted else None for each, is_wanted in closure
+            ]
+            return [
+                ops.copy(x) if x is not None and buffers and memory_of(x) in versions else x
+                for x in (*by_input, *by_closure)
+            ]
 
-    def _by_hand(self, spec: ArraySpec, request: str, buffer: Array | None, version: int | None) -> Array | None:
-        """The gradient of an array of the closure. `backward` may have stored it, by a backward pass of its own."""
-        if buffer is None or buffer._storage.version == version:
-            raise RuntimeError(
-                f"{self.label}.forward uses a differentiated array ({spec}) that is none of its inputs, so backward "
-                "gives it no gradient; pass it as an input, or detach() it if it is meant as a constant"
-            )
-        return ops.copy(buffer) if request == "write" else None
+    def _call_backward(self, function: Function, given: Sequence[Array]) -> Any:
+        """What it changes in the attributes of this copy goes to the instance."""
+        before = {name: (value, trees.Snapshot(value)) for name, value in vars(function).items()}
+        result = function.backward(*map(function._handle, given))
+        if modes.tracer is None and (original := self._original()) is not None:
+            for name, value in vars(function).items():
+                if name in before and before[name][1].matches(value):
+                    continue
+                theirs = vars(original).get(name)
+                is_same_object = name in before and before[name][0] is value
+                if is_same_object and isinstance(theirs, list | dict) and type(theirs) is type(value):
+                    trees.refill(theirs, value.copy())
+                else:
+                    vars(original)[name] = value
+        return result
 
     def _by_array(self, result: Any) -> list[Any]:
         """A gradient for each array among the inputs, or NotImplemented if `backward` left it out.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from numbagrad.autograd.nodes import Leaf, Node, RefusingNode, ancestry, next_order
 from numbagrad.base import trees
@@ -16,7 +16,7 @@ from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, alias, identity, memory_of, with_node
 from numbagrad.core.interceptors import Interceptor, Run, note_use
 from numbagrad.core.operands import Operand, Weak
-from numbagrad.core.operators import BaseOperator, Parameters
+from numbagrad.core.operators import BaseOperator, Operator, Parameters
 
 Nodes = dict[Node, None]  # a set in order
 
@@ -27,18 +27,28 @@ def _floats(operator: BaseOperator[Any], out: Any) -> list[Array]:
     return [x for x in results if isinstance(x, Array) and x._layout.dtype.is_inexact]
 
 
+def _passing_gradients(operator: BaseOperator[Any], operands: Sequence[Operand]) -> Sequence[Operand]:
+    """The operands, but for those by which the derivative is declared to be zero."""
+    if not isinstance(operator, Operator) or operator.writes or operator.may_view:
+        return operands
+    vjps = operator.vjps
+    return [x for k, x in enumerate(operands) if vjps and vjps[min(k, len(vjps) - 1)] is not None]
+
+
 class ForwardRecord(NamedTuple):
     """What `forward` did. It keeps no array alive."""
 
     orders: range  # of the nodes that were made meanwhile
     made: WeakSet[Storage]
+    written: WeakSet[Storage]
+    views: WeakKeyDictionary[Storage, set[Any]]  # of differentiated arrays: the address and layout of each
     has_read_values: bool
 
     def is_unrecorded(self, x: Array) -> bool:
         """Whether `forward` computed `x`, and no node leads from it to the inputs."""
         node, born = x._node, self.orders.start
         if node is None:
-            return memory_of(x) in self.made
+            return memory_of(x) in self.made or identity(x)[1:] in self.views.get(memory_of(x), ())
         is_own = node.order in self.orders and node.is_differentiable
         return is_own and all(each.order > born for each in ancestry([node], born))
 
@@ -52,6 +62,11 @@ class ForwardWatcher(Interceptor):
         self.closure: Nodes = {}
         self.made: WeakSet[Storage] = WeakSet()
         self.has_read_values = False
+        self.used: set[Node | None] = set()  # the nodes of all that it has computed with
+        self._written: WeakSet[Storage] = WeakSet()
+        self._views: WeakKeyDictionary[Storage, set[Any]] = WeakKeyDictionary()
+        self._copies: list[tuple[trees.Snapshot, Any, list[tuple[Any, Any]]]] = []
+        self._callers: dict[int, Any] = {}  # the caller's arrays and containers, by the `id` of what stands in
         self._stand_ins: dict[int, Array] = {}
         self._from_closure: dict[Any, Nodes] = {}  # by a view's identity, or for all of it by its Storage
 
@@ -66,11 +81,29 @@ class ForwardWatcher(Interceptor):
                 given = self._stand_ins[id(x)] = alias(x, type(x))
                 given._node = Leaf(node.spec, node.request, node.gradient) if type(node) is Leaf else Node(node.spec)
                 given._node.is_differentiable, self.originals[given._node] = node.is_differentiable, node
-        return trees.unflatten(structure, [self._stand_ins.get(id(x), x) for x in leaves])
+                self._callers[id(given)] = x
+        copy = trees.unflatten(structure, [self._stand_ins.get(id(x), x) for x in leaves])
+        if structure is not None:
+            pairs = list(zip(trees.containers(argument), trees.containers(copy), strict=True))
+            self._copies.append((trees.Snapshot(copy), copy, pairs))
+            self._callers |= {id(ours): theirs for theirs, ours in pairs}
+        return copy
+
+    def _write_back(self) -> None:
+        """What `forward` has changed in the copies of the caller's lists and dicts."""
+        for as_given, copy, pairs in self._copies:
+            for theirs, ours in () if as_given.matches(copy) else pairs:
+                if isinstance(ours, dict):
+                    trees.refill(theirs, {key: self._callers.get(id(each), each) for key, each in ours.items()})
+                elif isinstance(ours, list):
+                    trees.refill(theirs, [self._callers.get(id(each), each) for each in ours])
 
     def finish(self, outputs: Iterable[Array]) -> None:
         """An input that `forward` has kept is from now on the caller's array again."""
+        self._write_back()
         for x in outputs:
+            note_use(x)
+            self.used.add(x._node)
             self.closure |= self._sources(x) if x._layout.dtype.is_inexact else {}
         for x in self._stand_ins.values():
             x._node = x._node and self.originals.get(x._node, x._node)
@@ -87,38 +120,53 @@ class ForwardWatcher(Interceptor):
 
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
         out = below(operator, operands, parameters)
-        sources = {node: None for x in operands for node in self._sources(x)}
+        self.used.update([x._node for x in operands])
+        sources = {node: None for x in _passing_gradients(operator, operands) for node in self._sources(x)}
         given = [memory_of(x) for x in operands if isinstance(x, Array)]
         for x in _floats(operator, out):
             if (memory := memory_of(x)) not in given:
                 self.made.add(memory)
+            elif operator.may_view and self._is_differentiated(operands[0]):
+                self._views.setdefault(memory, set()).add(identity(x)[1:])
             if sources:
                 self._from_closure.setdefault(identity(x) if memory in given else memory, {}).update(sources)
-        for position in operator.written if sources else ():
-            self._from_closure.setdefault(memory_of(operands[position]), {}).update(sources)
+        for position in operator.written:
+            self._written.add(memory := memory_of(operands[position]))
+            if sources:
+                self._from_closure.setdefault(memory, {}).update(sources)
         return out
+
+    def _is_differentiated(self, x: Array) -> bool:
+        return x._node.is_differentiable if x._node else identity(x)[1:] in self._views.get(memory_of(x), ())
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         if reads_values:  # and there is no telling where those go
+            self.used.add(x._node)
             self.closure |= self._sources(x)
             self.has_read_values |= x._layout.dtype.is_inexact
         elif sources := self._sources(x):
             self._from_closure.setdefault(identity(x), {}).update(sources)
 
     def record(self) -> ForwardRecord:
-        return ForwardRecord(range(self.born, next_order()), self.made, self.has_read_values)
+        return ForwardRecord(
+            range(self.born, next_order()), self.made, self._written, self._views, self.has_read_values
+        )
 
 
 class BackwardWatcher(Interceptor):
     """While a backward pass is recorded, finds what its gradients depend on by ways that are not.
 
-    Those are values that Python has read, if floats then come back from Python; and arrays that `forward` computed,
-    and kept elsewhere than in its attributes. `inputs` is a node that leads to the call's inputs.
+    Those are values that Python has read, if floats other than the `known` then come back from Python; arrays that
+    `forward` computed, and kept elsewhere than in its attributes; and memory that was written with the tape off, as a
+    `grad` is. `inputs` is a node that leads to the call's inputs.
     """
 
-    def __init__(self, known: Iterable[Any], forward: ForwardRecord | None = None, inputs: Node | None = None) -> None:
+    def __init__(self, known: Sequence[Any], forward: ForwardRecord | None = None, inputs: Node | None = None) -> None:
         self._forward, self._inputs = forward, {} if inputs is None else {inputs: None}
         self._known = WeakSet([memory_of(x) for x in known if isinstance(x, Array)])
+        self._floats = {id(x): x for x in known if isinstance(x, float | complex)}
+        self._written: WeakSet[Storage] = WeakSet(forward.written if forward else ())
+        self._from_written: WeakSet[Storage] = WeakSet()
         self._read: Nodes = {}
         self._refused: Nodes = {}
 
@@ -129,7 +177,7 @@ class BackwardWatcher(Interceptor):
     def _check(self, x: Operand) -> None:
         forward = self._forward
         if isinstance(x, Weak):
-            self._refused |= self._read if x._layout.dtype.is_inexact else {}
+            self._refused |= self._read if x._layout.dtype.is_inexact and id(x.value) not in self._floats else {}
         elif x._layout.dtype.is_inexact:
             if forward is not None and forward.is_unrecorded(x):
                 self._refused |= self._inputs
@@ -142,8 +190,18 @@ class BackwardWatcher(Interceptor):
             if is_hidden or modes.interceptors.is_recording:
                 self._check(x)
         out = below(operator, operands, parameters)
-        self._known.update([memory_of(x) for x in _floats(operator, out)])
+        made = [memory_of(x) for x in _floats(operator, out)]
+        self._known.update(made)
+        if not modes.interceptors.is_recording:
+            self._written.update([memory_of(operands[position]) for position in operator.written])
+        elif any(map(self._comes_from_written, operands)):
+            self._from_written.update(made)
         return out
+
+    def _comes_from_written(self, x: Operand) -> bool:
+        if isinstance(x, Weak) or not x._layout.dtype.is_inexact:
+            return False
+        return memory_of(x) in self._from_written or (x._node is None and memory_of(x) in self._written)
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         if not (reads_values and x._layout.dtype.is_inexact):
@@ -158,6 +216,7 @@ class BackwardWatcher(Interceptor):
         arrays = [x for x in gradients if isinstance(x, Array)]
         for x in arrays:
             self._check(x)
+            self._refused |= self._inputs if self._comes_from_written(x) else {}
         if not self._refused:
             return list(gradients)
         reason = (

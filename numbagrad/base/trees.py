@@ -48,6 +48,33 @@ def map(function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool
     return unflatten(structure, [function(leaf) for leaf in leaves])
 
 
+def containers(tree: Any) -> Iterator[Any]:
+    """Its lists, tuples and dicts, each before those in it."""
+    if isinstance(tree, _CONTAINERS):
+        yield tree
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from containers(child)
+
+
+def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+    else:
+        container.clear()
+        container.update(contents)
+
+
+class Snapshot:
+    """The very leaves that a tree had, and their order, to tell later whether it has changed."""
+
+    def __init__(self, tree: Any) -> None:
+        self._leaves, self._structure = flatten(tree)
+
+    def matches(self, tree: Any) -> bool:
+        leaves, structure = flatten(tree)
+        return structure == self._structure and all(a is b for a, b in zip(leaves, self._leaves, strict=True))
+
+
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _build(structure, iter(leaves))
 

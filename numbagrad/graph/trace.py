@@ -52,11 +52,12 @@ class Trace:
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
         nodes = [stand_ins[position]._node for position in self._recorded]
-        arguments = trees.unflatten(structure, stand_ins)
+        as_given = trees.Snapshot(arguments := trees.unflatten(structure, stand_ins))
 
         def outputs() -> list[Any]:
             results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
-            _check_untouched(arguments, structure, stand_ins)
+            if not as_given.matches(arguments):
+                raise NeedsValue("it changes a list or a dict that it was given")
             computed = self._sort_results([_own(result, tracer) for result in results], stand_ins)
             self._dialects = [
                 (k, type(x)) for k, x in enumerate(computed) if isinstance(x, Array) and type(x) is not Array
@@ -183,9 +184,3 @@ def _own(result: Any, tracer: Tracer) -> Any:
     """A result that lies in NumPy memory is copied, as the function may have made that memory itself."""
     is_borrowed = isinstance(result, Array) and memory_of(result) in tracer.borrowed
     return alias(copy(result), type(result)) if is_borrowed else result
-
-
-def _check_untouched(arguments: Any, structure: trees.Structure, stand_ins: Sequence[Any]) -> None:
-    leaves, now = trees.flatten(arguments)
-    if now != structure or any(leaf is not given for leaf, given in zip(leaves, stand_ins, strict=True)):
-        raise NeedsValue("it changes a list or a dict that it was given")

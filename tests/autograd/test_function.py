@@ -1,5 +1,7 @@
 """`autograd.Function`: a forward pass with the user's own backward pass."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import assert_same, leaf
@@ -260,19 +262,23 @@ def test_a_function_may_have_a_tape_of_its_own(wrap, passes):
 
 
 @each_wrapper
-@pytest.mark.parametrize("kept", ["input", "output", "temporary", "pullback"])
+@pytest.mark.parametrize("kept", ["input", "output", "temporary", "view", "buffer", "pullback"])
 def test_second_derivatives_through_what_forward_hides_in_a_closure_are_right_or_refused(wrap, kept):
     def forward(self, x):
         y, pullback = ng.vjp(ng.exp, x)
-        temporary = ng.exp(x)
+        temporary, view = ng.exp(x), x[None]
+        buffer[...] = y
         self.rule = {
             "input": lambda g: g * ng.exp(x),
             "output": lambda g: g * y,
             "temporary": lambda g: g * temporary,
+            "view": lambda g: g * ng.exp(view[0]),
+            "buffer": lambda g: g * buffer,
             "pullback": lambda g: pullback(g)[0],
         }[kept]
         return y
 
+    buffer = ng.zeros((), "float64")
     second = ng.grad(ng.grad(wrap(function_of(forward, lambda self, g: self.rule(g)))))
     if kept == "input":
         assert_same(second(np.array(0.5)), np.exp(0.5))
@@ -287,8 +293,9 @@ def test_second_derivatives_through_what_forward_hides_in_a_closure_are_right_or
     [
         lambda self, g: (str(self.x), 3 * self.x * self.x * g)[1],
         lambda self, g: 3 * self.x * self.x * g if abs(g).max().item() < 100 else 0 * g,
+        lambda self, g: (self.x.item(), 1.5 * (self.x + self.x) * self.x * g)[1],
     ],
-    ids=["prints", "branches"],
+    ids=["prints", "branches", "literal"],
 )
 def test_reading_values_does_no_harm_to_a_second_derivative_if_none_comes_back(backward):
     assert ng.grad(ng.grad(function_of(cube, backward)))(2.0).item() == 12
@@ -347,3 +354,90 @@ def test_backward_may_use_its_closure_in_one_mode_only_and_return_it_as_it_is(wr
         y = wrap(loss)(x)
     y.backward(train_mode=is_training)
     assert x.grad.tolist() == ([1, 1] if is_training else [2, 4])
+
+
+class Scaled(ng.autograd.Function):
+    """`x * weight`, with the weight taken from its closure whether or not it is also an input."""
+
+    def __init__(self, weight, way):
+        self.weight, self.way = lambda: weight, way
+
+    def forward(self, x, *inputs):
+        self.x, self.count = x, len(inputs)
+        return x * self.weight()
+
+    def backward(self, g):
+        weight = self.weight()
+        if self.way == "formula":
+            return g * weight, g * self.x
+        if self.way == "added by hand":
+            weight.grad[...] += g * self.x
+            return g * weight, *[None] * self.count
+        x = leaf(self.x)
+        with ng.autograd.record():
+            y = x * weight
+        y.backward(g)
+        return x.grad, *[weight.grad if self.way == "own pass, returned" else None] * self.count
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ng.checkpoint], ids=["eager", "checkpoint"])
+@pytest.mark.parametrize("request_", ["write", "add"])
+@pytest.mark.parametrize(
+    ("way", "is_input"),
+    [("formula", 1), ("own pass, returned", 1), *itertools.product(["own pass", "added by hand"], [0, 1])],
+)
+def test_a_parameter_of_the_closure_is_counted_once(wrap, request_, way, is_input):
+    def twice(x):
+        for _ in range(2):
+            x = Scaled(weight, way)(x, *[weight] * is_input)
+        return x + weight
+
+    x, weight = leaf([3.0]), leaf([2.0], request_)
+    weight.grad[...] = 100
+    with ng.autograd.record():
+        y = wrap(twice)(x)
+    assert (ng.autograd.grad(y, weight, retain_graph=True).item(), weight.grad.item()) == (13, 100)
+    y.backward()
+    assert (x.grad.item(), weight.grad.item()) == (4, 13 if request_ == "write" else 113)
+
+
+def test_a_gradient_from_a_pass_of_its_own_has_no_derivative():
+    with pytest.raises(RuntimeError, match="Scaled has no second derivative"):
+        ng.grad(ng.grad(lambda x: Scaled(ng.array(2.0), "own pass")(x) ** 2))(3.0)
+
+
+@pytest.mark.parametrize("constant", [ng.floor, lambda w: ng.where(w, 3.0, 0.0)], ids=["floor", "condition"])
+def test_a_closure_whose_derivative_is_declared_zero_is_a_constant(constant):
+    assert ng.grad(lambda w: times(w, constant)(ng.array(2.0)) * w)(3.0).item() == 6
+
+
+def test_a_checkpoint_of_a_function_that_returns_its_closure():
+    weight = leaf([5.0])
+    function = ng.checkpoint(lambda x: function_of(lambda self, x: weight, lambda self, g: g)(x).sum())
+    assert ng.grad(function)(ng.ones(1)).tolist() == [1]
+
+
+def test_what_forward_and_backward_change_in_python_lasts():
+    class Counting(ng.autograd.Function):
+        def __init__(self):
+            self.passes, self.log = 0, log
+
+        def forward(self, x, state):
+            state["calls"] += 1
+            state["seen"].append(x)
+            return x * state["calls"]
+
+        def backward(self, g):
+            self.passes += 1
+            self.log.append(self.passes)
+            return g * self.passes, None
+
+    log, seen, x, other = [], [], leaf([1.0]), leaf([1.0])
+    function, state = Counting(), {"calls": 0, "seen": seen, "other": other}
+    for count in (1, 2, 3):
+        with ng.autograd.record():
+            y = function(x, state)
+        y.backward()
+        assert y.item() == x.grad.item() == count
+    assert log == [1, 2, 3]
+    assert [id(each) for each in (state["other"], state["seen"], *seen)] == [id(other), id(seen), *[id(x)] * 3]
