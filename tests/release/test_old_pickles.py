@@ -1,6 +1,7 @@
 """Pickles that earlier releases wrote load, and give objects that work. `base/moved.py` has the names that changed."""
 
 import copy
+import functools
 import importlib
 import pickle
 import sys
@@ -15,6 +16,7 @@ from support import STORED, assert_same, run_python
 import numbagrad as ng
 from numbagrad import mxnet as mx
 from numbagrad.base import dtypes, moved
+from numbagrad.gluon.registry import Registry
 
 each_dialect = pytest.mark.parametrize(("dialect", "array"), [("gluon", ng.array), ("mxnet", mx.nd.array)])
 
@@ -45,12 +47,19 @@ def assert_alike(old, new, path, seen):
             assert_alike(getattr(old, name), value, f"{path}.{name}", seen)
 
 
+def compared(value):
+    """A function of a registry is pickled with all that has been registered, which other tests add to."""
+    if isinstance(value, functools.partial) and value.args and isinstance(value.args[0], Registry):
+        return value.func, value.args[0].base
+    if isinstance(getattr(value, "__self__", None), Registry):
+        return value.__func__, value.__self__.base
+    return pickle.dumps(value)
+
+
 def test_functions_and_classes(stored):
     found = {path: pickle.loads(data) for path, data in stored["functions_and_classes"].items()}
     assert len(found) > 1500
-    assert [
-        path for path, value in found.items() if pickle.dumps(value) != pickle.dumps(public_surface.find(path))
-    ] == []
+    assert [path for path, value in found.items() if compared(value) != compared(public_surface.find(path))] == []
 
 
 @pytest.mark.parametrize("make", [pickles.instances, pickles.objects_in_use])
