@@ -212,7 +212,7 @@ class _FunctionRule(Rule):
 
     def _call_backward(self, function: Function, given: Sequence[Array]) -> Any:
         """What it changes in the attributes of this copy goes to the instance."""
-        before = {name: (value, trees.Snapshot(value)) for name, value in vars(function).items()}
+        before = {name: (value, trees.Contents(value)) for name, value in vars(function).items()}
         result = function.backward(*map(function._handle, given))
         if modes.tracer is None and (original := self._original()) is not None:
             for name, value in vars(function).items():

@@ -65,7 +65,7 @@ class ForwardWatcher(Interceptor):
         self.used: set[Node | None] = set()  # the nodes of all that it has computed with
         self._written: WeakSet[Storage] = WeakSet()
         self._views: WeakKeyDictionary[Storage, set[Any]] = WeakKeyDictionary()
-        self._copies: list[tuple[trees.Snapshot, Any, list[tuple[Any, Any]]]] = []
+        self._copies: list[tuple[trees.Contents, Any, list[tuple[Any, Any]]]] = []
         self._callers: dict[int, Any] = {}  # the caller's arrays and containers, by the `id` of what stands in
         self._stand_ins: dict[int, Array] = {}
         self._from_closure: dict[Any, Nodes] = {}  # by a view's identity, or for all of it by its Storage
@@ -85,7 +85,7 @@ class ForwardWatcher(Interceptor):
         copy = trees.unflatten(structure, [self._stand_ins.get(id(x), x) for x in leaves])
         if structure is not None:
             pairs = list(zip(trees.containers(argument), trees.containers(copy), strict=True))
-            self._copies.append((trees.Snapshot(copy), copy, pairs))
+            self._copies.append((trees.Contents(copy), copy, pairs))
             self._callers |= {id(ours): theirs for theirs, ours in pairs}
         return copy
 

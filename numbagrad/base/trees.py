@@ -64,7 +64,7 @@ def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
         container.update(contents)
 
 
-class Snapshot:
+class Contents:
     """The very leaves that a tree had, and their order, to tell later whether it has changed."""
 
     def __init__(self, tree: Any) -> None:

@@ -52,7 +52,7 @@ class Trace:
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
         nodes = [stand_ins[position]._node for position in self._recorded]
-        as_given = trees.Snapshot(arguments := trees.unflatten(structure, stand_ins))
+        as_given = trees.Contents(arguments := trees.unflatten(structure, stand_ins))
 
         def outputs() -> list[Any]:
             results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
