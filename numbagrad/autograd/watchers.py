@@ -47,9 +47,10 @@ class ForwardRecord(NamedTuple):
     def is_unrecorded(self, x: Array) -> bool:
         """Whether `forward` computed `x`, and no node leads from it to the inputs."""
         node, born = x._node, self.orders.start
+        is_computed = memory_of(x) in self.made or identity(x)[1:] in self.views.get(memory_of(x), ())
         if node is None:
-            return memory_of(x) in self.made or identity(x)[1:] in self.views.get(memory_of(x), ())
-        is_own = node.order in self.orders and node.is_differentiable
+            return is_computed
+        is_own = (is_computed or node.order in self.orders) and node.is_differentiable  # `backward` may have watched it
         return is_own and all(each.order > born for each in ancestry([node], born))
 
 
@@ -162,7 +163,7 @@ class BackwardWatcher(Interceptor):
     """
 
     def __init__(self, known: Sequence[Any], forward: ForwardRecord | None = None, inputs: Node | None = None) -> None:
-        self._forward, self._inputs = forward, {} if inputs is None else {inputs: None}
+        self._born, self._forward, self._inputs = next_order(), forward, {} if inputs is None else {inputs: None}
         self._known = WeakSet([memory_of(x) for x in known if isinstance(x, Array)])
         self._floats = {id(x): x for x in known if isinstance(x, float | complex)}
         self._written: WeakSet[Storage] = WeakSet(forward.written if forward else ())
@@ -185,7 +186,8 @@ class BackwardWatcher(Interceptor):
                 self._refused |= self._read | (self._inputs if forward and forward.has_read_values else {})
 
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
-        for x in operands:
+        # A checkpoint's second run gets its operands without their nodes, but they were checked in its first.
+        for x in () if operator.first_run > self._born else operands:
             is_hidden = self._forward is not None and isinstance(x, Array) and memory_of(x) in self._forward.made
             if is_hidden or modes.interceptors.is_recording:
                 self._check(x)

@@ -20,7 +20,7 @@ from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.compiled_vjp import Compile, CompiledRule, free_passed_calls
 from numbagrad.graph.executable import Executable
-from numbagrad.graph.inner_tape import is_live
+from numbagrad.graph.inner_tape import is_live, is_source
 from numbagrad.graph.passes.simplify import without_dead_code
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import TracedStorage, Tracer
@@ -58,7 +58,7 @@ class Trace:
             results, self._structure = trees.flatten(function(*arguments[0], **arguments[1]))
             if not as_given.matches(arguments):
                 raise NeedsValue("it changes a list or a dict that it was given")
-            computed = self._sort_results([_own(result, tracer) for result in results], stand_ins)
+            computed = self._sort_results([_own(result, tracer) for result in results], stand_ins, tracer.born)
             self._dialects = [
                 (k, type(x)) for k, x in enumerate(computed) if isinstance(x, Array) and type(x) is not Array
             ]
@@ -103,7 +103,7 @@ class Trace:
             node.is_differentiable, stand_ins[position]._node = real.is_differentiable, node
         return stand_ins
 
-    def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
+    def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any], born: int) -> list[Any]:
         """Note where each result will come from, and return those that the graph must compute."""
         positions = {id(stand_ins[position]): position for position in self._arrays}
         computed: dict[int, Any] = {}
@@ -111,7 +111,7 @@ class Trace:
         for result in results:
             if id(result) in positions:
                 self._origins.append((_ARGUMENT, positions[id(result)]))
-            elif type(result) is Deferred or (isinstance(result, Array) and isinstance(result._storage, TracedStorage)):
+            elif _is_traced(result, born):
                 computed.setdefault(id(result), (len(computed), result))
                 self._origins.append((_COMPUTED, computed[id(result)][0]))
             elif isinstance(result, _SAFE_TO_REPEAT) or any(result is given for given in stand_ins):
@@ -178,6 +178,14 @@ def _collide(arrays: Sequence[Array], written: set[int]) -> bool:
             return True
         end, end_of_written = max(end, high), max(end_of_written, high if slot in written else 0)
     return False
+
+
+def _is_traced(result: Any, born: int) -> bool:
+    """Whether its value or its history is the trace's. A Function gives even a captured array a new history."""
+    if not isinstance(result, Array):
+        return type(result) is Deferred
+    node = result._node
+    return isinstance(result._storage, TracedStorage) or (node is not None and not is_source(node, born))
 
 
 def _own(result: Any, tracer: Tracer) -> Any:

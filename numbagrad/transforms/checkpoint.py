@@ -74,7 +74,8 @@ def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
         *graph.numbers,
         *(tracer.handles[tape.sources[k]] for k in anchored),
     ]
-    call = CallNode(_CheckpointRule(pullback, Call(graph, "checkpoint"), anchored), tape.sources, saved, {})
+    second_run = Call(graph, "checkpoint", first_run=tracer.born)
+    call = CallNode(_CheckpointRule(pullback, second_run, anchored), tape.sources, saved, {})
     nodes: dict[Any, Node] = {}  # one for an array that is returned twice
     for number, x in enumerate(inner):
         if x is not None:

@@ -411,6 +411,44 @@ def test_a_closure_whose_derivative_is_declared_zero_is_a_constant(constant):
     assert ng.grad(lambda w: times(w, constant)(ng.array(2.0)) * w)(3.0).item() == 6
 
 
+@each_wrapper
+@pytest.mark.parametrize("inner", [lambda f: f, ng.checkpoint], ids=["plain", "checkpoint"])
+def test_a_function_that_returns_a_captured_array_as_it_is(wrap, inner):
+    x, weight = leaf([3.0, 4.0]), leaf([1.0, 2.0])
+    straight_through = function_of(lambda self, pair: pair[1], lambda self, g: (g, 3 * g))
+    function = wrap(inner(lambda a: straight_through((a, weight))))
+    for _ in range(2):
+        with ng.autograd.record():
+            y = function(2 * x)
+        y.backward()
+        assert (y.tolist(), x.grad.tolist(), weight.grad.tolist()) == ([1, 2], [2, 2], [3, 3])
+
+
+@pytest.mark.parametrize("hide", [ng.copy, lambda x: x[None]], ids=["copy", "view"])
+@pytest.mark.parametrize("inner", [lambda f: f, ng.jit, ng.checkpoint], ids=["plain", "jit", "checkpoint"])
+def test_a_vjp_at_what_forward_hides_has_no_derivative(hide, inner):
+    hidden = []
+    function = function_of(
+        lambda self, x: hidden.append(hide(x)) or x**3,
+        lambda self, g: g * ng.grad(inner(lambda z: (z**3).sum()))(hidden[-1]).sum(),
+    )
+    assert ng.grad(function)(2.0).item() == 12
+    with pytest.raises(RuntimeError, match="Custom has no second derivative"):
+        ng.grad(ng.grad(function))(2.0)
+
+
+@each_wrapper
+def test_second_derivatives_of_a_backward_that_checkpoints_a_view_which_forward_took_too(wrap):
+    def body(x):
+        return ng.exp(2 * x[None]).sum()
+
+    function = function_of(
+        lambda self, x: self.save_for_backward(x) or body(x),
+        lambda self, g: g * ng.grad(ng.checkpoint(body))(*self.saved_tensors),
+    )
+    assert_same(ng.grad(ng.grad(wrap(function)))(np.array(0.5)), 4 * np.exp(1.0))
+
+
 def test_a_checkpoint_of_a_function_that_returns_its_closure():
     weight = leaf([5.0])
     function = ng.checkpoint(lambda x: function_of(lambda self, x: weight, lambda self, g: g)(x).sum())
