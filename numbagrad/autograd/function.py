@@ -182,11 +182,12 @@ class _FunctionRule(Rule):
         if not is_recording():
             return self._run(self._restored(saved), given, specs, wanted)
         note_use(anchor)
-        arrays = [x for x in saved if isinstance(x, Array)]
+        function = self._restored(saved)
+        attributes = [vars(function)[name] for name in trees.unflatten(self._attributes, saved)]
+        arrays = [x for x in trees.flatten(attributes)[0] if isinstance(x, Array)]
         watcher = BackwardWatcher([*given, *arrays, *self.constants], self._forward, anchor._node)
         if self.keeps_floats:
             watcher.suspect_floats()
-        function = self._restored(saved)
         with Intercepting(watcher):
             found = self._run(function, given, specs, wanted)
         return watcher.guarded(found, self.label)
@@ -268,5 +269,7 @@ def checked_gradient(found: Any, shape: Sequence[int], source: str) -> Array | N
     pairs = zip(reversed(shape), reversed(got), strict=False)
     if len(got) < len(shape) or any(differ(size, other) and differ(size, 1) for size, other in pairs):
         raise ValueError(f"{source} returned a gradient of shape {got} for an input of shape {shape}")
+    if gradient._node is not None and not is_recording():  # such as a parameter, which the caller must not get
+        return ops.copy(gradient)
     # By way of an operator, so that interceptors see even an array of a closure that is returned as it is.
     return ops.transpose(gradient, range(len(got))) if modes.interceptors.observers else gradient

@@ -12,20 +12,14 @@ from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import trees
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array, with_node
-from numbagrad.core.interceptors import note_use
+from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
 
 
 def _watched(x: Array, keep_history: bool) -> Array:
     """`x` under a node of its own, so that nested derivatives by the same array stay apart."""
-    if x._node is None:
-        return with_node(x, Node(x._layout.spec))
     note_use(x)
-    return with_node(x, Node(x._layout.spec, [x._node] if keep_history else []))
-
-
-def _without_history(tree: Any) -> Any:
-    return trees.map(lambda x: with_node(x, None) if isinstance(x, Array) else x, tree)
+    return with_node(x, Node(x._layout.spec, [x._node] if keep_history and x._node else []))
 
 
 class _Recording:
@@ -41,7 +35,7 @@ class _Recording:
 
     def visible(self, tree: Any) -> Any:
         """`tree` for the caller, to whom its history matters only if it is itself being recorded."""
-        return tree if self.is_nested else _without_history(tree)
+        return tree if self.is_nested else trees.map(lambda x: without_history(x) if isinstance(x, Array) else x, tree)
 
     def gradients(self, outputs: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
         recorded = [(x._node, gradient) for x, gradient in outputs if x._node is not None]

@@ -44,13 +44,15 @@ class ForwardRecord(NamedTuple):
     views: WeakKeyDictionary[Storage, set[Any]]  # of differentiated arrays: the address and layout of each
     has_read_values: bool
 
+    def has_view(self, x: Array) -> bool:
+        return identity(x)[1:] in self.views.get(memory_of(x), ())
+
     def is_unrecorded(self, x: Array) -> bool:
         """Whether `forward` computed `x`, and no node leads from it to the inputs."""
-        node, born = x._node, self.orders.start
-        is_computed = memory_of(x) in self.made or identity(x)[1:] in self.views.get(memory_of(x), ())
+        node, born, is_made = x._node, self.orders.start, memory_of(x) in self.made
         if node is None:
-            return is_computed
-        is_own = (is_computed or node.order in self.orders) and node.is_differentiable  # `backward` may have watched it
+            return is_made
+        is_own = (is_made or node.sender.order in self.orders) and node.is_differentiable
         return is_own and all(each.order > born for each in ancestry([node], born))
 
 
@@ -127,8 +129,10 @@ class ForwardWatcher(Interceptor):
         for x in _floats(operator, out):
             if (memory := memory_of(x)) not in given:
                 self.made.add(memory)
-            elif operator.may_view and self._is_differentiated(operands[0]):
-                self._views.setdefault(memory, set()).add(identity(x)[1:])
+            elif not operator.writes:  # a view, which a compiled call can give of any operand
+                for base in operands:
+                    if isinstance(base, Array) and memory_of(base) is memory:
+                        self.note_detach(base, x)
             if sources:
                 self._from_closure.setdefault(identity(x) if memory in given else memory, {}).update(sources)
         for position in operator.written:
@@ -137,8 +141,9 @@ class ForwardWatcher(Interceptor):
                 self._from_closure.setdefault(memory, {}).update(sources)
         return out
 
-    def _is_differentiated(self, x: Array) -> bool:
-        return x._node.is_differentiable if x._node else identity(x)[1:] in self._views.get(memory_of(x), ())
+    def note_detach(self, x: Array, out: Array) -> None:
+        if x._node.is_differentiable if x._node else identity(x)[1:] in self._views.get(memory_of(x), ()):
+            self._views.setdefault(memory_of(out), set()).add(identity(out)[1:])
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         if reads_values:  # and there is no telling where those go
@@ -168,6 +173,8 @@ class BackwardWatcher(Interceptor):
         self._floats = {id(x): x for x in known if isinstance(x, float | complex)}
         self._written: WeakSet[Storage] = WeakSet(forward.written if forward else ())
         self._from_written: WeakSet[Storage] = WeakSet()
+        # By `id`: only the handle tells these from views of the same elements that `forward` took and hid.
+        self._own_views = {id(x): x for x in known if isinstance(x, Array)}
         self._read: Nodes = {}
         self._refused: Nodes = {}
 
@@ -175,12 +182,22 @@ class BackwardWatcher(Interceptor):
         """For when `forward` has kept a Python float that it may have read from an array."""
         self._read |= self._inputs
 
+    def _is_view_of_forward(self, x: Array) -> bool:
+        """Whether `forward` may have made this handle on a differentiated array, and so cut it from its history."""
+        if self._forward is None or not self._forward.has_view(x) or id(x) in self._own_views:
+            return False
+        is_new_leaf = type(x._node) is Leaf and x._node.order > self._born and not x._node.parents
+        return x._node is None or (is_new_leaf and modes.interceptors.is_recording)
+
+    def _is_unrecorded(self, x: Array) -> bool:
+        return self._forward is not None and (self._forward.is_unrecorded(x) or self._is_view_of_forward(x))
+
     def _check(self, x: Operand) -> None:
         forward = self._forward
         if isinstance(x, Weak):
             self._refused |= self._read if x._layout.dtype.is_inexact and id(x.value) not in self._floats else {}
         elif x._layout.dtype.is_inexact:
-            if forward is not None and forward.is_unrecorded(x):
+            if self._is_unrecorded(x):
                 self._refused |= self._inputs
             elif x._node is None and memory_of(x) not in self._known:
                 self._refused |= self._read | (self._inputs if forward and forward.has_read_values else {})
@@ -188,11 +205,13 @@ class BackwardWatcher(Interceptor):
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
         # A checkpoint's second run gets its operands without their nodes, but they were checked in its first.
         for x in () if operator.first_run > self._born else operands:
-            is_hidden = self._forward is not None and isinstance(x, Array) and memory_of(x) in self._forward.made
-            if is_hidden or modes.interceptors.is_recording:
+            if modes.interceptors.is_recording or self._is_hidden(x):
                 self._check(x)
         out = below(operator, operands, parameters)
-        made = [memory_of(x) for x in _floats(operator, out)]
+        results = _floats(operator, out)
+        for x in results:
+            self._note_view(x)
+        made = [memory_of(x) for x in results]
         self._known.update(made)
         if not modes.interceptors.is_recording:
             self._written.update([memory_of(operands[position]) for position in operator.written])
@@ -200,15 +219,32 @@ class BackwardWatcher(Interceptor):
             self._from_written.update(made)
         return out
 
+    def _is_hidden(self, x: Operand) -> bool:
+        """Such an operand counts even with the tape off, as it is within another Function."""
+        if self._forward is None or isinstance(x, Weak):
+            return False
+        return memory_of(x) in self._forward.made or self._is_view_of_forward(x)
+
+    def _note_view(self, x: Array) -> None:
+        if self._forward is not None and self._forward.has_view(x):
+            self._own_views[id(x)] = x
+
+    def note_detach(self, x: Array, out: Array) -> None:
+        if not self._is_view_of_forward(x):
+            self._note_view(out)
+
     def _comes_from_written(self, x: Operand) -> bool:
         if isinstance(x, Weak) or not x._layout.dtype.is_inexact:
             return False
         return memory_of(x) in self._from_written or (x._node is None and memory_of(x) in self._written)
 
     def note_use(self, x: Array, reads_values: bool) -> None:
-        if not (reads_values and x._layout.dtype.is_inexact):
+        if not x._layout.dtype.is_inexact:
             return
-        if self._forward is not None and self._forward.is_unrecorded(x):
+        if not reads_values:
+            is_cut = self._is_view_of_forward(x) or (modes.interceptors.is_recording and self._is_unrecorded(x))
+            self._refused |= self._inputs if is_cut else {}
+        elif self._is_unrecorded(x):
             self._read |= self._inputs
         elif x._node is not None and x._node.is_differentiable and modes.interceptors.is_recording:
             self._read[x._node] = None  # but not in a Function that this calls, which has its own backward pass

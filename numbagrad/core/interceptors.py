@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import Switch, modes
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.operands import Operand
 from numbagrad.core.operators import BaseOperator, Parameters
 
@@ -43,6 +43,9 @@ class Interceptor:
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         """Hear that something other than an operator uses `x`: Python reads it, or it becomes a node's input."""
+
+    def note_detach(self, x: Array, out: Array) -> None:
+        """Hear that `out` is `x` without its history."""
 
 
 class Interceptors:
@@ -91,6 +94,14 @@ def note_use(x: Array, reads_values: bool = False) -> None:
     """Tell the interceptors of a use of `x` that no operator call shows them."""
     for each in modes.interceptors.observers:
         each.note_use(x, reads_values)
+
+
+def without_history(x: Array) -> Array:
+    """A new handle on the memory of `x`, of which the interceptors are told."""
+    out = with_node(x, None)
+    for each in modes.interceptors.observers:
+        each.note_detach(x, out)
+    return out
 
 
 class Tracing(Protocol):

@@ -6,7 +6,8 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike, with_node
+from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.interceptors import without_history
 from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.copies import ASTYPE, copying
 from numbagrad.ops.declaring.rules import common_dtype
@@ -50,7 +51,7 @@ def copy(x: ArrayLike, /) -> Array:
 
 def stop_gradient(x: ArrayLike, /) -> Array:
     """The same memory, as a constant to the backward pass."""
-    return with_node(as_array(x), None)
+    return without_history(as_array(x))
 
 
 def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> DTypeLike:

@@ -14,7 +14,7 @@ from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias, identity, with_node
-from numbagrad.core.interceptors import Intercepting, note_use
+from numbagrad.core.interceptors import Intercepting, note_use, without_history
 from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.concrete_tracing import ConcreteTracer
@@ -40,7 +40,7 @@ class _CheckpointRule(TracedRule):
     ) -> Sequence[Gradient]:
         arrays, numbers = len(self._call.graph.inputs), len(self._call.graph.numbers)
         computed = self._call.apply(saved[:arrays], saved[arrays : arrays + numbers])
-        residuals = [with_node(x, None) if isinstance(x, Array) else x for x in computed]
+        residuals = [without_history(x) if isinstance(x, Array) else x for x in computed]
         if is_recording():
             anchors = dict(zip(self._anchored, saved[arrays + numbers :], strict=True))
             for x in anchors.values():

@@ -424,17 +424,95 @@ def test_a_function_that_returns_a_captured_array_as_it_is(wrap, inner):
         assert (y.tolist(), x.grad.tolist(), weight.grad.tolist()) == ([1, 2], [2, 2], [3, 3])
 
 
-@pytest.mark.parametrize("hide", [ng.copy, lambda x: x[None]], ids=["copy", "view"])
-@pytest.mark.parametrize("inner", [lambda f: f, ng.jit, ng.checkpoint], ids=["plain", "jit", "checkpoint"])
-def test_a_vjp_at_what_forward_hides_has_no_derivative(hide, inner):
+def cubed(x):
+    return (x**3).sum()
+
+
+def by_attach_grad(x):
+    x.attach_grad()
+    with ng.autograd.record():
+        return ng.autograd.grad(cubed(x), x, create_graph=True)
+
+
+HIDDEN = {
+    "copy": ng.copy,
+    "view": lambda x: x[None],
+    "compiled view": ng.jit(lambda x: x[None]),
+    "detached": ng.stop_gradient,
+    "aux": lambda x: ng.grad(lambda z: (z.sum(), z), has_aux=True)(x)[1],
+}
+DERIVATIVES_OF_CUBED = {
+    "operators": lambda x: 3 * x * x,
+    "grad": ng.grad(cubed),
+    "jit": ng.grad(ng.jit(cubed)),
+    "checkpoint": ng.grad(ng.checkpoint(cubed)),
+    "attach_grad": by_attach_grad,
+    "Function": function_of(lambda self, x: self.save_for_backward(x) or 3 * x * x, lambda self, g: None),
+}
+
+
+@pytest.mark.parametrize("hide", HIDDEN)
+@pytest.mark.parametrize("derivative", DERIVATIVES_OF_CUBED)
+def test_what_forward_hides_gives_no_second_derivative_however_backward_uses_it(hide, derivative):
     hidden = []
     function = function_of(
-        lambda self, x: hidden.append(hide(x)) or x**3,
-        lambda self, g: g * ng.grad(inner(lambda z: (z**3).sum()))(hidden[-1]).sum(),
+        lambda self, x: hidden.append(HIDDEN[hide](x)) or x**3,
+        lambda self, g: g * DERIVATIVES_OF_CUBED[derivative](hidden[-1]).sum(),
     )
     assert ng.grad(function)(2.0).item() == 12
     with pytest.raises(RuntimeError, match="Custom has no second derivative"):
         ng.grad(ng.grad(function))(2.0)
+
+
+def test_a_kept_pullback_of_a_compiled_function_gives_no_second_derivative():
+    def forward(self, x):
+        y, self.pullback = ng.vjp(ng.jit(cubed), x)
+        return y
+
+    function = function_of(forward, lambda self, g: self.pullback(g)[0])
+    assert ng.grad(function)(2.0).item() == 12
+    with pytest.raises(RuntimeError, match="Custom has no second derivative"):
+        ng.grad(ng.grad(function))(2.0)
+
+
+@each_wrapper
+@pytest.mark.parametrize("view", [lambda x: x[...], lambda x: x[None]], ids=["whole", "new axis"])
+def test_what_backward_detaches_is_a_constant_though_forward_took_the_same_view(wrap, view):
+    function = function_of(
+        lambda self, x: self.save_for_backward(x) or (view(x) ** 2).sum(),
+        lambda self, g: g * (self.saved_tensors[0] + view(self.saved_tensors[0].detach()).sum()),
+    )
+    assert ng.grad(ng.grad(wrap(function)))(3.0).item() == 1
+
+
+def test_a_constant_input_may_lie_in_the_memory_of_a_differentiated_one():
+    function = function_of(
+        lambda self, pair: self.save_for_backward(*pair) or pair[0][...] ** 2 * pair[1],
+        lambda self, g: (2 * g * self.saved_tensors[0] * self.saved_tensors[1], None),
+    )
+    assert ng.grad(ng.grad(lambda x: function((x, x.detach()))))(3.0).item() == 6
+
+
+def test_functions_that_run_their_bodies_again_nest_around_a_gradient():
+    def again(body):
+        return function_of(
+            lambda self, x: self.save_for_backward(x) or body(x),
+            lambda self, g: ng.vjp(body, *self.saved_tensors)[1](g)[0],
+        )
+
+    function = again(again(ng.grad(lambda x: (x[None] ** 4).sum())))
+    assert ng.grad(ng.grad(function))(2.0).item() == 48
+
+
+def test_a_parameter_that_backward_returns_reaches_the_caller_as_a_copy():
+    weight = leaf([2.0, 3.0])
+    function = function_of(lambda self, x: x.sum(), lambda self, g: weight)
+    gradient = ng.grad(function)(ng.ones(2, "float64"))
+    with ng.autograd.record():
+        product = gradient * weight
+    product.backward()
+    weight += 1
+    assert gradient.tolist() == weight.grad.tolist() == [2, 3]
 
 
 @each_wrapper
