@@ -203,8 +203,7 @@ class BackwardWatcher(Interceptor):
                 self._refused |= self._read | (self._inputs if forward and forward.has_read_values else {})
 
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
-        # A checkpoint's second run gets its operands without their nodes, but they were checked in its first.
-        for x in () if operator.first_run > self._born else operands:
+        for x in operands:
             if modes.interceptors.is_recording or self._is_hidden(x):
                 self._check(x)
         out = below(operator, operands, parameters)

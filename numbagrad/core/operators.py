@@ -52,7 +52,6 @@ class BaseOperator(Generic[P]):
     checks_operands_itself = False  # in `run_on_host`, and they may be on several devices
     times_itself = False  # for a profiler, which then lists its kernels and not the operator
     is_repeatable = True  # the same operands give the same results, so a checkpoint may compute them again
-    first_run = -1  # if it repeats calls that interceptors have seen: the order on the tape at which those began
     writes = False  # to its first operand, which is then its result
     accumulates = False  # it passes over its result more than once, but only after all its checks
     may_view = False

@@ -26,9 +26,9 @@ class Call(MultiOperator[Parameters]):
 
     times_itself = runs_on_host = checks_operands_itself = True
 
-    def __init__(self, graph: Graph, label: str, executable: Executable | None = None, first_run: int = -1) -> None:
+    def __init__(self, graph: Graph, label: str, executable: Executable | None = None) -> None:
         super().__init__("call", ("*arrays",), label=label)
-        self.graph, self.executable, self.first_run = graph, executable, first_run
+        self.graph, self.executable = graph, executable
         self.is_repeatable = all(equation.operator.is_repeatable for equation in graph.equations)
         changed = graph.written
         self._written = [position for position, ref in enumerate(graph.inputs) if ref.buffer in changed]

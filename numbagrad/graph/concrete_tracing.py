@@ -16,7 +16,7 @@ from numbagrad.autograd.nodes import Node, next_order, overwritten_error
 from numbagrad.base.deferred import Deferred, sources_of
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, identity, memory_of, with_node
-from numbagrad.core.interceptors import Interceptor, Level, Run
+from numbagrad.core.interceptors import Interceptor, Level, Run, without_history
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.call import Call
@@ -97,7 +97,7 @@ class ConcreteTracer(Interceptor):
         may_change = memory in self._written or (x._node is None and memory in shared_storages)
         if may_change or key not in self._latest:
             ref = self._latest[key] = Ref(x._layout, Buffer(0))
-            self._inputs[ref] = snapshot(self._below, with_node(x, None)) if may_change else x
+            self._inputs[ref] = snapshot(self._below, without_history(x)) if may_change else x
             if not may_change:
                 self._uncopied.setdefault(memory, {})[ref] = x._storage.version
         return self._latest[key]
@@ -108,7 +108,7 @@ class ConcreteTracer(Interceptor):
             self._made.pop(memory, None)
         self._written.add(memory)
         for ref in self._uncopied.pop(memory, ()):
-            self._inputs[ref] = snapshot(self._below, with_node(self._inputs[ref], None))
+            self._inputs[ref] = snapshot(self._below, without_history(self._inputs[ref]))
 
     def _private_copies(self, equation: Equation) -> list[Equation]:
         """A compiled function may write to outside arrays on its way to its results. Each later run needs its own."""

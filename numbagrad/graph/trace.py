@@ -75,7 +75,7 @@ class Trace:
         graph = tracer.graph
         graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in tracer.trace(outputs)]
         graph.numbers = [*floats.values(), *tracer.draws]
-        self._outside = list(tracer.outside.values())
+        self._outside, self._detached = list(tracer.outside.values()), tracer.detached
         self._outside_nodes = {node for _, node, _ in self._outside}
         self._draws: list[Any] = [draw.function for draw in tracer.draws]
         self._assumptions = list(tracer.assumptions)
@@ -147,8 +147,7 @@ class Trace:
         for draw in self._draws:  # all of them, and in order, as the eager function would
             numbers.append(draw())
         if modes.interceptors.observers:
-            for x in (*(leaves[position] for position in self._recorded), *(x for x, _, _ in self._outside)):
-                note_use(x)
+            self._tell_observers(leaves)
         if self._rule is not None:
             free_passed_calls()
         computed = self._call.apply(arrays, numbers)
@@ -161,6 +160,13 @@ class Trace:
             for origin, where in self._origins
         ]
         return trees.unflatten(self._structure, results)
+
+    def _tell_observers(self, leaves: Sequence[Any]) -> None:
+        """What they would have heard from the function itself."""
+        for observer, (x, out) in itertools.product(modes.interceptors.observers, self._detached):
+            observer.note_detach(x, out)
+        for x in (*(leaves[position] for position in self._recorded), *(x for x, _, _ in self._outside)):
+            note_use(x)
 
     def _record(self, rule: CompiledRule, leaves: Sequence[Any], computed: list[Any]) -> None:
         """Give the results their nodes. `computed` ends with the residuals."""

@@ -67,6 +67,7 @@ class Tracer(Interceptor):
         self.captured: list[Array] = []  # the arrays of the last inputs, which are not arguments
         self.borrowed: set[Storage] = set()  # NumPy memory that the function itself turned into arrays
         self.outside: dict[int, tuple[Array, Node | None, Array | None]] = {}  # each handle, its node, and its `grad`
+        self.detached: list[tuple[Array, Array]] = []  # outside arrays, each with a handle that it has detached
         self.draws: list[Deferred] = []
         self.assumptions: set[Any] = set()
         self.failure: NeedsValue | None = None
@@ -110,6 +111,10 @@ class Tracer(Interceptor):
         """Note the state of an outside array's gradient, on which the trace now depends."""
         if not self._owns(x) and id(x) not in self.outside:
             self.outside[id(x)] = x, x._node, None if x._node is None else x._node.gradient
+
+    def note_detach(self, x: Array, out: Array) -> None:
+        if not self._owns(x):
+            self.detached.append((x, out))
 
     def check_history(self, outputs: Iterable[Node]) -> None:
         """A backward pass in the function must not enter what was recorded outside, which changes between calls."""

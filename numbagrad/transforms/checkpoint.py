@@ -70,12 +70,11 @@ def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
     sources = {k for number in pullback.links.values() for k in pullback.dependencies[number]}
     anchored = [k for k in sorted(sources) if tape.sources[k].is_differentiable]
     saved = [
-        *(x if x._node is not None and is_source(x._node, tracer.born) else with_node(x, None) for x in arrays),
+        *(x if x._node is not None and is_source(x._node, tracer.born) else without_history(x) for x in arrays),
         *graph.numbers,
         *(tracer.handles[tape.sources[k]] for k in anchored),
     ]
-    second_run = Call(graph, "checkpoint", first_run=tracer.born)
-    call = CallNode(_CheckpointRule(pullback, second_run, anchored), tape.sources, saved, {})
+    call = CallNode(_CheckpointRule(pullback, Call(graph, "checkpoint"), anchored), tape.sources, saved, {})
     nodes: dict[Any, Node] = {}  # one for an array that is returned twice
     for number, x in enumerate(inner):
         if x is not None:

@@ -485,6 +485,16 @@ def test_what_backward_detaches_is_a_constant_though_forward_took_the_same_view(
     assert ng.grad(ng.grad(wrap(function)))(3.0).item() == 1
 
 
+@each_wrapper
+def test_what_a_wrapped_function_in_backward_detaches_is_a_constant(wrap):
+    def backward(self, g):
+        (x,) = self.saved_tensors
+        return wrap(lambda g: g * ng.sin(x + x.detach()))(g)
+
+    function = function_of(lambda self, x: self.save_for_backward(x) or x[...] ** 2, backward)
+    assert_same(ng.grad(ng.grad(function))(np.array(3.0)), np.cos(6.0))
+
+
 def test_a_constant_input_may_lie_in_the_memory_of_a_differentiated_one():
     function = function_of(
         lambda self, pair: self.save_for_backward(*pair) or pair[0][...] ** 2 * pair[1],
