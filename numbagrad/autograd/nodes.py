@@ -56,7 +56,7 @@ class Node:
 
     def backward(self, gradient: Any, wanted: Container[Node] | None) -> Iterable[tuple[Node, Gradient]]:
         """The gradients of those parents that are wanted; with None, of all."""
-        return [(parent, gradient) for parent in self.parents if wanted is None or parent in wanted]
+        return [(parent, gradient) for parent in self.receivers() if wanted is None or parent in wanted]
 
     def receivers(self) -> Iterable[Node]:
         """The parents that `backward` may give a gradient to."""

@@ -10,6 +10,7 @@ from support import leaf
 
 import numbagrad as ng
 from numbagrad import autograd
+from numbagrad.autograd.imperative import keep_grad
 from numbagrad.base.storage import Storage
 
 pytestmark = pytest.mark.every_device(share=0.3)
@@ -129,3 +130,20 @@ def test_a_constant_gradient_has_a_derivative_of_zero(wrap, function):
         assert second.tolist() == autograd.grad(second, x).tolist() == [0, 0]
     gradient.backward()
     assert x.grad.tolist() == [0, 0]
+
+
+@each_wrapper
+@pytest.mark.parametrize("constant", [ng.floor, lambda x: (x > 0).astype(x.dtype), ng.grad(lambda x: 1 * x)])
+def test_a_nested_gradient_at_a_constant_passes_nothing_on(wrap, constant):
+    function = wrap(lambda x: x * ng.grad(lambda z: z**3)(constant(x)))
+    assert ng.grad(function)(1.5).item() == 3
+
+
+def test_keep_grad_passes_nothing_on_through_a_constant():
+    x = leaf([1.5])
+    with autograd.record():
+        whole = ng.floor(x)
+        keep_grad(whole)
+        y = 2 * whole + x
+    y.backward()
+    assert (x.grad.item(), whole.grad.item()) == (1, 2)
