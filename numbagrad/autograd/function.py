@@ -13,8 +13,9 @@ from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.closed_over import ClosedOver, zeroed
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Leaf, Node, RefusingNode
+from numbagrad.autograd.stand_ins import StandIns
 from numbagrad.autograd.tape import Mode, is_recording
-from numbagrad.autograd.watchers import BackwardWatcher, ForwardWatcher
+from numbagrad.autograd.watchers import BackwardWatcher, ForwardRecord, ForwardWatcher
 from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
@@ -54,19 +55,22 @@ class Function:
     def __call__(self, *inputs: Any) -> Any:
         if not is_recording():
             return self.forward(*inputs)
-        watcher = ForwardWatcher()
-        given = [watcher.with_stand_ins(each) for each in inputs]
+        watcher, stand_ins = ForwardWatcher(), StandIns()
+        given, originals = [stand_ins.given(each) for each in inputs], stand_ins.originals
         before = [(x, _version(x)) for x in trees.flatten((given, vars(self)))[0]]
         with Mode(False, None), Intercepting(watcher):
             result = self.forward(*given)
         leaves, structure = trees.flatten(result)
         outputs = [x for x in leaves if isinstance(x, Array)]
-        watcher.finish(outputs)
-        if not (watcher.originals or watcher.closure):
+        stand_ins.write_back()
+        watcher.note_outputs(outputs)
+        stand_ins.restore_nodes()
+        if not (originals or watcher.closure):
             return result
-        if watcher.originals and len(outputs) < len(leaves):
+        if originals and len(outputs) < len(leaves):
             raise TypeError(f"{type(self).__name__}.forward must return an array or a tuple of arrays")
-        call = _record(self, inputs, outputs, watcher, {id(x) for x, version in before if _version(x) == version})
+        unchanged = {id(x) for x, version in before if _version(x) == version}
+        call = _record(self, inputs, outputs, watcher, originals, unchanged)
         recorded = (self._handle(with_node(x, call.result_node(number, x))) for number, x in enumerate(outputs))
         return trees.unflatten(structure, [next(recorded) if isinstance(x, Array) else x for x in leaves])
 
@@ -94,25 +98,36 @@ def _record(
     inputs: Sequence[Any],
     outputs: Sequence[Array],
     watcher: ForwardWatcher,
+    originals: Mapping[Node, Node],
     unchanged: Container[int],
 ) -> CallNode:
     """It saves the attributes as they are now, since it may be called again; the specs, for their sizes; an anchor."""
     arrays = [x for x in trees.flatten(inputs)[0] if isinstance(x, Array)]
-    nodes = [*(x._node for x in arrays), *watcher.closure]
+    given = [x._node for x in arrays]
+    nodes = [*given, *watcher.closure]
+    # An input that `forward` reached only by another way, as a layer's parameter, is no less an input.
+    used = {originals.get(node) for node in watcher.used if node is not None}
+    closure = [
+        ClosedOver(node.spec, node.gradient, given.index(node) if node in given and node not in used else None)
+        for node in watcher.closure
+    ]
     sources, (attributes, structure) = list(filter(None, nodes)), trees.flatten(vars(function))
-    rule = _FunctionRule(function, structure, inputs, len(outputs), watcher)
+    rule = _FunctionRule(function, structure, inputs, len(outputs), closure, watcher.record())
     reason = f"{rule.label} has no second derivative: its backward uses an array that is no input or output of forward"
     results = {identity(x): number for number, x in enumerate(outputs)}
-    own = [x._node for x in attributes if isinstance(x, Array) and x._node and x._node not in watcher.originals]
+    own = [x._node for x in attributes if isinstance(x, Array) and x._node and x._node not in originals]
     has_tape = any(node.order > watcher.born for node in own)
     links: dict[int, int | Node] = {}
     for k, x in enumerate(attributes):
-        if not isinstance(x, Array):
-            if isinstance(x, float | complex) and id(x) in unchanged:
+        if isinstance(x, float | complex):
+            if id(x) in unchanged:
                 rule.constants.append(x)
-            rule.keeps_floats |= watcher.has_read_values and isinstance(x, float | complex) and id(x) not in unchanged
+            else:
+                rule.keeps_floats |= watcher.has_read_values
+        elif not isinstance(x, Array):
+            continue
         elif x._node is not None:
-            node = watcher.originals.get(x._node, x._node)
+            node = originals.get(x._node, x._node)
             attributes[k] = _Opaque(x) if has_tape else with_node(x, node)
             rule.recorded[k] = (node.request, node.gradient)
         elif id(x) not in unchanged:
@@ -135,7 +150,8 @@ class _FunctionRule(Rule):
         attributes: trees.Structure,
         inputs: Sequence[Any],
         outputs: int,
-        watcher: ForwardWatcher,
+        closure: Sequence[ClosedOver],
+        forward: ForwardRecord,
     ) -> None:
         self.label, self._attributes, self._outputs = type(function).__name__, attributes, outputs
         self._original, self._blank = weakref.ref(function), copy.copy(function)
@@ -143,15 +159,8 @@ class _FunctionRule(Rule):
         # For each input, which of its leaves are arrays.
         self._masks = [([isinstance(x, Array) for x in leaves], nest) for leaves, nest in map(trees.flatten, inputs)]
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
-        # An input that `forward` reached only by another way, as a layer's parameter, is no less an input.
-        used = {watcher.originals.get(node) for node in watcher.used if node is not None}
-        nodes = [x._node for x in trees.flatten(inputs)[0] if isinstance(x, Array)]
-        self._closure = [
-            ClosedOver(node.spec, node.gradient, nodes.index(node) if node in nodes and node not in used else None)
-            for node in watcher.closure
-        ]
         self.constants = list(getattr(getattr(function.backward, "__code__", None), "co_consts", ()))
-        self._forward = watcher.record()
+        self._closure, self._forward = closure, forward
         self.recorded: dict[int, tuple[str, Array | None]] = {}  # the request and `grad` of attributes with nodes
         self.keeps_floats = False  # that it may have read from arrays
 
@@ -206,10 +215,7 @@ class _FunctionRule(Rule):
             by_closure = [
                 each.gradient(self.label, versions, found) if is_wanted else None for each, is_wanted in closure
             ]
-            return [
-                ops.copy(x) if x is not None and buffers and memory_of(x) in versions else x
-                for x in (*by_input, *by_closure)
-            ]
+            return [ops.copy(x) if x is not None and memory_of(x) in versions else x for x in (*by_input, *by_closure)]
 
     def _call_backward(self, function: Function, given: Sequence[Array]) -> Any:
         """What it changes in the attributes of this copy goes to the instance."""

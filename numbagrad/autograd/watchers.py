@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from numbagrad.autograd.nodes import Leaf, Node, RefusingNode, ancestry, next_order
-from numbagrad.base import trees
+from numbagrad.base.layout import Layout
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, alias, identity, memory_of, with_node
+from numbagrad.core.arrays import Array, identity, memory_of, with_node
 from numbagrad.core.interceptors import Interceptor, Run, note_use
 from numbagrad.core.operands import Operand, Weak
 from numbagrad.core.operators import BaseOperator, Operator, Parameters
@@ -35,17 +35,27 @@ def _passing_gradients(operator: BaseOperator[Any], operands: Sequence[Operand])
     return [x for k, x in enumerate(operands) if vjps and vjps[min(k, len(vjps) - 1)] is not None]
 
 
+class _Views:
+    """A set of arrays, by the elements that they see. It keeps no memory alive."""
+
+    def __init__(self) -> None:
+        self._places: WeakKeyDictionary[Storage, set[tuple[int, Layout]]] = WeakKeyDictionary()
+
+    def add(self, x: Array) -> None:
+        self._places.setdefault(memory_of(x), set()).add((x._address, x._layout))
+
+    def __contains__(self, x: Array) -> bool:
+        return (x._address, x._layout) in self._places.get(memory_of(x), ())
+
+
 class ForwardRecord(NamedTuple):
     """What `forward` did. It keeps no array alive."""
 
     orders: range  # of the nodes that were made meanwhile
     made: WeakSet[Storage]
     written: WeakSet[Storage]
-    views: WeakKeyDictionary[Storage, set[Any]]  # of differentiated arrays: the address and layout of each
+    views: _Views  # of differentiated arrays
     has_read_values: bool
-
-    def has_view(self, x: Array) -> bool:
-        return identity(x)[1:] in self.views.get(memory_of(x), ())
 
     def is_unrecorded(self, x: Array) -> bool:
         """Whether `forward` computed `x`, and no node leads from it to the inputs."""
@@ -61,57 +71,19 @@ class ForwardWatcher(Interceptor):
 
     def __init__(self) -> None:
         self.born = next_order()
-        self.originals: dict[Node, Node] = {}  # of the inputs, by their stand-ins
         self.closure: Nodes = {}
         self.made: WeakSet[Storage] = WeakSet()
         self.has_read_values = False
         self.used: set[Node | None] = set()  # the nodes of all that it has computed with
         self._written: WeakSet[Storage] = WeakSet()
-        self._views: WeakKeyDictionary[Storage, set[Any]] = WeakKeyDictionary()
-        self._copies: list[tuple[trees.Contents, Any, list[tuple[Any, Any]]]] = []
-        self._callers: dict[int, Any] = {}  # the caller's arrays and containers, by the `id` of what stands in
-        self._stand_ins: dict[int, Array] = {}
+        self._views = _Views()
         self._from_closure: dict[Any, Nodes] = {}  # by a view's identity, or for all of it by its Storage
 
-    def with_stand_ins(self, argument: Any) -> Any:
-        """With new nodes, so that an input can be told from the same array in the closure."""
-        leaves, structure = trees.flatten(argument)
-        if not any(isinstance(x, Array) and x._node is not None for x in leaves):
-            return argument
-        for x in leaves:
-            if isinstance(x, Array) and (node := x._node) is not None and id(x) not in self._stand_ins:
-                note_use(x)
-                given = self._stand_ins[id(x)] = alias(x, type(x))
-                given._node = Leaf(node.spec, node.request, node.gradient) if type(node) is Leaf else Node(node.spec)
-                given._node.is_differentiable, self.originals[given._node] = node.is_differentiable, node
-                self._callers[id(given)] = x
-        copy = trees.unflatten(structure, [self._stand_ins.get(id(x), x) for x in leaves])
-        if structure is not None:
-            pairs = list(zip(trees.containers(argument), trees.containers(copy), strict=True))
-            self._copies.append((trees.Contents(copy), copy, pairs))
-            self._callers |= {id(ours): theirs for theirs, ours in pairs}
-        return copy
-
-    def _write_back(self) -> None:
-        """What `forward` has changed in the copies of the caller's lists and dicts."""
-        for as_given, copy, pairs in self._copies:
-            for theirs, ours in () if as_given.matches(copy) else pairs:
-                if isinstance(ours, dict):
-                    trees.refill(theirs, {key: self._callers.get(id(each), each) for key, each in ours.items()})
-                elif isinstance(ours, list):
-                    trees.refill(theirs, [self._callers.get(id(each), each) for each in ours])
-
-    def finish(self, outputs: Iterable[Array]) -> None:
-        """An input that `forward` has kept is from now on the caller's array again."""
-        self._write_back()
+    def note_outputs(self, outputs: Iterable[Array]) -> None:
         for x in outputs:
             note_use(x)
             self.used.add(x._node)
             self.closure |= self._sources(x) if x._layout.dtype.is_inexact else {}
-        for x in self._stand_ins.values():
-            x._node = x._node and self.originals.get(x._node, x._node)
-        for stand_in, node in self.originals.items():  # for the copies of those handles, which a dialect makes
-            stand_in.parents, stand_in.request = (node,), "null"
 
     def _sources(self, x: Operand) -> Nodes:
         found: Nodes = {}
@@ -142,8 +114,8 @@ class ForwardWatcher(Interceptor):
         return out
 
     def note_detach(self, x: Array, out: Array) -> None:
-        if x._node.is_differentiable if x._node else identity(x)[1:] in self._views.get(memory_of(x), ()):
-            self._views.setdefault(memory_of(out), set()).add(identity(out)[1:])
+        if x._node.is_differentiable if x._node else x in self._views:
+            self._views.add(out)
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         if reads_values:  # and there is no telling where those go
@@ -184,7 +156,7 @@ class BackwardWatcher(Interceptor):
 
     def _is_view_of_forward(self, x: Array) -> bool:
         """Whether `forward` may have made this handle on a differentiated array, and so cut it from its history."""
-        if self._forward is None or not self._forward.has_view(x) or id(x) in self._own_views:
+        if self._forward is None or x not in self._forward.views or id(x) in self._own_views:
             return False
         is_new_leaf = type(x._node) is Leaf and x._node.order > self._born and not x._node.parents
         return x._node is None or (is_new_leaf and modes.interceptors.is_recording)
@@ -225,7 +197,7 @@ class BackwardWatcher(Interceptor):
         return memory_of(x) in self._forward.made or self._is_view_of_forward(x)
 
     def _note_view(self, x: Array) -> None:
-        if self._forward is not None and self._forward.has_view(x):
+        if self._forward is not None and x in self._forward.views:
             self._own_views[id(x)] = x
 
     def note_detach(self, x: Array, out: Array) -> None:
