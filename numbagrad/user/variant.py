@@ -8,9 +8,8 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-import os
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +18,10 @@ from numbagrad.kernels import cache as disk
 from numbagrad.kernels.fingerprint import digest
 from numbagrad.user import callees
 from numbagrad.user.signatures import Directions, NumericType, Summary, VariantSignature, is_argument_leaf
-from numbagrad.user.snapshot import Snapshot
+from numbagrad.user.snapshot import PROCESS, Snapshot
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.driver import FunctionCompiler
-
-_PROCESS = os.urandom(8).hex()
 
 
 class FunctionVersion:
@@ -37,13 +34,16 @@ class FunctionVersion:
     def compiler(self) -> FunctionCompiler:
         from numbagrad.user.compiler.driver import FunctionCompiler  # and with it Numba
 
-        return FunctionCompiler(self.callee)
+        return FunctionCompiler(self.snapshot.frozen)
 
 
 class Variant:
-    def __init__(self, function: FunctionVersion, signature: VariantSignature) -> None:
-        self._function, self.signature, self.name = function, signature, function.callee.__name__
-        self.arguments_snapshot = Snapshot(signature.arguments)  # as they may be functions too
+    def __init__(self, function: FunctionVersion, signature: VariantSignature, taken: Snapshot | None = None) -> None:
+        """`taken` is the Snapshot of the arguments, which may be functions too, if there is one already."""
+        self._function, self._arguments, self.name = function, signature.arguments, function.callee.__name__
+        self.arguments_snapshot = taken or Snapshot(signature.arguments)
+        self.signature = signature._replace(arguments=self.arguments_snapshot.frozen)  # what the compiler is to see
+        self.is_portable = function.snapshot.is_portable and self.arguments_snapshot.is_portable
         self._key = digest(function.snapshot.digest, self.arguments_snapshot.digest, repr(signature.derivations))
         self._leaves, self._structure = trees.flatten(signature.parameters, is_argument_leaf)
         self._runtime_leaves = [None if callees.python_function(leaf) else leaf for leaf in self._leaves]
@@ -51,7 +51,7 @@ class Variant:
 
     def __repr__(self) -> str:
         """What kernels that hold it are named by."""
-        return self._key if self.summary.is_cacheable else self._key + _PROCESS
+        return self._key if self.summary.is_cacheable else self._key + PROCESS
 
     @property
     def holds(self) -> bool:
@@ -59,8 +59,8 @@ class Variant:
 
     def derived(self, directions: Directions) -> Variant:
         """It also takes the tangents, and returns the result followed by its tangent in each direction."""
-        arguments, derivations = self.signature
-        return Variant(self._function, VariantSignature(arguments, (*derivations, directions)))
+        signature = VariantSignature(self._arguments, (*self.signature.derivations, directions))
+        return Variant(self._function, signature, self.arguments_snapshot)
 
     @cached_property
     def operand_types(self) -> list[NumericType]:
@@ -79,16 +79,25 @@ class Variant:
         values, leaves = iter(operands), self._runtime_leaves if for_numba else self._leaves
         return trees.unflatten(self._structure, [next(values) if type(x) is NumericType else x for x in leaves])
 
-    def compiling(self) -> AbstractContextManager[FunctionCompiler]:
-        return self._function.compiler.session()
+    @contextmanager
+    def compiling(self) -> Iterator[FunctionCompiler]:
+        try:
+            with self._function.compiler.session() as compiler:
+                yield compiler
+        except Exception:
+            # The cure may be something that no Snapshot watches, such as a new attribute or `@overload`.
+            self._function.snapshot.expire()
+            raise
 
     @cached_property
     def summary(self) -> Summary:
         def analyse() -> bytes:
             with self.compiling() as compiler:
-                return json.dumps(compiler.summary(self.signature)).encode()
+                summary = compiler.summary(self.signature)
+            return json.dumps(summary._replace(is_cacheable=summary.is_cacheable and self.is_portable)).encode()
 
-        nesting, outputs, *rest = json.loads(disk.fetch(disk.key_of("summary", self._key), analyse)[0])
+        text = disk.fetch(disk.key_of("summary", self._key), analyse)[0] if self.is_portable else analyse()
+        nesting, outputs, *rest = json.loads(text)
         return Summary(nesting, [NumericType(*each) for each in outputs], *rest)
 
     @cached_property

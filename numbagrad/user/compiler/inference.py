@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dis
 import enum
-from collections.abc import Callable
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from numba import extending
 from numba.core import (
     bytecode,
     compiler,
+    errors,
     inline_closurecall,
     ir,
     ir_utils,
     targetconfig,
+    transforms,
     typed_passes,
     types,
     typing,
@@ -56,12 +59,14 @@ extending.typeof_impl.register(UserFunctionType)(lambda value, _: value)
 
 def is_readable(callee: Any) -> bool:
     """Not a stub that `@overload` gives a meaning to. `@register_jitable` gives a function its own."""
-    if not isinstance(callee, FunctionType):
-        return callees.python_function(callee) is not None
-    cpu_target.target_context.refresh()
-    known = cpu_target.typing_context._get_global_type(callee)
-    overloads = [getattr(template, "_overload_func", None) for template in getattr(known, "templates", ())]
-    return callees.python_function(callee) is not None and all(f and f.__name__ == "ov_wrap" for f in overloads)
+    return callees.python_function(callee) is not None and not callees.is_stub(callee)
+
+
+def _is_namespace(value: Any) -> bool:
+    """Numba types the attributes of its own classes, such as `List.empty_list`, and of jitclasses."""
+    if not isinstance(value, type):
+        return isinstance(value, ModuleType | enum.Enum)
+    return not any(each.__module__.partition(".")[0] == "numba" for each in (value, type(value)))
 
 
 def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
@@ -73,18 +78,57 @@ def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
             return value
         if isinstance(value, ir.Expr) and value.op == "getattr" and len(definitions[value.value.name]) == 1:
             owner = known(definitions[value.value.name][0])
-            if owner and isinstance(owner.value, ModuleType | type | enum.Enum) and hasattr(owner.value, value.attr):
+            if owner and _is_namespace(owner.value) and hasattr(owner.value, value.attr):
                 return ir.Global(value.attr, getattr(owner.value, value.attr), value.loc)
+            if owner and isinstance(owner.value, ModuleType):
+                raise errors.TypingError(f"module {owner.value.__name__} has no `{value.attr}`", loc=value.loc)
         return None
+
+    def bound(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(bound, value))
+        if type(value) is type and value.__module__.partition(".")[0] not in callees.LIBRARIES:
+            return vars(value).get("_frozen_from", value) if issubclass(value, tuple | BaseException) else None
+        return UserFunctionType(value, result_type) if is_readable(value) else value
 
     assignments = [each for block in function_ir.blocks.values() for each in block.find_insts(ir.Assign)]
     for assignment, found in [(each, known(each.value)) for each in assignments]:
         if found is not None:
-            value = UserFunctionType(found.value, result_type) if is_readable(found.value) else found.value
-            is_namespace = type(value) is type and value.__module__.partition(".")[0] not in callees.LIBRARIES
-            is_typed = not is_namespace or issubclass(value, tuple | BaseException)
-            assignment.value = ir.Global(found.name, value if is_typed else None, found.loc)
+            assignment.value = ir.Global(found.name, bound(found.value), found.loc)
     function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
+
+
+def _lift_objmode_blocks(state: Any) -> None:
+    """Each becomes a call of a dispatcher. Numba's own pass would go on to compile the rest."""
+    entries = [each for block in state.func_ir.blocks.values() for each in block.find_insts(ir.EnterWith)]
+    if entries:
+        contexts = state.typingctx, state.targetctx
+        state.func_ir, lifted = transforms.with_lifting(state.func_ir, *contexts, state.flags, state.locals)
+        if not all(map(callees.is_objmode_block, lifted)):
+            raise errors.UnsupportedError("`with` is not supported, but for `objmode`", loc=entries[0].loc)
+        _run(state, untyped_passes.IRProcessing)
+
+
+def _nonlocal_writes(code: CodeType, outer: set[str]) -> Iterator[tuple[str, int]]:
+    """The name and the line, for each assignment to one of the `outer` variables."""
+    outer = outer.intersection(code.co_freevars)
+    for each in dis.get_instructions(code):
+        if each.opname == "STORE_DEREF" and each.argval in outer:
+            yield each.argval, getattr(each.positions, "lineno", None) or code.co_firstlineno
+        elif isinstance(each.argval, CodeType):
+            yield from _nonlocal_writes(each.argval, outer)
+
+
+def _refuse_lost_writes(function_ir: Any) -> None:
+    """An inner function that was not inlined gets copies of the variables that it captures."""
+    for block in function_ir.blocks.values():
+        for code in (each.code for each in block.find_exprs("make_function")):
+            for name, line in _nonlocal_writes(code, set(code.co_freevars)):
+                raise errors.UnsupportedError(
+                    f"{code.co_name} assigns the nonlocal `{name}`, so it can be called but not passed on; "
+                    "let it return the value instead",
+                    loc=ir.Loc(code.co_filename, line),
+                )
 
 
 def _run(state: Any, *stages: Any) -> None:
@@ -109,18 +153,18 @@ def typed_ir(
     earlier, inline_closurecall.enable_inline_arraycall = inline_closurecall.enable_inline_arraycall, False
     try:
         with targetconfig.ConfigStack().enter(flags):
+            _run(state, untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing)
+            _lift_objmode_blocks(state)
             _run(
                 state,
-                untyped_passes.TranslateByteCode,
-                untyped_passes.FixupArgs,
-                untyped_passes.IRProcessing,
                 untyped_passes.InlineClosureLikes,
                 untyped_passes.RewriteSemanticConstants,
                 untyped_passes.DeadBranchPrune,
                 untyped_passes.GenericRewrites,
                 untyped_passes.RewriteDynamicRaises,
-                untyped_passes.MakeFunctionToJitFunction,
             )
+            _refuse_lost_writes(state.func_ir)
+            _run(state, untyped_passes.MakeFunctionToJitFunction)
             inline_closurecall.enable_inline_arraycall = earlier
             _bind_constants(state.func_ir, result_type)
             _run(
