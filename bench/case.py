@@ -12,6 +12,7 @@ class Case(NamedTuple):
     build: Callable
     moved: int = 0  # the bytes that it must read and write, if memory bounds it
     flops: int = 0  # or its floating-point operations, if those do
+    published: float | None = None  # another tool's figure, to show beside ours
 
 
 def normal(random, *shape, dtype=np.float32, scale=1.0):

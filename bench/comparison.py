@@ -13,11 +13,11 @@ from bench.workers import WorkerProcess
 _peak_flops = functools.cache(peak.flops)
 
 
-def _check_agreement(name, results):
+def _check_agreement(name, results, tolerance):
     *others, (last, expected) = results.items()
     for implementation, arrays in others:
-        for got, want in zip(arrays, expected, strict=True):
-            if got.shape != want.shape or not np.abs(got - want).max() <= 1e-3 * np.abs(want).max() + 1e-6:
+        for got, want in zip(arrays, expected[:1] if implementation == "numba" else expected, strict=True):
+            if got.shape != want.shape or not np.abs(got - want).max() <= tolerance * (np.abs(want).max() + 1e-3):
                 raise SystemExit(f"{name}: {implementation} and {last} disagree")
 
 
@@ -47,6 +47,8 @@ def run(key, names, threads, device):
     suite, is_of_models = SUITES[key], key == "models"
     has_peaks = any(case.moved or case.flops for case in suite.cases.values())
     extras = ["our peak (above imports)", "torch's"] if is_of_models else ["share of the machine"] * has_peaks
+    if suite.published:
+        extras = [suite.published]
     tables.head(suite.title, *suite.implementations, *suite.ratios, *extras)
     ratios = {column: {} for column in suite.ratios}
     with ExitStack() as stack:
@@ -62,7 +64,7 @@ def run(key, names, threads, device):
                 workers[each] = stack.enter_context(WorkerProcess(each, threads, device))
                 if is_of_models:
                     workers[each].ask("watch_memory", True)
-            _check_agreement(name, {each: workers[each].ask("build", key, name) for each in workers})
+            _check_agreement(name, {each: workers[each].ask("build", key, name) for each in workers}, suite.tolerance)
             taken = _times(workers, suite)
             for column, (ours, peers) in suite.ratios.items():
                 ratios[column][name] = min(map(taken.get, peers)) / taken[ours]
@@ -70,8 +72,13 @@ def run(key, names, threads, device):
                 extras = [_memory(*each.ask("memory")) for each in workers.values()]
             elif has_peaks:
                 extras = [_fraction_of_peak(suite.cases[name], taken["numbagrad"], workers, suite, threads, device)]
+            elif suite.published:
+                extras = [f"{suite.cases[name].published:g}"]
             tables.row(name, *map(tables.shown, taken.values()), *(each[name] for each in ratios.values()), *extras)
     if len(names) > 5:
         means = (statistics.geometric_mean(each.values()) for each in ratios.values())
-        tables.row("geometric mean", *[""] * len(suite.implementations), *means, *[""] * len(extras))
+        extras = [""] * len(extras)
+        if suite.published:
+            extras = [f"{statistics.geometric_mean(suite.cases[name].published for name in names):.2g}"]
+        tables.row("geometric mean", *[""] * len(suite.implementations), *means, *extras)
     return ratios

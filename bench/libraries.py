@@ -65,6 +65,7 @@ class Torch(Library):
         self.xp, self.nn, self.array = torch, torch.nn.functional, functools.partial(torch.tensor, device=self.device)
         self.gelu, self.cross_entropy, self.copy = self.nn.gelu, self.nn.cross_entropy, torch.Tensor.copy_
         self.conv = functools.partial(self.nn.conv2d, padding=1)
+        self.logsumexp, self.rsqrt, self.integers = torch.logsumexp, torch.rsqrt, torch.Tensor.long
         if self.device != "cpu":
             self.synchronize = torch.cuda.synchronize
 
@@ -91,11 +92,36 @@ class Torch(Library):
     def attend(self, *parts):
         return self.nn.scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts)).transpose(1, 2)
 
+    def pad(self, x, rows, columns):
+        return self.nn.pad(x, (columns, columns, rows, rows))
+
+    def add_at(self, x, places, values):
+        return x.index_add_(0, places, values)
+
+    def _maybe_compiled(self, function):
+        return self.xp.compile(function, dynamic=False) if self.compiled else function
+
+    def repeat(self, advance, count, state, *constants):
+        advance = self._maybe_compiled(advance)
+        for _ in range(count):
+            state = advance(state, *constants)
+        return state
+
+    def scan(self, advance, state, xs, *constants):
+        advance, results = self._maybe_compiled(advance), []
+        for x in xs:
+            state, result = advance(state, x, *constants)
+            results.append(result)
+        return state, self.xp.stack(results)
+
     def step(self, loss):
-        forward = self.xp.compile(loss, dynamic=False) if self.compiled else loss
+        return self.step_with_loops(self._maybe_compiled(loss))
+
+    def step_with_loops(self, loss):
+        """Only the bodies of `repeat` and `scan` are compiled, as `torch.compile` would unroll the loops."""
 
         def step(parameters, *data):
-            value = forward(parameters, *data)
+            value = loss(parameters, *data)
             return value, self.xp.autograd.grad(value, parameters)
 
         return step
@@ -104,7 +130,7 @@ class Torch(Library):
         return self.array(data, requires_grad=True)
 
     def to_numpy(self, x):
-        return x.detach().cpu().numpy()
+        return self.xp.as_tensor(x).detach().cpu().numpy()
 
 
 class Jax(Library):
@@ -115,6 +141,7 @@ class Jax(Library):
 
         self.jax, self.xp, self.nn, self.array = jax, jax.numpy, jax.nn, jax.numpy.array
         self.softmax, self.gelu = jax.nn.softmax, functools.partial(jax.nn.gelu, approximate=False)
+        self.logsumexp, self.rsqrt, self.step_with_loops = jax.nn.logsumexp, jax.lax.rsqrt, self.step
 
     def layer_norm(self, x, gamma, beta):
         return self.nn.standardize(x, epsilon=1e-5) * gamma + beta
@@ -131,6 +158,22 @@ class Jax(Library):
 
     def attend(self, *parts):
         return self.nn.dot_product_attention(*parts)
+
+    def integers(self, x):
+        return x.astype("int32")
+
+    def pad(self, x, rows, columns):
+        return self.xp.pad(x, ((rows, rows), (columns, columns)))
+
+    def add_at(self, x, places, values):
+        return x.at[places].add(values)
+
+    def repeat(self, advance, count, state, *constants):
+        advance = self.jax.checkpoint(advance, prevent_cse=False)  # faster than saving what is inside each step
+        return self.jax.lax.fori_loop(0, count, lambda _, state: advance(state, *constants), state)
+
+    def scan(self, advance, state, xs, *constants):
+        return self.jax.lax.scan(lambda state, x: advance(state, x, *constants), state, xs)
 
     def operator(self, function):
         jitted = self.jax.jit(function)
@@ -161,5 +204,6 @@ IMPLEMENTATIONS = {
     "torch": (Torch, False),
     "torch.compile": (Torch, True),
     "jax.jit": (Jax, True),
+    "numba": (Numba, True),
     "numba.vectorize": (Numba, True),
 }

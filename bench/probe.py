@@ -62,6 +62,14 @@ def _workload(kind, *arguments):
         case = next(case for name, case in steps.CASES.items() if name.startswith(arguments[0]))
         step, data = case.build(library, np.random.default_rng(0), 1)
         return lambda: step(*data)
+    if kind == "program":
+        import numbagrad as ng
+        from bench import programs
+
+        ng.set_num_threads(1)
+        function, maker = programs.WORKLOADS[arguments[0]]
+        data = maker(small=True)  # kernels do not depend on sizes
+        return lambda: ng.value_and_grad(ng.differentiable(function))(*data)
     from numbagrad.commands import workloads
 
     if kind == "cuda":

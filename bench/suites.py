@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bench import models, operators, own_code, steps
+from bench import models, operators, own_code, rewritten, steps
 
 
 class Suite(NamedTuple):
@@ -11,6 +11,8 @@ class Suite(NamedTuple):
     ratios: dict  # by column: our implementation, and the peers whose best time is divided by its time
     seconds: float  # per implementation and round; 0 for a single call
     rounds: int = 5
+    tolerance: float = 1e-3  # of the results' scale
+    published: str = ""  # the title of the cases' published figures
 
     @property
     def implementations(self):
@@ -20,6 +22,9 @@ class Suite(NamedTuple):
 
 _ALL = ["torch", "torch.compile", "jax.jit"]
 _EAGER, _COMPILED = ("numbagrad", ["torch"]), ("numbagrad.jit", ["torch"])
+# Plain Numba computes only the value, so the first ratio says how many of its runs a gradient costs.
+_IN_RUNS = {"runs of numba": ("numba", ["numbagrad"])}
+_PROGRAMS = {**_IN_RUNS, "vs fastest": ("numbagrad", _ALL)}
 SUITES = {
     "operators": Suite("Single operators", operators.CASES, {"vs fastest": ("numbagrad", ["torch", "jax.jit"])}, 0.25),
     "steps": Suite(
@@ -37,6 +42,16 @@ SUITES = {
         3,
     ),
     "values": Suite("Own code, value", own_code.VALUES, {"vs Numba": ("numbagrad", ["numba.vectorize"])}, 0.5, 3),
+    "programs": Suite("Array programs, value and gradient", rewritten.PROGRAMS, _PROGRAMS, 0.2, 3, 1e-8),
+    "gradbench": Suite("GradBench's programs", rewritten.GRADBENCH, _PROGRAMS, 0.2, 3, 1e-8, "Enzyme's runs of C++"),
+    "overhead": Suite(
+        "A likelihood of 4 parameters, from Python",
+        rewritten.CALLS,
+        {**_IN_RUNS, "vs fastest": ("numbagrad", ["torch", "jax.jit"])},
+        0.2,
+        3,
+        1e-8,
+    ),
     "models": Suite("Published models", models.CASES, {"vs torch": _COMPILED}, 1.5, 3),
     "gpu operators": Suite("Single operators", operators.CASES, {"vs torch": _EAGER}, 0.25),
     "gpu steps": Suite(

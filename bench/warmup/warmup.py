@@ -81,3 +81,12 @@ class Steps(_Run):
 
     def setup_cache(self):
         return self._measure_all("step")
+
+
+class Programs(_Run):
+    param_names = ("program",)
+    params = ("heat tridiagonal egarch deposit soft_dtw rays gravity gmm lstm llsq ode det lse".split(),)
+    timeout = 3600
+
+    def setup_cache(self):
+        return self._measure_all("program", warms=1)
