@@ -21,7 +21,8 @@ gpu: $(VENV)/.test $(VENV)/.cuda
 	$(BIN)/python -m bench --gpu
 
 test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet
-	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4
+	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4 \
+		empymod==2.6.1 librosa==0.11.0 pylops==2.9.0 stumpy==1.14.1 tslearn==0.11.0
 	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m peers
 
 test-arm: $(VENV)/arm
