@@ -1,0 +1,29 @@
+"""What is known of the derivatives of NumPy's functions on arrays. Importing this fills the tables of `registry`."""
+
+from numbagrad.user.compiler.library import (
+    containers,
+    elementwise,
+    factorizations,
+    linalg,
+    norms,
+    products,
+    reductions,
+    sampling,
+    sequences,
+    sorting,
+    statistics,
+)
+
+__all__ = [
+    "containers",
+    "elementwise",
+    "factorizations",
+    "linalg",
+    "norms",
+    "products",
+    "reductions",
+    "sampling",
+    "sequences",
+    "sorting",
+    "statistics",
+]
