@@ -93,7 +93,10 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
 
     from numbagrad import gluon as gluon
     from numbagrad.user.custom import custom_op as custom_op
-    from numbagrad.user.differentiable import differentiable as differentiable
+    from numbagrad.user.differentiable import (
+        differentiable as differentiable,
+        njit_value_and_grad as njit_value_and_grad,
+    )
     from numbagrad.user.elementwise import elementwise as elementwise
     from numbagrad.user.implicit import implicit as implicit
 else:
@@ -103,6 +106,7 @@ else:
         "differentiable": "differentiable",
         "elementwise": "elementwise",
         "implicit": "implicit",
+        "njit_value_and_grad": "differentiable",
     }
 
     def __getattr__(name: str) -> _Any:

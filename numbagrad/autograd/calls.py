@@ -32,6 +32,7 @@ class Rule:
 
     label: str
     is_users = False  # it runs the backward pass of a user, which may use a closure or read values
+    has_jvp = False
 
     def dependencies(self, result: int) -> Sequence[int] | None:
         """The inputs that a result came from; with None, all."""

@@ -16,10 +16,13 @@ from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
 
 
-def _watched(x: Array, keep_history: bool) -> Array:
-    """`x` under a node of its own, so that nested derivatives by the same array stay apart."""
-    note_use(x)
-    return with_node(x, Node(x._layout.spec, [x._node] if keep_history and x._node else []))
+def _watched(given: Any, keep_history: bool) -> Array:
+    """As an array under a node of its own, so that nested derivatives by the same array stay apart."""
+    note_use(x := as_array(given))
+    node = Node(x._layout.spec, [x._node] if keep_history and x._node else [])
+    if type(given) in (float, complex) or x._node is not None:
+        node.python_value = given if x._node is None else x._node.python_value
+    return with_node(x, node)
 
 
 class _Recording:
@@ -28,7 +31,7 @@ class _Recording:
     def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
         self.is_nested = is_recording()
         leaves, self.structure = trees.flatten(primals)
-        inputs = [None if leaf is None else _watched(as_array(leaf), self.is_nested) for leaf in leaves]
+        inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
         self.nodes = [None if x is None else x._node for x in inputs]
         with Mode(True, None):
             self.result = function(*trees.unflatten(self.structure, inputs))

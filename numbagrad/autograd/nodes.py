@@ -42,6 +42,7 @@ class Node:
     gradient: Array | None = None
     retained_below = -1  # its parents of a lower order are in a graph that was retained when it was differentiated
     is_in_checkpoint = False  # so the checkpoint's results do not lead back to it
+    python_value: float | complex | None = None  # the number that `grad` made this array of, with all its digits
     line: str | None = None  # the user's, if `detect_nan` noted it
     _outline: Node | None = None
 

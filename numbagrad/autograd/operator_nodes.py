@@ -132,7 +132,7 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
 class _OperatorRule(Rule):
     def __init__(self, operator: MultiOperator[Any], count: int, structure: trees.Structure) -> None:
         self.label, self._operator, self._count, self._structure = operator.label, operator, count, structure
-        self.is_users = operator.has_users_vjp
+        self.is_users, self.has_jvp = operator.has_users_vjp, operator.has_jvp
 
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations

@@ -141,6 +141,7 @@ class MultiOperator(BaseOperator[P]):
 
     has_several_results = True
     has_users_vjp = False  # which may use a closure, or read values
+    has_jvp = False  # the VJP of its VJP is one run in forward mode
 
     def __init__(
         self,

@@ -60,9 +60,10 @@ def recipe_of(address: int) -> Any:
     return next(recipe for recipe, found in list(specializations.loaded.items()) if found == address)
 
 
-def load_runtime(*functions: Any) -> list[int]:
+def load_functions(*functions: Any) -> list[int]:
+    """The addresses of native functions that are no kernels."""
     with specializations.lock:
-        return _load("runtime", len(functions), lambda: functions)[0]
+        return _load(fingerprint(functions), len(functions), lambda: functions)[0]
 
 
 @cache

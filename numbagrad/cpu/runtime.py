@@ -89,7 +89,7 @@ class _MethodDef(ctypes.Structure):
 @cache
 def entry() -> Callable[..., Any]:
     """The builtin `run`. A call costs a tenth of one through ctypes."""
-    run, threads.block[threads.WORKER_CODE] = loader.load_runtime(_run, threads.worker)
+    run, threads.block[threads.WORKER_CODE] = loader.load_functions(_run, threads.worker)
     definition = _MethodDef(b"run", run, _METH_FASTCALL, None)
     new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     # The builtin holds its definition as `self`, which keeps that alive.

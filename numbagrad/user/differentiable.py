@@ -1,9 +1,8 @@
-"""`@differentiable`: a function on arrays as an operator, run by Numba on the host."""
+"""`@differentiable`: a function on arrays as an operator, run natively on the host."""
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,152 +10,134 @@ import numpy as np
 
 from numbagrad import ops
 from numbagrad.base import trees
-from numbagrad.base.deferred import Deferred
-from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array
-from numbagrad.core.operands import Operand, operand
-from numbagrad.core.operators import MultiOperator
-from numbagrad.ops.interchange import NumPyArray
-from numbagrad.user.function import Gradients, UserFunction, VariantOperator
-from numbagrad.user.precision import from_numba, in_precision, to_numba
-from numbagrad.user.signatures import is_argument_leaf
+from numbagrad.core.operands import as_array
+from numbagrad.user import callees, writing
+from numbagrad.user.arguments import is_numeric
+from numbagrad.user.array_operators import ArrayOperator
+from numbagrad.user.function import Call, UserFunction
+from numbagrad.user.runs import Run
+from numbagrad.user.signatures import NumericType, Style, is_argument_leaf
+from numbagrad.user.snapshot import Snapshot
 from numbagrad.user.variant import Variant
 
-MANY_INPUTS = 1000  # from where a gradient, which runs the function once for each, is worth a warning
-
-
-def _run(variant: Variant, values: Sequence[NumPyArray]) -> list[NumPyArray]:
-    """On copies, which the function may write to."""
-    arguments = variant.bind([np.array(x, order="C") if x.ndim else x.item() for x in values], for_numba=True)
-    leaves, _ = trees.flatten(variant.entry_point(is_loop=False)(*arguments), is_argument_leaf)
-    return [np.array(leaf, dtype.numpy, order="C") for leaf, dtype in zip(leaves, variant.output_dtypes, strict=True)]
-
-
-class _ArrayOperator(VariantOperator):
-    runs_on_host = True
-    checks_operands_itself = True  # any will do, so an eager call is spared `infer`
-    is_repeatable = False
-
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[DType]) -> Sequence[ArraySpec]:
-        shapes: list[Any] = [tuple([Deferred(int) for _ in range(rank)]) for _, rank in self.variant.summary.outputs]
-        pairs = zip(shapes, self.variant.output_dtypes, strict=True)
-        return [ArraySpec(shape, in_precision(dtype, *parameters), device) for shape, dtype in pairs]
-
-    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[DType]) -> Sequence[Array]:
-        pairs = zip(_run(self.variant, list(map(to_numba, operands))), self.variant.output_dtypes, strict=True)
-        return [from_numba(values, in_precision(dtype, *parameters), operands) for values, dtype in pairs]
-
-    @functools.cached_property
-    def jvp(self) -> tuple[_ArrayOperator, list[int]]:
-        """The operator that also takes and returns tangents, and the positions of the operands that have one."""
-        ranges, types = self.variant.operand_ranges, self.variant.operand_types
-        inexact = [n for n, group in enumerate(ranges) if any(np.dtype(types[k].dtype).kind in "fc" for k in group)]
-        return _ArrayOperator(self.variant.derived((tuple(inexact),))), [k for n in inexact for k in ranges[n]]
-
-    def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: tuple[DType]) -> Any:
-        return operands, results, parameters[0]
-
-    def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
-        inputs, outputs, precision = saved
-        positions = tuple([k for k, is_wanted in enumerate(wanted) if is_wanted])
-        if type(total := sum(inputs[k].size for k in positions)) is int and total >= MANY_INPUTS:
-            message = f"the gradient of {self.label} runs it {total:,} times, once for each input element"
-            warnings.warn(f"{message}; give it a VJP with `.defvjp`", RuntimeWarning, stacklevel=1)
-        used = {j: g for j, g in enumerate(gradients) if g is not None}
-        operands = *map(operand, inputs), *(outputs[j] for j in used), *used.values()
-        found = iter(_VJP(*operands, parameters=(self, precision, positions, tuple(used))))
-        return [next(found) if is_wanted else None for is_wanted in wanted]
-
-
-_VjpParameters = tuple[_ArrayOperator, DType, tuple[int, ...], tuple[int, ...]]
-
-
-class _VjpByForwardMode(MultiOperator[_VjpParameters]):
-    """The gradients of the `primal`'s inputs at `positions`, from one JVP for each of their elements.
-
-    Its operands are all the inputs, then the outputs that were `used`, and then those outputs' gradients.
-    """
-
-    runs_on_host = True
-    is_repeatable = False
-
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _VjpParameters) -> Sequence[ArraySpec]:
-        return [ArraySpec(operands[k].shape, operands[k].dtype.compute, device) for k in parameters[2]]
-
-    def run_on_host(self, operands: Sequence[Operand], parameters: _VjpParameters) -> Sequence[Array]:
-        primal, precision, positions, used = parameters
-        (jvp, with_tangents), count = primal.jvp, len(primal.variant.output_dtypes)
-        inputs, outputs, output_gradients = _split(list(map(to_numba, operands)), len(used))
-        tangents, epsilon = {k: np.zeros_like(inputs[k]) for k in with_tangents}, ops.finfo(precision).eps
-        gradients = {k: np.zeros(inputs[k].shape, inputs[k].dtype) for k in positions}
-        for k, gradient in gradients.items():
-            for index in np.ndindex(gradient.shape):
-                for unit in (1, 1j) if gradient.dtype.kind == "c" else (1,):
-                    tangents[k][index] = unit
-                    results = _run(jvp.variant, [*inputs, *tangents.values()])
-                    _check_same([results[j] for j in used], outputs, epsilon, primal.label)
-                    gradient[index] += unit * sum(map(_inner, output_gradients, [results[count + j] for j in used]))
-                tangents[k][index] = 0
-        return [from_numba(values, operands[k]._layout.dtype.compute, operands) for k, values in gradients.items()]
-
-    def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _VjpParameters) -> Any:
-        return operands, parameters
-
-    def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
-        """As `<v, J^T g> = <J v, g>`, the gradient of `g` is the JVP of `v`, and the inputs' is that JVP's VJP."""
-        operands, (primal, precision, positions, used) = saved
-        (jvp, with_tangents), count = primal.jvp, len(primal.variant.output_dtypes)
-        inputs, _, output_gradients = _split(operands, len(used))
-        given = {k: v for k, v in zip(positions, gradients, strict=True) if v is not None}
-        arguments = [*inputs, *(given[k] if k in given else _zero_like(inputs[k]) for k in with_tangents)]
-        results = jvp.apply(list(map(operand, arguments)), precision)
-        by_inputs: Gradients = [None] * len(inputs)
-        if any(wanted_inputs := wanted[: len(inputs)]):
-            by_result = {count + j: g for j, g in zip(used, output_gradients, strict=True)}
-            by_results = [by_result.get(j) for j in range(len(results))]
-            by_inputs = jvp.backward(by_results, (arguments, results, precision), wanted_inputs)
-        return [*by_inputs, *[None] * len(used), *(results[count + j] for j in used)]
-
-
-_VJP = _VjpByForwardMode("differentiable_vjp", ("*arrays",), ("primal", "precision", "positions", "used"))
-
-
-def _split(operands: Sequence[Any], used: int) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
-    return operands[: -2 * used], operands[-2 * used : -used], operands[-used:]
-
-
-def _zero_like(x: Any) -> Any:
-    return ops.zeros_like(x) if isinstance(x, Array) else operand(x)._layout.dtype.numpy.type(0).item()
-
-
-def _inner(gradient: NumPyArray, tangent: NumPyArray) -> float:
-    """An element whose gradient is zero does not count, even where its tangent is infinite."""
-    counts = gradient != 0
-    return np.vdot(gradient[counts], tangent[counts]).real
-
-
-def _check_same(again: Sequence[NumPyArray], first: Sequence[NumPyArray], epsilon: float, name: str) -> None:
-    for a, b in zip(again, first, strict=True):
-        if a.shape != b.shape or (np.abs(a - b) > 1e-9 + (1e-6 + epsilon) * np.abs(b).max(initial=0)).any():
-            raise RuntimeError(
-                f"{name} gave other results when it ran again for its gradient; "
-                "if it draws random numbers, seed them within it, or pass them in"
-            )
+_STYLES = {None: Style.BY_RESULT, True: Style.IN_PLACE, False: Style.ON_COPIES}
 
 
 class DifferentiableFunction(UserFunction):
     """See `differentiable`."""
 
     _is_elementwise = False
-    _operator_class = _ArrayOperator
+
+    def __init__(
+        self, function: Any, check: bool = False, in_place: bool | None = None, tape_megabytes: float = 512
+    ) -> None:
+        super().__init__(function, check)
+        if in_place not in _STYLES or not 0 <= tape_megabytes < 1e12:
+            raise ValueError("differentiable: in_place must be True, False or None, and tape_megabytes not negative")
+        self._style, self._budget = _STYLES[in_place], int(tape_megabytes * 1e6)
+
+    def _new_operator(self, variant: Variant) -> ArrayOperator:
+        summary = variant.summary
+        if summary.nesting == "none" and not (summary.updated or (summary.is_in_place and summary.written_objects)):
+            cause = "writes to none of its arrays" if summary.is_in_place else "in_place=False discards what it writes"
+            raise TypeError(f"{variant.name} returns nothing, and {cause}")
+        return ArrayOperator(variant, self._budget)
+
+    def _outputs(self, call: Call) -> Sequence[Array]:
+        name, updated = call.operator.label, call.operator.variant.summary.updated
+        if not updated:
+            return super()._outputs(call)
+        if self._has_own_derivative:
+            raise TypeError(
+                f"{name} writes in place, so it cannot have `check`, a VJP or an equation; return the arrays"
+            )
+        writing.check_writable(name, call.given, call.operands, updated)
+        for k in updated:  # backward needs them as they were
+            call.operands[k] = ops.copy(call.operands[k])
+        outputs = super()._outputs(call)
+        pairs = list(zip([call.given[k] for k in updated], outputs[-len(updated) :], strict=True))
+        for x, value in pairs:
+            writing.check_history_can_follow(name, x, value)
+        for x, value in pairs:
+            writing.write(x, value)
+        return outputs
+
+    def _jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any] | None:
+        """For `jvp`, in one run."""
+        call, (leaves, structure) = self._sorted(tuple(primals), {}), trees.flatten(tuple(primals), is_argument_leaf)
+        if self._has_own_derivative or call.operator.variant.summary.is_in_place:
+            return None
+        pairs = zip(leaves, trees.flatten_like(structure, tuple(tangents)), strict=True)
+        given = {}
+        for k, (x, tangent) in enumerate(
+            zip(call.operands, [t for leaf, t in pairs if is_numeric(leaf)], strict=False)
+        ):
+            if tangent is not None and x._layout.dtype.is_inexact:
+                given[k] = as_array(tangent, x._layout.dtype, *call.operands)
+                if given[k].shape != x._layout.shape or (
+                    given[k].dtype.kind == "c" and x._layout.dtype.kind != "complex"
+                ):
+                    raise ValueError(f"jvp: the tangent of {x._layout} is {given[k]._layout}")
+        outputs = call.operator.jvp(tuple(given)).apply([*call.operands, *given.values()], call.precision, call.objects)
+        variant, count = call.operator.variant, len(outputs) // 2
+        return variant.result(outputs), variant.result(outputs[count:], like=outputs)
+
+    def _value_and_gradient(self, x: np.ndarray[Any, Any], *others: Any) -> tuple[float, Any] | None:
+        """For `scipy_objective`, without making Arrays of NumPy's."""
+        arguments = self._all_arguments((x, *others), {})
+        if self._has_own_derivative or self._is_variadic or not all(map(_is_plain, arguments)):
+            return None
+        kinds = tuple(
+            [
+                NumericType(_NAMES[type(each)]) if type(each) in _NAMES else NumericType(_NAMES[each.dtype], each.ndim)
+                for each in arguments
+            ]
+        )
+        operator: Any = self._operator_for(kinds)
+        if operator.variant.summary.nesting is not None or operator.variant.summary.outputs != [("float64", 0)]:
+            return None
+        (value,) = (run := Run(operator.runner, (), is_kept=True)).outputs(arguments, (0,))
+        return value, run.gradients(arguments, (0,), {0: 1.0})[0]
 
 
-def differentiable(function: Any = None, /, *, check: bool = False) -> Any:
+_NAMES: dict[Any, str] = {float: "float64", int: "int64", bool: "bool"} | {
+    np.dtype(name): name
+    for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex128".split()
+}
+
+
+def _is_plain(x: Any) -> bool:
+    return (
+        x.dtype in _NAMES if type(x) is np.ndarray else type(x) in (float, bool) or (type(x) is int and abs(x) < 2**63)
+    )
+
+
+def differentiable(
+    function: Any = None, /, *, check: bool = False, in_place: bool | None = None, tape_megabytes: float = 512
+) -> Any:
     """Make an operator of a Numba function that takes, allocates, writes and returns arrays.
 
-    It runs on the CPU, in double precision, on copies of its arguments. Its derivative is that of the
-    path executed, and costs one run for each element that is differentiated. See `elementwise` for `check`.
+    It runs on the CPU, in double precision. Its derivative is that of the path executed, in reverse mode, with
+    checkpoints once the tape would pass `tape_megabytes`. With `in_place` it writes to its arguments, and otherwise to
+    copies; by default it does if it returns nothing. See `elementwise` for `check`.
     """
-    wrap = functools.partial(DifferentiableFunction, check=check)
+    wrap = functools.partial(DifferentiableFunction, check=check, in_place=in_place, tape_megabytes=tape_megabytes)
     return wrap if function is None else wrap(function)
+
+
+def njit_value_and_grad(function: Any, argnums: int | Sequence[int] = 0) -> Any:
+    """A Numba function of NumPy's arrays that returns `function`'s real value, and its gradient by `argnums`.
+
+    Other `@njit` code can call it. As with any Numba function, the globals that it reads are frozen.
+    """
+    from numbagrad.user.compiler.gradients import value_and_gradient  # and with it Numba
+
+    if (source := callees.python_function(function)) is None:
+        raise TypeError(f"njit_value_and_grad: expected a Python function, or one from numba.njit, got {function!r}")
+    count, numbers = source.__code__.co_argcount, [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-count <= each < count for each in numbers) or len({each % count for each in numbers}) < max(
+        1, len(numbers)
+    ):
+        raise ValueError(f"njit_value_and_grad: argnums is {argnums}, but {source.__name__} has {count} arguments")
+    return value_and_gradient(Snapshot(function).frozen, argnums)

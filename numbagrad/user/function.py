@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 from numbagrad.autograd.function import Function
 from numbagrad.autograd.functional import partial_vjp
@@ -17,12 +16,14 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, operand, value_of
-from numbagrad.core.operators import MultiOperator
+from numbagrad.core.operators import MultiOperator, P
 from numbagrad.ops.creation import asarray
 from numbagrad.user import callees
+from numbagrad.user.arguments import is_numeric, is_object, object_type
 from numbagrad.user.checking import check_gradients
-from numbagrad.user.precision import precision_of, wide_name
-from numbagrad.user.signatures import NumericType, VariantSignature, is_argument_leaf
+from numbagrad.user.precision import exact, given_name, precision_of
+from numbagrad.user.signatures import NumericType, Style, VariantSignature, is_argument_leaf
+from numbagrad.user.snapshot import key_of
 from numbagrad.user.variant import FunctionVersion, Variant
 
 Gradients = list[Array | None]
@@ -32,21 +33,31 @@ def is_differentiated(x: Operand) -> bool:
     return x._node is not None and x._node.is_differentiable and is_recording()
 
 
-class VariantOperator(MultiOperator[tuple[DType]]):
-    """Runs one Variant on its operands. The parameter is the precision of the results."""
+class Call(NamedTuple):
+    """A call's arguments, sorted by how they reach the compiled code."""
 
-    def __init__(self, variant: Variant) -> None:
-        super().__init__(variant.name, ("*inputs",), ("precision",))
+    operator: Any
+    operands: list[Operand]
+    given: list[Any]  # the operands as the caller has them
+    objects: list[Any]
+    precision: DType  # of the results
+
+
+class VariantOperator(MultiOperator[P]):
+    """Runs one Variant on its operands."""
+
+    def __init__(self, variant: Variant, parameters: Sequence[str]) -> None:
+        super().__init__(variant.name, ("*inputs",), parameters)
         self.variant = variant
 
-    def apply(self, operands: Sequence[Operand], precision: DType) -> Sequence[Array]:
+    def apply(self, operands: Sequence[Operand], precision: DType, objects: Sequence[Any]) -> Sequence[Array]:
         """The function's outputs, in a flat sequence."""
-        return modes.run(self, tuple(operands), (precision,))
+        raise NotImplementedError
 
 
 class UserFunction:
     _is_elementwise: ClassVar[bool]
-    _operator_class: ClassVar[type[VariantOperator]]
+    _style: Style
 
     def __init__(self, function: Any, check: bool = False) -> None:
         source = callees.python_function(function)
@@ -58,13 +69,14 @@ class UserFunction:
         functools.update_wrapper(self, source, updated=())
         self._user_function: Any = getattr(function, "_user_function", function)
         self._signature, self._checks = inspect.signature(source, follow_wrapped=False), check
+        self._count = len(self._signature.parameters)
         self._is_variadic = any(each.kind is each.VAR_POSITIONAL for each in self._signature.parameters.values())
         self._vjp: Callable[..., Any] | None = getattr(function, "_vjp", None)
         # `implicit` sets these two: the user's equation, and the rule that differentiates by it.
         self._residual: Any = getattr(function, "_residual", None)
         self._implicit_vjp: Callable[..., Gradients] | None = getattr(function, "_implicit_vjp", None)
         self._version: FunctionVersion | None = None
-        self._operators: dict[str, VariantOperator] = {}
+        self._operators: dict[Hashable, VariantOperator[Any]] = {}
 
     def defvjp(self, vjp: Callable[..., Any]) -> Self:
         """Use `vjp(g, out, *inputs)`, which gives a gradient or None for each input, in place of the path executed.
@@ -77,52 +89,76 @@ class UserFunction:
     def __reduce__(self) -> str:
         return self.__qualname__  # type: ignore[attr-defined]
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if keywords or self._is_variadic or len(arguments) != len(self._signature.parameters):
-            bound = self._signature.bind(*arguments, **keywords)
-            bound.apply_defaults()
-            arguments = tuple(bound.arguments.values())
-        leaves, structure = trees.flatten(arguments, is_argument_leaf)
-        positions = [k for k, leaf in enumerate(leaves) if _is_numeric(leaf)]
-        numbers = [leaves[k] for k in positions]
-        operands = [operand(each, *numbers) for each in numbers]
-        for k, x in zip(positions, operands, strict=True):
-            leaves[k] = NumericType(wide_name(x._layout.dtype), 0 if self._is_elementwise else len(x._layout.shape))
-        operator, precision = self._operator_for(trees.unflatten(structure, leaves)), precision_of(operands)
-        if (self._vjp or self._residual or self._checks) and any(wanted := list(map(is_differentiated, operands))):
-            outputs = _UserVjpCall(self, operator, precision, wanted)(*map(value_of, operands))
-        else:
-            outputs = operator.apply(operands, precision)
-        return trees.unflatten(operator.variant.output_structure, outputs)
+    def _like(self) -> Self:
+        """Another with the same function and options."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _version=None, _operators={})
+        return other
 
-    def _operator_for(self, arguments: tuple[Any, ...]) -> VariantOperator:
+    def _new_operator(self, variant: Variant) -> VariantOperator[Any]:
+        raise NotImplementedError
+
+    @property
+    def _has_own_derivative(self) -> bool:
+        return bool(self._vjp or self._residual or self._checks)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        call = self._sorted(arguments, keywords)
+        return call.operator.variant.result(self._outputs(call))
+
+    def _outputs(self, call: Call) -> Sequence[Array]:
+        if self._has_own_derivative and any(wanted := list(map(is_differentiated, call.operands))):
+            return _UserVjpCall(self, call, wanted)(*map(value_of, call.operands))
+        return call.operator.apply(call.operands, call.precision, call.objects)
+
+    def _all_arguments(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        if not (keywords or self._is_variadic or len(arguments) != self._count):
+            return arguments
+        bound = self._signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _sorted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
+        leaves, structure = trees.flatten(self._all_arguments(arguments, keywords), is_argument_leaf)
+        positions = [k for k, leaf in enumerate(leaves) if is_numeric(leaf)]
+        given, objects = [leaves[k] for k in positions], []
+        operands = [operand(each, *given) for each in given]
+        precision, operands = precision_of(operands), list(map(exact, operands, given))
+        for k, leaf in enumerate(leaves if len(given) < len(leaves) else ()):
+            if k not in positions and is_object(leaf):
+                leaves[k] = object_type(leaf)
+                objects.append(leaf)
+        for k, x in zip(positions, operands, strict=True):
+            name = given_name(x._layout.dtype, self._is_elementwise)
+            leaves[k] = NumericType(name, 0 if self._is_elementwise else len(x._layout.shape))
+        return Call(self._operator_for(trees.unflatten(structure, leaves)), operands, given, objects, precision)
+
+    def _operator_for(self, arguments: tuple[Any, ...]) -> VariantOperator[Any]:
         """`arguments` are those of a VariantSignature."""
         if self._version is None or not self._version.snapshot.holds:
             self._version, self._operators = FunctionVersion(self._user_function), {}
-        operator = self._operators.get(key := repr(arguments))
+        operator = self._operators.get(key := key_of(arguments))
         if operator is None or not operator.variant.arguments_snapshot.holds:
-            operator = self._operators[key] = self._operator_class(Variant(self._version, VariantSignature(arguments)))
+            variant = Variant(self._version, VariantSignature(arguments, self._style))
+            operator = self._operators[key] = self._new_operator(variant)
         if modes.tracer is not None:
             modes.tracer.assumptions.add(operator.variant)
         return operator
 
 
-def _is_numeric(leaf: Any) -> bool:
-    return (
-        isinstance(leaf, Array | np.ndarray | np.number | np.bool_ | list | float | complex)
-        or type(leaf) in (int, bool)
-        or (isinstance(leaf, int) and not hasattr(leaf, "name"))
-    )
-
-
 class _UserVjpCall(Function):
     """A call whose gradient comes from the user's VJP or equation, or is checked."""
 
-    def __init__(self, function: UserFunction, operator: VariantOperator, precision: DType, wanted: list[bool]) -> None:
-        self._function, self._operator, self._precision, self._wanted = function, operator, precision, wanted
+    def __init__(self, function: UserFunction, call: Call, wanted: list[bool]) -> None:
+        self._function, self._operator, self._precision, self._wanted = function, call.operator, call.precision, wanted
+        self._objects = partial(tuple, call.objects)  # which are no attributes to save
 
     def _run(self, *inputs: Any) -> list[Array]:
-        return list(self._operator.apply([operand(each) for each in inputs], self._precision))
+        return list(self._operator.apply([operand(each) for each in inputs], self._precision, self._objects()))
+
+    def _run_exactly(self, *inputs: Any) -> list[Array]:
+        arguments = self._operator.variant.bind(inputs, self._objects())
+        return list(self._function._outputs(self._function._sorted(arguments, {})))
 
     def forward(self, *inputs: Any) -> list[Array]:
         self._inputs, self._outputs = inputs, self._run(*inputs)
@@ -130,16 +166,17 @@ class _UserVjpCall(Function):
 
     def backward(self, *output_gradients: Array) -> Gradients:
         function, variant, inputs = self._function, self._operator.variant, self._inputs
+        bind = partial(variant.bind, objects=self._objects())
         if function._vjp is not None:
-            nested = (trees.unflatten(variant.output_structure, each) for each in (output_gradients, self._outputs))
-            gradients = _by_operand(variant, function._vjp(*nested, *variant.bind(inputs)))
+            g = variant.result(output_gradients, like=self._outputs)
+            gradients = _by_operand(variant, function._vjp(g, variant.result(self._outputs), *bind(inputs)))
         elif function._implicit_vjp is not None:
-            gradients = function._implicit_vjp(function, variant, inputs, self._outputs[0], output_gradients[0])
+            gradients = function._implicit_vjp(function, bind, inputs, self._outputs[0], output_gradients[0])
         else:
             gradients = partial_vjp(self._run, inputs, self._wanted, output_gradients)
         if function._checks:
             check_gradients(
-                lambda *values: function(*variant.bind(values)),
+                self._run_exactly,
                 inputs,
                 output_gradients,
                 {k: gradients[k] for k, is_wanted in enumerate(self._wanted) if is_wanted},

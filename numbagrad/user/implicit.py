@@ -15,7 +15,6 @@ from numbagrad.user import callees
 from numbagrad.user.differentiable import DifferentiableFunction
 from numbagrad.user.elementwise import ElementwiseFunction
 from numbagrad.user.function import Gradients, UserFunction
-from numbagrad.user.variant import Variant
 
 
 @functools.cache
@@ -24,12 +23,12 @@ def _wrapped(residual: Any, is_elementwise: bool) -> UserFunction:
 
 
 def _implicit_vjp(
-    solver: UserFunction, variant: Variant, inputs: Sequence[Any], solution: Array, g: Array
+    solver: UserFunction, bind: Callable[..., Any], inputs: Sequence[Any], solution: Array, g: Array
 ) -> Gradients:
     equation = _wrapped(solver._residual, solver._is_elementwise)
 
     def residual(solution: Array, *inputs: Any) -> Any:
-        return equation(solution, *variant.bind(inputs))
+        return equation(solution, *bind(inputs))
 
     point = solution, *inputs
     if solver._is_elementwise:
@@ -51,8 +50,7 @@ def implicit(residual: Any) -> Callable[[Any], Any]:
     def decorate(solver: Any) -> Any:
         if callees.python_function(residual) is None:
             raise TypeError(f"implicit: the residual must be a function that Numba can compile, got {residual!r}")
-        is_wrapped = isinstance(solver, UserFunction)
-        function = type(solver)(solver, solver._checks) if is_wrapped else ElementwiseFunction(solver)
+        function = solver._like() if isinstance(solver, UserFunction) else ElementwiseFunction(solver)
         function._residual, function._implicit_vjp = residual, _implicit_vjp
         return function
 

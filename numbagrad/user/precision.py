@@ -1,8 +1,9 @@
-"""Users' functions are typed in 64 bits. Their results take the precision of their inputs."""
+"""Users' functions compute with floats of 64 bits. Their results take the precision of their inputs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,31 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Weak
-from numbagrad.ops.casting import astype
+from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.creation import array
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.interchange import NumPyArray, from_numpy, on_host
 
-_WIDE = {"float": "float64", "complex": "complex128", "bool": "bool", "signed": "int64", "unsigned": "uint64"}
+
+def given_name(dtype: DType, is_elementwise: bool) -> str:
+    """Of the dtype that the compiler is told of. It widens floats itself where the code allows that."""
+    if not dtype.is_inexact:
+        return dtype.name
+    return dtypes.promote(dtype, dtypes.float64 if is_elementwise else dtypes.float32).name
 
 
-def wide_name(dtype: DType) -> str:
-    """The name of the dtype that the user's code is typed for."""
-    return "int64" if dtype.kind == "unsigned" and dtype.size < 8 else _WIDE[dtype.kind]
+def exact(x: Operand, given: Any) -> Operand:
+    """With the digits that were lost when `given`, which holds Python's floats, became the array `x`."""
+    if not (isinstance(x, Array) and x._layout.dtype.is_inexact and x._layout.dtype.real is not dtypes.float64):
+        return x
+    wide = dtypes.promote(x._layout.dtype, dtypes.float64)
+    if isinstance(given, list) and x._node is None:
+        return array(given, wide, device=x.device)
+    number = getattr(x._node, "python_value", None)
+    if number is None or x._storage.version:
+        return x
+    own = array(number, wide, device=x.device)
+    return own + astype(x - stop_gradient(x), wide) if np.all(np.abs(number) < 1e38) else x
 
 
 def precision_of(operands: Sequence[Operand]) -> DType:
@@ -34,9 +50,9 @@ def in_precision(dtype: DType, precision: DType) -> DType:
     return precision if dtype.kind == "float" else dtype
 
 
-def to_numba(x: Operand) -> NumPyArray:
-    """In 64 bits, on the host. It may be a view."""
-    return np.asarray(x.value if isinstance(x, Weak) else on_host(x), wide_name(x._layout.dtype))
+def to_numba(x: Operand) -> Any:
+    """On the host: a number, or what may be a view."""
+    return x.value if isinstance(x, Weak) else on_host(x)
 
 
 def from_numba(values: NumPyArray, dtype: DType, operands: Sequence[Operand]) -> Array:

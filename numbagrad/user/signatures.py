@@ -2,41 +2,75 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any, NamedTuple
 
-Directions = tuple[tuple[int, ...], ...]  # for each, the positions of the parameters that have a tangent
+from numbagrad.base import trees
+from numbagrad.user.shapes import Formulas
+
+Directions = tuple[tuple[int, ...], ...]  # for each, the positions of the operands that have a tangent
 
 
 class NumericType(NamedTuple):
-    """The type of an argument or a result: a scalar, or with a rank a contiguous array."""
+    """The type of an operand or a result: a scalar, or with a rank a contiguous array."""
 
     dtype: str
     rank: int = 0
 
 
+class ObjectType(NamedTuple):
+    """The type of an argument that is data but has no gradient, such as a typed List or a Generator."""
+
+    kind: Any  # Numba's
+
+
 def is_argument_leaf(value: object) -> bool:
     """For `trees`. Only tuples group arguments: a list is an array."""
-    return type(value) is NumericType or not isinstance(value, tuple)
+    return type(value) is NumericType or not isinstance(value, tuple) or type(value) is ObjectType
+
+
+class Style(Enum):
+    ELEMENTWISE = "elementwise"
+    ON_COPIES = "on copies"
+    IN_PLACE = "in place"
+    BY_RESULT = "by result"  # in place if the function returns nothing
 
 
 class VariantSignature(NamedTuple):
-    arguments: tuple[Any, ...]  # each a NumericType, a tuple of arguments, or a value that is compiled in
+    arguments: tuple[Any, ...]  # each a NumericType, an ObjectType, a tuple of those, or a value that is compiled in
+    style: Style
     derivations: tuple[Directions, ...] = ()  # one for each order of forward-mode differentiation
 
     @property
-    def parameters(self) -> tuple[Any, ...]:
-        """The arguments, and after them the tangents that the derivations take."""
-        parameters = self.arguments
-        for directions in self.derivations:
-            parameters += tuple([parameters[position] for positions in directions for position in positions])
-        return parameters
+    def operands(self) -> list[NumericType]:
+        """Without the tangents that the derivations add."""
+        return [each for each in trees.flatten(self.arguments, is_argument_leaf)[0] if type(each) is NumericType]
+
+    @property
+    def objects(self) -> list[ObjectType]:
+        return [each for each in trees.flatten(self.arguments, is_argument_leaf)[0] if type(each) is ObjectType]
 
 
 class Summary(NamedTuple):
-    """All that a call needs to know about the compiled function."""
+    """All that a call needs to know about the compiled function, which takes the objects and then the operands.
 
-    nesting: Any  # of the result, as JSON: None for a leaf, or a class's name, its fields, and the parts
+    Its outputs are the result's leaves, the new values of the operands that it updates, and then their tangents.
+    """
+
+    # Of the result, as JSON: None for a leaf; "none"; a class's name, its fields and the parts; or "optional" and its
+    # value, whose leaves are followed by whether it has one.
+    nesting: Any
+    inputs: list[str]  # the dtypes that it computes with
     outputs: list[NumericType]
+    output_dtypes: list[str]  # for the caller, but for the precision of floats
+    shapes: Formulas
+    written: list[int]  # the operands that it may write to
+    written_objects: list[int]
+    updated: list[int]
+    is_in_place: bool
+    draws: bool  # from Numba's own random generators
+    is_foreign: bool  # it calls what we know nothing of
+    has_threads: bool
     is_cacheable: bool  # on disk, as no code that we cannot see goes into it
     is_vectorizable: bool = False  # it can be a kernel's body. If so:
     can_fail: bool = False

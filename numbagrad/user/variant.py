@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,15 @@ from typing import TYPE_CHECKING, Any
 from numbagrad.base import dtypes, trees
 from numbagrad.kernels import cache as disk
 from numbagrad.kernels.fingerprint import digest
-from numbagrad.user import callees
-from numbagrad.user.signatures import Directions, NumericType, Summary, VariantSignature, is_argument_leaf
+from numbagrad.user.shapes import Formulas
+from numbagrad.user.signatures import Directions, NumericType, ObjectType, Summary, VariantSignature, is_argument_leaf
 from numbagrad.user.snapshot import PROCESS, Snapshot
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.driver import FunctionCompiler
+
+Nesting = Callable[[Iterator[tuple[Any, Any]]], Any]
+_serial_numbers = itertools.count()
 
 
 class FunctionVersion:
@@ -44,10 +47,10 @@ class Variant:
         self.arguments_snapshot = taken or Snapshot(signature.arguments)
         self.signature = signature._replace(arguments=self.arguments_snapshot.frozen)  # what the compiler is to see
         self.is_portable = function.snapshot.is_portable and self.arguments_snapshot.is_portable
-        self._key = digest(function.snapshot.digest, self.arguments_snapshot.digest, repr(signature.derivations))
-        self._leaves, self._structure = trees.flatten(signature.parameters, is_argument_leaf)
-        self._runtime_leaves = [None if callees.python_function(leaf) else leaf for leaf in self._leaves]
-        self._entry_points: dict[bool, Callable[..., Any]] = {}
+        derivations = f"{signature.style.value} {signature.derivations}"
+        self._key = digest(function.snapshot.digest, self.arguments_snapshot.digest, derivations)
+        self._leaves, self._structure = trees.flatten(signature.arguments, is_argument_leaf)
+        self._entry_points: dict[Any, Callable[..., Any]] = {}
 
     def __repr__(self) -> str:
         """What kernels that hold it are named by."""
@@ -58,26 +61,24 @@ class Variant:
         return self._function.snapshot.holds and self.arguments_snapshot.holds
 
     def derived(self, directions: Directions) -> Variant:
-        """It also takes the tangents, and returns the result followed by its tangent in each direction."""
-        signature = VariantSignature(self._arguments, (*self.signature.derivations, directions))
+        """It also takes the tangents, and its outputs are followed by their tangents in each direction."""
+        derivations = (*self.signature.derivations, directions)
+        signature = self.signature._replace(arguments=self._arguments, derivations=derivations)
         return Variant(self._function, signature, self.arguments_snapshot)
 
     @cached_property
-    def operand_types(self) -> list[NumericType]:
-        """The operands are the numbers and arrays among the parameters, in a flat list."""
-        return [leaf for leaf in self._leaves if type(leaf) is NumericType]
-
-    @cached_property
     def operand_ranges(self) -> list[range]:
-        """For each parameter, the positions of the operands that it holds."""
-        groups = (trees.flatten(each, is_argument_leaf)[0] for each in self.signature.parameters)
+        """For each argument, the positions of the operands that it holds."""
+        groups = (trees.flatten(each, is_argument_leaf)[0] for each in self._arguments)
         ends = itertools.accumulate((sum(type(leaf) is NumericType for leaf in group) for group in groups), initial=0)
         return list(itertools.starmap(range, itertools.pairwise(ends)))
 
-    def bind(self, operands: Iterable[Any], *, for_numba: bool = False) -> tuple[Any, ...]:
-        """The parameters, with these values for the operands. Numba gets None for a function, which is compiled in."""
-        values, leaves = iter(operands), self._runtime_leaves if for_numba else self._leaves
-        return trees.unflatten(self._structure, [next(values) if type(x) is NumericType else x for x in leaves])
+    def bind(self, operands: Iterable[Any], objects: Iterable[Any]) -> tuple[Any, ...]:
+        """The arguments, with these values."""
+        values = {NumericType: iter(operands), ObjectType: iter(objects)}
+        return trees.unflatten(
+            self._structure, [next(values[type(x)]) if type(x) in values else x for x in self._leaves]
+        )
 
     @contextmanager
     def compiling(self) -> Iterator[FunctionCompiler]:
@@ -91,34 +92,65 @@ class Variant:
 
     @cached_property
     def summary(self) -> Summary:
+        made: list[Summary] = []
+
         def analyse() -> bytes:
             with self.compiling() as compiler:
                 summary = compiler.summary(self.signature)
-            return json.dumps(summary._replace(is_cacheable=summary.is_cacheable and self.is_portable)).encode()
+            made.append(summary._replace(is_cacheable=summary.is_cacheable and self.is_portable))
+            return json.dumps(made[0]).encode() if made[0].is_cacheable else b""
 
-        text = disk.fetch(disk.key_of("summary", self._key), analyse)[0] if self.is_portable else analyse()
-        nesting, outputs, *rest = json.loads(text)
-        return Summary(nesting, [NumericType(*each) for each in outputs], *rest)
-
-    @cached_property
-    def output_structure(self) -> trees.Structure:
-        def example(nesting: Any) -> Any:
-            if nesting is None:
-                return 0
-            name, fields, parts = nesting
-            items = list(map(example, parts))
-            return collections.namedtuple(name, fields)(*items) if fields else tuple(items)
-
-        return trees.flatten(example(self.summary.nesting))[1]
+        stored = disk.fetch(disk.key_of("summary", self._key), analyse)[0] if self.is_portable else b""
+        if not (made or stored):
+            analyse()
+        found = made[0] if made else Summary(*json.loads(stored))
+        return found._replace(outputs=[NumericType(*each) for each in found.outputs], shapes=Formulas(*found.shapes))
 
     @cached_property
     def output_dtypes(self) -> list[dtypes.DType]:
-        return [dtypes.as_dtype(each.dtype) for each in self.summary.outputs]
+        return list(map(dtypes.as_dtype, self.summary.output_dtypes))
 
-    def entry_point(self, *, is_loop: bool) -> Callable[..., Any]:
-        """See `FunctionCompiler.entry_point`."""
-        if is_loop not in self._entry_points:
+    @cached_property
+    def _nested(self) -> Nesting:
+        return _nesting_function(self.summary.nesting)
+
+    def result(self, outputs: Sequence[Any], like: Sequence[Any] | None = None) -> Any:
+        """The function's result, from its outputs; or their gradients, nested `like` them."""
+        return self._nested(zip(outputs, like or outputs, strict=False))
+
+    def entry_point(
+        self, sweep: int | None = None, positions: tuple[int, ...] = (), level: int = 0
+    ) -> Callable[..., Any]:
+        """The function itself, or one of the sweeps of `programs.reverse`, which take a tape's address first."""
+        if (key := (sweep, positions, level)) not in self._entry_points:
+            from numbagrad.user.compiler.native.entries import load_or_compile
+
             summary = self.summary
             with self.compiling() as compiler:
-                self._entry_points[is_loop] = compiler.entry_point(self.signature, summary, self._key, is_loop)
-        return self._entry_points[is_loop]
+                self._entry_points[key] = load_or_compile(
+                    lambda: (
+                        compiler.whole(self.signature)
+                        if sweep is None
+                        else compiler.sweeps(self.signature, positions, level)[sweep]
+                    ),
+                    f"{self!r} {key} {'' if summary.is_cacheable else next(_serial_numbers)}",
+                    self.name,
+                    takes_tape=sweep is not None,
+                    is_cacheable=summary.is_cacheable,
+                    is_parallel=summary.has_threads,
+                )
+        return self._entry_points[key]
+
+
+def _nesting_function(nesting: Any) -> Nesting:
+    if nesting is None or nesting == "none":
+        return lambda pairs: None if nesting else next(pairs)[0]
+    if len(nesting) == 2:
+        inner = _nesting_function(nesting[1])
+        return lambda pairs: [inner(pairs), None][not next(pairs)[1]]
+    name, fields, parts = nesting
+    functions, make = (
+        list(map(_nesting_function, parts)),
+        collections.namedtuple(name, fields)._make if fields else tuple,
+    )
+    return lambda pairs: make([each(pairs) for each in functions])

@@ -1,5 +1,5 @@
-"""Compiles users' functions, and differentiates them in forward mode.
+"""Compiles users' functions, and differentiates them. `driver` is the entry point, and all of this imports Numba.
 
-`frontend` turns bytecode into Procedures, and `forward_mode` differentiates those. `vectorizer` compiles scalar ones
-into a kernel's body, and `numba_backend` all others. `driver` is the entry point. Importing any of this imports Numba.
+`frontend` turns bytecode into Procedures, `lowering` those into the form of `ssa`, and `derivatives` transforms that,
+by `rules` and `library`. `vectorizer` makes a kernel's body of a function of numbers, and `native` compiles any other.
 """

@@ -1,10 +1,9 @@
-"""From a user's function and a VariantSignature to its Procedure, its Summary and its compiled code."""
+"""From a user's function and a VariantSignature to its Program, its Summary and its compiled code."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from llvmlite import ir
@@ -17,158 +16,224 @@ from numbagrad.base.dtypes import DType
 from numbagrad.kernels import specializations
 from numbagrad.kernels.values import TargetInfo, Value, emitting
 from numbagrad.user import callees
-from numbagrad.user.compiler import numba_backend
-from numbagrad.user.compiler.forward_mode import Differentiator
+from numbagrad.user.compiler import programs, sizes
+from numbagrad.user.compiler.derivatives.straight import cost
 from numbagrad.user.compiler.frontend import Frontend, short_error
-from numbagrad.user.compiler.inference import UserFunctionType
+from numbagrad.user.compiler.inference import typing_flags
+from numbagrad.user.compiler.lowering.control import Inlining
+from numbagrad.user.compiler.lowering.iteration import LISTS
+from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.names import name_of
-from numbagrad.user.compiler.procedure import BasicBlock, Procedure, Raise, Return, Statement
-from numbagrad.user.compiler.translator import Untranslatable, typed_const
+from numbagrad.user.compiler.procedure import Procedure
+from numbagrad.user.compiler.programs import Program
+from numbagrad.user.compiler.resolution import overload_of
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound
+from numbagrad.user.compiler.translator import Untranslatable
 from numbagrad.user.compiler.vector_ops import NotVectorizable
 from numbagrad.user.compiler.vectorizer import Vectorizer
-from numbagrad.user.signatures import NumericType, Summary, VariantSignature
+from numbagrad.user.signatures import NumericType, ObjectType, Style, Summary, VariantSignature
 
 _ASSUMED_ITERATIONS = 20  # for the cost of code with loops
+_WIDE_FLOATS = {"float32": "float64", "complex64": "complex128"}
+_WIDE_INTEGERS = dict.fromkeys("int8 int16 int32 uint8 uint16 uint32".split(), "int64")
+_FAILURES = (errors.NumbaError, errors.UnsupportedBytecodeError, Untranslatable)
 
 
 class FunctionCompiler:
     """Compiles one user's function. Call its other methods within `session`."""
 
     def __init__(self, callee: Any) -> None:
-        self._callee, self._frontend = callee, Frontend()
-        self._differentiator = Differentiator(self._frontend)
-        self._roots: dict[Procedure, Procedure] = {}
+        self._callee, self.name, self.frontend = callee, callee.__name__, Frontend()
+        self.lowering = Lowering(self.frontend)
+        self._programs: dict[Any, tuple[Program, Procedure, list[int]]] = {}
+        self._sweeps: dict[Any, tuple[Program, Program]] = {}
 
     @contextmanager
     def session(self) -> Iterator[FunctionCompiler]:
         """Holds the compilers' locks, and shortens Numba's errors."""
-        with specializations.lock, global_compiler_lock:
+        with specializations.lock, global_compiler_lock, typing_flags():
             cpu_target.target_context.refresh()
             try:
                 yield self
-            except (errors.NumbaError, errors.UnsupportedBytecodeError, Untranslatable) as error:
-                raise short_error(error, self._callee.__name__) from None
+            except _FAILURES as error:
+                raise short_error(error, self.name, self.lowering.builder.location) from None
 
-    def _type_of(self, argument: Any) -> Any:
+    def read(self, kinds: tuple[Any, ...]) -> Procedure:
+        if not callees.is_stub(original := self._callee.original):
+            return self.frontend.read(self._callee, kinds)
+        self.lowering.has_overloads = True
+        return self.frontend.read(overload_of(original, kinds, ()) or self._callee, kinds)
+
+    def _type_of(self, argument: Any, renamed: dict[str, str]) -> Any:
         if isinstance(argument, NumericType):
-            scalar = getattr(types, argument.dtype)
+            scalar = getattr(types, renamed.get(argument.dtype, argument.dtype))
             return types.Array(scalar, argument.rank, "C") if argument.rank else scalar
+        if isinstance(argument, ObjectType):
+            return argument.kind
         if isinstance(argument, tuple):
-            return types.BaseTuple.from_types(list(map(self._type_of, argument)), type(argument))
-        return self._frontend.type_of(argument)
+            return types.BaseTuple.from_types([self._type_of(each, renamed) for each in argument], type(argument))
+        return self.frontend.type_of(argument)
 
-    def _procedure(self, signature: VariantSignature) -> Procedure:
-        source = self._frontend.read(self._callee, tuple(map(self._type_of, signature.arguments)))
-        procedure = self._roots.get(source) or self._roots.setdefault(source, _without_none_result(source))
-        for directions in signature.derivations:
-            procedure = self._differentiator.derive(procedure, directions)
-        return procedure
+    def _source(self, signature: VariantSignature) -> tuple[Program, Procedure, list[int]]:
+        """With the parameters that it updates. Floats are double, unless the code is valid only for those it is given."""
+        key = id(signature.arguments), signature.style
+        if key not in self._programs:
+            try:
+                found = self._lowered(signature, _WIDE_FLOATS)
+            except errors.NumbaError:
+                if not any(each.dtype in _WIDE_FLOATS for each in signature.operands):
+                    raise
+                found = self._lowered(signature, {})
+            self._programs[key], self._programs[key, "alive"] = found, signature  # type: ignore[assignment]
+        return self._programs[key]
+
+    def _lowered(self, signature: VariantSignature, renamed: dict[str, str]) -> tuple[Program, Procedure, list[int]]:
+        lowering, procedure = self.lowering, self.read(self._type_of(signature.arguments, renamed).types)
+        _nesting(procedure.result, procedure.name, signature.style)
+        kinds = [self._type_of(each, renamed) for each in (*signature.objects, *signature.operands)]
+        updated: list[int] = []
+
+        def body(*parameters: Aggregate) -> list[Aggregate]:
+            objects, operands = iter(parameters), iter(parameters[len(signature.objects) :])
+
+            def argument(x: Any) -> Aggregate:
+                if isinstance(x, NumericType | ObjectType):
+                    return next(operands if isinstance(x, NumericType) else objects)
+                kind = self._type_of(x, renamed)
+                return Compound(kind, tuple(map(argument, x))) if isinstance(x, tuple) else lowering.lifted(x, kind)
+
+            result = Inlining(lowering, procedure, list(map(argument, signature.arguments))).run()
+            if signature.style is Style.ELEMENTWISE and isinstance(result.type, types.Optional):
+                lowering.builder.check(
+                    result.parts[1], ValueError, f"{procedure.name} returned None for these arguments"
+                )
+                result = result.parts[0]
+            return [
+                x for each in (result, *(parameters[k] for k in updated)) for x in programs.flat_results(lowering, each)
+            ]
+
+        found = programs.program(lowering, procedure.name, kinds, body)
+        if _is_in_place(signature, procedure):
+            updated += [k for k in found.written() if k >= len(signature.objects)]
+        return programs.program(lowering, procedure.name, kinds, body) if updated else found, procedure, updated
+
+    def program(self, signature: VariantSignature) -> Program:
+        if not signature.derivations:
+            return self._source(signature)[0]
+        if (key := (id(signature.arguments), signature.style, signature.derivations)) not in self._programs:
+            source, skipped = (
+                self.program(signature._replace(derivations=signature.derivations[:-1])),
+                len(signature.objects),
+            )
+            directions = [[k + skipped for k in positions] for positions in signature.derivations[-1]]
+            self._programs[key] = programs.forward(self.lowering, source, directions), *self._source(signature)[1:]
+        return self._programs[key][0]
+
+    def sweeps(self, signature: VariantSignature, positions: Sequence[int], level: int) -> tuple[Program, Program]:
+        source, parameters = self.program(signature), tuple([k + len(signature.objects) for k in positions])
+        if (key := (source.function, parameters, level)) not in self._sweeps:
+            self._sweeps[key] = programs.reverse(self.lowering, source, parameters, level)
+        return self._sweeps[key]
+
+    def whole(self, signature: VariantSignature) -> Program:
+        """To run as it is: for an elementwise function, on vectors."""
+        source = self.program(signature)
+        if signature.style is Style.ELEMENTWISE:
+            source = programs.for_each_element(self.lowering, source, len(signature.objects))
+        return programs.finished(self.lowering, source)
 
     def summary(self, signature: VariantSignature) -> Summary:
-        procedure, outputs = self._procedure(signature), []
-
-        def nesting(kind: Any) -> Any:
-            if isinstance(kind, types.BaseTuple):
-                name = getattr(kind, "instance_class", tuple).__name__
-                return name, getattr(kind, "fields", None), list(map(nesting, kind.types))
-            scalar = kind.dtype if isinstance(kind, types.Array | types.List) else kind
-            if not isinstance(scalar, types.Number | types.Boolean):
-                hint = "; return the arrays that it writes to" if kind == types.none else ""
-                raise TypeError(f"{procedure.name} must return numbers, arrays or tuples of those, not {kind}{hint}")
-            outputs.append(NumericType(str(scalar), getattr(kind, "ndim", int(scalar is not kind))))
-            return None
-
-        functions = [each.op for callee in procedure.with_callees() for each in callee.statements()]
-        is_cacheable = all(isinstance(op, Procedure | type) or name_of(op) for op in functions)
-        summary = Summary(nesting(procedure.result), outputs, is_cacheable)
+        found, (_, procedure, updated), skipped = (
+            self.program(signature),
+            self._source(signature),
+            len(signature.objects),
+        )
+        instructions, written = list(found.function.walk()), found.written()
+        calls = [each.detail for each in instructions if each.kind == "call"]
+        summary = Summary(
+            nesting=_nesting(procedure.result, procedure.name, signature.style),
+            inputs=[str(getattr(each, "dtype", each)) for each in found.parameters[skipped:]],
+            outputs=[
+                NumericType(str(getattr(each, "dtype", each)), getattr(each, "ndim", 0)) for each in found.results
+            ],
+            output_dtypes=self._output_dtypes(signature, found),
+            shapes=sizes.formulas(found, skipped),
+            written=[k - skipped for k in written if k >= skipped],
+            written_objects=[k for k in written if k < skipped],
+            updated=[k - skipped for k in updated],
+            is_in_place=_is_in_place(signature, procedure),
+            draws=any(each.draws for each in calls),
+            is_foreign=any(not each.name for each in calls),
+            has_threads=signature.style is Style.ELEMENTWISE
+            or any(x.kind == "loop" and x.detail for x in instructions),
+            is_cacheable=not self.lowering.has_overloads and all(each.name for each in calls),
+        )
+        if signature.style is not Style.ELEMENTWISE:
+            return summary
         try:
             trial = self.dry_run(signature)
         except (NotVectorizable, TypeError):  # the latter from a Value, for an operation that its dtype lacks
             return summary
         # A loop may wait for a precision that float32 never reaches.
-        needs_double = trial.has_loops or trial.needs_double or _is_declared_double(self._callee)
-        cost = trial.cost * (_ASSUMED_ITERATIONS if trial.has_loops else 1)
-        return summary._replace(is_vectorizable=True, can_fail=bool(trial.errors), needs_double=needs_double, cost=cost)
+        needs_double = trial.has_loops or trial.needs_double or _asks_for_double(self._callee, procedure)
+        work = cost(found.function) * (_ASSUMED_ITERATIONS if trial.has_loops else 1)
+        return summary._replace(is_vectorizable=True, can_fail=bool(trial.errors), needs_double=needs_double, cost=work)
+
+    def _output_dtypes(self, signature: VariantSignature, found: Program) -> list[str]:
+        """An integer result has the type that it would have if narrow integers came as int64."""
+        names = [str(getattr(each, "dtype", each)) for each in found.results]
+        if any("int" in each for each in names) and any(each.dtype in _WIDE_INTEGERS for each in signature.operands):
+            with suppress(*_FAILURES):
+                wide = self._lowered(signature, _WIDE_FLOATS | _WIDE_INTEGERS)[0].results
+                for k, kind in enumerate(wide[: len(names)]):
+                    names[k] = (
+                        str(getattr(kind, "dtype", kind)) if "int" in names[k] and "int" in str(kind) else names[k]
+                    )
+        return names
 
     def dry_run(self, signature: VariantSignature) -> Vectorizer:
         """The Vectorizer, after it has emitted the body into a function that is thrown away."""
-        procedure = self._procedure(signature)
+        function = self.program(signature).function
         draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "draft")
         with emitting(ir.IRBuilder(draft.append_basic_block()), TargetInfo()):
             vectorizer = Vectorizer(dtypes.float64, 1)
-            arguments = [vectorizer.zero_value(procedure.types[name]) for name in procedure.parameters]
-            vectorizer.run(procedure, arguments, vectorizer.mask)
+            vectorizer.run(function, [vectorizer.zero(each.type) for each in function.body.parameters], vectorizer.mask)
         return vectorizer
 
     def emit(self, signature: VariantSignature, floats: DType, arguments: Sequence[Any], mask: Value) -> list[Value]:
         """The outputs, and the error's number."""
-        outputs, failure = Vectorizer(floats, mask.lanes).run(self._procedure(signature), arguments, mask)
-        return [each.spread(mask.lanes) for each in (*outputs, failure)]
-
-    def entry_point(self, signature: VariantSignature, summary: Summary, key: str, is_loop: bool) -> Callable[..., Any]:
-        """Compiled by Numba. It takes the parameters, with None for each that is a function.
-
-        A loop takes `start, stop`, the parameters with a vector for each number, and a vector for each output.
-        """
-        parameters = signature.parameters
-
-        def describe() -> tuple[Procedure, str]:
-            procedure = self._procedure(signature)
-            names = [f"x{k}" for k in range(len(parameters))]
-            if not is_loop:
-                return procedure, f"def ENTRY({', '.join(names)}):\n return PROCEDURE({', '.join(names)})"
-            paths = list(_paths(procedure.result, "result"))
-            elements = [f"x{k}[i]" if isinstance(each, NumericType) else f"x{k}" for k, each in enumerate(parameters)]
-            lines = [
-                f"def ENTRY(start, stop, {', '.join([*names, *(f'y{k}' for k in range(len(paths)))])}):",
-                " for i in range(start, stop):",
-                f"  result = PROCEDURE({', '.join(elements)})",
-                *(f"  y{k}[i] = {path}" for k, path in enumerate(paths)),
-            ]
-            return procedure, "\n".join(lines)
-
-        vectors = [x._replace(rank=1) if isinstance(x, NumericType) else x for x in (*parameters, *summary.outputs)]
-        kinds = tuple([_without_callees(self._type_of(each)) for each in ([0, 0, *vectors] if is_loop else parameters)])
-        return numba_backend.load_or_compile(
-            describe, kinds, f"{key} {is_loop}", self._callee.__name__, summary.is_cacheable
-        )
+        return Vectorizer(floats, mask.lanes).run(self.program(signature).function, arguments, mask)
 
 
-def _without_callees(kind: Any) -> Any:
-    """A function that is passed is part of the Procedure, and None takes its place."""
+def _is_in_place(signature: VariantSignature, procedure: Procedure) -> bool:
+    return signature.style is Style.IN_PLACE or (signature.style is Style.BY_RESULT and procedure.result == types.none)
+
+
+def _nesting(kind: Any, name: str, style: Style) -> Any:
+    """See Summary."""
     if isinstance(kind, types.BaseTuple):
-        return types.BaseTuple.from_types(
-            list(map(_without_callees, kind.types)), getattr(kind, "instance_class", None)
+        parts = [_nesting(each, name, style) for each in kind.types]
+        return getattr(kind, "instance_class", tuple).__name__, getattr(kind, "fields", None), parts
+    if isinstance(kind, types.Optional):
+        return (
+            _nesting(kind.type, name, style)
+            if style is Style.ELEMENTWISE
+            else ("optional", _nesting(kind.type, name, style))
         )
-    return types.none if isinstance(kind, UserFunctionType) else kind
+    if kind == types.none and style is not Style.ELEMENTWISE:
+        return "none"
+    if not isinstance(kind.dtype if isinstance(kind, types.Array | LISTS) else kind, types.Number | types.Boolean):
+        raise TypeError(f"{name} must return numbers, arrays or tuples of those, not {kind}")
+    return None
 
 
-def _paths(kind: Any, path: str) -> Iterator[str]:
-    if not isinstance(kind, types.BaseTuple):
-        yield path
-    for number, part in enumerate(getattr(kind, "types", ())):
-        yield from _paths(part, f"{path}[{number}]")
-
-
-def _is_declared_double(callee: Any) -> bool:
+def _asks_for_double(callee: Any, procedure: Procedure) -> bool:
+    """By its signatures, or by a cast."""
     declared = {kind for signature in callees.declared_signatures(callee) for kind in signature.args}
-    return types.float64 in declared and types.float32 not in declared
-
-
-def _without_none_result(procedure: Procedure) -> Procedure:
-    """Where a function runs off its end on some path, that path is an error."""
-    if not isinstance(procedure.result, types.Optional):
-        return procedure
-    error = Raise(ValueError, (typed_const(f"{procedure.name} returned None for these arguments"),))
-    blocks = {
-        label: BasicBlock(
-            statements, error if isinstance(end, Return) and _is_none(procedure, statements, end) else end
-        )
-        for label, (statements, end) in procedure.blocks.items()
-    }
-    return replace(procedure, result=procedure.result.type, blocks=blocks)
-
-
-def _is_none(procedure: Procedure, statements: Sequence[Statement], end: Return) -> bool:
-    sources = [each.arguments[0] for each in statements if each.target == end.value and each.op == "copy"]
-    return any(procedure.type_of(each) == types.none for each in (end.value, *sources))
+    casts = [
+        each.op
+        for own in procedure.with_callees()
+        for each in own.statements()
+        if name_of(each.op) == "cast" and own.types[each.target] == types.float64 and isinstance(each.arguments[0], str)
+    ]
+    return (types.float64 in declared and types.float32 not in declared) or any(each is not float for each in casts)

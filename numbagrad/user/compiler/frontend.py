@@ -82,7 +82,9 @@ class Frontend:
                 procedure.result = declared or _unliteral(result)
                 if not self._open[procedure] or procedure.result == guess:
                     Translator(self, procedure, function_ir, typemap, arguments).translate()
-                    procedure.custom_derivative = self._custom_derivative(callee, procedure, arguments)
+                    has_own = getattr(callee, "_residual", None) or getattr(callee, "_vjp", None)
+                    procedure.custom_derivative = callee if has_own else None
+                    procedure.is_parallel = callees.options(callee).parallel
                     return procedure
                 guesses.insert(0, procedure.result)
                 failures.append(errors.TypingError(f"the result of the recursive {procedure.name} has no one type"))
@@ -96,13 +98,6 @@ class Frontend:
                 del self._open[procedure]
         self._procedures = known
         raise failures[0]
-
-    def _custom_derivative(self, callee: Any, procedure: Procedure, arguments: tuple[Any, ...]) -> Any:
-        if getattr(callee, "_residual", None) is not None and isinstance(procedure.result, types.Float):
-            return self.read(callee._residual, (procedure.result, *arguments))
-        if getattr(callee, "_residual", None) or getattr(callee, "_vjp", None):
-            return f"{procedure.name} has a derivative of its own, which works on arrays; call it outside compiled code"
-        return None
 
 
 def _unliteral(kind: Any) -> Any:
@@ -152,7 +147,7 @@ def _broadcasting(callee: Any, count: int, result: str) -> FunctionType:
     return namespace["broadcast"]
 
 
-def short_error(error: Exception, name: str) -> TypeError:
+def short_error(error: Exception, name: str, otherwise: str = "") -> TypeError:
     """Numba's long message, cut down to the cause and the innermost of the user's lines."""
     if isinstance(error, Untranslatable):
         cause, location = error.args
@@ -168,7 +163,7 @@ def short_error(error: Exception, name: str) -> TypeError:
         places += re.findall(r"Raised from (.+) \((\d+)\)", text)
         cause = cause.partition(". Raised from")[0]
         own = [(file, int(line)) for file, line in places if not re.search(r"[/\\]numba(grad)?[/\\]", file)]
-        location = location_of(*own[0]) if own else "an unknown line"
+        location = location_of(*own[0]) if own else otherwise or "an unknown line"
     return TypeError(
         f"cannot compile {name}: {cause[:300]}\n  at {location}\nWrite that line with what Numba supports in nopython "
         "mode, or wrap the function in numbagrad.custom_op with a VJP of your own."

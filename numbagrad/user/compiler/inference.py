@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dis
 import enum
+import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from numba import extending
 from numba.core import (
     bytecode,
@@ -69,6 +71,11 @@ def _is_namespace(value: Any) -> bool:
     return not any(each.__module__.partition(".")[0] == "numba" for each in (value, type(value)))
 
 
+def _as_numpy(owner: Any, name: str) -> Any:
+    """So that a VJP that is written in our operators can be compiled."""
+    return np if owner is sys.modules["numbagrad"] and hasattr(np, name) else owner
+
+
 def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
     """Look up the attributes of modules, classes and enums now, and put a UserFunctionType in place of each callee."""
     definitions = ir_utils.build_definitions(function_ir.blocks)
@@ -79,7 +86,7 @@ def _bind_constants(function_ir: Any, result_type: ResultType) -> None:
         if isinstance(value, ir.Expr) and value.op == "getattr" and len(definitions[value.value.name]) == 1:
             owner = known(definitions[value.value.name][0])
             if owner and _is_namespace(owner.value) and hasattr(owner.value, value.attr):
-                return ir.Global(value.attr, getattr(owner.value, value.attr), value.loc)
+                return ir.Global(value.attr, getattr(_as_numpy(owner.value, value.attr), value.attr), value.loc)
             if owner and isinstance(owner.value, ModuleType):
                 raise errors.TypingError(f"module {owner.value.__name__} has no `{value.attr}`", loc=value.loc)
         return None
@@ -139,20 +146,29 @@ def _run(state: Any, *stages: Any) -> None:
     passes.run(state)
 
 
+def _flags() -> Any:
+    flags = compiler.Flags()
+    flags.nrt, flags.error_model = True, "numpy"
+    return flags
+
+
+def typing_flags() -> Any:
+    """Within this `with`, Numba finds again what it has compiled for our typing."""
+    return targetconfig.ConfigStack().enter(_flags())
+
+
 def typed_ir(
     function: FunctionType, arguments: tuple[Any, ...], pinned: dict[str, Any], result_type: ResultType
 ) -> tuple[Any, dict[str, Any], Any]:
     """The IR in single assignments but for copies, its variables' types, and the result's. Hold Numba's lock."""
-    flags = compiler.Flags()
-    flags.nrt, flags.error_model = True, "numpy"
     contexts = cpu_target.typing_context, cpu_target.target_context
-    state = compiler.Compiler(*contexts, None, arguments, None, flags, pinned).state
+    state = compiler.Compiler(*contexts, None, arguments, None, _flags(), pinned).state
     state.func_id = bytecode.FunctionIdentity.from_function(function)
     state.bc = bytecode.ByteCode(state.func_id)
     # Numba would turn `np.array([... for ...])` into calls of its own private functions.
     earlier, inline_closurecall.enable_inline_arraycall = inline_closurecall.enable_inline_arraycall, False
     try:
-        with targetconfig.ConfigStack().enter(flags):
+        with typing_flags():
             _run(state, untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing)
             _lift_objmode_blocks(state)
             _run(
@@ -175,6 +191,7 @@ def typed_ir(
                 untyped_passes.LiteralPropagationSubPipelinePass,
                 typed_passes.NopythonTypeInference,
                 typed_passes.PreLowerStripPhis,
+                typed_passes.NopythonRewrites,  # which fuse array expressions, and so decide how they round
             )
     finally:
         inline_closurecall.enable_inline_arraycall = earlier

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import builtins
 import cmath
+import heapq
 import math
 import operator
+import random
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
+from numba import typed
+from numba.core import types
 
-from numbagrad.user.compiler.procedure import Procedure
+from numbagrad.user.compiler import support
 
 _SYNONYMS = """
     sub:subtract mul:multiply truediv:divide,true_divide floordiv:floor_divide mod:remainder pow:power,float_power
@@ -20,6 +25,7 @@ _SYNONYMS = """
     asinh:arcsinh acosh:arccosh atanh:arctanh radians:deg2rad degrees:rad2deg conj:conjugate max:amax min:amin
     round:around,rint angle:phase trapezoid:trapz
     cast:float,int,bool,truth,float32,float64,complex64,complex128,int8,int16,int32,int64,uint8,uint16,uint32,uint64
+    cast:longlong,ulonglong,index
 """
 _CANONICAL = {
     spelling: group.partition(":")[0] for group in _SYNONYMS.split() for spelling in group.partition(":")[2].split(",")
@@ -27,28 +33,28 @@ _CANONICAL = {
 
 
 @cache
-def _library() -> dict[Any, str]:
-    modules = (builtins, operator, math, cmath, np)
-    named = [(each, "") for each in modules] + [(np.linalg, "linalg."), (np.random, "random.")]
-    found = {
-        value: prefix + (value.__name__ if isinstance(value, type) else name)
-        for module, prefix in named
-        for name, value in vars(module).items()
-        if callable(value) and not name.startswith("_") and value.__hash__ is not None
+def _library() -> dict[int, tuple[str, Any]]:
+    """By identity, as not every callable has a hash."""
+    modules = {each: "" for each in (builtins, operator, math, cmath, heapq, np, np.lib.stride_tricks)} | {
+        np.linalg: "linalg.",
+        np.random: "random.",
+        np.polynomial.polynomial: "polynomial.",
+        random: "pyrandom.",
     }
-    return found | {math.remainder: "math.remainder", list: "list()", tuple: "tuple()", iter: "iter", next: "next()"}
+    named = [
+        (value, prefix + (value.__name__ if isinstance(value, type) else name))
+        for module, prefix in reversed(modules.items())
+        for name, value in vars(module).items()
+        if callable(value) and not name.startswith("_")
+    ]
+    named += [(each, f"{each.__name__}()") for each in (list, tuple, dict, next, sum, typed.List, typed.Dict)]
+    named += [(each, each.__name__) for each in (numba.prange, support.safe_multiply, support.constant)]
+    return {id(value): (name, value) for value, name in [*named, (math.remainder, "math.remainder")]}
 
 
 def name_of(op: Any) -> str:
     """Empty for a Procedure, and for a function that is not Python's or NumPy's."""
-    if isinstance(op, Procedure):
-        return ""
-    if isinstance(op, str):
-        name = op.removeprefix(".").removesuffix("()")
-    else:
-        name = (
-            op.__name__
-            if getattr(op, "__module__", None) == "numbagrad.user.compiler.support"
-            else _library().get(op, "")
-        )
+    if isinstance(op, types.Number | types.Boolean):
+        return "cast"
+    name = op.removeprefix(".").removesuffix("()") if isinstance(op, str) else _library().get(id(op), ("",))[0]
     return _CANONICAL.get(name, name)

@@ -20,11 +20,18 @@ class Const:
 Atom = str | Const  # a string names a variable
 
 
+@dataclass(frozen=True, eq=False)
+class ArrayExpression:
+    """Operators and ufuncs that Numba applies element by element, in one pass."""
+
+    tree: Any  # a function and its operands, each a tree or the number of an argument
+
+
 class Statement(NamedTuple):
     """`target = op(*arguments)`.
 
-    `op` is a function that Numba knows, a Procedure, or syntax: "copy", "tuple", "list", "unpack",
-    "call", ".attribute", ".method()", and for loops "iter", "next", "item" and "has_item".
+    `op` is a function that Numba knows, a Procedure, an ArrayExpression, or syntax: "copy", "tuple", "list",
+    "unpack", "call", ".attribute", ".method()", and for loops "iter", "next", "item" and "has_item".
     """
 
     target: str
@@ -68,7 +75,12 @@ class Procedure:
     result: types.Type
     types: dict[str, Any] = field(default_factory=dict)
     blocks: dict[int, BasicBlock] = field(default_factory=dict)  # the first is the entry
-    custom_derivative: Any = None  # of an implicit function its residual's Procedure; or why it cannot be used here
+    custom_derivative: Any = None  # the callee, if it has a VJP or an equation
+    is_parallel: bool = False  # whether `prange` is more than `range`
+
+    @property
+    def parameter_types(self) -> list[Any]:
+        return [self.types[name] for name in self.parameters]
 
     def type_of(self, operand: Atom) -> Any:
         return operand.type if isinstance(operand, Const) else self.types[operand]
@@ -117,25 +129,3 @@ class Procedure:
         dominators = graph.dominators()
         earlier = {k: sorted(p for p, _ in graph.predecessors(k) if k not in dominators[p]) for k in sorted(dominators)}
         return nested(list(TopologicalSorter(earlier).static_order()), None)
-
-
-def parts_of(kind: Any) -> tuple[Any, ...]:
-    """The types of what a value of this type holds or yields."""
-    if isinstance(kind, types.BaseTuple):
-        return tuple(kind.types)
-    for holder, attribute in _HOLDERS:
-        if isinstance(kind, holder):
-            return (getattr(kind, attribute),)
-    return ()
-
-
-_HOLDERS = (
-    (types.Array | types.List, "dtype"),
-    (types.Optional, "type"),
-    (types.Pair, "first_type"),
-    (types.IteratorType, "yield_type"),
-)
-
-
-def has_floats(kind: Any) -> bool:
-    return isinstance(kind, types.Float | types.Complex) or any(map(has_floats, parts_of(kind)))

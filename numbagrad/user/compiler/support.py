@@ -1,12 +1,11 @@
-"""The few functions that generated code and derivative rules need, beyond what Numba has."""
+"""Two functions that derivative rules need beyond NumPy's. Numba only types them: `lowering` gives them their meaning."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numba import extending
-from numba.core import cgutils, types
+from numba.core import types
 
 
 def safe_multiply(tangent: Any, derivative: Any) -> Any:
@@ -14,69 +13,23 @@ def safe_multiply(tangent: Any, derivative: Any) -> Any:
     raise NotImplementedError("only for compiled code")
 
 
-@extending.overload(safe_multiply)
-def _safe_multiply(tangent: Any, derivative: Any) -> Any:
-    def of_arrays(tangent: Any, derivative: Any) -> Any:
-        return np.where((tangent == 0) | (derivative == 0), 0.0, tangent * derivative)
-
-    def of_numbers(tangent: Any, derivative: Any) -> Any:
-        return 0.0 if tangent == 0 or derivative == 0 else tangent * derivative
-
-    return of_arrays if getattr(tangent, "ndim", 0) or getattr(derivative, "ndim", 0) else of_numbers
-
-
-def require_zero(tangent: Any, message: str) -> None:
-    """Raise unless `tangent` is zero throughout."""
+def constant(x: Any) -> Any:
+    """The value of a number, or a copy of an array, without a derivative."""
     raise NotImplementedError("only for compiled code")
 
 
-@extending.overload(require_zero)
-def _require_zero(tangent: Any, message: Any) -> Any:
-    def of_numbers(tangent: Any, message: Any) -> None:
-        if np.any(np.asarray(tangent) != 0):
-            raise TypeError(message)
+@extending.type_callable(safe_multiply)
+def _type_safe_multiply(context: Any) -> Any:
+    def result(tangent: Any, derivative: Any) -> Any:
+        kinds = [types.unliteral(getattr(each, "dtype", each)) for each in (tangent, derivative)]
+        dtype = context.unify_types(*kinds, types.float32)
+        if rank := max(getattr(each, "ndim", 0) for each in (tangent, derivative)):
+            return types.Array(dtype, rank, "C")
+        return dtype
 
-    def of_items(tangent: Any, message: Any) -> None:
-        for item in tangent:
-            require_zero(item, message)
-
-    return of_numbers if isinstance(tangent, types.Number | types.Array) else of_items
-
-
-@extending.intrinsic
-def zero_value(_: Any, kind: Any) -> Any:
-    """Zeros of a type, for a loop-carried variable that has not been assigned yet."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_constant_null(signature.return_type)
-
-    return kind.instance_type(kind), lower
+    return result
 
 
-# The steps of a `for` loop, which Python has no way to spell.
-
-
-@extending.intrinsic
-def advance(_: Any, iterator: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_function("iternext", signature)(builder, arguments)
-
-    return types.Pair(iterator.yield_type, types.boolean)(iterator), lower
-
-
-@extending.intrinsic
-def item(_: Any, pair: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = context.pair_first(builder, arguments[0], pair)
-        context.nrt.incref(builder, pair.first_type, value)
-        return value
-
-    return pair.first_type(pair), lower
-
-
-@extending.intrinsic
-def has_item(_: Any, pair: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.as_bool_bit(builder, context.pair_second(builder, arguments[0], pair))
-
-    return types.boolean(pair), lower
+@extending.type_callable(constant)
+def _type_constant(_: Any) -> Any:
+    return lambda x: types.Array(x.dtype, x.ndim, "C") if isinstance(x, types.Array) else types.unliteral(x)

@@ -8,11 +8,22 @@ import operator
 from collections import Counter
 from typing import Any, Protocol
 
+from numba import literal_unroll, literally
 from numba.core import errors, ir, types
 from numba.core.registry import cpu_target
 
 from numbagrad.user.compiler.inference import UserFunctionType
-from numbagrad.user.compiler.procedure import Atom, BasicBlock, Const, Jump, Procedure, Raise, Return, Statement
+from numbagrad.user.compiler.procedure import (
+    ArrayExpression,
+    Atom,
+    BasicBlock,
+    Const,
+    Jump,
+    Procedure,
+    Raise,
+    Return,
+    Statement,
+)
 
 _SYNTAX = {"cast": "copy", "getiter": "iter", "iternext": "next", "pair_first": "item", "pair_second": "has_item"}
 
@@ -118,17 +129,22 @@ class Translator:
     def _instruction(self, instruction: Any) -> None:
         operand = self._operand
         if isinstance(instruction, ir.Assign):
-            if isinstance(target := operand(instruction.target), str):
+            is_leftover = isinstance(self._typemap.get(instruction.target.name), types.ContextManager | None)
+            if not is_leftover and isinstance(target := operand(instruction.target), str):
                 self._assignment(target, instruction.value)
         elif isinstance(instruction, ir.SetItem | ir.StaticSetItem):
-            index = getattr(instruction, "index_var", instruction.index)
-            self._emit(
-                types.none, operator.setitem, operand(instruction.target), operand(index), operand(instruction.value)
-            )
+            key = getattr(instruction, "index_var", instruction.index)
+            index = typed_const(instruction.index) if isinstance(instruction.index, str) else operand(key)
+            self._emit(types.none, operator.setitem, operand(instruction.target), index, operand(instruction.value))
+        elif isinstance(instruction, ir.SetAttr) and isinstance(self._typemap[instruction.target.name], types.Record):
+            field = typed_const(instruction.attr)
+            self._emit(types.none, operator.setitem, operand(instruction.target), field, operand(instruction.value))
+        elif isinstance(instruction, ir.DelItem):
+            self._emit(types.none, operator.delitem, operand(instruction.target), operand(instruction.index))
         elif isinstance(instruction, ir.Print):
             self._emit(types.none, print, *map(operand, instruction.args))
         elif not isinstance(instruction, ir.Del | ir.PopBlock):
-            raise self._refuse({"EnterWith": "`with`"}.get(type(instruction).__name__, "this statement"))
+            raise self._refuse("assigning this attribute" if isinstance(instruction, ir.SetAttr) else "this statement")
 
     def _assignment(self, target: str, value: Any) -> None:
         if isinstance(value, ir.Arg):
@@ -152,19 +168,22 @@ class Translator:
         elif kind == "binop":
             self._emit(target, expression.fn, operand(expression.lhs), operand(expression.rhs))
         elif kind == "inplace_binop":
-            self._update(target, expression, operand(expression.lhs), operand(expression.rhs))
+            is_mutable = getattr(self._typemap[expression.lhs.name], "mutable", False)
+            is_in_place = is_mutable or isinstance(self._typemap[expression.lhs.name], types.Optional)
+            op = expression.fn if is_in_place else expression.immutable_fn
+            self._emit(target, op, operand(expression.lhs), operand(expression.rhs))
+        elif kind == "arrayexpr":
+            arguments: list[Atom] = []
+            self._emit(target, ArrayExpression(self._tree(expression.expr, arguments)), *arguments)
         elif kind in ("build_tuple", "build_list"):
             self._emit(target, kind.removeprefix("build_"), *map(operand, expression.items))
         elif kind == "exhaust_iter":
             is_tuple = isinstance(self._typemap[expression.value.name], types.BaseTuple)
-            self._emit(
-                target,
-                "copy" if is_tuple else "unpack",
-                operand(expression.value),
-                *[] if is_tuple else [typed_const(expression.count)],
-            )
+            self._emit(target, "copy" if is_tuple else "unpack", operand(expression.value))
         elif kind in ("getitem", "static_getitem"):
-            is_static = kind == "static_getitem" and (expression.index_var is None or type(expression.index) is int)
+            is_static = kind == "static_getitem" and (
+                expression.index_var is None or type(expression.index) in (int, str)
+            )
             index = (
                 typed_const(expression.index)
                 if is_static
@@ -178,23 +197,12 @@ class Translator:
         else:
             raise self._refuse({"build_map": "a dict", "build_set": "a set"}.get(kind, f"`{kind}`"))
 
-    def _update(self, target: str, expression: Any, left: Atom, right: Atom) -> None:
-        """`left += right` and its like."""
-        kinds = self._procedure.type_of(left), self._procedure.type_of(right)
-        if isinstance(kinds[0], types.Array):
-            whole = cpu_target.typing_context.resolve_function_type(expression.immutable_fn, kinds, {}).return_type
-            self._emit(
-                types.none,
-                operator.setitem,
-                left,
-                typed_const(...),
-                self._emit(whole, expression.immutable_fn, left, right),
-            )
-            self._emit(target, "copy", left)
-        else:
-            self._emit(
-                target, expression.fn if isinstance(kinds[0], types.List) else expression.immutable_fn, left, right
-            )
+    def _tree(self, expression: Any, arguments: list[Atom]) -> Any:
+        if isinstance(expression, tuple):
+            return expression[0], [self._tree(each, arguments) for each in expression[1]]
+        atom = self._operand(expression) if isinstance(expression, ir.Var) else typed_const(expression.value)
+        arguments += [] if atom in arguments else [atom]
+        return arguments.index(atom)
 
     def _attribute(self, target: str, owner: Atom, name: str) -> None:
         fields = getattr(self._procedure.type_of(owner), "fields", ())
@@ -225,11 +233,13 @@ class Translator:
             op = function.value
         else:
             op, arguments = "call", [function, *arguments]
+        if op is literal_unroll or op is literally:
+            op = "copy"
         if getattr(op, "__module__", "") == "numba.core.unsafe.eh":
             raise self._refuse("`try`")
         if isinstance(op, type) and issubclass(op, BaseException):  # the `raise` has its class and arguments
             return
-        if op in (min, max) and len(arguments) > 2:
+        if (op is min or op is max) and len(arguments) > 2:
             result = self._procedure.types[target]
             arguments = [functools.reduce(lambda a, b: self._emit(result, op, a, b), arguments[:-1]), arguments[-1]]
         self._emit(target, op, *arguments, *keywords.values(), keywords=tuple(keywords))

@@ -1,27 +1,27 @@
-"""Compiles a scalar Procedure into a kernel's body, for all the lanes of a vector at once.
+"""Compiles a function of numbers into a kernel's body, for all the lanes of a vector at once.
 
-Each block runs under a mask of the lanes that have reached it, and a loop goes on while any lane
+Each region runs under a mask of the lanes that have reached it, and a loop goes on while any lane
 is still in it. So branches and loops of any kind vectorize, and call our own maths functions.
 """
 
 from __future__ import annotations
 
-import operator
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import types
 
-from numbagrad.base import dtypes, trees
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.kernels.control import stack_slot, when
 from numbagrad.kernels.values import Value, builder, constant, emitting, ir_type, select, target
-from numbagrad.user.compiler.procedure import Atom, Const, Jump, NaturalLoop, Procedure, Raise, Return
-from numbagrad.user.compiler.vector_ops import NotVectorizable, VectorOps, values_in
+from numbagrad.user.compiler.ssa import ir as ssa
+from numbagrad.user.compiler.ssa.builder import is_cheap
+from numbagrad.user.compiler.ssa.ir import Function, Instruction, Region
+from numbagrad.user.compiler.vector_ops import NotVectorizable, Number, VectorOps
 
-_MAX_UNGUARDED = 12  # statements, up to which a block runs without first testing whether any lane is active
+_MAX_UNGUARDED = 12  # instructions, up to which a branch runs without first testing whether any lane takes it
 _MAX_DEPTH = 500  # recursive calls
 
 
@@ -31,13 +31,12 @@ def any_lane(mask: Value) -> Value:
 
 
 class _StackVariable:
-    """A variable on the stack, from where LLVM moves it into registers."""
+    """A variable on the stack, from where LLVM moves it into registers. It holds zeros until it is set."""
 
-    def __init__(self, like: Value, lanes: int, is_set: bool = True) -> None:
-        self._dtype, self._lanes = like.dtype, lanes
-        self._address = stack_slot(ir_type(like.dtype, lanes), is_zeroed=not is_set)
-        if is_set:
-            self.set(like)
+    def __init__(self, value: Value, lanes: int) -> None:
+        self._dtype, self._lanes = value.dtype, lanes
+        self._address = stack_slot(ir_type(value.dtype, lanes), is_zeroed=True)
+        self.set(value)
 
     def get(self) -> Value:
         return Value(builder().load(self._address), self._dtype, self._lanes)
@@ -47,222 +46,168 @@ class _StackVariable:
         builder().store(value.spread(self._lanes).ir, self._address)
 
 
-def _with_values(tree: Any, values: Iterator[Value]) -> Any:
-    """`tree` with these in place of its own Values."""
-    return trees.map(lambda leaf: next(values) if isinstance(leaf, Value) else leaf, tree)
-
-
 class Vectorizer(VectorOps):
     """`errors` lists what the code may raise. A lane that does gets that error's number plus one, and stops."""
 
     def __init__(self, floats: DType, lanes: int) -> None:
         super().__init__(floats, lanes)
         self.errors: list[tuple[type[BaseException], tuple[Any, ...]]] = []
-        self._open: list[Procedure] = []
-        self._functions: dict[Procedure, ir.Function] = {}
-        self.has_loops, self.cost = False, 0
+        self.mask: Value = constant(True, dtypes.bool_)  # the lanes that run the present instruction
+        self.has_loops = False
+        self._values: dict[ssa.Value, Number] = {}
+        self._functions: dict[Function, ir.Function] = {}
         self._failure, self._depth = _StackVariable(constant(0, dtypes.int32), lanes), constant(0, dtypes.int32)
 
-    def run(self, procedure: Procedure, arguments: Sequence[Value], mask: Value) -> tuple[list[Value], Value]:
-        """The Values of the result, and the error's number."""
-        return values_in(self.call(procedure, arguments, mask)), self._failure.get()
+    def run(self, function: Function, arguments: Sequence[Number], mask: Value) -> list[Value]:
+        """What it yields, and the error's number."""
+        self._values.update(zip(function.body.parameters, arguments, strict=True))
+        pairs = zip(self._region(function.body, mask), function.body.yields, strict=True)
+        results = [self.number(x, self.dtype_of(own.type)) for x, own in pairs]
+        return [each.spread(self.lanes) for each in (*results, self._failure.get())]
 
-    def fail(self, where: Value, kind: type[BaseException], *arguments: Any) -> None:
+    def _get(self, value: ssa.Value) -> Number:
+        return value.constant if value.is_constant else self._values[value]
+
+    def _as(self, value: ssa.Value) -> Value:
+        return self.number(self._get(value), self.dtype_of(value.type))
+
+    def _region(self, region: Region, mask: Value) -> list[Number]:
+        outer, self.mask = self.mask, mask
+        for each in region.instructions:
+            if (write := getattr(self, f"_on_{each.kind}", None)) is None:
+                raise NotVectorizable(each.kind)
+            found = write(each, *map(self._get, each.arguments))
+            self._values.update(zip(each.results, found if isinstance(found, list) else [found], strict=False))
+        self.mask = outer
+        return list(map(self._get, region.yields))
+
+    def _running(self, mask: Value) -> Value:
+        return (mask & (self._failure.get() == 0) if self.errors else mask).spread(self.lanes)
+
+    def _fail(self, where: Value, kind: type[BaseException], *arguments: Any) -> None:
         if (kind, arguments) not in self.errors:
             self.errors.append((kind, arguments))
-        self._failure.set(constant(self.errors.index((kind, arguments)) + 1, dtypes.int32), self.without_failed(where))
+        number = constant(self.errors.index((kind, arguments)) + 1, dtypes.int32)
+        self._failure.set(number, self._running(self.mask & where))
 
-    def without_failed(self, mask: Value) -> Value:
-        return mask & (self._failure.get() == 0)
+    def _on_apply(self, made: Instruction, *given: Number) -> Number:
+        return self.applied(made.detail, given, [each.type for each in made.arguments], made.results[0].type)
 
-    def call(self, procedure: Procedure, arguments: Sequence[Any], mask: Value) -> Any:
-        given = [
-            self.converted(x, procedure.types[name]) for x, name in zip(arguments, procedure.parameters, strict=True)
-        ]
-        if procedure in self._open:
-            return self._call_recursively(procedure, given, mask)
-        self._open.append(procedure)
-        result = _Invocation(self, procedure, given, mask).run()
-        self._open.pop()
-        return result
-
-    def _call_recursively(self, procedure: Procedure, arguments: list[Any], mask: Value) -> Any:
-        """A recursive call cannot be inlined, so it becomes a real one."""
-        self.has_loops = True
-        self.fail(
-            mask & (self._depth >= _MAX_DEPTH), RecursionError, f"{procedure.name} is over {_MAX_DEPTH} calls deep"
+    def _on_cast(self, made: Instruction, x: Number) -> Number:
+        source = (
+            x
+            if isinstance(x, Value)
+            else self.number(x, self.dtype_of(made.arguments[0].type, [constant(0, dtypes.int64)]))
         )
-        given = [x.spread(self.lanes) for x in (self.without_failed(mask), *values_in(tuple(arguments)))] + [
-            self._depth + 1
-        ]
-        zero_value = self.zero_value(procedure.result)
-        results = [x.spread(self.lanes) for x in (self._failure.get(), *values_in(zero_value))]
-        if procedure not in self._functions:
-            signature = ir.FunctionType(ir.LiteralStructType([x.ir.type for x in results]), [x.ir.type for x in given])
-            module = builder().module
-            function = self._functions[procedure] = ir.Function(module, signature, module.get_unique_name("recursion"))
-            function.linkage = "internal"
-            self._define(function, procedure, given, tuple(arguments))
-        slots = [_StackVariable(x, self.lanes) for x in results]
+        return self.number(source, self.dtype_of(made.results[0].type, [source]))
 
-        def call() -> None:
-            returned = builder().call(self._functions[procedure], [x.ir for x in given])
-            for number, (slot, like) in enumerate(zip(slots, results, strict=True)):
-                slot.set(like.like(builder().extract_value(returned, number)), given[0])
+    def _on_detach(self, _: Instruction, x: Number) -> Number:
+        return x
 
-        when(any_lane(given[0]), call)
-        self._failure.set(slots[0].get())
-        return _with_values(zero_value, (slot.get() for slot in slots[1:]))
+    def _on_select(self, made: Instruction, _: Number, a: Number, b: Number) -> Value:
+        return self._chosen(self._as(made.arguments[0]), a, b, made.results[0].type)
 
-    def _define(self, function: ir.Function, procedure: Procedure, like: list[Value], tree: tuple[Any, ...]) -> None:
-        outer = self._failure, self._depth, self.mask
-        with emitting(ir.IRBuilder(function.append_basic_block()), target()):
-            mask, *arguments, self._depth = (x.like(own) for x, own in zip(like, function.args, strict=True))
-            self._failure = _StackVariable(constant(0, dtypes.int32), self.lanes)
-            result = _Invocation(self, procedure, _with_values(tree, iter(arguments)), mask).run()
-            packed = ir.Constant(function.return_value.type, None)
-            for number, value in enumerate([self._failure.get(), *values_in(result)]):
-                packed = builder().insert_value(packed, value.spread(self.lanes).ir, number)
-            builder().ret(packed)
-        self._failure, self._depth, self.mask = outer
+    def _chosen(self, condition: Value, a: Number, b: Number, kind: Any) -> Value:
+        dtype = self.dtype_of(kind, [a, b])
+        return select(condition, self.number(a, dtype), self.number(b, dtype))
 
+    def _on_wrap(self, made: Instruction, *_: Number) -> Value:
+        index, size = map(self._as, made.arguments)
+        return select(index < 0, index + size, index)
 
-class _Invocation:
-    """One call of a Procedure."""
+    def _on_bounds(self, made: Instruction, *_: Number) -> None:
+        index, size = map(self._as, made.arguments)
+        self._fail((index < 0) | (index >= size), IndexError, f"index is out of bounds\n  at {made.location}")
 
-    def __init__(self, vectorizer: Vectorizer, procedure: Procedure, arguments: Sequence[Any], mask: Value) -> None:
-        self._vectorizer, self._procedure, self._order = vectorizer, procedure, procedure.in_order()
-        self._values: dict[str, Any] = dict(zip(procedure.parameters, arguments, strict=True))
-        no_lanes = constant(False, dtypes.bool_)
-        self._masks = {label: _StackVariable(no_lanes, vectorizer.lanes) for label in procedure.blocks}
-        self._masks[next(iter(procedure.blocks))].set(mask)
-        self._shared, self._masked = self._classify()
-        self._slots: dict[str, tuple[Any, list[_StackVariable]]] = {}
-        self._declare("result", vectorizer.zero_value(procedure.result))
-        self._masked.add("result")
+    def _on_check(self, made: Instruction, _: Number) -> None:
+        self._fail(~self._as(made.arguments[0]), *made.detail)
 
-    def _classify(self) -> tuple[set[str], set[str]]:
-        """The variables that blocks share; and of those, the ones in which inactive lanes must keep what they have."""
-        loops_around = dict(_loops_around(self._order))
-        defining_block = {
-            each.target: label for label, block in self._procedure.blocks.items() for each in block.statements
-        }
-        counts = Counter(each.target for each in self._procedure.statements())
-        counts.update(each.arguments[0] for each in self._procedure.statements() if each.op == "next")  # type: ignore[misc]
-        masked = {name for name, count in counts.items() if count > 1}
-        shared = set(masked)
-        for label, (statements, end) in self._procedure.blocks.items():
-            used = [end.condition] if isinstance(end, Jump) else [end.value] if isinstance(end, Return) else []
-            for name in (*used, *(each for statement in statements for each in statement.arguments)):
-                if isinstance(name, str) and defining_block.get(name, label) != label:
-                    shared.add(name)
-                    if not loops_around.get(defining_block[name], set()) <= loops_around.get(label, set()):
-                        masked.add(name)
-        return shared, masked
+    def _on_raise(self, made: Instruction, *_: Number) -> None:
+        if any(isinstance(each, types.Type) for each in made.detail[1]):
+            raise NotVectorizable("an error that is made of values")
+        self._fail(self.mask, made.detail[0], *made.detail[1])
 
-    def run(self) -> Any:
-        self._items(self._order)
-        return self._read("result")
+    def _on_table(self, made: Instruction) -> Any:
+        return made.detail
 
-    def _declare(self, name: str, like: Any) -> None:
-        self._slots[name] = like, [_StackVariable(x, self._vectorizer.lanes, is_set=False) for x in values_in(like)]
+    def _on_load(self, made: Instruction, table: Any, _: Number) -> Value:
+        return self.gathered(table, self._as(made.arguments[1]), made.results[0].type)
 
-    def _read(self, operand: Atom) -> Any:
-        if isinstance(operand, Const):
-            return operand.value
-        if operand in self._slots:
-            tree, slots = self._slots[operand]
-            return _with_values(tree, (slot.get() for slot in slots))
-        return (
-            self._values[operand]
-            if operand in self._values
-            else self._vectorizer.zero_value(self._procedure.types[operand])
-        )
+    def _on_if(self, made: Instruction, _: Number) -> list[Value]:
+        condition = self._as(made.arguments[0])
+        first, second = (self._branch(*pair) for pair in zip(made.regions, (condition, ~condition), strict=True))
+        return [self._chosen(condition, a, b, own.type) for a, b, own in zip(first, second, made.results, strict=True)]
 
-    def _write(self, name: str, value: Any) -> None:
-        if name not in self._masked and not values_in(value):  # known now, and the same in every lane
-            self._values[name] = value
-            return
-        value = self._vectorizer.converted(value, self._procedure.types.get(name, self._procedure.result))
-        if name not in self._shared and name not in self._slots:
-            self._values[name] = value
-            return
-        if name not in self._slots:
-            self._declare(name, value)
-        if _static_parts(self._slots[name][0]) != _static_parts(value):
-            raise NotVectorizable("a variable that holds one table or another")
-        for slot, part in zip(self._slots[name][1], values_in(value), strict=True):
-            slot.set(part, self._vectorizer.mask if name in self._masked else None)
+    def _branch(self, region: Region, condition: Value) -> list[Number]:
+        mask, found = self._running(self.mask & condition), []
+        if len(region.instructions) <= _MAX_UNGUARDED and all(
+            is_cheap(x) or x.kind == "raise" for x in region.instructions
+        ):
+            return self._region(region, mask)
 
-    def _items(self, items: list[int | NaturalLoop], is_loop: bool = False) -> None:
-        for item in items:
-            if isinstance(item, NaturalLoop):
-                self._loop(item)
-                continue
-            statements = self._procedure.blocks[item].statements
-            is_unguarded = len(statements) <= _MAX_UNGUARDED and all(
-                self._vectorizer.is_cheap(each.op) for each in statements
+        def run() -> None:
+            found.extend(
+                _StackVariable(x, self.lanes) if isinstance(x, Value) else x for x in self._region(region, mask)
             )
-            if is_unguarded or (item == items[0] and (is_loop or item == next(iter(self._procedure.blocks)))):
-                self._block(item)
-            else:
-                when(any_lane(self._masks[item].get()), lambda: self._block(item))  # noqa: B023 (called at once)
 
-    def _loop(self, loop: NaturalLoop) -> None:
-        self._vectorizer.has_loops, emit = True, builder()
-        test, body, after = (emit.append_basic_block() for _ in range(3))
+        when(any_lane(mask), run)
+        return [each.get() if isinstance(each, _StackVariable) else each for each in found]
+
+    def _on_loop(self, made: Instruction, *_: Number) -> list[Value]:
+        self.has_loops, emit, (body,), (count, *initial) = True, builder(), made.regions, map(self._as, made.arguments)
+        zero = constant(0, dtypes.int64)
+        index, running = _StackVariable(zero, 1), _StackVariable(self.mask, self.lanes)
+        carried = [_StackVariable(each, self.lanes) for each in (zero, *initial)]
+        test, start, after = (emit.append_basic_block() for _ in range(3))
         emit.branch(test)
         emit.position_at_end(test)
-        emit.cbranch(any_lane(self._masks[loop.items[0]].get()).ir, body, after)  # type: ignore[index]
-        emit.position_at_end(body)
-        self._items(loop.items, is_loop=True)
+        mask = self._running(
+            running.get() if made.arguments[0] is ssa.ENDLESS else running.get() & (index.get() < count)
+        )
+        emit.cbranch(any_lane(mask).ir, start, after)
+        emit.position_at_end(start)
+        self._values.update(zip(body.parameters, [each.get() for each in (index, *carried[1:])], strict=True))
+        self._region(body, mask)
+        index.set(index.get() + 1)
+        proceed, *following = map(self._as, body.yields)
+        for variable, value in zip(carried, [index.get(), *following], strict=True):
+            variable.set(value, mask)
+        running.set(mask & proceed)
         emit.branch(test)
         emit.position_at_end(after)
+        return [each.get() for each in carried]
 
-    def _block(self, label: int) -> None:
-        vectorizer, (statements, end) = self._vectorizer, self._procedure.blocks[label]
-        mask, errors = self._masks[label].get(), len(vectorizer.errors)
-        self._masks[label].set(constant(False, dtypes.bool_))
-        can_fail = False
-        for name, op, operands, keywords, _ in statements:
-            vectorizer.mask, arguments, kind = (
-                mask,
-                [self._read(each) for each in operands],
-                self._procedure.types[name],
+    def _on_invoke(self, made: Instruction, *_: Number) -> list[Value]:
+        self.has_loops, source = True, made.detail
+        self._fail(self._depth >= _MAX_DEPTH, RecursionError, f"{source.name} is over {_MAX_DEPTH} calls deep")
+        mask = self._running(self.mask)
+        given = [mask, *(self._as(each).spread(self.lanes) for each in made.arguments), self._depth + 1]
+        like = [each.spread(self.lanes) for each in (*(self.zero(x.type) for x in made.results), self._failure.get())]
+        if source not in self._functions:
+            self._define(source, given, like)
+        slots = [_StackVariable(each, self.lanes) for each in like]
+
+        def call() -> None:
+            returned = builder().call(self._functions[source], [each.ir for each in given])
+            for number, (slot, own) in enumerate(zip(slots, like, strict=True)):
+                slot.set(own.like(builder().extract_value(returned, number)), mask)
+
+        when(any_lane(mask), call)
+        self._failure.set(slots[-1].get())
+        return [each.get() for each in slots[:-1]]
+
+    def _define(self, source: Function, like: Sequence[Value], results: Sequence[Value]) -> None:
+        signature = ir.FunctionType(ir.LiteralStructType([x.ir.type for x in results]), [x.ir.type for x in like])
+        module, outer = builder().module, (self._failure, self._depth)
+        function = self._functions[source] = ir.Function(module, signature, module.get_unique_name("recursion"))
+        function.linkage = "internal"
+        with emitting(ir.IRBuilder(function.append_basic_block()), target()):
+            mask, *arguments, self._depth = (x.like(own) for x, own in zip(like, function.args, strict=True))
+            self._failure, packed = (
+                _StackVariable(constant(0, dtypes.int32), self.lanes),
+                ir.Constant(signature.return_type, None),
             )
-            vectorizer.cost += 1 if vectorizer.is_cheap(op) else 15
-            if isinstance(op, Procedure):
-                value = vectorizer.call(op, arguments, mask)
-            elif op == "next":
-                value, advanced = vectorizer.advance(arguments[0], kind)
-                self._write(operands[0], advanced)  # type: ignore[arg-type]
-            else:
-                value = vectorizer.compute(op, arguments, keywords, [*map(self._procedure.type_of, operands)], kind)
-            can_fail |= bool(vectorizer.errors) and (
-                isinstance(op, Procedure) or op is operator.getitem or len(vectorizer.errors) > errors
-            )
-            vectorizer.mask = mask
-            self._write(name, value)
-        mask = vectorizer.mask = vectorizer.without_failed(mask) if can_fail else mask
-        if isinstance(end, Return):
-            self._write("result", self._read(end.value))
-        elif isinstance(end, Raise):
-            if not all(isinstance(each, Const) for each in end.arguments):
-                raise NotVectorizable("an error that is made of values")
-            vectorizer.fail(mask, end.kind, *map(self._read, end.arguments))
-        else:
-            taken = True if end.condition is None else self._read(end.condition)
-            taken = vectorizer.converted(taken, types.boolean)
-            for successor, lanes in zip(end.labels, (mask & taken, mask & ~taken), strict=False):
-                self._masks[successor].set(self._masks[successor].get() | lanes)
-
-
-def _static_parts(tree: Any) -> Any:
-    return trees.map(lambda leaf: None if isinstance(leaf, Value) else id(leaf), tree)
-
-
-def _loops_around(
-    items: list[int | NaturalLoop], outer: frozenset[int] = frozenset()
-) -> Iterator[tuple[int, frozenset[int]]]:
-    for item in items:
-        yield from _loops_around(item.items, outer | {id(item)}) if isinstance(item, NaturalLoop) else [(item, outer)]
+            for number, value in enumerate(self.run(source, arguments, mask)):
+                packed = builder().insert_value(packed, value.ir, number)
+            builder().ret(packed)
+        self._failure, self._depth = outer

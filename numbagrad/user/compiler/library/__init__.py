@@ -1,6 +1,7 @@
 """What is known of the derivatives of NumPy's functions on arrays. Importing this fills the tables of `registry`."""
 
 from numbagrad.user.compiler.library import (
+    adjoints,
     containers,
     elementwise,
     factorizations,
@@ -15,6 +16,7 @@ from numbagrad.user.compiler.library import (
 )
 
 __all__ = [
+    "adjoints",
     "containers",
     "elementwise",
     "factorizations",

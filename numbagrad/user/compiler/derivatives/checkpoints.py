@@ -1,0 +1,155 @@
+"""Bounds the tape of a long loop, which then runs in segments.
+
+The first is taped until half the budget is used. Each later one saves the state that it starts from, and runs without a
+tape; the reverse sweep runs it again from that state. As the states pile up, segments grow, so that their tape keeps
+pace with the states: beyond the budget, memory grows with the square root of the number of iterations.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from numbagrad.user.compiler.derivatives.frames import pop, push
+from numbagrad.user.compiler.derivatives.linearization import Linearized
+from numbagrad.user.compiler.ssa.aliasing import references
+from numbagrad.user.compiler.ssa.builder import Builder
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ONE, TRUE, ZERO, Instruction, Region, Value
+from numbagrad.user.compiler.ssa.rewriter import Rewriter
+
+if TYPE_CHECKING:
+    from numbagrad.user.compiler.derivatives.reverse import Reverse
+    from numbagrad.user.compiler.derivatives.taping import Taping
+
+
+def chosen(linearized: Linearized, level: int) -> dict[Instruction, Value]:
+    """None; at level 1 the outermost loops that can run again; at 2, in place of each, such loops within it; and so on.
+
+    With each comes whether there are any within it.
+    """
+
+    def outermost(region: Region) -> Iterator[Instruction]:
+        for each in region.instructions:
+            if each.kind == "loop" and _can_run_again(linearized, each):
+                yield each
+            else:
+                yield from (loop for inner in each.regions for loop in outermost(inner))
+
+    found = list(outermost(linearized.function.body)) if level else []
+    for _ in range(level - 1):
+        found = [each for loop in found for each in list(outermost(loop.regions[0])) or [loop]]
+    return {loop: TRUE if any(outermost(loop.regions[0])) else FALSE for loop in found}
+
+
+def _can_run_again(linearized: Linearized, loop: Instruction) -> bool:
+    """Containers cannot be saved, so they must stay as they are."""
+    if not all(each.is_repeatable or each.draws for each in loop.calls()):
+        return False
+    outer = references(loop.regions[0].free_values() + loop.arguments)
+    is_carried = any(each.type != MEMORY for each in references(loop.regions[0].parameters))
+    return not is_carried and not any(
+        each.type != MEMORY and linearized.aliasing.overwriters(loop, each) for each in outer
+    )
+
+
+def _changing(linearized: Linearized, loop: Instruction) -> list[Value]:
+    """The memories whose contents are part of the state."""
+    (body,), aliasing = loop.regions, linearized.aliasing
+    free = [each for each in references(body.free_values()) if aliasing.overwriters(loop, each)]
+    return free + [each for each in references(body.parameters) if aliasing.overwriters(loop, each)]
+
+
+def _generators(builder: Builder, loop: Instruction) -> list[Value]:
+    return builder.emit("generators", [], [MEMORY] * 2) if any(each.draws for each in loop.calls()) else []
+
+
+def _segment(
+    rewriter: Rewriter,
+    loop: Instruction,
+    first: Value,
+    most: Value,
+    state: Sequence[Value],
+    has_room: Callable[[], Value] | None = None,
+) -> list[Value]:
+    """The number of iterations, whether the loop itself goes on, and the carried values."""
+    builder = rewriter.builder
+
+    def iteration(index: Value, carried: list[Value]) -> list[Value]:
+        proceed, *following = rewriter.iteration(loop.regions[0], builder.add(first, index), carried[1:])
+        return [builder.all(proceed, has_room() if has_room else TRUE), proceed, *following]
+
+    return builder.loop(most, [TRUE, *state], iteration)
+
+
+def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
+    builder, (body,), (count, *initial) = taping.builder, loop.regions, taping.all(loop.arguments)
+    untaped.values = dict(taping.values)
+    free, (budget,) = body.free_values(), builder.emit("budget", [], [INDEX])
+    half, start = builder.apply(operator.rshift, budget, 1), _used(builder)
+
+    # If one iteration is too much, the loops within it are checkpointed instead.
+    has_inner = taping.plan.checkpointed[loop]
+    builder.emit(
+        "limit", [builder.select(builder.all(has_inner, builder.less(0, budget)), builder.add(start, budget), 0)]
+    )
+    trips, goes_on, *state = _segment(taping, loop, ZERO, count, initial, lambda: builder.less(_used(builder), half))
+    builder.emit("limit", [ZERO])
+    prefix = _used(builder)
+    step = builder.add(builder.apply(operator.floordiv, builder.sub(prefix, start), builder.apply(max, trips, 1)), 1)
+    push(builder, [TRUE, ZERO, trips, *state, *state])
+
+    def later_segment(_: Value, carried: list[Value]) -> list[Value]:
+        done, *before = carried
+        untaped.bind(body.parameters[1:], before)
+        for memory in untaped.all(_changing(taping.linearized, loop)) + _generators(builder, loop):
+            builder.emit("copy", [builder.emit("reserve", [builder.size(memory)], [MEMORY])[0], memory])
+        _pin(builder, before)
+        length = builder.apply(operator.floordiv, builder.apply(max, half, builder.sub(_used(builder), prefix)), step)
+        most = builder.apply(min, builder.apply(max, length, 1), builder.sub(count, done))
+        trips, goes_on, *after = _segment(untaped, loop, done, most, before)
+        push(builder, [FALSE, done, trips, *before, *after])
+        return [builder.all(goes_on, builder.less(builder.add(done, trips), count)), builder.add(done, trips), *after]
+
+    def later_segments() -> list[Value]:
+        _pin(builder, taping.all(free))
+        found = builder.loop(count, [trips, *state], later_segment)
+        _pin(builder, found)
+        return found
+
+    has_more = builder.all(goes_on, builder.less(trips, count))
+    segments, *results = builder.branch(has_more, later_segments, lambda: [ZERO, trips, *state])
+    push(builder, [builder.add(segments, ONE), *taping.all(free)])
+    taping.values.update(zip(loop.results, results, strict=True))
+
+
+def _used(builder: Builder) -> Value:
+    return builder.emit("used", [], [INDEX])[0]
+
+
+def _pin(builder: Builder, values: Sequence[Value]) -> None:
+    for each in references(values):
+        builder.emit("pin", [each])
+
+
+def backward(reverse: Reverse, loop: Instruction, gradients: Sequence[Value]) -> list[Value]:
+    builder, (body,), linearized = reverse.builder, loop.regions, reverse.linearized
+    free, carried = body.free_values(), body.parameters[1:]
+    segments, *outer = pop(builder, [ZERO, *free])
+
+    def run_again(first: Value, trips: Value, before: list[Value], after: list[Value]) -> None:
+        taping = reverse.replaying(dict(zip([*free, *carried], [*outer, *before], strict=True)))
+        for memory in reversed(taping.all(_changing(linearized, loop)) + _generators(builder, loop)):
+            builder.emit("copy", [memory, builder.emit("release", [builder.size(memory)], [MEMORY])[0]])
+        again = _segment(taping, loop, first, trips, before)[2:]
+        # Arrays that the segment made have been made anew, and their adjoints follow.
+        for parameter, new, old in zip(carried, again, after, strict=True):
+            if parameter.type == MEMORY and linearized.is_shadow(parameter):
+                builder.emit("move", [new, old])
+
+    def segment(_: Value, adjoints: list[Value]) -> list[Value]:
+        is_taped, first, trips, *state = pop(builder, [TRUE, ZERO, ZERO, *carried, *carried])
+        builder.branch(is_taped, list, lambda: run_again(first, trips, state[: len(carried)], state[len(carried) :]))
+        return [TRUE, *reverse.iterations(loop, first, trips, adjoints)]
+
+    return builder.loop(segments, gradients, segment)[1:]

@@ -1,0 +1,135 @@
+"""The reverse of a `prange`. Iterations that only read the same place in the forward sweep all add to it now.
+
+Where each stays within a band around its index, chunks take turns, the even and then the odd. For any other memory each
+chunk has adjoints of its own, which are added up in order; or, if that would cost more than it saves, one thread does all.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from numba.core import types
+
+from numbagrad.user.compiler.parallel import Band, accesses_of, added_in_order, apart, band_of
+from numbagrad.user.compiler.ssa.aggregates import itemsize
+from numbagrad.user.compiler.ssa.aliasing import references
+from numbagrad.user.compiler.ssa.builder import Builder
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ZERO, Instruction, Region, Value, constant, uses
+from numbagrad.user.compiler.tape_layout import CHUNKS
+
+if TYPE_CHECKING:
+    from numbagrad.user.compiler.derivatives.reverse import Reverse
+
+
+@dataclass
+class Chunk:
+    region: Region
+    shadows: dict[Value, Value] = field(default_factory=dict)
+    variables: dict[Value, Value] = field(default_factory=dict)
+
+
+def _shared(reverse: Reverse, source: Region) -> tuple[dict[Value, Band], dict[Value, Any]] | None:
+    """The shadows from outside: those with a band, and the others with the type of their floats."""
+    linearized, banded, private = reverse.linearized, {}, {}
+    class_of, (*_, loop) = linearized.aliasing.class_of, [each for each in source.instructions if each.kind == "loop"]
+    outer = {class_of(each) for each in references(source.free_values()) if linearized.is_shadow(each)}
+    if any(class_of(x) in outer for each in source.walk() if each.kind != "hold" for x in references(uses(each))):
+        return None  # a shadow is passed on, so that we cannot give it another address
+    groups = {memory: [x for x in own if x in linearized.shadows] for memory, own in accesses_of(source).items()}
+    by_shadow = {linearized.shadows[own[0]]: own for own in groups.values() if own}
+    for call in filter(linearized.rules.__contains__, source.walk()):
+        for x, shadow in zip(call.arguments, linearized.rules[call].adjoints, strict=False):
+            if shadow and x.type == MEMORY and class_of(shadow) in outer:
+                by_shadow.setdefault(shadow, []).append(call)
+    for shadow, own in by_shadow.items():
+        if all(each in source.instructions for each in own):  # a chunk's sum
+            continue
+        band = (
+            None
+            if any(each.kind == "call" for each in own)
+            else band_of(own, loop.regions[0].parameters[0], source.depth + 1)
+        )
+        kinds = {getattr(x, "underlying_float", x) for each in own for x in _float_types(each)}
+        if band is not None and not linearized.aliasing.may_repeat(shadow):
+            banded[shadow] = band
+        elif len(kinds) == 1 and not any(each.kind == "store" for each in own):
+            (private[shadow],) = kinds
+        else:
+            return None
+    return banded, private
+
+
+def _float_types(access: Instruction) -> list[Any]:
+    if access.kind == "call":
+        return [each.dtype for each in access.detail.kinds if isinstance(each, types.Array)]
+    return [(access.results or access.arguments)[-1].type]
+
+
+def backward(reverse: Reverse, instruction: Instruction) -> None:
+    builder, (source,), class_of = reverse.builder, instruction.regions, reverse.linearized.aliasing.class_of
+    shared = _shared(reverse, source)
+    banded, private = shared or ({}, {})
+    is_concurrent, count = (
+        reverse.need(instruction.arguments[0]) if shared else FALSE,
+        reverse.need(instruction.arguments[3]),
+    )
+    shadows = {each: reverse.need(each) for each in (*banded, *private)}
+    pairs = [(shadows[a], shadows[b]) for a, b in itertools.combinations(banded, 2) if class_of(a) is class_of(b)]
+    width = max((max(each.shifts) - min(each.shifts) for each in banded.values()), default=0)
+    sizes = [reverse.need(x) for each in banded.values() if len(each.shifts) > 1 for x in each.sizes]
+    private_bytes = builder.add(0, *[builder.size(shadows[each]) for each in private])
+    is_concurrent = builder.all(
+        is_concurrent,
+        apart(builder, iter(pairs)),
+        builder.apply(operator.ge, count, width * CHUNKS),
+        *[builder.apply(operator.ge, size, count) for size in sizes],
+        builder.apply(
+            operator.le, builder.mul(private_bytes, CHUNKS), builder.mul(reverse.need(instruction.results[0]), 32)
+        ),
+    )
+    copies = {
+        each: _zeros(builder, builder.select(is_concurrent, builder.mul(builder.size(shadows[each]), CHUNKS), 0))
+        for each in private
+    }
+    sums: dict[Value, Value] = {}
+    outside = builder.region
+    with builder.counted(constant(1 + bool(width))) as turn:
+        with builder.nested(is_loop=True) as region:
+            index, chunk = region.add_parameter(INDEX), Chunk(region)
+            for each, memory in copies.items():
+                own = [memory, builder.mul(index, builder.size(shadows[each]))]
+                (chunk.shadows[each],) = builder.branch(
+                    is_concurrent,
+                    lambda own=own: builder.emit("part", own, [MEMORY]),
+                    [shadows[each]].copy,  # type: ignore[misc]
+                )
+            reverse.chunk = chunk
+            with reverse.scope(source, index):
+                reverse.reverse(source)
+            reverse.chunk = None
+            for value, variable in chunk.variables.items():
+                with builder.at(outside):
+                    sums[value] = builder.allocate(constant(CHUNKS * itemsize(value.type)))
+                builder.store(
+                    sums[value],
+                    builder.mul(index, itemsize(value.type)),
+                    *builder.emit("get", [variable], [value.type]),
+                )
+        builder.emit("chunks", [is_concurrent, turn, constant(1 + bool(width)), count], [INDEX], regions=(region,))
+    for value, memory in sums.items():
+        reverse.add(value, added_in_order(builder, memory, constant(0, value.type)))
+    for each, kind in private.items():
+        size = builder.size(shadows[each])
+        with builder.counted(builder.select(is_concurrent, CHUNKS, ZERO)) as number:
+            with builder.counted(builder.apply(operator.floordiv, size, itemsize(kind))) as k:
+                offset = builder.mul(k, itemsize(kind))
+                part = builder.load(copies[each], builder.add(builder.mul(number, size), offset), kind)
+                builder.emit("accumulate", [shadows[each], offset, part])
+
+
+def _zeros(builder: Builder, size: Value) -> Value:
+    builder.emit("clear", [memory := builder.allocate(size)])
+    return memory

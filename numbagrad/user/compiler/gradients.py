@@ -1,0 +1,120 @@
+"""A function's value and gradient in one call, as a function of Numba's own."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+from numba import extending
+from numba.core import types
+
+from numbagrad.user import callees
+from numbagrad.user.compiler import programs
+from numbagrad.user.compiler.derivatives.calls import zero_like
+from numbagrad.user.compiler.driver import FunctionCompiler
+from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.native.entries import emit_call
+from numbagrad.user.compiler.programs import Program
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, leaves, tuple_of
+from numbagrad.user.compiler.ssa.ir import Function, is_inexact
+
+
+def value_and_gradient(callee: Any, argnums: int | Sequence[int]) -> Any:
+    compiler, source = FunctionCompiler(callee), callees.python_function(callee)
+    assert source is not None
+    made: dict[Any, Program] = {}
+
+    @extending.intrinsic
+    def both(_: Any, arguments: Any) -> Any:
+        kind = types.unliteral(arguments)
+        with compiler.session():
+            found = made[kind] = made.get(kind) or _program(compiler, kind.types, argnums)
+
+        def lower(context: Any, builder: Any, _: Any, packed: Any) -> Any:
+            with compiler.session():
+                return emit_call(context, builder, found, packed, None)
+
+        return types.BaseTuple.from_types(found.results)(kind), lower
+
+    parameters = inspect.signature(source).parameters.values()
+    if any(each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters):
+        raise TypeError(f"njit_value_and_grad: {source.__name__} must not have `*` among its parameters")
+    names, namespace = "".join(f"{each.name}, " for each in parameters), {"_both_": both, "__name__": __name__}
+    exec(f"def value_and_grad({names}): return _both_(({names}))", namespace)
+    function: Any = namespace["value_and_grad"]
+    function.__defaults__, function.__doc__ = source.__defaults__, source.__doc__
+    return numba.njit(function, nogil=True)
+
+
+def _flat(x: Aggregate) -> list[Aggregate]:
+    return [each for part in x.parts for each in _flat(part)] if isinstance(x.type, types.BaseTuple) else [x]
+
+
+def _nested(kind: Any, parts: Any) -> Aggregate:
+    """As the tuples in `kind` are."""
+    if not isinstance(kind, types.BaseTuple):
+        return next(parts)
+    found = tuple([_nested(each, parts) for each in kind.types])
+    return Compound(
+        types.BaseTuple.from_types([each.type for each in found], getattr(kind, "instance_class", None)), found
+    )
+
+
+def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Sequence[int]) -> Program:
+    lowering, whole, function = compiler.lowering, types.BaseTuple.from_types(kinds), Function("value_and_grad")
+    with lowering.function(function, [whole]) as (arguments,):
+        given, numbers = _flat(arguments), [argnums] if isinstance(argnums, int) else argnums
+        ends = itertools.accumulate((len(_flat(each)) for each in arguments.parts), initial=0)
+        groups = list(itertools.starmap(range, itertools.pairwise(ends)))
+        positions = [k for number in numbers for k in groups[number]]
+        for k in positions:
+            if not is_inexact(given[k].dtype if isinstance(given[k].type, types.Array) else given[k].type):
+                raise TypeError(
+                    f"njit_value_and_grad: only floats and arrays of them have a gradient, not {given[k].type}"
+                )
+        source = _source(
+            compiler,
+            whole,
+            [
+                x.type.copy(layout="C") if k in positions and isinstance(x, View) else x.type
+                for k, x in enumerate(given)
+            ],
+        )
+        written = source.written()
+        if any(not isinstance(given[k].type, types.Array | types.NumPyRandomGeneratorType) for k in written):
+            raise TypeError(f"njit_value_and_grad: {source.function.name} may change an argument that is not an array")
+        given = [
+            lowering.converted(lowering.copied(x) if k in written else x, kind)
+            for k, (x, kind) in enumerate(zip(given, source.parameters, strict=True))
+        ]
+        value, gradients = _swept(lowering, source, given, positions)
+        rest = iter(gradients)
+        nested = [_nested(kinds[number], rest) for number in numbers]
+        results = [value, nested[0] if isinstance(argnums, int) else tuple_of(nested)]
+        function.body.yields = leaves(*results)
+    return Program(function, [whole], [each.type for each in results])
+
+
+def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> Program:
+    def body(*parameters: Aggregate) -> list[Aggregate]:
+        arguments = _nested(whole, iter(parameters)).parts
+        result = compiler.lowering.call(compiler.read(tuple([each.type for each in arguments])), arguments)
+        if not isinstance(result.type, types.Float):
+            raise TypeError(f"njit_value_and_grad: the function must return a real number, not {result.type}")
+        return [result]
+
+    return programs.program(compiler.lowering, compiler.name, kinds, body)
+
+
+def _swept(
+    lowering: Lowering, source: Program, given: Sequence[Aggregate], positions: Sequence[int]
+) -> tuple[Any, Any]:
+    builder, (first, second) = lowering.builder, programs.reverse(lowering, source, positions, 0)
+    filled = {k: zero_like(lowering, given[k]) for k in positions if isinstance(given[k], View)}
+    (value,) = builder.emit("invoke", leaves(*given, *filled.values()), source.results, first.function)
+    numbers = iter(builder.emit("invoke", [lowering.lifted(1, value.type)], second.results, second.function))
+    builder.emit("hold", leaves(*given))  # the reverse sweep reads them too
+    return value, [filled.get(k) or next(numbers) for k in positions]

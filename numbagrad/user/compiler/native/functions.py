@@ -1,0 +1,273 @@
+"""Emits functions and their regions, and counts references.
+
+An instruction's result is given up after its last use in its own region. What a region yields is a new reference.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from numbagrad.user.compiler.native import calls
+from numbagrad.user.compiler.native.structures import WORD
+from numbagrad.user.compiler.native.tape import BETWEEN_POLLS, TapeWriter
+from numbagrad.user.compiler.native.versions import Versions
+from numbagrad.user.compiler.ssa.aggregates import split
+from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, Function, Instruction, Region, Value, is_scalar, uses
+from numbagrad.user.compiler.ssa.simplify import is_counted
+from numbagrad.user.compiler.tape_layout import CHUNKS
+
+_OWNING = frozenset("allocate shadow call invoke if loop".split())
+_SHORT = 8  # iterations, up to which LLVM unrolls a loop and moves its checks by itself
+_CALL_COST = 200  # in iterations
+
+
+class ModuleWriter:
+    def __init__(self, context: Any, module: ir.Module) -> None:
+        self.context, self.module = context.subtarget(enable_boundscheck=True, fastmath=False), module
+        self.classes: dict[Any, ir.MDValue] = {}
+        self._functions: dict[Function, ir.Function] = {}
+
+    def new_function(self, kinds: Sequence[Any], results: Sequence[Any]) -> tuple[FunctionWriter, list[ir.Value]]:
+        """In Numba's calling convention, which carries errors. It takes the tape first."""
+        convention, kinds = self.context.call_conv, [INDEX, *kinds]
+        signature = convention.get_function_type(types.Tuple(results), kinds)
+        function = ir.Function(self.module, signature, self.module.get_unique_name("numbagrad"))
+        function.linkage = "internal"
+        writer = FunctionWriter(self, ir.IRBuilder(function.append_basic_block()))
+        writer.tape, *parameters = convention.decode_arguments(writer.builder, kinds, function)
+        return writer, parameters
+
+    def function(self, source: Function, is_recursive: bool = False) -> ir.Function:
+        if source not in self._functions:
+            body, results = source.body, [each.type for each in source.body.yields]
+            writer, parameters = self.new_function([each.type for each in body.parameters], results)
+            self._functions[source] = writer.builder.function
+            writer.values.update(zip(body.parameters, parameters, strict=True))
+            if is_recursive:
+                writer.check_stack(source.name, 0)
+                writer.count_work(WORD(1))
+                writer.poll()
+            writer.finish(results, writer.region(body))
+        return self._functions[source]
+
+
+class FunctionWriter(TapeWriter):
+    def __init__(self, module: ModuleWriter, builder: ir.IRBuilder) -> None:
+        super().__init__(module.context, builder, module.classes)
+        self._module = module
+
+    def finish(self, kinds: Sequence[Any], values: Sequence[ir.Value]) -> None:
+        kind = types.Tuple(kinds)
+        packed = self.context.make_tuple(self.builder, kind, values)
+        self.context.call_conv.return_value(self.builder, self.context.get_return_value(self.builder, kind, packed))
+
+    def try_function(
+        self, source: Function, given: Sequence[ir.Value], is_recursive: bool = False
+    ) -> tuple[Any, list[Any]]:
+        """The status, and the yields."""
+        kinds, results = [INDEX, *(each.type for each in source.body.parameters)], [x.type for x in source.body.yields]
+        function = self._module.function(source, is_recursive)
+        status, packed = self.context.call_conv.call_function(
+            self.builder, function, types.Tuple(results), kinds, [self.tape, *given]
+        )
+        return status, cgutils.unpack_tuple(self.builder, packed, len(results))
+
+    def propagate(self, status: Any) -> None:
+        with self.builder.if_then(status.is_error, likely=False):
+            self.context.call_conv.return_status_propagate(self.builder, status)
+
+    def _count(self, value: Value, change: str) -> None:
+        if not (is_scalar(value.type) or value.is_constant):
+            getattr(self.context.nrt, change)(self.builder, value.type, self[value])
+
+    def _new_references(self, values: Sequence[Value]) -> list[ir.Value]:
+        for each in values:
+            self._count(each, "incref")
+        return [self[each] for each in values]
+
+    def region(
+        self, region: Region, owned: Sequence[Value] = (), skipped: Container[Instruction] = ()
+    ) -> list[ir.Value]:
+        last: dict[Value, Instruction | None] = dict.fromkeys(owned)
+        for each in region.instructions:
+            inner = [x for own in each.regions for nested in own.walk() for x in uses(nested)]
+            last.update((x, each) for x in (*uses(each), *inner) if x in last)
+            last.update(dict.fromkeys(each.results if each.kind in _OWNING else (), each))
+        last.update((each, None) for each in region.yields if each in last)
+        dying: dict[Instruction | None, list[Value]] = {}
+        for value, user in last.items():
+            dying.setdefault(user, []).append(value)
+        for each in region.instructions:
+            self._instruction(each, each in skipped)
+            for value in dying.get(each, ()):
+                self._count(value, "decref")
+        yields = self._new_references(region.yields)
+        for value in dying.get(None, ()):
+            self._count(value, "decref")
+        return yields
+
+    def _instruction(self, made: Instruction, is_skipped: bool = False) -> None:
+        given = [self[each] for each in made.arguments]
+        found = (
+            given[0] if is_skipped else getattr(self, made.kind + "_" * (made.kind in ("if", "raise")))(made, *given)
+        )
+        self.values.update(zip(made.results, found if isinstance(found, list) else [found], strict=False))
+
+    def invoke(self, made: Instruction, *given: Any) -> list[Any]:
+        status, results = self.try_function(made.detail if made.kind == "invoke" else made.detail.function, given, True)
+        self.propagate(status)
+        return results
+
+    def call(self, made: Instruction, *given: Any) -> list[Any]:
+        if isinstance((callee := made.detail).function, Function):
+            return self.invoke(made, *given)
+        arguments = [
+            self.packed(kind, iter(own)) for kind, own in zip(callee.kinds, split(callee.kinds, given), strict=True)
+        ]
+        results = self.unpacked(callee.result, calls.called(self.context, self.builder, callee, arguments))
+        self.count_work(WORD(_CALL_COST))
+        for value, x in zip((*made.arguments, *made.results), (*given, *results), strict=True):
+            self.count_work(self.size(made, x)) if value.type == MEMORY and not callee.is_aliasing else None
+        return results
+
+    def _slots(self, values: Sequence[Value]) -> list[ir.Value]:
+        return [cgutils.alloca_once(self.builder, self.context.get_value_type(each.type)) for each in values]
+
+    def _fill(self, slots: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
+        for slot, value in zip(slots, values, strict=True):
+            self.builder.store(value, slot)
+
+    def if_(self, made: Instruction, condition: Any) -> list[Any]:
+        slots = self._slots(made.results)
+        with self.builder.if_else(condition) as branches:
+            for branch, region in zip(branches, made.regions, strict=True):
+                with branch:
+                    self._fill(slots, self.region(region))
+        return list(map(self.builder.load, slots))
+
+    def loop(self, made: Instruction, count: Any, *_: Any) -> list[Any]:
+        """An innermost loop runs in strips, so that signals are polled outside it."""
+        builder, (body,), most = self.builder, made.regions, made.arguments[0]
+        slots = self._slots(body.parameters)
+        self._fill(slots, [WORD(0), *self._new_references(made.arguments[1:])])
+        after, is_leaf = (
+            builder.append_basic_block(),
+            not any(x.kind in ("loop", "chunks", "call", "invoke") for x in body.walk()),
+        )
+        if not is_leaf or (most.is_constant and most.constant <= _SHORT):
+            self._iterations(body, slots, count, after, is_polled=not is_leaf)
+            builder.branch(after)
+        else:
+            builder.branch(strip := builder.append_basic_block())
+            builder.position_at_end(strip)
+            start = builder.load(slots[0])
+            is_long = builder.icmp_signed(">", builder.sub(count, start), WORD(BETWEEN_POLLS))
+            stop = builder.select(is_long, builder.add(start, WORD(BETWEEN_POLLS)), count)
+            self._strip(made, slots, start, stop, after)
+            with builder.if_then(is_long, likely=False):
+                self.count_work(WORD(BETWEEN_POLLS + 1))
+                self.poll()
+                builder.branch(strip)
+            builder.branch(after)
+        builder.position_at_end(after)
+        results = list(map(builder.load, slots))
+        if is_leaf and not (most.is_constant and most.constant <= _SHORT):
+            self.count_work(results[0])
+        return results
+
+    def _strip(self, loop: Instruction, slots: Sequence[Any], start: Any, stop: Any, after: ir.Block) -> None:
+        builder, (body,) = self.builder, loop.regions
+        if not (is_counted(loop) and (versions := Versions(body)).checks):
+            self._iterations(body, slots, stop, after)
+            return
+        last, is_safe = builder.sub(stop, WORD(1)), cgutils.true_bit
+        second = [builder.select(builder.icmp_signed("<", start, last), builder.add(start, WORD(1)), start)]
+        for self.values[body.parameters[0]] in (start, *second[: versions.may_overflow], last):
+            for each in versions.indices:
+                self._instruction(each, each in versions.checks)
+            for pair in dict.fromkeys(tuple(each.arguments) for each in versions.checks):
+                is_safe = builder.and_(is_safe, builder.icmp_unsigned("<", self[pair[0]], self[pair[1]]))
+        with builder.if_else(is_safe, likely=True) as (quick, careful):
+            with quick:
+                self._iterations(body, slots, stop, after, skipped=set(versions.checks))
+            with careful:
+                self._iterations(body, slots, stop, after, is_plain=True)
+
+    def _iterations(
+        self,
+        body: Region,
+        slots: Sequence[Any],
+        stop: Any,
+        after: ir.Block,
+        skipped: Container[Instruction] = (),
+        is_polled: bool = False,
+        is_plain: bool = False,
+    ) -> None:
+        """It jumps to `after` if the loop stops early. A plain loop is not worth the time to unroll or vectorize."""
+        builder = self.builder
+        test, start, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(builder.icmp_signed("<", index := builder.load(slots[0]), stop), start, done)
+        builder.position_at_end(start)
+        self.values.update(zip(body.parameters, [index, *map(builder.load, slots[1:])], strict=True))
+        if is_polled:
+            self.count_work(WORD(1))
+            self.poll()
+        proceed, *following = self.region(body, body.parameters[1:], skipped)
+        self._fill(slots, [builder.add(index, WORD(1), flags=["nsw", "nuw"]), *following])
+        jump = builder.cbranch(proceed, test, after)
+        if is_plain:
+            module, name = builder.module, builder.module.get_unique_name("loop")
+            hints = [module.add_metadata(["llvm.loop.disable_nonforced"])]
+            node = module.add_metadata([name, *hints])
+            node.operands = (node, *hints)  # LLVM knows a loop's node by that it names itself
+            jump.set_metadata("llvm.loop", node)
+        builder.position_at_end(done)
+
+    def chunks(self, made: Instruction, is_concurrent: Any, first: Any, step: Any, _: Any) -> Any:
+        """The job holds each chunk's status, and the values that the chunks use."""
+        builder, convention, free = self.builder, self.context.call_conv, made.regions[0].free_values()
+        outcome = ir.LiteralStructType([cgutils.int32_t, cgutils.voidptr_t])
+        layout = ir.LiteralStructType([ir.ArrayType(outcome, CHUNKS), *(self[each].type for each in free)])
+        job = cgutils.alloca_once(builder, layout)
+        cgutils.memset(builder, job, WORD(16 * CHUNKS), 0)
+        for k, each in enumerate(free, 1):
+            builder.store(self[each], cgutils.gep_inbounds(builder, job, 0, k))
+        words = [builder.ptrtoint(each, WORD) for each in (self._kernel(made.regions[0], free, layout), job)]
+        work = self.runtime(
+            "run_chunks", self.shared(), self.tape, *words, builder.zext(is_concurrent, WORD), first, step
+        )
+        self.fail_if(builder.icmp_signed("<", work, WORD(0)), MemoryError, "no memory for the tapes of a prange")
+        with cgutils.for_range(builder, WORD(CHUNKS)) as loop:
+            code, error = cgutils.unpack_tuple(
+                builder, builder.load(cgutils.gep_inbounds(builder, job, 0, 0, loop.index)), 2
+            )
+            error = builder.bitcast(error, convention._get_excinfo_argument(builder.function).type.pointee)
+            self.propagate(convention._get_return_status(builder, code, error))
+        self.count_work(work)
+        return work
+
+    def _kernel(self, region: Region, free: Sequence[Value], layout: ir.Type) -> ir.Function:
+        """As the pool calls it, with the words that `runtime.run_chunks` describes."""
+        kinds, module = [INDEX, *(each.type for each in free)], self.builder.module
+        writer, parameters = self._module.new_function(kinds, [])
+        writer.values.update(zip([*region.parameters, *free], parameters, strict=True))
+        writer.mark_stack()
+        writer.finish([], writer.region(region))
+        kernel = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()] * 4), module.get_unique_name("chunk"))
+        kernel.linkage, builder = "internal", ir.IRBuilder(kernel.append_basic_block())
+        address, chunk, tape = (builder.load(builder.gep(kernel.args[0], [WORD(k)])) for k in range(3))
+        job = builder.inttoptr(address, layout.as_pointer())
+        given = [builder.load(cgutils.gep_inbounds(builder, job, 0, k + 1)) for k in range(len(free))]
+        status, _ = self.context.call_conv.call_function(
+            builder, writer.builder.function, types.Tuple([]), [INDEX, *kinds], [tape, chunk, *given]
+        )
+        for k, part in enumerate([status.code, builder.bitcast(status.excinfoptr, cgutils.voidptr_t)]):
+            builder.store(part, cgutils.gep_inbounds(builder, job, 0, 0, chunk, k))
+        builder.ret(WORD(0))
+        return kernel

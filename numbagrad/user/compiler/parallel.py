@@ -1,0 +1,209 @@
+"""Splits a `prange` into chunks for threads, where it can be shown that they do not meet. Any other stays a loop.
+
+The chunks are the same whatever the number of threads, and their sums are added in order, so the results are too.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.ssa.aggregates import itemsize, may_hold_floats
+from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows, references, written_by
+from numbagrad.user.compiler.ssa.builder import Builder
+from numbagrad.user.compiler.ssa.ir import (
+    INDEX,
+    MEMORY,
+    ONE,
+    TRUE,
+    ZERO,
+    Function,
+    Instruction,
+    Region,
+    Value,
+    constant,
+    uses,
+)
+from numbagrad.user.compiler.ssa.rewriter import Rewriter
+from numbagrad.user.compiler.ssa.simplify import is_counted
+from numbagrad.user.compiler.tape_layout import CHUNKS
+
+
+class Band(NamedTuple):
+    """An iteration touches a memory only where one axis has the loop's index plus one of `shifts`."""
+
+    shifts: frozenset[int]
+    sizes: frozenset[Value]  # of that axis, where an index may count from the end
+
+
+def _terms(offset: Value) -> list[Value]:
+    parts = offset.made_by("apply", operator.add)
+    return [term for part in parts for term in _terms(part)] if parts else [offset]
+
+
+def _shift(x: Value, index: Value, outside: int) -> tuple[int, frozenset[Value]] | None:
+    """If `x` is the index plus something that the loop does not change: the constant in that, and the rest."""
+    while inner := x.made_by("wrap") or (x.made_by("cast") if x.type in (INDEX, types.uint64) else ()):
+        x = inner[0]
+    terms = _terms(x)
+    others = [each for each in terms if each is not index]
+    if len(others) != len(terms) - 1 or any(not each.is_constant and each.region.depth >= outside for each in others):
+        return None
+    return sum(each.constant for each in others if each.is_constant), frozenset(x for x in others if not x.is_constant)
+
+
+def band_of(accesses: Sequence[Instruction], index: Value, outside: int) -> Band | None:
+    """Of loads and stores of one memory. Values in regions less deep than `outside` stay as they are."""
+    forms, shifts, sizes = set(), set(), set()
+    for access in accesses:
+        terms = [each for each in _terms(access.arguments[1]) if not each.is_constant]
+        products = [pair for each in terms if (pair := each.made_by("apply", operator.mul))]
+        along = [(x, stride, found) for x, stride in products if (found := _shift(x, index, outside))]
+        if len(along) != 1 or sum(stride is along[0][1] for _, stride in products) != 1:
+            return None
+        x, stride, (shift, start) = along[0]
+        rest = frozenset(each for each in terms if not each.made_by("apply", operator.mul))
+        if any(not each.is_constant and each.region.depth >= outside for each in (stride, *rest)):
+            return None
+        forms.add((stride, start, rest))
+        shifts.add(shift)
+        sizes.update(x.made_by("wrap")[1:])
+    return Band(frozenset(shifts), frozenset(sizes)) if len(forms) == 1 else None
+
+
+def accesses_of(region: Region) -> dict[Value, list[Instruction]]:
+    """By memory from outside."""
+    found = defaultdict(list)
+    for each in region.walk():
+        if (
+            each.kind in ("load", "store")
+            and not each.arguments[0].is_constant
+            and each.arguments[0].region.depth < region.depth
+        ):
+            found[each.arguments[0]].append(each)
+    return found
+
+
+def apart(builder: Builder, pairs: Iterator[tuple[Value, Value]]) -> Value:
+    overlaps = builder.any(*[builder.pure("overlap", pair, types.boolean) for pair in pairs])
+    return builder.apply(operator.not_, overlaps)
+
+
+def _is_sum(body: Region, position: int) -> bool:
+    """Whether a carried value is only added to."""
+    instructions = list(body.walk())
+    pairs = [pair for each in instructions for pair in flows(each)]
+    sums = [each for each in instructions if each.kind == "apply" and each.detail in (operator.add, operator.sub)]
+    members = {body.parameters[position]}
+    while (
+        found := ({b for a, b in pairs if a in members} | {x.results[0] for x in sums if members & set(x.arguments)})
+        - members
+    ):
+        members |= found
+    for each in instructions:
+        used = [k for k, x in enumerate(uses(each)) if x in members]
+        is_added = each in sums and (used == [0] or (used == [1] and each.detail is operator.add))
+        if used and not is_added and (each.kind not in ("if", "loop", "select") or 0 in used):
+            return False
+    is_yielded = [x in members for x in body.yields] == [k == position for k in range(len(body.yields))]
+    return (
+        is_yielded
+        and isinstance(body.parameters[position].type, types.Number)
+        and all(a in members for a, b in pairs if b in members)
+    )
+
+
+def _holds_floats_itself(kind: Any) -> bool:
+    """Reverse mode keeps their adjoints in the tape of whoever stored them."""
+    return kind != MEMORY and may_hold_floats(kind) and not isinstance(getattr(kind, "dtype", None), types.Array)
+
+
+def with_chunks(lowering: Lowering, function: Function) -> Function:
+    if not any(each.kind == "loop" and each.detail for each in function.body.walk()):
+        return function
+    return _Chunking(lowering, Aliasing(function)).function(function)
+
+
+class _Chunking(Rewriter):
+    def __init__(self, lowering: Lowering, aliasing: Aliasing) -> None:
+        super().__init__(lowering.builder)
+        self._lowering, self._aliasing, self._is_within = lowering, aliasing, False
+
+    def _written(self, loop: Instruction) -> list[Value] | None:
+        """The memories from outside that it writes to, if its iterations are independent."""
+        (body,), class_of = loop.regions, self._aliasing.class_of
+        if not (is_counted(loop) and all(_is_sum(body, k) for k in range(1, len(body.parameters)))):
+            return None
+        accesses, outer = accesses_of(body), {class_of(each) for each in references(body.free_values())}
+        written = {}
+        if not all(each.is_repeatable or each.name.startswith("random.") for each in loop.calls()):
+            return None
+        if any(_holds_floats_itself(each.type) for each in references(body.free_values())):
+            return None
+        for each in body.walk():
+            targets = references(each.arguments) if each.kind == "invoke" else written_by(each)
+            for target in (x for x in targets if class_of(x) in outer):
+                band = band_of(accesses[target], body.parameters[0], body.depth) if each.kind == "store" else None
+                if band is None or len(band.shifts) > 1 or self._aliasing.may_repeat(target):
+                    return None
+                written[target] = None
+        classes = set(map(class_of, written))
+        others = [
+            x for each in body.walk() if each.kind not in ("load", "store", "size") for x in references(uses(each))
+        ]
+        return None if any(class_of(each) in classes for each in others) else list(written)
+
+    def on_loop(self, loop: Instruction) -> None:
+        is_possible = loop.detail and not self._is_within and not self._aliasing.is_recursive(loop)
+        if not is_possible or (written := self._written(loop)) is None:
+            return super().on_loop(loop)
+        builder, (body,), (count, *initial) = self.builder, loop.regions, self.all(loop.arguments)
+        class_of, memories = self._aliasing.class_of, accesses_of(body)
+        pairs = [pair for pair in itertools.combinations(memories, 2) if class_of(pair[0]) is class_of(pair[1])]
+        is_apart = apart(builder, ((self[a], self[b]) for a, b in pairs if a in written or b in written))
+        sums = [builder.allocate(constant(CHUNKS * itemsize(each.type))) for each in initial]
+        draws = any(each.draws for each in loop.calls())
+        seed = self._lowering.left_to_numba(np.random.randint, [constant(2**32)]) if draws else None
+        with builder.nested(is_loop=True) as region:
+            chunk, self._is_within = region.add_parameter(INDEX), True
+            states = self._seed(builder.add(seed, chunk)) if seed else []
+            start, stop = (chunk_start(builder, count, each) for each in (chunk, builder.add(chunk, 1)))
+            zeros = [constant(0, each.type) for each in initial]
+            parts = builder.loop(
+                builder.sub(stop, start), zeros, lambda k, x: self.iteration(body, builder.add(start, k), x)
+            )
+            for memory, part in zip(sums, parts[1:], strict=True):
+                builder.store(memory, builder.mul(chunk, itemsize(part.type)), part)
+            builder.emit("copy", states) if states else None
+        self._is_within = False
+        builder.emit("chunks", [is_apart, ZERO, ONE, count], [INDEX], regions=(region,))
+        totals = [added_in_order(builder, memory, first) for memory, first in zip(sums, initial, strict=True)]
+        self.values.update(zip(loop.results, [count, *totals], strict=True))
+        return None
+
+    def _seed(self, seed: Value) -> list[Value]:
+        """Each chunk draws numbers of its own. It returns the thread's state, and a copy to put back."""
+        builder = self.builder
+        state, _ = builder.emit("generators", [], [MEMORY] * 2)
+        builder.emit("copy", [earlier := builder.allocate(builder.size(state)), state])
+        self._lowering.left_to_numba(np.random.seed, [builder.cast(seed, types.uint32)])
+        return [state, earlier]
+
+
+def chunk_start(builder: Builder, count: Value, chunk: Value) -> Value:
+    return builder.apply(operator.floordiv, builder.mul(count, chunk), CHUNKS)
+
+
+def added_in_order(builder: Builder, parts: Value, first: Value) -> Value:
+    def add(chunk: Value, carried: list[Value]) -> list[Value]:
+        part = builder.load(parts, builder.mul(chunk, itemsize(first.type)), first.type)
+        return [TRUE, builder.cast(builder.add(carried[0], part), first.type)]
+
+    return builder.loop(constant(CHUNKS), [first], add)[1]

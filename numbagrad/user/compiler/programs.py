@@ -1,0 +1,173 @@
+"""Whole programs: a user's function between its parameters and its results, and the derivatives of that."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from numbagrad.user.compiler.derivatives import straight
+from numbagrad.user.compiler.derivatives.activity import Activity
+from numbagrad.user.compiler.derivatives.calls import zero_like
+from numbagrad.user.compiler.derivatives.expansion import expanded
+from numbagrad.user.compiler.derivatives.forward import with_tangents
+from numbagrad.user.compiler.derivatives.linearization import linearized
+from numbagrad.user.compiler.derivatives.reverse import sweeps
+from numbagrad.user.compiler.lowering import arrays
+from numbagrad.user.compiler.lowering.iteration import LISTS
+from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.parallel import with_chunks
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, all_assembled, leaf_types, leaves, split
+from numbagrad.user.compiler.ssa.aliasing import Aliasing, Classifying, references
+from numbagrad.user.compiler.ssa.ir import TRUE, ZERO, Function, Value, is_inexact
+from numbagrad.user.compiler.ssa.rewriter import Rewriter
+from numbagrad.user.compiler.ssa.simplify import simplified
+
+
+class Program(NamedTuple):
+    """The function's parameters and yields are the leaves of these types. Each result is a number or a new array."""
+
+    function: Function
+    parameters: Sequence[Any]
+    results: Sequence[Any]
+
+    def written(self) -> list[int]:
+        """The parameters that it may write to."""
+        aliasing, groups = Aliasing(self.function), split(self.parameters, self.function.body.parameters)
+        return [k for k, own in enumerate(groups) if any(map(aliasing.is_written, references(own)))]
+
+    def inexact_results(self) -> list[int]:
+        return [k for k, kind in enumerate(self.results) if is_inexact(getattr(kind, "dtype", kind))]
+
+
+def program(lowering: Lowering, name: str, kinds: Sequence[Any], body: Callable[..., Sequence[Aggregate]]) -> Program:
+    """`body` takes the parameters, and returns the results."""
+    function = Function(name)
+    with lowering.function(function, kinds) as parameters:
+        results = body(*map(_from_start, parameters))
+        function.body.yields = leaves(*results)
+    return Program(simplified(function), kinds, [each.type for each in results])
+
+
+def _from_start(x: Aggregate) -> Aggregate:
+    """A contiguous argument fills its memory."""
+    return View(x.type, x.memory, ZERO, x.shape, x.strides) if getattr(x.type, "layout", "A") != "A" else x
+
+
+def _inlined(lowering: Lowering, source: Program, arguments: Sequence[Aggregate]) -> list[Aggregate]:
+    flat = Rewriter(lowering.builder).inline(source.function, leaves(*arguments))
+    return all_assembled(lowering.builder, source.results, flat)
+
+
+def _first_leaves(kinds: Sequence[Any], positions: Sequence[int]) -> list[int]:
+    starts = [0, *itertools.accumulate(len(leaf_types(each)) for each in kinds)]
+    return [starts[k] for k in positions]
+
+
+def flat_results(lowering: Lowering, x: Aggregate) -> list[Aggregate]:
+    """An optional's are followed by whether it has a value."""
+    if isinstance(x, Compound):
+        return [each for part in x.parts for each in flat_results(lowering, part)]
+    if isinstance(x.type, LISTS):
+        return [lowering.call_library(_as_array, x, lowering.lifted(None, types.NumberClass(x.type.dtype)))]
+    return [] if x.type == types.none else [arrays.copied(lowering.builder, x) if isinstance(x, View) else x]
+
+
+def _as_array(items: Any, dtype: Any) -> Any:
+    out = np.empty(len(items), dtype)
+    for k in range(len(out)):
+        out[k] = items[k]
+    return out
+
+
+def forward(lowering: Lowering, source: Program, directions: Sequence[Sequence[int]]) -> Program:
+    """It takes a tangent for each parameter of each direction too, and adds each result's tangent in each direction."""
+    derived = source
+    for positions in directions:
+        derived = _with_direction(lowering, derived, positions, source)
+    by_reverse = straight.jacobian(lowering, source.function, directions) if len(directions) > 2 else None
+    if by_reverse is not None and straight.cost(by_reverse) < straight.cost(derived.function):
+        return derived._replace(function=by_reverse)
+    return derived
+
+
+def _with_direction(lowering: Lowering, source: Program, positions: Sequence[int], primal: Program) -> Program:
+    outputs, count = primal.inexact_results(), len(source.parameters)
+    inputs, yields = _first_leaves(source.parameters, positions), _first_leaves(source.results, outputs)
+    function = with_tangents(lowering, source.function, inputs, yields)
+
+    def body(*parameters: Aggregate) -> list[Aggregate]:
+        given = leaves(*parameters[:count]) + [leaves(each)[0] for each in parameters[count:]]
+        flat = Rewriter(lowering.builder).inline(function, given)
+        results = all_assembled(lowering.builder, source.results, flat)
+        changes = dict(zip(outputs, flat[len(flat) - len(outputs) :], strict=True))
+        return results + [
+            zero_like(lowering, x) if k not in changes else x.over(changes[k]) if isinstance(x, View) else changes[k]
+            for k, x in enumerate(results[: len(primal.results)])
+        ]
+
+    return program(lowering, function.name, [*source.parameters, *(source.parameters[k] for k in positions)], body)
+
+
+def reverse(lowering: Lowering, source: Program, positions: Sequence[int], level: int) -> tuple[Program, Program]:
+    """The two sweeps, with checkpoints at this level.
+
+    The first also takes zeros for the gradient of each array at `positions`. The second takes a gradient for each
+    inexact result, fills those arrays, and returns the gradients of the numbers at `positions`.
+    """
+    inputs, outputs = (
+        _first_leaves(source.parameters, positions),
+        _first_leaves(source.results, source.inexact_results()),
+    )
+    function = with_chunks(lowering, expanded(lowering, source.function, inputs, outputs, is_reverse=True)[0])
+    activity = Activity(
+        function, [function.body.parameters[k] for k in inputs], [function.body.yields[k] for k in outputs]
+    )
+    first, second = sweeps(lowering, linearized(lowering, function, activity, inputs, outputs), level)
+    kinds = [source.parameters[k] for k in positions]
+    gradients, numbers = [x for x in kinds if isinstance(x, types.Array)], [x for x in kinds if is_inexact(x)]
+    seeds = [source.results[k] for k in source.inexact_results()]
+    return (
+        Program(_taking_arrays(first, gradients), [*source.parameters, *gradients], source.results),
+        Program(_taking_arrays(second, seeds), seeds, numbers),
+    )
+
+
+def _taking_arrays(function: Function, kinds: Sequence[Any]) -> Function:
+    """Its last parameters are for these types, but of an array only the memory. It gets the other leaves, unused."""
+    body, count = function.body, len(function.body.parameters) - len(kinds)
+    pairs = zip(body.parameters[count:], kinds, strict=True)
+    body.parameters[count:] = [
+        x for first, kind in pairs for x in (first, *(Value(k, body) for k in leaf_types(kind)[1:]))
+    ]
+    return function
+
+
+def for_each_element(lowering: Lowering, source: Program, skipped: int) -> Program:
+    """Of a program on numbers, one on vectors of one length. The first parameters, if `skipped`, stay as they are."""
+    builder = lowering.builder
+
+    def body(*parameters: Aggregate) -> list[View]:
+        size = parameters[-1].shape[0]
+        outputs = [arrays.allocated(builder, kind[::1], [size]) for kind in source.results]
+
+        def element(index: Value, _: list[Value]) -> list[Value]:
+            numbers = [arrays.element(builder, each, [index]) for each in parameters[skipped:]]
+            for out, value in zip(outputs, _inlined(lowering, source, [*parameters[:skipped], *numbers]), strict=True):
+                arrays.write(builder, arrays.place(builder, out, [index]), value)
+            return [TRUE]
+
+        builder.loop(size, [], element, detail=True)
+        return outputs
+
+    kinds = [*source.parameters[:skipped], *(kind[::1] for kind in source.parameters[skipped:])]
+    return program(lowering, source.function.name, kinds, body)
+
+
+def finished(lowering: Lowering, source: Program) -> Program:
+    """For code that is not differentiated any further."""
+    function = with_chunks(lowering, source.function)
+    return source._replace(function=Classifying(lowering.builder, Aliasing(function)).function(function))

@@ -1,0 +1,115 @@
+"""Copies a function through a Builder. Each transformation is a Rewriter that copies some instructions otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from numbagrad.user.compiler.ssa.builder import PURE, Builder
+from numbagrad.user.compiler.ssa.ir import INDEX, Function, Instruction, Region, Value
+
+
+class Rewriter:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[Value, Value] = {}
+        self.functions: dict[Function, Function] = {}
+
+    def __getitem__(self, value: Value) -> Value:
+        return value if value.is_constant else self.values[value]
+
+    def all(self, values: Iterable[Value]) -> list[Value]:
+        return [self[each] for each in values]
+
+    def function(self, source: Function) -> Function:
+        if source not in self.functions:
+            copy = self.functions[source] = Function(source.name)
+            with self.builder.at(copy.body) as body:
+                parameters = source.body.parameters
+                self.bind(parameters, [body.add_parameter(each.type) for each in self.widened(parameters, parameters)])
+                body.yields = self.body(source.body)
+        return self.functions[source]
+
+    def body(self, region: Region) -> list[Value]:
+        """Of a function, or of a chunk."""
+        self.region(region)
+        return self.passed(region.yields, region.yields)
+
+    def region(self, region: Region) -> None:
+        for instruction in region.instructions:
+            self.builder.location = instruction.location
+            self.instruction(instruction)
+
+    def instruction(self, instruction: Instruction) -> None:
+        getattr(self, f"on_{instruction.kind}", self.copy)(instruction)
+
+    def copy(self, instruction: Instruction) -> None:
+        copied = self.emitted(instruction, self.all(instruction.arguments))
+        self.values.update(zip(instruction.results, copied, strict=True))
+
+    def emitted(self, instruction: Instruction, arguments: Sequence[Value]) -> list[Value]:
+        """The results of the same instruction on other arguments."""
+        builder, kind, kinds = self.builder, instruction.kind, [each.type for each in instruction.results]
+        if kind == "apply":
+            return [builder.cast(builder.apply(instruction.detail, *arguments), *kinds)]
+        if kind in ("select", "wrap", "size"):
+            return [getattr(builder, kind)(*arguments)]
+        if kind in PURE:
+            return [builder.pure(kind, arguments, kinds[0], instruction.detail)]
+        return builder.emit(kind, arguments, kinds, instruction.detail)
+
+    # Values pass into and out of regions through these three, so that a subclass can add companions to them.
+
+    def widened(self, values: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
+        """One Value of the right type for each that is passed."""
+        return list(values)
+
+    def passed(self, values: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
+        return self.all(values)
+
+    def bind(self, receivers: Sequence[Value], passed: Sequence[Value], like: Sequence[Value] = ()) -> None:
+        """`like` are those that it was passed for, if not the receivers."""
+        self.values.update(zip(receivers, passed, strict=True))
+
+    def on_if(self, instruction: Instruction) -> None:
+        def branch(region: Region) -> list[Value]:
+            self.region(region)
+            return self.passed(region.yields, instruction.results)
+
+        first, second = instruction.regions
+        results = self.builder.branch(self[instruction.arguments[0]], lambda: branch(first), lambda: branch(second))
+        self.bind(instruction.results, results)
+
+    def iteration(self, region: Region, index: Value, carried: Sequence[Value]) -> list[Value]:
+        self.values[region.parameters[0]] = index
+        self.bind(region.parameters[1:], carried)
+        self.region(region)
+        return [self[region.yields[0]], *self.passed(region.yields[1:], region.parameters[1:])]
+
+    def on_loop(self, instruction: Instruction) -> None:
+        (region,), (count, *initial) = instruction.regions, instruction.arguments
+        self.values[instruction.results[0]], *final = self.builder.loop(
+            self[count],
+            self.passed(initial, region.parameters[1:]),
+            lambda index, carried: self.iteration(region, index, carried),
+            instruction.detail,
+        )
+        self.bind(instruction.results[1:], final, like=region.parameters[1:])
+
+    def on_chunks(self, instruction: Instruction) -> None:
+        (source,) = instruction.regions
+        with self.builder.nested(is_loop=True) as region:
+            self.values[source.parameters[0]] = region.add_parameter(INDEX)
+            self.body(source)
+        self.bind(
+            instruction.results, self.builder.emit("chunks", self.all(instruction.arguments), [INDEX], None, [region])
+        )
+
+    def on_invoke(self, instruction: Instruction) -> None:
+        callee, results = instruction.detail, instruction.results
+        arguments = self.passed(instruction.arguments, callee.body.parameters)
+        kinds = [each.type for each in self.widened(results, callee.body.yields)]
+        self.bind(results, self.builder.emit("invoke", arguments, kinds, self.function(callee)), callee.body.yields)
+
+    def inline(self, source: Function, arguments: Sequence[Value]) -> list[Value]:
+        self.bind(source.body.parameters, arguments)
+        return self.body(source.body)

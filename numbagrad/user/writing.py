@@ -1,0 +1,77 @@
+"""What a function wrote in place reaches the caller's arrays, with its history."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.autograd.tape import is_recording, pause
+from numbagrad.base.modes import modes
+from numbagrad.core.arrays import Array, overlap, with_node
+from numbagrad.core.operands import Operand
+from numbagrad.ops.interchange import on_host
+from numbagrad.ops.writing import assign
+
+
+def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand], updated: Sequence[int]) -> None:
+    for k in updated:
+        x = given[k]
+        if not isinstance(x, Array | np.ndarray):
+            raise TypeError(f"{name} writes to an argument, which must be an array, not a {type(x).__name__}")
+        if not (x.flags.writeable if isinstance(x, np.ndarray) else x._layout.is_writable):
+            raise ValueError(f"{name} writes to an argument that is read-only")
+    for k, other in itertools.product(updated, range(len(given))):
+        if other != k and _share_memory(operands[k], operands[other]):
+            raise ValueError(f"{name} writes to an argument that shares memory with another; pass it a copy")
+
+
+def _share_memory(a: Operand, b: Operand) -> bool:
+    if not (isinstance(a, Array) and isinstance(b, Array) and overlap(a, b)):
+        return False
+    return (
+        modes.tracer is not None
+        or a.device != "cpu"
+        or np.shares_memory(*(on_host(with_node(x, None)) for x in (a, b)))
+    )
+
+
+def check_history_can_follow(name: str, x: Any, value: Array) -> None:
+    """Only the array that is passed gets the history, so no other may show the same elements."""
+    has_history = is_recording() and value._node is not None and value._node.is_differentiable
+    if isinstance(x, np.ndarray):
+        if has_history:
+            raise TypeError(
+                f"{name} writes to a NumPy array, which cannot pass a gradient on; pass it one of numbagrad's"
+            )
+    elif is_recording() and x._node is not None and x._node.gradient is not None:
+        raise TypeError(f"{name} writes to an array that has a `grad`, while recording; pass it a copy")
+    elif (has_history or (is_recording() and x._node is not None)) and _has_other_views(x):
+        raise TypeError(
+            f"{name} writes to an array that is a view of another, has views, or was saved for backward, so that a "
+            "gradient would be lost; pass it a copy, and use that from there on"
+        )
+
+
+def _has_other_views(x: Array) -> bool:
+    def search() -> bool:
+        return any(
+            isinstance(each, Array) and each is not x and overlap(each, x) for each in gc.get_referrers(x._storage)
+        )
+
+    # Mostly nothing else refers to the storage, which spares the search.
+    return sys.getrefcount(x._storage) > 2 and search() and gc.collect() >= 0 and search()
+
+
+def write(x: Any, value: Array) -> None:
+    if isinstance(x, np.ndarray):
+        x[...] = on_host(with_node(value, None))
+        return
+    node = x._node if not is_recording() else value._node
+    with pause():
+        assign(with_node(x, None), with_node(value, None))
+    x._node = node
