@@ -29,11 +29,11 @@ from numbagrad.user.compiler.ssa.ir import (
 
 
 class RuleCall(NamedTuple):
-    """Each list is for the leaves of a call's arguments and of its result."""
+    """The lists are for the leaves of the call's arguments and of its result."""
 
     rule: CallRule
-    leaves: list[Value]
-    values: list[Value]  # the same, but for copies of the arrays that may change later
+    call: Instruction
+    values: list[Value]  # with copies of the arrays that may change later
     adjoints: list[Value | None]  # an active memory's shadow, or an active number itself
 
 
@@ -47,7 +47,7 @@ class Linearized:
     outputs: list[Value | None] = field(default_factory=list)  # a number, or a memory's shadow; None if constant
     terms: dict[Value, list[Term]] = field(default_factory=dict)
     shadows: dict[Instruction, Value] = field(default_factory=dict)  # for the loads and stores of active memory
-    rules: dict[Instruction, RuleCall] = field(default_factory=dict)
+    rules: dict[Instruction, RuleCall] = field(default_factory=dict)  # by the `hold` that follows the call
     active: set[Value] = field(default_factory=set)  # the numbers that have adjoints
     aliasing: Aliasing = field(init=False)
     shadow_classes: set[Value] = field(init=False)
@@ -86,6 +86,7 @@ def _edges(found: Linearized, each: Instruction, sources: list[Value], sinks: li
     for result in each.results:
         yield from ((each.arguments[term.position], result) for term in found.terms.get(result, ()))
     if each in found.shadows or each in found.rules or each.kind in ("box", "unbox"):
+        each = found.rules[each].call if each in found.rules else each
         sources += each.results
         sinks += each.arguments[: 1 if each.kind == "box" else 0 if each.kind == "unbox" else None]
 
@@ -152,8 +153,10 @@ class _Linearization(WithCompanions):
             self[x] for x in references(flat) if rule.reads_values and self.activity.aliasing.overwriters(call, x)
         }
         values = [self._unchanging(each, changing) for each in given]
-        self.hold(*filter(None, adjoints))
-        self._found.rules[self[call.results[0]].instruction] = RuleCall(rule, self.all(flat), leaves(*values), adjoints)
+        # Its reverse must come before those of the shadows and copies above.
+        self.builder.emit("hold", references(filter(None, adjoints)))
+        found = RuleCall(rule, self[call.results[0]].instruction, leaves(*values), adjoints)
+        self._found.rules[self.builder.region.instructions[-1]] = found
 
     def _unchanging(self, x: Aggregate, changing: set[Value]) -> Any:
         if isinstance(x, Compound):

@@ -218,13 +218,12 @@ class Reverse:
             self.builder.emit("accumulate", [*self.builder.emit("cells", [], [MEMORY]), offset, g])
 
     def _on_call(self, call: Instruction) -> None:
-        if call in self.linearized.rules:
-            self._by_rule(call)
         for _ in filter(self.plan.is_kept, call.results):
             self.builder.emit("drop", [])
 
-    def _by_rule(self, call: Instruction) -> None:
-        builder, (rule, flat, values, adjoints) = self.builder, self.linearized.rules[call]
+    def _on_hold(self, instruction: Instruction) -> None:
+        builder, (rule, call, values, adjoints) = self.builder, self.linearized.rules[instruction]
+        flat = call.arguments + call.results
         kinds, count = [*call.detail.kinds, call.detail.result], len(call.arguments)
         for each in references(values) if rule.reads_values else ():
             self.plan.keep(each)

@@ -40,8 +40,8 @@ def _shared(reverse: Reverse, source: Region) -> tuple[dict[Value, Band], dict[V
         return None  # a shadow is passed on, so that we cannot give it another address
     groups = {memory: [x for x in own if x in linearized.shadows] for memory, own in accesses_of(source).items()}
     by_shadow = {linearized.shadows[own[0]]: own for own in groups.values() if own}
-    for call in filter(linearized.rules.__contains__, source.walk()):
-        for x, shadow in zip(call.arguments, linearized.rules[call].adjoints, strict=False):
+    for _, call, _, adjoints in filter(None, map(linearized.rules.get, source.walk())):
+        for x, shadow in zip(call.arguments, adjoints, strict=False):
             if shadow and x.type == MEMORY and class_of(shadow) in outer:
                 by_shadow.setdefault(shadow, []).append(call)
     for shadow, own in by_shadow.items():

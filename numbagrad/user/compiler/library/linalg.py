@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.user.compiler.library.operands import Function, is_complex, scalar_type
-from numbagrad.user.compiler.library.registry import equivalent, jvp
+from numbagrad.user.compiler.library.registry import equivalent, jvp, vjp
 from numbagrad.user.compiler.support import constant, safe_multiply
 
 
@@ -125,6 +125,20 @@ def _det(a: Any) -> Function:
         return _trace_of_product(_adjugate(a), da)
 
     return tangent
+
+
+@vjp("linalg.det")
+def _det_vjp(a: Any) -> Function:
+    smallest = float(np.finfo(scalar_type(a)).tiny)
+
+    def add(da: Any, g: Any, y: Any, a: Any) -> None:
+        is_regular = smallest < abs(y) < np.inf
+        matrix, scale = (np.linalg.inv(a), y) if is_regular else (_adjugate(a), 1.0)
+        for i in range(len(a)):
+            for j in range(len(a)):
+                da[i, j] += safe_multiply(g, np.conj(scale * matrix[j, i]))
+
+    return add
 
 
 @jvp("linalg.slogdet")

@@ -14,6 +14,7 @@ from numbagrad.cpu import loader, runtime, system, threads
 from numbagrad.cpu.grid import CALLS, CELL_COST, CELLS_PER_CHUNK, EXTENTS, RANK, WORDS, run_cells
 from numbagrad.cpu.host import usable_memory
 from numbagrad.cpu.system import exchange, fetch_add, stack_words
+from numbagrad.cpu.threads import run_cells_in_parallel, start_workers
 from numbagrad.kernels.primitive import Words, address_of, skip, words_at
 from numbagrad.kernels.tile import least
 from numbagrad.user.compiler import tape_layout as at
@@ -231,9 +232,9 @@ def run_chunks(shared: Words, tape: Words, kernel: int, job: int, is_concurrent:
     call[9], call[10], call[11] = 0, tape[at.CHILDREN] + first * size, step * size
     if is_concurrent != 0 and pool[threads.STARTED] + 1 < pool[threads.THREADS]:
         state = system.ensure_interpreter()
-        threads.start_workers(pool)
+        start_workers(pool)
         system.leave_interpreter(state)
-    if is_concurrent == 0 or not threads.run_cells_in_parallel(pool, launch, slots, 0, CHUNKS // step, 0):
+    if is_concurrent == 0 or not run_cells_in_parallel(pool, launch, slots, 0, CHUNKS // step, 0):
         run_cells(launch, slots, 0, CHUNKS // step, 0, skip(slots, 1))
     for chunk in range(CHUNKS):
         work += _child(tape, chunk)[at.WORK]
