@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from numbagrad.user.compiler import programs
 from numbagrad.user.compiler.derivatives.calls import zero_like
 from numbagrad.user.compiler.driver import FunctionCompiler
 from numbagrad.user.compiler.lowering.statements import Lowering
-from numbagrad.user.compiler.native.entries import emit_call
+from numbagrad.user.compiler.native.entries import call_compiled, compiled
 from numbagrad.user.compiler.programs import Program
 from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, leaves, tuple_of
 from numbagrad.user.compiler.ssa.ir import Function, is_inexact
@@ -25,19 +26,14 @@ from numbagrad.user.compiler.ssa.ir import Function, is_inexact
 def value_and_gradient(callee: Any, argnums: int | Sequence[int]) -> Any:
     compiler, source = FunctionCompiler(callee), callees.python_function(callee)
     assert source is not None
-    made: dict[Any, Program] = {}
+    made: dict[Any, Any] = {}
 
     @extending.intrinsic
     def both(_: Any, arguments: Any) -> Any:
-        kind = types.unliteral(arguments)
-        with compiler.session():
-            found = made[kind] = made.get(kind) or _program(compiler, kind.types, argnums)
-
-        def lower(context: Any, builder: Any, _: Any, packed: Any) -> Any:
+        if (kind := types.unliteral(arguments)) not in made:
             with compiler.session():
-                return emit_call(context, builder, found, packed, None)
-
-        return types.BaseTuple.from_types(found.results)(kind), lower
+                made[kind] = compiled(_program(compiler, kind.types, argnums), os.urandom(16).hex(), is_for_python=False)
+        return made[kind].signature, lambda context, builder, _, given: call_compiled(context, builder, made[kind], given)
 
     parameters = inspect.signature(source).parameters.values()
     if any(each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters):

@@ -121,10 +121,10 @@ class _LibraryRule(CallRule):
 
     def vjp(self, arguments: Sequence[Aggregate], y: Aggregate, g: Aggregate, wanted: Sequence[Any]) -> Sequence[Any]:
         if callable(self._vjps):
-            self.lowering.call_library(self._vjps, *[each or NONE for each in wanted], g, y, *arguments)
+            self.lowering.invoke_library(self._vjps, *[each or NONE for each in wanted], g, y, *arguments)
         for function, adjoint in () if callable(self._vjps) else zip(self._vjps, wanted, strict=True):
             if adjoint is not None:
-                self.lowering.call_library(function, adjoint, g, y, *arguments)
+                self.lowering.invoke_library(function, adjoint, g, y, *arguments)
         return [None] * len(arguments)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba import typed
 from numba.core import errors, types
 from numba.core.typing import npydecl
 
@@ -145,6 +146,13 @@ class Lowering:
             for x in bound
         ]
         return self.call(self.frontend.read(function, tuple([each.type for each in given])), given)
+
+    def invoke_library(self, function: Any, *arguments: Aggregate) -> None:
+        """For its effects, where it need not be differentiated. All such calls share one copy of its code."""
+        procedure = self.frontend.read(function, tuple([each.type for each in arguments]))
+        location, kinds = self.builder.location, leaf_types(procedure.result)
+        body, self.builder.location = self.function_of(procedure), location
+        self.builder.emit("invoke", leaves(*arguments), kinds, body)
 
     def call_library(self, function: Any, *arguments: Aggregate, keywords: Sequence[str] = ()) -> Aggregate:
         """Errors within it name the user's line."""
@@ -351,6 +359,9 @@ class Lowering:
         """Without a `kind`, the result has the type that Numba finds."""
         arguments = self._with_items_converted(name_of(op), list(arguments))
         kinds = [each.type for each in arguments]
+        if op in (typed.List, typed.Dict) and not arguments:  # whose type comes from what is put in later
+            parts = [kind.item_type] if op is typed.List else [kind.key_type, kind.value_type]
+            return self.left_to_numba(".empty_list()" if op is typed.List else ".empty()", list(map(_type_constant, [type(kind), *parts])))
         if op not in ("list", "cast", "unpack", "next", "iter"):
             try:
                 own = resolved(op, tuple(kinds), tuple(keywords))[1].return_type
@@ -389,3 +400,7 @@ def _as_literal(x: Aggregate) -> Any:
         return types.BaseTuple.from_types(list(map(_as_literal, x.parts)))
     is_known = isinstance(x, Value) and x.is_constant and type(x.constant) in (int, bool, str)
     return types.literal(x.constant) if is_known else x.type
+
+
+def _type_constant(kind: Any) -> Value:
+    return constant(None, types.TypeRef(kind))

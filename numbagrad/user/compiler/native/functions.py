@@ -105,10 +105,12 @@ class FunctionWriter(TapeWriter):
             self._instruction(each, each in skipped)
             for value in dying.get(each, ()):
                 self._count(value, "decref")
-        yields = self._new_references(region.yields)
-        for value in dying.get(None, ()):
-            self._count(value, "decref")
-        return yields
+        rest = dying.get(None, [])
+        for each in region.yields:  # one that it owns is passed on
+            rest.remove(each) if each in rest else self._count(each, "incref")
+        for each in rest:
+            self._count(each, "decref")
+        return [self[each] for each in region.yields]
 
     def _instruction(self, made: Instruction, is_skipped: bool = False) -> None:
         given = [self[each] for each in made.arguments]
