@@ -115,6 +115,7 @@ LIBRARY = {
     "polar": "cmath.polar(p - 1j * q)",
     "frexp": "math.frexp(5 * q)[0]",
     "divmod": "divmod(q, p) | np.divmod(v, 0.3 * q)",
+    "matmul": "A @ B.T | M @ v",
     "dot": "c = N.copy(); np.dot(A, B.T, c); c | c = w.copy(); np.dot(M, v, out=c); c",
     "vdot": "np.vdot(x, y) | np.vdot(z, z * z)",
     "outer": "np.outer(x, v) | np.outer(A.T, z) | np.outer(p, v) | c = M.copy(); np.outer(v, w, c); c",

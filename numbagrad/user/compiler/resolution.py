@@ -30,7 +30,8 @@ def resolved(op: Any, kinds: tuple[Any, ...], keywords: tuple[str, ...]) -> tupl
         return None, function(*kinds)
     count = len(rest) - len(keywords)
     named = dict(zip(keywords, rest[count:], strict=True))
-    signature = function and cpu_target.typing_context.resolve_function_type(function, rest[:count], named)
+    called = function.instance_type if isinstance(function, types.TypeRef) else function
+    signature = function and cpu_target.typing_context.resolve_function_type(called, rest[:count], named)
     if signature is None:
         raise errors.TypingError(f"Numba has no {name_of(op) or op}{kinds}")
     return function, signature

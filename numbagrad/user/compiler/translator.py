@@ -86,6 +86,17 @@ class Translator:
                     self._procedure.blocks[label] = BasicBlock(self._statements, self._end(instruction))
                 else:
                     self._instruction(instruction)
+        self._join_blocks()
+
+    def _join_blocks(self) -> None:
+        """Those that only follow each other. A long loop's step is then in its first block, as a short one's is."""
+        blocks = self._procedure.blocks
+        jumps = Counter(label for _, end in blocks.values() if isinstance(end, Jump) for label in end.labels)
+        jumps[next(iter(blocks))] += 1
+        for label in list(blocks):
+            while label in blocks and isinstance(end := blocks[label].end, Jump) and [jumps[k] for k in end.labels] == [1]:
+                following = blocks.pop(end.labels[0])
+                blocks[label] = BasicBlock(blocks[label].statements + following.statements, following.end)
 
     def _refuse(self, what: str) -> Untranslatable:
         return Untranslatable(f"{what} is not supported", self._location)

@@ -174,6 +174,7 @@ def _rank(lowering: Lowering, kind: Any, x: View) -> Aggregate:
     return constant(len(x.shape))
 
 
+@_for("sum", types.Float | types.Complex)
 @_for("item", types.Array | types.Number)
 def _item(lowering: Lowering, kind: Any, x: Aggregate) -> Aggregate:
     if isinstance(x, Value):

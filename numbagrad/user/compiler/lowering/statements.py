@@ -17,6 +17,7 @@ from numba.core.typing import npydecl
 from numbagrad.user import callees
 from numbagrad.user.compiler import rules, support
 from numbagrad.user.compiler.frontend import Frontend
+from numbagrad.user.compiler.library.registry import EQUIVALENTS
 from numbagrad.user.compiler.lowering import arrays, indexing, iteration, primitives, stencils
 from numbagrad.user.compiler.lowering.control import Inlining
 from numbagrad.user.compiler.lowering.effects import call_name, callee_of
@@ -305,8 +306,9 @@ class Lowering:
         has_rule = len(rules.DERIVATIVES.get(name, ())) == len(arguments) or (
             name in rules.COMPLEX_JVPS and len(arguments) == 1
         )
+        has_rule = has_rule or not any(is_inexact(each.type) for each in arguments)
         is_left = (isinstance(op, str) and op.endswith("()")) or (
-            name in ("log", "angle", "nan_to_num") and not has_rule
+            name in EQUIVALENTS and not has_rule and name not in rules.LOCALLY_CONSTANT
         )
         return None if is_left else builder.apply(op, *arguments)
 
@@ -332,7 +334,7 @@ class Lowering:
             ufunc, inputs, outputs = op, inputs[: op.nin], inputs[op.nin :]
         elif op in (".conj()", ".conjugate()", support.safe_multiply):
             ufunc = op if callable(op) else np.conjugate
-        elif op is abs or op in _UFUNCS.keys() | _IN_PLACE_UFUNCS.keys():
+        elif op is abs or (name_of(op) and op in _UFUNCS.keys() | _IN_PLACE_UFUNCS.keys()):
             ufunc = getattr(np, "absolute" if op is abs else _UFUNCS.get(op) or _IN_PLACE_UFUNCS[op])
             outputs = inputs[:1] * (op in _IN_PLACE_UFUNCS and isinstance(inputs[0], View))
         else:
