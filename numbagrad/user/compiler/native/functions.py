@@ -12,16 +12,14 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from numbagrad.user.compiler.native import calls
+from numbagrad.user.compiler.native.loops import LoopWriter
 from numbagrad.user.compiler.native.structures import WORD
-from numbagrad.user.compiler.native.tape import BETWEEN_POLLS, TapeWriter
-from numbagrad.user.compiler.native.versions import Versions
+from numbagrad.user.compiler.native.tape import TapeWriter
 from numbagrad.user.compiler.ssa.aggregates import split
 from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, Function, Instruction, Region, Value, is_scalar, uses
-from numbagrad.user.compiler.ssa.simplify import is_counted
 from numbagrad.user.compiler.tape_layout import CHUNKS
 
 _OWNING = frozenset("allocate shadow call invoke if loop".split())
-_SHORT = 8  # iterations, up to which LLVM unrolls a loop and moves its checks by itself
 _CALL_COST = 200  # in iterations
 
 
@@ -49,8 +47,7 @@ class ModuleWriter:
             writer.values.update(zip(body.parameters, parameters, strict=True))
             if is_recursive:
                 writer.check_stack(source.name, 0)
-                writer.count_work(WORD(1))
-                writer.poll()
+                writer.poll(WORD(1))
             writer.finish(results, writer.region(body))
         return self._functions[source]
 
@@ -84,7 +81,7 @@ class FunctionWriter(TapeWriter):
         if not (is_scalar(value.type) or value.is_constant):
             getattr(self.context.nrt, change)(self.builder, value.type, self[value])
 
-    def _new_references(self, values: Sequence[Value]) -> list[ir.Value]:
+    def new_references(self, values: Sequence[Value]) -> list[ir.Value]:
         for each in values:
             self._count(each, "incref")
         return [self[each] for each in values]
@@ -102,7 +99,7 @@ class FunctionWriter(TapeWriter):
         for value, user in last.items():
             dying.setdefault(user, []).append(value)
         for each in region.instructions:
-            self._instruction(each, each in skipped)
+            self.instruction(each, each in skipped)
             for value in dying.get(each, ()):
                 self._count(value, "decref")
         rest = dying.get(None, [])
@@ -112,7 +109,7 @@ class FunctionWriter(TapeWriter):
             self._count(each, "decref")
         return [self[each] for each in region.yields]
 
-    def _instruction(self, made: Instruction, is_skipped: bool = False) -> None:
+    def instruction(self, made: Instruction, is_skipped: bool = False) -> None:
         given = [self[each] for each in made.arguments]
         found = (
             given[0] if is_skipped else getattr(self, made.kind + "_" * (made.kind in ("if", "raise")))(made, *given)
@@ -136,100 +133,23 @@ class FunctionWriter(TapeWriter):
             self.count_work(self.size(made, x)) if value.type == MEMORY and not callee.is_aliasing else None
         return results
 
-    def _slots(self, values: Sequence[Value]) -> list[ir.Value]:
+    def slots_for(self, values: Sequence[Value]) -> list[ir.Value]:
         return [cgutils.alloca_once(self.builder, self.context.get_value_type(each.type)) for each in values]
 
-    def _fill(self, slots: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
+    def fill(self, slots: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
         for slot, value in zip(slots, values, strict=True):
             self.builder.store(value, slot)
 
     def if_(self, made: Instruction, condition: Any) -> list[Any]:
-        slots = self._slots(made.results)
+        slots = self.slots_for(made.results)
         with self.builder.if_else(condition) as branches:
             for branch, region in zip(branches, made.regions, strict=True):
                 with branch:
-                    self._fill(slots, self.region(region))
+                    self.fill(slots, self.region(region))
         return list(map(self.builder.load, slots))
 
     def loop(self, made: Instruction, count: Any, *_: Any) -> list[Any]:
-        """An innermost loop runs in strips, so that signals are polled outside it."""
-        builder, (body,), most = self.builder, made.regions, made.arguments[0]
-        slots = self._slots(body.parameters)
-        self._fill(slots, [WORD(0), *self._new_references(made.arguments[1:])])
-        after, is_leaf = (
-            builder.append_basic_block(),
-            not any(x.kind in ("loop", "chunks", "call", "invoke") for x in body.walk()),
-        )
-        if not is_leaf or (most.is_constant and most.constant <= _SHORT):
-            self._iterations(body, slots, count, after, is_polled=not is_leaf)
-            builder.branch(after)
-        else:
-            builder.branch(strip := builder.append_basic_block())
-            builder.position_at_end(strip)
-            start = builder.load(slots[0])
-            is_long = builder.icmp_signed(">", builder.sub(count, start), WORD(BETWEEN_POLLS))
-            stop = builder.select(is_long, builder.add(start, WORD(BETWEEN_POLLS)), count)
-            self._strip(made, slots, start, stop, after)
-            with builder.if_then(is_long, likely=False):
-                self.count_work(WORD(BETWEEN_POLLS + 1))
-                self.poll()
-                builder.branch(strip)
-            builder.branch(after)
-        builder.position_at_end(after)
-        results = list(map(builder.load, slots))
-        if is_leaf and not (most.is_constant and most.constant <= _SHORT):
-            self.count_work(results[0])
-        return results
-
-    def _strip(self, loop: Instruction, slots: Sequence[Any], start: Any, stop: Any, after: ir.Block) -> None:
-        builder, (body,) = self.builder, loop.regions
-        if not (is_counted(loop) and (versions := Versions(body)).checks):
-            self._iterations(body, slots, stop, after)
-            return
-        last, is_safe = builder.sub(stop, WORD(1)), cgutils.true_bit
-        second = [builder.select(builder.icmp_signed("<", start, last), builder.add(start, WORD(1)), start)]
-        for self.values[body.parameters[0]] in (start, *second[: versions.may_overflow], last):
-            for each in versions.indices:
-                self._instruction(each, each in versions.checks)
-            for pair in dict.fromkeys(tuple(each.arguments) for each in versions.checks):
-                is_safe = builder.and_(is_safe, builder.icmp_unsigned("<", self[pair[0]], self[pair[1]]))
-        with builder.if_else(is_safe, likely=True) as (quick, careful):
-            with quick:
-                self._iterations(body, slots, stop, after, skipped=set(versions.checks))
-            with careful:
-                self._iterations(body, slots, stop, after, is_plain=True)
-
-    def _iterations(
-        self,
-        body: Region,
-        slots: Sequence[Any],
-        stop: Any,
-        after: ir.Block,
-        skipped: Container[Instruction] = (),
-        is_polled: bool = False,
-        is_plain: bool = False,
-    ) -> None:
-        """It jumps to `after` if the loop stops early. A plain loop is not worth the time to unroll or vectorize."""
-        builder = self.builder
-        test, start, done = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        builder.cbranch(builder.icmp_signed("<", index := builder.load(slots[0]), stop), start, done)
-        builder.position_at_end(start)
-        self.values.update(zip(body.parameters, [index, *map(builder.load, slots[1:])], strict=True))
-        if is_polled:
-            self.count_work(WORD(1))
-            self.poll()
-        proceed, *following = self.region(body, body.parameters[1:], skipped)
-        self._fill(slots, [builder.add(index, WORD(1), flags=["nsw", "nuw"]), *following])
-        jump = builder.cbranch(proceed, test, after)
-        if is_plain:
-            module, name = builder.module, builder.module.get_unique_name("loop")
-            hints = [module.add_metadata(["llvm.loop.disable_nonforced"])]
-            node = module.add_metadata([name, *hints])
-            node.operands = (node, *hints)  # LLVM knows a loop's node by that it names itself
-            jump.set_metadata("llvm.loop", node)
-        builder.position_at_end(done)
+        return LoopWriter(self, made).write(count)
 
     def chunks(self, made: Instruction, is_concurrent: Any, first: Any, step: Any, _: Any) -> Any:
         """The job holds each chunk's status, and the values that the chunks use."""

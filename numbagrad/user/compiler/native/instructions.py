@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -148,6 +149,9 @@ class InstructionWriter(Structures):
             )
         data = self.context.data_model_manager[kind].as_data(self.builder, value)
         self.in_class(self.builder.store(data, self.address(memory, offset, data.type), align=1), group)
+
+    def total(self, kind: Any, terms: Sequence[Any]) -> Any:
+        return reduce(partial(self._sum, kind), terms)
 
     def _sum(self, kind: Any, a: Any, b: Any) -> Any:
         if isinstance(kind, types.Float):

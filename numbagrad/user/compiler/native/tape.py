@@ -76,8 +76,9 @@ class TapeWriter(InstructionWriter):
     def count_work(self, amount: ir.Value) -> None:
         self.set_word(at.WORK, self.builder.add(self.word(at.WORK), amount))
 
-    def poll(self) -> None:
-        """Lets Ctrl-C be heard."""
+    def poll(self, amount: ir.Value) -> None:
+        """After this much more work. It lets Ctrl-C be heard."""
+        self.count_work(amount)
         builder, work = self.builder, self.word(at.WORK)
         with builder.if_then(builder.icmp_signed(">", work, self.word(at.NEXT_POLL)), likely=False):
             self.set_word(at.NEXT_POLL, builder.add(work, WORD(BETWEEN_POLLS)))

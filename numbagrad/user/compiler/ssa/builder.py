@@ -268,6 +268,9 @@ def is_natural(x: Value) -> bool:
     if x.is_constant:
         return x.constant >= 0
     is_index = x.region.is_loop and x is x.region.parameters[0]
+    terms = x.made_by("apply", operator.add)
+    if terms and x.type == INDEX and terms[1].is_constant and 0 <= terms[1].constant < 2**31:
+        return terms[0].type == INDEX and is_natural(terms[0])
     return is_index or x in x.region.computed or ZERO in x.made_by("apply", max)
 
 
