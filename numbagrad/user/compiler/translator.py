@@ -8,7 +8,7 @@ import operator
 from collections import Counter
 from typing import Any, Protocol
 
-from numba import literal_unroll, literally
+from numba import literal_unroll, literally, typed
 from numba.core import errors, ir, types
 from numba.core.registry import cpu_target
 
@@ -188,6 +188,8 @@ class Translator:
             self._emit(target, ArrayExpression(self._tree(expression.expr, arguments)), *arguments)
         elif kind in ("build_tuple", "build_list"):
             self._emit(target, kind.removeprefix("build_"), *map(operand, expression.items))
+        elif kind == "build_map" and not expression.items:
+            self._emit(target, typed.Dict)
         elif kind == "exhaust_iter":
             is_tuple = isinstance(self._typemap[expression.value.name], types.BaseTuple)
             self._emit(target, "copy" if is_tuple else "unpack", operand(expression.value))

@@ -46,7 +46,7 @@ def _library_function(name: str) -> Callable[..., Value]:
 
 # These compute in the type of their result.
 _IN_RESULT_TYPE: dict[str, Callable[..., Value]] = {
-    **{name: getattr(operator, name) for name in "add sub mul truediv neg abs and_ or_ xor invert".split()},
+    **{name: getattr(operator, name) for name in "add sub mul truediv abs and_ or_ xor".split()},
     **{
         name: getattr(scalar, name)
         for name in """sqrt exp expm1 log log1p log2 log10 logaddexp sin cos tan asin acos atan atan2 hypot sinh cosh
@@ -71,7 +71,7 @@ _IN_RESULT_TYPE: dict[str, Callable[..., Value]] = {
 }
 # And these in the common type of their arguments.
 _IN_ARGUMENT_TYPE: dict[str, Callable[..., Value]] = {
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert")},
     **{name: getattr(scalar, name) for name in ("floor", "ceil", "trunc", "real", "imag", "signbit")},
     "round": scalar.rint,
     "value": lambda x: x,

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba.core import cgutils, types, typing
 
@@ -14,6 +15,7 @@ from numbagrad.user.compiler.resolution import resolved, resolved_for_numbers
 from numbagrad.user.compiler.ssa.ir import Callee
 
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
+_wrappers: list[Any] = []  # code that calls one needs its environment
 _ORDINARY = types.Function | types.BoundFunction | types.NumberClass | types.TypeRef
 
 
@@ -89,5 +91,7 @@ def _through_python(context: Any, builder: ir.IRBuilder, callee: Callee, signatu
     passed = names[:count] + [f"{keyword}={name}" for keyword, name in zip(callee.keywords, names[count:], strict=True)]
     call = f"{passed[0]}({', '.join(passed[1:])})" if callee.function == "call" else f"function({', '.join(passed)})"
     function = eval(f"lambda {', '.join(names)}: {call}", {"function": callee.function, "__name__": __name__})
-    compiled = context.compile_subroutine(builder, function, signature, caching=False)
+    _wrappers.append(wrapper := numba.njit(signature)(function))
+    compiled = wrapper.overloads[signature.args]
+    context.add_linking_libs([compiled.library])
     return context.call_internal(builder, compiled.fndesc, signature, given)

@@ -34,14 +34,14 @@ def open_tape(shared: Words) -> int:
 
 
 def close_tape(shared: Words, tape: Words) -> int:
-    room = _reset(shared, tape, _RETAINED)
-    for chunk in range(CHUNKS if tape[at.CHILDREN] != 0 else 0):
-        room = _reset(shared, _child(tape, chunk), room)
+    for number in range(_family_size(tape)):  # first, as one may refer to another's shadows
+        for place in range(at.KEPT, at.CELLS, 3):
+            while _member(tape, number)[place + 1] > 0:
+                drop(shared, _member(tape, number), place)
+    _reset_all(tape, _RETAINED)
     other = exchange(shared, at.SPARE, address_of(tape))
     if other != 0:
-        for chunk in range(CHUNKS if words_at(other)[at.CHILDREN] != 0 else 0):
-            _reset(shared, _child(words_at(other), chunk), 0)
-        _reset(shared, words_at(other), 0)
+        _reset_all(words_at(other), 0)
         system.free(words_at(other)[at.CHILDREN])
         system.free(other)
     return 0
@@ -51,11 +51,24 @@ def _child(tape: Words, chunk: int) -> Words:
     return skip(words_at(tape[at.CHILDREN]), chunk * at.WORDS)
 
 
-def _reset(shared: Words, tape: Words, room: int) -> int:
+def _family_size(tape: Words) -> int:
+    return 1 + CHUNKS * (tape[at.CHILDREN] != 0)
+
+
+def _member(tape: Words, number: int) -> Words:
+    """The tape itself, and then its children."""
+    return tape if number == 0 else _child(tape, number - 1)
+
+
+def _reset_all(tape: Words, room: int) -> None:
+    for number in range(_family_size(tape)):
+        if _member(tape, number)[at.ROOT] != 0 or room == 0:  # else it has not run since
+            room = _reset(_member(tape, number), room)
+
+
+def _reset(tape: Words, room: int) -> int:
     """Blocks stay as long as there is room. It returns what is left of that."""
     for place in range(at.KEPT, at.FREE_SHADOWS, 3):
-        while place != at.CELLS and tape[place + 1] > 0:
-            drop(shared, tape, place)
         system.free(tape[place])
     while tape[at.SHADOWS] != 0:
         shadow = tape[at.SHADOWS]
@@ -90,10 +103,10 @@ def _enter(tape: Words, block: int) -> None:
 
 
 def used(tape: Words) -> int:
-    total = tape[at.BELOW] + tape[at.TOP] - tape[at.START]
-    for chunk in range(CHUNKS if tape[at.CHILDREN] != 0 else 0):
-        child = _child(tape, chunk)
-        total += child[at.BELOW] + child[at.TOP] - child[at.START]
+    total = 0
+    for number in range(_family_size(tape)):
+        own = _member(tape, number)
+        total += own[at.BELOW] + own[at.TOP] - own[at.START]
     return total
 
 
@@ -196,9 +209,9 @@ def free_shadow(payload: Words) -> int:
 
 def begin_reverse(tape: Words) -> int:
     tape[at.LIMIT] = 0
-    for chunk in range(-1, CHUNKS if tape[at.CHILDREN] != 0 else 0):
-        own = tape if chunk < 0 else _child(tape, chunk)
-        for word in range(at.FREE_SHADOWS, at.WORDS):
+    for number in range(_family_size(tape)):
+        own = _member(tape, number)
+        for word in range(at.FREE_SHADOWS, at.WORDS if own[at.SHADOWS] != 0 else 0):
             own[word] = 0
     return 0
 

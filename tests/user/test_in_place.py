@@ -1,0 +1,99 @@
+"""Functions that write to their arguments."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import assert_close64, each_way
+
+import numbagrad as ng
+
+X = np.array([0.5, -1.5, 2.0])
+
+
+def add_squares(x, out):
+    for k in range(len(x) - 1):
+        out[k] = out[k] * x[k] + x[k] ** 2
+
+
+def energy(x, forces):
+    forces[:] = -2 * x
+    return (x * x).sum()
+
+
+kernel = ng.differentiable(add_squares)
+
+
+@pytest.mark.every_device(share=0.5)
+@each_way
+def test_gradients_flow_through_what_was_written_and_what_was_left(prepare):
+    def loss(x):
+        out = 3 * x
+        assert kernel(x, out) is None
+        kernel(x, out)
+        return out.sum()
+
+    want = np.where([1, 1, 0], 12 * X**2 + 2 * X, 3)
+    assert_close64(prepare(ng.grad(loss))(X), want)
+    assert_close64(ng.grad(prepare(loss))(X), want)
+    assert_close64(ng.hessian(loss)(X), np.diag(np.where([1, 1, 0], 24 * X + 2, 0)))
+
+
+@pytest.mark.parametrize("make", [np.ones, ng.ones])
+def test_without_a_gradient_any_array_is_written(make):
+    whole = make((3, 2), "float32")
+    kernel(X, whole[:, 1])
+    assert whole.tolist() == [[1, 0.75], [1, 0.75], [1, 1]]
+
+
+def test_a_function_with_a_result_gets_copies_and_one_warning():
+    forces, function = np.zeros(3), ng.differentiable(energy)
+    with pytest.warns(UserWarning, match="in_place"):
+        function(X, forces)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        function(X, forces)
+        ng.differentiable(energy, in_place=False)(X, forces)
+        ng.differentiable(energy)(np.zeros(3), forces)  # which changes nothing
+    assert not forces.any()
+    ng.differentiable(energy, in_place=True)(X, forces)
+    assert forces.tolist() == (-2 * X).tolist()
+
+
+def into_a_view(x):
+    whole = ng.zeros((2, 3), "float64")
+    kernel(x, whole[0])
+    return whole.sum()
+
+
+def under_a_view(x):
+    out = ng.zeros(3, "float64")
+    first = out[:1]
+    kernel(x, out)
+    return first.sum()
+
+
+def into_numpy(x):
+    kernel(x, out := np.zeros(3))
+    return (x * out).sum()
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"), [(into_a_view, "view of another"), (under_a_view, "has views"), (into_numpy, "NumPy array")]
+)
+def test_a_write_that_would_lose_a_gradient_is_refused(loss, message):
+    with pytest.raises(TypeError, match=message):
+        ng.grad(loss)(X)
+
+
+def test_other_refusals_leave_the_arguments_alone():
+    x, fixed = X.copy(), np.broadcast_to(1.0, 3)
+    with pytest.raises(ValueError, match="shares memory"):
+        kernel(x[::-1], x)
+    with pytest.raises(ValueError, match="read-only"):
+        kernel(x, fixed)
+    with pytest.raises(IndexError):
+        kernel(np.ones(9), x)
+    with pytest.raises(TypeError, match="returns nothing"):
+        ng.differentiable(add_squares, in_place=False)(X, x)
+    assert x.tolist() == X.tolist()
