@@ -89,6 +89,4 @@ def assign(x: Any, source: Any) -> None:
         for name in x.dtype.names or ():
             x[name] = source[name]
     else:
-        raise TypeError(
-            f"under a gradient, a function cannot change a {type(x).__name__} in place; pass it a copy with in_place=False"
-        )
+        raise TypeError(f"a function that is differentiated cannot change a {type(x).__name__} in place")

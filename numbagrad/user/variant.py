@@ -149,8 +149,6 @@ def _nesting_function(nesting: Any) -> Nesting:
         inner = _nesting_function(nesting[1])
         return lambda pairs: [inner(pairs), None][not next(pairs)[1]]
     name, fields, parts = nesting
-    functions, make = (
-        list(map(_nesting_function, parts)),
-        collections.namedtuple(name, fields)._make if fields else tuple,
-    )
-    return lambda pairs: make([each(pairs) for each in functions])
+    functions = list(map(_nesting_function, parts))
+    kind: Any = collections.namedtuple(name, fields) if fields else tuple
+    return lambda pairs: tuple.__new__(kind, [each(pairs) for each in functions])

@@ -33,11 +33,9 @@ def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand],
 def _share_memory(a: Operand, b: Operand) -> bool:
     if not (isinstance(a, Array) and isinstance(b, Array) and overlap(a, b)):
         return False
-    return (
-        modes.tracer is not None
-        or a.device != "cpu"
-        or np.shares_memory(*(on_host(with_node(x, None)) for x in (a, b)))
-    )
+    if modes.tracer is not None or a.device != "cpu":
+        return True
+    return np.shares_memory(on_host(with_node(a, None)), on_host(with_node(b, None)))
 
 
 def check_history_can_follow(name: str, x: Any, value: Array) -> None:

@@ -25,7 +25,9 @@ def test_from_python():
 
 
 def test_from_compiled_code_on_tuples():
-    both = ng.njit_value_and_grad(njit(lambda scale, pair: scale * (pair[0] - 3) ** 2 + (pair[1] ** 2).sum()), argnums=-1)
+    both = ng.njit_value_and_grad(
+        njit(lambda scale, pair: scale * (pair[0] - 3) ** 2 + (pair[1] ** 2).sum()), argnums=-1
+    )
 
     @njit
     def descend(a, b):
@@ -58,7 +60,8 @@ def test_an_objective_for_scipy(wrap):
 
 def test_an_objective_of_nested_parameters():
     objective = ng.scipy_objective(
-        lambda p, target: ((p["w"][0] - target) ** 2).sum() + (p["b"] - 2) ** 2, like={"w": [np.zeros((3, 2))], "b": 0.0}
+        lambda p, target: ((p["w"][0] - target) ** 2).sum() + (p["b"] - 2) ** 2,
+        like={"w": [np.zeros((3, 2))], "b": 0.0},
     )
     found = objective.unflatten(scipy.optimize.minimize(objective, objective.x0, (DATA,), jac=True).x)
     np.testing.assert_allclose(found["w"][0], DATA, atol=1e-6)

@@ -119,6 +119,14 @@ def foreign_calls_on_constants(x):
     return x[0] * x[1] * J0(0.5, 0) * factor
 
 
+def largest_by_a_condition_of_conditions(x):
+    best, is_largest = 0.0, x[0] > 0
+    for value in x * x[::-1] + x:
+        if value > best if is_largest else value < best:
+            best = value
+    return best
+
+
 def table_that_is_filled_in_order(x):
     table = np.zeros((5, 5))
     for i, j in np.ndindex(4, 4):
@@ -136,6 +144,7 @@ def table_that_is_filled_in_order(x):
         overloaded,
         stencilled,
         foreign_calls_on_constants,
+        largest_by_a_condition_of_conditions,
         table_that_is_filled_in_order,
     ],
 )
@@ -261,7 +270,10 @@ def test_a_function_of_many_numbers():
         inner = math.log(b) * c if b > 0 else c * d
         return math.exp(-a * inner) * math.sqrt(d * d + e * e) / (1 + f * f)
 
-    point, function = np.array([[0.5, 0.7], [1.5, -1], [2, 3], [0.3, 0.1], [1, 2], [-1, 0.5]]), ng.elementwise(potential)
+    point, function = (
+        np.array([[0.5, 0.7], [1.5, -1], [2, 3], [0.3, 0.1], [1, 2], [-1, 0.5]]),
+        ng.elementwise(potential),
+    )
     gradients = ng.grad(lambda *xs: function(*xs).sum(), range(6))(*point)
     want = [differences(lambda x: potential(*x), each) for each in point.T]
     np.testing.assert_allclose([each.asnumpy() for each in gradients], np.transpose(want), rtol=1e-8, atol=1e-11)

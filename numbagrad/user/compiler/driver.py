@@ -75,7 +75,7 @@ class FunctionCompiler:
         return self.frontend.type_of(argument)
 
     def _source(self, signature: VariantSignature) -> tuple[Program, Procedure, list[int]]:
-        """With the parameters that it updates. Floats are double, unless the code is valid only for those it is given."""
+        """With the parameters that it updates. Floats are double, unless the code is valid only for those given."""
         key = id(signature.arguments), signature.style
         if key not in self._programs:
             try:

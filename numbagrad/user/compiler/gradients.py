@@ -32,8 +32,12 @@ def value_and_gradient(callee: Any, argnums: int | Sequence[int]) -> Any:
     def both(_: Any, arguments: Any) -> Any:
         if (kind := types.unliteral(arguments)) not in made:
             with compiler.session():
-                made[kind] = compiled(_program(compiler, kind.types, argnums), os.urandom(16).hex(), is_for_python=False)
-        return made[kind].signature, lambda context, builder, _, given: call_compiled(context, builder, made[kind], given)
+                made[kind] = compiled(
+                    _program(compiler, kind.types, argnums), os.urandom(16).hex(), is_for_python=False
+                )
+        return made[kind].signature, lambda context, builder, _, given: call_compiled(
+            context, builder, made[kind], given
+        )
 
     parameters = inspect.signature(source).parameters.values()
     if any(each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters):

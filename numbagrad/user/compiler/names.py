@@ -35,7 +35,7 @@ _CANONICAL = {
 @cache
 def _library() -> dict[int, tuple[str, Any]]:
     """By identity, as not every callable has a hash."""
-    modules = {each: "" for each in (builtins, operator, math, cmath, heapq, np, np.lib.stride_tricks)} | {
+    modules = dict.fromkeys((builtins, operator, math, cmath, heapq, np, np.lib.stride_tricks), "") | {
         np.linalg: "linalg.",
         np.random: "random.",
         np.polynomial.polynomial: "polynomial.",

@@ -61,7 +61,7 @@ def _shift(x: Value, index: Value, outside: int) -> tuple[int, frozenset[Value]]
 
 def band_of(accesses: Sequence[Instruction], index: Value, outside: int) -> Band | None:
     """Of loads and stores of one memory. Values in regions less deep than `outside` stay as they are."""
-    forms, shifts, sizes = set(), set(), set()
+    forms, shifts, sizes = set(), set(), set[Value]()
     for access in accesses:
         terms = [each for each in _terms(access.arguments[1]) if not each.is_constant]
         products = [pair for each in terms if (pair := each.made_by("apply", operator.mul))]
@@ -142,7 +142,7 @@ class _Chunking(Rewriter):
         if not (is_counted(loop) and all(_is_sum(body, k) for k in range(1, len(body.parameters)))):
             return None
         accesses, outer = accesses_of(body), {class_of(each) for each in references(body.free_values())}
-        written = {}
+        written: dict[Value, None] = {}
         if not all(each.is_repeatable or each.name.startswith("random.") for each in loop.calls()):
             return None
         if any(_holds_floats_itself(each.type) for each in references(body.free_values())):

@@ -73,7 +73,9 @@ def flat_results(lowering: Lowering, x: Aggregate) -> list[Aggregate]:
         return [each for part in x.parts for each in flat_results(lowering, part)]
     if isinstance(x.type, LISTS):
         return [lowering.call_library(_as_array, x, lowering.lifted(None, types.NumberClass(x.type.dtype)))]
-    return [] if x.type == types.none else [arrays.copied(lowering.builder, x) if isinstance(x, View) else x]
+    if isinstance(x, View):
+        return [arrays.copied(lowering.builder, x) if x.shape else arrays.read(lowering.builder, x)]
+    return [] if x.type == types.none else [x]
 
 
 def _as_array(items: Any, dtype: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Two functions that derivative rules need beyond NumPy's. Numba only types them: `lowering` gives them their meaning."""
+"""Two functions that derivative rules need. Numba only types them: `lowering` gives them their meaning."""
 
 from __future__ import annotations
 

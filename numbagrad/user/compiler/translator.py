@@ -94,7 +94,9 @@ class Translator:
         jumps = Counter(label for _, end in blocks.values() if isinstance(end, Jump) for label in end.labels)
         jumps[next(iter(blocks))] += 1
         for label in list(blocks):
-            while label in blocks and isinstance(end := blocks[label].end, Jump) and [jumps[k] for k in end.labels] == [1]:
+            while (
+                label in blocks and isinstance(end := blocks[label].end, Jump) and [jumps[k] for k in end.labels] == [1]
+            ):
                 following = blocks.pop(end.labels[0])
                 blocks[label] = BasicBlock(blocks[label].statements + following.statements, following.end)
 

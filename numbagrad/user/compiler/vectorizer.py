@@ -139,7 +139,7 @@ class Vectorizer(VectorOps):
         return [self._chosen(condition, a, b, own.type) for a, b, own in zip(first, second, made.results, strict=True)]
 
     def _branch(self, region: Region, condition: Value) -> list[Number]:
-        mask, found = self._running(self.mask & condition), []
+        mask, found = self._running(self.mask & condition), list[Any]()
         if len(region.instructions) <= _MAX_UNGUARDED and all(
             is_cheap(x) or x.kind == "raise" for x in region.instructions
         ):

@@ -51,7 +51,9 @@ class WithCompanions(Rewriter):
 
     def bind(self, receivers: Sequence[Value], passed: Sequence[Value], like: Sequence[Value] = ()) -> None:
         self.values.update(zip(receivers, passed, strict=False))
-        self.companions.update(zip(self.widened(receivers, like or receivers)[len(receivers) :], passed[len(receivers) :], strict=True))
+        self.companions.update(
+            zip(self.widened(receivers, like or receivers)[len(receivers) :], passed[len(receivers) :], strict=True)
+        )
 
     def add_shadows(self, values: Sequence[Value]) -> None:
         """For memories that have none yet."""
@@ -59,7 +61,8 @@ class WithCompanions(Rewriter):
             if each in self.activity and each not in self.companions:
                 if each.type != MEMORY:
                     raise TypeError(
-                        f"cannot differentiate: derivatives would mix with an argument that is a {each.type}; copy its arrays first"
+                        f"cannot differentiate: a variable holds both what is differentiated and a part of a "
+                        f"{each.type} that was passed in; copy that part first"
                     )
                 self.companions[each] = self.new_shadow(self.builder.size(self[each]))
 

@@ -149,11 +149,12 @@ class _ImplicitRule(CallRule):
         lowering, builder = self.lowering, self.lowering.builder
         point = [_copied(lowering, each) for each in point]
         residual = lowering.frontend.read(self.callee.rule._residual, tuple([each.type for each in point]))
-        point, inputs, given, start = list(map(lowering.converted, point, residual.parameter_types)), [], [], 0
+        point = list(map(lowering.converted, point, residual.parameter_types))
+        inputs, given, start = list[int](), list[Value](), 0
         for x, tangent in zip(point, [*tangents, *[None] * len(point)], strict=False):
             if tangent is not None:
                 own = leaves(lowering.converted(_copied(lowering, tangent), x.type))
-                positions = float_leaves([x.type], range(len(own)))  # type: ignore[arg-type]
+                positions = float_leaves([x.type], range(len(own)))
                 inputs, given = inputs + [start + k for k in positions], given + [own[k] for k in positions]
             start += len(leaves(x))
         derived = with_tangents(lowering, lowering.function_of(residual), inputs, [0])

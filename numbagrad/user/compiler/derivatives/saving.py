@@ -43,7 +43,9 @@ class Plan:
                 return float("inf")
             return sum(_ASSUMED_ITERATIONS ** self._aliasing.loops_around(each) for each in stores)
 
-        return {each for each, gain in self._gains.items() if 1.5 * cost(self._stores[each]) < gain}  # it also loads more
+        return {
+            each for each, gain in self._gains.items() if 1.5 * cost(self._stores[each]) < gain
+        }  # it also loads more
 
     def recomputes(
         self, value: Value, known: Callable[[Value], bool], now: Callable[[Region], Instruction | None]

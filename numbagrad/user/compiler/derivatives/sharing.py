@@ -1,7 +1,7 @@
 """The reverse of a `prange`. Iterations that only read the same place in the forward sweep all add to it now.
 
 Where each stays within a band around its index, chunks take turns, the even and then the odd. For any other memory each
-chunk has adjoints of its own, which are added up in order; or, if that would cost more than it saves, one thread does all.
+chunk has adjoints of its own, which are added up in order; or one thread does all, if that would cost less.
 """
 
 from __future__ import annotations
@@ -9,10 +9,12 @@ from __future__ import annotations
 import itertools
 import operator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numba.core import types
 
+from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.parallel import Band, accesses_of, added_in_order, apart, band_of
 from numbagrad.user.compiler.ssa.aggregates import itemsize
 from numbagrad.user.compiler.ssa.aliasing import references
@@ -100,12 +102,10 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
         with builder.nested(is_loop=True) as region:
             index, chunk = region.add_parameter(INDEX), Chunk(region)
             for each, memory in copies.items():
-                own = [memory, builder.mul(index, builder.size(shadows[each]))]
-                (chunk.shadows[each],) = builder.branch(
-                    is_concurrent,
-                    lambda own=own: builder.emit("part", own, [MEMORY]),
-                    [shadows[each]].copy,  # type: ignore[misc]
+                part = partial(
+                    builder.emit, "part", [memory, builder.mul(index, builder.size(shadows[each]))], [MEMORY]
                 )
+                (chunk.shadows[each],) = builder.branch(is_concurrent, part, [shadows[each]].copy)
             reverse.chunk = chunk
             with reverse.scope(source, index):
                 reverse.reverse(source)
@@ -123,11 +123,11 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
         reverse.add(value, added_in_order(builder, memory, constant(0, value.type)))
     for each, kind in private.items():
         size = builder.size(shadows[each])
-        with builder.counted(builder.select(is_concurrent, CHUNKS, ZERO)) as number:
-            with builder.counted(builder.apply(operator.floordiv, size, itemsize(kind))) as k:
-                offset = builder.mul(k, itemsize(kind))
-                part = builder.load(copies[each], builder.add(builder.mul(number, size), offset), kind)
-                builder.emit("accumulate", [shadows[each], offset, part])
+        shape = builder.select(is_concurrent, CHUNKS, ZERO), builder.apply(operator.floordiv, size, itemsize(kind))
+        with arrays.each_index(builder, shape) as (number, k):
+            offset = builder.mul(k, itemsize(kind))
+            part = builder.load(copies[each], builder.add(builder.mul(number, size), offset), kind)
+            builder.emit("accumulate", [shadows[each], offset, part])
 
 
 def _zeros(builder: Builder, size: Value) -> Value:

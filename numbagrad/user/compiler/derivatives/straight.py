@@ -1,4 +1,4 @@
-"""Reverse mode for code on real numbers without loops. It takes every branch, so it needs no tape and stays a kernel."""
+"""Reverse mode for code on real numbers without loops. It takes every branch, and so needs no tape."""
 
 from __future__ import annotations
 

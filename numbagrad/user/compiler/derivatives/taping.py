@@ -10,7 +10,7 @@ instruction that reverse mode adds:
 | shadow | bytes | a memory | zeros from a pool; its reverse clears it for the one that had it before |
 | hold | references | | nothing, but they live until here |
 | accumulate | memory, offset, value | | adds, in any order |
-| variable, get, add | ; a variable; a variable, a value | a variable; its value; | an adjoint that inner regions add to |
+| variable, get, add | ; a variable; a variable, a value | a variable; its value; | for inner regions to add to |
 | box, cell, unbox | x; a box; x, a cell | a box; its cell's number; x | the adjoints of floats in containers |
 | cells, last_cell | | their memory; a number | `last_cell` also gives that cell up |
 | part | memory, offset | a memory | from that offset on |

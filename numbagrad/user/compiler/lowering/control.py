@@ -107,7 +107,8 @@ class Inlining:
             self._go_to(labels[not condition.constant])
         elif not self._flow.doomed.isdisjoint(labels):  # what comes after a check need not nest
             failing, variables = labels[0] not in self._flow.doomed, dict(self._variables)
-            self._builder.branch(condition, *[list, partial(self._go_to, labels[failing])][:: 1 if failing else -1])
+            fail = partial(self._go_to, labels[failing])
+            self._builder.branch(condition, list if failing else fail, fail if failing else list)
             self._variables = variables
             self._go_to(labels[not failing])
         else:
@@ -128,7 +129,7 @@ class Inlining:
             outcomes.append(self._variables)
             targets |= self._targets
         live = {_LABEL}.union(*(self._flow.live[label] for label in targets))
-        names = sorted(name for name in live if outcomes[0].get(name) is not outcomes[1].get(name))
+        names = sorted(name for name in live if any(each.get(name) is not before.get(name) for each in outcomes))
         for region, self._variables in zip(regions, outcomes, strict=True):
             region.yields = leaves(*map(self._value, names))
         merged = iter(self._builder.close_branch(condition, *regions))

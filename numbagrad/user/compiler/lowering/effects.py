@@ -1,4 +1,4 @@
-"""What a call that is left to Numba may do. Of a function that is not named here or in `names`, the worst is assumed."""
+"""What a call that is left to Numba may do. Of a function that `names` does not know, the worst is assumed."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ VIEWS = frozenset(
 )
 # They return their argument's memory, or something that leads to it, at least at times.
 _MAY_ALIAS = VIEWS | set(
-    """asarray asanyarray asarray_chkfinite ascontiguousarray asfortranarray asfarray ravel real imag T flat flags ctypes
-    data base frombuffer nditer ndenumerate getitem real_if_close nan_to_num diff matrix_power linalg.matrix_power astype
+    """asarray asanyarray asarray_chkfinite ascontiguousarray asfortranarray asfarray ravel real imag T flat flags
+    ctypes data base frombuffer nditer ndenumerate getitem real_if_close nan_to_num diff linalg.matrix_power astype
     iter next enumerate zip cast unpack conj pos trim_zeros""".split()
 )
 # They change their first argument. So does any method of a container that is not in _READING.
@@ -81,10 +81,8 @@ def callee_of(op: Any, kinds: Sequence[Any], keywords: Sequence[str], result: An
 
 
 def _is_container(kind: Any) -> bool:
-    return any(
-        is_reference(each) and each != MEMORY and may_hold_floats(each) or isinstance(each, _CONTAINERS)
-        for each in leaf_types(kind)
-    )
+    others = [each for each in leaf_types(kind) if is_reference(each) and each != MEMORY]
+    return any(may_hold_floats(each) or isinstance(each, _CONTAINERS) for each in others)
 
 
 def _copies_to_array(name: str, kinds: Sequence[Any], result: Any) -> bool:

@@ -10,7 +10,7 @@ from numba.core import types
 
 from numbagrad.user.compiler.lowering.iteration import MAKERS, is_countable
 from numbagrad.user.compiler.names import name_of
-from numbagrad.user.compiler.procedure import BasicBlock, Jump, NaturalLoop, Procedure, Raise, Return
+from numbagrad.user.compiler.procedure import BasicBlock, Jump, NaturalLoop, Procedure, Raise, Return, Statement
 
 RETURNED = -1  # the label that a `return` jumps to
 RESULT = "result"  # and the variable that it assigns
@@ -94,7 +94,8 @@ class Flow:
 
     def _counted_iterators(self) -> set[str]:
         """The variables that hold an iterator which one `for` loop runs through, so that it needs no state."""
-        kinds, made, used = self._procedure.types, defaultdict(list), defaultdict(list)
+        kinds, made = self._procedure.types, defaultdict(list)
+        used: dict[Any, list[tuple[Statement | None, tuple[int, ...]]]] = defaultdict(list)
         for label, (statements, end) in self._blocks.items():
             loops = self._loops.get(label, ())
             for each in statements:

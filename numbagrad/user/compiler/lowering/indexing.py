@@ -25,7 +25,7 @@ _KEYS = types.Integer | types.SliceType | types.Array | types.NoneType | types.E
 
 def make_slice(lowering: Lowering, arguments: Sequence[Aggregate], kind: Any) -> Aggregate:
     """A bound that is left out lies beyond every size, as in Numba's own."""
-    builder, (start, stop, step, *_) = lowering.builder, [*[None] * (len(arguments) < 2), *arguments, None, None]
+    builder, (start, stop, step) = lowering.builder, ([None] * (len(arguments) < 2) + [*arguments, None, None])[:3]
 
     def given(x: Aggregate, default: Value) -> Value:
         if x is None or x.type == types.none:
@@ -130,7 +130,7 @@ def _keys(lowering: Lowering, x: View, key: Aggregate) -> list[Aggregate]:
         0 if each.type in (types.none, types.ellipsis) else len(each.shape) if _is_mask(each) else 1 for each in given
     ]
     whole = [make_slice(lowering, [], types.slice2_type)] * (len(x.shape) - sum(spans))
-    keys, axis = [], 0
+    keys, axis = list[Aggregate](), 0
     for each, span in zip(given, spans, strict=True):
         if each.type == types.ellipsis:
             keys, axis, whole = keys + whole, axis + len(whole), []
@@ -156,10 +156,8 @@ def _is_mask(key: Aggregate) -> bool:
 
 def _gathered_shape(builder: Builder, selection: _Selection) -> tuple[list[Value], list[Value]]:
     """Of the index arrays, and of all that is selected."""
-    (view, gathers, position), inner = (
-        selection,
-        arrays.broadcast_shape(builder, [x.shape for x, *_ in selection.gathers]),
-    )
+    view, gathers, position = selection
+    inner = arrays.broadcast_shape(builder, [each.shape for each, *_ in gathers])
     return inner, [*view.shape[:position], *inner, *view.shape[position:]]
 
 

@@ -95,7 +95,7 @@ def item(lowering: Lowering, source: Aggregate, index: Value) -> Aggregate:
     if isinstance(kind, types.ZipType):
         return tuple_of([item(lowering, each, index) for each in source.parts])
     if isinstance(kind, types.EnumerateType):
-        first, start, *_ = *source.parts, ZERO
+        first, start = (*source.parts, ZERO)[:2]
         return tuple_of([builder.add(index, builder.cast(start, INDEX)), item(lowering, first, index)])
     if isinstance(kind, types.NumpyNdIndexType):
         return tuple_of(arrays.unraveled(builder, index, source.parts))

@@ -30,7 +30,7 @@ from numbagrad.user.compiler.ssa.ir import BOOL, INDEX, ONE, ZERO, Value, consta
 if TYPE_CHECKING:
     from numbagrad.user.compiler.lowering.statements import Lowering
 
-Primitive = Callable[..., Aggregate | None]
+Primitive = Callable[..., Any]
 _PRIMITIVES: dict[str, list[Primitive]] = {}
 _MAX_BYTES = 2.0**62
 

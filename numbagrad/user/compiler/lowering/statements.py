@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -73,7 +73,7 @@ class Lowering:
         self.offsets: list[Sequence[Aggregate]] = []  # the indices that stencils have read at
         self._flows: dict[Procedure, Flow] = {}
         self._functions: dict[Procedure, Function] = {}
-        self._tables: dict[Any, np.ndarray[Any, Any]] = {}
+        self._tables: dict[int, tuple[Any, Any]] = {}  # by the identity of a constant: it, and its contiguous copy
 
     def flow_of(self, procedure: Procedure) -> Flow:
         if procedure not in self._flows:
@@ -167,8 +167,8 @@ class Lowering:
 
     def lifted(self, value: Any, kind: Any) -> Aggregate:
         if isinstance(kind, types.Array):
-            order = "F" if kind.layout == "F" else "C"
-            _, table = self._tables.setdefault(id(value), (value, np.asarray(value, order=order)))  # type: ignore[arg-type]
+            order: Any = "F" if kind.layout == "F" else "C"
+            _, table = self._tables.setdefault(id(value), (value, np.asarray(value, order=order)))
             flat = [self.builder.pure("table", [], MEMORY, table), ZERO, *map(constant, table.shape)]
             return replace(assembled(self.builder, kind.copy(layout=order), flat), type=kind)
         if isinstance(kind, types.BaseTuple):
@@ -252,7 +252,7 @@ class Lowering:
         return self.left_to_numba(op, arguments, keywords, kind)
 
     def _syntax(self, op: Any, arguments: Sequence[Aggregate], keywords: Sequence[str], kind: Any) -> Aggregate | None:
-        first = arguments[0] if arguments else NONE
+        first: Aggregate = arguments[0] if arguments else NONE
         if op == "copy":
             return first
         if op in ("item", "has_item"):
@@ -298,9 +298,16 @@ class Lowering:
         builder, first, last = self.builder, arguments[0], arguments[-1]
         if name == "cast" and len(arguments) == 1 and not isinstance(first.type, types.EnumMember):
             return builder.cast(first, kind)
-        if op is operator.pow and last.is_constant and isinstance(last.type, types.Integer) and is_inexact(first.type):
-            if abs(last.constant) <= _MAX_UNROLLED_POWER and (last.constant >= 0 or isinstance(kind, types.Float)):
-                return self._power(builder.cast(first, kind), last.constant)
+        is_whole = (
+            last.is_constant and isinstance(last.type, types.Integer) and abs(last.constant) <= _MAX_UNROLLED_POWER
+        )
+        if (
+            op is operator.pow
+            and is_whole
+            and is_inexact(first.type)
+            and (last.constant >= 0 or isinstance(kind, types.Float))
+        ):
+            return self._power(builder.cast(first, kind), last.constant)
         if op in (".conjugate()", ".conj()"):
             op = np.conjugate
         has_rule = len(rules.DERIVATIVES.get(name, ())) == len(arguments) or (
@@ -327,7 +334,6 @@ class Lowering:
         if not all(is_scalar(x.type) or (isinstance(x.type, types.Array) and is_scalar(x.dtype)) for x in arguments):
             return None
         builder, inputs, outputs = self.builder, list(arguments), []
-        function: Callable[..., Value]
         if isinstance(op, ArrayExpression):
             return arrays.mapped(builder, kind, lambda *numbers: self._evaluated(op.tree, numbers), inputs)
         if isinstance(op, np.ufunc) and op.nout == 1 and op.signature is None and set(keywords) <= {"out"}:
@@ -363,7 +369,9 @@ class Lowering:
         kinds = [each.type for each in arguments]
         if op in (typed.List, typed.Dict) and not arguments:  # whose type comes from what is put in later
             parts = [kind.item_type] if op is typed.List else [kind.key_type, kind.value_type]
-            return self.left_to_numba(".empty_list()" if op is typed.List else ".empty()", list(map(_type_constant, [type(kind), *parts])))
+            return self.left_to_numba(
+                ".empty_list()" if op is typed.List else ".empty()", list(map(_type_constant, [type(kind), *parts]))
+            )
         if op not in ("list", "cast", "unpack", "next", "iter"):
             try:
                 own = resolved(op, tuple(kinds), tuple(keywords))[1].return_type

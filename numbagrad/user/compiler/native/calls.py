@@ -26,7 +26,9 @@ def applied(
     if function in _ARITHMETIC and kinds[0] == kinds[1] and kinds[0] in (types.int64, types.float32, types.float64):
         return getattr(builder, "f" * (kinds[0] != types.int64) + _ARITHMETIC[function])(*given)
     if function is min or function is max:
-        return builder.select(applied(context, builder, operator.lt if function is min else operator.gt, kinds, given[::-1]), *given[::-1])
+        return builder.select(
+            applied(context, builder, operator.lt if function is min else operator.gt, kinds, given[::-1]), *given[::-1]
+        )
     if function is support.safe_multiply:
         zero = context.get_constant_null(kinds[0])
         is_zero = builder.or_(*[applied(context, builder, operator.eq, kinds, [each, zero]) for each in given])

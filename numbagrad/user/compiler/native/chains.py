@@ -13,11 +13,15 @@ STRIP = 512  # iterations
 
 
 class ChainWriter:
-    """For one strip of `count` iterations. Each lag has a buffer on the stack, indexed by the iteration it is due in."""
+    """For one strip of `count` iterations. Each lag has a buffer on the stack, by the iteration that is due."""
 
     def __init__(self, writer: InstructionWriter, chain: Chain, count: ir.Value) -> None:
         self._writer, self._chain, self._count, self._kind = writer, chain, count, chain.last.arguments[2].type
-        builder, zero, self._longest = writer.builder, writer.context.get_constant_null(self._kind), max(chain.lags.values())
+        builder, zero, self._longest = (
+            writer.builder,
+            writer.context.get_constant_null(self._kind),
+            max(chain.lags.values()),
+        )
         kind = ir.ArrayType(zero.type, STRIP + self._longest)
         with builder.goto_entry_block():
             self._buffers = {lag: builder.alloca(kind) for lag in sorted(set(chain.lags.values()))}

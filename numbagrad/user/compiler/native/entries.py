@@ -42,11 +42,15 @@ def _load_runtime(is_parallel: bool) -> None:
         runtime.load_threads()
 
 
-def _emit_call(context: Any, builder: ir.IRBuilder, program: Program, given: Sequence[Any], tape: ir.Value | None) -> Any:
+def _emit_call(
+    context: Any, builder: ir.IRBuilder, program: Program, given: Sequence[Any], tape: ir.Value | None
+) -> Any:
     """Without a tape, it has one for the time of the call."""
     module = ModuleWriter(context, builder.module)
     writer = FunctionWriter(module, builder)
-    flat = [leaf for kind, value in zip(program.parameters, given, strict=True) for leaf in writer.unpacked(kind, value)]
+    flat = [
+        leaf for kind, value in zip(program.parameters, given, strict=True) for leaf in writer.unpacked(kind, value)
+    ]
     writer.tape = tape or writer.runtime("open_tape", writer.shared())
     writer.fail_if(writer.is_zero(writer.tape), MemoryError, "no memory for a tape")
     writer.begin_run()

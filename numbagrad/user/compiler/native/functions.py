@@ -103,10 +103,13 @@ class FunctionWriter(TapeWriter):
             for value in dying.get(each, ()):
                 self._count(value, "decref")
         rest = dying.get(None, [])
-        for each in region.yields:  # one that it owns is passed on
-            rest.remove(each) if each in rest else self._count(each, "incref")
-        for each in rest:
-            self._count(each, "decref")
+        for value in region.yields:
+            if value in rest:  # its own reference is passed on
+                rest.remove(value)
+            else:
+                self._count(value, "incref")
+        for value in rest:
+            self._count(value, "decref")
         return [self[each] for each in region.yields]
 
     def instruction(self, made: Instruction, is_skipped: bool = False) -> None:

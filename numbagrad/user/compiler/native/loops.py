@@ -80,7 +80,12 @@ class LoopWriter:
         builder = self._builder
         buffered = [chains.ChainWriter(self._writer, each, builder.sub(stop, start)) for each in versions.chains]
         skipped = {*versions.checks, *(member for each in versions.chains for member in each.lags)}
-        self._iterations(stop, skipped, lambda index: [each.note(builder.sub(index, start)) for each in buffered])
+
+        def note(index: ir.Value) -> None:
+            for each in buffered:
+                each.note(builder.sub(index, start))
+
+        self._iterations(stop, skipped, note)
         for each in buffered:
             each.add_all()
 

@@ -66,7 +66,7 @@ class Versions:
             if each.kind == "accumulate" and self._is_fixed(each.arguments[0]) and each.arguments[1] in self._linear:
                 form = self._form(each.arguments[1])
                 start, step = form.pop(None, 0), form.pop(body.parameters[0], 0)
-                if step and all(map(self._is_fixed, form)) and each.detail is not None:
+                if step and all(map(self._is_fixed, filter(None, form))) and each.detail is not None:
                     key = each.arguments[0], each.arguments[2].type, frozenset(form.items()), step, start % step
                     groups[key].append((start // step, each))
         accesses = [each for each in body.walk() if each.kind in ("load", "store", "clear", "copy")]

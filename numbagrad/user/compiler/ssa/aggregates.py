@@ -95,9 +95,9 @@ def leaves(*values: Aggregate) -> list[Value]:
     return found
 
 
-def float_leaves(kinds: Sequence[Any], flat: Sequence[Value]) -> list[Value]:
+def float_leaves(kinds: Sequence[Any], flat: Sequence[Any]) -> list[Any]:
     """Those that are floats, or may lead to some."""
-    found = []
+    found: list[Any] = []
     for kind, own in zip(kinds, split(kinds, flat), strict=True):
         parts = part_types(kind)
         found += own[: may_hold_floats(kind)] if parts is None else float_leaves(parts, own)
