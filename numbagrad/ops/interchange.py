@@ -113,6 +113,14 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
     return x
 
 
+def adopted(data: NumPyArray) -> Array:
+    """Quicker than `from_numpy`, for a new contiguous array that nobody else has."""
+    storage = Storage()
+    storage.address, storage.version, storage.owner = 0, 0, data
+    layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), "cpu"))
+    return make(layout, storage, data.__array_interface__["data"][0])
+
+
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
     """`repr` or `str`, as NumPy prints it."""
     if is_tracing() or x._layout.placement is not Placement.REAL:

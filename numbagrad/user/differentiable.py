@@ -16,7 +16,7 @@ from numbagrad.user import callees, writing
 from numbagrad.user.arguments import is_numeric
 from numbagrad.user.array_operators import ArrayOperator
 from numbagrad.user.function import Call, UserFunction
-from numbagrad.user.runs import Run
+from numbagrad.user.runs import Runner
 from numbagrad.user.signatures import NumericType, Style, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot
 from numbagrad.user.variant import Variant
@@ -86,31 +86,27 @@ class DifferentiableFunction(UserFunction):
     def _value_and_gradient(self, x: np.ndarray[Any, Any], *others: Any) -> tuple[float, Any] | None:
         """For `scipy_objective`, without making Arrays of NumPy's."""
         arguments = self._all_arguments((x, *others), {})
-        if self._has_own_derivative or self._is_variadic or not all(map(_is_plain, arguments)):
+        kinds = tuple(map(_plain_type, arguments))
+        if self._has_own_derivative or None in kinds:
             return None
-        kinds = tuple(
-            [
-                NumericType(_NAMES[type(each)]) if type(each) in _NAMES else NumericType(_NAMES[each.dtype], each.ndim)
-                for each in arguments
-            ]
-        )
-        operator: Any = self._operator_for(kinds)
-        if operator.variant.summary.nesting is not None or operator.variant.summary.outputs != [("float64", 0)]:
-            return None
-        (value,) = (run := Run(operator.runner, (), is_kept=True)).outputs(arguments, (0,))
-        return value, run.gradients(arguments, (0,), {0: 1.0})[0]
+        runner: Runner = self._operator_for(kinds).runner  # type: ignore[attr-defined]
+        return runner.value_and_gradient(arguments) if runner.is_objective and x.ndim else None
 
 
-_NAMES: dict[Any, str] = {float: "float64", int: "int64", bool: "bool"} | {
-    np.dtype(name): name
-    for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex128".split()
-}
+_NUMBERS = {float: NumericType("float64"), int: NumericType("int64"), bool: NumericType("bool")}
 
 
-def _is_plain(x: Any) -> bool:
-    return (
-        x.dtype in _NAMES if type(x) is np.ndarray else type(x) in (float, bool) or (type(x) is int and abs(x) < 2**63)
-    )
+def _plain_type(x: Any) -> NumericType | None:
+    """None for an argument that needs more care."""
+    if type(x) is np.ndarray:
+        return _array_type(x.dtype, x.ndim)
+    return None if type(x) is int and abs(x) >= 2**63 else _NUMBERS.get(type(x))
+
+
+@functools.cache
+def _array_type(dtype: np.dtype[Any], rank: int) -> NumericType | None:
+    is_plain = dtype.isnative and (dtype.kind in "biu" or dtype.name in ("float32", "float64", "complex128"))
+    return NumericType(dtype.name, rank) if is_plain and rank else None
 
 
 def differentiable(

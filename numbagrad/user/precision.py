@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from numbagrad.core.operands import Operand, Weak
 from numbagrad.ops.casting import astype, stop_gradient
 from numbagrad.ops.creation import array
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.interchange import NumPyArray, from_numpy, on_host
+from numbagrad.ops.interchange import NumPyArray, adopted, on_host
 
 
+@cache
 def given_name(dtype: DType, is_elementwise: bool) -> str:
     """Of the dtype that the compiler is told of. It widens floats itself where the code allows that."""
     if not dtype.is_inexact:
@@ -56,6 +58,7 @@ def to_numba(x: Operand) -> Any:
 
 
 def from_numba(values: NumPyArray, dtype: DType, operands: Sequence[Operand]) -> Array:
-    """A result of this dtype, on the device of the operands."""
+    """A result of this dtype, on the device of the operands. Nothing else refers to `values`."""
     device = next((x._layout.spec.device for x in operands if isinstance(x, Array)), "cpu")
-    return astype(from_numpy(values, "cpu"), dtype, copy=False, device=device)
+    x = adopted(values)
+    return x if x._layout.dtype is dtype and device == "cpu" else astype(x, dtype, copy=False, device=device)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,25 @@ class Runner:
         self.should_warn = variant.signature.style is Style.BY_RESULT and not (
             self.summary.is_in_place or variant.signature.derivations
         )
+        is_number = self.summary.nesting is None and self.summary.outputs == [("float64", 0)]
+        self.is_objective = is_number and not self.summary.is_in_place  # as `scipy_objective` takes
+
+    def value_and_gradient(self, inputs: Sequence[Any]) -> tuple[float, Any]:
+        """By the first input. Where nothing is written or drawn, the two sweeps can simply follow each other."""
+        if not (self.level or self.summary.written or self.summary.draws):
+            runtime, gradient = _runtime(), np.zeros(inputs[0].shape)
+            given = [
+                np.ascontiguousarray(x, own) if type(x) is np.ndarray else x
+                for x, own in zip(inputs, self.dtypes, strict=True)
+            ]
+            tape, sweep = runtime.Tape(self.budget, self.budget), self.variant.entry_point
+            with suppress(runtime.OverBudget):
+                (value,) = called(sweep(0, (0,)), tape.address, *given, gradient)
+                called(sweep(1, (0,)), tape.address, 1.0)
+                return value, gradient
+            del tape
+        (value,) = (run := Run(self, (), is_kept=True)).outputs(inputs, (0,))
+        return value, run.gradients(inputs, (0,), {0: 1.0})[0]
 
 
 class Run:
@@ -158,6 +178,7 @@ class Run:
         return {k: arrays[k] if k in arrays else np.array(next(numbers)) for k in positions}
 
 
+@cache
 def _runtime() -> Any:
     from numbagrad.user.compiler.native import runtime  # and with it Numba
 

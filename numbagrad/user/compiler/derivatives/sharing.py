@@ -126,8 +126,8 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
         shape = builder.select(is_concurrent, CHUNKS, ZERO), builder.apply(operator.floordiv, size, itemsize(kind))
         with arrays.each_index(builder, shape) as (number, k):
             offset = builder.mul(k, itemsize(kind))
-            part = builder.load(copies[each], builder.add(builder.mul(number, size), offset), kind)
-            builder.emit("accumulate", [shadows[each], offset, part])
+            change = builder.load(copies[each], builder.add(builder.mul(number, size), offset), kind)
+            builder.emit("accumulate", [shadows[each], offset, change])
 
 
 def _zeros(builder: Builder, size: Value) -> Value:
