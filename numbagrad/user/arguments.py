@@ -88,5 +88,14 @@ def assign(x: Any, source: Any) -> None:
     elif isinstance(x, np.void):
         for name in x.dtype.names or ():
             x[name] = source[name]
+    elif isinstance(x, set) or hasattr(x, "keys"):
+        x.clear()
+        x.update(source)
+    elif len(x) == len(source) and all(
+        isinstance(a, np.ndarray) and a.shape == b.shape for a, b in zip(x, source, strict=True)
+    ):
+        for a, b in zip(x, source, strict=True):
+            a[...] = b
     else:
-        raise TypeError(f"a function that is differentiated cannot change a {type(x).__name__} in place")
+        x.clear()
+        x.extend(source)

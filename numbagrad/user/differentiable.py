@@ -45,8 +45,10 @@ class DifferentiableFunction(UserFunction):
         return ArrayOperator(variant, self._budget)
 
     def _outputs(self, call: Call) -> Sequence[Array]:
-        name, updated = call.operator.label, call.operator.variant.summary.updated
-        if not updated:
+        name, summary = call.operator.label, call.operator.variant.summary
+        if summary.is_in_place:
+            writing.check_objects(name, [call.objects[k] for k in summary.written_objects], call.operands)
+        if not (updated := summary.updated):
             return super()._outputs(call)
         if self._has_own_derivative:
             raise TypeError(

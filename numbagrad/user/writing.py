@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from numbagrad.autograd.tape import is_recording, pause
+from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, overlap, with_node
 from numbagrad.core.operands import Operand
 from numbagrad.ops.interchange import on_host
 from numbagrad.ops.writing import assign
+from numbagrad.user.function import is_differentiated
 
 
 def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand], updated: Sequence[int]) -> None:
@@ -28,6 +30,13 @@ def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand],
     for k, other in itertools.product(updated, range(len(given))):
         if other != k and _share_memory(operands[k], operands[other]):
             raise ValueError(f"{name} writes to an argument that shares memory with another; pass it a copy")
+
+
+def check_objects(name: str, written: Sequence[Any], operands: Sequence[Operand]) -> None:
+    if any(not isinstance(each, np.random.Generator) for each in written) and modes.tracer is not None:
+        raise NeedsValue(f"{name} changes an argument that is not an array")
+    if any(isinstance(each, np.ndarray | np.void) for each in written) and any(map(is_differentiated, operands)):
+        raise TypeError(f"{name} writes to a record array, which cannot pass a gradient on; return its fields instead")
 
 
 def _share_memory(a: Operand, b: Operand) -> bool:

@@ -70,8 +70,11 @@ def selected(table: dict[str, list[registry.Selector]], callee: Callee) -> Any:
     given, named = callee.kinds[:count], dict(zip(callee.keywords, callee.kinds[count:], strict=True))
     for selector in table.get(callee.name, ()):
         try:
-            inspect.signature(selector).bind(*given, **named)
+            (signature := inspect.signature(selector)).bind(*given, **named)
         except TypeError:
+            continue
+        is_in_order = callee.keywords == tuple(signature.parameters)[count : len(callee.kinds)]
+        if table is not registry.EQUIVALENTS and not is_in_order:  # their functions take all by position
             continue
         if (found := selector(*given, **named)) is not None:
             return found
@@ -150,14 +153,14 @@ def rule_for(lowering: Lowering, callee: Callee) -> CallRule:
         return custom_rule(lowering, callee)
     if callee.name in ("dot", "matmul") and selected(registry.VJPS, callee):
         return _ProductRule(lowering, callee)
-    has_jvp = not callee.keywords and not selected(registry.EQUIVALENTS, callee) and selected(registry.JVPS, callee)
+    has_jvp = not selected(registry.EQUIVALENTS, callee) and selected(registry.JVPS, callee)
     return (_LibraryRule if has_jvp else CallRule)(lowering, callee)
 
 
 def zero_like(lowering: Lowering, x: Aggregate) -> Aggregate:
     builder = lowering.builder
     if isinstance(x, Compound):
-        return Compound(x.type, tuple([zero_like(lowering, each) for each in x.parts]))
+        return Compound(x.type, tuple([lowering.converted(zero_like(lowering, each), each.type) for each in x.parts]))
     if not isinstance(x, View):
         return zeros(builder, x.type) if isinstance(x, Value) and isinstance(x.type, types.Number) else x
     out = arrays.allocated(builder, x.type, x.shape)

@@ -184,10 +184,7 @@ class _Expansion(Rewriter):
         tangents = [
             x if any(each in self._activity for each in own) else None for x, own in zip(arguments, groups, strict=True)
         ]
-        constants = [
-            self._lowering.converted(self._each("detach", x), x.type) if t else x
-            for x, t in zip(arguments, tangents, strict=True)
-        ]
+        constants = [self._each("detach", x) if t else x for x, t in zip(arguments, tangents, strict=True)]
         (y,) = all_assembled(builder, [callee.result], self.emitted(call, leaves(*constants)))
         return self._each("attach", y, self._lowering.converted(rule.jvp(constants, y, tangents), y.type))
 
@@ -196,5 +193,6 @@ class _Expansion(Rewriter):
             parts = zip(x.parts, *(each.parts for each in others), strict=True)
             return Compound(x.type, tuple([self._each(kind, *each) for each in parts]))
         if isinstance(x, View) and is_inexact(x.dtype):
-            return arrays.mapped(self.builder, x.type, lambda *numbers: self._each(kind, *numbers), [x, *others])
+            found = arrays.mapped(self.builder, x.type, lambda *numbers: self._each(kind, *numbers), [x, *others])
+            return self._lowering.converted(found, x.type)
         return self.builder.pure(kind, [x, *others], x.type) if is_inexact(x.type) else x
