@@ -63,7 +63,7 @@ class Run:
     def __init__(self, runner: Runner, objects: Sequence[Any], is_kept: bool) -> None:
         """If it `is_kept` for later, it notes what it starts from."""
         self._runner, self._given = runner, objects
-        self._objects = list(map(arguments.copied, objects)) if is_kept else objects
+        self._objects = _each_once(objects, lambda k: arguments.copied(objects[k])) if is_kept else objects
         self._random = _runtime().random_states() if runner.summary.draws and is_kept else None
         self._first: list[Any] | None = None  # the outputs, if foreign code had a part in them
         self._is_kept, self._has_run = is_kept, False
@@ -108,7 +108,7 @@ class Run:
                 else dtype.type(x).item()
                 for k, (x, dtype) in enumerate(zip(inputs, runner.dtypes, strict=True))
             ]
-            objects = [self._object(k) for k in range(len(self._objects))]
+            objects = _each_once(self._objects, self._object)
             if not positions:
                 found = called(runner.variant.entry_point(), *objects, *given)
                 break
@@ -131,7 +131,8 @@ class Run:
         return found
 
     def _object(self, position: int) -> Any:
-        x, is_written = self._objects[position], position in self._runner.summary.written_objects
+        x = self._objects[position]
+        is_written = any(self._objects[k] is x for k in self._runner.summary.written_objects)
         is_own = isinstance(x, np.random.Generator) or self._runner.summary.is_in_place
         return arguments.copied(x) if is_written and (self._is_kept or self._has_run or not is_own) else x
 
@@ -176,6 +177,12 @@ class Run:
         else:
             numbers = iter(called(second, tape.address, *seeds))
         return {k: arrays[k] if k in arrays else np.array(next(numbers)) for k in positions}
+
+
+def _each_once(objects: Sequence[Any], made: Callable[[int], Any]) -> list[Any]:
+    """What is `made` for each position. An object that is passed twice stays one."""
+    found = {key: made(k) for key, k in {id(x): k for k, x in enumerate(objects)}.items()}
+    return [found[id(x)] for x in objects]
 
 
 @cache

@@ -41,6 +41,8 @@ def test_from_compiled_code_on_tuples():
 
 
 def test_errors():
+    with pytest.raises(ValueError, match="shares memory"):
+        ng.njit_value_and_grad(misfit)(DATA[0], 0.0, DATA)
     with pytest.raises(ValueError, match="argnums is 4"):
         ng.njit_value_and_grad(misfit, 4)
     with pytest.raises(TypeError, match="only floats"):

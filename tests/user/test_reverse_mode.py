@@ -346,6 +346,8 @@ def test_a_generator_moves_on_once():
     assert_close64(result, X[0] + X[1] * draws)
     for k in range(3):
         assert_close64(pullback(np.eye(3)[k])[0], np.array([1, draws[k]]))
+    ng.grad(lambda x: ng.differentiable(lambda x, a, b: x * a.normal() * b.normal())(x, ours, ours))(1.0)
+    theirs.standard_normal(2)
     assert ours.random() == theirs.random()
 
 
@@ -376,6 +378,34 @@ def test_prange_gives_the_same_on_any_number_of_threads(megabytes):
         ng.set_num_threads(earlier)
     assert all(each == found[0] for each in found)
     np.testing.assert_allclose(found[0][1], differences(njit(parallel_steps.py_func), X, neighbours), rtol=1e-8)
+
+
+@njit(parallel=True)
+def dilated(x):
+    total = 0.0
+    for i in prange(8):
+        for _ in range(20_000):
+            for j in range(8):
+                total += x[j::2][i] ** 2
+    return total
+
+
+@njit(parallel=True)
+def from_both_ends(x):
+    total, row = 0.0, x.reshape(1, 24)
+    for i in prange(-1, 1):
+        for r in range(480_000):
+            total += row[i, r % 24] ** 2
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "counts"),
+    [(dilated, np.bincount(np.add.outer(2 * np.arange(8), np.arange(8)).ravel(), minlength=24)), (from_both_ends, 2)],
+)
+def test_iterations_that_only_seem_to_read_apart(function, counts):
+    gradient = ng.grad(ng.differentiable(function))
+    assert all((gradient(np.ones(24)).asnumpy() == 40_000 * counts).all() for _ in range(10))
 
 
 def test_an_error_within_a_prange_reaches_the_caller():

@@ -18,6 +18,7 @@ from numbagrad.user.compiler.derivatives.calls import zero_like
 from numbagrad.user.compiler.driver import FunctionCompiler
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.native.entries import call_compiled, compiled
+from numbagrad.user.compiler.parallel import apart
 from numbagrad.user.compiler.programs import Program
 from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, leaves, tuple_of
 from numbagrad.user.compiler.ssa.ir import Function, is_inexact
@@ -86,6 +87,12 @@ def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Se
         written = source.written()
         if any(not isinstance(given[k].type, types.Array | types.NumPyRandomGeneratorType) for k in written):
             raise TypeError(f"njit_value_and_grad: {source.function.name} may change an argument that is not an array")
+        views = [(k, x) for k, x in enumerate(given) if isinstance(x, View)]
+        pairs = [
+            (a.memory, b.memory) for (j, a), (k, b) in itertools.combinations(views, 2) if j in written or k in written
+        ]
+        message = f"{compiler.name} writes to an argument that shares memory with another; pass it a copy"
+        lowering.builder.check(apart(lowering.builder, iter(pairs)), ValueError, message)
         given = [
             lowering.converted(lowering.copied(x) if k in written else x, kind)
             for k, (x, kind) in enumerate(zip(given, source.parameters, strict=True))

@@ -8,12 +8,13 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numba.core import types
 
+from numbagrad.user.compiler.bands import Band, band_of
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import itemsize, may_hold_floats
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows, references, written_by
@@ -34,48 +35,6 @@ from numbagrad.user.compiler.ssa.ir import (
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import is_counted
 from numbagrad.user.compiler.tape_layout import CHUNKS
-
-
-class Band(NamedTuple):
-    """An iteration touches a memory only where one axis has the loop's index plus one of `shifts`."""
-
-    shifts: frozenset[int]
-    sizes: frozenset[Value]  # of that axis, where an index may count from the end
-
-
-def _terms(offset: Value) -> list[Value]:
-    parts = offset.made_by("apply", operator.add)
-    return [term for part in parts for term in _terms(part)] if parts else [offset]
-
-
-def _shift(x: Value, index: Value, outside: int) -> tuple[int, frozenset[Value]] | None:
-    """If `x` is the index plus something that the loop does not change: the constant in that, and the rest."""
-    while inner := x.made_by("wrap") or (x.made_by("cast") if x.type in (INDEX, types.uint64) else ()):
-        x = inner[0]
-    terms = _terms(x)
-    others = [each for each in terms if each is not index]
-    if len(others) != len(terms) - 1 or any(not each.is_constant and each.region.depth >= outside for each in others):
-        return None
-    return sum(each.constant for each in others if each.is_constant), frozenset(x for x in others if not x.is_constant)
-
-
-def band_of(accesses: Sequence[Instruction], index: Value, outside: int) -> Band | None:
-    """Of loads and stores of one memory. Values in regions less deep than `outside` stay as they are."""
-    forms, shifts, sizes = set(), set(), set[Value]()
-    for access in accesses:
-        terms = [each for each in _terms(access.arguments[1]) if not each.is_constant]
-        products = [pair for each in terms if (pair := each.made_by("apply", operator.mul))]
-        along = [(x, stride, found) for x, stride in products if (found := _shift(x, index, outside))]
-        if len(along) != 1 or sum(stride is along[0][1] for _, stride in products) != 1:
-            return None
-        x, stride, (shift, start) = along[0]
-        rest = frozenset(each for each in terms if not each.made_by("apply", operator.mul))
-        if any(not each.is_constant and each.region.depth >= outside for each in (stride, *rest)):
-            return None
-        forms.add((stride, start, rest))
-        shifts.add(shift)
-        sizes.update(x.made_by("wrap")[1:])
-    return Band(frozenset(shifts), frozenset(sizes)) if len(forms) == 1 else None
 
 
 def accesses_of(region: Region) -> dict[Value, list[Instruction]]:
@@ -136,13 +95,13 @@ class _Chunking(Rewriter):
         super().__init__(lowering.builder)
         self._lowering, self._aliasing, self._is_within = lowering, aliasing, False
 
-    def _written(self, loop: Instruction) -> list[Value] | None:
-        """The memories from outside that it writes to, if its iterations are independent."""
+    def _written(self, loop: Instruction) -> dict[Value, Band] | None:
+        """The memories from outside that it writes to, if its iterations can be independent."""
         (body,), class_of = loop.regions, self._aliasing.class_of
         if not (is_counted(loop) and all(_is_sum(body, k) for k in range(1, len(body.parameters)))):
             return None
         accesses, outer = accesses_of(body), {class_of(each) for each in references(body.free_values())}
-        written: dict[Value, None] = {}
+        written: dict[Value, Band] = {}
         if not all(each.is_repeatable or each.name.startswith("random.") for each in loop.calls()):
             return None
         if any(_holds_floats_itself(each.type) for each in references(body.free_values())):
@@ -150,15 +109,15 @@ class _Chunking(Rewriter):
         for each in body.walk():
             targets = references(each.arguments) if each.kind == "invoke" else written_by(each)
             for target in (x for x in targets if class_of(x) in outer):
-                band = band_of(accesses[target], body.parameters[0], body.depth) if each.kind == "store" else None
-                if band is None or len(band.shifts) > 1 or self._aliasing.may_repeat(target):
+                band = band_of(accesses[target], body.parameters[:1], body) if each.kind == "store" else None
+                if band is None or band.width:
                     return None
-                written[target] = None
+                written[target] = band
         classes = set(map(class_of, written))
         others = [
             x for each in body.walk() if each.kind not in ("load", "store", "size") for x in references(uses(each))
         ]
-        return None if any(class_of(each) in classes for each in others) else list(written)
+        return None if any(class_of(each) in classes for each in others) else written
 
     def on_loop(self, loop: Instruction) -> None:
         is_possible = loop.detail and not self._is_within and not self._aliasing.is_recursive(loop)
@@ -168,6 +127,7 @@ class _Chunking(Rewriter):
         class_of, memories = self._aliasing.class_of, accesses_of(body)
         pairs = [pair for pair in itertools.combinations(memories, 2) if class_of(pair[0]) is class_of(pair[1])]
         is_apart = apart(builder, ((self[a], self[b]) for a, b in pairs if a in written or b in written))
+        is_apart = builder.all(is_apart, *[band.holds(builder, self.__getitem__, count) for band in written.values()])
         sums = [builder.allocate(constant(CHUNKS * itemsize(each.type))) for each in initial]
         draws = any(each.draws for each in loop.calls())
         seed = self._lowering.left_to_numba(np.random.randint, [constant(2**32)]) if draws else None

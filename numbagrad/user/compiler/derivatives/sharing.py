@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from numba.core import types
 
+from numbagrad.user.compiler.bands import Band, band_of
 from numbagrad.user.compiler.lowering import arrays
-from numbagrad.user.compiler.parallel import Band, accesses_of, added_in_order, apart, band_of
+from numbagrad.user.compiler.parallel import accesses_of, added_in_order, apart
 from numbagrad.user.compiler.ssa.aggregates import itemsize
 from numbagrad.user.compiler.ssa.aliasing import references
 from numbagrad.user.compiler.ssa.builder import Builder
@@ -49,13 +50,10 @@ def _shared(reverse: Reverse, source: Region) -> tuple[dict[Value, Band], dict[V
     for shadow, own in by_shadow.items():
         if all(each in source.instructions for each in own):  # a chunk's sum
             continue
-        band = (
-            None
-            if any(each.kind == "call" for each in own)
-            else band_of(own, loop.regions[0].parameters[0], source.depth + 1)
-        )
+        index = loop.regions[0].parameters[0], loop.arguments[0].made_by("apply", operator.sub)[1]
+        band = None if any(each.kind == "call" for each in own) else band_of(own, index, source)
         kinds = {getattr(x, "underlying_float", x) for each in own for x in _float_types(each)}
-        if band is not None and not linearized.aliasing.may_repeat(shadow):
+        if band is not None:
             banded[shadow] = band
         elif len(kinds) == 1 and not any(each.kind == "store" for each in own):
             (private[shadow],) = kinds
@@ -80,14 +78,13 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
     )
     shadows = {each: reverse.need(each) for each in (*banded, *private)}
     pairs = [(shadows[a], shadows[b]) for a, b in itertools.combinations(banded, 2) if class_of(a) is class_of(b)]
-    width = max((max(each.shifts) - min(each.shifts) for each in banded.values()), default=0)
-    sizes = [reverse.need(x) for each in banded.values() if len(each.shifts) > 1 for x in each.sizes]
+    width = max((each.width for each in banded.values()), default=0)
     private_bytes = builder.add(0, *[builder.size(shadows[each]) for each in private])
     is_concurrent = builder.all(
         is_concurrent,
         apart(builder, iter(pairs)),
-        builder.apply(operator.ge, count, width * CHUNKS),
-        *[builder.apply(operator.ge, size, count) for size in sizes],
+        builder.apply(operator.ge, count, 2 * width * CHUNKS),
+        *[each.holds(builder, reverse.need, count) for each in banded.values()],
         builder.apply(
             operator.le, builder.mul(private_bytes, CHUNKS), builder.mul(reverse.need(instruction.results[0]), 32)
         ),

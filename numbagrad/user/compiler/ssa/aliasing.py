@@ -13,7 +13,6 @@ from numbagrad.user.compiler.ssa.rewriter import Rewriter
 
 _WRITING = frozenset("store clear copy accumulate move".split())
 _ANYWHERE = Value(MEMORY, Region())  # whatever an unknown function can reach by itself
-_REPEATING = frozenset(["", "as_strided", "sliding_window_view", "broadcast_to", "broadcast_arrays"])
 
 
 def flows(instruction: Instruction) -> Iterator[tuple[Value, Value]]:
@@ -140,11 +139,6 @@ class Aliasing:
 
     def is_recursive(self, instruction: Instruction) -> bool:
         return self._places[instruction].is_recursive
-
-    def may_repeat(self, memory: Value) -> bool:
-        """Whether two indices of one view of it may lead to the same element."""
-        calls = (each for each in self._places if each.kind == "call" and each.detail.name in _REPEATING)
-        return any(self.class_of(x) is self.class_of(memory) for each in calls for x in references(each.results))
 
     def region_of(self, instruction: Instruction) -> Region:
         return self._places[instruction].region
