@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -89,3 +91,13 @@ def usable_memory() -> int:
         with suppress(OSError, ValueError):  # no such cgroup, or "max"
             limits.append(int((_CGROUP / name).read_text()))
     return min(limits) // 4 * 3
+
+
+def usable_stack() -> int:
+    """The bytes of stack that any thread can be expected to have left."""
+    if sys.platform != "linux":
+        return 384 << 10
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]  # which new threads get too, or without one 2 MB
+    return min(limit if limit > 0 else 2 << 20, threading.stack_size() or 1 << 62) // 8 * 7

@@ -32,6 +32,11 @@ def is_object(leaf: Any) -> bool:
     )
 
 
+def is_container(x: Any) -> bool:
+    """Of an object."""
+    return isinstance(x, np.ndarray | np.void | set) or type(x).__module__.startswith("numba.typed.")
+
+
 def object_type(leaf: Any) -> ObjectType:
     import numba
 
@@ -76,7 +81,7 @@ def is_same(x: Any, earlier: Any) -> bool:
     if isinstance(x, tuple) or type(x).__module__.startswith("numba.typed."):
         items = [list(each.items() if hasattr(each, "items") else each) for each in (x, earlier)]
         return len(x) == len(earlier) and all(map(is_same, *items))
-    return bool(x == earlier)
+    return x is earlier or bool(x == earlier)
 
 
 def assign(x: Any, source: Any) -> None:

@@ -25,7 +25,7 @@ from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.user.arguments import Objects
 from numbagrad.user.function import Gradients, UserFunction, VariantOperator, is_differentiated
 from numbagrad.user.precision import from_numba, in_precision, to_numba
-from numbagrad.user.runs import called
+from numbagrad.user.runs import called, check_repeated
 from numbagrad.user.signatures import NumericType, Style
 from numbagrad.user.variant import Variant
 
@@ -141,12 +141,13 @@ class _ElementwiseOperator(VariantOperator[_Parameters]):
         ]
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:
-        return operands, parameters, ()
+        return operands, parameters, (), results if self.variant.may_differ else ()
 
     def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
-        inputs, (precision, objects), _ = saved
+        inputs, (precision, objects), _, first = saved
         derived = self.with_derivatives(tuple([k for k, is_wanted in enumerate(wanted) if is_wanted]))
         results = derived.apply([operand(each) for each in inputs], precision, objects.values if objects else ())
+        check_repeated(self.variant, results, first)
         return derived.chain_rule(gradients, results[len(gradients) :], wanted)
 
 
@@ -182,7 +183,7 @@ class _WithDerivatives(_ElementwiseOperator):
         return totals
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:
-        return operands, parameters, results[self._primal_count :]
+        return operands, parameters, results[self._primal_count :], results if self.variant.may_differ else ()
 
     def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
         is_higher_order = any(g is not None for g in gradients[self._primal_count :])

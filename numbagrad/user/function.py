@@ -22,6 +22,7 @@ from numbagrad.user import callees
 from numbagrad.user.arguments import is_numeric, is_object, object_type
 from numbagrad.user.checking import check_gradients
 from numbagrad.user.precision import exact, given_name, precision_of
+from numbagrad.user.runs import check_repeated
 from numbagrad.user.signatures import NumericType, Style, VariantSignature, is_argument_leaf
 from numbagrad.user.snapshot import key_of
 from numbagrad.user.variant import FunctionVersion, Variant
@@ -156,6 +157,10 @@ class _UserVjpCall(Function):
     def _run(self, *inputs: Any) -> list[Array]:
         return list(self._operator.apply([operand(each) for each in inputs], self._precision, self._objects()))
 
+    def _run_again(self, *inputs: Any) -> list[Array]:
+        check_repeated(self._operator.variant, found := self._run(*inputs), self._outputs)
+        return found
+
     def _run_exactly(self, *inputs: Any) -> list[Array]:
         arguments = self._operator.variant.bind(inputs, self._objects())
         return list(self._function._outputs(self._function._sorted(arguments, {})))
@@ -173,7 +178,7 @@ class _UserVjpCall(Function):
         elif function._implicit_vjp is not None:
             gradients = function._implicit_vjp(function, bind, inputs, self._outputs[0], output_gradients[0])
         else:
-            gradients = partial_vjp(self._run, inputs, self._wanted, output_gradients)
+            gradients = partial_vjp(self._run_again, inputs, self._wanted, output_gradients)
         if function._checks:
             check_gradients(
                 self._run_exactly,

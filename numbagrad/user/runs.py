@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.core.arrays import Array, with_node
+from numbagrad.ops.interchange import on_host
 from numbagrad.user import arguments
 from numbagrad.user.signatures import Style
 from numbagrad.user.variant import Variant
@@ -92,7 +94,7 @@ class Run:
         else:
             found = self._outputs(inputs, positions)
         if self._first is not None:
-            _check_same(found, self._first, self._runner.variant.name)
+            check_same(found, self._first, self._runner.variant.name)
         elif self._is_kept and self._runner.summary.is_foreign:
             self._first = list(map(np.array, found))
         self._has_run, self.shapes = True, list(map(np.shape, found))
@@ -192,10 +194,17 @@ def _runtime() -> Any:
     return runtime
 
 
-def _check_same(again: Sequence[Any], first: Sequence[Any], name: str) -> None:
+def check_same(again: Sequence[Any], first: Sequence[Any], name: str) -> None:
     for a, b in zip(again, first, strict=False):
         if np.shape(a) != b.shape or not np.allclose(a, b, 1e-6, 1e-9, equal_nan=True):
             raise RuntimeError(
-                f"{name} gave other results when it ran again for a derivative; it calls foreign code, which must "
-                "do the same each time"
+                f"{name} gave other results when it ran again for a derivative; if it draws random numbers, seed them "
+                "within it or pass them in, and foreign code must do the same each time"
             )
+
+
+def check_repeated(variant: Variant, again: Sequence[Array], first: Sequence[Array]) -> None:
+    """For a call that was made again without a Run, and so with other random draws."""
+    if variant.may_differ:
+        now, before = ([on_host(with_node(x, None)) for x in each] for each in (again, first))
+        check_same(now, before, variant.name)

@@ -106,6 +106,11 @@ class Variant:
         found = made[0] if made else Summary(*json.loads(stored))
         return found._replace(outputs=[NumericType(*each) for each in found.outputs], shapes=Formulas(*found.shapes))
 
+    @property
+    def may_differ(self) -> bool:
+        """From one call to the next, with the same arguments."""
+        return self.summary.draws or self.summary.is_foreign or bool(self.summary.written_objects)
+
     @cached_property
     def output_dtypes(self) -> list[dtypes.DType]:
         return list(map(dtypes.as_dtype, self.summary.output_dtypes))

@@ -17,6 +17,7 @@ from numbagrad.core.arrays import Array, overlap, with_node
 from numbagrad.core.operands import Operand
 from numbagrad.ops.interchange import on_host
 from numbagrad.ops.writing import assign
+from numbagrad.user.arguments import is_container
 from numbagrad.user.function import is_differentiated
 
 
@@ -33,10 +34,11 @@ def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand],
 
 
 def check_objects(name: str, written: Sequence[Any], operands: Sequence[Operand]) -> None:
-    if any(not isinstance(each, np.random.Generator) for each in written) and modes.tracer is not None:
-        raise NeedsValue(f"{name} changes an argument that is not an array")
-    if any(isinstance(each, np.ndarray | np.void) for each in written) and any(map(is_differentiated, operands)):
-        raise TypeError(f"{name} writes to a record array, which cannot pass a gradient on; return its fields instead")
+    changed = [type(each).__name__ for each in written if is_container(each)]
+    if changed and modes.tracer is not None:
+        raise NeedsValue(f"{name} writes to a {changed[0]}")
+    if changed and any(map(is_differentiated, operands)):
+        raise TypeError(f"{name} writes to a {changed[0]}, which cannot pass a gradient on; pass arrays of numbagrad's")
 
 
 def _share_memory(a: Operand, b: Operand) -> bool:

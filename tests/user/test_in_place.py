@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from numba.typed import List
 from support import assert_close64, each_way
 
 import numbagrad as ng
@@ -78,8 +79,19 @@ def into_numpy(x):
     return (x * out).sum()
 
 
+def into_a_list(x):
+    ng.differentiable(lambda x, arrays: add_squares(x, arrays[0]))(x, arrays := List([np.zeros(3)]))
+    return (x * arrays[0]).sum()
+
+
 @pytest.mark.parametrize(
-    ("loss", "message"), [(into_a_view, "view of another"), (under_a_view, "has views"), (into_numpy, "NumPy array")]
+    ("loss", "message"),
+    [
+        (into_a_view, "view of another"),
+        (under_a_view, "has views"),
+        (into_numpy, "NumPy array"),
+        (into_a_list, "a List"),
+    ],
 )
 def test_a_write_that_would_lose_a_gradient_is_refused(loss, message):
     with pytest.raises(TypeError, match=message):

@@ -103,6 +103,21 @@ def containers(x):
     return sum(plain) * plain[1] + table[2] * pairs[1] + items.pop()
 
 
+def comprehensions(x):
+    squares, seen = {k: x[k] ** 2 for k in range(3)}, set()
+    for value in x:
+        seen.add(int(value))
+    return squares[2] * len(seen)
+
+
+@njit(fastmath=True)
+def summed_in_any_order(x):
+    total = 0.0
+    for k in range(100):
+        total -= x[k % 4] ** 3
+    return total
+
+
 def overloaded(x):
     out = np.zeros(4)
     squares(x, out)
@@ -141,6 +156,8 @@ def table_that_is_filled_in_order(x):
         rounding_in_place,
         records,
         containers,
+        comprehensions,
+        summed_in_any_order,
         overloaded,
         stencilled,
         foreign_calls_on_constants,
@@ -336,6 +353,16 @@ def test_unseeded_draws_are_the_same_for_every_derivative(megabytes):
     assert function(x).item() != value.item()
 
 
+def test_what_would_draw_anew_says_so():
+    def noisy(x):
+        return x * x * np.random.random()
+
+    with pytest.raises(RuntimeError, match="seed them"):
+        ng.grad(ng.differentiable(noisy, check=True))(X[0])
+    with pytest.raises(RuntimeError, match="seed them"):
+        ng.grad(ng.grad(ng.elementwise(noisy)))(X[0])
+
+
 def test_a_generator_moves_on_once():
     def drawn(x, generator):
         return generator.normal(x[0], x[1], 3)
@@ -441,6 +468,18 @@ def test_a_long_tape_stays_within_its_budget(shots):
     assert megabytes < 100  # of 800 for each shot
 
 
+def test_checkpoints_where_a_constant_table_stands_in_for_a_buffer():
+    def alternating(x):
+        buffer, total = x * 1, 0.0
+        for t in range(4):
+            either = X if t % 2 else buffer
+            total += (either * either * x).sum()
+            buffer[t] = np.sin(total)
+        return total
+
+    check(alternating, X / 4, tape_megabytes=0)
+
+
 def test_a_tape_that_cannot_fit_is_a_memory_error():
     source = """
     import resource, numpy as np, numbagrad as ng
@@ -500,7 +539,7 @@ def test_endless_recursion_on_arrays_is_an_error():
     def deep(x, n):
         return x[0] if n == 0 else deep(x, n - 1) * x[1]
 
-    assert ng.grad(ng.differentiable(deep))(np.ones(2), 2000).tolist() == [1, 2000]
+    assert ng.grad(ng.differentiable(deep))(np.ones(2), 30_000).tolist() == [1, 30_000]
     with pytest.raises(RecursionError, match="deep"):
         ng.grad(ng.differentiable(deep))(np.ones(2), -1)
 

@@ -16,7 +16,7 @@ from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, ONE, Instruction, Regio
 
 
 class _Access(NamedTuple):
-    """Its offset is the sum of `fixed`, of a multiple of each of `strides`, and of the term that has the loop's index."""
+    """Its offset is the sum of `fixed`, of a multiple of each of `strides`, and of the term with the loop's index."""
 
     fixed: list[Value]
     strides: list[tuple[Value, Value | None]]  # each with the number of multiples, if that is known

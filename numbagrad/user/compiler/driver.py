@@ -165,7 +165,7 @@ class FunctionCompiler:
             draws=any(each.draws for each in calls),
             is_foreign=any(not each.name for each in calls),
             has_threads=signature.style is Style.ELEMENTWISE
-            or any(x.kind == "loop" and x.detail for x in instructions),
+            or any(x.kind == "loop" and x.detail.is_parallel for x in instructions),
             is_cacheable=not self.lowering.has_overloads and all(each.name for each in calls),
         )
         if signature.style is not Style.ELEMENTWISE:

@@ -84,7 +84,7 @@ class Frontend:
                     Translator(self, procedure, function_ir, typemap, arguments).translate()
                     has_own = getattr(callee, "_residual", None) or getattr(callee, "_vjp", None)
                     procedure.custom_derivative = callee if has_own else None
-                    procedure.is_parallel = callees.options(callee).parallel
+                    procedure.options = callees.options(callee)
                     return procedure
                 guesses.insert(0, procedure.result)
                 failures.append(errors.TypingError(f"the result of the recursive {procedure.name} has no one type"))

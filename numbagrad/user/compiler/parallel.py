@@ -17,7 +17,7 @@ from numba.core import types
 from numbagrad.user.compiler.bands import Band, band_of
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import itemsize, may_hold_floats
-from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows, references, written_by
+from numbagrad.user.compiler.ssa.aliasing import Aliasing, references, written_by
 from numbagrad.user.compiler.ssa.builder import Builder
 from numbagrad.user.compiler.ssa.ir import (
     INDEX,
@@ -34,6 +34,7 @@ from numbagrad.user.compiler.ssa.ir import (
 )
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import is_counted
+from numbagrad.user.compiler.ssa.sums import additions_to
 from numbagrad.user.compiler.tape_layout import CHUNKS
 
 
@@ -55,37 +56,13 @@ def apart(builder: Builder, pairs: Iterator[tuple[Value, Value]]) -> Value:
     return builder.apply(operator.not_, overlaps)
 
 
-def _is_sum(body: Region, position: int) -> bool:
-    """Whether a carried value is only added to."""
-    instructions = list(body.walk())
-    pairs = [pair for each in instructions for pair in flows(each)]
-    sums = [each for each in instructions if each.kind == "apply" and each.detail in (operator.add, operator.sub)]
-    members = {body.parameters[position]}
-    while (
-        found := ({b for a, b in pairs if a in members} | {x.results[0] for x in sums if members & set(x.arguments)})
-        - members
-    ):
-        members |= found
-    for each in instructions:
-        used = [k for k, x in enumerate(uses(each)) if x in members]
-        is_added = each in sums and (used == [0] or (used == [1] and each.detail is operator.add))
-        if used and not is_added and (each.kind not in ("if", "loop", "select") or 0 in used):
-            return False
-    is_yielded = [x in members for x in body.yields] == [k == position for k in range(len(body.yields))]
-    return (
-        is_yielded
-        and isinstance(body.parameters[position].type, types.Number)
-        and all(a in members for a, b in pairs if b in members)
-    )
-
-
 def _holds_floats_itself(kind: Any) -> bool:
     """Reverse mode keeps their adjoints in the tape of whoever stored them."""
     return kind != MEMORY and may_hold_floats(kind) and not isinstance(getattr(kind, "dtype", None), types.Array)
 
 
 def with_chunks(lowering: Lowering, function: Function) -> Function:
-    if not any(each.kind == "loop" and each.detail for each in function.body.walk()):
+    if not any(each.kind == "loop" and each.detail.is_parallel for each in function.body.walk()):
         return function
     return _Chunking(lowering, Aliasing(function)).function(function)
 
@@ -98,7 +75,7 @@ class _Chunking(Rewriter):
     def _written(self, loop: Instruction) -> dict[Value, Band] | None:
         """The memories from outside that it writes to, if its iterations can be independent."""
         (body,), class_of = loop.regions, self._aliasing.class_of
-        if not (is_counted(loop) and all(_is_sum(body, k) for k in range(1, len(body.parameters)))):
+        if not (is_counted(loop) and all(additions_to(body, k) is not None for k in range(1, len(body.parameters)))):
             return None
         accesses, outer = accesses_of(body), {class_of(each) for each in references(body.free_values())}
         written: dict[Value, Band] = {}
@@ -120,7 +97,7 @@ class _Chunking(Rewriter):
         return None if any(class_of(each) in classes for each in others) else written
 
     def on_loop(self, loop: Instruction) -> None:
-        is_possible = loop.detail and not self._is_within and not self._aliasing.is_recursive(loop)
+        is_possible = loop.detail.is_parallel and not self._is_within and not self._aliasing.is_recursive(loop)
         if not is_possible or (written := self._written(loop)) is None:
             return super().on_loop(loop)
         builder, (body,), (count, *initial) = self.builder, loop.regions, self.all(loop.arguments)
@@ -137,7 +114,10 @@ class _Chunking(Rewriter):
             start, stop = (chunk_start(builder, count, each) for each in (chunk, builder.add(chunk, 1)))
             zeros = [constant(0, each.type) for each in initial]
             parts = builder.loop(
-                builder.sub(stop, start), zeros, lambda k, x: self.iteration(body, builder.add(start, k), x)
+                builder.sub(stop, start),
+                zeros,
+                lambda k, x: self.iteration(body, builder.add(start, k), x),
+                loop.detail._replace(is_parallel=False),
             )
             for memory, part in zip(sums, parts[1:], strict=True):
                 builder.store(memory, builder.mul(chunk, itemsize(part.type)), part)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from numba.core import types
 from numba.core.controlflow import CFGraph
 
+from numbagrad.user.callees import Options
+
 
 @dataclass(frozen=True, eq=False)
 class Const:
@@ -76,7 +78,7 @@ class Procedure:
     types: dict[str, Any] = field(default_factory=dict)
     blocks: dict[int, BasicBlock] = field(default_factory=dict)  # the first is the entry
     custom_derivative: Any = None  # the callee, if it has a VJP or an equation
-    is_parallel: bool = False  # whether `prange` is more than `range`
+    options: Options = field(default_factory=Options)
 
     @property
     def parameter_types(self) -> list[Any]:

@@ -22,7 +22,7 @@ from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.parallel import with_chunks
 from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, all_assembled, leaf_types, leaves, split
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, Classifying, references
-from numbagrad.user.compiler.ssa.ir import TRUE, ZERO, Function, Value, is_inexact
+from numbagrad.user.compiler.ssa.ir import TRUE, ZERO, Freedoms, Function, Value, is_inexact
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import simplified
 
@@ -125,6 +125,8 @@ def reverse(lowering: Lowering, source: Program, positions: Sequence[int], level
         _first_leaves(source.results, source.inexact_results()),
     )
     function = with_chunks(lowering, expanded(lowering, source.function, inputs, outputs, is_reverse=True)[0])
+    for each in function.walk() if level else ():  # a segment must run again exactly as it did
+        each.detail = each.detail._replace(sums_in_any_order=False) if each.kind == "loop" else each.detail
     activity = Activity(
         function, [function.body.parameters[k] for k in inputs], [function.body.yields[k] for k in outputs]
     )
@@ -162,7 +164,7 @@ def for_each_element(lowering: Lowering, source: Program, skipped: int) -> Progr
                 arrays.write(builder, arrays.place(builder, out, [index]), value)
             return [TRUE]
 
-        builder.loop(size, [], element, detail=True)
+        builder.loop(size, [], element, Freedoms(is_parallel=True))
         return outputs
 
     kinds = [*source.parameters[:skipped], *(kind[::1] for kind in source.parameters[skipped:])]

@@ -10,8 +10,8 @@ WORK, NEXT_POLL, THREAD, IS_STOPPED, STACK_END = range(9, 14)
 ROOT, CHILDREN, SHADOWS = range(14, 17)
 # Three lists of pairs of words, each its address, length and capacity.
 KEPT, PINNED, CELLS = 17, 20, 23
-FREE_SHADOWS = 26  # a chain for each power of two
-WORDS = FREE_SHADOWS + 64
+# A chain for each power of two: of shadows that hold zeros, and of those that an earlier run has left.
+FREE_SHADOWS, STALE_SHADOWS, WORDS = 26, 90, 154
 
 # What all tapes share.
-SPARE, DESTROY, POOL, USABLE_BYTES = range(4)
+SPARE, DESTROY, POOL, USABLE_BYTES, STACK_BYTES = range(5)

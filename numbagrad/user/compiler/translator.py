@@ -244,6 +244,7 @@ class Translator:
             if not isinstance(method, ir.Expr) or method.op != "getattr":
                 raise self._refuse("a method that is kept in a variable")
             op, arguments = f".{method.attr}()", [self._operand(method.value), *arguments]
+            op = operator.setitem if op == ".__setitem__()" else op  # as a dict comprehension has it
         elif isinstance(function, Const):
             op = function.value
         else:

@@ -31,11 +31,12 @@ def chosen(linearized: Linearized, level: int) -> dict[Instruction, Value]:
 
     def outermost(region: Region) -> Iterator[Instruction]:
         for each in region.instructions:
-            if each.kind == "loop" and _can_run_again(linearized, each):
+            if each.kind == "loop" and _can_run_again(linearized, each) and not _shares_state(linearized, each, chunks):
                 yield each
             else:
                 yield from (loop for inner in each.regions for loop in outermost(inner))
 
+    chunks = [each.regions[0] for each in linearized.function.body.walk() if each.kind == "chunks"]
     found = list(outermost(linearized.function.body)) if level else []
     for _ in range(level - 1):
         found = [each for loop in found for each in list(outermost(loop.regions[0])) or [loop]]
@@ -51,6 +52,13 @@ def _can_run_again(linearized: Linearized, loop: Instruction) -> bool:
     return not is_carried and not any(
         each.type != MEMORY and linearized.aliasing.overwriters(loop, each) for each in outer
     )
+
+
+def _shares_state(linearized: Linearized, loop: Instruction, chunks: Sequence[Region]) -> bool:
+    """Whether it lies in a chunk, and restoring its state could undo what other threads do."""
+    class_of = linearized.aliasing.class_of
+    shared = {class_of(x) for each in chunks if loop in each.walk() for x in references(each.free_values())}
+    return not shared.isdisjoint(map(class_of, _changing(linearized, loop)))
 
 
 def _changing(linearized: Linearized, loop: Instruction) -> list[Value]:
@@ -140,7 +148,7 @@ def backward(reverse: Reverse, loop: Instruction, gradients: Sequence[Value]) ->
     def run_again(first: Value, trips: Value, before: list[Value], after: list[Value]) -> None:
         taping = reverse.replaying(dict(zip([*free, *carried], [*outer, *before], strict=True)))
         for memory in reversed(taping.all(_changing(linearized, loop)) + _generators(builder, loop)):
-            builder.emit("copy", [memory, builder.emit("release", [builder.size(memory)], [MEMORY])[0]])
+            builder.emit("restore", [memory, builder.emit("release", [builder.size(memory)], [MEMORY])[0]])
         again = _segment(taping, loop, first, trips, before)[2:]
         # Arrays that the segment made have been made anew, and their adjoints follow.
         for parameter, new, old in zip(carried, again, after, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from numbagrad.user.compiler.ssa.aggregates import (
     View,
     all_assembled,
     leaves,
+    literal_type,
     may_hold_floats,
     split,
     tuple_of,
@@ -120,7 +122,8 @@ class _Expansion(Rewriter):
 
     def _replacement(self, callee: Callee, arguments: list[Aggregate]) -> Aggregate | None:
         lowering = self._lowering
-        if (function := selected(registry.EQUIVALENTS, callee)) is not None:
+        known = replace(callee, kinds=tuple(map(literal_type, arguments)))  # which spares code for other options
+        if (function := selected(registry.EQUIVALENTS, known)) is not None:
             return lowering.call_library(function, *arguments, keywords=callee.keywords)
         if callee.name in _GATHERING and not callee.written and isinstance(callee.result, types.Array | types.Number):
             return self._gathered(callee, arguments)

@@ -11,6 +11,7 @@ from numbagrad.user.compiler.ssa.ir import MEMORY, Instruction, Region, Value
 from numbagrad.user.compiler.ssa.simplify import is_counted
 
 _ASSUMED_ITERATIONS = 8
+_LONGEST_CHAIN = 24  # of instructions that are computed again
 
 
 class Plan:
@@ -63,14 +64,12 @@ class Plan:
                 return False
             return x.region.loops > 0 and not any(self._aliasing.lies_between(each, made, last) for each in writers)  # type: ignore[arg-type]
 
-        def lacks(x: Value) -> frozenset[Value]:
+        def lacks(x: Value, depth: int = 0) -> frozenset[Value]:
             if x.is_constant or x.region.loops < value.region.loops or known(x):
                 return frozenset()
-            if x not in missing:
-                missing[x] = (
-                    frozenset().union(*map(lacks, x.instruction.arguments)) if is_repeatable(x) else frozenset([x])
-                )
-            return missing[x]
+            if x not in missing and depth < _LONGEST_CHAIN and is_repeatable(x):
+                missing[x] = frozenset().union(*[lacks(each, depth + 1) for each in x.instruction.arguments])
+            return missing.get(x, frozenset([x]))
 
         needed = lacks(value)
         if value not in needed and len(needed) <= 1:

@@ -14,6 +14,7 @@ instruction that reverse mode adds:
 | box, cell, unbox | x; a box; x, a cell | a box; its cell's number; x | the adjoints of floats in containers |
 | cells, last_cell | | their memory; a number | `last_cell` also gives that cell up |
 | part | memory, offset | a memory | from that offset on |
+| restore | destination, source | | copies, if they differ |
 | move | destination, source | | of adjoints, into zeros |
 | used, budget | | a number | the bytes on the tape; those that it should stay within |
 | limit | bytes | | beyond which the sweep gives up; 0 for no limit |

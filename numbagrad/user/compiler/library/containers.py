@@ -245,16 +245,5 @@ def _builtin_extremum(pick: Function, beats: Function) -> Function:
     return selector
 
 
-def _unless_array(selector: Function) -> Function:
-    """NumPy's function of the same name takes only arrays and numbers, so anything else is for Python's."""
-
-    def guarded(first: Any, *others: Any, **keywords: Any) -> Function | None:
-        is_for_numpy = isinstance(first, types.Array) or is_number(first)
-        return None if is_for_numpy else selector(first, *others, **keywords)
-
-    return guarded
-
-
-equivalent("sum")(_unless_array(_builtin_sum))
-equivalent("min")(_unless_array(equivalent("min()")(_builtin_extremum(min, operator.lt))))
-equivalent("max")(_unless_array(equivalent("max()")(_builtin_extremum(max, operator.gt))))
+equivalent("min()")(_builtin_extremum(min, operator.lt))
+equivalent("max()")(_builtin_extremum(max, operator.gt))

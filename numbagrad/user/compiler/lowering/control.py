@@ -15,7 +15,7 @@ from numbagrad.user.compiler.lowering.flow import RESULT, RETURNED, Node
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.procedure import Atom, Const, Jump, Procedure, Raise, Statement
 from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, assembled, leaves, zeros
-from numbagrad.user.compiler.ssa.ir import BOOL, ENDLESS, FALSE, INDEX, TRUE, ZERO, Value, constant
+from numbagrad.user.compiler.ssa.ir import BOOL, ENDLESS, FALSE, INDEX, TRUE, ZERO, Freedoms, Value, constant
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.lowering.statements import Lowering
@@ -162,8 +162,11 @@ class Inlining:
                 break
             varying |= changed
         region.yields, builder.location = [proceed, *(following[k] for k in positions)], location
-        is_parallel = self._procedure.is_parallel and iteration.is_parallel(source)
-        _, *final = builder.close_loop(count or ENDLESS, [initial[k] for k in positions], region, is_parallel)
+        is_parallel, fastmath = self._procedure.options
+        freedoms = Freedoms(
+            is_parallel and iteration.is_parallel(source), fastmath is True or "reassoc" in (fastmath or ())
+        )
+        _, *final = builder.close_loop(count or ENDLESS, [initial[k] for k in positions], region, freedoms)
         results = dict(zip(positions, final, strict=True))
         self._restore(before, names, [results.get(k, each) for k, each in enumerate(initial)])
         self._steps[header], self._targets = None, self._targets - {header}

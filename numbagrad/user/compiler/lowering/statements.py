@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,18 +11,16 @@ from typing import Any
 import numpy as np
 from numba import typed
 from numba.core import errors, types
-from numba.core.typing import npydecl
 
 from numbagrad.user import callees
-from numbagrad.user.compiler import rules, support
 from numbagrad.user.compiler.frontend import Frontend
-from numbagrad.user.compiler.library.registry import EQUIVALENTS
-from numbagrad.user.compiler.lowering import arrays, indexing, iteration, primitives, stencils
+from numbagrad.user.compiler.inference import UserFunctionType
+from numbagrad.user.compiler.lowering import arithmetic, arrays, indexing, iteration, primitives, stencils, syntax
 from numbagrad.user.compiler.lowering.control import Inlining
 from numbagrad.user.compiler.lowering.effects import call_name, callee_of
 from numbagrad.user.compiler.lowering.flow import Flow
 from numbagrad.user.compiler.names import name_of
-from numbagrad.user.compiler.procedure import ArrayExpression, Const, Procedure
+from numbagrad.user.compiler.procedure import Const, Procedure
 from numbagrad.user.compiler.resolution import overload_of, resolved
 from numbagrad.user.compiler.ssa.aggregates import (
     NONE,
@@ -35,6 +32,7 @@ from numbagrad.user.compiler.ssa.aggregates import (
     is_phantom,
     leaf_types,
     leaves,
+    literal_type,
     part_types,
     split,
     tuple_of,
@@ -44,7 +42,6 @@ from numbagrad.user.compiler.ssa.aliasing import Aliasing, references
 from numbagrad.user.compiler.ssa.builder import Builder
 from numbagrad.user.compiler.ssa.ir import (
     BOOL,
-    FALSE,
     MEMORY,
     TRUE,
     ZERO,
@@ -53,15 +50,11 @@ from numbagrad.user.compiler.ssa.ir import (
     Region,
     Value,
     constant,
-    is_inexact,
     is_scalar,
 )
 from numbagrad.user.compiler.translator import Untranslatable
 
-_UFUNCS = npydecl.NumpyRulesArrayOperator._op_map | npydecl.NumpyRulesUnaryArrayOperator._op_map
-_IN_PLACE_UFUNCS = npydecl.NumpyRulesInplaceArrayOperator._op_map
 _TAKING_NONE = frozenset("is_ is_not eq ne slice print cast not_ tuple list clip".split())
-_MAX_UNROLLED_POWER = 0x10000  # as Numba's
 
 
 class Lowering:
@@ -233,140 +226,29 @@ class Lowering:
             return self.call(op, arguments)
         if callees.is_stencil(op):
             return stencils.applied(self, op, arguments, keywords, kind)
-        if (syntax := self._syntax(op, arguments, keywords, kind)) is not None:
-            return syntax
+        if (found := syntax.lowered(self, op, arguments, keywords, kind)) is not None:
+            return found
         name = call_name(op, [each.type for each in arguments])
-        if name not in _TAKING_NONE and not (
-            arguments and isinstance(arguments[0].type, types.Container | types.ListType | types.DictType)
-        ):
+        is_on_container = arguments and isinstance(arguments[0].type, types.Container | types.ListType | types.DictType)
+        if name not in _TAKING_NONE and not is_on_container:
             arguments = list(map(self.unwrapped, arguments))
         if (implementation := overload_of(op, tuple([each.type for each in arguments]), tuple(keywords))) is not None:
             self.has_overloads = True
             return self.call_python(implementation, arguments, keywords)
         if (found := primitives.lowered(self, name, arguments, keywords, kind)) is not None:
             return iteration.ParallelRange(found.type, found.parts) if name == "prange" else found
-        if not keywords and (found := self._on_numbers(op, name, arguments, kind)) is not None:
+        if not keywords and (found := arithmetic.on_numbers(self, op, name, arguments, kind)) is not None:
             return found
-        if (found := self._on_elements(op, arguments, keywords, kind)) is not None:
+        if (found := arithmetic.on_elements(self, op, arguments, keywords, kind)) is not None:
             return found
         return self.left_to_numba(op, arguments, keywords, kind)
-
-    def _syntax(self, op: Any, arguments: Sequence[Aggregate], keywords: Sequence[str], kind: Any) -> Aggregate | None:
-        first: Aggregate = arguments[0] if arguments else NONE
-        if op == "copy":
-            return first
-        if op in ("item", "has_item"):
-            return first.parts[op == "has_item"]
-        if op == "tuple" or (isinstance(op, type) and hasattr(op, "_fields")):
-            by_name = dict(zip(keywords, arguments[len(arguments) - len(keywords) :], strict=True))
-            ordered = [
-                *arguments[: len(arguments) - len(keywords)],
-                *(by_name[k] for k in getattr(op, "_fields", ()) if k in by_name),
-            ]
-            return Compound(kind, tuple(map(self.converted, ordered, kind.types)))
-        if op == "list":
-            return self.left_to_numba(op, [self.converted(each, kind.dtype) for each in arguments], (), kind)
-        if op == "unpack":
-            return self._unpacked(self.unwrapped(first), kind)
-        if op in (operator.is_, operator.is_not) and types.none in (kinds := [each.type for each in arguments]):
-            other = arguments[kinds[0] == types.none]
-            is_given = (
-                other.parts[1] if isinstance(other.type, types.Optional) else constant(other.type != types.none, BOOL)
-            )
-            return is_given if op is operator.is_not else self.builder.select(is_given, FALSE, TRUE)
-        if op in (operator.eq, operator.ne) and all(
-            isinstance(getattr(x, "constant", 0), str | enum.Enum) for x in arguments
-        ):
-            return constant(op(*[each.constant for each in arguments]), BOOL)
-        is_attribute = isinstance(op, str) and op.startswith(".") and not op.endswith("()")
-        record = getattr(first.type, "dtype", first.type)
-        if is_attribute and isinstance(first, View) and op[1:] in getattr(record, "fields", ()):
-            return self.as_typed(arrays.field(self.builder, first, op[1:]), kind)
-        return constant(None, kind) if is_attribute and is_phantom(kind) else None
-
-    def _unpacked(self, items: Aggregate, kind: Any) -> Aggregate:
-        if not isinstance(items.type, types.Array | types.BaseTuple | types.RangeType | iteration.LISTS):
-            return self.left_to_numba("unpack", [items], (), kind)
-        fits = self.builder.equal(iteration.length(self, items), len(kind))
-        self.builder.check(fits, ValueError, f"expected {len(kind)} values to unpack")
-        return tuple_of([iteration.item(self, items, constant(k)) for k in range(len(kind))])
-
-    def _on_numbers(self, op: Any, name: str, arguments: Sequence[Aggregate], kind: Any) -> Aggregate | None:
-        is_pure = name and callee_of(op, [each.type for each in arguments], (), kind).is_repeatable
-        if not (arguments and is_pure and is_scalar(kind) and all(is_scalar(each.type) for each in arguments)):
-            return None
-        builder, first, last = self.builder, arguments[0], arguments[-1]
-        if name == "cast" and len(arguments) == 1 and not isinstance(first.type, types.EnumMember):
-            return builder.cast(first, kind)
-        is_whole = (
-            last.is_constant and isinstance(last.type, types.Integer) and abs(last.constant) <= _MAX_UNROLLED_POWER
-        )
-        if (
-            op is operator.pow
-            and is_whole
-            and is_inexact(first.type)
-            and (last.constant >= 0 or isinstance(kind, types.Float))
-        ):
-            return self._power(builder.cast(first, kind), last.constant)
-        if op in (".conjugate()", ".conj()"):
-            op = np.conjugate
-        has_rule = len(rules.DERIVATIVES.get(name, ())) == len(arguments) or (
-            name in rules.COMPLEX_JVPS and len(arguments) == 1
-        )
-        has_rule = has_rule or not any(is_inexact(each.type) for each in arguments)
-        is_left = (isinstance(op, str) and op.endswith("()")) or (
-            name in EQUIVALENTS and not has_rule and name not in rules.LOCALLY_CONSTANT
-        )
-        return None if is_left else builder.apply(op, *arguments)
-
-    def _power(self, base: Value, exponent: int) -> Value:
-        """By squaring, in Numba's order."""
-        builder, factors, rest = self.builder, [], abs(exponent)
-        while rest:
-            factors += [base] * (rest & 1)
-            base, rest = builder.mul(base, base), rest >> 1
-        one = constant(1, base.type)
-        product = builder.mul(*factors or [one])
-        return builder.apply(operator.truediv, one, product) if exponent < 0 else product
-
-    def _on_elements(self, op: Any, arguments: Sequence[Aggregate], keywords: Sequence[str], kind: Any) -> Any:
-        """An array expression, a ufunc, or an operator on arrays."""
-        if not all(is_scalar(x.type) or (isinstance(x.type, types.Array) and is_scalar(x.dtype)) for x in arguments):
-            return None
-        builder, inputs, outputs = self.builder, list(arguments), []
-        if isinstance(op, ArrayExpression):
-            return arrays.mapped(builder, kind, lambda *numbers: self._evaluated(op.tree, numbers), inputs)
-        if isinstance(op, np.ufunc) and op.nout == 1 and op.signature is None and set(keywords) <= {"out"}:
-            ufunc, inputs, outputs = op, inputs[: op.nin], inputs[op.nin :]
-        elif op in (".conj()", ".conjugate()", support.safe_multiply):
-            ufunc = op if callable(op) else np.conjugate
-        elif op is abs or (name_of(op) and op in _UFUNCS.keys() | _IN_PLACE_UFUNCS.keys()):
-            ufunc = getattr(np, "absolute" if op is abs else _UFUNCS.get(op) or _IN_PLACE_UFUNCS[op])
-            outputs = inputs[:1] * (op in _IN_PLACE_UFUNCS and isinstance(inputs[0], View))
-        else:
-            return None
-
-        def function(*numbers: Value) -> Value:
-            return builder.apply(ufunc, *numbers)
-
-        if outputs:
-            for each in inputs:
-                arrays.check_broadcasts(builder, getattr(each, "shape", ()), outputs[0].shape)
-            return arrays.map_into(builder, outputs[0], function, inputs)
-        if isinstance(kind, types.Array):
-            return arrays.mapped(builder, kind, function, inputs)
-        return function(*[arrays.broadcast_element(builder, each, (), ()) for each in inputs])
-
-    def _evaluated(self, tree: Any, numbers: Sequence[Value]) -> Value:
-        if isinstance(tree, int):
-            return numbers[tree]
-        op, operands = tree[0], [self._evaluated(each, numbers) for each in tree[1]]
-        return self.operation(op, operands, (), self.result_type(op, operands))
 
     def left_to_numba(self, op: Any, arguments: Sequence[Any], keywords: Sequence[str] = (), kind: Any = None) -> Any:
         """Without a `kind`, the result has the type that Numba finds."""
         arguments = self._with_items_converted(name_of(op), list(arguments))
         kinds = [each.type for each in arguments]
+        if any(isinstance(each, UserFunctionType) for each in kinds):
+            raise self.refusal(f"passing a function to {getattr(op, '__name__', op)} is not supported")
         if op in (typed.List, typed.Dict) and not arguments:  # whose type comes from what is put in later
             parts = [kind.item_type] if op is typed.List else [kind.key_type, kind.value_type]
             return self.left_to_numba(
@@ -376,7 +258,7 @@ class Lowering:
             try:
                 own = resolved(op, tuple(kinds), tuple(keywords))[1].return_type
             except errors.NumbaError:  # it needs to know a constant
-                kinds = list(map(_as_literal, arguments))
+                kinds = list(map(literal_type, arguments))
                 own = resolved(op, tuple(kinds), tuple(keywords))[1].return_type
             kind = own if kind is None or own.is_precise() else kind
         kind = kind if is_phantom(kind) else types.unliteral(kind)
@@ -386,30 +268,18 @@ class Lowering:
 
     def _with_items_converted(self, name: str, arguments: list[Aggregate]) -> list[Aggregate]:
         """What goes into a container takes its type here, where the derivative follows."""
-        kind = arguments[0].type if arguments else None
-        if isinstance(kind, iteration.LISTS) and name in ("append", "insert", "setitem", "getitem", "delitem", "pop"):
-            is_sliced = len(arguments) > 1 and isinstance(arguments[1].type, types.SliceType)
-            if name in ("append", "insert", "setitem") and not is_sliced:
-                arguments[-1] = self.converted(arguments[-1], kind.dtype)
-        elif (
-            isinstance(kind, types.DictType) and name in ("setitem", "setdefault", "get", "pop") and len(arguments) == 3
-        ):
-            arguments[2] = (
-                arguments[2] if arguments[2].type == types.none else self.converted(arguments[2], kind.value_type)
-            )
+        kind, given = arguments[0].type if arguments else None, [each.type for each in arguments[1:]]
+        if isinstance(kind, iteration.LISTS) and name in ("append", "insert", "setitem"):
+            is_one_item = not isinstance(given[0], types.SliceType)
+            return [*arguments[:-1], self.converted(arguments[-1], kind.dtype)] if is_one_item else arguments
+        if isinstance(kind, types.DictType) and len(given) == 2 and given[1] != types.none:  # a value, or a default
+            return [*arguments[:-1], self.converted(arguments[-1], kind.value_type)]
         return arguments
 
     def raise_error(self, kind: type[BaseException], arguments: Sequence[Aggregate]) -> None:
         given = [x.constant if getattr(x, "is_constant", False) else x.type for x in arguments]
         values = leaves(*[x for x in arguments if not getattr(x, "is_constant", False)])
         self.builder.emit("raise", values, detail=(kind, given))
-
-
-def _as_literal(x: Aggregate) -> Any:
-    if isinstance(x.type, types.BaseAnonymousTuple):
-        return types.BaseTuple.from_types(list(map(_as_literal, x.parts)))
-    is_known = isinstance(x, Value) and x.is_constant and type(x.constant) in (int, bool, str)
-    return types.literal(x.constant) if is_known else x.type
 
 
 def _type_constant(kind: Any) -> Value:

@@ -74,6 +74,7 @@ def called(context: Any, builder: ir.IRBuilder, callee: Callee, given: list[ir.V
     if op in ("iter", "next"):
         return context.get_function("getiter" if op == "iter" else "iternext", result(*kinds))(builder, given)
     function, signature = resolved(op, kinds, callee.keywords)
+    signature = signature if signature.return_type.is_precise() else signature.replace(return_type=result)
     if function is None:
         value = context.get_getattr(kinds[0], op[1:])(context, builder, kinds[0], given[0], op[1:])
     elif isinstance(function, _ORDINARY) and not isinstance(function, types.ExternalFunction):

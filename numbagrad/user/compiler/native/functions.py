@@ -46,7 +46,7 @@ class ModuleWriter:
             self._functions[source] = writer.builder.function
             writer.values.update(zip(body.parameters, parameters, strict=True))
             if is_recursive:
-                writer.check_stack(source.name, 0)
+                writer.check_stack(source.name)
                 writer.poll(WORD(1))
             writer.finish(results, writer.region(body))
         return self._functions[source]

@@ -24,6 +24,7 @@ class InstructionWriter(Structures):
     def __init__(self, context: Any, builder: ir.IRBuilder, classes: dict[Any, ir.MDValue]) -> None:
         super().__init__(context, builder)
         self.values: dict[Value, Any] = {}
+        self.in_any_order: set[Instruction] = set()  # sums of floats
         self._classes, self._failures = classes, dict[Any, ir.Block]()
 
     def __getitem__(self, value: Value) -> Any:
@@ -56,6 +57,10 @@ class InstructionWriter(Structures):
     # Numbers
 
     def apply(self, made: Instruction, *given: Any) -> Any:
+        if made in self.in_any_order:
+            return (self.builder.fadd if made.detail is operator.add else self.builder.fsub)(
+                *given, flags=_IN_ANY_ORDER
+            )
         return calls.applied(self.context, self.builder, made.detail, tuple([x.type for x in made.arguments]), given)
 
     def cast(self, made: Instruction, x: Any) -> Any:
@@ -164,6 +169,14 @@ class InstructionWriter(Structures):
     def copy(self, made: Instruction, destination: Any, source: Any) -> None:
         starts = [self.builder.extract_value(each, START) for each in (destination, source)]
         cgutils.raw_memcpy(self.builder, *starts, self.size(made, source), 1)
+
+    def restore(self, made: Instruction, destination: Any, source: Any) -> None:
+        """What may have been written may also be a constant, which cannot be."""
+        given = [*(self.builder.extract_value(each, START) for each in (destination, source)), self.size(made, source)]
+        kind = ir.FunctionType(cgutils.int32_t, [each.type for each in given])
+        difference = self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, "memcmp"), given)
+        with self.builder.if_then(cgutils.is_not_null(self.builder, difference)):
+            self.copy(made, destination, source)
 
     def move(self, made: Instruction, destination: Any, source: Any) -> None:
         """By `or`, as two memories that overlap may be moved in turn."""

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
+from numba.core import types
 
 from numbagrad.user.compiler.native import chains
 from numbagrad.user.compiler.native.structures import WORD
@@ -14,6 +15,7 @@ from numbagrad.user.compiler.native.tape import BETWEEN_POLLS
 from numbagrad.user.compiler.native.versions import Versions
 from numbagrad.user.compiler.ssa.ir import Instruction
 from numbagrad.user.compiler.ssa.simplify import is_counted
+from numbagrad.user.compiler.ssa.sums import additions_to
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.native.functions import FunctionWriter
@@ -32,6 +34,7 @@ class LoopWriter:
         is_innermost = not any(each.kind in ("loop", "chunks", "call", "invoke") for each in self._body.walk())
         is_stripped = is_innermost and not (most.is_constant and most.constant <= _SHORT)
         if is_stripped:
+            self._free_sums()
             self._strips(count)
         else:
             self._iterations(count, at_end=None if is_innermost else lambda _: writer.poll(WORD(1)))
@@ -41,6 +44,12 @@ class LoopWriter:
         if is_stripped:
             writer.count_work(results[0])
         return results
+
+    def _free_sums(self) -> None:
+        """Nothing else takes `fastmath`, as what the reverse sweep computes again must come out the same."""
+        for k, each in enumerate(self._body.parameters if self._loop.detail.sums_in_any_order else ()):
+            if isinstance(each.type, types.Float):
+                self._writer.in_any_order.update(additions_to(self._body, k) or ())
 
     def _strips(self, count: ir.Value) -> None:
         builder, versions = self._builder, Versions(self._body) if is_counted(self._loop) else None

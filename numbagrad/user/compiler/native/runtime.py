@@ -12,7 +12,7 @@ from numba.core.runtime import _nrt_python
 
 from numbagrad.cpu import loader, runtime, system, threads
 from numbagrad.cpu.grid import CALLS, CELL_COST, CELLS_PER_CHUNK, EXTENTS, RANK, WORDS, run_cells
-from numbagrad.cpu.host import usable_memory
+from numbagrad.cpu.host import usable_memory, usable_stack
 from numbagrad.cpu.system import exchange, fetch_add, stack_words
 from numbagrad.cpu.threads import run_cells_in_parallel, start_workers
 from numbagrad.kernels.primitive import Words, address_of, skip, words_at
@@ -23,9 +23,9 @@ from numbagrad.user.compiler.tape_layout import CHUNKS
 PREFIX = "numbagrad_tape_"
 _HEADER = 64  # bytes before the data of a block or a shadow
 _PREVIOUS, _NEXT, _CAPACITY, _LAST_TOP = range(4)  # of a block
-_EARLIER, _NEXT_FREE, _HOME = range(3)  # of a shadow
+_EARLIER, _NEXT_FREE, _HOME, _POWER = range(4)  # of a shadow
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 14, 1 << 24
-_RETAINED = 1 << 28  # bytes of blocks that stay for the next run, which is then spared their page faults
+_RETAINED = 1 << 28  # bytes that stay for the next run, which is then spared their page faults
 
 
 def open_tape(shared: Words) -> int:
@@ -67,14 +67,10 @@ def _reset_all(tape: Words, room: int) -> None:
 
 
 def _reset(tape: Words, room: int) -> int:
-    """Blocks stay as long as there is room. It returns what is left of that."""
+    """Blocks and shadows stay as long as there is room. It returns what is left of that."""
     for place in range(at.KEPT, at.FREE_SHADOWS, 3):
         system.free(tape[place])
-    while tape[at.SHADOWS] != 0:
-        shadow = tape[at.SHADOWS]
-        tape[at.SHADOWS] = words_at(shadow)[_EARLIER]
-        system.free(shadow)
-    block, last = tape[at.BLOCK], 0
+    shadow, block, last = tape[at.SHADOWS], tape[at.BLOCK], 0
     while block != 0 and words_at(block)[_PREVIOUS] != 0:
         block = words_at(block)[_PREVIOUS]
     for word in range(at.WORDS):
@@ -86,6 +82,15 @@ def _reset(tape: Words, room: int) -> int:
     if last != 0:
         words_at(last)[_NEXT] = 0
     _free_blocks(block)
+    while shadow != 0:
+        header = words_at(shadow)
+        shadow, stale = header[_EARLIER], skip(tape, at.STALE_SHADOWS + header[_POWER])
+        if 1 << header[_POWER] <= room:
+            room -= 1 << header[_POWER]
+            header[_EARLIER], header[_NEXT_FREE] = tape[at.SHADOWS], stale[0]
+            tape[at.SHADOWS] = stale[0] = address_of(header)
+        else:
+            system.free(address_of(header))
     return room
 
 
@@ -187,15 +192,24 @@ def new_shadow(tape: Words, size: int) -> int:
     power = 6
     while 1 << power < size:
         power += 1
-    home = skip(tape, at.FREE_SHADOWS + power)
-    shadow = home[0]
+    home, stale = skip(tape, at.FREE_SHADOWS + power), skip(tape, at.STALE_SHADOWS + power)
+    chain = home if home[0] != 0 else stale
+    shadow = chain[0]
     if shadow != 0:
-        home[0] = words_at(shadow)[_NEXT_FREE]
+        for k in range(_HEADER // 8, ((1 << power) + _HEADER) // 8 if home[0] == 0 else 0):
+            words_at(shadow)[k] = 0
+        chain[0] = words_at(shadow)[_NEXT_FREE]
         return shadow + _HEADER
     shadow = system.allocate_zeros((1 << power) + _HEADER, 1)
     if shadow == 0:
         return 0
-    words_at(shadow)[_EARLIER], words_at(shadow)[_HOME], tape[at.SHADOWS] = tape[at.SHADOWS], address_of(home), shadow
+    header = words_at(shadow)
+    header[_EARLIER], header[_HOME], header[_POWER], tape[at.SHADOWS] = (
+        tape[at.SHADOWS],
+        address_of(home),
+        power,
+        shadow,
+    )
     return shadow + _HEADER
 
 
@@ -211,7 +225,7 @@ def begin_reverse(tape: Words) -> int:
     tape[at.LIMIT] = 0
     for number in range(_family_size(tape)):
         own = _member(tape, number)
-        for word in range(at.FREE_SHADOWS, at.WORDS if own[at.SHADOWS] != 0 else 0):
+        for word in range(at.FREE_SHADOWS, at.STALE_SHADOWS if own[at.SHADOWS] != 0 else 0):
             own[word] = 0
     return 0
 
@@ -256,7 +270,7 @@ def run_chunks(shared: Words, tape: Words, kernel: int, job: int, is_concurrent:
 
 # All above is compiled.
 
-_shared = (ctypes.c_int64 * 4)()
+_shared = (ctypes.c_int64 * 5)()
 
 
 def _publish(*functions: Any) -> dict[str, int]:
@@ -270,7 +284,7 @@ def _publish(*functions: Any) -> dict[str, int]:
 def load() -> dict[str, int]:
     """Call it before code that uses a tape is linked. It returns the functions' addresses."""
     _shared[at.DESTROY], _shared[at.POOL] = _nrt_python.c_helpers["MemInfo_call_dtor"], ctypes.addressof(threads.block)
-    _shared[at.USABLE_BYTES] = usable_memory()
+    _shared[at.USABLE_BYTES], _shared[at.STACK_BYTES] = usable_memory(), usable_stack()
     llvm.add_symbol(f"{PREFIX}shared", ctypes.addressof(_shared))
     return _publish(
         open_tape, close_tape, used, grow, shrink, append, drop, new_shadow, free_shadow, begin_reverse, poll

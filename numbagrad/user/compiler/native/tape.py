@@ -15,7 +15,6 @@ from numbagrad.user.compiler.native.structures import WORD
 from numbagrad.user.compiler.ssa.ir import MEMORY, Instruction
 
 BETWEEN_POLLS = 1 << 23  # iterations
-_STACK_BYTES = 1 << 21  # that recursion may take
 _MAX_CELLS = 0x7F800000  # whose numbers, as the bits of a float32, are no NaN
 
 
@@ -30,7 +29,7 @@ class TapeWriter(InstructionWriter):
     def shared(self) -> ir.Value:
         module, name = self.builder.module, f"{PREFIX}shared"
         return self.builder.ptrtoint(
-            module.globals.get(name) or ir.GlobalVariable(module, ir.ArrayType(WORD, 4), name), WORD
+            module.globals.get(name) or ir.GlobalVariable(module, ir.ArrayType(WORD, 5), name), WORD
         )
 
     def _pointer(self, word: int, address: ir.Value | None) -> ir.Value:
@@ -65,12 +64,10 @@ class TapeWriter(InstructionWriter):
         return self.builder.ptrtoint(cgutils.alloca_once(self.builder, WORD), WORD)
 
     def mark_stack(self) -> None:
-        self.set_word(at.STACK_END, self.builder.sub(self._stack_address(), WORD(_STACK_BYTES)))
+        self.set_word(at.STACK_END, self.builder.sub(self._stack_address(), self.word(at.STACK_BYTES, self.shared())))
 
-    def check_stack(self, name: str, spare: int) -> None:
-        is_deep = self.builder.icmp_unsigned(
-            "<", self.builder.add(self._stack_address(), WORD(spare)), self.word(at.STACK_END)
-        )
+    def check_stack(self, name: str) -> None:
+        is_deep = self.builder.icmp_unsigned("<", self._stack_address(), self.word(at.STACK_END))
         self.fail_if(is_deep, RecursionError, f"{name} is too many calls deep")
 
     def count_work(self, amount: ir.Value) -> None:

@@ -164,3 +164,10 @@ def may_hold_floats(kind: Any) -> bool:
         return any(map(may_hold_floats, parts))
     harmless = types.NumPyRandomGeneratorType | types.NumPyRandomBitGeneratorType | types.CharSeq | types.UnicodeCharSeq
     return is_inexact(kind) or (is_reference(kind) and not is_phantom(kind) and not isinstance(kind, harmless))
+
+
+def literal_type(x: Aggregate) -> Any:
+    if isinstance(x.type, types.BaseAnonymousTuple):
+        return types.BaseTuple.from_types(list(map(literal_type, x.parts)))
+    is_known = isinstance(x, Value) and x.is_constant and type(x.constant) in (int, bool, str)
+    return types.literal(x.constant) if is_known else x.type

@@ -20,6 +20,7 @@ from numbagrad.user.compiler.ssa.ir import (
     ONE,
     TRUE,
     ZERO,
+    Freedoms,
     Instruction,
     Region,
     Value,
@@ -36,6 +37,7 @@ _CHEAP = frozenset(
 _FOLDED = frozenset("add sub mul min max lt le gt ge eq ne and_ or_ not_ neg".split())
 _MAX_SPECULATED = 3  # instructions of a branch that become a `select`
 
+_NONE = Freedoms()
 Index = Value | int
 LoopBody = Callable[[Value, list[Value]], Sequence[Value]]
 
@@ -238,14 +240,16 @@ class Builder:
         merged = dict(zip(differing, results, strict=True))
         return [merged.get((a, b), a) for a, b in pairs]
 
-    def loop(self, count: Value, initial: Sequence[Value], body: LoopBody, detail: Any = None) -> list[Value]:
+    def loop(self, count: Value, initial: Sequence[Value], body: LoopBody, detail: Freedoms = _NONE) -> list[Value]:
         """`count` is not negative. It returns the number of iterations, and the final values."""
         with self.nested(is_loop=True) as region:
             index, *carried = [region.add_parameter(kind) for kind in (INDEX, *(each.type for each in initial))]
             region.yields = list(body(index, carried))
         return self.close_loop(count, initial, region, detail)
 
-    def close_loop(self, count: Value, initial: Sequence[Value], region: Region, detail: Any = None) -> list[Value]:
+    def close_loop(
+        self, count: Value, initial: Sequence[Value], region: Region, detail: Freedoms = _NONE
+    ) -> list[Value]:
         kinds = [each.type for each in region.parameters]
         trips, *final = self.emit("loop", [count, *initial], kinds, detail, (region,))
         return [count if region.yields[0] is TRUE else trips, *final]

@@ -18,7 +18,7 @@ There are no arrays here. An array is a memory and integers, so that a view is a
 | call | the leaves of the arguments | those of the result | a Callee |
 | invoke | the parameters | the yields | a Function, which is recursive |
 | if | the condition | the yields of one of two regions | |
-| loop | the most iterations, initial values | the iterations, final values | whether it is a `prange` |
+| loop | the most iterations, initial values | the iterations, final values | its Freedoms |
 | chunks | whether threads may run them, the first, the step, the iterations | a measure of their work | |
 
 A loop's region takes the index and the carried values, and yields whether to go on and their next values.
@@ -30,7 +30,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import extending
 from numba.core import types
@@ -50,6 +50,13 @@ class _MemoryModel(extending.models.StructModel):
     def __init__(self, models: Any, kind: Any) -> None:
         owner = types.MemInfoPointer(types.voidptr)
         super().__init__(models, kind, [("owner", owner), ("start", types.voidptr), ("size", INDEX)])
+
+
+class Freedoms(NamedTuple):
+    """What the user has allowed for a loop."""
+
+    is_parallel: bool = False
+    sums_in_any_order: bool = False
 
 
 class Value:
