@@ -132,6 +132,10 @@ class Tracer(Interceptor):
         assert isinstance(storage, TracedStorage)
         return Ref(x._layout, storage.buffer, x._address - storage.address)
 
+    def has_made(self, x: Array) -> bool:
+        """Whether the function made its memory, which is then no argument's and no captured array's."""
+        return self._owns(x) and all(each.buffer is not self.ref(x).buffer for each in self.graph.inputs)
+
     def _owns(self, x: Array) -> bool:
         return isinstance(x._storage, TracedStorage) and x._storage.graph is self.graph
 

@@ -74,6 +74,13 @@ def _is_flat(kind: Any) -> bool:
     return hasattr(getattr(kind, "value_type", None) or kind.item_type, "bitwidth")
 
 
+def arrays_in(x: Any) -> list[np.ndarray[Any, Any]]:
+    if isinstance(x, np.ndarray):
+        return [x]
+    is_nested = isinstance(x, tuple) or (type(x).__module__.startswith("numba.typed.") and not _is_flat(x._numba_type_))
+    return [each for part in (x.values() if hasattr(x, "keys") else x) for each in arrays_in(part)] if is_nested else []
+
+
 def is_same(x: Any, earlier: Any) -> bool:
     """Whether it still holds what its copy does."""
     if isinstance(x, np.ndarray | np.generic | float | complex):

@@ -46,6 +46,8 @@ class DifferentiableFunction(UserFunction):
 
     def _outputs(self, call: Call) -> Sequence[Array]:
         name, summary = call.operator.label, call.operator.variant.summary
+        if summary.written_objects:
+            writing.check_objects_apart(name, call.objects, summary.written_objects, call.given)
         if summary.is_in_place:
             writing.check_objects(name, [call.objects[k] for k in summary.written_objects], call.operands)
         if not (updated := summary.updated):
@@ -138,4 +140,4 @@ def njit_value_and_grad(function: Any, argnums: int | Sequence[int] = 0) -> Any:
         1, len(numbers)
     ):
         raise ValueError(f"njit_value_and_grad: argnums is {argnums}, but {source.__name__} has {count} arguments")
-    return value_and_gradient(Snapshot(function).frozen, argnums)
+    return value_and_gradient(Snapshot(function).frozen, argnums, getattr(function, "_style", Style.BY_RESULT))

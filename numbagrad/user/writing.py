@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from numbagrad.autograd.tape import is_recording, pause
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, overlap, with_node
-from numbagrad.core.operands import Operand
+from numbagrad.core.operands import Operand, as_array
 from numbagrad.ops.interchange import on_host
 from numbagrad.ops.writing import assign
-from numbagrad.user.arguments import is_container
+from numbagrad.user.arguments import arrays_in, is_container
 from numbagrad.user.function import is_differentiated
 
 
@@ -41,6 +42,19 @@ def check_objects(name: str, written: Sequence[Any], operands: Sequence[Operand]
         raise TypeError(f"{name} writes to a {changed[0]}, which cannot pass a gradient on; pass arrays of numbagrad's")
 
 
+def check_objects_apart(name: str, objects: Sequence[Any], written: Sequence[int], given: Sequence[Any]) -> None:
+    """Copies of them would not share memory, and compiled code takes its arguments not to."""
+    groups = enumerate([*objects, *given])
+    spans = sorted((*byte_bounds(x), k in written) for k, each in groups for x in arrays_in(each) if x.size)
+    ends = {False: 0, True: 0}
+    for start, end, is_written in spans:
+        if start < ends[True] or (is_written and start < ends[False]):
+            raise ValueError(
+                f"{name} writes to an argument that shares memory with another, or with itself; pass a copy"
+            )
+        ends[is_written] = max(ends[is_written], end)
+
+
 def _share_memory(a: Operand, b: Operand) -> bool:
     if not (isinstance(a, Array) and isinstance(b, Array) and overlap(a, b)):
         return False
@@ -57,6 +71,8 @@ def check_history_can_follow(name: str, x: Any, value: Array) -> None:
             raise TypeError(
                 f"{name} writes to a NumPy array, which cannot pass a gradient on; pass it one of numbagrad's"
             )
+    elif has_history and modes.tracer is not None and not modes.tracer.has_made(x):
+        raise NeedsValue(f"{name} writes what is differentiated to an array from outside")
     elif is_recording() and x._node is not None and x._node.gradient is not None:
         raise TypeError(f"{name} writes to an array that has a `grad`, while recording; pass it a copy")
     elif (has_history or (is_recording() and x._node is not None)) and _has_other_views(x):
@@ -79,6 +95,7 @@ def _has_other_views(x: Array) -> bool:
 def write(x: Any, value: Array) -> None:
     if isinstance(x, np.ndarray):
         x[...] = on_host(with_node(value, None))
+        as_array(x)._storage.version += 1  # for a tape that has saved it
         return
     node = x._node if not is_recording() else value._node
     with pause():

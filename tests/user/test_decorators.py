@@ -224,7 +224,7 @@ SETTINGS = types.SimpleNamespace(scale=2)
 
 
 def uses_a_dict(x):
-    return {"a": x}["a"]
+    return {"a": x, "b": "text"}["a"]
 
 
 def uses_an_object(x):
@@ -238,7 +238,7 @@ def passes_as_bits(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (uses_a_dict, "a dict is not supported"),
+        (uses_a_dict, "a dict of several types is not supported"),
         (lambda x: 1 + uses_an_object(x), "cannot compile"),
         (passes_as_bits, "no derivative is known for .view()"),
         (lambda x: np.percentile(np.array([x, 2.0]), 30), "no derivative is known for percentile"),

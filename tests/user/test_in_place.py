@@ -109,3 +109,34 @@ def test_other_refusals_leave_the_arguments_alone():
     with pytest.raises(TypeError, match="returns nothing"):
         ng.differentiable(add_squares, in_place=False)(X, x)
     assert x.tolist() == X.tolist()
+
+
+def test_containers_whose_arrays_overlap_are_refused():
+    function, x = ng.differentiable(lambda arrays: add_squares(arrays[0], arrays[1])), X.copy()
+    with pytest.raises(ValueError, match="shares memory"):
+        function(List([x, x]))
+    function(List([X, x]))
+    assert x.tolist() == [0.5, 4.5, 2]
+
+
+def test_a_write_to_what_a_tape_has_saved_is_noticed():
+    def loss(x):
+        y = x * (factors := np.ones(3))
+        kernel(X, factors)
+        return y.sum()
+
+    with pytest.raises(RuntimeError, match="written"):
+        ng.grad(loss)(X)
+
+
+@pytest.mark.filterwarnings("ignore:.*eager")
+@pytest.mark.parametrize("wrap", [ng.jit, ng.checkpoint])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_the_gradient_of_a_write_to_an_array_from_outside_a_trace(wrap, is_captured):
+    def loss(x):
+        out = ng.ones(3, "float64")
+        inner = wrap(lambda x, given: (kernel(x, out if is_captured else given), x.sum())[1])
+        inner(x, out)
+        return out.sum()
+
+    assert_close64(ng.grad(loss)(X), np.where([1, 1, 0], 1 + 2 * X, 0))

@@ -9,7 +9,7 @@ import numbagrad as ng
 
 
 def misfit(weights, offset, data, power=2):
-    weights *= 2  # on a copy
+    weights *= 2
     return ((data @ weights + offset) ** power).sum()
 
 
@@ -18,7 +18,8 @@ RESIDUALS = DATA @ (2 * WEIGHTS) + 0.25
 
 
 def test_from_python():
-    value, (by_weights, by_offset) = ng.njit_value_and_grad(misfit, (0, 1))(WEIGHTS, 0.25, DATA)
+    with pytest.warns(UserWarning, match="in_place"):
+        value, (by_weights, by_offset) = ng.njit_value_and_grad(misfit, (0, 1))(WEIGHTS, 0.25, DATA)
     assert (value, by_offset) == ((RESIDUALS**2).sum(), 2 * RESIDUALS.sum())
     assert by_weights.tolist() == (4 * RESIDUALS @ DATA).tolist()
     assert WEIGHTS.tolist() == [0.5, -1]
@@ -40,9 +41,15 @@ def test_from_compiled_code_on_tuples():
     np.testing.assert_allclose([a, *b], [3, 0, 0], atol=1e-15)
 
 
-def test_errors():
+def test_in_place():
+    both, weights = ng.njit_value_and_grad(ng.differentiable(misfit, in_place=True)), WEIGHTS.copy()
+    assert both(weights, 0.25, DATA)[1].tolist() == (4 * RESIDUALS @ DATA).tolist()
+    assert weights.tolist() == [1, -2]
     with pytest.raises(ValueError, match="shares memory"):
-        ng.njit_value_and_grad(misfit)(DATA[0], 0.0, DATA)
+        both(DATA[0], 0.25, DATA)
+
+
+def test_errors():
     with pytest.raises(ValueError, match="argnums is 4"):
         ng.njit_value_and_grad(misfit, 4)
     with pytest.raises(TypeError, match="only floats"):

@@ -118,6 +118,18 @@ def summed_in_any_order(x):
     return total
 
 
+def iterators_that_several_loops_share(x):
+    items, numbered, total = iter(x), enumerate(x, 1), 0.0
+    for a, b in zip(items, items):  # noqa: B905 (Numba's zip has no `strict`)
+        total += a * b * b
+    for _ in range(3):
+        for k, value in numbered:
+            total = total * value + k
+            if k % 2 == 0:
+                break
+    return total
+
+
 def overloaded(x):
     out = np.zeros(4)
     squares(x, out)
@@ -158,6 +170,7 @@ def table_that_is_filled_in_order(x):
         containers,
         comprehensions,
         summed_in_any_order,
+        iterators_that_several_loops_share,
         overloaded,
         stencilled,
         foreign_calls_on_constants,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,15 +17,17 @@ from numbagrad.user import callees
 from numbagrad.user.compiler import programs
 from numbagrad.user.compiler.derivatives.calls import zero_like
 from numbagrad.user.compiler.driver import FunctionCompiler
+from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.native.entries import call_compiled, compiled
 from numbagrad.user.compiler.parallel import apart
 from numbagrad.user.compiler.programs import Program
 from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, leaves, tuple_of
 from numbagrad.user.compiler.ssa.ir import Function, is_inexact
+from numbagrad.user.signatures import Style
 
 
-def value_and_gradient(callee: Any, argnums: int | Sequence[int]) -> Any:
+def value_and_gradient(callee: Any, argnums: int | Sequence[int], style: Style) -> Any:
     compiler, source = FunctionCompiler(callee), callees.python_function(callee)
     assert source is not None
     made: dict[Any, Any] = {}
@@ -34,7 +37,7 @@ def value_and_gradient(callee: Any, argnums: int | Sequence[int]) -> Any:
         if (kind := types.unliteral(arguments)) not in made:
             with compiler.session():
                 made[kind] = compiled(
-                    _program(compiler, kind.types, argnums), os.urandom(16).hex(), is_for_python=False
+                    _program(compiler, kind.types, argnums, style), os.urandom(16).hex(), is_for_python=False
                 )
         return made[kind].signature, lambda context, builder, _, given: call_compiled(
             context, builder, made[kind], given
@@ -64,7 +67,7 @@ def _nested(kind: Any, parts: Any) -> Aggregate:
     )
 
 
-def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Sequence[int]) -> Program:
+def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Sequence[int], style: Style) -> Program:
     lowering, whole, function = compiler.lowering, types.BaseTuple.from_types(kinds), Function("value_and_grad")
     with lowering.function(function, [whole]) as (arguments,):
         given, numbers = _flat(arguments), [argnums] if isinstance(argnums, int) else argnums
@@ -93,11 +96,18 @@ def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Se
         ]
         message = f"{compiler.name} writes to an argument that shares memory with another; pass it a copy"
         lowering.builder.check(apart(lowering.builder, iter(pairs)), ValueError, message)
+        changed = {k: x for k, x in views if k in written}
+        if changed and style is Style.BY_RESULT:
+            warnings.warn(
+                f"{compiler.name} may write to copies of its arguments, which the caller does not see; wrap it in "
+                "numbagrad.differentiable with in_place=True or False to say which you want",
+                stacklevel=1,
+            )
         given = [
             lowering.converted(lowering.copied(x) if k in written else x, kind)
             for k, (x, kind) in enumerate(zip(given, source.parameters, strict=True))
         ]
-        value, gradients = _swept(lowering, source, given, positions)
+        value, gradients = _swept(lowering, source, given, positions, changed if style is Style.IN_PLACE else {})
         rest = iter(gradients)
         nested = [_nested(kinds[number], rest) for number in numbers]
         results = [value, nested[0] if isinstance(argnums, int) else tuple_of(nested)]
@@ -117,11 +127,13 @@ def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> Pro
 
 
 def _swept(
-    lowering: Lowering, source: Program, given: Sequence[Aggregate], positions: Sequence[int]
+    lowering: Lowering, source: Program, given: Sequence[Aggregate], positions: Sequence[int], updated: dict[int, View]
 ) -> tuple[Any, Any]:
     builder, (first, second) = lowering.builder, programs.reverse(lowering, source, positions, 0)
     filled = {k: zero_like(lowering, given[k]) for k in positions if isinstance(given[k], View)}
     (value,) = builder.emit("invoke", leaves(*given, *filled.values()), source.results, first.function)
+    for k, original in updated.items():  # before the reverse sweep may undo the writes
+        arrays.copy_into(builder, original, given[k])
     numbers = iter(builder.emit("invoke", [lowering.lifted(1, value.type)], second.results, second.function))
     builder.emit("hold", leaves(*given))  # the reverse sweep reads them too
     return value, [filled.get(k) or next(numbers) for k in positions]

@@ -83,7 +83,7 @@ def _is_first(a: Any, y: Any) -> Any:
     return (y == a) | ((y != y) & (a != a))
 
 
-_SELECTION = (lambda a, b, y: 1.0 * _is_first(a, y), lambda a, b, y: 1.0 - _is_first(a, y))
+_SELECTION = (lambda a, b, y: _is_first(a, y), lambda a, b, y: not _is_first(a, y))
 
 # Functions of numbers: the derivative by each argument, from the arguments and the result. None for 0.
 DERIVATIVES: dict[str, tuple[Rule | float | None, ...]] = {

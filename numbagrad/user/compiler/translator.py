@@ -190,8 +190,11 @@ class Translator:
             self._emit(target, ArrayExpression(self._tree(expression.expr, arguments)), *arguments)
         elif kind in ("build_tuple", "build_list"):
             self._emit(target, kind.removeprefix("build_"), *map(operand, expression.items))
-        elif kind == "build_map" and not expression.items:
-            self._emit(target, typed.Dict)
+        elif kind == "build_map" and isinstance(self._procedure.types[target], types.DictType):
+            entries = self._emit(self._procedure.types[target], typed.Dict)
+            for key, value in expression.items:
+                self._emit(types.none, operator.setitem, entries, operand(key), operand(value))
+            self._emit(target, "copy", entries)
         elif kind == "exhaust_iter":
             is_tuple = isinstance(self._typemap[expression.value.name], types.BaseTuple)
             self._emit(target, "copy" if is_tuple else "unpack", operand(expression.value))
@@ -210,7 +213,7 @@ class Translator:
         elif kind == "call":
             self._call(target, expression)
         else:
-            raise self._refuse({"build_map": "a dict", "build_set": "a set"}.get(kind, f"`{kind}`"))
+            raise self._refuse({"build_map": "a dict of several types", "build_set": "a set"}.get(kind, f"`{kind}`"))
 
     def _tree(self, expression: Any, arguments: list[Atom]) -> Any:
         if isinstance(expression, tuple):

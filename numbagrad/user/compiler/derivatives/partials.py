@@ -75,7 +75,9 @@ def conjugate(builder: Builder, x: Value) -> Value:
 
 def scaled(builder: Builder, change: Value, factor: Value, kind: Any) -> Value:
     """Their product, as this type. It is zero if either is, whatever the other."""
-    if factor.is_constant and factor.constant in (1, -1):
+    if factor.type == types.boolean:
+        product = builder.select(factor, change, constant(0, change.type))
+    elif factor.is_constant and factor.constant in (1, -1):
         product = change if factor.constant == 1 else builder.apply(operator.neg, change)
     elif factor.is_constant and factor.constant != 0 and np.isfinite(factor.constant):
         product = builder.mul(change, factor)

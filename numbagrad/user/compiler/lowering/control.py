@@ -178,7 +178,7 @@ class Inlining:
         blocks = [self._procedure.blocks[label] for label in loop.labels]
         reached = {label for block in blocks if isinstance(block.end, Jump) for label in block.end.labels}
         outside = (reached - set(loop.labels) - self._flow.doomed) | {loop.label}
-        assigned = {each.target for block in blocks for each in block.statements} - self._flow.counted
+        assigned = {each.target for block in blocks for each in block.statements} - self._flow.iterators
         return [_LABEL, *sorted(assigned & set().union(*(self._flow.live[label] for label in outside)))]
 
     def _varies(self, name: str) -> bool:
@@ -200,7 +200,15 @@ class Inlining:
             self._variables[target] = iteration.iterator(lowering, name_of(op), arguments, kind)
         elif op == "next" and operands[0] in self._flow.counted:
             self._variables[target] = self._next(arguments[0], kind, label)
+        elif target in self._flow.iterators:
+            self._variables[target] = iteration.resumable(lowering, name_of(op), arguments, kind)
+        elif op == "next" and operands[0] in self._flow.iterators:
+            self._variables[target] = Compound(kind, iteration.advanced(lowering, arguments[0], kind.first_type))
         else:
+            if name_of(op) in iteration.COLLECTORS:
+                arguments = [
+                    iteration.collected(lowering, x) if type(x) is iteration.Resumable else x for x in arguments
+                ]
             self._assign(target, lowering.operation(op, arguments, keywords, kind))
 
     def _next(self, source: Compound, pair: Any, label: int) -> Compound:
@@ -211,9 +219,4 @@ class Inlining:
             has_item = TRUE
         else:
             has_item = builder.less(index, iteration.length(self._lowering, source))
-        found = builder.branch(
-            has_item,
-            lambda: leaves(self._lowering.converted(iteration.item(self._lowering, source, index or ZERO), kind)),
-            lambda: leaves(zeros(builder, kind)),
-        )
-        return Compound(pair, (assembled(builder, kind, found), has_item))
+        return Compound(pair, (iteration.item_if(self._lowering, has_item, source, index or ZERO, kind), has_item))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numba.core import types
 
-from numbagrad.user.compiler.lowering.iteration import MAKERS, is_countable
+from numbagrad.user.compiler.lowering.iteration import COLLECTORS, MAKERS, is_countable
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.procedure import BasicBlock, Jump, NaturalLoop, Procedure, Raise, Return, Statement
 
@@ -50,7 +50,8 @@ class Flow:
         order = procedure.in_order()
         self._loops = dict(self._loops_around(order, ()))
         self.entry = self._tree(order)
-        self.counted = self._counted_iterators()
+        # The iterators that only `for` loops use; and of those, the ones that a single loop runs through.
+        self.iterators, self.counted = self._iterators(is_single=False), self._iterators(is_single=True)
         self.is_recursive = any(
             each.op is procedure for callee in procedure.with_callees() for each in callee.statements()
         )
@@ -92,8 +93,7 @@ class Flow:
                 jumps[target].append(label)
         return next(iter(nodes.values()))
 
-    def _counted_iterators(self) -> set[str]:
-        """The variables that hold an iterator which one `for` loop runs through, so that it needs no state."""
+    def _iterators(self, is_single: bool) -> set[str]:
         kinds, made = self._procedure.types, defaultdict(list)
         used: dict[Any, list[tuple[Statement | None, tuple[int, ...]]]] = defaultdict(list)
         for label, (statements, end) in self._blocks.items():
@@ -106,7 +106,9 @@ class Flow:
                 used[argument].append((None, loops))
         found = {name for name in made if isinstance(kinds[name], types.IteratorType) and is_countable(kinds[name])}
 
-        def is_counted(name: str) -> bool:
+        takers = {"next"} if is_single else {"next", *COLLECTORS}
+
+        def is_plain(name: str) -> bool:
             (maker, place), *others = made[name]
             sources = [x for x in maker.arguments if isinstance(self._procedure.type_of(x), types.IteratorType)]
             steps = [
@@ -118,10 +120,11 @@ class Flow:
                 not others
                 and (maker.op == "copy" or name_of(maker.op) in MAKERS)
                 and found.issuperset(sources)
-                and len(steps) <= 1
-                and all(each and at == place and (each.op == "next" or each.target in found) for each, at in steps)
+                and (not is_single or (len(steps) <= 1 and all(at == place for _, at in steps)))
+                and all(at[: len(place)] == place for _, at in used[name])
+                and all(each and (each.target in found or name_of(each.op) in takers) for each, _ in steps)
             )
 
-        while lost := {name for name in found if not is_counted(name)}:
+        while lost := {name for name in found if not is_plain(name)}:
             found -= lost
         return found

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from numba.core import types
 
 from numbagrad.user.compiler.lowering import arrays
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, assembled, leaves, tuple_of
+from numbagrad.user.compiler.ssa.aggregates import (
+    Aggregate,
+    Compound,
+    View,
+    assembled,
+    itemsize,
+    leaves,
+    tuple_of,
+    zeros,
+)
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import INDEX, ONE, ZERO, Value, is_scalar
+from numbagrad.user.compiler.ssa.ir import ENDLESS, FALSE, INDEX, ONE, TRUE, ZERO, Value, is_scalar
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.lowering.statements import Lowering
 
 MAKERS = frozenset("iter enumerate zip ndindex ndenumerate flat".split())
+COLLECTORS = frozenset("list() List() dict() sum() min max sorted extend".split())  # which can take a list instead
 LISTS = types.List | types.ListType
 _OVER_ARRAYS = types.ArrayIterator | types.NumpyFlatType | types.NumpyNdEnumerateType
 _OVER_OTHERS = types.RangeIteratorType | types.UniTupleIter | types.ListIter | types.ListTypeIteratorType
@@ -25,6 +36,13 @@ _OVER_OTHERS = types.RangeIteratorType | types.UniTupleIter | types.ListIter | t
 
 class ParallelRange(Compound):
     """What `prange` returns."""
+
+
+@dataclass(frozen=True)
+class Resumable(Compound):
+    """An iterator that several loops take items from."""
+
+    taken: Value  # a memory that holds how many
 
 
 def is_countable(kind: Any) -> bool:
@@ -43,6 +61,60 @@ def iterator(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kind
         builder, shape = lowering.builder, first.parts if isinstance(first, Compound) else (first, *others)
         return Compound(kind, tuple([builder.apply(max, builder.cast(each, INDEX), 0) for each in shape]))
     return Compound(kind, (first, *others))
+
+
+def resumable(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kind: Any) -> Resumable:
+    if isinstance(found := iterator(lowering, name, arguments, kind), Resumable):
+        return found
+    builder, count = lowering.builder, {"zip": len(found.parts), "enumerate": 1}.get(name, 0)
+    sources = [resumable(lowering, "iter", [each], each.type.iterator_type) for each in found.parts[:count]]
+    builder.store(taken := builder.allocate(builder.add(itemsize(INDEX))), 0, ZERO)
+    return Resumable(kind, (*sources, *found.parts[count:]), taken)
+
+
+def advanced(lowering: Lowering, source: Resumable, kind: Any) -> tuple[Aggregate, Value]:
+    """Its next item, and whether it had one."""
+    builder, index = lowering.builder, lowering.builder.load(source.taken, 0, INDEX)
+    if isinstance(source.type, types.ZipType):
+        has_item, items = TRUE, []
+        for part, own in zip(source.parts, kind.types, strict=True):
+
+            def take(part: Resumable = part, own: Any = own) -> list[Value]:
+                return leaves(*advanced(lowering, part, own))
+
+            *flat, has_item = builder.branch(has_item, take, [*leaves(zeros(builder, own)), FALSE].copy)
+            items.append(assembled(builder, own, flat))
+        return Compound(kind, tuple(items)), has_item
+    if isinstance(source.type, types.EnumerateType):
+        found, has_item = advanced(lowering, source.parts[0], kind.types[1])
+        found = Compound(kind, (builder.add(index, builder.cast((*source.parts, ZERO)[1], INDEX)), found))
+    else:
+        has_item = builder.less(index, length(lowering, source))
+        found = item_if(lowering, has_item, source, index, kind)
+    builder.store(source.taken, 0, builder.add(index, builder.cast(has_item, INDEX)))
+    return found, has_item
+
+
+def collected(lowering: Lowering, source: Resumable) -> Value:
+    """A list of the items that it has left."""
+    builder, kind = lowering.builder, source.type.yield_type
+    items = lowering.left_to_numba("list", [], (), types.List(kind))
+
+    def step(*_: Any) -> list[Value]:
+        found, has_item = advanced(lowering, source, kind)
+        builder.branch(has_item, lambda: leaves(lowering.left_to_numba(".append()", [items, found])))
+        return [has_item]
+
+    builder.loop(ENDLESS, [], step)
+    return items
+
+
+def item_if(lowering: Lowering, has_item: Value, source: Aggregate, index: Value, kind: Any) -> Aggregate:
+    def take() -> list[Value]:
+        return leaves(lowering.converted(item(lowering, source, index), kind))
+
+    builder = lowering.builder
+    return assembled(builder, kind, builder.branch(has_item, take, leaves(zeros(builder, kind)).copy))
 
 
 def is_parallel(source: Compound | None) -> bool:
