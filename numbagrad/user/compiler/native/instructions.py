@@ -24,6 +24,7 @@ class InstructionWriter(Structures):
     def __init__(self, context: Any, builder: ir.IRBuilder, classes: dict[Any, ir.MDValue]) -> None:
         super().__init__(context, builder)
         self.values: dict[Value, Any] = {}
+        self.without_branch: set[Instruction] = set()  # selects of doubles
         self.in_any_order: set[Instruction] = set()  # sums of floats
         self._classes, self._failures = classes, dict[Any, ir.Block]()
 
@@ -66,8 +67,14 @@ class InstructionWriter(Structures):
     def cast(self, made: Instruction, x: Any) -> Any:
         return self.context.cast(self.builder, x, made.arguments[0].type, made.results[0].type)
 
-    def select(self, _: Instruction, *given: Any) -> Any:
-        return self.builder.select(*given)
+    def select(self, made: Instruction, condition: Any, a: Any, b: Any) -> Any:
+        builder = self.builder
+        if made not in self.without_branch:
+            return builder.select(condition, a, b)
+        # The empty assembly hides the mask from LLVM, which would make a jump of it again.
+        mask = builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [builder.sext(condition, WORD)], False)
+        first, second = builder.bitcast(a, WORD), builder.bitcast(b, WORD)
+        return builder.bitcast(builder.or_(builder.and_(mask, first), builder.and_(builder.not_(mask), second)), a.type)
 
     def detach(self, _: Instruction, x: Any, *others: Any) -> Any:
         return x

@@ -35,6 +35,7 @@ class LoopWriter:
         is_stripped = is_innermost and not (most.is_constant and most.constant <= _SHORT)
         if is_stripped:
             self._free_sums()
+            self._avoid_branches()
             self._strips(count)
         else:
             self._iterations(count, at_end=None if is_innermost else lambda _: writer.poll(WORD(1)))
@@ -50,6 +51,14 @@ class LoopWriter:
         for k, each in enumerate(self._body.parameters if self._loop.detail.sums_in_any_order else ()):
             if isinstance(each.type, types.Float):
                 self._writer.in_any_order.update(additions_to(self._body, k) or ())
+
+    def _avoid_branches(self) -> None:
+        """The reverse of a table that is filled in order cannot vectorize, and its choices are seldom predictable."""
+        instructions = self._body.instructions
+        stores, sums = ([x.arguments for x in instructions if x.kind == kind] for kind in ("store", "accumulate"))
+        if any(a[0] is b[0] and a[1] is not b[1] for a in stores for b in sums):
+            selects = [each for each in instructions if each.kind == "select" and each.results[0].type == types.float64]
+            self._writer.without_branch.update(each for each in selects if any(x.is_constant for x in each.arguments))
 
     def _strips(self, count: ir.Value) -> None:
         builder, versions = self._builder, Versions(self._body) if is_counted(self._loop) else None
