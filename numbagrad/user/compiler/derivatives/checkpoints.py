@@ -1,22 +1,26 @@
 """Bounds the tape of a long loop, which then runs in segments.
 
-The first is taped until half the budget is used. Each later one saves the state that it starts from, and runs without a
-tape; the reverse sweep runs it again from that state. As the states pile up, segments grow, so that their tape keeps
-pace with the states: beyond the budget, memory grows with the square root of the number of iterations.
+The first is taped until an eighth of the budget is used. Each later one saves the state that it starts from, and runs
+without a tape; the reverse sweep runs it again from that state. Where the budget cannot hold the states and one
+segment's tape, memory grows with the square root of the number of iterations.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from numba.core import types
 
 from numbagrad.user.compiler.derivatives.frames import pop, push
 from numbagrad.user.compiler.derivatives.linearization import Linearized
 from numbagrad.user.compiler.ssa.aliasing import references
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ONE, TRUE, ZERO, Instruction, Region, Value
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ONE, TRUE, ZERO, Instruction, Region, Value, constant
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
+from numbagrad.user.compiler.ssa.simplify import is_counted
 
 if TYPE_CHECKING:
     from numbagrad.user.compiler.derivatives.reverse import Reverse
@@ -68,6 +72,11 @@ def _changing(linearized: Linearized, loop: Instruction) -> list[Value]:
     return free + [each for each in references(body.parameters) if aliasing.overwriters(loop, each)]
 
 
+def _is_made_in(linearized: Linearized, loop: Instruction, memory: Value) -> bool:
+    made = [x for each in loop.regions[0].walk() if each.kind in ("allocate", "shadow", "call") for x in each.results]
+    return linearized.aliasing.class_of(memory) in map(linearized.aliasing.class_of, made)
+
+
 def _generators(builder: Builder, loop: Instruction) -> list[Value]:
     return builder.emit("generators", [], [MEMORY] * 2) if any(each.draws for each in loop.calls()) else []
 
@@ -94,14 +103,14 @@ def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
     builder, (body,), (count, *initial) = taping.builder, loop.regions, taping.all(loop.arguments)
     untaped.values = dict(taping.values)
     free, (budget,) = body.free_values(), builder.emit("budget", [], [INDEX])
-    half, start = builder.apply(operator.rshift, budget, 1), _used(builder)
+    eighth, start = builder.apply(operator.rshift, budget, 3), _used(builder)
 
     # If one iteration is too much, the loops within it are checkpointed instead.
     has_inner = taping.plan.checkpointed[loop]
     builder.emit(
         "limit", [builder.select(builder.all(has_inner, builder.less(0, budget)), builder.add(start, budget), 0)]
     )
-    trips, goes_on, *state = _segment(taping, loop, ZERO, count, initial, lambda: builder.less(_used(builder), half))
+    trips, goes_on, *state = _segment(taping, loop, ZERO, count, initial, lambda: builder.less(_used(builder), eighth))
     builder.emit("limit", [ZERO])
     prefix = _used(builder)
     step = builder.add(builder.apply(operator.floordiv, builder.sub(prefix, start), builder.apply(max, trips, 1)), 1)
@@ -110,10 +119,27 @@ def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
     def later_segment(_: Value, carried: list[Value]) -> list[Value]:
         done, *before = carried
         untaped.bind(body.parameters[1:], before)
+        earlier = _used(builder)
         for memory in untaped.all(_changing(taping.linearized, loop)) + _generators(builder, loop):
             builder.emit("copy", [builder.emit("reserve", [builder.size(memory)], [MEMORY])[0], memory])
+        _pin(
+            builder,
+            [
+                x
+                for x, own in zip(before, body.parameters[1:], strict=True)
+                if _is_made_in(taping.linearized, loop, own)
+            ],
+            True,
+        )
         _pin(builder, before)
-        length = builder.apply(operator.floordiv, builder.apply(max, half, builder.sub(_used(builder), prefix)), step)
+        now = _used(builder)
+        if is_counted(loop):  # segments that shrink as the states pile up take the least memory
+            sizes = builder.sub(count, done), builder.sub(now, earlier), step
+            least = builder.cast(builder.apply(math.sqrt, builder.mul(constant(2, types.float64), *sizes)), INDEX)
+        else:  # and if the end is not known, those that grow
+            least = builder.sub(now, prefix)
+        room = builder.sub(builder.sub(budget, eighth), now)
+        length = builder.apply(operator.floordiv, builder.apply(max, room, least), step)
         most = builder.apply(min, builder.apply(max, length, 1), builder.sub(count, done))
         trips, goes_on, *after = _segment(untaped, loop, done, most, before)
         push(builder, [FALSE, done, trips, *before, *after])
@@ -135,9 +161,10 @@ def _used(builder: Builder) -> Value:
     return builder.emit("used", [], [INDEX])[0]
 
 
-def _pin(builder: Builder, values: Sequence[Value]) -> None:
+def _pin(builder: Builder, values: Sequence[Value], is_state: bool = False) -> None:
+    """The bytes of a state count as the tape's."""
     for each in references(values):
-        builder.emit("pin", [each])
+        builder.emit("pin", [each], detail=is_state)
 
 
 def backward(reverse: Reverse, loop: Instruction, gradients: Sequence[Value]) -> list[Value]:

@@ -114,7 +114,7 @@ class TapeWriter(InstructionWriter):
     def keep(self, made: Instruction, x: Any, place: int = at.KEPT) -> None:
         (value,) = made.arguments
         for owner in self.owners(value):
-            size = self.size(made, x) if value.type == MEMORY and place == at.KEPT else WORD(0)
+            size = self.size(made, x) if value.type == MEMORY and (place == at.KEPT or made.detail) else WORD(0)
             self._check_room(self.runtime("append", self.tape, place, self.builder.ptrtoint(owner, WORD), size))
         self.context.nrt.incref(self.builder, value.type, x)
 
