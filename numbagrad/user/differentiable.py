@@ -15,7 +15,7 @@ from numbagrad.core.operands import as_array
 from numbagrad.user import callees, writing
 from numbagrad.user.arguments import is_numeric
 from numbagrad.user.array_operators import ArrayOperator
-from numbagrad.user.function import Call, UserFunction
+from numbagrad.user.function import SortedCall, UserFunction
 from numbagrad.user.runs import Runner
 from numbagrad.user.signatures import NumericType, Style, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot
@@ -44,7 +44,7 @@ class DifferentiableFunction(UserFunction):
             raise TypeError(f"{variant.name} returns nothing, and {cause}")
         return ArrayOperator(variant, self._budget)
 
-    def _outputs(self, call: Call) -> Sequence[Array]:
+    def _outputs(self, call: SortedCall) -> Sequence[Array]:
         name, summary = call.operator.label, call.operator.variant.summary
         if summary.written_objects:
             writing.check_objects_apart(name, call.objects, summary.written_objects, call.given)

@@ -34,7 +34,7 @@ def is_differentiated(x: Operand) -> bool:
     return x._node is not None and x._node.is_differentiable and is_recording()
 
 
-class Call(NamedTuple):
+class SortedCall(NamedTuple):
     """A call's arguments, sorted by how they reach the compiled code."""
 
     operator: Any
@@ -107,7 +107,7 @@ class UserFunction:
         call = self._sorted(arguments, keywords)
         return call.operator.variant.result(self._outputs(call))
 
-    def _outputs(self, call: Call) -> Sequence[Array]:
+    def _outputs(self, call: SortedCall) -> Sequence[Array]:
         if self._has_own_derivative and any(wanted := list(map(is_differentiated, call.operands))):
             return _UserVjpCall(self, call, wanted)(*map(value_of, call.operands))
         return call.operator.apply(call.operands, call.precision, call.objects)
@@ -119,7 +119,7 @@ class UserFunction:
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
-    def _sorted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
+    def _sorted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> SortedCall:
         leaves, structure = trees.flatten(self._all_arguments(arguments, keywords), is_argument_leaf)
         positions = [k for k, leaf in enumerate(leaves) if is_numeric(leaf)]
         given, objects = [leaves[k] for k in positions], []
@@ -132,7 +132,7 @@ class UserFunction:
         for k, x in zip(positions, operands, strict=True):
             name = given_name(x._layout.dtype, self._is_elementwise)
             leaves[k] = NumericType(name, 0 if self._is_elementwise else len(x._layout.shape))
-        return Call(self._operator_for(trees.unflatten(structure, leaves)), operands, given, objects, precision)
+        return SortedCall(self._operator_for(trees.unflatten(structure, leaves)), operands, given, objects, precision)
 
     def _operator_for(self, arguments: tuple[Any, ...]) -> VariantOperator[Any]:
         """`arguments` are those of a VariantSignature."""
@@ -150,7 +150,7 @@ class UserFunction:
 class _UserVjpCall(Function):
     """A call whose gradient comes from the user's VJP or equation, or is checked."""
 
-    def __init__(self, function: UserFunction, call: Call, wanted: list[bool]) -> None:
+    def __init__(self, function: UserFunction, call: SortedCall, wanted: list[bool]) -> None:
         self._function, self._operator, self._precision, self._wanted = function, call.operator, call.precision, wanted
         self._objects = partial(tuple, call.objects)  # which are no attributes to save
 

@@ -18,7 +18,7 @@ import numbagrad as ng
 from numbagrad.kernels import cache
 from numbagrad.user import callees, snapshot
 from numbagrad.user.compiler.inference import typed_ir
-from numbagrad.user.signatures import NumericType, VariantSignature
+from numbagrad.user.signatures import NumericType, Style, VariantSignature
 from numbagrad.user.snapshot import Snapshot, key_of
 from numbagrad.user.variant import FunctionVersion, Variant
 
@@ -189,7 +189,9 @@ def test_other_objects_stay_themselves_and_in_this_process():
 
 def test_the_summary_of_what_is_not_portable_is_not_on_disk(monkeypatch):
     monkeypatch.setattr(cache, "fetch", None)
-    variant = Variant(FunctionVersion(lambda x: x * stub(1.0)), VariantSignature((NumericType("float64"),)))
+    variant = Variant(
+        FunctionVersion(lambda x: x * stub(1.0)), VariantSignature((NumericType("float64"),), Style.ON_COPIES)
+    )
     assert not variant.summary.is_cacheable
 
 

@@ -12,30 +12,30 @@ from numba.core import types
 
 from numbagrad.user.compiler.ssa.aggregates import itemsize
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, ONE, Instruction, Region, Value
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, ONE, Operation, Region, SsaValue
 
 
 class _Access(NamedTuple):
     """Its offset is the sum of `fixed`, of a multiple of each of `strides`, and of the term with the loop's index."""
 
-    fixed: list[Value]
-    strides: list[tuple[Value, Value | None]]  # each with the number of multiples, if that is known
+    fixed: list[SsaValue]
+    strides: list[tuple[SsaValue, SsaValue | None]]  # each with the number of multiples, if that is known
     size: int
 
 
 class Band(NamedTuple):
     """The loop's index, plus one of `shifts`, counts steps of `stride`."""
 
-    stride: Value
+    stride: SsaValue
     shifts: frozenset[int]
-    sizes: frozenset[Value]  # of that axis, where an index may count from the end
+    sizes: frozenset[SsaValue]  # of that axis, where an index may count from the end
     accesses: list[_Access]
 
     @property
     def width(self) -> int:
         return max(self.shifts) - min(self.shifts)
 
-    def holds(self, builder: Builder, get: Callable[[Value], Value], count: Value) -> Value:
+    def holds(self, builder: Builder, get: Callable[[SsaValue], SsaValue], count: SsaValue) -> SsaValue:
         """Whether iterations more than `width` apart never meet: as the axis is the outermost, or the innermost."""
         step, sizes = builder.apply(abs, get(self.stride)), list(map(get, self.sizes))
         bases = [builder.add(0, *map(get, each.fixed)) for each in self.accesses]
@@ -53,10 +53,10 @@ class Band(NamedTuple):
                     builder.add(highs[k], builder.apply(max, span, 0)),
                 )
 
-        def combined(function: Callable[..., int], values: Sequence[Value]) -> Value:
+        def combined(function: Callable[..., int], values: Sequence[SsaValue]) -> SsaValue:
             return reduce(lambda a, b: builder.apply(function, a, b), values)
 
-        def at_most(a: Value | int, b: Value) -> Value:
+        def at_most(a: SsaValue | int, b: SsaValue) -> SsaValue:
             return builder.apply(operator.le, a, b)
 
         is_outermost = at_most(builder.sub(combined(max, highs), combined(min, lows)), step) if is_bounded else FALSE
@@ -68,18 +68,18 @@ class Band(NamedTuple):
         return builder.all(builder.any(is_outermost, is_innermost), *[at_most(count, size) for size in sizes])
 
 
-def _terms(offset: Value) -> list[Value]:
+def _terms(offset: SsaValue) -> list[SsaValue]:
     parts = offset.made_by("apply", operator.add) if offset.type == INDEX else ()
     return [term for part in parts for term in _terms(part)] if parts else [offset]
 
 
-def band_of(accesses: Sequence[Instruction], index: Sequence[Value], region: Region) -> Band | None:
+def band_of(accesses: Sequence[Operation], index: Sequence[SsaValue], region: Region) -> Band | None:
     """Of loads and stores of one memory within a region, where the loop's index is the sum of `index`."""
 
-    def is_fixed(x: Value) -> bool:
+    def is_fixed(x: SsaValue) -> bool:
         return x.is_constant or x.region.depth < region.depth
 
-    def shift_of(x: Value) -> tuple[int, frozenset[Value]] | None:
+    def shift_of(x: SsaValue) -> tuple[int, frozenset[SsaValue]] | None:
         """If `x` is the index plus something fixed: the constant in that, and the rest."""
         while inner := x.made_by("wrap") or (x.made_by("cast") if x.type in (INDEX, types.uint64) else ()):
             x = inner[0]
@@ -93,7 +93,7 @@ def band_of(accesses: Sequence[Instruction], index: Sequence[Value], region: Reg
             x for x in others if not x.is_constant
         )
 
-    def multiples(x: Value, access: Instruction) -> Value | None:
+    def multiples(x: SsaValue, access: Operation) -> SsaValue | None:
         """What `x` is less than at this access, if it is not negative."""
         found = next(
             (each.arguments[1] for each in _before(region, access) if each.kind == "bounds" and each.arguments[0] is x),
@@ -103,7 +103,7 @@ def band_of(accesses: Sequence[Instruction], index: Sequence[Value], region: Reg
         found = found or next((each.arguments[0] for each in loops), None)
         return found if found is not None and is_fixed(found) else None
 
-    forms, shifts, sizes, described = set(), set(), set[Value](), []
+    forms, shifts, sizes, described = set(), set(), set[SsaValue](), []
     for access in accesses:
         terms = _terms(access.arguments[1])
         pairs = [each.made_by("apply", operator.mul) or (each, ONE) for each in terms if not is_fixed(each)]
@@ -122,7 +122,7 @@ def band_of(accesses: Sequence[Instruction], index: Sequence[Value], region: Reg
     return Band(forms.pop()[0], frozenset(shifts), frozenset(sizes), described)
 
 
-def _before(region: Region, instruction: Instruction) -> list[Instruction]:
+def _before(region: Region, instruction: Operation) -> list[Operation]:
     """Those in the region that have run whenever it does."""
     for k, each in enumerate(region.instructions):
         for inner in each.regions:

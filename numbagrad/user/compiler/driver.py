@@ -1,4 +1,4 @@
-"""From a user's function and a VariantSignature to its Program, its Summary and its compiled code."""
+"""From a user's function and a VariantSignature to its UserProgram, its Summary and its compiled code."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from numbagrad.kernels import specializations
 from numbagrad.kernels.values import TargetInfo, Value, emitting
 from numbagrad.user import callees
 from numbagrad.user.compiler import programs, sizes
+from numbagrad.user.compiler.derivatives.custom import custom_rule
 from numbagrad.user.compiler.derivatives.straight import cost
 from numbagrad.user.compiler.frontend import Frontend, short_error
 from numbagrad.user.compiler.inference import typing_flags
 from numbagrad.user.compiler.lowering.control import Inlining
-from numbagrad.user.compiler.lowering.iteration import LISTS
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.procedure import Procedure
-from numbagrad.user.compiler.programs import Program
+from numbagrad.user.compiler.programs import UserProgram
 from numbagrad.user.compiler.resolution import overload_of
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound
+from numbagrad.user.compiler.ssa.aggregates import LISTS, Aggregate, Compound
 from numbagrad.user.compiler.translator import Untranslatable
 from numbagrad.user.compiler.vector_ops import NotVectorizable
 from numbagrad.user.compiler.vectorizer import Vectorizer
@@ -44,9 +44,9 @@ class FunctionCompiler:
 
     def __init__(self, callee: Any) -> None:
         self._callee, self.name, self.frontend = callee, callee.__name__, Frontend()
-        self.lowering = Lowering(self.frontend)
-        self._programs: dict[Any, tuple[Program, Procedure, list[int]]] = {}
-        self._sweeps: dict[Any, tuple[Program, Program]] = {}
+        self.lowering = Lowering(self.frontend, custom_rule)
+        self._programs: dict[Any, tuple[UserProgram, Procedure, list[int]]] = {}
+        self._sweeps: dict[Any, tuple[UserProgram, UserProgram]] = {}
 
     @contextmanager
     def session(self) -> Iterator[FunctionCompiler]:
@@ -74,7 +74,7 @@ class FunctionCompiler:
             return types.BaseTuple.from_types([self._type_of(each, renamed) for each in argument], type(argument))
         return self.frontend.type_of(argument)
 
-    def _source(self, signature: VariantSignature) -> tuple[Program, Procedure, list[int]]:
+    def _source(self, signature: VariantSignature) -> tuple[UserProgram, Procedure, list[int]]:
         """With the parameters that it updates. Floats are double, unless the code is valid only for those given."""
         key = id(signature.arguments), signature.style
         if key not in self._programs:
@@ -87,7 +87,9 @@ class FunctionCompiler:
             self._programs[key], self._programs[key, "alive"] = found, signature  # type: ignore[assignment]
         return self._programs[key]
 
-    def _lowered(self, signature: VariantSignature, renamed: dict[str, str]) -> tuple[Program, Procedure, list[int]]:
+    def _lowered(
+        self, signature: VariantSignature, renamed: dict[str, str]
+    ) -> tuple[UserProgram, Procedure, list[int]]:
         lowering, procedure = self.lowering, self.read(self._type_of(signature.arguments, renamed).types)
         _nesting(procedure.result, procedure.name, signature.style)
         kinds = [self._type_of(each, renamed) for each in (*signature.objects, *signature.operands)]
@@ -117,7 +119,7 @@ class FunctionCompiler:
             updated += [k for k in found.written() if k >= len(signature.objects)]
         return programs.program(lowering, procedure.name, kinds, body) if updated else found, procedure, updated
 
-    def program(self, signature: VariantSignature) -> Program:
+    def program(self, signature: VariantSignature) -> UserProgram:
         if not signature.derivations:
             return self._source(signature)[0]
         if (key := (id(signature.arguments), signature.style, signature.derivations)) not in self._programs:
@@ -129,13 +131,15 @@ class FunctionCompiler:
             self._programs[key] = programs.forward(self.lowering, source, directions), *self._source(signature)[1:]
         return self._programs[key][0]
 
-    def sweeps(self, signature: VariantSignature, positions: Sequence[int], level: int) -> tuple[Program, Program]:
+    def sweeps(
+        self, signature: VariantSignature, positions: Sequence[int], level: int
+    ) -> tuple[UserProgram, UserProgram]:
         source, parameters = self.program(signature), tuple([k + len(signature.objects) for k in positions])
         if (key := (source.function, parameters, level)) not in self._sweeps:
             self._sweeps[key] = programs.reverse(self.lowering, source, parameters, level)
         return self._sweeps[key]
 
-    def whole(self, signature: VariantSignature) -> Program:
+    def whole(self, signature: VariantSignature) -> UserProgram:
         """To run as it is: for an elementwise function, on vectors."""
         source = self.program(signature)
         if signature.style is Style.ELEMENTWISE:
@@ -179,7 +183,7 @@ class FunctionCompiler:
         work = cost(found.function) * (_ASSUMED_ITERATIONS if trial.has_loops else 1)
         return summary._replace(is_vectorizable=True, can_fail=bool(trial.errors), needs_double=needs_double, cost=work)
 
-    def _output_dtypes(self, signature: VariantSignature, found: Program) -> list[str]:
+    def _output_dtypes(self, signature: VariantSignature, found: UserProgram) -> list[str]:
         """An integer result has the type that it would have if narrow integers came as int64."""
         names = [str(getattr(each, "dtype", each)) for each in found.results]
         if any("int" in each for each in names) and any(each.dtype in _WIDE_INTEGERS for each in signature.operands):

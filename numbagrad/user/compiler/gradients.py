@@ -21,9 +21,9 @@ from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.native.entries import call_compiled, compiled
 from numbagrad.user.compiler.parallel import apart
-from numbagrad.user.compiler.programs import Program
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, leaves, tuple_of
-from numbagrad.user.compiler.ssa.ir import Function, is_inexact
+from numbagrad.user.compiler.programs import UserProgram
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView, Compound, leaves, tuple_of
+from numbagrad.user.compiler.ssa.ir import Subroutine, is_inexact
 from numbagrad.user.signatures import Style
 
 
@@ -67,8 +67,10 @@ def _nested(kind: Any, parts: Any) -> Aggregate:
     )
 
 
-def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Sequence[int], style: Style) -> Program:
-    lowering, whole, function = compiler.lowering, types.BaseTuple.from_types(kinds), Function("value_and_grad")
+def _program(
+    compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Sequence[int], style: Style
+) -> UserProgram:
+    lowering, whole, function = compiler.lowering, types.BaseTuple.from_types(kinds), Subroutine("value_and_grad")
     with lowering.function(function, [whole]) as (arguments,):
         given, numbers = _flat(arguments), [argnums] if isinstance(argnums, int) else argnums
         ends = itertools.accumulate((len(_flat(each)) for each in arguments.parts), initial=0)
@@ -83,14 +85,14 @@ def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Se
             compiler,
             whole,
             [
-                x.type.copy(layout="C") if k in positions and isinstance(x, View) else x.type
+                x.type.copy(layout="C") if k in positions and isinstance(x, ArrayView) else x.type
                 for k, x in enumerate(given)
             ],
         )
         written = source.written()
         if any(not isinstance(given[k].type, types.Array | types.NumPyRandomGeneratorType) for k in written):
             raise TypeError(f"njit_value_and_grad: {source.function.name} may change an argument that is not an array")
-        views = [(k, x) for k, x in enumerate(given) if isinstance(x, View)]
+        views = [(k, x) for k, x in enumerate(given) if isinstance(x, ArrayView)]
         pairs = [
             (a.memory, b.memory) for (j, a), (k, b) in itertools.combinations(views, 2) if j in written or k in written
         ]
@@ -112,10 +114,10 @@ def _program(compiler: FunctionCompiler, kinds: Sequence[Any], argnums: int | Se
         nested = [_nested(kinds[number], rest) for number in numbers]
         results = [value, nested[0] if isinstance(argnums, int) else tuple_of(nested)]
         function.body.yields = leaves(*results)
-    return Program(function, [whole], [each.type for each in results])
+    return UserProgram(function, [whole], [each.type for each in results])
 
 
-def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> Program:
+def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> UserProgram:
     def body(*parameters: Aggregate) -> list[Aggregate]:
         arguments = _nested(whole, iter(parameters)).parts
         result = compiler.lowering.call(compiler.read(tuple([each.type for each in arguments])), arguments)
@@ -127,10 +129,14 @@ def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> Pro
 
 
 def _swept(
-    lowering: Lowering, source: Program, given: Sequence[Aggregate], positions: Sequence[int], updated: dict[int, View]
+    lowering: Lowering,
+    source: UserProgram,
+    given: Sequence[Aggregate],
+    positions: Sequence[int],
+    updated: dict[int, ArrayView],
 ) -> tuple[Any, Any]:
     builder, (first, second) = lowering.builder, programs.reverse(lowering, source, positions, 0)
-    filled = {k: zero_like(lowering, given[k]) for k in positions if isinstance(given[k], View)}
+    filled = {k: zero_like(lowering, given[k]) for k in positions if isinstance(given[k], ArrayView)}
     (value,) = builder.emit("invoke", leaves(*given, *filled.values()), source.results, first.function)
     for k, original in updated.items():  # before the reverse sweep may undo the writes
         arrays.copy_into(builder, original, given[k])

@@ -25,10 +25,10 @@ from numbagrad.user.compiler.ssa.ir import (
     ONE,
     TRUE,
     ZERO,
-    Function,
-    Instruction,
+    Operation,
     Region,
-    Value,
+    SsaValue,
+    Subroutine,
     constant,
     uses,
 )
@@ -38,7 +38,7 @@ from numbagrad.user.compiler.ssa.sums import additions_to
 from numbagrad.user.compiler.tape_layout import CHUNKS
 
 
-def accesses_of(region: Region) -> dict[Value, list[Instruction]]:
+def accesses_of(region: Region) -> dict[SsaValue, list[Operation]]:
     """By memory from outside."""
     found = defaultdict(list)
     for each in region.walk():
@@ -51,7 +51,7 @@ def accesses_of(region: Region) -> dict[Value, list[Instruction]]:
     return found
 
 
-def apart(builder: Builder, pairs: Iterator[tuple[Value, Value]]) -> Value:
+def apart(builder: Builder, pairs: Iterator[tuple[SsaValue, SsaValue]]) -> SsaValue:
     overlaps = builder.any(*[builder.pure("overlap", pair, types.boolean) for pair in pairs])
     return builder.apply(operator.not_, overlaps)
 
@@ -61,7 +61,7 @@ def _holds_floats_itself(kind: Any) -> bool:
     return kind != MEMORY and may_hold_floats(kind) and not isinstance(getattr(kind, "dtype", None), types.Array)
 
 
-def with_chunks(lowering: Lowering, function: Function) -> Function:
+def with_chunks(lowering: Lowering, function: Subroutine) -> Subroutine:
     if not any(each.kind == "loop" and each.detail.is_parallel for each in function.body.walk()):
         return function
     return _Chunking(lowering, Aliasing(function)).function(function)
@@ -72,13 +72,13 @@ class _Chunking(Rewriter):
         super().__init__(lowering.builder)
         self._lowering, self._aliasing, self._is_within = lowering, aliasing, False
 
-    def _written(self, loop: Instruction) -> dict[Value, Band] | None:
+    def _written(self, loop: Operation) -> dict[SsaValue, Band] | None:
         """The memories from outside that it writes to, if its iterations can be independent."""
         (body,), class_of = loop.regions, self._aliasing.class_of
         if not (is_counted(loop) and all(additions_to(body, k) is not None for k in range(1, len(body.parameters)))):
             return None
         accesses, outer = accesses_of(body), {class_of(each) for each in references(body.free_values())}
-        written: dict[Value, Band] = {}
+        written: dict[SsaValue, Band] = {}
         if not all(each.is_repeatable or each.name.startswith("random.") for each in loop.calls()):
             return None
         if any(_holds_floats_itself(each.type) for each in references(body.free_values())):
@@ -96,7 +96,7 @@ class _Chunking(Rewriter):
         ]
         return None if any(class_of(each) in classes for each in others) else written
 
-    def on_loop(self, loop: Instruction) -> None:
+    def on_loop(self, loop: Operation) -> None:
         is_possible = loop.detail.is_parallel and not self._is_within and not self._aliasing.is_recursive(loop)
         if not is_possible or (written := self._written(loop)) is None:
             return super().on_loop(loop)
@@ -128,7 +128,7 @@ class _Chunking(Rewriter):
         self.values.update(zip(loop.results, [count, *totals], strict=True))
         return None
 
-    def _seed(self, seed: Value) -> list[Value]:
+    def _seed(self, seed: SsaValue) -> list[SsaValue]:
         """Each chunk draws numbers of its own. It returns the thread's state, and a copy to put back."""
         builder = self.builder
         state, _ = builder.emit("generators", [], [MEMORY] * 2)
@@ -137,12 +137,12 @@ class _Chunking(Rewriter):
         return [state, earlier]
 
 
-def chunk_start(builder: Builder, count: Value, chunk: Value) -> Value:
+def chunk_start(builder: Builder, count: SsaValue, chunk: SsaValue) -> SsaValue:
     return builder.apply(operator.floordiv, builder.mul(count, chunk), CHUNKS)
 
 
-def added_in_order(builder: Builder, parts: Value, first: Value) -> Value:
-    def add(chunk: Value, carried: list[Value]) -> list[Value]:
+def added_in_order(builder: Builder, parts: SsaValue, first: SsaValue) -> SsaValue:
+    def add(chunk: SsaValue, carried: list[SsaValue]) -> list[SsaValue]:
         part = builder.load(parts, builder.mul(chunk, itemsize(first.type)), first.type)
         return [TRUE, builder.cast(builder.add(carried[0], part), first.type)]
 

@@ -17,20 +17,28 @@ from numbagrad.user.compiler.derivatives.forward import with_tangents
 from numbagrad.user.compiler.derivatives.linearization import linearized
 from numbagrad.user.compiler.derivatives.reverse import sweeps
 from numbagrad.user.compiler.lowering import arrays
-from numbagrad.user.compiler.lowering.iteration import LISTS
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.parallel import with_chunks
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, all_assembled, leaf_types, leaves, split
+from numbagrad.user.compiler.ssa.aggregates import (
+    LISTS,
+    Aggregate,
+    ArrayView,
+    Compound,
+    all_assembled,
+    leaf_types,
+    leaves,
+    split,
+)
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, Classifying, references
-from numbagrad.user.compiler.ssa.ir import TRUE, ZERO, Freedoms, Function, Value, is_inexact
+from numbagrad.user.compiler.ssa.ir import TRUE, ZERO, Freedoms, SsaValue, Subroutine, is_inexact
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import simplified
 
 
-class Program(NamedTuple):
+class UserProgram(NamedTuple):
     """The function's parameters and yields are the leaves of these types. Each result is a number or a new array."""
 
-    function: Function
+    function: Subroutine
     parameters: Sequence[Any]
     results: Sequence[Any]
 
@@ -43,21 +51,23 @@ class Program(NamedTuple):
         return [k for k, kind in enumerate(self.results) if is_inexact(getattr(kind, "dtype", kind))]
 
 
-def program(lowering: Lowering, name: str, kinds: Sequence[Any], body: Callable[..., Sequence[Aggregate]]) -> Program:
+def program(
+    lowering: Lowering, name: str, kinds: Sequence[Any], body: Callable[..., Sequence[Aggregate]]
+) -> UserProgram:
     """`body` takes the parameters, and returns the results."""
-    function = Function(name)
+    function = Subroutine(name)
     with lowering.function(function, kinds) as parameters:
         results = body(*map(_from_start, parameters))
         function.body.yields = leaves(*results)
-    return Program(simplified(function), kinds, [each.type for each in results])
+    return UserProgram(simplified(function), kinds, [each.type for each in results])
 
 
 def _from_start(x: Aggregate) -> Aggregate:
     """A contiguous argument fills its memory."""
-    return View(x.type, x.memory, ZERO, x.shape, x.strides) if getattr(x.type, "layout", "A") != "A" else x
+    return ArrayView(x.type, x.memory, ZERO, x.shape, x.strides) if getattr(x.type, "layout", "A") != "A" else x
 
 
-def _inlined(lowering: Lowering, source: Program, arguments: Sequence[Aggregate]) -> list[Aggregate]:
+def _inlined(lowering: Lowering, source: UserProgram, arguments: Sequence[Aggregate]) -> list[Aggregate]:
     flat = Rewriter(lowering.builder).inline(source.function, leaves(*arguments))
     return all_assembled(lowering.builder, source.results, flat)
 
@@ -73,7 +83,7 @@ def flat_results(lowering: Lowering, x: Aggregate) -> list[Aggregate]:
         return [each for part in x.parts for each in flat_results(lowering, part)]
     if isinstance(x.type, LISTS):
         return [lowering.call_library(_as_array, x, lowering.lifted(None, types.NumberClass(x.type.dtype)))]
-    if isinstance(x, View):
+    if isinstance(x, ArrayView):
         return [arrays.copied(lowering.builder, x) if x.shape else arrays.read(lowering.builder, x)]
     return [] if x.type == types.none else [x]
 
@@ -85,7 +95,7 @@ def _as_array(items: Any, dtype: Any) -> Any:
     return out
 
 
-def forward(lowering: Lowering, source: Program, directions: Sequence[Sequence[int]]) -> Program:
+def forward(lowering: Lowering, source: UserProgram, directions: Sequence[Sequence[int]]) -> UserProgram:
     """It takes a tangent for each parameter of each direction too, and adds each result's tangent in each direction."""
     derived = source
     for positions in directions:
@@ -96,7 +106,9 @@ def forward(lowering: Lowering, source: Program, directions: Sequence[Sequence[i
     return derived
 
 
-def _with_direction(lowering: Lowering, source: Program, positions: Sequence[int], primal: Program) -> Program:
+def _with_direction(
+    lowering: Lowering, source: UserProgram, positions: Sequence[int], primal: UserProgram
+) -> UserProgram:
     outputs, count = primal.inexact_results(), len(source.parameters)
     inputs, yields = _first_leaves(source.parameters, positions), _first_leaves(source.results, outputs)
     function = with_tangents(lowering, source.function, inputs, yields)
@@ -107,14 +119,20 @@ def _with_direction(lowering: Lowering, source: Program, positions: Sequence[int
         results = all_assembled(lowering.builder, source.results, flat)
         changes = dict(zip(outputs, flat[len(flat) - len(outputs) :], strict=True))
         return results + [
-            zero_like(lowering, x) if k not in changes else x.over(changes[k]) if isinstance(x, View) else changes[k]
+            zero_like(lowering, x)
+            if k not in changes
+            else x.over(changes[k])
+            if isinstance(x, ArrayView)
+            else changes[k]
             for k, x in enumerate(results[: len(primal.results)])
         ]
 
     return program(lowering, function.name, [*source.parameters, *(source.parameters[k] for k in positions)], body)
 
 
-def reverse(lowering: Lowering, source: Program, positions: Sequence[int], level: int) -> tuple[Program, Program]:
+def reverse(
+    lowering: Lowering, source: UserProgram, positions: Sequence[int], level: int
+) -> tuple[UserProgram, UserProgram]:
     """The two sweeps, with checkpoints at this level.
 
     The first also takes zeros for the gradient of each array at `positions`. The second takes a gradient for each
@@ -135,30 +153,30 @@ def reverse(lowering: Lowering, source: Program, positions: Sequence[int], level
     gradients, numbers = [x for x in kinds if isinstance(x, types.Array)], [x for x in kinds if is_inexact(x)]
     seeds = [source.results[k] for k in source.inexact_results()]
     return (
-        Program(_taking_arrays(first, gradients), [*source.parameters, *gradients], source.results),
-        Program(_taking_arrays(second, seeds), seeds, numbers),
+        UserProgram(_taking_arrays(first, gradients), [*source.parameters, *gradients], source.results),
+        UserProgram(_taking_arrays(second, seeds), seeds, numbers),
     )
 
 
-def _taking_arrays(function: Function, kinds: Sequence[Any]) -> Function:
+def _taking_arrays(function: Subroutine, kinds: Sequence[Any]) -> Subroutine:
     """Its last parameters are for these types, but of an array only the memory. It gets the other leaves, unused."""
     body, count = function.body, len(function.body.parameters) - len(kinds)
     pairs = zip(body.parameters[count:], kinds, strict=True)
     body.parameters[count:] = [
-        x for first, kind in pairs for x in (first, *(Value(k, body) for k in leaf_types(kind)[1:]))
+        x for first, kind in pairs for x in (first, *(SsaValue(k, body) for k in leaf_types(kind)[1:]))
     ]
     return function
 
 
-def for_each_element(lowering: Lowering, source: Program, skipped: int) -> Program:
+def for_each_element(lowering: Lowering, source: UserProgram, skipped: int) -> UserProgram:
     """Of a program on numbers, one on vectors of one length. The first parameters, if `skipped`, stay as they are."""
     builder = lowering.builder
 
-    def body(*parameters: Aggregate) -> list[View]:
+    def body(*parameters: Aggregate) -> list[ArrayView]:
         size = parameters[-1].shape[0]
         outputs = [arrays.allocated(builder, kind[::1], [size]) for kind in source.results]
 
-        def element(index: Value, _: list[Value]) -> list[Value]:
+        def element(index: SsaValue, _: list[SsaValue]) -> list[SsaValue]:
             numbers = [arrays.element(builder, each, [index]) for each in parameters[skipped:]]
             for out, value in zip(outputs, _inlined(lowering, source, [*parameters[:skipped], *numbers]), strict=True):
                 arrays.write(builder, arrays.place(builder, out, [index]), value)
@@ -171,7 +189,7 @@ def for_each_element(lowering: Lowering, source: Program, skipped: int) -> Progr
     return program(lowering, source.function.name, kinds, body)
 
 
-def finished(lowering: Lowering, source: Program) -> Program:
+def finished(lowering: Lowering, source: UserProgram) -> UserProgram:
     """For code that is not differentiated any further."""
     function = with_chunks(lowering, source.function)
     return source._replace(function=Classifying(lowering.builder, Aliasing(function)).function(function))

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad.user.compiler.names import name_of
-from numbagrad.user.compiler.programs import Program
+from numbagrad.user.compiler.programs import UserProgram
 from numbagrad.user.compiler.ssa.aggregates import split
-from numbagrad.user.compiler.ssa.ir import BOOL, INDEX, Value
+from numbagrad.user.compiler.ssa.ir import BOOL, INDEX, SsaValue
 from numbagrad.user.shapes import OPERATIONS, Formulas
 
 
-def formulas(program: Program, skipped: int) -> Formulas:
+def formulas(program: UserProgram, skipped: int) -> Formulas:
     """The first `skipped` parameters are no operands."""
     body, steps = program.function.body, []
-    numbers: dict[Value, int | None] = {}
+    numbers: dict[SsaValue, int | None] = {}
 
     def add(*step: Any) -> int:
         steps.append(step)
@@ -24,7 +24,7 @@ def formulas(program: Program, skipped: int) -> Formulas:
         numbers |= {size: add("size", position, axis) for axis, size in enumerate(own[2:])}
         numbers |= {own[0]: add("value", position)} if own[0].type in (INDEX, BOOL) else {}
 
-    def number(x: Value) -> int | None:
+    def number(x: SsaValue) -> int | None:
         if x not in numbers:
             made, numbers[x] = x.instruction, None
             if x.type in (INDEX, BOOL) and x.is_constant:

@@ -16,9 +16,8 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.kernels.control import stack_slot, when
 from numbagrad.kernels.values import Value, builder, constant, emitting, ir_type, select, target
-from numbagrad.user.compiler.ssa import ir as ssa
 from numbagrad.user.compiler.ssa.builder import is_cheap
-from numbagrad.user.compiler.ssa.ir import Function, Instruction, Region
+from numbagrad.user.compiler.ssa.ir import ENDLESS, Operation, Region, SsaValue, Subroutine
 from numbagrad.user.compiler.vector_ops import NotVectorizable, Number, VectorOps
 
 _MAX_UNGUARDED = 12  # instructions, up to which a branch runs without first testing whether any lane takes it
@@ -54,21 +53,21 @@ class Vectorizer(VectorOps):
         self.errors: list[tuple[type[BaseException], tuple[Any, ...]]] = []
         self.mask: Value = constant(True, dtypes.bool_)  # the lanes that run the present instruction
         self.has_loops = False
-        self._values: dict[ssa.Value, Number] = {}
-        self._functions: dict[Function, ir.Function] = {}
+        self._values: dict[SsaValue, Number] = {}
+        self._functions: dict[Subroutine, ir.Function] = {}
         self._failure, self._depth = _StackVariable(constant(0, dtypes.int32), lanes), constant(0, dtypes.int32)
 
-    def run(self, function: Function, arguments: Sequence[Number], mask: Value) -> list[Value]:
+    def run(self, function: Subroutine, arguments: Sequence[Number], mask: Value) -> list[Value]:
         """What it yields, and the error's number."""
         self._values.update(zip(function.body.parameters, arguments, strict=True))
         pairs = zip(self._region(function.body, mask), function.body.yields, strict=True)
         results = [self.number(x, self.dtype_of(own.type)) for x, own in pairs]
         return [each.spread(self.lanes) for each in (*results, self._failure.get())]
 
-    def _get(self, value: ssa.Value) -> Number:
+    def _get(self, value: SsaValue) -> Number:
         return value.constant if value.is_constant else self._values[value]
 
-    def _as(self, value: ssa.Value) -> Value:
+    def _as(self, value: SsaValue) -> Value:
         return self.number(self._get(value), self.dtype_of(value.type))
 
     def _region(self, region: Region, mask: Value) -> list[Number]:
@@ -90,10 +89,10 @@ class Vectorizer(VectorOps):
         number = constant(self.errors.index((kind, arguments)) + 1, dtypes.int32)
         self._failure.set(number, self._running(self.mask & where))
 
-    def _on_apply(self, made: Instruction, *given: Number) -> Number:
+    def _on_apply(self, made: Operation, *given: Number) -> Number:
         return self.applied(made.detail, given, [each.type for each in made.arguments], made.results[0].type)
 
-    def _on_cast(self, made: Instruction, x: Number) -> Number:
+    def _on_cast(self, made: Operation, x: Number) -> Number:
         source = (
             x
             if isinstance(x, Value)
@@ -101,39 +100,39 @@ class Vectorizer(VectorOps):
         )
         return self.number(source, self.dtype_of(made.results[0].type, [source]))
 
-    def _on_detach(self, _: Instruction, x: Number) -> Number:
+    def _on_detach(self, _: Operation, x: Number) -> Number:
         return x
 
-    def _on_select(self, made: Instruction, _: Number, a: Number, b: Number) -> Value:
+    def _on_select(self, made: Operation, _: Number, a: Number, b: Number) -> Value:
         return self._chosen(self._as(made.arguments[0]), a, b, made.results[0].type)
 
     def _chosen(self, condition: Value, a: Number, b: Number, kind: Any) -> Value:
         dtype = self.dtype_of(kind, [a, b])
         return select(condition, self.number(a, dtype), self.number(b, dtype))
 
-    def _on_wrap(self, made: Instruction, *_: Number) -> Value:
+    def _on_wrap(self, made: Operation, *_: Number) -> Value:
         index, size = map(self._as, made.arguments)
         return select(index < 0, index + size, index)
 
-    def _on_bounds(self, made: Instruction, *_: Number) -> None:
+    def _on_bounds(self, made: Operation, *_: Number) -> None:
         index, size = map(self._as, made.arguments)
         self._fail((index < 0) | (index >= size), IndexError, f"index is out of bounds\n  at {made.location}")
 
-    def _on_check(self, made: Instruction, _: Number) -> None:
+    def _on_check(self, made: Operation, _: Number) -> None:
         self._fail(~self._as(made.arguments[0]), *made.detail)
 
-    def _on_raise(self, made: Instruction, *_: Number) -> None:
+    def _on_raise(self, made: Operation, *_: Number) -> None:
         if any(isinstance(each, types.Type) for each in made.detail[1]):
             raise NotVectorizable("an error that is made of values")
         self._fail(self.mask, made.detail[0], *made.detail[1])
 
-    def _on_table(self, made: Instruction) -> Any:
+    def _on_table(self, made: Operation) -> Any:
         return made.detail
 
-    def _on_load(self, made: Instruction, table: Any, _: Number) -> Value:
+    def _on_load(self, made: Operation, table: Any, _: Number) -> Value:
         return self.gathered(table, self._as(made.arguments[1]), made.results[0].type)
 
-    def _on_if(self, made: Instruction, _: Number) -> list[Value]:
+    def _on_if(self, made: Operation, _: Number) -> list[Value]:
         condition = self._as(made.arguments[0])
         first, second = (self._branch(*pair) for pair in zip(made.regions, (condition, ~condition), strict=True))
         return [self._chosen(condition, a, b, own.type) for a, b, own in zip(first, second, made.results, strict=True)]
@@ -153,7 +152,7 @@ class Vectorizer(VectorOps):
         when(any_lane(mask), run)
         return [each.get() if isinstance(each, _StackVariable) else each for each in found]
 
-    def _on_loop(self, made: Instruction, *_: Number) -> list[Value]:
+    def _on_loop(self, made: Operation, *_: Number) -> list[Value]:
         self.has_loops, emit, (body,), (count, *initial) = True, builder(), made.regions, map(self._as, made.arguments)
         zero = constant(0, dtypes.int64)
         index, running = _StackVariable(zero, 1), _StackVariable(self.mask, self.lanes)
@@ -161,9 +160,7 @@ class Vectorizer(VectorOps):
         test, start, after = (emit.append_basic_block() for _ in range(3))
         emit.branch(test)
         emit.position_at_end(test)
-        mask = self._running(
-            running.get() if made.arguments[0] is ssa.ENDLESS else running.get() & (index.get() < count)
-        )
+        mask = self._running(running.get() if made.arguments[0] is ENDLESS else running.get() & (index.get() < count))
         emit.cbranch(any_lane(mask).ir, start, after)
         emit.position_at_end(start)
         self._values.update(zip(body.parameters, [each.get() for each in (index, *carried[1:])], strict=True))
@@ -177,7 +174,7 @@ class Vectorizer(VectorOps):
         emit.position_at_end(after)
         return [each.get() for each in carried]
 
-    def _on_invoke(self, made: Instruction, *_: Number) -> list[Value]:
+    def _on_invoke(self, made: Operation, *_: Number) -> list[Value]:
         self.has_loops, source = True, made.detail
         self._fail(self._depth >= _MAX_DEPTH, RecursionError, f"{source.name} is over {_MAX_DEPTH} calls deep")
         mask = self._running(self.mask)
@@ -196,7 +193,7 @@ class Vectorizer(VectorOps):
         self._failure.set(slots[-1].get())
         return [each.get() for each in slots[:-1]]
 
-    def _define(self, source: Function, like: Sequence[Value], results: Sequence[Value]) -> None:
+    def _define(self, source: Subroutine, like: Sequence[Value], results: Sequence[Value]) -> None:
         signature = ir.FunctionType(ir.LiteralStructType([x.ir.type for x in results]), [x.ir.type for x in like])
         module, outer = builder().module, (self._failure, self._depth)
         function = self._functions[source] = ir.Function(module, signature, module.get_unique_name("recursion"))

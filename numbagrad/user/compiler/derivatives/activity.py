@@ -12,12 +12,12 @@ from numbagrad.user.compiler import rules
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.ssa.aggregates import float_leaves, split
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows
-from numbagrad.user.compiler.ssa.ir import Function, Instruction, Value, is_inexact, is_reference
+from numbagrad.user.compiler.ssa.ir import Operation, SsaValue, Subroutine, is_inexact, is_reference
 
-Edge = tuple[Value, Value]
+Edge = tuple[SsaValue, SsaValue]
 
 
-def reached(starts: Iterable[Value], edges: Iterable[Edge]) -> set[Value]:
+def reached(starts: Iterable[SsaValue], edges: Iterable[Edge]) -> set[SsaValue]:
     following = defaultdict(list)
     for source, receiver in edges:
         following[source].append(receiver)
@@ -29,12 +29,12 @@ def reached(starts: Iterable[Value], edges: Iterable[Edge]) -> set[Value]:
     return found
 
 
-def inputs_of(call: Instruction) -> list[Value]:
+def inputs_of(call: Operation) -> list[SsaValue]:
     """The arguments that may hold floats."""
     return float_leaves(call.detail.kinds, call.arguments)
 
 
-def outputs_of(call: Instruction) -> list[Value]:
+def outputs_of(call: Operation) -> list[SsaValue]:
     """The results that may hold floats, and such arguments as it writes."""
     callee, groups = call.detail, split(call.detail.kinds, call.arguments)
     written = [x for k in callee.written for x in float_leaves([callee.kinds[k]], groups[k]) if is_reference(x.type)]
@@ -46,12 +46,12 @@ def is_locally_constant(name: str, kinds: Iterable[Any]) -> bool:
     return name in rules.LOCALLY_CONSTANT and not (is_complex and name in rules.COMPLEX_JVPS)
 
 
-def passes_derivatives(call: Instruction) -> bool:
+def passes_derivatives(call: Operation) -> bool:
     callee = call.detail
     return bool(callee.rule) or not is_locally_constant(callee.name, [getattr(x, "dtype", x) for x in callee.kinds])
 
 
-def _dependencies(instruction: Instruction) -> Iterator[Edge]:
+def _dependencies(instruction: Operation) -> Iterator[Edge]:
     kind, arguments, results = instruction.kind, instruction.arguments, instruction.results
     yield from flows(instruction)
     if kind in ("apply", "cast") and is_inexact(results[0].type):
@@ -70,17 +70,17 @@ def _dependencies(instruction: Instruction) -> Iterator[Edge]:
 class Activity:
     """A reference is active if anything in its class is."""
 
-    def __init__(self, function: Function, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+    def __init__(self, function: Subroutine, inputs: Iterable[SsaValue], outputs: Iterable[SsaValue]) -> None:
         self.aliasing = Aliasing(function)
         edges = [(self._node(a), self._node(b)) for each in function.walk() for a, b in _dependencies(each)]
         self._varied = reached(map(self._node, inputs), edges)
         self._active = self._varied & reached(map(self._node, outputs), [(b, a) for a, b in edges])
 
-    def _node(self, value: Value) -> Value:
+    def _node(self, value: SsaValue) -> SsaValue:
         return self.aliasing.class_of(value) if is_reference(value.type) else value
 
-    def is_varied(self, value: Value) -> bool:
+    def is_varied(self, value: SsaValue) -> bool:
         return self._node(value) in self._varied
 
-    def __contains__(self, value: Value) -> bool:
+    def __contains__(self, value: SsaValue) -> bool:
         return self._node(value) in self._active

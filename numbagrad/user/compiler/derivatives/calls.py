@@ -12,20 +12,20 @@ from numbagrad.user.compiler.derivatives.partials import label_of, require_zero
 from numbagrad.user.compiler.library import registry
 from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.effects import VIEWS
-from numbagrad.user.compiler.lowering.iteration import LISTS
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import (
+    LISTS,
     NONE,
     Aggregate,
+    ArrayView,
     Compound,
-    View,
     is_phantom,
     leaf_types,
     may_hold_floats,
     parts_with_floats,
     zeros,
 )
-from numbagrad.user.compiler.ssa.ir import MEMORY, Callee, Value, is_inexact
+from numbagrad.user.compiler.ssa.ir import MEMORY, Callee, SsaValue, is_inexact
 
 _ON_ITEMS = frozenset(
     "getitem setitem delitem append insert pop popitem get setdefault reverse clear copy mul imul keys values items "
@@ -105,7 +105,9 @@ class CallRule:
         builder, label = self.lowering.builder, label_of(self.callee.function)
         for part in parts_with_floats(change):
             with arrays.each_index(builder, getattr(part, "shape", ())) as indices:
-                require_zero(builder, arrays.element(builder, part, indices) if isinstance(part, View) else part, label)
+                require_zero(
+                    builder, arrays.element(builder, part, indices) if isinstance(part, ArrayView) else part, label
+                )
 
     def or_zero(self, tangent: Aggregate | None, x: Aggregate) -> Aggregate:
         return zero_like(self.lowering, x) if tangent is None else tangent
@@ -148,9 +150,7 @@ def _sum(a: Any, b: Any) -> Any:
 
 def rule_for(lowering: Lowering, callee: Callee) -> CallRule:
     if callee.rule is not None:
-        from numbagrad.user.compiler.derivatives.custom import custom_rule  # which differentiates in turn
-
-        return custom_rule(lowering, callee)
+        return lowering.custom_rule(lowering, callee)
     if callee.name in ("dot", "matmul") and selected(registry.VJPS, callee):
         return _ProductRule(lowering, callee)
     has_jvp = not selected(registry.EQUIVALENTS, callee) and selected(registry.JVPS, callee)
@@ -161,8 +161,8 @@ def zero_like(lowering: Lowering, x: Aggregate) -> Aggregate:
     builder = lowering.builder
     if isinstance(x, Compound):
         return Compound(x.type, tuple([lowering.converted(zero_like(lowering, each), each.type) for each in x.parts]))
-    if not isinstance(x, View):
-        return zeros(builder, x.type) if isinstance(x, Value) and isinstance(x.type, types.Number) else x
+    if not isinstance(x, ArrayView):
+        return zeros(builder, x.type) if isinstance(x, SsaValue) and isinstance(x.type, types.Number) else x
     out = arrays.allocated(builder, x.type, x.shape)
     builder.emit("clear", [out.memory])
     return out

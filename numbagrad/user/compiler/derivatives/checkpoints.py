@@ -10,30 +10,26 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from numba.core import types
 
 from numbagrad.user.compiler.derivatives.frames import pop, push
 from numbagrad.user.compiler.derivatives.linearization import Linearized
+from numbagrad.user.compiler.derivatives.scopes import ReverseScopes
 from numbagrad.user.compiler.ssa.aliasing import references
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ONE, TRUE, ZERO, Instruction, Region, Value, constant
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ONE, TRUE, ZERO, Operation, Region, SsaValue, constant
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import is_counted
 
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.derivatives.reverse import Reverse
-    from numbagrad.user.compiler.derivatives.taping import Taping
 
-
-def chosen(linearized: Linearized, level: int) -> dict[Instruction, Value]:
+def chosen(linearized: Linearized, level: int) -> dict[Operation, SsaValue]:
     """None; at level 1 the outermost loops that can run again; at 2, in place of each, such loops within it; and so on.
 
     With each comes whether there are any within it.
     """
 
-    def outermost(region: Region) -> Iterator[Instruction]:
+    def outermost(region: Region) -> Iterator[Operation]:
         for each in region.instructions:
             if each.kind == "loop" and _can_run_again(linearized, each) and not _shares_state(linearized, each, chunks):
                 yield each
@@ -47,7 +43,7 @@ def chosen(linearized: Linearized, level: int) -> dict[Instruction, Value]:
     return {loop: TRUE if any(outermost(loop.regions[0])) else FALSE for loop in found}
 
 
-def _can_run_again(linearized: Linearized, loop: Instruction) -> bool:
+def _can_run_again(linearized: Linearized, loop: Operation) -> bool:
     """Containers cannot be saved, so they must stay as they are."""
     if not all(each.is_repeatable or each.draws for each in loop.calls()):
         return False
@@ -58,55 +54,54 @@ def _can_run_again(linearized: Linearized, loop: Instruction) -> bool:
     )
 
 
-def _shares_state(linearized: Linearized, loop: Instruction, chunks: Sequence[Region]) -> bool:
+def _shares_state(linearized: Linearized, loop: Operation, chunks: Sequence[Region]) -> bool:
     """Whether it lies in a chunk, and restoring its state could undo what other threads do."""
     class_of = linearized.aliasing.class_of
     shared = {class_of(x) for each in chunks if loop in each.walk() for x in references(each.free_values())}
     return not shared.isdisjoint(map(class_of, _changing(linearized, loop)))
 
 
-def _changing(linearized: Linearized, loop: Instruction) -> list[Value]:
+def _changing(linearized: Linearized, loop: Operation) -> list[SsaValue]:
     """The memories whose contents are part of the state."""
     (body,), aliasing = loop.regions, linearized.aliasing
     free = [each for each in references(body.free_values()) if aliasing.overwriters(loop, each)]
     return free + [each for each in references(body.parameters) if aliasing.overwriters(loop, each)]
 
 
-def _is_made_in(linearized: Linearized, loop: Instruction, memory: Value) -> bool:
+def _is_made_in(linearized: Linearized, loop: Operation, memory: SsaValue) -> bool:
     made = [x for each in loop.regions[0].walk() if each.kind in ("allocate", "shadow", "call") for x in each.results]
     return linearized.aliasing.class_of(memory) in map(linearized.aliasing.class_of, made)
 
 
-def _generators(builder: Builder, loop: Instruction) -> list[Value]:
+def _generators(builder: Builder, loop: Operation) -> list[SsaValue]:
     return builder.emit("generators", [], [MEMORY] * 2) if any(each.draws for each in loop.calls()) else []
 
 
 def _segment(
     rewriter: Rewriter,
-    loop: Instruction,
-    first: Value,
-    most: Value,
-    state: Sequence[Value],
-    has_room: Callable[[], Value] | None = None,
-) -> list[Value]:
+    loop: Operation,
+    first: SsaValue,
+    most: SsaValue,
+    state: Sequence[SsaValue],
+    has_room: Callable[[], SsaValue] | None = None,
+) -> list[SsaValue]:
     """The number of iterations, whether the loop itself goes on, and the carried values."""
     builder = rewriter.builder
 
-    def iteration(index: Value, carried: list[Value]) -> list[Value]:
+    def iteration(index: SsaValue, carried: list[SsaValue]) -> list[SsaValue]:
         proceed, *following = rewriter.iteration(loop.regions[0], builder.add(first, index), carried[1:])
         return [builder.all(proceed, has_room() if has_room else TRUE), proceed, *following]
 
     return builder.loop(most, [TRUE, *state], iteration)
 
 
-def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
+def forward(linearized: Linearized, taping: Rewriter, untaped: Rewriter, loop: Operation, has_inner: SsaValue) -> None:
     builder, (body,), (count, *initial) = taping.builder, loop.regions, taping.all(loop.arguments)
     untaped.values = dict(taping.values)
     free, (budget,) = body.free_values(), builder.emit("budget", [], [INDEX])
     eighth, start = builder.apply(operator.rshift, budget, 3), _used(builder)
 
     # If one iteration is too much, the loops within it are checkpointed instead.
-    has_inner = taping.plan.checkpointed[loop]
     builder.emit(
         "limit", [builder.select(builder.all(has_inner, builder.less(0, budget)), builder.add(start, budget), 0)]
     )
@@ -116,19 +111,15 @@ def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
     step = builder.add(builder.apply(operator.floordiv, builder.sub(prefix, start), builder.apply(max, trips, 1)), 1)
     push(builder, [TRUE, ZERO, trips, *state, *state])
 
-    def later_segment(_: Value, carried: list[Value]) -> list[Value]:
+    def later_segment(_: SsaValue, carried: list[SsaValue]) -> list[SsaValue]:
         done, *before = carried
         untaped.bind(body.parameters[1:], before)
         earlier = _used(builder)
-        for memory in untaped.all(_changing(taping.linearized, loop)) + _generators(builder, loop):
+        for memory in untaped.all(_changing(linearized, loop)) + _generators(builder, loop):
             builder.emit("copy", [builder.emit("reserve", [builder.size(memory)], [MEMORY])[0], memory])
         _pin(
             builder,
-            [
-                x
-                for x, own in zip(before, body.parameters[1:], strict=True)
-                if _is_made_in(taping.linearized, loop, own)
-            ],
+            [x for x, own in zip(before, body.parameters[1:], strict=True) if _is_made_in(linearized, loop, own)],
             True,
         )
         _pin(builder, before)
@@ -145,7 +136,7 @@ def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
         push(builder, [FALSE, done, trips, *before, *after])
         return [builder.all(goes_on, builder.less(builder.add(done, trips), count)), builder.add(done, trips), *after]
 
-    def later_segments() -> list[Value]:
+    def later_segments() -> list[SsaValue]:
         _pin(builder, taping.all(free))
         found = builder.loop(count, [trips, *state], later_segment)
         _pin(builder, found)
@@ -157,23 +148,25 @@ def forward(taping: Taping, untaped: Rewriter, loop: Instruction) -> None:
     taping.values.update(zip(loop.results, results, strict=True))
 
 
-def _used(builder: Builder) -> Value:
+def _used(builder: Builder) -> SsaValue:
     return builder.emit("used", [], [INDEX])[0]
 
 
-def _pin(builder: Builder, values: Sequence[Value], is_state: bool = False) -> None:
+def _pin(builder: Builder, values: Sequence[SsaValue], is_state: bool = False) -> None:
     """The bytes of a state count as the tape's."""
     for each in references(values):
         builder.emit("pin", [each], detail=is_state)
 
 
-def backward(reverse: Reverse, loop: Instruction, gradients: Sequence[Value]) -> list[Value]:
+def backward(
+    reverse: ReverseScopes, taping: Rewriter, loop: Operation, gradients: Sequence[SsaValue]
+) -> list[SsaValue]:
     builder, (body,), linearized = reverse.builder, loop.regions, reverse.linearized
     free, carried = body.free_values(), body.parameters[1:]
     segments, *outer = pop(builder, [ZERO, *free])
 
-    def run_again(first: Value, trips: Value, before: list[Value], after: list[Value]) -> None:
-        taping = reverse.replaying(dict(zip([*free, *carried], [*outer, *before], strict=True)))
+    def run_again(first: SsaValue, trips: SsaValue, before: list[SsaValue], after: list[SsaValue]) -> None:
+        taping.values = dict(zip([*free, *carried], [*outer, *before], strict=True))
         for memory in reversed(taping.all(_changing(linearized, loop)) + _generators(builder, loop)):
             builder.emit("restore", [memory, builder.emit("release", [builder.size(memory)], [MEMORY])[0]])
         again = _segment(taping, loop, first, trips, before)[2:]
@@ -182,7 +175,7 @@ def backward(reverse: Reverse, loop: Instruction, gradients: Sequence[Value]) ->
             if parameter.type == MEMORY and linearized.is_shadow(parameter):
                 builder.emit("move", [new, old])
 
-    def segment(_: Value, adjoints: list[Value]) -> list[Value]:
+    def segment(_: SsaValue, adjoints: list[SsaValue]) -> list[SsaValue]:
         is_taped, first, trips, *state = pop(builder, [TRUE, ZERO, ZERO, *carried, *carried])
         builder.branch(is_taped, list, lambda: run_again(first, trips, state[: len(carried)], state[len(carried) :]))
         return [TRUE, *reverse.iterations(loop, first, trips, adjoints)]

@@ -16,14 +16,14 @@ from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import (
     Aggregate,
+    ArrayView,
     Compound,
-    View,
     assembled,
     float_leaves,
     leaves,
     parts_with_floats,
 )
-from numbagrad.user.compiler.ssa.ir import Callee, Value, constant
+from numbagrad.user.compiler.ssa.ir import Callee, SsaValue, constant
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.translator import Untranslatable
 
@@ -68,7 +68,7 @@ class _VjpRule(CallRule):
         )
         dtype = getattr(x, "dtype", x.type)
         gradient = gradient if isinstance(dtype, types.Complex) else lowering.call_library(_real, gradient)
-        return [lowering.converted(gradient, x.type.copy(layout="A") if isinstance(x, View) else dtype)]
+        return [lowering.converted(gradient, x.type.copy(layout="A") if isinstance(x, ArrayView) else dtype)]
 
     def vjp(self, arguments: Sequence[Aggregate], y: Aggregate, g: Aggregate, wanted: Sequence[Any]) -> Sequence[Any]:
         return self._gradients(arguments, y, g)
@@ -77,7 +77,7 @@ class _VjpRule(CallRule):
         """One VJP for each element of the result."""
         lowering, builder = self.lowering, self.lowering.builder
 
-        def change(g: Aggregate) -> Value:
+        def change(g: Aggregate) -> SsaValue:
             pairs = zip(self._gradients(arguments, y, g), tangents, strict=True)
             both = [pair for own, t in pairs if t for pair in zip(own, parts_with_floats(t), strict=True) if pair[0]]
             return builder.add(constant(0, types.float64), *[lowering.call_library(_inner, *pair) for pair in both])
@@ -98,14 +98,15 @@ class _VjpRule(CallRule):
                 changes = []
                 for unit in (1, 1j)[: 1 + isinstance(dtype, types.Complex)]:
                     arrays.write(builder, arrays.place(builder, g, indices), constant(unit, dtype)) if isinstance(
-                        g, View
+                        g, ArrayView
                     ) else None
                     changes.append(
                         builder.mul(
-                            change(within(g if isinstance(g, View) else constant(unit, dtype))), constant(unit, dtype)
+                            change(within(g if isinstance(g, ArrayView) else constant(unit, dtype))),
+                            constant(unit, dtype),
                         )
                     )
-                if not isinstance(out, View):
+                if not isinstance(out, ArrayView):
                     return builder.cast(builder.add(*changes), dtype)
                 arrays.write(builder, arrays.place(builder, g, indices), constant(0, dtype))
                 arrays.write(builder, arrays.place(builder, out, indices), builder.add(*changes))
@@ -123,7 +124,7 @@ class _ImplicitRule(CallRule):
         lowering, builder, solution = self.lowering, self.lowering.builder, y.parts[0] if isinstance(y, Compound) else y
         point = [solution, *arguments]
         by_arguments = self._residual_tangent(point, [None, *tangents])
-        if isinstance(solution, View):
+        if isinstance(solution, ArrayView):
             size, unit = builder.mul(*solution.shape), zero_like(lowering, _copied(lowering, solution))
             builder.check(
                 builder.equal(builder.mul(*by_arguments.shape), size),
@@ -150,7 +151,7 @@ class _ImplicitRule(CallRule):
         point = [_copied(lowering, each) for each in point]
         residual = lowering.frontend.read(self.callee.rule._residual, tuple([each.type for each in point]))
         point = list(map(lowering.converted, point, residual.parameter_types))
-        inputs, given, start = list[int](), list[Value](), 0
+        inputs, given, start = list[int](), list[SsaValue](), 0
         for x, tangent in zip(point, [*tangents, *[None] * len(point)], strict=False):
             if tangent is not None:
                 own = leaves(lowering.converted(_copied(lowering, tangent), x.type))

@@ -15,12 +15,12 @@ from numbagrad.user.compiler.derivatives.partials import label_of, no_derivative
 from numbagrad.user.compiler.library import registry
 from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.effects import VIEWS
-from numbagrad.user.compiler.lowering.iteration import LISTS
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import (
+    LISTS,
     Aggregate,
+    ArrayView,
     Compound,
-    View,
     all_assembled,
     leaves,
     literal_type,
@@ -29,7 +29,7 @@ from numbagrad.user.compiler.ssa.aggregates import (
     tuple_of,
 )
 from numbagrad.user.compiler.ssa.aliasing import references
-from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, ONE, Callee, Function, Instruction, Value, is_inexact
+from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, ONE, Callee, Operation, SsaValue, Subroutine, is_inexact
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import simplified
 
@@ -49,8 +49,8 @@ _POSITIONS = types.Array(types.float64, 1, "C")
 
 
 def expanded(
-    lowering: Lowering, function: Function, inputs: Sequence[int], outputs: Sequence[int], is_reverse: bool
-) -> tuple[Function, Activity]:
+    lowering: Lowering, function: Subroutine, inputs: Sequence[int], outputs: Sequence[int], is_reverse: bool
+) -> tuple[Subroutine, Activity]:
     """`inputs` and `outputs` number its parameters and its yields."""
     for _ in range(_MAX_ROUNDS):
         function = simplified(function)
@@ -66,7 +66,7 @@ def expanded(
     raise lowering.refusal("the rules for this line lead back to themselves")
 
 
-def carries_derivatives(call: Instruction, activity: Activity) -> bool:
+def carries_derivatives(call: Operation, activity: Activity) -> bool:
     """Otherwise its results are constants, though they may be given other values later."""
     results = references(call.results)
     is_held = any(each in activity and (call.detail.is_aliasing or each.type != MEMORY) for each in results)
@@ -75,7 +75,7 @@ def carries_derivatives(call: Instruction, activity: Activity) -> bool:
     return is_held or is_written or (is_computed and passes_derivatives(call)) or _changes_container(call, activity)
 
 
-def _changes_container(call: Instruction, activity: Activity) -> bool:
+def _changes_container(call: Operation, activity: Activity) -> bool:
     groups = split(call.detail.kinds, call.arguments)
     return any(x in activity and x.type != MEMORY for k in call.detail.written for x in references(groups[k]))
 
@@ -87,17 +87,17 @@ class _Expansion(Rewriter):
         self.is_changed = False
         self.refusals: list[TypeError] = []
 
-    def _refuse(self, instruction: Instruction, what: str) -> None:
+    def _refuse(self, instruction: Operation, what: str) -> None:
         self.refusals.append(TypeError(no_derivative(what, instruction.location)))
         self.copy(instruction)
 
-    def on_reinterpret(self, instruction: Instruction) -> None:
+    def on_reinterpret(self, instruction: Operation) -> None:
         if self._activity.is_varied(instruction.arguments[0]):
             self._refuse(instruction, ".view()")
         else:
             self.copy(instruction)
 
-    def on_call(self, call: Instruction) -> None:
+    def on_call(self, call: Operation) -> None:
         callee, lowering = call.detail, self._lowering
         if not callee.name and any(map(self._activity.is_varied, call.arguments)):
             return self._refuse(call, label_of(callee.function))
@@ -138,7 +138,7 @@ class _Expansion(Rewriter):
         return None
 
     def _as_array(self, x: Aggregate) -> Aggregate:
-        if isinstance(x, View):
+        if isinstance(x, ArrayView):
             return x
         kind = self._lowering.result_type(np.array, [x])
         return self._lowering.operation(np.array, [x], (), kind)
@@ -150,12 +150,12 @@ class _Expansion(Rewriter):
         data = [k for k, name in enumerate(names) if (name in _DATA_KEYWORDS if name else k in _GATHERING[callee.name])]
         if not is_inexact(dtype) or any(may_hold_floats(x.type) for k, x in enumerate(arguments) if k not in data):
             return None
-        sources: list[tuple[View, Value]] = []
+        sources: list[tuple[ArrayView, SsaValue]] = []
         end = ONE  # position 0 is for the zeros that it fills in
 
         def positions(x: Aggregate) -> Aggregate:
             nonlocal end
-            if isinstance(x, Compound) and all(isinstance(each, View) for each in x.parts):
+            if isinstance(x, Compound) and all(isinstance(each, ArrayView) for each in x.parts):
                 return tuple_of(list(map(positions, x.parts)))
             view = self._as_array(x)
             out, start = arrays.allocated(builder, _POSITIONS, view.shape), end
@@ -163,7 +163,7 @@ class _Expansion(Rewriter):
                 arrays.write(builder, arrays.flat_place(builder, out, index), builder.add(start, index))
             sources.append((view, start))
             end = builder.add(start, size)
-            return out if view.shape or isinstance(x, View) else arrays.read(builder, out)
+            return out if view.shape or isinstance(x, ArrayView) else arrays.read(builder, out)
 
         given = [positions(x) if k in data else x for k, x in enumerate(arguments)]
         found = lowering.left_to_numba(callee.function, given, callee.keywords)
@@ -174,13 +174,15 @@ class _Expansion(Rewriter):
             kind = types.Array(dtype, len(view.shape), "C")
             arrays.copy_into(builder, all_assembled(builder, [kind], [elements.memory, offset, *view.shape])[0], view)
 
-        def element(position: Value) -> Value:
+        def element(position: SsaValue) -> SsaValue:
             builder.bounds(index := builder.cast(position, INDEX), end)
             return arrays.element(builder, elements, [index])
 
-        return arrays.mapped(builder, callee.result, element, [found]) if isinstance(found, View) else element(found)
+        return (
+            arrays.mapped(builder, callee.result, element, [found]) if isinstance(found, ArrayView) else element(found)
+        )
 
-    def _with_transposed_jvp(self, call: Instruction, rule: CallRule, arguments: list[Aggregate]) -> Aggregate:
+    def _with_transposed_jvp(self, call: Operation, rule: CallRule, arguments: list[Aggregate]) -> Aggregate:
         """A JVP is linear, so with the arguments as its tangents, it has the derivative that the call has."""
         builder, callee = self.builder, call.detail
         groups = split(callee.kinds, call.arguments)
@@ -195,7 +197,7 @@ class _Expansion(Rewriter):
         if isinstance(x, Compound):
             parts = zip(x.parts, *(each.parts for each in others), strict=True)
             return Compound(x.type, tuple([self._each(kind, *each) for each in parts]))
-        if isinstance(x, View) and is_inexact(x.dtype):
+        if isinstance(x, ArrayView) and is_inexact(x.dtype):
             found = arrays.mapped(self.builder, x.type, lambda *numbers: self._each(kind, *numbers), [x, *others])
             return self._lowering.converted(found, x.type)
         return self.builder.pure(kind, [x, *others], x.type) if is_inexact(x.type) else x

@@ -14,14 +14,14 @@ from numbagrad.user.compiler.derivatives.companions import WithCompanions
 from numbagrad.user.compiler.derivatives.partials import Term, terms_of
 from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, all_assembled, leaves
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView, Compound, all_assembled, leaves
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows, references
 from numbagrad.user.compiler.ssa.ir import (
     INDEX,
     MEMORY,
-    Function,
-    Instruction,
-    Value,
+    Operation,
+    SsaValue,
+    Subroutine,
     constant,
     is_inexact,
     is_reference,
@@ -32,34 +32,34 @@ class RuleCall(NamedTuple):
     """The lists are for the leaves of the call's arguments and of its result."""
 
     rule: CallRule
-    call: Instruction
-    values: list[Value]  # with copies of the arrays that may change later
-    adjoints: list[Value | None]  # an active memory's shadow, or an active number itself
+    call: Operation
+    values: list[SsaValue]  # with copies of the arrays that may change later
+    adjoints: list[SsaValue | None]  # an active memory's shadow, or an active number itself
 
 
 @dataclass
 class Linearized:
     """`function` takes a shadow for each memory among the inputs too. The tables are by its values and instructions."""
 
-    function: Function
-    inputs: list[Value]
-    seeds: list[Value] = field(default_factory=list)  # the yields that have gradients
-    outputs: list[Value | None] = field(default_factory=list)  # a number, or a memory's shadow; None if constant
-    terms: dict[Value, list[Term]] = field(default_factory=dict)
-    shadows: dict[Instruction, Value] = field(default_factory=dict)  # for the loads and stores of active memory
-    rules: dict[Instruction, RuleCall] = field(default_factory=dict)  # by the `hold` that follows the call
-    active: set[Value] = field(default_factory=set)  # the numbers that have adjoints
+    function: Subroutine
+    inputs: list[SsaValue]
+    seeds: list[SsaValue] = field(default_factory=list)  # the yields that have gradients
+    outputs: list[SsaValue | None] = field(default_factory=list)  # a number, or a memory's shadow; None if constant
+    terms: dict[SsaValue, list[Term]] = field(default_factory=dict)
+    shadows: dict[Operation, SsaValue] = field(default_factory=dict)  # for the loads and stores of active memory
+    rules: dict[Operation, RuleCall] = field(default_factory=dict)  # by the `hold` that follows the call
+    active: set[SsaValue] = field(default_factory=set)  # the numbers that have adjoints
     aliasing: Aliasing = field(init=False)
-    shadow_classes: set[Value] = field(init=False)
+    shadow_classes: set[SsaValue] = field(init=False)
 
-    def is_shadow(self, memory: Value) -> bool:
+    def is_shadow(self, memory: SsaValue) -> bool:
         return self.aliasing.class_of(memory) in self.shadow_classes
 
 
 def linearized(
-    lowering: Lowering, function: Function, activity: Activity, inputs: Sequence[int], outputs: Sequence[int]
+    lowering: Lowering, function: Subroutine, activity: Activity, inputs: Sequence[int], outputs: Sequence[int]
 ) -> Linearized:
-    source, found = function.body, Linearized(Function(function.name), [])
+    source, found = function.body, Linearized(Subroutine(function.name), [])
     rewriter = _Linearization(lowering, activity, found)
     with lowering.builder.at(found.function.body) as body:
         rewriter.values = {each: body.add_parameter(each.type) for each in source.parameters}
@@ -80,7 +80,7 @@ def linearized(
     return found
 
 
-def _edges(found: Linearized, each: Instruction, sources: list[Value], sinks: list[Value]) -> Iterator[Edge]:
+def _edges(found: Linearized, each: Operation, sources: list[SsaValue], sinks: list[SsaValue]) -> Iterator[Edge]:
     """Where derivatives go among numbers. Those that come from memory, or go there, are added to the lists."""
     yield from flows(each)
     for result in each.results:
@@ -96,31 +96,31 @@ class _Linearization(WithCompanions):
         super().__init__(lowering, activity)
         self._found = found
 
-    def has_companion(self, value: Value) -> bool:
+    def has_companion(self, value: SsaValue) -> bool:
         return is_reference(value.type) and value in self.activity
 
-    def adjoint(self, value: Value) -> Value | None:
+    def adjoint(self, value: SsaValue) -> SsaValue | None:
         return (self.companions.get(value) or self[value]) if value in self.activity else None
 
-    def hold(self, *values: Value) -> None:
+    def hold(self, *values: SsaValue) -> None:
         """Until here no other memory may be given these shadows."""
         if held := references(values):
             self.builder.emit("hold", held)
 
-    def new_shadow(self, size: Value) -> Value:
+    def new_shadow(self, size: SsaValue) -> SsaValue:
         return self.builder.emit("shadow", [size], [MEMORY])[0]
 
-    def item_companion(self, value: Value) -> Value:
+    def item_companion(self, value: SsaValue) -> SsaValue:
         """The number of a cell for its adjoint, in the bits of a float."""
         if value not in self.activity:
             return constant(0, value.type)
         return self.builder.emit("box", [self[value]], [value.type])[0]
 
-    def bind_item(self, value: Value, companion: Value) -> None:
+    def bind_item(self, value: SsaValue, companion: SsaValue) -> None:
         (cell,) = self.builder.emit("cell", [companion], [INDEX])
         self.values[value] = self.builder.emit("unbox", [self[value], cell], [value.type])[0]
 
-    def on_apply(self, instruction: Instruction) -> None:
+    def on_apply(self, instruction: Operation) -> None:
         self.copy(instruction)
         arguments, (source,) = instruction.arguments, instruction.results
         y = self[source]
@@ -137,7 +137,7 @@ class _Linearization(WithCompanions):
 
     on_cast = on_attach = on_apply
 
-    def on_load(self, instruction: Instruction) -> None:
+    def on_load(self, instruction: Operation) -> None:
         self.copy(instruction)
         memory, value = instruction.arguments[0], (instruction.results or instruction.arguments)[-1]
         if (value if instruction.kind == "load" else memory) in self.activity and is_inexact(value.type):
@@ -146,7 +146,7 @@ class _Linearization(WithCompanions):
 
     on_store = on_load
 
-    def apply_rule(self, call: Instruction, rule: CallRule) -> None:
+    def apply_rule(self, call: Operation, rule: CallRule) -> None:
         flat, kinds = call.arguments + call.results, [*call.detail.kinds, call.detail.result]
         given, adjoints = all_assembled(self.builder, kinds, self.all(flat)), list(map(self.adjoint, flat))
         changing = {
@@ -158,9 +158,9 @@ class _Linearization(WithCompanions):
         found = RuleCall(rule, self[call.results[0]].instruction, leaves(*values), adjoints)
         self._found.rules[self.builder.region.instructions[-1]] = found
 
-    def _unchanging(self, x: Aggregate, changing: set[Value]) -> Any:
+    def _unchanging(self, x: Aggregate, changing: set[SsaValue]) -> Any:
         if isinstance(x, Compound):
             return Compound(x.type, tuple([self._unchanging(each, changing) for each in x.parts]))
-        if isinstance(x, View) and x.memory in changing:
+        if isinstance(x, ArrayView) and x.memory in changing:
             return self.lowering.converted(arrays.copied(self.builder, x, x.type), x.type)
         return x

@@ -13,7 +13,7 @@ from numbagrad.user.compiler import rules, support
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import Instruction, Value, constant
+from numbagrad.user.compiler.ssa.ir import Operation, SsaValue, constant
 
 _ONE, _I = constant(1, types.float64), constant(1j, types.complex128)
 
@@ -22,16 +22,16 @@ class Term(NamedTuple):
     """The result changes by `factor` times the change of an argument, or by the real part of that if it is real."""
 
     position: int
-    factor: Value | None  # None if no rule is known
+    factor: SsaValue | None  # None if no rule is known
     is_conjugate: bool = False  # it takes the conjugate of the argument's change
 
 
-def _is_complex(x: Value) -> bool:
+def _is_complex(x: SsaValue) -> bool:
     return isinstance(x.type, types.Complex)
 
 
 def terms_of(
-    lowering: Lowering, source: Instruction, given: Sequence[Value], y: Value, wanted: list[int]
+    lowering: Lowering, source: Operation, given: Sequence[SsaValue], y: SsaValue, wanted: list[int]
 ) -> list[Term]:
     """`given` and `y` stand for its arguments and its result."""
     name = name_of(source.detail) if source.kind == "apply" else "cast"
@@ -41,7 +41,7 @@ def terms_of(
         return [Term(k, None) for k in wanted]
 
 
-def _terms(lowering: Lowering, name: str, given: Sequence[Value], y: Value, k: int) -> list[Term]:
+def _terms(lowering: Lowering, name: str, given: Sequence[SsaValue], y: SsaValue, k: int) -> list[Term]:
     builder = lowering.builder
     if name in ("cast", "real", "conj") or (name == "complex" and k == 0):
         return [Term(k, _ONE, name == "conj")]
@@ -69,11 +69,11 @@ def _terms(lowering: Lowering, name: str, given: Sequence[Value], y: Value, k: i
     return [Term(k, lowering.call_library(rule, *given, y) if callable(rule) else constant(rule, types.float64))]
 
 
-def conjugate(builder: Builder, x: Value) -> Value:
+def conjugate(builder: Builder, x: SsaValue) -> SsaValue:
     return builder.apply(np.conjugate, x) if _is_complex(x) else x
 
 
-def scaled(builder: Builder, change: Value, factor: Value, kind: Any) -> Value:
+def scaled(builder: Builder, change: SsaValue, factor: SsaValue, kind: Any) -> SsaValue:
     """Their product, as this type. It is zero if either is, whatever the other."""
     if factor.type == types.boolean:
         product = builder.select(factor, change, constant(0, change.type))
@@ -87,7 +87,7 @@ def scaled(builder: Builder, change: Value, factor: Value, kind: Any) -> Value:
     return builder.cast(builder.apply(".real", product) if is_narrowed else product, kind)
 
 
-def require_zero(builder: Builder, change: Value, what: str) -> None:
+def require_zero(builder: Builder, change: SsaValue, what: str) -> None:
     """For what has no rule, and is harmless as long as no derivative passes through it."""
     builder.check(builder.equal(change, 0), TypeError, no_derivative(what, builder.location))
 

@@ -8,33 +8,23 @@ from __future__ import annotations
 
 import itertools
 import operator
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numba.core import types
 
 from numbagrad.user.compiler.bands import Band, band_of
+from numbagrad.user.compiler.derivatives.scopes import Chunk, ReverseScopes
 from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.parallel import accesses_of, added_in_order, apart
 from numbagrad.user.compiler.ssa.aggregates import itemsize
 from numbagrad.user.compiler.ssa.aliasing import references
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ZERO, Instruction, Region, Value, constant, uses
+from numbagrad.user.compiler.ssa.ir import FALSE, INDEX, MEMORY, ZERO, Operation, Region, SsaValue, constant, uses
 from numbagrad.user.compiler.tape_layout import CHUNKS
 
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.derivatives.reverse import Reverse
 
-
-@dataclass
-class Chunk:
-    region: Region
-    shadows: dict[Value, Value] = field(default_factory=dict)
-    variables: dict[Value, Value] = field(default_factory=dict)
-
-
-def _shared(reverse: Reverse, source: Region) -> tuple[dict[Value, Band], dict[Value, Any]] | None:
+def _shared(reverse: ReverseScopes, source: Region) -> tuple[dict[SsaValue, Band], dict[SsaValue, Any]] | None:
     """The shadows from outside: those with a band, and the others with the type of their floats."""
     linearized, banded, private = reverse.linearized, {}, {}
     class_of, (*_, loop) = linearized.aliasing.class_of, [each for each in source.instructions if each.kind == "loop"]
@@ -62,13 +52,13 @@ def _shared(reverse: Reverse, source: Region) -> tuple[dict[Value, Band], dict[V
     return banded, private
 
 
-def _float_types(access: Instruction) -> list[Any]:
+def _float_types(access: Operation) -> list[Any]:
     if access.kind == "call":
         return [each.dtype for each in access.detail.kinds if isinstance(each, types.Array)]
     return [(access.results or access.arguments)[-1].type]
 
 
-def backward(reverse: Reverse, instruction: Instruction) -> None:
+def backward(reverse: ReverseScopes, instruction: Operation) -> None:
     builder, (source,), class_of = reverse.builder, instruction.regions, reverse.linearized.aliasing.class_of
     shared = _shared(reverse, source)
     banded, private = shared or ({}, {})
@@ -93,7 +83,7 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
         each: _zeros(builder, builder.select(is_concurrent, builder.mul(builder.size(shadows[each]), CHUNKS), 0))
         for each in private
     }
-    sums: dict[Value, Value] = {}
+    sums: dict[SsaValue, SsaValue] = {}
     outside = builder.region
     with builder.counted(constant(1 + bool(width))) as turn:
         with builder.nested(is_loop=True) as region:
@@ -127,6 +117,6 @@ def backward(reverse: Reverse, instruction: Instruction) -> None:
             builder.emit("accumulate", [shadows[each], offset, change])
 
 
-def _zeros(builder: Builder, size: Value) -> Value:
+def _zeros(builder: Builder, size: SsaValue) -> SsaValue:
     builder.emit("clear", [memory := builder.allocate(size)])
     return memory

@@ -12,14 +12,14 @@ from numbagrad.user.compiler.derivatives.linearization import linearized
 from numbagrad.user.compiler.derivatives.partials import Term, scaled
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.builder import Builder, can_raise, is_cheap
-from numbagrad.user.compiler.ssa.ir import TRUE, Function, Instruction, Value, constant, is_scalar
+from numbagrad.user.compiler.ssa.ir import TRUE, Operation, SsaValue, Subroutine, constant, is_scalar
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 from numbagrad.user.compiler.ssa.simplify import simplified
 
 _COSTLY = 15  # simple operations
 
 
-def cost(function: Function) -> int:
+def cost(function: Subroutine) -> int:
     return sum(1 if each.kind != "apply" or is_cheap(each) else _COSTLY for each in function.walk())
 
 
@@ -28,7 +28,7 @@ class _Flattening(Rewriter):
         super().__init__(builder)
         self._is_reached = TRUE
 
-    def on_if(self, instruction: Instruction) -> None:
+    def on_if(self, instruction: Operation) -> None:
         builder, outer, condition = self.builder, self._is_reached, self[instruction.arguments[0]]
         for region, is_taken in zip(
             instruction.regions, (condition, builder.apply(operator.not_, condition)), strict=True
@@ -39,13 +39,13 @@ class _Flattening(Rewriter):
         pairs = zip(*(self.all(each.yields) for each in instruction.regions), strict=True)
         self.bind(instruction.results, [builder.select(condition, *pair) for pair in pairs])
 
-    def on_raise(self, instruction: Instruction) -> None:
+    def on_raise(self, instruction: Operation) -> None:
         self.builder.branch(self._is_reached, lambda: self.copy(instruction))
 
     on_check = on_raise
 
 
-def _can_flatten(instruction: Instruction) -> bool:
+def _can_flatten(instruction: Operation) -> bool:
     values = instruction.arguments + instruction.results
     is_real = all(is_scalar(each.type) and not isinstance(each.type, types.Complex) for each in values)
     has_floats = any(isinstance(each.type, types.Float) for each in values)
@@ -53,7 +53,7 @@ def _can_flatten(instruction: Instruction) -> bool:
     return is_real and instruction.kind in kinds and (has_floats or not can_raise(instruction))
 
 
-def jacobian(lowering: Lowering, source: Function, directions: Sequence[Sequence[int]]) -> Function | None:
+def jacobian(lowering: Lowering, source: Subroutine, directions: Sequence[Sequence[int]]) -> Subroutine | None:
     """What `programs.forward` gives, by one sweep for each result; or None if the code is not of this kind."""
     builder, body = lowering.builder, source.body
     if not (all(map(_can_flatten, body.walk())) and all(len(each) == 1 for each in directions)):
@@ -86,8 +86,8 @@ def jacobian(lowering: Lowering, source: Function, directions: Sequence[Sequence
 
 
 def _transposed(
-    builder: Builder, made: Instruction, g: Value, terms: dict[Value, list[Term]]
-) -> list[tuple[Value, Value]]:
+    builder: Builder, made: Operation, g: SsaValue, terms: dict[SsaValue, list[Term]]
+) -> list[tuple[SsaValue, SsaValue]]:
     if made.kind == "select":
         (condition, a, b), zero = made.arguments, constant(0, g.type)
         return [(a, builder.select(condition, g, zero)), (b, builder.select(condition, zero, g))]

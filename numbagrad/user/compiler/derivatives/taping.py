@@ -25,12 +25,12 @@ instruction that reverse mode adds:
 from __future__ import annotations
 
 from numbagrad.user.compiler.derivatives import checkpoints
-from numbagrad.user.compiler.derivatives.frames import Frame, push
+from numbagrad.user.compiler.derivatives.frames import TapeFrame, push
 from numbagrad.user.compiler.derivatives.linearization import Linearized
 from numbagrad.user.compiler.derivatives.saving import Plan
 from numbagrad.user.compiler.ssa.aliasing import Classifying
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import MEMORY, Instruction, Region, constant
+from numbagrad.user.compiler.ssa.ir import MEMORY, Operation, Region, constant
 
 
 class Untaped(Classifying):
@@ -40,10 +40,10 @@ class Untaped(Classifying):
         super().__init__(builder, linearized.aliasing)
         self.linearized = linearized
 
-    def on_box(self, instruction: Instruction) -> None:
+    def on_box(self, instruction: Operation) -> None:
         self.values[instruction.results[0]] = constant(0, instruction.results[0].type)
 
-    def on_unbox(self, instruction: Instruction) -> None:
+    def on_unbox(self, instruction: Operation) -> None:
         self.values[instruction.results[0]] = self[instruction.arguments[0]]
 
 
@@ -51,7 +51,7 @@ class Taping(Untaped):
     def __init__(self, builder: Builder, linearized: Linearized, plan: Plan) -> None:
         super().__init__(builder, linearized)
         self.plan = plan
-        self._columns: dict[Region, Frame] = {}
+        self._columns: dict[Region, TapeFrame] = {}
 
     def region(self, region: Region) -> None:
         super().region(region)
@@ -61,15 +61,16 @@ class Taping(Untaped):
         else:
             push(self.builder, values)
 
-    def on_loop(self, instruction: Instruction) -> None:
+    def on_loop(self, instruction: Operation) -> None:
         (body,), count = instruction.regions, self[instruction.arguments[0]]
         if instruction in self.plan.checkpointed:
-            return checkpoints.forward(self, Untaped(self.builder, self.linearized), instruction)
+            untaped = Untaped(self.builder, self.linearized)
+            return checkpoints.forward(self.linearized, self, untaped, instruction, self.plan.checkpointed[instruction])
         if self.plan.has_columns(instruction):
-            self._columns[body] = Frame(self.builder, "reserve", list(self.plan.saved[body]), count)
+            self._columns[body] = TapeFrame(self.builder, "reserve", list(self.plan.saved[body]), count)
         return super().on_loop(instruction)
 
-    def on_store(self, instruction: Instruction) -> None:
+    def on_store(self, instruction: Operation) -> None:
         if (old := self.plan.overwritten.get(instruction)) is not None:
             kind, place = (
                 self.linearized.aliasing.class_of(instruction.arguments[0]),
@@ -78,14 +79,14 @@ class Taping(Untaped):
             (self.values[old],) = self.builder.emit("load", place, [old.type], kind)
         super().on_store(instruction)
 
-    def on_allocate(self, instruction: Instruction) -> None:
+    def on_allocate(self, instruction: Operation) -> None:
         (memory,), kind = instruction.results, "reserve" if self.plan.is_kept(instruction.results[0]) else "allocate"
         (self.values[memory],) = self.builder.emit(kind, self.all(instruction.arguments), [MEMORY])
 
-    def on_call(self, instruction: Instruction) -> None:
+    def on_call(self, instruction: Operation) -> None:
         self.copy(instruction)
         for each in filter(self.plan.is_kept, instruction.results):
             self.builder.emit("keep", [self[each]])
 
-    def on_box(self, instruction: Instruction) -> None:
+    def on_box(self, instruction: Operation) -> None:
         self.copy(instruction)

@@ -8,29 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numbagrad.user.compiler.lowering import iteration
-from numbagrad.user.compiler.lowering.flow import RESULT, RETURNED, Node
+from numbagrad.user.compiler.lowering.basic import BasicLowering
+from numbagrad.user.compiler.lowering.flow import RESULT, RETURNED, DominatorNode, flow_of
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.procedure import Atom, Const, Jump, Procedure, Raise, Statement
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View, assembled, leaves, zeros
-from numbagrad.user.compiler.ssa.ir import BOOL, ENDLESS, FALSE, INDEX, TRUE, ZERO, Freedoms, Value, constant
-
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView, Compound, assembled, leaves, zeros
+from numbagrad.user.compiler.ssa.ir import BOOL, ENDLESS, FALSE, INDEX, TRUE, ZERO, Freedoms, SsaValue, constant
 
 _LABEL = "label"
 
 
 class Inlining:
-    def __init__(self, lowering: Lowering, procedure: Procedure, arguments: Sequence[Aggregate]) -> None:
+    def __init__(self, lowering: BasicLowering, procedure: Procedure, arguments: Sequence[Aggregate]) -> None:
         self._lowering, self._builder, self._procedure = lowering, lowering.builder, procedure
-        self._flow = lowering.flow_of(procedure)
+        self._flow = flow_of(procedure)
         self._types = procedure.types | {RESULT: procedure.result, _LABEL: INDEX}
         self._variables: dict[str, Aggregate] = {}
         self._targets: set[int] = set()  # where control may be going
-        self._steps: dict[int, Value | None] = {}  # by loop header: the index, or None once it has run out
+        self._steps: dict[int, SsaValue | None] = {}  # by loop header: the index, or None once it has run out
         for name, argument in zip(procedure.parameters, arguments, strict=True):
             self._assign(name, argument)
 
@@ -53,7 +51,7 @@ class Inlining:
         else:
             self._variables[_LABEL], self._targets = constant(label), {label}
 
-    def _nodes(self, nodes: Sequence[Node]) -> None:
+    def _nodes(self, nodes: Sequence[DominatorNode]) -> None:
         pending = list(nodes)
         while pending:
             node = pending.pop(0)
@@ -78,10 +76,10 @@ class Inlining:
         if label in targets:
             self._branch(TRUE if len(targets) == 1 else self._is_at(label), then, otherwise)
 
-    def _is_at(self, label: int) -> Value:
+    def _is_at(self, label: int) -> SsaValue:
         return self._builder.equal(self._variables[_LABEL], label)
 
-    def _block(self, label: int, children: Sequence[Node]) -> Sequence[Node]:
+    def _block(self, label: int, children: Sequence[DominatorNode]) -> Sequence[DominatorNode]:
         """It returns the children that are still to be written."""
         statements, end = self._procedure.blocks[label]
         for statement in statements:
@@ -98,7 +96,9 @@ class Inlining:
             return self._conditional_jump(self._lowering.truth(self._value(end.condition)), end.labels, children)
         return children
 
-    def _conditional_jump(self, condition: Value, labels: Sequence[int], children: Sequence[Node]) -> Sequence[Node]:
+    def _conditional_jump(
+        self, condition: SsaValue, labels: Sequence[int], children: Sequence[DominatorNode]
+    ) -> Sequence[DominatorNode]:
         def follow(label: int) -> None:
             self._go_to(label)
             self._nodes([node for node in children if node.label == label and node.is_exclusive])
@@ -116,7 +116,7 @@ class Inlining:
             return [node for node in children if not (node.label in labels and node.is_exclusive)]
         return children
 
-    def _branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    def _branch(self, condition: SsaValue, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         if condition.is_constant:
             (then if condition.constant else otherwise)()
             return
@@ -136,7 +136,7 @@ class Inlining:
         self._variables = before | {name: assembled(self._builder, self._types[name], merged) for name in names}
         self._targets = targets
 
-    def _loop(self, node: Node, body: Node) -> None:
+    def _loop(self, node: DominatorNode, body: DominatorNode) -> None:
         """What the loop assigns is taken not to change, until it is seen to. So sizes stay known."""
         builder, blocks, header = self._builder, self._procedure.blocks, node.label
         steps = [each.arguments[0] for each in blocks[header].statements if each.op == "next"]
@@ -174,7 +174,7 @@ class Inlining:
             self._targets.add(header)
             self._guarded(header, partial(self._block, header, []))
 
-    def _carried_by(self, loop: Node) -> list[str]:
+    def _carried_by(self, loop: DominatorNode) -> list[str]:
         blocks = [self._procedure.blocks[label] for label in loop.labels]
         reached = {label for block in blocks if isinstance(block.end, Jump) for label in block.end.labels}
         outside = (reached - set(loop.labels) - self._flow.doomed) | {loop.label}
@@ -182,9 +182,9 @@ class Inlining:
         return [_LABEL, *sorted(assigned & set().union(*(self._flow.live[label] for label in outside)))]
 
     def _varies(self, name: str) -> bool:
-        return name != _LABEL and not isinstance(self._variables.get(name), View | Compound)
+        return name != _LABEL and not isinstance(self._variables.get(name), ArrayView | Compound)
 
-    def _restore(self, others: dict[str, Aggregate], names: Sequence[str], flat: Sequence[Value]) -> None:
+    def _restore(self, others: dict[str, Aggregate], names: Sequence[str], flat: Sequence[SsaValue]) -> None:
         rest = iter(flat)
         self._variables = others | {name: assembled(self._builder, self._types[name], rest) for name in names}
 

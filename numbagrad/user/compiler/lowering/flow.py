@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from numba.core import types
@@ -16,13 +17,13 @@ RETURNED = -1  # the label that a `return` jumps to
 RESULT = "result"  # and the variable that it assigns
 
 
-class Node(NamedTuple):
-    """A block, or a loop with the Node of its header, in the dominator tree of one loop's body."""
+class DominatorNode(NamedTuple):
+    """A block, or a loop with the DominatorNode of its header, in the dominator tree of one loop's body."""
 
     label: int
-    children: list[Node]
+    children: list[DominatorNode]
     is_exclusive: bool  # just one jump leads to it
-    body: Node | None
+    body: DominatorNode | None
     labels: Sequence[int]
 
 
@@ -75,8 +76,8 @@ class Flow:
             is_block = isinstance(item, int)
             yield from [(item, around)] if is_block else self._loops_around(item.items, (*around, item.items[0]))
 
-    def _tree(self, items: list[int | NaturalLoop]) -> Node:
-        nodes: dict[int, Node] = {}
+    def _tree(self, items: list[int | NaturalLoop]) -> DominatorNode:
+        nodes: dict[int, DominatorNode] = {}
         dominators: dict[int, list[int]] = {}
         jumps: dict[int, list[int]] = defaultdict(list)
         for item in items:
@@ -84,7 +85,7 @@ class Flow:
             if (label := labels[0]) in self.doomed and nodes:
                 continue
             body = None if isinstance(item, int) else self._tree(item.items)
-            nodes[label] = Node(label, [], len(jumps[label]) == 1, body, labels)
+            nodes[label] = DominatorNode(label, [], len(jumps[label]) == 1, body, labels)
             shared = [k for k in nodes if jumps[label] and all(k in dominators[each] for each in jumps[label])]
             dominators[label] = [*shared, label]
             if shared:
@@ -128,3 +129,6 @@ class Flow:
         while lost := {name for name in found if not is_plain(name)}:
             found -= lost
         return found
+
+
+flow_of = cache(Flow)

@@ -5,56 +5,37 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import types
 
 from numbagrad.user.compiler.lowering import arrays
+from numbagrad.user.compiler.lowering.basic import BasicLowering
 from numbagrad.user.compiler.lowering.iteration import range_length
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, Compound, View
+from numbagrad.user.compiler.ssa.aggregates import HIGHEST, LOWEST, Aggregate, ArrayView, Compound, make_slice
 from numbagrad.user.compiler.ssa.builder import Builder, is_natural
-from numbagrad.user.compiler.ssa.ir import INDEX, ONE, ZERO, Value, constant
+from numbagrad.user.compiler.ssa.ir import INDEX, ONE, ZERO, SsaValue
 
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.lowering.statements import Lowering
-
-_HIGHEST, _LOWEST = constant(2**63 - 1), constant(-(2**63))
 _KEYS = types.Integer | types.SliceType | types.Array | types.NoneType | types.EllipsisType | types.IntEnumMember
 
 
-def make_slice(lowering: Lowering, arguments: Sequence[Aggregate], kind: Any) -> Aggregate:
-    """A bound that is left out lies beyond every size, as in Numba's own."""
-    builder, (start, stop, step) = lowering.builder, ([None] * (len(arguments) < 2) + [*arguments, None, None])[:3]
-
-    def given(x: Aggregate, default: Value) -> Value:
-        if x is None or x.type == types.none:
-            return default
-        value, is_given = x.parts if isinstance(x.type, types.Optional) else (x, builder.all())
-        return builder.select(is_given, builder.cast(value, INDEX), default)
-
-    step = given(step, ONE)
-    is_backwards = builder.less(step, 0)
-    start = given(start, builder.select(is_backwards, _HIGHEST, ZERO))
-    return Compound(kind, (start, given(stop, builder.select(is_backwards, _LOWEST, _HIGHEST)), step))
-
-
-def checked(builder: Builder, index: Value, size: Value) -> Value:
+def checked(builder: Builder, index: SsaValue, size: SsaValue) -> SsaValue:
     wide = builder.cast(index, INDEX)
     index = builder.wrap(wide, size) if getattr(index.type, "signed", False) else wide
     builder.bounds(index, size)
     return index
 
 
-def _sliced(builder: Builder, key: Compound, size: Value) -> tuple[Value, Value]:
+def _sliced(builder: Builder, key: Compound, size: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The first index, and the length."""
     start, stop, step = key.parts
     builder.check(builder.apply(operator.ne, step, 0), ValueError, "slice step cannot be zero")
     lowest = builder.select(builder.less(step, 0), -1, 0)
 
-    def clamped(bound: Value) -> Value:
-        if bound is _HIGHEST or bound is _LOWEST or bound is lowest is ZERO:
-            return builder.add(size, lowest) if bound is _HIGHEST else lowest
+    def clamped(bound: SsaValue) -> SsaValue:
+        if bound is HIGHEST or bound is LOWEST or bound is lowest is ZERO:
+            return builder.add(size, lowest) if bound is HIGHEST else lowest
         index = builder.wrap(bound, size)
         index = index if is_natural(index) else builder.apply(max, index, lowest)
         return (
@@ -64,15 +45,15 @@ def _sliced(builder: Builder, key: Compound, size: Value) -> tuple[Value, Value]
     return clamped(start), range_length(builder, clamped(start), clamped(stop), step)
 
 
-class _Selection(NamedTuple):
+class _KeyParts(NamedTuple):
     """The axes that slices leave, and the index arrays, whose common shape goes in at `position`."""
 
-    view: View
-    gathers: list[tuple[View, Value, Value]]  # an index array, and the size and stride of its axis
+    view: ArrayView
+    gathers: list[tuple[ArrayView, SsaValue, SsaValue]]  # an index array, and the size and stride of its axis
     position: int
 
 
-def _selection(lowering: Lowering, x: View, key: Aggregate) -> _Selection:
+def _selection(lowering: BasicLowering, x: ArrayView, key: Aggregate) -> _KeyParts:
     builder, keys = lowering.builder, _keys(lowering, x, key)
     offset, shape, strides, gathers, axes = x.offset, [], [], [], zip(x.shape, x.strides, strict=True)
     positions: dict[int, int] = {}
@@ -85,14 +66,14 @@ def _selection(lowering: Lowering, x: View, key: Aggregate) -> _Selection:
             strides.append(stride if each.type == types.none else builder.mul(stride, each.parts[2]))
             continue
         positions[number] = len(shape)
-        if isinstance(each, View):
+        if isinstance(each, ArrayView):
             gathers.append((each, size, stride))
         else:
             offset = builder.add(offset, builder.mul(checked(builder, each, size), stride))
     # As in NumPy, index arrays and integers that slices keep apart go to the front. In Numba a mask never does.
     is_apart = len(set(positions.values())) > 1 and not any(map(_is_mask, _parts(key)))
-    position = next((positions[k] for k in positions if isinstance(keys[k], View) and not is_apart), 0)
-    return _Selection(arrays.strided(x, offset, shape, strides), gathers, position)
+    position = next((positions[k] for k in positions if isinstance(keys[k], ArrayView) and not is_apart), 0)
+    return _KeyParts(arrays.strided(x, offset, shape, strides), gathers, position)
 
 
 def _parts(key: Aggregate) -> Sequence[Aggregate]:
@@ -108,28 +89,28 @@ def is_array_key(key: Aggregate) -> bool:
     return all(isinstance(each, _KEYS) for each in kinds)
 
 
-def _from_centre(lowering: Lowering, keys: Sequence[Aggregate], centre: Sequence[Value]) -> list[Aggregate]:
+def _from_centre(lowering: BasicLowering, keys: Sequence[Aggregate], centre: Sequence[SsaValue]) -> list[Aggregate]:
     """A stencil's indices never count from the end."""
 
-    def moved(key: Aggregate, by: Value) -> Aggregate:
+    def moved(key: Aggregate, by: SsaValue) -> Aggregate:
         if isinstance(key, Compound):
             return Compound(key.type, (*[moved(each, by) for each in key.parts[:2]], key.parts[2]))
         index = lowering.builder.add(by, lowering.builder.cast(key, INDEX))
-        lowering.builder.bounds(index, _HIGHEST)
+        lowering.builder.bounds(index, HIGHEST)
         return index
 
     lowering.offsets.append(keys)
     return list(map(moved, keys, centre))
 
 
-def _keys(lowering: Lowering, x: View, key: Aggregate) -> list[Aggregate]:
+def _keys(lowering: BasicLowering, x: ArrayView, key: Aggregate) -> list[Aggregate]:
     """One for each axis, among the Nones. A mask becomes indices."""
     builder, given = lowering.builder, [_as_index(lowering, lowering.unwrapped(each)) for each in _parts(key)]
     given = _from_centre(lowering, given, x.centre) if x.centre else given
     spans = [
         0 if each.type in (types.none, types.ellipsis) else len(each.shape) if _is_mask(each) else 1 for each in given
     ]
-    whole = [make_slice(lowering, [], types.slice2_type)] * (len(x.shape) - sum(spans))
+    whole = [make_slice(builder, [], types.slice2_type)] * (len(x.shape) - sum(spans))
     keys, axis = list[Aggregate](), 0
     for each, span in zip(given, spans, strict=True):
         if each.type == types.ellipsis:
@@ -144,17 +125,17 @@ def _keys(lowering: Lowering, x: View, key: Aggregate) -> list[Aggregate]:
     return keys + whole
 
 
-def _as_index(lowering: Lowering, key: Aggregate) -> Aggregate:
-    if isinstance(key, View) and not key.shape:
+def _as_index(lowering: BasicLowering, key: Aggregate) -> Aggregate:
+    if isinstance(key, ArrayView) and not key.shape:
         return arrays.read(lowering.builder, key)
     return lowering.left_to_numba(".value", [key]) if isinstance(key.type, types.EnumMember) else key
 
 
 def _is_mask(key: Aggregate) -> bool:
-    return isinstance(key, View) and key.dtype == types.boolean
+    return isinstance(key, ArrayView) and key.dtype == types.boolean
 
 
-def _gathered_shape(builder: Builder, selection: _Selection) -> tuple[list[Value], list[Value]]:
+def _gathered_shape(builder: Builder, selection: _KeyParts) -> tuple[list[SsaValue], list[SsaValue]]:
     """Of the index arrays, and of all that is selected."""
     view, gathers, position = selection
     inner = arrays.broadcast_shape(builder, [each.shape for each, *_ in gathers])
@@ -162,7 +143,9 @@ def _gathered_shape(builder: Builder, selection: _Selection) -> tuple[list[Value
 
 
 @contextmanager
-def _each_gathered(builder: Builder, selection: _Selection, inner: list[Value], shape: list[Value]) -> Iterator[Any]:
+def _each_gathered(
+    builder: Builder, selection: _KeyParts, inner: list[SsaValue], shape: list[SsaValue]
+) -> Iterator[Any]:
     """The indices in what is selected, and that element's place."""
     view, gathers, position = selection
     with arrays.each_index(builder, shape) as indices:
@@ -174,7 +157,7 @@ def _each_gathered(builder: Builder, selection: _Selection, inner: list[Value], 
         yield indices, arrays.place(builder, rest, indices[:position] + indices[position + len(inner) :])
 
 
-def get(lowering: Lowering, x: View, key: Aggregate, kind: Any) -> Aggregate:
+def get(lowering: BasicLowering, x: ArrayView, key: Aggregate, kind: Any) -> Aggregate:
     builder, selection = lowering.builder, _selection(lowering, x, key)
     if not selection.gathers:
         return lowering.as_typed(selection.view, kind)
@@ -185,7 +168,7 @@ def get(lowering: Lowering, x: View, key: Aggregate, kind: Any) -> Aggregate:
     return out
 
 
-def put(lowering: Lowering, x: View, key: Aggregate, value: Aggregate) -> None:
+def put(lowering: BasicLowering, x: ArrayView, key: Aggregate, value: Aggregate) -> None:
     builder, selection = lowering.builder, _selection(lowering, x, key)
     view, (inner, shape) = selection.view, _gathered_shape(builder, selection)
     if isinstance(value.type, types.BaseTuple | types.List | types.ListType):

@@ -6,15 +6,17 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numba.core import types
 
 from numbagrad.user.compiler.lowering import arrays
+from numbagrad.user.compiler.lowering.basic import BasicLowering
 from numbagrad.user.compiler.ssa.aggregates import (
+    LISTS,
     Aggregate,
+    ArrayView,
     Compound,
-    View,
     assembled,
     itemsize,
     leaves,
@@ -22,14 +24,10 @@ from numbagrad.user.compiler.ssa.aggregates import (
     zeros,
 )
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import ENDLESS, FALSE, INDEX, ONE, TRUE, ZERO, Value, is_scalar
-
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.ssa.ir import ENDLESS, FALSE, INDEX, ONE, TRUE, ZERO, SsaValue, is_scalar
 
 MAKERS = frozenset("iter enumerate zip ndindex ndenumerate flat".split())
 COLLECTORS = frozenset("list() List() dict() sum() min max sorted extend".split())  # which can take a list instead
-LISTS = types.List | types.ListType
 _OVER_ARRAYS = types.ArrayIterator | types.NumpyFlatType | types.NumpyNdEnumerateType
 _OVER_OTHERS = types.RangeIteratorType | types.UniTupleIter | types.ListIter | types.ListTypeIteratorType
 
@@ -42,7 +40,7 @@ class ParallelRange(Compound):
 class Resumable(Compound):
     """An iterator that several loops take items from."""
 
-    taken: Value  # a memory that holds how many
+    taken: SsaValue  # a memory that holds how many
 
 
 def is_countable(kind: Any) -> bool:
@@ -53,7 +51,7 @@ def is_countable(kind: Any) -> bool:
     return isinstance(kind, _OVER_OTHERS | types.NumpyNdIndexType)
 
 
-def iterator(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kind: Any) -> Compound:
+def iterator(lowering: BasicLowering, name: str, arguments: Sequence[Aggregate], kind: Any) -> Compound:
     first, *others = map(lowering.unwrapped, arguments or [tuple_of([])])
     if name in ("copy", "iter") and isinstance(first.type, types.IteratorType):
         return first
@@ -63,7 +61,7 @@ def iterator(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kind
     return Compound(kind, (first, *others))
 
 
-def resumable(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kind: Any) -> Resumable:
+def resumable(lowering: BasicLowering, name: str, arguments: Sequence[Aggregate], kind: Any) -> Resumable:
     if isinstance(found := iterator(lowering, name, arguments, kind), Resumable):
         return found
     builder, count = lowering.builder, {"zip": len(found.parts), "enumerate": 1}.get(name, 0)
@@ -72,14 +70,14 @@ def resumable(lowering: Lowering, name: str, arguments: Sequence[Aggregate], kin
     return Resumable(kind, (*sources, *found.parts[count:]), taken)
 
 
-def advanced(lowering: Lowering, source: Resumable, kind: Any) -> tuple[Aggregate, Value]:
+def advanced(lowering: BasicLowering, source: Resumable, kind: Any) -> tuple[Aggregate, SsaValue]:
     """Its next item, and whether it had one."""
     builder, index = lowering.builder, lowering.builder.load(source.taken, 0, INDEX)
     if isinstance(source.type, types.ZipType):
         has_item, items = TRUE, []
         for part, own in zip(source.parts, kind.types, strict=True):
 
-            def take(part: Resumable = part, own: Any = own) -> list[Value]:
+            def take(part: Resumable = part, own: Any = own) -> list[SsaValue]:
                 return leaves(*advanced(lowering, part, own))
 
             *flat, has_item = builder.branch(has_item, take, [*leaves(zeros(builder, own)), FALSE].copy)
@@ -95,12 +93,12 @@ def advanced(lowering: Lowering, source: Resumable, kind: Any) -> tuple[Aggregat
     return found, has_item
 
 
-def collected(lowering: Lowering, source: Resumable) -> Value:
+def collected(lowering: BasicLowering, source: Resumable) -> SsaValue:
     """A list of the items that it has left."""
     builder, kind = lowering.builder, source.type.yield_type
     items = lowering.left_to_numba("list", [], (), types.List(kind))
 
-    def step(*_: Any) -> list[Value]:
+    def step(*_: Any) -> list[SsaValue]:
         found, has_item = advanced(lowering, source, kind)
         builder.branch(has_item, lambda: leaves(lowering.left_to_numba(".append()", [items, found])))
         return [has_item]
@@ -109,8 +107,8 @@ def collected(lowering: Lowering, source: Resumable) -> Value:
     return items
 
 
-def item_if(lowering: Lowering, has_item: Value, source: Aggregate, index: Value, kind: Any) -> Aggregate:
-    def take() -> list[Value]:
+def item_if(lowering: BasicLowering, has_item: SsaValue, source: Aggregate, index: SsaValue, kind: Any) -> Aggregate:
+    def take() -> list[SsaValue]:
         return leaves(lowering.converted(item(lowering, source, index), kind))
 
     builder = lowering.builder
@@ -128,16 +126,16 @@ def can_grow(source: Aggregate) -> bool:
     return isinstance(source.type, LISTS)
 
 
-def range_length(builder: Builder, start: Value, stop: Value, step: Value) -> Value:
+def range_length(builder: Builder, start: SsaValue, stop: SsaValue, step: SsaValue) -> SsaValue:
     if step.is_constant and abs(step.constant) == 1:
         return builder.apply(max, builder.sub(stop, start) if step is ONE else builder.sub(start, stop), 0)
     fewer = builder.apply(operator.floordiv, builder.sub(start, stop), step)
     return builder.apply(max, builder.apply(operator.neg, fewer), 0)
 
 
-def length(lowering: Lowering, source: Aggregate) -> Value:
+def length(lowering: BasicLowering, source: Aggregate) -> SsaValue:
     builder, kind = lowering.builder, source.type
-    if isinstance(source, View):
+    if isinstance(source, ArrayView):
         return source.shape[0]
     if isinstance(kind, LISTS):
         return builder.apply(max, lowering.left_to_numba(len, [source]), 0)
@@ -152,10 +150,10 @@ def length(lowering: Lowering, source: Aggregate) -> Value:
     return length(lowering, source.parts[0])
 
 
-def item(lowering: Lowering, source: Aggregate, index: Value) -> Aggregate:
+def item(lowering: BasicLowering, source: Aggregate, index: SsaValue) -> Aggregate:
     """`index` is within the length."""
     builder, kind = lowering.builder, source.type
-    if isinstance(source, View):
+    if isinstance(source, ArrayView):
         return arrays.element(builder, source, [index])
     if isinstance(kind, LISTS):
         return lowering.left_to_numba(operator.getitem, [source, index])
@@ -179,7 +177,7 @@ def item(lowering: Lowering, source: Aggregate, index: Value) -> Aggregate:
     return tuple_of([tuple_of(arrays.unraveled(builder, index, source.parts[0].shape)), found])
 
 
-def _chosen(lowering: Lowering, items: Compound, index: Value) -> Aggregate:
+def _chosen(lowering: BasicLowering, items: Compound, index: SsaValue) -> Aggregate:
     builder, kind = lowering.builder, items.type.dtype
     if index.is_constant:
         return items.parts[min(index.constant, len(items.parts) - 1)]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numba.core import types
 
 from numbagrad.user.compiler.lowering import arrays
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, View
-from numbagrad.user.compiler.ssa.ir import INDEX, Value, constant
-
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.lowering.statements import Lowering
+from numbagrad.user.compiler.lowering.basic import BasicLowering
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView
+from numbagrad.user.compiler.ssa.ir import INDEX, SsaValue, constant
 
 
-def applied(lowering: Lowering, stencil: Any, given: Sequence[Aggregate], keywords: Sequence[str], kind: Any) -> View:
+def applied(
+    lowering: BasicLowering, stencil: Any, given: Sequence[Aggregate], keywords: Sequence[str], kind: Any
+) -> ArrayView:
     builder, options, kernel = lowering.builder, stencil.options, stencil.kernel_ir.func_id.func
     count = len(stencil.kernel_ir.arg_names)
     arguments, named = given[:count], dict(zip(keywords, given[count:], strict=False))
@@ -25,10 +25,11 @@ def applied(lowering: Lowering, stencil: Any, given: Sequence[Aggregate], keywor
         raise lowering.refusal("a stencil takes its kernel's arguments by position, and `out` by name")
     shape, absolute = arguments[0].shape, options.get("standard_indexing", ())
 
-    def at(centre: Sequence[Value]) -> Aggregate:
+    def at(centre: Sequence[SsaValue]) -> Aggregate:
         pairs = zip(arguments, stencil.kernel_ir.arg_names, strict=True)
         centred = [
-            replace(x, centre=tuple(centre)) if isinstance(x, View) and name not in absolute else x for x, name in pairs
+            replace(x, centre=tuple(centre)) if isinstance(x, ArrayView) and name not in absolute else x
+            for x, name in pairs
         ]
         return lowering.call_python(kernel, centred)
 
@@ -36,7 +37,7 @@ def applied(lowering: Lowering, stencil: Any, given: Sequence[Aggregate], keywor
         lowering.offsets = []
         with builder.nested(is_loop=True) as draft:  # which is dropped
             at([draft.add_parameter(INDEX) for _ in shape])
-        if not all(isinstance(x, Value) and x.is_constant for keys in lowering.offsets for x in keys):
+        if not all(isinstance(x, SsaValue) and x.is_constant for keys in lowering.offsets for x in keys):
             raise lowering.refusal("a stencil whose indices are not constants needs a `neighborhood`")
         by_axis = [[x.constant for x in column] for column in zip(*lowering.offsets, strict=True)]
         neighbourhood = [(min(each), max(each)) for each in by_axis]

@@ -5,16 +5,18 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numba.core import types
 
 from numbagrad.user.compiler.lowering import arrays, iteration
+from numbagrad.user.compiler.lowering.basic import BasicLowering
 from numbagrad.user.compiler.ssa.aggregates import (
+    LISTS,
     NONE,
     Aggregate,
+    ArrayView,
     Compound,
-    View,
     is_phantom,
     tuple_of,
 )
@@ -25,12 +27,9 @@ from numbagrad.user.compiler.ssa.ir import (
     constant,
 )
 
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.lowering.statements import Lowering
-
 
 def lowered(
-    lowering: Lowering, op: Any, arguments: Sequence[Aggregate], keywords: Sequence[str], kind: Any
+    lowering: BasicLowering, op: Any, arguments: Sequence[Aggregate], keywords: Sequence[str], kind: Any
 ) -> Aggregate | None:
     first: Aggregate = arguments[0] if arguments else NONE
     if op == "copy":
@@ -60,13 +59,13 @@ def lowered(
         return constant(op(*[each.constant for each in arguments]), BOOL)
     is_attribute = isinstance(op, str) and op.startswith(".") and not op.endswith("()")
     record = getattr(first.type, "dtype", first.type)
-    if is_attribute and isinstance(first, View) and op[1:] in getattr(record, "fields", ()):
+    if is_attribute and isinstance(first, ArrayView) and op[1:] in getattr(record, "fields", ()):
         return lowering.as_typed(arrays.field(lowering.builder, first, op[1:]), kind)
     return constant(None, kind) if is_attribute and is_phantom(kind) else None
 
 
-def _unpacked(lowering: Lowering, items: Aggregate, kind: Any) -> Aggregate:
-    if not isinstance(items.type, types.Array | types.BaseTuple | types.RangeType | iteration.LISTS):
+def _unpacked(lowering: BasicLowering, items: Aggregate, kind: Any) -> Aggregate:
+    if not isinstance(items.type, types.Array | types.BaseTuple | types.RangeType | LISTS):
         return lowering.left_to_numba("unpack", [items], (), kind)
     fits = lowering.builder.equal(iteration.length(lowering, items), len(kind))
     lowering.builder.check(fits, ValueError, f"expected {len(kind)} values to unpack")

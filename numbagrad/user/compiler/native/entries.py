@@ -19,7 +19,7 @@ from numbagrad.cpu.host import processor
 from numbagrad.kernels import cache as disk, specializations
 from numbagrad.user.compiler.native import runtime
 from numbagrad.user.compiler.native.functions import FunctionWriter, ModuleWriter
-from numbagrad.user.compiler.programs import Program
+from numbagrad.user.compiler.programs import UserProgram
 from numbagrad.user.compiler.ssa.ir import INDEX
 
 
@@ -43,7 +43,7 @@ def _load_runtime(is_parallel: bool) -> None:
 
 
 def _emit_call(
-    context: Any, builder: ir.IRBuilder, program: Program, given: Sequence[Any], tape: ir.Value | None
+    context: Any, builder: ir.IRBuilder, program: UserProgram, given: Sequence[Any], tape: ir.Value | None
 ) -> Any:
     """Without a tape, it has one for the time of the call."""
     module = ModuleWriter(context, builder.module)
@@ -61,7 +61,7 @@ def _emit_call(
     return writer.packed(types.BaseTuple.from_types(program.results), iter(results))
 
 
-def compiled(program: Program, key: str, *, takes_tape: bool = False, is_for_python: bool = True) -> Any:
+def compiled(program: UserProgram, key: str, *, takes_tape: bool = False, is_for_python: bool = True) -> Any:
     """Numba's CompileResult. Two functions with one key would be linked to one body, even across the disk cache."""
     _load_runtime(any(each.kind == "chunks" for each in program.function.walk()))
     kinds = (*[INDEX] * takes_tape, *program.parameters)
@@ -100,7 +100,7 @@ def call_compiled(context: Any, builder: ir.IRBuilder, callee: Any, given: Seque
 
 
 def load_or_compile(
-    describe: Callable[[], Program], key: str, name: str, *, takes_tape: bool, is_cacheable: bool, is_parallel: bool
+    describe: Callable[[], UserProgram], key: str, name: str, *, takes_tape: bool, is_cacheable: bool, is_parallel: bool
 ) -> Callable[..., Any]:
     """It trusts its caller to pass the types that it was compiled for."""
     key = disk.key_of(key, repr(processor()))

@@ -1,11 +1,8 @@
-"""Emits functions and their regions, and counts references.
-
-An instruction's result is given up after its last use in its own region. What a region yields is a new reference.
-"""
+"""Emits functions, their calls, and the chunks of a `prange`."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -13,13 +10,12 @@ from numba.core import cgutils, types
 
 from numbagrad.user.compiler.native import calls
 from numbagrad.user.compiler.native.loops import LoopWriter
+from numbagrad.user.compiler.native.regions import RegionWriter
 from numbagrad.user.compiler.native.structures import WORD
-from numbagrad.user.compiler.native.tape import TapeWriter
 from numbagrad.user.compiler.ssa.aggregates import split
-from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, Function, Instruction, Region, Value, is_scalar, uses
+from numbagrad.user.compiler.ssa.ir import INDEX, MEMORY, Operation, Region, SsaValue, Subroutine
 from numbagrad.user.compiler.tape_layout import CHUNKS
 
-_OWNING = frozenset("allocate shadow call invoke if loop".split())
 _CALL_COST = 200  # in iterations
 
 
@@ -27,7 +23,7 @@ class ModuleWriter:
     def __init__(self, context: Any, module: ir.Module) -> None:
         self.context, self.module = context.subtarget(enable_boundscheck=True, fastmath=False), module
         self.classes: dict[Any, ir.MDValue] = {}
-        self._functions: dict[Function, ir.Function] = {}
+        self._functions: dict[Subroutine, ir.Function] = {}
 
     def new_function(self, kinds: Sequence[Any], results: Sequence[Any]) -> tuple[FunctionWriter, list[ir.Value]]:
         """In Numba's calling convention, which carries errors. It takes the tape first."""
@@ -39,7 +35,7 @@ class ModuleWriter:
         writer.tape, *parameters = convention.decode_arguments(writer.builder, kinds, function)
         return writer, parameters
 
-    def function(self, source: Function, is_recursive: bool = False) -> ir.Function:
+    def function(self, source: Subroutine, is_recursive: bool = False) -> ir.Function:
         if source not in self._functions:
             body, results = source.body, [each.type for each in source.body.yields]
             writer, parameters = self.new_function([each.type for each in body.parameters], results)
@@ -52,7 +48,7 @@ class ModuleWriter:
         return self._functions[source]
 
 
-class FunctionWriter(TapeWriter):
+class FunctionWriter(RegionWriter):
     def __init__(self, module: ModuleWriter, builder: ir.IRBuilder) -> None:
         super().__init__(module.context, builder, module.classes)
         self._module = module
@@ -63,7 +59,7 @@ class FunctionWriter(TapeWriter):
         self.context.call_conv.return_value(self.builder, self.context.get_return_value(self.builder, kind, packed))
 
     def try_function(
-        self, source: Function, given: Sequence[ir.Value], is_recursive: bool = False
+        self, source: Subroutine, given: Sequence[ir.Value], is_recursive: bool = False
     ) -> tuple[Any, list[Any]]:
         """The status, and the yields."""
         kinds, results = [INDEX, *(each.type for each in source.body.parameters)], [x.type for x in source.body.yields]
@@ -77,55 +73,13 @@ class FunctionWriter(TapeWriter):
         with self.builder.if_then(status.is_error, likely=False):
             self.context.call_conv.return_status_propagate(self.builder, status)
 
-    def _count(self, value: Value, change: str) -> None:
-        if not (is_scalar(value.type) or value.is_constant):
-            getattr(self.context.nrt, change)(self.builder, value.type, self[value])
-
-    def new_references(self, values: Sequence[Value]) -> list[ir.Value]:
-        for each in values:
-            self._count(each, "incref")
-        return [self[each] for each in values]
-
-    def region(
-        self, region: Region, owned: Sequence[Value] = (), skipped: Container[Instruction] = ()
-    ) -> list[ir.Value]:
-        last: dict[Value, Instruction | None] = dict.fromkeys(owned)
-        for each in region.instructions:
-            inner = [x for own in each.regions for nested in own.walk() for x in uses(nested)]
-            last.update((x, each) for x in (*uses(each), *inner) if x in last)
-            last.update(dict.fromkeys(each.results if each.kind in _OWNING else (), each))
-        last.update((each, None) for each in region.yields if each in last)
-        dying: dict[Instruction | None, list[Value]] = {}
-        for value, user in last.items():
-            dying.setdefault(user, []).append(value)
-        for each in region.instructions:
-            self.instruction(each, each in skipped)
-            for value in dying.get(each, ()):
-                self._count(value, "decref")
-        rest = dying.get(None, [])
-        for value in region.yields:
-            if value in rest:  # its own reference is passed on
-                rest.remove(value)
-            else:
-                self._count(value, "incref")
-        for value in rest:
-            self._count(value, "decref")
-        return [self[each] for each in region.yields]
-
-    def instruction(self, made: Instruction, is_skipped: bool = False) -> None:
-        given = [self[each] for each in made.arguments]
-        found = (
-            given[0] if is_skipped else getattr(self, made.kind + "_" * (made.kind in ("if", "raise")))(made, *given)
-        )
-        self.values.update(zip(made.results, found if isinstance(found, list) else [found], strict=False))
-
-    def invoke(self, made: Instruction, *given: Any) -> list[Any]:
+    def invoke(self, made: Operation, *given: Any) -> list[Any]:
         status, results = self.try_function(made.detail if made.kind == "invoke" else made.detail.function, given, True)
         self.propagate(status)
         return results
 
-    def call(self, made: Instruction, *given: Any) -> list[Any]:
-        if isinstance((callee := made.detail).function, Function):
+    def call(self, made: Operation, *given: Any) -> list[Any]:
+        if isinstance((callee := made.detail).function, Subroutine):
             return self.invoke(made, *given)
         arguments = [
             self.packed(kind, iter(own)) for kind, own in zip(callee.kinds, split(callee.kinds, given), strict=True)
@@ -136,25 +90,10 @@ class FunctionWriter(TapeWriter):
             self.count_work(self.size(made, x)) if value.type == MEMORY and not callee.is_aliasing else None
         return results
 
-    def slots_for(self, values: Sequence[Value]) -> list[ir.Value]:
-        return [cgutils.alloca_once(self.builder, self.context.get_value_type(each.type)) for each in values]
-
-    def fill(self, slots: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        for slot, value in zip(slots, values, strict=True):
-            self.builder.store(value, slot)
-
-    def if_(self, made: Instruction, condition: Any) -> list[Any]:
-        slots = self.slots_for(made.results)
-        with self.builder.if_else(condition) as branches:
-            for branch, region in zip(branches, made.regions, strict=True):
-                with branch:
-                    self.fill(slots, self.region(region))
-        return list(map(self.builder.load, slots))
-
-    def loop(self, made: Instruction, count: Any, *_: Any) -> list[Any]:
+    def loop(self, made: Operation, count: Any, *_: Any) -> list[Any]:
         return LoopWriter(self, made).write(count)
 
-    def chunks(self, made: Instruction, is_concurrent: Any, first: Any, step: Any, _: Any) -> Any:
+    def chunks(self, made: Operation, is_concurrent: Any, first: Any, step: Any, _: Any) -> Any:
         """The job holds each chunk's status, and the values that the chunks use."""
         builder, convention, free = self.builder, self.context.call_conv, made.regions[0].free_values()
         outcome = ir.LiteralStructType([cgutils.int32_t, cgutils.voidptr_t])
@@ -177,7 +116,7 @@ class FunctionWriter(TapeWriter):
         self.count_work(work)
         return work
 
-    def _kernel(self, region: Region, free: Sequence[Value], layout: ir.Type) -> ir.Function:
+    def _kernel(self, region: Region, free: Sequence[SsaValue], layout: ir.Type) -> ir.Function:
         """As the pool calls it, with the words that `runtime.run_chunks` describes."""
         kinds, module = [INDEX, *(each.type for each in free)], self.builder.module
         writer, parameters = self._module.new_function(kinds, [])

@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 
 from numbagrad.user.compiler.native import calls
 from numbagrad.user.compiler.native.structures import OWNER, SIZE, START, WORD, Structures
-from numbagrad.user.compiler.ssa.ir import MEMORY, TAPE, Instruction, Value
+from numbagrad.user.compiler.ssa.ir import MEMORY, TAPE, Operation, SsaValue
 
 _IN_ANY_ORDER = ("reassoc", "nsz")
 _tables: list[Any] = []  # Numba compiles in only the address of a large one, and code is never unloaded
@@ -23,12 +23,12 @@ class InstructionWriter(Structures):
 
     def __init__(self, context: Any, builder: ir.IRBuilder, classes: dict[Any, ir.MDValue]) -> None:
         super().__init__(context, builder)
-        self.values: dict[Value, Any] = {}
-        self.without_branch: set[Instruction] = set()  # selects of doubles
-        self.in_any_order: set[Instruction] = set()  # sums of floats
+        self.values: dict[SsaValue, Any] = {}
+        self.without_branch: set[Operation] = set()  # selects of doubles
+        self.in_any_order: set[Operation] = set()  # sums of floats
         self._classes, self._failures = classes, dict[Any, ir.Block]()
 
-    def __getitem__(self, value: Value) -> Any:
+    def __getitem__(self, value: SsaValue) -> Any:
         if not value.is_constant:
             return self.values[value]
         if value.constant is None:
@@ -57,17 +57,17 @@ class InstructionWriter(Structures):
 
     # Numbers
 
-    def apply(self, made: Instruction, *given: Any) -> Any:
+    def apply(self, made: Operation, *given: Any) -> Any:
         if made in self.in_any_order:
             return (self.builder.fadd if made.detail is operator.add else self.builder.fsub)(
                 *given, flags=_IN_ANY_ORDER
             )
         return calls.applied(self.context, self.builder, made.detail, tuple([x.type for x in made.arguments]), given)
 
-    def cast(self, made: Instruction, x: Any) -> Any:
+    def cast(self, made: Operation, x: Any) -> Any:
         return self.context.cast(self.builder, x, made.arguments[0].type, made.results[0].type)
 
-    def select(self, made: Instruction, condition: Any, a: Any, b: Any) -> Any:
+    def select(self, made: Operation, condition: Any, a: Any, b: Any) -> Any:
         builder = self.builder
         if made not in self.without_branch:
             return builder.select(condition, a, b)
@@ -76,25 +76,25 @@ class InstructionWriter(Structures):
         first, second = builder.bitcast(a, WORD), builder.bitcast(b, WORD)
         return builder.bitcast(builder.or_(builder.and_(mask, first), builder.and_(builder.not_(mask), second)), a.type)
 
-    def detach(self, _: Instruction, x: Any, *others: Any) -> Any:
+    def detach(self, _: Operation, x: Any, *others: Any) -> Any:
         return x
 
     attach = unbox = detach
 
-    def wrap(self, _: Instruction, index: Any, size: Any) -> Any:
+    def wrap(self, _: Operation, index: Any, size: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("<", index, WORD(0)), self.builder.add(index, size), index)
 
-    def stretch(self, _: Instruction, index: Any, size: Any) -> Any:
+    def stretch(self, _: Operation, index: Any, size: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("==", size, WORD(1)), WORD(0), index)
 
-    def bounds(self, made: Instruction, index: Any, size: Any) -> None:
+    def bounds(self, made: Operation, index: Any, size: Any) -> None:
         message = f"index is out of bounds\n  at {made.location}"
         self.fail_if(self.builder.icmp_unsigned(">=", index, size), IndexError, message)
 
-    def check(self, made: Instruction, condition: Any) -> None:
+    def check(self, made: Operation, condition: Any) -> None:
         self.fail_if(self.builder.not_(condition), *made.detail)
 
-    def raise_(self, made: Instruction, *given: Any) -> None:
+    def raise_(self, made: Operation, *given: Any) -> None:
         (error, arguments), rest, convention = made.detail, iter(given), self.context.call_conv
         kinds = [each if isinstance(each, types.Type) else None for each in arguments]
         values = [
@@ -110,34 +110,34 @@ class InstructionWriter(Structures):
 
     # Memory
 
-    def table(self, made: Instruction) -> Any:
+    def table(self, made: Operation) -> Any:
         kind = self.context.typing_context.resolve_value_type(made.detail)
         _tables.append(made.detail)
         return self.unpacked(kind, self.context.make_constant_array(self.builder, kind, made.detail))[0]
 
-    def allocate(self, _: Instruction, size: Any) -> Any:
+    def allocate(self, _: Operation, size: Any) -> Any:
         owner = self.context.nrt.meminfo_alloc_aligned(self.builder, size, 32)
         return self.memory(self.context.nrt.meminfo_data(self.builder, owner), size, owner)
 
-    def size(self, _: Instruction, memory: Any) -> Any:
+    def size(self, _: Operation, memory: Any) -> Any:
         return self.builder.extract_value(memory, SIZE)
 
-    def part(self, _: Instruction, memory: Any, offset: Any) -> Any:
+    def part(self, _: Operation, memory: Any, offset: Any) -> Any:
         return self.memory(self.address(memory, offset, cgutils.int8_t), self.builder.sub(self.size(_, memory), offset))
 
-    def overlap(self, made: Instruction, a: Any, b: Any) -> Any:
+    def overlap(self, made: Operation, a: Any, b: Any) -> Any:
         builder = self.builder
         first, second = (builder.ptrtoint(builder.extract_value(each, START), WORD) for each in (a, b))
         pairs = (builder.sub(second, first), self.size(made, a)), (builder.sub(first, second), self.size(made, b))
         return builder.or_(*[builder.icmp_unsigned("<", *pair) for pair in pairs])
 
-    def load(self, made: Instruction, memory: Any, offset: Any) -> Any:
+    def load(self, made: Operation, memory: Any, offset: Any) -> Any:
         return self._read(made.results[0].type, memory, offset, made.detail)
 
-    def store(self, made: Instruction, memory: Any, offset: Any, value: Any) -> None:
+    def store(self, made: Operation, memory: Any, offset: Any, value: Any) -> None:
         self._write(made.arguments[2].type, memory, offset, value, made.detail)
 
-    def accumulate(self, made: Instruction, memory: Any, offset: Any, change: Any) -> None:
+    def accumulate(self, made: Operation, memory: Any, offset: Any, change: Any) -> None:
         kind = made.arguments[2].type
         self._write(
             kind, memory, offset, self._sum(kind, self._read(kind, memory, offset, made.detail), change), made.detail
@@ -170,14 +170,14 @@ class InstructionWriter(Structures):
             return self.builder.fadd(a, b, flags=_IN_ANY_ORDER)
         return calls.applied(self.context, self.builder, operator.add, (kind, kind), [a, b])
 
-    def clear(self, made: Instruction, memory: Any) -> None:
+    def clear(self, made: Operation, memory: Any) -> None:
         cgutils.memset(self.builder, self.builder.extract_value(memory, START), self.size(made, memory), 0)
 
-    def copy(self, made: Instruction, destination: Any, source: Any) -> None:
+    def copy(self, made: Operation, destination: Any, source: Any) -> None:
         starts = [self.builder.extract_value(each, START) for each in (destination, source)]
         cgutils.raw_memcpy(self.builder, *starts, self.size(made, source), 1)
 
-    def restore(self, made: Instruction, destination: Any, source: Any) -> None:
+    def restore(self, made: Operation, destination: Any, source: Any) -> None:
         """What may have been written may also be a constant, which cannot be."""
         given = [*(self.builder.extract_value(each, START) for each in (destination, source)), self.size(made, source)]
         kind = ir.FunctionType(cgutils.int32_t, [each.type for each in given])
@@ -185,7 +185,7 @@ class InstructionWriter(Structures):
         with self.builder.if_then(cgutils.is_not_null(self.builder, difference)):
             self.copy(made, destination, source)
 
-    def move(self, made: Instruction, destination: Any, source: Any) -> None:
+    def move(self, made: Operation, destination: Any, source: Any) -> None:
         """By `or`, as two memories that overlap may be moved in turn."""
         builder, starts = self.builder, [self.builder.extract_value(each, START) for each in (destination, source)]
         with (
@@ -201,16 +201,16 @@ class InstructionWriter(Structures):
 
     reinterpret = hold
 
-    def variable(self, made: Instruction) -> Any:
+    def variable(self, made: Operation) -> Any:
         return cgutils.alloca_once_value(self.builder, self.context.get_constant_null(made.results[0].type))
 
-    def get(self, _: Instruction, variable: Any) -> Any:
+    def get(self, _: Operation, variable: Any) -> Any:
         return self.builder.load(variable)
 
-    def add(self, made: Instruction, variable: Any, change: Any) -> None:
+    def add(self, made: Operation, variable: Any, change: Any) -> None:
         self.builder.store(self._sum(made.arguments[1].type, self.builder.load(variable), change), variable)
 
-    def owners(self, value: Value) -> Sequence[ir.Value]:
+    def owners(self, value: SsaValue) -> Sequence[ir.Value]:
         if value.type == MEMORY:
             return [self.builder.extract_value(self[value], OWNER)]
         return [each for _, each in self.context.nrt.get_meminfos(self.builder, value.type, self[value])]

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llvmlite import ir
 from numba.core import types
 
 from numbagrad.user.compiler.native import chains
+from numbagrad.user.compiler.native.regions import RegionWriter
 from numbagrad.user.compiler.native.structures import WORD
 from numbagrad.user.compiler.native.tape import BETWEEN_POLLS
 from numbagrad.user.compiler.native.versions import Versions
-from numbagrad.user.compiler.ssa.ir import Instruction
+from numbagrad.user.compiler.ssa.ir import Operation
 from numbagrad.user.compiler.ssa.simplify import is_counted
 from numbagrad.user.compiler.ssa.sums import additions_to
-
-if TYPE_CHECKING:
-    from numbagrad.user.compiler.native.functions import FunctionWriter
 
 _SHORT = 8  # iterations, up to which LLVM unrolls a loop and moves its checks by itself
 
 
 class LoopWriter:
-    def __init__(self, writer: FunctionWriter, loop: Instruction) -> None:
+    def __init__(self, writer: RegionWriter, loop: Operation) -> None:
         self._writer, self._builder, self._loop, self._body = writer, writer.builder, loop, loop.regions[0]
         self._slots, self._after = writer.slots_for(self._body.parameters), writer.builder.append_basic_block()
 
@@ -108,7 +106,7 @@ class LoopWriter:
             each.add_all()
 
     def _iterations(
-        self, stop: ir.Value, skipped: Container[Instruction] = (), at_end: Callable[[ir.Value], Any] | None = None
+        self, stop: ir.Value, skipped: Container[Operation] = (), at_end: Callable[[ir.Value], Any] | None = None
     ) -> ir.Instruction:
         """It returns the jump back to the top."""
         writer, builder, body, slots = self._writer, self._builder, self._body, self._slots

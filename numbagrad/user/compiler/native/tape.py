@@ -12,7 +12,7 @@ from numbagrad.user.compiler import tape_layout as at
 from numbagrad.user.compiler.native.instructions import InstructionWriter
 from numbagrad.user.compiler.native.runtime import PREFIX, OverBudget
 from numbagrad.user.compiler.native.structures import WORD
-from numbagrad.user.compiler.ssa.ir import MEMORY, Instruction
+from numbagrad.user.compiler.ssa.ir import MEMORY, Operation
 
 BETWEEN_POLLS = 1 << 23  # iterations
 _MAX_CELLS = 0x7F800000  # whose numbers, as the bits of a float32, are no NaN
@@ -92,7 +92,7 @@ class TapeWriter(InstructionWriter):
     def _rounded(self, size: ir.Value) -> ir.Value:
         return self.builder.and_(self.builder.add(size, WORD(7)), WORD(-8))
 
-    def reserve(self, _: Instruction, size: Any) -> Any:
+    def reserve(self, _: Operation, size: Any) -> Any:
         builder, taken = self.builder, self._rounded(size)
         with builder.if_then(
             builder.icmp_unsigned(">", taken, builder.sub(self.word(at.END), self.word(at.TOP))), likely=False
@@ -102,7 +102,7 @@ class TapeWriter(InstructionWriter):
         self.set_word(at.TOP, builder.add(top, taken))
         return self.memory(top, size)
 
-    def release(self, _: Instruction, size: Any) -> Any:
+    def release(self, _: Operation, size: Any) -> Any:
         builder, taken = self.builder, self._rounded(size)
         with builder.if_then(
             builder.icmp_unsigned(">", taken, builder.sub(self.word(at.TOP), self.word(at.START))), likely=False
@@ -111,20 +111,20 @@ class TapeWriter(InstructionWriter):
         self.set_word(at.TOP, top := builder.sub(self.word(at.TOP), taken))
         return self.memory(top, size)
 
-    def keep(self, made: Instruction, x: Any, place: int = at.KEPT) -> None:
+    def keep(self, made: Operation, x: Any, place: int = at.KEPT) -> None:
         (value,) = made.arguments
         for owner in self.owners(value):
             size = self.size(made, x) if value.type == MEMORY and (place == at.KEPT or made.detail) else WORD(0)
             self._check_room(self.runtime("append", self.tape, place, self.builder.ptrtoint(owner, WORD), size))
         self.context.nrt.incref(self.builder, value.type, x)
 
-    def pin(self, made: Instruction, x: Any) -> None:
+    def pin(self, made: Operation, x: Any) -> None:
         self.keep(made, x, at.PINNED)
 
-    def drop(self, _: Instruction) -> None:
+    def drop(self, _: Operation) -> None:
         self.runtime("drop", self.shared(), self.tape, at.KEPT)
 
-    def shadow(self, _: Instruction, size: Any) -> Any:
+    def shadow(self, _: Operation, size: Any) -> Any:
         builder, nrt = self.builder, self.context.nrt
         self._check_room(start := self.runtime("new_shadow", self.tape, size))
         destructor = cgutils.get_or_insert_function(
@@ -134,7 +134,7 @@ class TapeWriter(InstructionWriter):
         builder.store(start, builder.bitcast(nrt.meminfo_data(builder, owner), WORD.as_pointer()))
         return self.memory(start, size, owner)
 
-    def box(self, made: Instruction, _: Any) -> Any:
+    def box(self, made: Operation, _: Any) -> Any:
         builder, kind = self.builder, made.results[0].type
         self._check_room(cell := self.runtime("append", self.tape, at.CELLS, 0, 0))
         self._check_room(builder.zext(builder.icmp_unsigned("<", cell, WORD(_MAX_CELLS)), WORD))
@@ -142,32 +142,32 @@ class TapeWriter(InstructionWriter):
         bits = builder.bitcast(builder.trunc(cell, ir.IntType(real.bitwidth)), self.context.get_value_type(real))
         return bits if real is kind else builder.insert_value(self.context.get_constant_null(kind), bits, 0)
 
-    def cell(self, made: Instruction, box: Any) -> Any:
+    def cell(self, made: Operation, box: Any) -> Any:
         builder, kind = self.builder, made.arguments[0].type
         bits = builder.extract_value(box, 0) if isinstance(kind, types.Complex) else box
         return builder.zext(builder.bitcast(bits, ir.IntType(getattr(kind, "underlying_float", kind).bitwidth)), WORD)
 
-    def cells(self, _: Instruction) -> Any:
+    def cells(self, _: Operation) -> Any:
         """Before there is any, what constants add to goes to words that nothing reads."""
         start, unused = self.word(at.CELLS), self.builder.ptrtoint(self._pointer(at.FREE_SHADOWS, None), WORD)
         return self.memory(self.builder.select(self.is_zero(start), unused, start), WORD(0))
 
-    def last_cell(self, _: Instruction) -> Any:
+    def last_cell(self, _: Operation) -> Any:
         self.set_word(at.CELLS + 1, self.builder.sub(last := self.word(at.CELLS + 1), WORD(1)))
         return last
 
-    def used(self, _: Instruction) -> Any:
+    def used(self, _: Operation) -> Any:
         return self.runtime("used", self.tape)
 
-    def budget(self, _: Instruction) -> Any:
+    def budget(self, _: Operation) -> Any:
         return self.word(at.BUDGET)
 
-    def limit(self, _: Instruction, limit: Any) -> None:
+    def limit(self, _: Operation, limit: Any) -> None:
         self.set_word(at.LIMIT, limit)
 
-    def begin_reverse(self, _: Instruction) -> None:
+    def begin_reverse(self, _: Operation) -> None:
         self.runtime("begin_reverse", self.tape)
 
-    def generators(self, _: Instruction) -> list[Any]:
+    def generators(self, _: Operation) -> list[Any]:
         size = WORD(self.context.get_abi_sizeof(randomimpl.rnd_state_t))
         return [self.memory(randomimpl.get_state_ptr(self.context, self.builder, name), size) for name in ("np", "py")]

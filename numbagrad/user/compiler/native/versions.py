@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from numba.core import types
 
-from numbagrad.user.compiler.ssa.ir import Instruction, Region, Value
+from numbagrad.user.compiler.ssa.ir import Operation, Region, SsaValue
 
 _CHECKS = ("wrap", "stretch", "bounds")
 _MAX_FACTOR = 1 << 20  # so that nothing overflows within one strip
@@ -24,8 +24,8 @@ _MAX_LAG = 8  # iterations
 class Chain(NamedTuple):
     """Each of `lags` adds to the place that `last` reaches so many iterations later."""
 
-    last: Instruction
-    lags: dict[Instruction, int]
+    last: Operation
+    lags: dict[Operation, int]
     step: int  # in bytes
 
 
@@ -34,8 +34,8 @@ class Versions:
 
     def __init__(self, body: Region) -> None:
         self._body, self._linear = body, {body.parameters[0]}
-        self.checks: list[Instruction] = []
-        self.indices: list[Instruction] = []
+        self.checks: list[Operation] = []
+        self.indices: list[Operation] = []
         for each in body.instructions:
             if each.kind in _CHECKS and self._is_linear(each.arguments[0]) and self._is_fixed(each.arguments[1]):
                 self.checks.append(each)
@@ -44,10 +44,10 @@ class Versions:
             self._linear.update(each.results)
             self.indices.append(each)
         self.chains: list[Chain] = []
-        self.apart: dict[tuple[Value, Value], None] = {}  # the memories that must not overlap
+        self.apart: dict[tuple[SsaValue, SsaValue], None] = {}  # the memories that must not overlap
         self._find_chains()
 
-    def _form(self, x: Value) -> dict[Value | None, int]:
+    def _form(self, x: SsaValue) -> dict[SsaValue | None, int]:
         """The coefficients of a sum, with None for its constant."""
         made = x.instruction
         if x.is_constant or made is None or made not in self.indices:
@@ -78,13 +78,13 @@ class Versions:
                 self.chains.append(Chain(last, lags, step))
                 self.apart.update(dict.fromkeys((memory, each) for each in others))
 
-    def _is_fixed(self, x: Value) -> bool:
+    def _is_fixed(self, x: SsaValue) -> bool:
         return x.is_constant or x.region.depth < self._body.depth
 
-    def _is_linear(self, x: Value) -> bool:
+    def _is_linear(self, x: SsaValue) -> bool:
         return x in self._linear or (self._is_fixed(x) and x.type in (types.int64, types.uint64))
 
-    def _keeps_linear(self, made: Instruction) -> bool:
+    def _keeps_linear(self, made: Operation) -> bool:
         if made.kind not in ("apply", "cast") or made.results[0].type not in (types.int64, types.uint64):
             return False
         is_scaled = made.detail is operator.mul and any(map(self._is_fixed, made.arguments))
@@ -98,9 +98,9 @@ class Versions:
             each.detail is operator.mul and not self._is_small(each) and self._is_tested(each) for each in self.indices
         )
 
-    def _is_small(self, product: Instruction) -> bool:
+    def _is_small(self, product: Operation) -> bool:
         return any(each.is_constant and abs(each.constant) < _MAX_FACTOR for each in product.arguments)
 
-    def _is_tested(self, made: Instruction) -> bool:
+    def _is_tested(self, made: Operation) -> bool:
         users = [each for each in self.indices if made.results and made.results[0] in each.arguments]
         return made in self.checks or any(map(self._is_tested, users))

@@ -11,25 +11,25 @@ from numba.core import types
 from numba.core.registry import cpu_target
 
 from numbagrad.user.compiler.ssa.builder import Builder, mark_natural
-from numbagrad.user.compiler.ssa.ir import BOOL, INDEX, MEMORY, Value, constant, is_inexact, is_reference
+from numbagrad.user.compiler.ssa.ir import BOOL, INDEX, MEMORY, ONE, ZERO, SsaValue, constant, is_inexact, is_reference
 
 
 @dataclass(frozen=True)
-class View:
+class ArrayView:
     """An array, or a record, which has no axes. Offset and strides count bytes."""
 
     type: Any
-    memory: Value
-    offset: Value
-    shape: tuple[Value, ...] = ()
-    strides: tuple[Value, ...] = ()
-    centre: tuple[Value, ...] = ()  # in a stencil, the element that indices count from
+    memory: SsaValue
+    offset: SsaValue
+    shape: tuple[SsaValue, ...] = ()
+    strides: tuple[SsaValue, ...] = ()
+    centre: tuple[SsaValue, ...] = ()  # in a stencil, the element that indices count from
 
     @property
     def dtype(self) -> Any:
         return self.type.dtype
 
-    def over(self, memory: Value) -> View:
+    def over(self, memory: SsaValue) -> ArrayView:
         return replace(self, memory=memory)
 
 
@@ -41,8 +41,10 @@ class Compound:
     parts: tuple[Any, ...]
 
 
-Aggregate = Any  # a Value, a View or a Compound
+Aggregate = Any  # an SsaValue, an ArrayView or a Compound
 NONE = constant(None, types.none)
+HIGHEST, LOWEST = constant(2**63 - 1), constant(-(2**63))
+LISTS = types.List | types.ListType
 
 
 @cache
@@ -83,10 +85,10 @@ def leaf_types(kind: Any) -> tuple[Any, ...]:
     return () if is_phantom(kind) else (types.unliteral(kind),)
 
 
-def leaves(*values: Aggregate) -> list[Value]:
-    found: list[Value] = []
+def leaves(*values: Aggregate) -> list[SsaValue]:
+    found: list[SsaValue] = []
     for x in values:
-        if isinstance(x, View):
+        if isinstance(x, ArrayView):
             found += x.memory, x.offset, *x.shape, *(x.strides if getattr(x.type, "layout", "") == "A" else ())
         elif isinstance(x, Compound):
             found += leaves(*x.parts)
@@ -117,28 +119,28 @@ def split(kinds: Sequence[Any], flat: Sequence[Any]) -> list[list[Any]]:
     return [[next(rest) for _ in leaf_types(kind)] for kind in kinds]
 
 
-def contiguous_strides(builder: Builder, kind: Any, shape: Sequence[Value]) -> tuple[Value, ...]:
+def contiguous_strides(builder: Builder, kind: Any, shape: Sequence[SsaValue]) -> tuple[SsaValue, ...]:
     strides, order = [constant(itemsize(kind.dtype))], 1 if kind.layout == "F" else -1
     for size in shape[::order][:-1]:
         strides.append(builder.mul(strides[-1], size))
     return tuple(strides[: len(shape)][::order])
 
 
-def assembled(builder: Builder, kind: Any, flat: Sequence[Value] | Iterator[Value]) -> Aggregate:
+def assembled(builder: Builder, kind: Any, flat: Sequence[SsaValue] | Iterator[SsaValue]) -> Aggregate:
     rest = iter(flat)
     if isinstance(kind, types.Record):
-        return View(kind, next(rest), next(rest))
+        return ArrayView(kind, next(rest), next(rest))
     if isinstance(kind, types.Array):
         memory, offset, shape = next(rest), next(rest), tuple([mark_natural(next(rest)) for _ in range(kind.ndim)])
         is_strided = kind.layout == "A"
         strides = tuple([next(rest) for _ in shape]) if is_strided else contiguous_strides(builder, kind, shape)
-        return View(kind, memory, offset, shape, strides)
+        return ArrayView(kind, memory, offset, shape, strides)
     if (parts := part_types(kind)) is not None:
         return Compound(kind, tuple([assembled(builder, part, rest) for part in parts]))
     return constant(None, kind) if is_phantom(kind) else next(rest)
 
 
-def all_assembled(builder: Builder, kinds: Sequence[Any], flat: Sequence[Value]) -> list[Aggregate]:
+def all_assembled(builder: Builder, kinds: Sequence[Any], flat: Sequence[SsaValue]) -> list[Aggregate]:
     rest = iter(flat)
     return [assembled(builder, kind, rest) for kind in kinds]
 
@@ -169,5 +171,21 @@ def may_hold_floats(kind: Any) -> bool:
 def literal_type(x: Aggregate) -> Any:
     if isinstance(x.type, types.BaseAnonymousTuple):
         return types.BaseTuple.from_types(list(map(literal_type, x.parts)))
-    is_known = isinstance(x, Value) and x.is_constant and type(x.constant) in (int, bool, str)
+    is_known = isinstance(x, SsaValue) and x.is_constant and type(x.constant) in (int, bool, str)
     return types.literal(x.constant) if is_known else x.type
+
+
+def make_slice(builder: Builder, arguments: Sequence[Aggregate], kind: Any) -> Aggregate:
+    """A bound that is left out lies beyond every size, as in Numba's own."""
+    start, stop, step = ([None] * (len(arguments) < 2) + [*arguments, None, None])[:3]
+
+    def given(x: Aggregate, default: SsaValue) -> SsaValue:
+        if x is None or x.type == types.none:
+            return default
+        value, is_given = x.parts if isinstance(x.type, types.Optional) else (x, builder.all())
+        return builder.select(is_given, builder.cast(value, INDEX), default)
+
+    step = given(step, ONE)
+    is_backwards = builder.less(step, 0)
+    start = given(start, builder.select(is_backwards, HIGHEST, ZERO))
+    return Compound(kind, (start, given(stop, builder.select(is_backwards, LOWEST, HIGHEST)), step))

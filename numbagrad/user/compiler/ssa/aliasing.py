@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from numbagrad.user.compiler.ssa.aggregates import split
 from numbagrad.user.compiler.ssa.builder import Builder
-from numbagrad.user.compiler.ssa.ir import MEMORY, Function, Instruction, Region, Value, is_reference
+from numbagrad.user.compiler.ssa.ir import MEMORY, Operation, Region, SsaValue, Subroutine, is_reference
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 
 _WRITING = frozenset("store clear copy accumulate move".split())
-_ANYWHERE = Value(MEMORY, Region())  # whatever an unknown function can reach by itself
+_ANYWHERE = SsaValue(MEMORY, Region())  # whatever an unknown function can reach by itself
 
 
-def flows(instruction: Instruction) -> Iterator[tuple[Value, Value]]:
+def flows(instruction: Operation) -> Iterator[tuple[SsaValue, SsaValue]]:
     """Pairs of a value and another that it becomes, unchanged."""
     arguments, results = instruction.arguments, instruction.results
     if instruction.kind == "if":
@@ -33,11 +33,11 @@ def flows(instruction: Instruction) -> Iterator[tuple[Value, Value]]:
         yield from ((each, results[0]) for each in arguments[1:])
 
 
-def references(values: Iterable[Value]) -> list[Value]:
+def references(values: Iterable[SsaValue]) -> list[SsaValue]:
     return [each for each in values if is_reference(each.type) and not each.is_constant]
 
 
-def written_by(instruction: Instruction) -> list[Value]:
+def written_by(instruction: Operation) -> list[SsaValue]:
     if instruction.kind in _WRITING:
         return references(instruction.arguments[: 2 if instruction.kind == "move" else 1])
     if instruction.kind != "call" or not instruction.detail.written:
@@ -46,7 +46,7 @@ def written_by(instruction: Instruction) -> list[Value]:
     return references(each for k in instruction.detail.written for each in groups[k])
 
 
-def is_origin(value: Value) -> bool:
+def is_origin(value: SsaValue) -> bool:
     """Whether it is new memory."""
     made = value.instruction
     return made is not None and (made.kind == "allocate" or (made.kind == "call" and not made.detail.is_aliasing))
@@ -55,7 +55,7 @@ def is_origin(value: Value) -> bool:
 class _Place(NamedTuple):
     start: int
     end: int  # after the instructions within it
-    loops: tuple[Instruction, ...]
+    loops: tuple[Operation, ...]
     is_recursive: bool
     region: Region
 
@@ -63,19 +63,19 @@ class _Place(NamedTuple):
 class Aliasing:
     """References fall into classes, of which no two share memory. A container is in the class of what it holds."""
 
-    def __init__(self, function: Function) -> None:
-        self._parents: dict[Value, Value] = {}
-        self._receivers: dict[Value, list[Value]] = defaultdict(list)
-        self._places: dict[Instruction, _Place] = {}
+    def __init__(self, function: Subroutine) -> None:
+        self._parents: dict[SsaValue, SsaValue] = {}
+        self._receivers: dict[SsaValue, list[SsaValue]] = defaultdict(list)
+        self._places: dict[Operation, _Place] = {}
         self._starts: dict[Region, int] = {}
         for each in function.with_callees():
             self._visit(each.body, (), each is not function)
-        self._writes: dict[Value, list[tuple[Instruction, Value]]] = defaultdict(list)
+        self._writes: dict[SsaValue, list[tuple[Operation, SsaValue]]] = defaultdict(list)
         for instruction in self._places:
             for reference in written_by(instruction):
                 self._writes[self.class_of(reference)].append((instruction, reference))
 
-    def _visit(self, region: Region, loops: tuple[Instruction, ...], is_recursive: bool) -> None:
+    def _visit(self, region: Region, loops: tuple[Operation, ...], is_recursive: bool) -> None:
         self._starts[region] = len(self._places)
         for each in region.instructions:
             self._places[each] = place = _Place(len(self._places), 0, loops, is_recursive, region)
@@ -94,13 +94,13 @@ class Aliasing:
                 self._visit(inner, (*loops, each) if inner.is_loop else loops, is_recursive)
             self._places[each] = place._replace(end=len(self._places))
 
-    def class_of(self, reference: Value) -> Value:
+    def class_of(self, reference: SsaValue) -> SsaValue:
         while (parent := self._parents.get(reference, reference)) is not reference:
             self._parents[reference] = self._parents.get(parent, parent)
             reference = parent
         return reference
 
-    def is_written(self, parameter: Value) -> bool:
+    def is_written(self, parameter: SsaValue) -> bool:
         """Finer than the classes: it follows where the parameter goes."""
         reached = [parameter]
         for each in reached:
@@ -110,7 +110,7 @@ class Aliasing:
             for each, reference in self._writes[self.class_of(parameter)]
         )
 
-    def overwriters(self, reader: Instruction, reference: Value) -> list[Instruction]:
+    def overwriters(self, reader: Operation, reference: SsaValue) -> list[Operation]:
         """The instructions that may write to `reference` once `reader` has begun."""
         read, found = self._places[reader], []
         for writer, target in self._writes[self.class_of(reference)]:
@@ -128,22 +128,22 @@ class Aliasing:
                 found.append(writer)
         return found
 
-    def _defined_at(self, value: Value) -> float:
+    def _defined_at(self, value: SsaValue) -> float:
         if value.instruction is None:
             return self._starts[value.region] - 0.5
         return self._places[value.instruction].end - 1
 
-    def lies_between(self, writer: Instruction, first: Instruction, last: Instruction) -> bool:
+    def lies_between(self, writer: Operation, first: Operation, last: Operation) -> bool:
         """Whether it comes after `first`, and no later than the end of `last`."""
         return self._places[first].start < self._places[writer].start < self._places[last].end
 
-    def is_recursive(self, instruction: Instruction) -> bool:
+    def is_recursive(self, instruction: Operation) -> bool:
         return self._places[instruction].is_recursive
 
-    def region_of(self, instruction: Instruction) -> Region:
+    def region_of(self, instruction: Operation) -> Region:
         return self._places[instruction].region
 
-    def loops_around(self, instruction: Instruction) -> int:
+    def loops_around(self, instruction: Operation) -> int:
         return len(self._places[instruction].loops)
 
 
@@ -154,9 +154,9 @@ class Classifying(Rewriter):
         super().__init__(builder)
         self._aliasing = aliasing
 
-    def on_load(self, instruction: Instruction) -> None:
+    def on_load(self, instruction: Operation) -> None:
         self.copy(instruction)
         self.builder.region.instructions[-1].detail = self._aliasing.class_of(instruction.arguments[0])
 
-    def on_store(self, instruction: Instruction) -> None:
+    def on_store(self, instruction: Operation) -> None:
         self.on_load(instruction)

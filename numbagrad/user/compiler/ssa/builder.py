@@ -21,9 +21,9 @@ from numbagrad.user.compiler.ssa.ir import (
     TRUE,
     ZERO,
     Freedoms,
-    Instruction,
+    Operation,
     Region,
-    Value,
+    SsaValue,
     constant,
     is_scalar,
 )
@@ -38,11 +38,11 @@ _FOLDED = frozenset("add sub mul min max lt le gt ge eq ne and_ or_ not_ neg".sp
 _MAX_SPECULATED = 3  # instructions of a branch that become a `select`
 
 _NONE = Freedoms()
-Index = Value | int
-LoopBody = Callable[[Value, list[Value]], Sequence[Value]]
+Index = SsaValue | int
+LoopBody = Callable[[SsaValue, list[SsaValue]], Sequence[SsaValue]]
 
 
-def can_raise(instruction: Instruction) -> bool:
+def can_raise(instruction: Operation) -> bool:
     """Of a pure instruction, which then stays under the conditions that the user put around it."""
     if instruction.kind != "apply" or all(isinstance(each.type, types.Float) for each in instruction.arguments):
         return False
@@ -50,7 +50,7 @@ def can_raise(instruction: Instruction) -> bool:
     return name not in _CHEAP or (name == "truediv" and isinstance(instruction.results[0].type, types.Complex))
 
 
-def is_cheap(instruction: Instruction) -> bool:
+def is_cheap(instruction: Operation) -> bool:
     """Pure, and quicker to compute than to fetch from memory."""
     if instruction.kind != "apply":
         return instruction.kind in PURE
@@ -60,8 +60,8 @@ def is_cheap(instruction: Instruction) -> bool:
     )
 
 
-def _value(x: Index) -> Value:
-    return x if isinstance(x, Value) else constant(x)
+def _value(x: Index) -> SsaValue:
+    return x if isinstance(x, SsaValue) else constant(x)
 
 
 class Builder:
@@ -81,11 +81,16 @@ class Builder:
         return self.at(Region(self.region, is_loop))
 
     def emit(
-        self, kind: str, arguments: Sequence[Value], results: Sequence[Any] = (), detail: Any = None, regions: Any = ()
-    ) -> list[Value]:
+        self,
+        kind: str,
+        arguments: Sequence[SsaValue],
+        results: Sequence[Any] = (),
+        detail: Any = None,
+        regions: Any = (),
+    ) -> list[SsaValue]:
         """`results` are types."""
-        made = Instruction(kind, list(arguments), detail, self.location, regions)
-        made.results = [Value(each, self.region, made) for each in results]
+        made = Operation(kind, list(arguments), detail, self.location, regions)
+        made.results = [SsaValue(each, self.region, made) for each in results]
         self.region.instructions.append(made)
         return list(made.results)
 
@@ -95,12 +100,12 @@ class Builder:
             region = region.parent
         return region and region.computed[key]
 
-    def pure(self, kind: str, arguments: Sequence[Value], result: Any, detail: Any = None) -> Value:
+    def pure(self, kind: str, arguments: Sequence[SsaValue], result: Any, detail: Any = None) -> SsaValue:
         key = kind, result, id(detail) if kind == "table" else detail, *arguments
         if (found := self._earlier(key)) is not None:
             return found
-        made = Instruction(kind, list(arguments), detail, self.location)
-        made.results = [value := Value(result, self.region, made)]
+        made = Operation(kind, list(arguments), detail, self.location)
+        made.results = [value := SsaValue(result, self.region, made)]
         depth = max((each.region.depth for each in arguments if not each.is_constant), default=0)
         region = self.region
         while region.parent is not None and region.depth > depth and not can_raise(made):
@@ -111,7 +116,7 @@ class Builder:
 
     # Numbers
 
-    def apply(self, function: Any, *given: Index) -> Value:
+    def apply(self, function: Any, *given: Index) -> SsaValue:
         """With Numba's own conversions of the arguments."""
         arguments = list(map(_value, given))
         _, signature = resolved_for_numbers(function, tuple([each.type for each in arguments]))
@@ -123,7 +128,7 @@ class Builder:
             return folded
         return self.pure("apply", arguments, result, function)
 
-    def _folded(self, function: Any, arguments: list[Value], result: Any) -> Value | None:
+    def _folded(self, function: Any, arguments: list[SsaValue], result: Any) -> SsaValue | None:
         if all(each.is_constant for each in arguments) and getattr(function, "__module__", "") != "numpy":
             value = function(*[each.constant for each in arguments])
             return constant(value, result) if -(2**63) <= value < 2**63 else None
@@ -146,7 +151,7 @@ class Builder:
             return first
         return last if (function, last) in _ABSORBING else None
 
-    def cast(self, x: Value, kind: Any) -> Value:
+    def cast(self, x: SsaValue, kind: Any) -> SsaValue:
         kind = types.unliteral(kind)
         if x.type == kind:
             return x
@@ -156,7 +161,7 @@ class Builder:
                 return constant(x.constant, kind)
         return self.pure("cast", [x], kind)
 
-    def select(self, condition: Value, a: Index, b: Index) -> Value:
+    def select(self, condition: SsaValue, a: Index, b: Index) -> SsaValue:
         a, b = _value(a), _value(b)
         if condition.is_constant or a is b:
             return a if condition.constant else b
@@ -164,59 +169,61 @@ class Builder:
             return condition if a is TRUE else self.apply(operator.not_, condition)
         return self.pure("select", [condition, a, b], a.type)
 
-    def add(self, *terms: Index) -> Value:
+    def add(self, *terms: Index) -> SsaValue:
         return reduce(lambda a, b: self.apply(operator.add, a, b), map(_value, terms))
 
-    def sub(self, a: Index, b: Index) -> Value:
+    def sub(self, a: Index, b: Index) -> SsaValue:
         return self.apply(operator.sub, a, b)
 
-    def mul(self, *factors: Index) -> Value:
+    def mul(self, *factors: Index) -> SsaValue:
         return reduce(lambda a, b: self.apply(operator.mul, a, b), map(_value, factors or [1]))
 
-    def equal(self, a: Index, b: Index) -> Value:
+    def equal(self, a: Index, b: Index) -> SsaValue:
         return self.apply(operator.eq, a, b)
 
-    def less(self, a: Index, b: Index) -> Value:
+    def less(self, a: Index, b: Index) -> SsaValue:
         return self.apply(operator.lt, a, b)
 
-    def all(self, *conditions: Value) -> Value:
+    def all(self, *conditions: SsaValue) -> SsaValue:
         return reduce(lambda a, b: self.apply(operator.and_, a, b), conditions, TRUE)
 
-    def any(self, *conditions: Value) -> Value:
+    def any(self, *conditions: SsaValue) -> SsaValue:
         return reduce(lambda a, b: self.apply(operator.or_, a, b), conditions, FALSE)
 
     # Memory
 
-    def wrap(self, index: Value, size: Value) -> Value:
+    def wrap(self, index: SsaValue, size: SsaValue) -> SsaValue:
         if is_natural(index):
             return index
         return self.add(size, index) if index.is_constant else self.pure("wrap", [index, size], INDEX)
 
-    def bounds(self, index: Value, size: Value) -> None:
+    def bounds(self, index: SsaValue, size: SsaValue) -> None:
         is_inside = index.is_constant and size.is_constant and 0 <= index.constant < size.constant
         if not is_inside and self._earlier(key := ("bounds", index, size)) is None:
             self.emit("bounds", [index, size])
             self.region.computed[key] = TRUE
 
-    def check(self, condition: Value, error: type[BaseException], message: str) -> None:
+    def check(self, condition: SsaValue, error: type[BaseException], message: str) -> None:
         if condition is not TRUE:
             self.emit("check", [condition], detail=(error, message))
 
-    def size(self, memory: Value) -> Value:
+    def size(self, memory: SsaValue) -> SsaValue:
         return (memory.made_by("allocate") or [self.pure("size", [memory], INDEX)])[0]
 
-    def allocate(self, size: Value) -> Value:
+    def allocate(self, size: SsaValue) -> SsaValue:
         return self.emit("allocate", [size], [MEMORY])[0]
 
-    def load(self, memory: Value, offset: Index, kind: Any) -> Value:
+    def load(self, memory: SsaValue, offset: Index, kind: Any) -> SsaValue:
         return self.emit("load", [memory, _value(offset)], [kind])[0]
 
-    def store(self, memory: Value, offset: Index, value: Value) -> None:
+    def store(self, memory: SsaValue, offset: Index, value: SsaValue) -> None:
         self.emit("store", [memory, _value(offset), value])
 
     # Control
 
-    def branch(self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any] = list) -> list[Value]:
+    def branch(
+        self, condition: SsaValue, then: Callable[[], Any], otherwise: Callable[[], Any] = list
+    ) -> list[SsaValue]:
         """Each function writes a branch, and returns the Values that it yields, if any."""
         if condition.is_constant:
             return list((then if condition.constant else otherwise)() or ())
@@ -227,7 +234,7 @@ class Builder:
             regions.append(region)
         return self.close_branch(condition, *regions)
 
-    def close_branch(self, condition: Value, first: Region, second: Region) -> list[Value]:
+    def close_branch(self, condition: SsaValue, first: Region, second: Region) -> list[SsaValue]:
         pairs = list(zip(first.yields, second.yields, strict=True))
         differing = list(dict.fromkeys((a, b) for a, b in pairs if a is not b))
         if _can_speculate(first) and _can_speculate(second) and all(is_scalar(a.type) for a, _ in differing):
@@ -240,7 +247,9 @@ class Builder:
         merged = dict(zip(differing, results, strict=True))
         return [merged.get((a, b), a) for a, b in pairs]
 
-    def loop(self, count: Value, initial: Sequence[Value], body: LoopBody, detail: Freedoms = _NONE) -> list[Value]:
+    def loop(
+        self, count: SsaValue, initial: Sequence[SsaValue], body: LoopBody, detail: Freedoms = _NONE
+    ) -> list[SsaValue]:
         """`count` is not negative. It returns the number of iterations, and the final values."""
         with self.nested(is_loop=True) as region:
             index, *carried = [region.add_parameter(kind) for kind in (INDEX, *(each.type for each in initial))]
@@ -248,14 +257,14 @@ class Builder:
         return self.close_loop(count, initial, region, detail)
 
     def close_loop(
-        self, count: Value, initial: Sequence[Value], region: Region, detail: Freedoms = _NONE
-    ) -> list[Value]:
+        self, count: SsaValue, initial: Sequence[SsaValue], region: Region, detail: Freedoms = _NONE
+    ) -> list[SsaValue]:
         kinds = [each.type for each in region.parameters]
         trips, *final = self.emit("loop", [count, *initial], kinds, detail, (region,))
         return [count if region.yields[0] is TRUE else trips, *final]
 
     @contextmanager
-    def counted(self, count: Value) -> Iterator[Value]:
+    def counted(self, count: SsaValue) -> Iterator[SsaValue]:
         """A loop that carries nothing, and its index."""
         with self.nested(is_loop=True) as region:
             region.yields = [TRUE]
@@ -267,7 +276,7 @@ _NEUTRAL = {(operator.add, ZERO), (operator.mul, ONE), (operator.and_, TRUE), (o
 _ABSORBING = {(operator.mul, ZERO), (operator.and_, FALSE), (operator.or_, TRUE)}
 
 
-def is_natural(x: Value) -> bool:
+def is_natural(x: SsaValue) -> bool:
     """Whether it is known not to be negative."""
     if x.is_constant:
         return x.constant >= 0
@@ -278,7 +287,7 @@ def is_natural(x: Value) -> bool:
     return is_index or x in x.region.computed or ZERO in x.made_by("apply", max)
 
 
-def mark_natural(x: Value) -> Value:
+def mark_natural(x: SsaValue) -> SsaValue:
     """For an array's size."""
     if not x.is_constant:
         x.region.computed[x] = TRUE

@@ -16,7 +16,7 @@ There are no arrays here. An array is a memory and integers, so that a view is a
 | clear, copy | a memory; destination, source | | |
 | reinterpret | a memory whose bits are read as another type | | |
 | call | the leaves of the arguments | those of the result | a Callee |
-| invoke | the parameters | the yields | a Function, which is recursive |
+| invoke | the parameters | the yields | a Subroutine, which is recursive |
 | if | the condition | the yields of one of two regions | |
 | loop | the most iterations, initial values | the iterations, final values | its Freedoms |
 | chunks | whether threads may run them, the first, the step, the iterations | a measure of their work | |
@@ -59,7 +59,7 @@ class Freedoms(NamedTuple):
     sums_in_any_order: bool = False
 
 
-class Value:
+class SsaValue:
     """A constant has no region. A region's parameter has no instruction."""
 
     __slots__ = ("constant", "instruction", "region", "type")
@@ -67,33 +67,33 @@ class Value:
     def __init__(self, kind: Any, region: Any, instruction: Any = None, constant: Any = None) -> None:
         self.type, self.constant = kind, constant
         self.region: Region = region
-        self.instruction: Instruction = instruction
+        self.instruction: Operation = instruction
 
     @property
     def is_constant(self) -> bool:
         return self.region is None
 
-    def made_by(self, kind: str, detail: Any = None) -> Sequence[Value]:
+    def made_by(self, kind: str, detail: Any = None) -> Sequence[SsaValue]:
         """The arguments of its instruction, if that is such a one."""
         made = self.instruction
         return made.arguments if made and made.kind == kind and detail in (None, made.detail) else ()
 
 
-_numbers: dict[tuple[Any, Any], Value] = {}
+_numbers: dict[tuple[Any, Any], SsaValue] = {}
 
 
-def constant(value: Any, kind: Any = INDEX) -> Value:
-    """Equal numbers are one Value. With None it is the zeros of the type."""
+def constant(value: Any, kind: Any = INDEX) -> SsaValue:
+    """Equal numbers are one SsaValue. With None it is the zeros of the type."""
     if not isinstance(kind, types.Number | types.Boolean):
         key: Any = None
         if value is not None:
-            return Value(kind, None, constant=value)
+            return SsaValue(kind, None, constant=value)
     elif isinstance(kind, types.Integer | types.Boolean):
         key = value = (bool if kind == BOOL else int)(value or 0)
     else:
         value = kind.cast_python_value(0 if value is None else value).item()
         key = struct.pack("dd", value.real, value.imag)
-    return _numbers.setdefault((kind, key), Value(kind, None, constant=value))
+    return _numbers.setdefault((kind, key), SsaValue(kind, None, constant=value))
 
 
 ZERO, ONE, TRUE, FALSE = constant(0), constant(1), constant(True, BOOL), constant(False, BOOL)
@@ -101,19 +101,19 @@ ENDLESS = constant(2**63 - 1)  # the most iterations of a `while` loop
 
 
 @dataclass(eq=False, slots=True)
-class Instruction:
+class Operation:
     kind: str
-    arguments: list[Value]
+    arguments: list[SsaValue]
     detail: Any
     location: str  # the user's file and line
     regions: Sequence[Region] = ()
-    results: list[Value] = field(default_factory=list)
+    results: list[SsaValue] = field(default_factory=list)
 
     @property
-    def function(self) -> Function | None:
+    def function(self) -> Subroutine | None:
         """The one that it runs."""
         found = self.detail.function if self.kind == "call" else self.detail
-        return found if isinstance(found, Function) else None
+        return found if isinstance(found, Subroutine) else None
 
     def calls(self) -> list[Callee]:
         """All that it leaves to Numba, in its regions and in the functions that it runs."""
@@ -127,46 +127,46 @@ class Region:
         self.parent, self.is_loop = parent, is_loop
         self.depth: int = parent.depth + 1 if parent else 0
         self.loops: int = (parent.loops if parent else 0) + is_loop  # that it lies in
-        self.parameters: list[Value] = []
-        self.instructions: list[Instruction] = []
-        self.yields: list[Value] = []
+        self.parameters: list[SsaValue] = []
+        self.instructions: list[Operation] = []
+        self.yields: list[SsaValue] = []
         self.computed: dict[Any, Any] = {}  # what the builder need not compute again
 
-    def add_parameter(self, kind: Any) -> Value:
-        self.parameters.append(Value(kind, self))
+    def add_parameter(self, kind: Any) -> SsaValue:
+        self.parameters.append(SsaValue(kind, self))
         return self.parameters[-1]
 
-    def walk(self) -> Iterator[Instruction]:
+    def walk(self) -> Iterator[Operation]:
         """Each instruction, before those within it."""
         for instruction in self.instructions:
             yield instruction
             for region in instruction.regions:
                 yield from region.walk()
 
-    def free_values(self) -> list[Value]:
+    def free_values(self) -> list[SsaValue]:
         """Those from outside that it uses."""
         used = [value for each in self.walk() for value in uses(each)] + self.yields
         return [each for each in dict.fromkeys(used) if not each.is_constant and each.region.depth < self.depth]
 
 
-def uses(instruction: Instruction) -> list[Value]:
+def uses(instruction: Operation) -> list[SsaValue]:
     """Its arguments, and what its regions yield."""
     return [*instruction.arguments, *(value for region in instruction.regions for value in region.yields)]
 
 
 @dataclass(eq=False)
-class Function:
+class Subroutine:
     name: str
     body: Region = field(default_factory=Region)
 
-    def with_callees(self) -> list[Function]:
+    def with_callees(self) -> list[Subroutine]:
         found = [self]
         for function in found:
             invoked = dict.fromkeys(each.function for each in function.body.walk())
             found += [each for each in invoked if each is not None and each not in found]
         return found
 
-    def walk(self) -> Iterator[Instruction]:
+    def walk(self) -> Iterator[Operation]:
         """Its instructions, and those of the functions that it invokes."""
         return (each for function in self.with_callees() for each in function.body.walk())
 
@@ -175,7 +175,7 @@ class Function:
 class Callee:
     """What a `call` leaves to Numba."""
 
-    function: Any  # as a Statement's `op`; or a Function, whose derivative is `rule`
+    function: Any  # as a Statement's `op`; or a Subroutine, whose derivative is `rule`
     name: str  # as in `names`, and empty if we know nothing of it
     kinds: tuple[Any, ...]  # of the arguments
     keywords: tuple[str, ...]  # the names of the last ones

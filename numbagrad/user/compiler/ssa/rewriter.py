@@ -5,31 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from numbagrad.user.compiler.ssa.builder import PURE, Builder
-from numbagrad.user.compiler.ssa.ir import INDEX, Function, Instruction, Region, Value
+from numbagrad.user.compiler.ssa.ir import INDEX, Operation, Region, SsaValue, Subroutine
 
 
 class Rewriter:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.values: dict[Value, Value] = {}
-        self.functions: dict[Function, Function] = {}
+        self.values: dict[SsaValue, SsaValue] = {}
+        self.functions: dict[Subroutine, Subroutine] = {}
 
-    def __getitem__(self, value: Value) -> Value:
+    def __getitem__(self, value: SsaValue) -> SsaValue:
         return value if value.is_constant else self.values[value]
 
-    def all(self, values: Iterable[Value]) -> list[Value]:
+    def all(self, values: Iterable[SsaValue]) -> list[SsaValue]:
         return [self[each] for each in values]
 
-    def function(self, source: Function) -> Function:
+    def function(self, source: Subroutine) -> Subroutine:
         if source not in self.functions:
-            copy = self.functions[source] = Function(source.name)
+            copy = self.functions[source] = Subroutine(source.name)
             with self.builder.at(copy.body) as body:
                 parameters = source.body.parameters
                 self.bind(parameters, [body.add_parameter(each.type) for each in self.widened(parameters, parameters)])
                 body.yields = self.body(source.body)
         return self.functions[source]
 
-    def body(self, region: Region) -> list[Value]:
+    def body(self, region: Region) -> list[SsaValue]:
         """Of a function, or of a chunk."""
         self.region(region)
         return self.passed(region.yields, region.yields)
@@ -39,14 +39,14 @@ class Rewriter:
             self.builder.location = instruction.location
             self.instruction(instruction)
 
-    def instruction(self, instruction: Instruction) -> None:
+    def instruction(self, instruction: Operation) -> None:
         getattr(self, f"on_{instruction.kind}", self.copy)(instruction)
 
-    def copy(self, instruction: Instruction) -> None:
+    def copy(self, instruction: Operation) -> None:
         copied = self.emitted(instruction, self.all(instruction.arguments))
         self.values.update(zip(instruction.results, copied, strict=True))
 
-    def emitted(self, instruction: Instruction, arguments: Sequence[Value]) -> list[Value]:
+    def emitted(self, instruction: Operation, arguments: Sequence[SsaValue]) -> list[SsaValue]:
         """The results of the same instruction on other arguments."""
         builder, kind, kinds = self.builder, instruction.kind, [each.type for each in instruction.results]
         if kind == "apply":
@@ -59,19 +59,19 @@ class Rewriter:
 
     # Values pass into and out of regions through these three, so that a subclass can add companions to them.
 
-    def widened(self, values: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
-        """One Value of the right type for each that is passed."""
+    def widened(self, values: Sequence[SsaValue], receivers: Sequence[SsaValue]) -> list[SsaValue]:
+        """One SsaValue of the right type for each that is passed."""
         return list(values)
 
-    def passed(self, values: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
+    def passed(self, values: Sequence[SsaValue], receivers: Sequence[SsaValue]) -> list[SsaValue]:
         return self.all(values)
 
-    def bind(self, receivers: Sequence[Value], passed: Sequence[Value], like: Sequence[Value] = ()) -> None:
+    def bind(self, receivers: Sequence[SsaValue], passed: Sequence[SsaValue], like: Sequence[SsaValue] = ()) -> None:
         """`like` are those that it was passed for, if not the receivers."""
         self.values.update(zip(receivers, passed, strict=True))
 
-    def on_if(self, instruction: Instruction) -> None:
-        def branch(region: Region) -> list[Value]:
+    def on_if(self, instruction: Operation) -> None:
+        def branch(region: Region) -> list[SsaValue]:
             self.region(region)
             return self.passed(region.yields, instruction.results)
 
@@ -79,13 +79,13 @@ class Rewriter:
         results = self.builder.branch(self[instruction.arguments[0]], lambda: branch(first), lambda: branch(second))
         self.bind(instruction.results, results)
 
-    def iteration(self, region: Region, index: Value, carried: Sequence[Value]) -> list[Value]:
+    def iteration(self, region: Region, index: SsaValue, carried: Sequence[SsaValue]) -> list[SsaValue]:
         self.values[region.parameters[0]] = index
         self.bind(region.parameters[1:], carried)
         self.region(region)
         return [self[region.yields[0]], *self.passed(region.yields[1:], region.parameters[1:])]
 
-    def on_loop(self, instruction: Instruction) -> None:
+    def on_loop(self, instruction: Operation) -> None:
         (region,), (count, *initial) = instruction.regions, instruction.arguments
         self.values[instruction.results[0]], *final = self.builder.loop(
             self[count],
@@ -95,7 +95,7 @@ class Rewriter:
         )
         self.bind(instruction.results[1:], final, like=region.parameters[1:])
 
-    def on_chunks(self, instruction: Instruction) -> None:
+    def on_chunks(self, instruction: Operation) -> None:
         (source,) = instruction.regions
         with self.builder.nested(is_loop=True) as region:
             self.values[source.parameters[0]] = region.add_parameter(INDEX)
@@ -104,12 +104,12 @@ class Rewriter:
             instruction.results, self.builder.emit("chunks", self.all(instruction.arguments), [INDEX], None, [region])
         )
 
-    def on_invoke(self, instruction: Instruction) -> None:
+    def on_invoke(self, instruction: Operation) -> None:
         callee, results = instruction.detail, instruction.results
         arguments = self.passed(instruction.arguments, callee.body.parameters)
         kinds = [each.type for each in self.widened(results, callee.body.yields)]
         self.bind(results, self.builder.emit("invoke", arguments, kinds, self.function(callee)), callee.body.yields)
 
-    def inline(self, source: Function, arguments: Sequence[Value]) -> list[Value]:
+    def inline(self, source: Subroutine, arguments: Sequence[SsaValue]) -> list[SsaValue]:
         self.bind(source.body.parameters, arguments)
         return self.body(source.body)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from numbagrad.user.compiler.ssa.aliasing import flows
 from numbagrad.user.compiler.ssa.builder import PURE, Builder
-from numbagrad.user.compiler.ssa.ir import INDEX, TRUE, Function, Instruction, Region, Value
+from numbagrad.user.compiler.ssa.ir import INDEX, TRUE, Operation, Region, SsaValue, Subroutine
 from numbagrad.user.compiler.ssa.rewriter import Rewriter
 
 _WITHOUT_EFFECT = PURE | {"load", "allocate", "variable", "get"}
 
 
-def simplified(function: Function) -> Function:
+def simplified(function: Subroutine) -> Subroutine:
     return remove_dead_code(_InductionVariables(Builder(Region())).function(remove_dead_code(function)))
 
 
@@ -22,15 +22,15 @@ class _InductionVariables(Rewriter):
 
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
-        self._steps: dict[Region, dict[int, tuple[Value, Value]]] = {}
+        self._steps: dict[Region, dict[int, tuple[SsaValue, SsaValue]]] = {}
 
-    def iteration(self, region: Region, index: Value, carried: Sequence[Value]) -> list[Value]:
+    def iteration(self, region: Region, index: SsaValue, carried: Sequence[SsaValue]) -> list[SsaValue]:
         carried = list(carried)
         for k, (start, step) in self._steps[region].items():
             carried[k] = self.builder.add(start, self.builder.mul(index, step))
         return super().iteration(region, index, carried)
 
-    def on_loop(self, instruction: Instruction) -> None:
+    def on_loop(self, instruction: Operation) -> None:
         (region,) = instruction.regions
         steps = self._steps[region] = {}
         for k, (parameter, following) in enumerate(zip(region.parameters[1:], region.yields[1:], strict=True)):
@@ -44,12 +44,12 @@ class _InductionVariables(Rewriter):
             self.values[instruction.results[k + 1]] = self.builder.add(start, self.builder.mul(trips, step))
 
 
-def remove_dead_code(function: Function) -> Function:
+def remove_dead_code(function: Subroutine) -> Subroutine:
     """In place. A loop that may not end, as any other, goes if nothing comes of it."""
     sources: dict[object, list[object]] = {}
     pending: list[object] = []
 
-    def visit(region: Region, owner: Instruction | None) -> None:
+    def visit(region: Region, owner: Operation | None) -> None:
         for each in region.instructions:
             needs = each.arguments[: 1 if each.kind == "loop" else None]
             sources[each] = [*needs, owner, *(each.regions[0].yields[:1] if each.kind == "loop" else ())]
@@ -94,6 +94,6 @@ def _sweep(region: Region, live: set[object]) -> None:
             _sweep(inner, live)
 
 
-def is_counted(loop: Instruction) -> bool:
+def is_counted(loop: Operation) -> bool:
     """Whether it never stops early."""
     return loop.regions[0].yields[0] is TRUE

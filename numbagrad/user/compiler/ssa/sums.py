@@ -7,10 +7,10 @@ import operator
 from numba.core import types
 
 from numbagrad.user.compiler.ssa.aliasing import flows
-from numbagrad.user.compiler.ssa.ir import Instruction, Region, uses
+from numbagrad.user.compiler.ssa.ir import Operation, Region, uses
 
 
-def additions_to(body: Region, position: int) -> list[Instruction] | None:
+def additions_to(body: Region, position: int) -> list[Operation] | None:
     """For a parameter of a loop's body; None if anything else is done with it."""
     instructions, members = list(body.walk()), {body.parameters[position]}
     pairs = [pair for each in instructions for pair in flows(each)]
