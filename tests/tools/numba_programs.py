@@ -595,7 +595,7 @@ def _check_against(program, reference):
     tangents = [ng.array(each, "float64") for each in _like(direction, inputs)]
     cotangents = tuple(ng.array(each, "float64") for each in _like(weights, results))
     # With float32 inside, derivatives are taken at rounded values, and the differences were not.
-    slack = 1e-5 if "float32" in program.features else 0
+    slack = 1e-5 if "float32" in program.features else 0  # whose derivatives are rounded to float32 too
 
     def function(*primals):
         return ours(*primals, n)
@@ -614,7 +614,7 @@ def _check_against(program, reference):
     value, tangent = ng.jvp(function, primals, tangents)
     check_value("the value under jvp", value)
     _compare("forward mode and differences", _flat(tangent), jacobian @ direction, 1e-6 + slack)
-    _compare("reverse and forward mode", gradient @ direction, weights @ _flat(tangent), 1e-9)
+    _compare("reverse and forward mode", gradient @ direction, weights @ _flat(tangent), 1e-9 + slack)
     if program.has_second_order:
         _, second = ng.jvp(lambda *primals: ng.vjp(function, *primals)[1](cotangents), primals, tangents)
         _compare("the second derivative and differences", _flat(second), curvature, 1e-5 + slack)
