@@ -77,6 +77,13 @@ def overlapping_update(x):
     return y.sum()
 
 
+def mask_that_is_a_view_of_its_target(x):
+    chosen, y = np.arange(len(x)) == 1, np.outer(x, x)
+    chosen[1:][chosen[:-1]] = True
+    y[chosen] = x[0]
+    return y.sum()
+
+
 def rounding_in_place(x):
     y, store = x.copy(), np.empty(4)
     np.round(y, 1, y)
@@ -165,6 +172,7 @@ def table_that_is_filled_in_order(x):
     "function",
     [
         overlapping_update,
+        mask_that_is_a_view_of_its_target,
         rounding_in_place,
         records,
         containers,

@@ -116,8 +116,7 @@ def _keys(lowering: BasicLowering, x: ArrayView, key: Aggregate) -> list[Aggrega
         if each.type == types.ellipsis:
             keys, axis, whole = keys + whole, axis + len(whole), []
         elif _is_mask(each):
-            fits = builder.all(*map(builder.equal, each.shape, x.shape[axis:]))
-            builder.check(fits, IndexError, f"a mask does not match the array's shape\n  at {builder.location}")
+            _check_mask(builder, each, x.shape[axis:])
             keys += lowering.left_to_numba(np.nonzero, [each]).parts
         else:
             keys.append(each)
@@ -133,6 +132,11 @@ def _as_index(lowering: BasicLowering, key: Aggregate) -> Aggregate:
 
 def _is_mask(key: Aggregate) -> bool:
     return isinstance(key, ArrayView) and key.dtype == types.boolean
+
+
+def _check_mask(builder: Builder, mask: ArrayView, shape: Sequence[SsaValue]) -> None:
+    fits = builder.all(*map(builder.equal, mask.shape, shape))
+    builder.check(fits, IndexError, f"a mask does not match the array's shape\n  at {builder.location}")
 
 
 def _gathered_shape(builder: Builder, selection: _KeyParts) -> tuple[list[SsaValue], list[SsaValue]]:
@@ -168,7 +172,18 @@ def get(lowering: BasicLowering, x: ArrayView, key: Aggregate, kind: Any) -> Agg
     return out
 
 
+def _fill_where(builder: Builder, x: ArrayView, mask: ArrayView, value: SsaValue) -> None:
+    """As in Numba, the mask is read as the writing goes on, which shows if it is a view of `x`."""
+    _check_mask(builder, mask, x.shape)
+    with arrays.each_index(builder, x.shape) as indices:
+        is_chosen = arrays.element(builder, mask, indices[: len(mask.shape)])
+        builder.branch(is_chosen, lambda: arrays.write(builder, arrays.place(builder, x, indices), value))
+
+
 def put(lowering: BasicLowering, x: ArrayView, key: Aggregate, value: Aggregate) -> None:
+    if _is_mask(key) and key.shape and isinstance(value.type, types.Number | types.Boolean):
+        _fill_where(lowering.builder, x, key, value)
+        return
     builder, selection = lowering.builder, _selection(lowering, x, key)
     view, (inner, shape) = selection.view, _gathered_shape(builder, selection)
     if isinstance(value.type, types.BaseTuple | types.List | types.ListType):
