@@ -142,6 +142,7 @@ LIBRARY = {
     "linalg.matrix_power": """np.linalg.matrix_power(M, 3) | np.linalg.matrix_power(C / 2, 6)
         | np.linalg.matrix_power(P / 6, -2) | np.linalg.matrix_power(M, 0) * p | np.linalg.matrix_power(M, 1)""",
     "linalg.cholesky": "np.linalg.cholesky(P) | np.linalg.cholesky(H)",
+    "determined": "np.linalg.eigh(P)[0] | np.linalg.svd(Z, False)[1]",
     "linalg.eigvalsh": "np.linalg.eigvalsh(M) | np.linalg.eigvalsh(C)",
     "linalg.eigh": "np.linalg.eigh(M) | np.linalg.eigh(C) | np.linalg.eigh(M - M0 + np.eye(3))[0].sum()",
     "linalg.svd": """np.linalg.svd(P) | np.linalg.svd(A)[1] | np.linalg.svd(A.T, False) | np.linalg.svd(Z, False)
@@ -266,7 +267,7 @@ SAMPLES = [
 
 
 def test_every_entry_has_a_sample():
-    assert {*registry.EQUIVALENTS, *registry.JVPS, *registry.VJPS} <= set(LIBRARY)
+    assert {name.split("[")[0] for name in (*registry.EQUIVALENTS, *registry.JVPS, *registry.VJPS)} <= set(LIBRARY)
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
@@ -349,10 +350,29 @@ def test_ties_zeros_and_extremes(sample, at, want):
         ("np.linalg.svd(A)[2][3]", INPUTS["A"]),
         ("np.linalg.qr(M)[0]", np.ones((3, 3))),
         ("np.linalg.slogdet(M)[1]", np.ones((3, 3))),
+        # Here a zero among the values meets the vectors that are not determined.
+        ("e, V = np.linalg.eigh(M); V * np.log(e) @ V.T", np.eye(3)),
+        ("e, V = np.linalg.eigh(M + 0j); (V * np.log(e) @ np.conj(V).T).real", np.eye(3)),
+        ("U, s, V = np.linalg.svd(M); U * (s - 1) @ V", np.eye(3)),
+        ("U, s, V = np.linalg.svd(A, False); U * s @ V", [[2, 0], [0, 0], [0, 0]]),
+        ("Q, R = np.linalg.qr(A); Q.copy() @ R.copy()", [[2, 0], [0, 0], [0, 0]]),
     ],
 )
 def test_a_derivative_that_does_not_exist_is_nan(sample, at):
     assert np.isnan(gradient_of(sample, at)).any()
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("values", ["np.linalg.eigvalsh(M)", "np.linalg.eigh(M)[0]", "np.linalg.svd(M)[1]"])
+def test_repeated_values_have_first_derivatives_only(values):
+    function = ng.differentiable(function_of(values)[0])
+
+    def energy(x):
+        return ((function(x) - 1) ** 2).sum()
+
+    np.testing.assert_allclose(ng.grad(energy)(3 * np.eye(3)), 4 * np.eye(3), atol=1e-15)
+    with pytest.raises(ValueError, match="no second derivatives"):
+        ng.hessian(energy)(np.eye(3)).asnumpy()
 
 
 @pytest.mark.nightly

@@ -48,7 +48,8 @@ def _library() -> dict[int, tuple[str, Any]]:
         if callable(value) and not name.startswith("_")
     ]
     named += [(each, f"{each.__name__}()") for each in (list, tuple, dict, next, sum, typed.List, typed.Dict)]
-    named += [(each, each.__name__) for each in (numba.prange, support.safe_multiply, support.constant)]
+    own = (support.safe_multiply, support.constant, support.determined)
+    named += [(each, each.__name__) for each in (numba.prange, *own)]
     return {id(value): (name, value) for value, name in [*named, (math.remainder, "math.remainder")]}
 
 

@@ -75,6 +75,10 @@ class Activity:
         edges = [(self._node(a), self._node(b)) for each in function.walk() for a, b in _dependencies(each)]
         self._varied = reached(map(self._node, inputs), edges)
         self._active = self._varied & reached(map(self._node, outputs), [(b, a) for a, b in edges])
+        regions = [each.body for each in function.with_callees()] + [
+            x for each in function.walk() for x in each.regions
+        ]
+        self.used = {x for each in function.walk() for x in each.arguments}.union(*(each.yields for each in regions))
 
     def _node(self, value: SsaValue) -> SsaValue:
         return self.aliasing.class_of(value) if is_reference(value.type) else value

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from numba.core import types
 
+from numbagrad.user.compiler.derivatives.activity import Activity
 from numbagrad.user.compiler.derivatives.partials import label_of, require_zero
 from numbagrad.user.compiler.library import registry
 from numbagrad.user.compiler.lowering import arrays
@@ -23,9 +25,11 @@ from numbagrad.user.compiler.ssa.aggregates import (
     leaf_types,
     may_hold_floats,
     parts_with_floats,
+    split,
     zeros,
 )
-from numbagrad.user.compiler.ssa.ir import MEMORY, Callee, SsaValue, is_inexact
+from numbagrad.user.compiler.ssa.aliasing import references
+from numbagrad.user.compiler.ssa.ir import MEMORY, Callee, Operation, SsaValue, is_inexact
 
 _ON_ITEMS = frozenset(
     "getitem setitem delitem append insert pop popitem get setdefault reverse clear copy mul imul keys values items "
@@ -148,9 +152,14 @@ def _sum(a: Any, b: Any) -> Any:
     return a + b
 
 
-def rule_for(lowering: Lowering, callee: Callee) -> CallRule:
+def rule_for(lowering: Lowering, call: Operation, activity: Activity) -> CallRule:
+    callee = call.detail
     if callee.rule is not None:
         return lowering.custom_rule(lowering, callee)
+    if isinstance(callee.result, types.BaseTuple):
+        parts = enumerate(split(callee.result.types, call.results))
+        name = f"{callee.name}{[k for k, part in parts if activity.used.intersection(references(part))]}"
+        callee = replace(callee, name=name) if name in registry.JVPS else callee
     if callee.name in ("dot", "matmul") and selected(registry.VJPS, callee):
         return _ProductRule(lowering, callee)
     has_jvp = not selected(registry.EQUIVALENTS, callee) and selected(registry.JVPS, callee)

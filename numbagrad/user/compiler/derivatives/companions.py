@@ -78,7 +78,7 @@ class WithCompanions(Rewriter):
         if not (is_active and is_mirrored(call.detail)):
             self.add_shadows(call.results)
             if is_active:
-                self.apply_rule(call, rule_for(self.lowering, call.detail))
+                self.apply_rule(call, rule_for(self.lowering, call, self.activity))
             return
         given = [
             self.item_companion(x) if is_inexact(x.type) else self.companions.get(x) or self[x] for x in call.arguments

@@ -104,7 +104,7 @@ class _Expansion(Rewriter):
         if not carries_derivatives(call, self._activity) or is_mirrored(callee):
             return self.copy(call)
         arguments = all_assembled(self.builder, callee.kinds, self.all(call.arguments))
-        rule = rule_for(lowering, callee)
+        rule = rule_for(lowering, call, self._activity)
         if type(rule) is not CallRule and (rule.has_vjp or not self._is_reverse):
             return self.copy(call)
         if type(rule) is not CallRule:

@@ -1,7 +1,9 @@
 """Cholesky, QR, eigenvalue and singular value decompositions.
 
 Vectors that are not determined, as at a repeated eigenvalue, have NaN for a derivative, unless the tangent or the
-gradient that meets it is zero.
+gradient that meets it is zero. Where such vectors are used, their values have NaN too: in `V f(w) V.T` a zero of `f`
+would hide the vectors' NaN, and leave only a part of the derivative. A zero gradient would hide it in the second
+derivative of the values alone, so that is an error.
 """
 
 from __future__ import annotations
@@ -12,8 +14,8 @@ import numpy as np
 
 from numbagrad.user.compiler.library.linalg import adjoint, dense, precision_of
 from numbagrad.user.compiler.library.operands import Function, is_complex
-from numbagrad.user.compiler.library.registry import jvp
-from numbagrad.user.compiler.support import constant, safe_multiply
+from numbagrad.user.compiler.library.registry import equivalent, jvp
+from numbagrad.user.compiler.support import constant, determined, safe_multiply
 
 
 def _hermitian(da: Any) -> Any:
@@ -36,6 +38,38 @@ def _real_diagonal(a: Any, like: Any) -> Any:
 def _divided(tangent: Any, divisor: Any, noise: float) -> Any:
     """A divisor of the size of rounding errors would give a finite number that means nothing."""
     return safe_multiply(tangent, 1.0 / divisor if abs(divisor) > noise else np.nan)
+
+
+def _undetermined(da: Any) -> float:
+    """NaN, unless the tangent is zero."""
+    total = 0.0
+    for i in range(da.shape[0]):
+        for j in range(da.shape[1]):
+            total += safe_multiply(da[i, j], np.nan).real
+    return total
+
+
+def _mark_repeated(d_values: Any, values: Any, da: Any, noise: float) -> None:
+    for j in range(values.size - 1):
+        if abs(values[j + 1] - values[j]) <= noise:
+            d_values[j : j + 2] += _undetermined(da)
+
+
+def _are_apart(values: Any, noise: float) -> bool:
+    is_apart = True
+    for j in range(values.size - 1):
+        is_apart &= not abs(values[j + 1] - values[j]) <= noise
+    return is_apart
+
+
+@equivalent("determined")
+def _determined(vectors: Any, is_determined: Any) -> Function:
+    def checked(vectors: Any, is_determined: bool) -> Any:
+        if not is_determined:
+            raise ValueError("repeated eigenvalues, and repeated or zero singular values, have no second derivatives")
+        return vectors.copy()
+
+    return checked
 
 
 def _noise(values: Any, precision: float) -> float:
@@ -69,11 +103,22 @@ def _cholesky(a: Any) -> Function:
     return tangent
 
 
-@jvp("linalg.eigvalsh")
+@equivalent("linalg.eigvalsh")
 def _eigvalsh(a: Any) -> Function:
+    def with_vectors(a: Any) -> Any:
+        values = np.linalg.eigh(a)[0]  # which are rounded differently
+        return np.linalg.eigvalsh(constant(a)) + (values - constant(values))
+
+    return with_vectors
+
+
+@jvp("linalg.eigh[0]")
+def _eigenvalues(a: Any) -> Function:
+    precision = precision_of(a)
+
     def tangent(a: Any, y: Any, da: Any) -> Any:
-        vectors = dense(np.linalg.eigh(a)[1])
-        return _real_diagonal(adjoint(vectors) @ _hermitian(da) @ vectors, y)
+        vectors = determined(y[1], _are_apart(y[0], _noise(y[0], precision)))
+        return _real_diagonal(adjoint(vectors) @ _hermitian(da) @ vectors, y[0]), np.zeros_like(y[1])
 
     return tangent
 
@@ -83,16 +128,17 @@ def _eigh(a: Any) -> Function:
     precision, align = precision_of(a), _keep_phases if is_complex(a) else _keep_signs
 
     def tangent(a: Any, y: Any, da: Any) -> Any:
-        values, vectors = y[0], dense(y[1])
-        turned, noise = adjoint(vectors) @ _hermitian(da) @ vectors, _noise(values, precision)
+        values, vectors, dx = y[0], dense(y[1]), _hermitian(da)
+        turned, noise = adjoint(vectors) @ dx @ vectors, _noise(values, precision)
         rotation = np.zeros_like(turned)
         for i in range(values.size):
             for j in range(values.size):
                 if i != j:
                     rotation[i, j] = _divided(turned[i, j], values[j] - values[i], noise)
-        d_vectors = vectors @ rotation
+        d_values, d_vectors = _real_diagonal(turned, values), vectors @ rotation
+        _mark_repeated(d_values, values, dx, noise)
         align(vectors, d_vectors, vectors, d_vectors, precision)
-        return _real_diagonal(turned, values), d_vectors
+        return d_values, d_vectors
 
     return tangent
 
@@ -100,14 +146,10 @@ def _eigh(a: Any) -> Function:
 def _padded(d_vectors: Any, count: int, da: Any) -> Any:
     """With further columns, which may be any basis of what is left."""
     out = np.empty((len(d_vectors), count), d_vectors.dtype)
-    any_change = 0.0
-    if count > d_vectors.shape[1]:
-        for i in range(da.shape[0]):
-            for j in range(da.shape[1]):
-                any_change += safe_multiply(da[i, j], np.nan)
+    further = _undetermined(da) if count > d_vectors.shape[1] else 0.0
     for i in range(len(out)):
         for j in range(count):
-            out[i, j] = d_vectors[i, j] if j < d_vectors.shape[1] else safe_multiply(any_change, np.nan)
+            out[i, j] = d_vectors[i, j] if j < d_vectors.shape[1] else further
     return out
 
 
@@ -120,6 +162,19 @@ def _singular_tangents(vectors: Any, rotation: Any, moved: Any, values: Any, noi
             for j in range(values.size):
                 out[i, j] += _divided(outside[i, j], values[j], noise)
     return out
+
+
+@jvp("linalg.svd[1]")
+def _singular_values(a: Any, full_matrices: Any = None) -> Function:
+    precision = precision_of(a)
+
+    def tangent(a: Any, y: Any, da: Any) -> Any:
+        values, noise = y[1], _noise(y[1], precision)
+        is_determined = _are_apart(values, noise) and not values[-1] <= noise
+        u, vh = determined(y[0][:, : values.size], is_determined), dense(y[2][: values.size])
+        return np.zeros_like(y[0]), _real_diagonal(adjoint(u) @ dense(da) @ adjoint(vh), values), np.zeros_like(y[2])
+
+    return tangent if full_matrices is None else lambda a, full_matrices, y, da, d_full: tangent(a, y, da)
 
 
 @jvp("linalg.svd")
@@ -146,7 +201,11 @@ def _svd(a: Any, full_matrices: Any = None) -> Function:
         reference, d_reference = (u, du.copy()) if len(u) < len(v) else (v, dv.copy())
         align(u, du, reference, d_reference, precision)
         align(v, dv, reference, d_reference, precision)
-        return _padded(du, y[0].shape[1], dx), _real_diagonal(turned, values), adjoint(_padded(dv, len(y[2]), dx))
+        d_values = _real_diagonal(turned, values)
+        _mark_repeated(d_values, values, dx, noise)
+        if values[-1] <= noise and (has_phases or len(u) != len(v)):
+            d_values[-1] += _undetermined(dx)
+        return _padded(du, y[0].shape[1], dx), d_values, adjoint(_padded(dv, len(y[2]), dx))
 
     return tangent if full_matrices is None else lambda a, full_matrices, y, da, d_full: tangent(a, y, da)
 
@@ -159,15 +218,15 @@ def _qr(a: Any) -> Function:
         q, r, dx = dense(y[0]), dense(y[1]), dense(da)
         count = len(r)
         moved = np.empty_like(q)  # the first columns of `dx`, divided by those of `r`
+        noise = np.zeros(count)
         for j in range(count):
-            size = 0.0
             for k in range(j + 1):
-                size = max(size, constant(abs(r[k, j])))
+                noise[j] = max(noise[j], 8 * len(q) * precision * constant(abs(r[k, j])))
             for i in range(len(q)):
                 rest = dx[i, j]
                 for k in range(j):
                     rest -= safe_multiply(moved[i, k], r[k, j])
-                moved[i, j] = _divided(rest, r[j, j].real, 8 * len(q) * precision * size)
+                moved[i, j] = _divided(rest, r[j, j].real, noise[j])
         turned = adjoint(q) @ moved
         rotation = np.empty_like(turned)
         for i in range(count):
@@ -178,6 +237,8 @@ def _qr(a: Any) -> Function:
         for i in range(count):
             for j in range(i):
                 dr[i, j] = 0
+            if abs(r[i, i]) <= noise[i]:
+                dr[i, i:] += _undetermined(dx)
         return moved - q @ (turned - rotation), dr
 
     return tangent

@@ -33,7 +33,8 @@ def equivalent(*names: str) -> Callable[[Selector], Selector]:
 def jvp(*names: str) -> Callable[[Selector], Selector]:
     """The function takes the arguments, the result and a tangent for each argument, and gives the result's tangent.
 
-    It is linear in the tangents, so that reverse mode can transpose it.
+    It is linear in the tangents, so that reverse mode can transpose it. A name such as `linalg.eigh[0]` is for calls
+    where only that array of the result is used.
     """
     return _adding_to(JVPS, names)
 
