@@ -527,8 +527,10 @@ def test_a_tape_that_cannot_fit_is_a_memory_error():
 @pytest.mark.parametrize("loop", ["for _ in range(steps)", "for _ in prange(steps)", "while steps > 1 or y == 0"])
 def test_ctrl_c_is_heard(loop):
     source = f"""
-    import numpy as np, numbagrad as ng
+    import signal, numpy as np, numbagrad as ng
     from numba import njit, prange
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
     @njit(parallel=True)
     def endless(x, steps):
