@@ -409,6 +409,8 @@ def test_numbas_errors(sample, error):
 @pytest.mark.parametrize(
     ("sample", "message"),
     [
+        ("np.interp(A[0], [0, 2, 1, 3], A[1])", "rising order"),
+        ("np.interp(A[0, 0], [3, 2, 1, 0], A[1])", "rising order"),
         ("np.median(gaps)", "use np.nanmedian"),
         ("sorted(gaps[0])[0]", "sort an array instead"),
         ("np.linalg.pinv(A, 0.99)", "cuts off more than rounding errors"),

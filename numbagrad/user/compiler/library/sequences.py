@@ -274,6 +274,13 @@ def _check_table(knots: Any, heights: Any) -> None:
         raise ValueError("fp and xp are not of the same size.")
 
 
+def _require_rising(knots: Any, step: int) -> None:
+    """Otherwise the interval that is found depends on how the search goes."""
+    for i in range(step, len(knots), step):
+        if knots[i] < knots[i - step]:
+            raise ValueError("np.interp has no derivative unless xp is sorted in rising order")
+
+
 @equivalent("interp")
 def _interp(x: Any, xp: Any, fp: Any) -> Function | None:
     if not all(map(is_numeric, (x, xp, fp))) or is_complex(x) or (rank_of(xp), rank_of(fp)) != (1, 1):
@@ -283,11 +290,14 @@ def _interp(x: Any, xp: Any, fp: Any) -> Function | None:
 
     def at_one(x: Any, xp: Any, fp: Any) -> Any:
         _check_table(xp, fp)
-        return at(x, knots_array(xp), heights_array(fp))
+        knots = knots_array(xp)
+        _require_rising(knots, max(1, len(knots) - 1))  # only the ends, as one look-up takes less than a pass
+        return at(x, knots, heights_array(fp))
 
     def at_each(x: Any, xp: Any, fp: Any) -> Any:
         _check_table(xp, fp)
         given, knots, heights = array(x), knots_array(xp), heights_array(fp)
+        _require_rising(knots, 1)
         places, out = given.ravel(), np.empty(given.size, scalar)
         for i in range(out.size):
             out[i] = at(places[i], knots, heights)
