@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.base.layout import Layout, Placement, dense_strides
 from numbagrad.core.arrays import Array
-from numbagrad.user.signatures import ObjectType
+from numbagrad.user.signatures import NumericType, ObjectType
 
 _NUMBA_CONTAINERS = ("numba.typed.", "numba.experimental.")
 
@@ -35,6 +36,13 @@ def is_object(leaf: Any) -> bool:
 def is_container(x: Any) -> bool:
     """Of an object."""
     return isinstance(x, np.ndarray | np.void | set) or type(x).__module__.startswith("numba.typed.")
+
+
+def array_type(dtype: str, layout: Layout) -> NumericType:
+    if len(layout.shape) == 0 or layout.is_contiguous or layout.placement is Placement.UNKNOWN:
+        return NumericType(dtype, len(layout.shape))
+    is_fortran = layout.strides[::-1] == dense_strides(layout.shape[::-1], layout.dtype.size)
+    return NumericType(dtype, len(layout.shape), "F" if is_fortran else "A")
 
 
 def object_type(leaf: Any) -> ObjectType:
@@ -68,6 +76,16 @@ def copied(x: Any) -> Any:
         for key in list(x.keys() if hasattr(x, "keys") else range(len(x))):
             found[key] = copied(x[key])
     return found
+
+
+def fields_of(x: Any) -> tuple[Any, ...]:
+    """A jitclass's numbers and arrays. Its other fields would crash Python if they were never set."""
+    from numba import types
+
+    kinds = getattr(getattr(x, "_numba_type_", None), "struct", {}).items()
+    return tuple(
+        [getattr(x, name) for name, kind in kinds if isinstance(kind, types.Array | types.Number | types.Boolean)]
+    )
 
 
 def _is_flat(kind: Any) -> bool:

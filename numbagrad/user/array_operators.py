@@ -83,7 +83,7 @@ class ArrayOperator(VariantOperator[_Parameters]):
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _Parameters) -> Sequence[ArraySpec]:
         precision, _, _, known = parameters
-        known = known or tuple([(None,) * rank for _, rank in self.variant.summary.outputs])
+        known = known or tuple([(None,) * each.rank for each in self.variant.summary.outputs])
         shapes: list[Any] = [tuple([Deferred(int) if size is None else size for size in each]) for each in known]
         specs = [ArraySpec(*pair, device) for pair in zip(shapes, self._dtypes(operands, precision), strict=True)]
         return [*specs, ArraySpec((), dtypes.bool_, device)]

@@ -15,7 +15,7 @@ from numbagrad.core.operands import as_array
 from numbagrad.user import callees, writing
 from numbagrad.user.arguments import is_numeric
 from numbagrad.user.array_operators import ArrayOperator
-from numbagrad.user.function import SortedCall, UserFunction
+from numbagrad.user.function import SortedCall, UserFunction, is_differentiated
 from numbagrad.user.runs import Runner
 from numbagrad.user.signatures import NumericType, Style, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot
@@ -57,8 +57,11 @@ class DifferentiableFunction(UserFunction):
                 f"{name} writes in place, so it cannot have `check`, a VJP or an equation; return the arrays"
             )
         writing.check_writable(name, call.given, call.operands, updated)
-        for k in updated:  # backward needs them as they were
-            call.operands[k] = ops.copy(call.operands[k])
+        # Backward needs them as they were, and the next such call may write to those that this one reads.
+        is_recorded = any(map(is_differentiated, call.operands))
+        for k, x in enumerate(call.operands):
+            if k in updated or (is_recorded and isinstance(call.given[k], Array)):
+                call.operands[k] = ops.copy(x)
         outputs = super()._outputs(call)
         pairs = list(zip([call.given[k] for k in updated], outputs[-len(updated) :], strict=True))
         for x, value in pairs:
@@ -103,14 +106,14 @@ _NUMBERS = {float: NumericType("float64"), int: NumericType("int64"), bool: Nume
 def _plain_type(x: Any) -> NumericType | None:
     """None for an argument that needs more care."""
     if type(x) is np.ndarray:
-        return _array_type(x.dtype, x.ndim)
+        return _array_type(x.dtype, x.ndim, "C" if x.flags.c_contiguous else "F" if x.flags.f_contiguous else "A")
     return None if type(x) is int and abs(x) >= 2**63 else _NUMBERS.get(type(x))
 
 
 @functools.cache
-def _array_type(dtype: np.dtype[Any], rank: int) -> NumericType | None:
+def _array_type(dtype: np.dtype[Any], rank: int, layout: str) -> NumericType | None:
     is_plain = dtype.isnative and (dtype.kind in "biu" or dtype.name in ("float32", "float64", "complex128"))
-    return NumericType(dtype.name, rank) if is_plain and rank else None
+    return NumericType(dtype.name, rank, layout) if is_plain and rank else None
 
 
 def differentiable(

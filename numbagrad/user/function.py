@@ -19,7 +19,7 @@ from numbagrad.core.operands import Operand, operand, value_of
 from numbagrad.core.operators import MultiOperator, P
 from numbagrad.ops.creation import asarray
 from numbagrad.user import callees
-from numbagrad.user.arguments import is_numeric, is_object, object_type
+from numbagrad.user.arguments import array_type, is_numeric, is_object, object_type
 from numbagrad.user.checking import check_gradients
 from numbagrad.user.precision import exact, given_name, precision_of
 from numbagrad.user.runs import check_repeated
@@ -49,7 +49,7 @@ class VariantOperator(MultiOperator[P]):
 
     def __init__(self, variant: Variant, parameters: Sequence[str]) -> None:
         super().__init__(variant.name, ("*inputs",), parameters)
-        self.variant = variant
+        self.variant, self.has_effects = variant, variant.may_differ
 
     def apply(self, operands: Sequence[Operand], precision: DType, objects: Sequence[Any]) -> Sequence[Array]:
         """The function's outputs, in a flat sequence."""
@@ -131,7 +131,7 @@ class UserFunction:
                 objects.append(leaf)
         for k, x in zip(positions, operands, strict=True):
             name = given_name(x._layout.dtype, self._is_elementwise)
-            leaves[k] = NumericType(name, 0 if self._is_elementwise else len(x._layout.shape))
+            leaves[k] = NumericType(name) if self._is_elementwise else array_type(name, x._layout)
         return SortedCall(self._operator_for(trees.unflatten(structure, leaves)), operands, given, objects, precision)
 
     def _operator_for(self, arguments: tuple[Any, ...]) -> VariantOperator[Any]:
@@ -176,7 +176,7 @@ class _UserVjpCall(Function):
             g = variant.result(output_gradients, like=self._outputs)
             gradients = _by_operand(variant, function._vjp(g, variant.result(self._outputs), *bind(inputs)))
         elif function._implicit_vjp is not None:
-            gradients = function._implicit_vjp(function, bind, inputs, self._outputs[0], output_gradients[0])
+            gradients = function._implicit_vjp(function, bind, inputs, self._outputs[0], output_gradients)
         else:
             gradients = partial_vjp(self._run_again, inputs, self._wanted, output_gradients)
         if function._checks:

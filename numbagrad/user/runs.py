@@ -13,7 +13,7 @@ import numpy as np
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.ops.interchange import on_host
 from numbagrad.user import arguments
-from numbagrad.user.signatures import Style
+from numbagrad.user.signatures import NumericType, Style
 from numbagrad.user.variant import Variant
 
 
@@ -38,7 +38,7 @@ class Runner:
         self.should_warn = variant.signature.style is Style.BY_RESULT and not (
             self.summary.is_in_place or variant.signature.derivations
         )
-        is_number = self.summary.nesting is None and self.summary.outputs == [("float64", 0)]
+        is_number = self.summary.nesting is None and self.summary.outputs == [NumericType("float64")]
         self.is_objective = is_number and not self.summary.is_in_place  # as `scipy_objective` takes
 
     def value_and_gradient(self, inputs: Sequence[Any]) -> tuple[float, Any]:
@@ -68,13 +68,24 @@ class Run:
         self._objects = _each_once(objects, lambda k: arguments.copied(objects[k])) if is_kept else objects
         self._random = _runtime().random_states() if runner.summary.draws and is_kept else None
         self._first: list[Any] | None = None  # the outputs, if foreign code had a part in them
+        self._fields = arguments.copied(tuple(map(arguments.fields_of, objects))) if is_kept and objects else None
+        self._inputs: Sequence[Any] = ()  # as they were, for NumPy may write to them unseen
         self._is_kept, self._has_run = is_kept, False
         self._taped: tuple[Any, ...] | None = None
 
     def again(self, runner: Runner) -> Run:
         other = Run(runner, (), is_kept=False)
         other._objects, other._random, other._first, other._has_run = self._objects, self._random, self._first, True
+        other._fields, other._inputs = self._fields, self._inputs
+        self._check_fields()
         return other
+
+    def _check_fields(self) -> None:
+        if self._fields and not arguments.is_same(tuple(map(arguments.fields_of, self._objects)), self._fields):
+            raise RuntimeError(
+                f"{self._runner.variant.name} must run again for this derivative, but a jitclass that it was given has "
+                "changed since the call began; pass its arrays and numbers as arguments of their own"
+            )
 
     @contextmanager
     def _drawing_again(self) -> Iterator[None]:
@@ -101,15 +112,18 @@ class Run:
         return found
 
     def _outputs(self, inputs: Sequence[Any], positions: tuple[int, ...]) -> Sequence[Any]:
-        runner = self._runner
+        runner, known = self._runner, len(self._inputs)
+        # The reverse sweep trusts the indices that it reads again, so nobody else may change them.
+        own = [*self._inputs] + [
+            np.array(x, dtype, order="C", copy=bool(positions) or None)
+            if getattr(x, "ndim", 0)
+            else dtype.type(x).item()
+            for x, dtype in zip(inputs[known:], runner.dtypes[known:], strict=True)
+        ]
+        if positions:
+            self._inputs = own
         while True:
-            # The reverse sweep trusts the indices that it reads again, so nobody else may change them.
-            given = [
-                np.array(x, dtype, order="C", copy=bool(positions) or k in runner.summary.written or None)
-                if getattr(x, "ndim", 0)
-                else dtype.type(x).item()
-                for k, (x, dtype) in enumerate(zip(inputs, runner.dtypes, strict=True))
-            ]
+            given = [x.copy() if k in runner.summary.written else x for k, x in enumerate(own)]
             objects = _each_once(self._objects, self._object)
             if not positions:
                 found = called(runner.variant.entry_point(), *objects, *given)
@@ -124,6 +138,7 @@ class Run:
                 found = called(first, tape.address, *objects, *given, *arrays.values())
             except runtime.OverBudget:
                 runner.level, tape = level + 1, None
+                self._check_fields()
                 runtime.set_random_states(self._random) if self._random else None
                 continue
             self._taped = tape, positions, level, arrays, given, objects

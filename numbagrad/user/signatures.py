@@ -12,10 +12,11 @@ Directions = tuple[tuple[int, ...], ...]  # for each, the positions of the opera
 
 
 class NumericType(NamedTuple):
-    """The type of an operand or a result: a scalar, or with a rank a contiguous array."""
+    """The type of an operand or a result: a scalar, or with a rank an array."""
 
     dtype: str
     rank: int = 0
+    layout: str = "C"  # Numba's name for the caller's; compiled code gets it in C order all the same
 
 
 class ObjectType(NamedTuple):

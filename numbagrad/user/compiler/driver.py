@@ -16,7 +16,7 @@ from numbagrad.base.dtypes import DType
 from numbagrad.kernels import specializations
 from numbagrad.kernels.values import TargetInfo, Value, emitting
 from numbagrad.user import callees
-from numbagrad.user.compiler import programs, sizes
+from numbagrad.user.compiler import layouts, programs, sizes
 from numbagrad.user.compiler.derivatives.custom import custom_rule
 from numbagrad.user.compiler.derivatives.straight import cost
 from numbagrad.user.compiler.frontend import Frontend, short_error
@@ -36,6 +36,7 @@ from numbagrad.user.signatures import NumericType, ObjectType, Style, Summary, V
 _ASSUMED_ITERATIONS = 20  # for the cost of code with loops
 _WIDE_FLOATS = {"float32": "float64", "complex64": "complex128"}
 _WIDE_INTEGERS = dict.fromkeys("int8 int16 int32 uint8 uint16 uint32".split(), "int64")
+_C_ORDER = {"F": "C", "A": "C"}
 _FAILURES = (errors.NumbaError, errors.UnsupportedBytecodeError, Untranslatable)
 
 
@@ -67,7 +68,11 @@ class FunctionCompiler:
     def _type_of(self, argument: Any, renamed: dict[str, str]) -> Any:
         if isinstance(argument, NumericType):
             scalar = getattr(types, renamed.get(argument.dtype, argument.dtype))
-            return types.Array(scalar, argument.rank, "C") if argument.rank else scalar
+            return (
+                types.Array(scalar, argument.rank, renamed.get(argument.layout, argument.layout))
+                if argument.rank
+                else scalar
+            )
         if isinstance(argument, ObjectType):
             return argument.kind
         if isinstance(argument, tuple):
@@ -79,18 +84,28 @@ class FunctionCompiler:
         key = id(signature.arguments), signature.style
         if key not in self._programs:
             try:
-                found = self._lowered(signature, _WIDE_FLOATS)
+                found = self._in_c_order(signature, _WIDE_FLOATS)
             except errors.NumbaError:
                 if not any(each.dtype in _WIDE_FLOATS for each in signature.operands):
                     raise
-                found = self._lowered(signature, {})
+                found = self._in_c_order(signature, {})
             self._programs[key], self._programs[key, "alive"] = found, signature  # type: ignore[assignment]
         return self._programs[key]
 
-    def _lowered(
+    def _in_c_order(
         self, signature: VariantSignature, renamed: dict[str, str]
     ) -> tuple[UserProgram, Procedure, list[int]]:
-        lowering, procedure = self.lowering, self.read(self._type_of(signature.arguments, renamed).types)
+        lowering, is_in_order = self.lowering, all(each.layout == "C" for each in signature.operands)
+        if is_in_order or not layouts.layout_matters(lowering, lambda by: self._lowered(by, signature, renamed)[0]):
+            return self._lowered(lowering, signature, renamed | _C_ORDER)
+        found, procedure, updated = self._lowered(lowering, signature, renamed)
+        operands = range(len(signature.objects), len(found.parameters))
+        return layouts.taking_c_order(lowering, found, operands), procedure, updated
+
+    def _lowered(
+        self, lowering: Lowering, signature: VariantSignature, renamed: dict[str, str]
+    ) -> tuple[UserProgram, Procedure, list[int]]:
+        procedure = self.read(self._type_of(signature.arguments, renamed).types)
         _nesting(procedure.result, procedure.name, signature.style)
         kinds = [self._type_of(each, renamed) for each in (*signature.objects, *signature.operands)]
         updated: list[int] = []
@@ -188,7 +203,7 @@ class FunctionCompiler:
         names = [str(getattr(each, "dtype", each)) for each in found.results]
         if any("int" in each for each in names) and any(each.dtype in _WIDE_INTEGERS for each in signature.operands):
             with suppress(*_FAILURES):
-                wide = self._lowered(signature, _WIDE_FLOATS | _WIDE_INTEGERS)[0].results
+                wide = self._lowered(self.lowering, signature, _WIDE_FLOATS | _WIDE_INTEGERS | _C_ORDER)[0].results
                 for k, kind in enumerate(wide[: len(names)]):
                     names[k] = (
                         str(getattr(kind, "dtype", kind)) if "int" in names[k] and "int" in str(kind) else names[k]

@@ -14,7 +14,7 @@ from numba import extending
 from numba.core import types
 
 from numbagrad.user import callees
-from numbagrad.user.compiler import programs
+from numbagrad.user.compiler import layouts, programs
 from numbagrad.user.compiler.derivatives.calls import zero_like
 from numbagrad.user.compiler.driver import FunctionCompiler
 from numbagrad.user.compiler.lowering import arrays
@@ -81,14 +81,7 @@ def _program(
                 raise TypeError(
                     f"njit_value_and_grad: only floats and arrays of them have a gradient, not {given[k].type}"
                 )
-        source = _source(
-            compiler,
-            whole,
-            [
-                x.type.copy(layout="C") if k in positions and isinstance(x, ArrayView) else x.type
-                for k, x in enumerate(given)
-            ],
-        )
+        source = _source(compiler, whole, [x.type for x in given], positions)
         written = source.written()
         if any(not isinstance(given[k].type, types.Array | types.NumPyRandomGeneratorType) for k in written):
             raise TypeError(f"njit_value_and_grad: {source.function.name} may change an argument that is not an array")
@@ -117,15 +110,24 @@ def _program(
     return UserProgram(function, [whole], [each.type for each in results])
 
 
-def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any]) -> UserProgram:
+def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any], positions: Sequence[int]) -> UserProgram:
+    """It takes the arrays at `positions` in C order, as their gradients are."""
+    lowering, is_in_order = compiler.lowering, all(layouts.in_c_order(each) == each for each in kinds)
+    if not is_in_order and layouts.layout_matters(lowering, lambda by: _lowered(compiler, by, whole, kinds)):
+        return layouts.taking_c_order(lowering, _lowered(compiler, lowering, whole, kinds), range(len(kinds)))
+    taken = [layouts.in_c_order(each) if k in positions else each for k, each in enumerate(kinds)]
+    return _lowered(compiler, lowering, whole, taken)
+
+
+def _lowered(compiler: FunctionCompiler, lowering: Lowering, whole: Any, kinds: Sequence[Any]) -> UserProgram:
     def body(*parameters: Aggregate) -> list[Aggregate]:
         arguments = _nested(whole, iter(parameters)).parts
-        result = compiler.lowering.call(compiler.read(tuple([each.type for each in arguments])), arguments)
+        result = lowering.call(compiler.read(tuple([each.type for each in arguments])), arguments)
         if not isinstance(result.type, types.Float):
             raise TypeError(f"njit_value_and_grad: the function must return a real number, not {result.type}")
         return [result]
 
-    return programs.program(compiler.lowering, compiler.name, kinds, body)
+    return programs.program(lowering, compiler.name, kinds, body)
 
 
 def _swept(

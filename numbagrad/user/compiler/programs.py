@@ -67,7 +67,7 @@ def _from_start(x: Aggregate) -> Aggregate:
     return ArrayView(x.type, x.memory, ZERO, x.shape, x.strides) if getattr(x.type, "layout", "A") != "A" else x
 
 
-def _inlined(lowering: Lowering, source: UserProgram, arguments: Sequence[Aggregate]) -> list[Aggregate]:
+def inlined(lowering: Lowering, source: UserProgram, arguments: Sequence[Aggregate]) -> list[Aggregate]:
     flat = Rewriter(lowering.builder).inline(source.function, leaves(*arguments))
     return all_assembled(lowering.builder, source.results, flat)
 
@@ -178,7 +178,7 @@ def for_each_element(lowering: Lowering, source: UserProgram, skipped: int) -> U
 
         def element(index: SsaValue, _: list[SsaValue]) -> list[SsaValue]:
             numbers = [arrays.element(builder, each, [index]) for each in parameters[skipped:]]
-            for out, value in zip(outputs, _inlined(lowering, source, [*parameters[:skipped], *numbers]), strict=True):
+            for out, value in zip(outputs, inlined(lowering, source, [*parameters[:skipped], *numbers]), strict=True):
                 arrays.write(builder, arrays.place(builder, out, [index]), value)
             return [TRUE]
 

@@ -44,13 +44,14 @@ def chosen(linearized: Linearized, level: int) -> dict[Operation, SsaValue]:
 
 
 def _can_run_again(linearized: Linearized, loop: Operation) -> bool:
-    """Containers cannot be saved, so they must stay as they are."""
+    """Containers cannot be saved, so they must stay as they are. Foreign memory is not ours to restore."""
     if not all(each.is_repeatable or each.draws for each in loop.calls()):
         return False
     outer = references(loop.regions[0].free_values() + loop.arguments)
     is_carried = any(each.type != MEMORY for each in references(loop.regions[0].parameters))
+    aliasing = linearized.aliasing
     return not is_carried and not any(
-        each.type != MEMORY and linearized.aliasing.overwriters(loop, each) for each in outer
+        aliasing.is_foreign(each) or (each.type != MEMORY and aliasing.overwriters(loop, each)) for each in outer
     )
 
 

@@ -124,6 +124,8 @@ class _ImplicitRule(CallRule):
         lowering, builder, solution = self.lowering, self.lowering.builder, y.parts[0] if isinstance(y, Compound) else y
         point = [solution, *arguments]
         by_arguments = self._residual_tangent(point, [None, *tangents])
+        is_complex = isinstance(getattr(solution, "dtype", solution.type), types.Complex)
+        units = (1, 1j)[: 1 + is_complex]  # the residual need not be holomorphic
         if isinstance(solution, ArrayView):
             size, unit = builder.mul(*solution.shape), zero_like(lowering, _copied(lowering, solution))
             builder.check(
@@ -131,19 +133,34 @@ class _ImplicitRule(CallRule):
                 ValueError,
                 "the residual must have the solution's size",
             )
-            columns = arrays.allocated(builder, unit.type, [size, size])
-            with builder.counted(size) as k:
-                arrays.write(builder, arrays.flat_place(builder, unit, k), constant(1))
-                column = arrays.flattened(builder, arrays.copied(builder, self._residual_tangent(point, [unit])))
-                arrays.copy_into(builder, arrays.element(builder, columns, [k]), column)
-                arrays.write(builder, arrays.flat_place(builder, unit, k), constant(0))
-            change = lowering.call_library(_solved, columns, by_arguments, solution)
-        else:
+            matrices = [arrays.allocated(builder, unit.type, [size, size]) for _ in units]
+            for columns, number in zip(matrices, units, strict=True):
+                with builder.counted(size) as k:
+                    arrays.write(builder, arrays.flat_place(builder, unit, k), constant(number, unit.dtype))
+                    column = arrays.flattened(builder, arrays.copied(builder, self._residual_tangent(point, [unit])))
+                    arrays.copy_into(builder, arrays.element(builder, columns, [k]), column)
+                    arrays.write(builder, arrays.flat_place(builder, unit, k), constant(0))
             change = lowering.call_library(
-                _divided, self._residual_tangent(point, [constant(1, solution.type)]), by_arguments
+                _solved_in_parts if is_complex else _solved, *matrices, by_arguments, solution
             )
+        else:
+            slopes = [self._residual_tangent(point, [constant(number, solution.type)]) for number in units]
+            change = lowering.call_library(_divided_in_parts if is_complex else _divided, *slopes, by_arguments)
         change = lowering.converted(change, solution.type)
-        return Compound(y.type, (change, *zero_like(lowering, y).parts[1:])) if isinstance(y, Compound) else change
+        if not isinstance(y, Compound):
+            return change
+        given = [part for each in filter(None, tangents) for part in parts_with_floats(each)]
+        unknown = builder.add(constant(0, types.float64), *[lowering.call_library(_undetermined, x) for x in given])
+        return Compound(y.type, (change, *[self._filled(each, unknown) for each in y.parts[1:]]))
+
+    def _filled(self, x: Aggregate, number: SsaValue) -> Aggregate:
+        """A tangent for `x`, whose floats all have this value."""
+        builder, found = self.lowering.builder, zero_like(self.lowering, x)
+        if isinstance(x, Compound):
+            return Compound(x.type, tuple([self._filled(each, number) for each in x.parts]))
+        if not parts_with_floats(x):
+            return found
+        return arrays.copy_into(builder, found, number) if isinstance(x, ArrayView) else builder.cast(number, x.type)
 
     def _residual_tangent(self, point: Sequence[Aggregate], tangents: Sequence[Aggregate | None]) -> Aggregate:
         """On copies, so that each array and its tangent have one layout."""
@@ -181,9 +198,27 @@ def _inner(gradient: Any, tangent: Any) -> Any:
     return np.sum(np.asarray(support.safe_multiply(np.conj(gradient), tangent))).real
 
 
+def _undetermined(tangent: Any) -> Any:
+    """NaN, unless it is zero."""
+    return np.sum(np.asarray(support.safe_multiply(tangent, np.nan))).real
+
+
 def _divided(by_solution: Any, by_arguments: Any) -> Any:
     return support.safe_multiply(by_arguments, -1.0 / by_solution)
 
 
 def _solved(columns: Any, by_arguments: Any, solution: Any) -> Any:
     return np.linalg.solve(columns.T, -by_arguments.ravel()).reshape(solution.shape)
+
+
+def _divided_in_parts(by_real: Any, by_imaginary: Any, by_arguments: Any) -> Any:
+    determinant = (np.conj(by_real) * by_imaginary).imag
+    parts = complex((np.conj(by_arguments) * by_imaginary).imag, (np.conj(by_real) * by_arguments).imag)
+    return _divided(determinant, parts)
+
+
+def _solved_in_parts(by_real: Any, by_imaginary: Any, by_arguments: Any, solution: Any) -> Any:
+    columns, given = np.concatenate((by_real, by_imaginary)), by_arguments.ravel()
+    matrix = np.concatenate((columns.real, columns.imag), 1).T
+    parts = np.linalg.solve(matrix, -np.concatenate((given.real, given.imag)))
+    return (parts[: solution.size] + 1j * parts[solution.size :]).reshape(solution.shape)

@@ -245,7 +245,7 @@ def _contiguous(lowering: BasicLowering, kind: Any, a: ArrayView) -> Aggregate:
     if not a.shape:
         return arrays.flattened(builder, a)
     if a.type.layout != "A":
-        return lowering.as_typed(a, kind) if len(a.shape) == 1 else a
+        return lowering.as_typed(a, kind) if len(a.shape) == 1 else lowering.converted(a, kind)
     pairs = zip(a.shape, a.strides, contiguous_strides(builder, kind, a.shape), strict=True)
     is_already = builder.all(*[builder.any(builder.less(n, 2), builder.equal(s, t)) for n, s, t in pairs])
     found = builder.branch(

@@ -74,6 +74,10 @@ class Aliasing:
         for instruction in self._places:
             for reference in written_by(instruction):
                 self._writes[self.class_of(reference)].append((instruction, reference))
+        # We have no copy of what foreign code gives, so its owner may change it before a reverse sweep.
+        afterwards, end = Operation("afterwards", [], None, ""), len(self._places)
+        self._places[afterwards] = _Place(end, end + 1, (), False, function.body)
+        self._writes[self.class_of(_ANYWHERE)].append((afterwards, _ANYWHERE))
 
     def _visit(self, region: Region, loops: tuple[Operation, ...], is_recursive: bool) -> None:
         self._starts[region] = len(self._places)
@@ -99,6 +103,10 @@ class Aliasing:
             self._parents[reference] = self._parents.get(parent, parent)
             reference = parent
         return reference
+
+    def is_foreign(self, reference: SsaValue) -> bool:
+        """Whether it may lead to memory that a function which we do not know has given."""
+        return self.class_of(reference) is self.class_of(_ANYWHERE)
 
     def is_written(self, parameter: SsaValue) -> bool:
         """Finer than the classes: it follows where the parameter goes."""
