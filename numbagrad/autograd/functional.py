@@ -10,7 +10,7 @@ from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_
 from numbagrad.autograd.nodes import Node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import trees
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import Deferred, differ
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
@@ -20,7 +20,7 @@ def _watched(given: Any, keep_history: bool) -> Array:
     """As an array under a node of its own, so that nested derivatives by the same array stay apart."""
     note_use(x := as_array(given))
     node = Node(x._layout.spec, [x._node] if keep_history and x._node else [])
-    if type(given) in (float, complex) or x._node is not None:
+    if type(given) in (float, complex) or (type(given) is Deferred and given.kind is float) or x._node is not None:
         node.python_value = given if x._node is None else x._node.python_value
     return with_node(x, node)
 

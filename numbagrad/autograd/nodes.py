@@ -42,7 +42,7 @@ class Node:
     gradient: Array | None = None
     retained_below = -1  # its parents of a lower order are in a graph that was retained when it was differentiated
     is_in_checkpoint = False  # so the checkpoint's results do not lead back to it
-    python_value: float | complex | None = None  # the number that `grad` made this array of, with all its digits
+    python_value: Any = None  # with all its digits; see `python_value`
     line: str | None = None  # the user's, if `detect_nan` noted it
     _outline: Node | None = None
 
@@ -171,3 +171,8 @@ def overwritten_error(array: Array, label: str) -> RuntimeError:
         f"the gradient of {label} needs an array ({array._layout}) that was overwritten after it was "
         "recorded; write to a copy, or after backward"
     )
+
+
+def python_value(x: Array) -> Any:
+    """The number that `grad` made this array of, which may be Deferred, unless it has been written to since."""
+    return None if x._node is None or x._storage.version else x._node.python_value

@@ -52,6 +52,7 @@ class BaseOperator(Generic[P]):
     checks_operands_itself = False  # in `run_on_host`, and they may be on several devices
     times_itself = False  # for a profiler, which then lists its kernels and not the operator
     is_repeatable = True  # the same operands give the same results, so a checkpoint may compute them again
+    has_effects = False  # such as advancing a generator, so it is run even if nothing uses its results
     writes = False  # to its first operand, which is then its result
     accumulates = False  # it passes over its result more than once, but only after all its checks
     may_view = False

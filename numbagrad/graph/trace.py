@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.autograd.calls import CallNode
-from numbagrad.autograd.nodes import Leaf, Node
+from numbagrad.autograd.nodes import Leaf, Node, python_value
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import modes
@@ -48,10 +48,12 @@ class Trace:
         self._arrays = sorted(firsts.values())  # an array that is passed twice is one input
         self._recorded = [position for position in self._arrays if leaves[position]._node is not None]
         self._attached = [position for position in self._arrays if isinstance(leaves[position]._node, Leaf)]
+        self._exact = [position for position in self._recorded if type(python_value(leaves[position])) is float]
         self._rule: CompiledRule | None = None
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
         nodes = [stand_ins[position]._node for position in self._recorded]
+        exact = [stand_ins[position]._node.python_value for position in self._exact]
         as_given = trees.Contents(arguments := trees.unflatten(structure, stand_ins))
 
         def outputs() -> list[Any]:
@@ -74,7 +76,7 @@ class Trace:
 
         graph = tracer.graph
         graph.outputs = [tracer.ref(value) if isinstance(value, Array) else value for value in tracer.trace(outputs)]
-        graph.numbers = [*floats.values(), *tracer.draws]
+        graph.numbers = [*floats.values(), *exact, *tracer.draws]
         self._outside, self._detached = list(tracer.outside.values()), tracer.detached
         self._outside_nodes = {node for _, node, _ in self._outside}
         self._draws: list[Any] = [draw.function for draw in tracer.draws]
@@ -101,6 +103,7 @@ class Trace:
                 Leaf(real.spec, real.request, tracer.argument(real.gradient)) if type(real) is Leaf else Node(real.spec)
             )
             node.is_differentiable, stand_ins[position]._node = real.is_differentiable, node
+            node.python_value = Deferred(float) if position in self._exact else python_value(leaves[position])
         return stand_ins
 
     def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any], born: int) -> list[Any]:
@@ -144,6 +147,8 @@ class Trace:
 
     def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
         numbers = [leaves[position] for position in self._floats] if self._floats else []
+        for position in self._exact:
+            numbers.append(leaves[position]._node.python_value)
         for draw in self._draws:  # all of them, and in order, as the eager function would
             numbers.append(draw())
         if modes.interceptors.observers:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagrad.autograd.nodes import Leaf
+from numbagrad.autograd.nodes import Leaf, python_value
 from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import MXNET_SEMANTICS, modes
@@ -68,6 +68,8 @@ def _describe(leaves: list[Any]) -> list[Any]:
             described.append(first)
         elif (node := leaf._node) is None:
             described.append(leaf._layout)
+        elif node.python_value is not None and (number := python_value(leaf)) is not None:
+            described.append((leaf._layout, repr(number) if type(number) is complex else float))
         else:
             described.append((leaf._layout, node.request if type(node) is Leaf else node.is_differentiable))
     return described

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
+from numbagrad import ops
+from numbagrad.autograd.nodes import python_value
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array
@@ -33,11 +33,12 @@ def exact(x: Operand, given: Any) -> Operand:
     wide = dtypes.promote(x._layout.dtype, dtypes.float64)
     if isinstance(given, list) and x._node is None:
         return array(given, wide, device=x.device)
-    number = getattr(x._node, "python_value", None)
-    if number is None or x._storage.version:
+    if (number := python_value(x)) is None:
         return x
-    own = array(number, wide, device=x.device)
-    return own + astype(x - stop_gradient(x), wide) if np.all(np.abs(number) < 1e38) else x
+    widened = astype(x, wide)
+    return ops.where(
+        ops.isfinite(x), array(number, wide, device=x.device) + (widened - stop_gradient(widened)), widened
+    )
 
 
 def precision_of(operands: Sequence[Operand]) -> DType:

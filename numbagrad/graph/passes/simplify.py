@@ -51,13 +51,17 @@ def without_common_subexpressions(graph: Graph) -> Graph:
 
 
 def without_dead_code(graph: Graph, seen_outside: Iterable[Ref] = ()) -> Graph:
-    """Keep what the outputs need, and what writes to memory that is `seen_outside`."""
+    """Keep what the outputs need, what has effects, and what writes to memory that is `seen_outside`."""
     live = graph.returned | {ref.buffer for ref in seen_outside}
     sizes = set(map(id, sources_of(unknowns(tuple(graph.outputs)))))
     kept = []
     for equation in reversed(graph.equations):
         gives_size = any(id(size) in sizes for _, _, size in equation.found_sizes)
-        if gives_size or any(ref.buffer in live for ref in (*equation.made, *equation.written)):
+        if (
+            gives_size
+            or equation.operator.has_effects
+            or any(ref.buffer in live for ref in (*equation.made, *equation.written))
+        ):
             kept.append(equation)
             live.update(ref.buffer for ref in equation.arrays)
             sizes.update(map(id, sources_of(equation.numbers())))
