@@ -25,6 +25,11 @@ from numbagrad.user.compiler.procedure import (
     Statement,
 )
 
+_REFUSED = {
+    "build_map": "a dict of several types",
+    "build_set": "a set",
+    "typed_getitem": "`literal_unroll` over several types",
+}
 _SYNTAX = {"cast": "copy", "getiter": "iter", "iternext": "next", "pair_first": "item", "pair_second": "has_item"}
 
 
@@ -213,7 +218,7 @@ class Translator:
         elif kind == "call":
             self._call(target, expression)
         else:
-            raise self._refuse({"build_map": "a dict of several types", "build_set": "a set"}.get(kind, f"`{kind}`"))
+            raise self._refuse(_REFUSED.get(kind, f"`{kind}`"))
 
     def _tree(self, expression: Any, arguments: list[Atom]) -> Any:
         if isinstance(expression, tuple):
