@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from numbagrad.base.layout import Layout, Placement, dense_strides
+from numbagrad.base.layout import Layout, Placement
 from numbagrad.core.arrays import Array
 from numbagrad.user.signatures import NumericType, ObjectType
 
@@ -41,8 +42,18 @@ def is_container(x: Any) -> bool:
 def array_type(dtype: str, layout: Layout) -> NumericType:
     if len(layout.shape) == 0 or layout.is_contiguous or layout.placement is Placement.UNKNOWN:
         return NumericType(dtype, len(layout.shape))
-    is_fortran = layout.strides[::-1] == dense_strides(layout.shape[::-1], layout.dtype.size)
-    return NumericType(dtype, len(layout.shape), "F" if is_fortran else "A")
+    return strided_type(dtype, layout.shape, layout.strides, layout.dtype.size)
+
+
+def strided_type(dtype: str, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> NumericType:
+    """Of an array that is not in C order."""
+    axes = [k for k, size in enumerate(shape) if size > 1]
+    steps, dense = [(k, 1) for k in range(len(shape)) if k not in axes], itemsize
+    for k in sorted(axes, key=lambda k: abs(strides[k]) or math.inf):
+        steps.append((k, (1 if abs(strides[k]) == dense else 2) * (-1 if strides[k] < 0 else 1)))
+        dense = abs(strides[k]) * shape[k]
+    is_fortran = steps[len(shape) - len(axes) :] == [(k, 1) for k in axes]
+    return NumericType(dtype, len(shape), "F" if is_fortran else "A", tuple(steps))
 
 
 def object_type(leaf: Any) -> ObjectType:
@@ -78,16 +89,6 @@ def copied(x: Any) -> Any:
     return found
 
 
-def fields_of(x: Any) -> tuple[Any, ...]:
-    """A jitclass's numbers and arrays. Its other fields would crash Python if they were never set."""
-    from numba import types
-
-    kinds = getattr(getattr(x, "_numba_type_", None), "struct", {}).items()
-    return tuple(
-        [getattr(x, name) for name, kind in kinds if isinstance(kind, types.Array | types.Number | types.Boolean)]
-    )
-
-
 def _is_flat(kind: Any) -> bool:
     return hasattr(getattr(kind, "value_type", None) or kind.item_type, "bitwidth")
 
@@ -106,7 +107,7 @@ def is_same(x: Any, earlier: Any) -> bool:
     if isinstance(x, tuple) or type(x).__module__.startswith("numba.typed."):
         items = [list(each.items() if hasattr(each, "items") else each) for each in (x, earlier)]
         return len(x) == len(earlier) and all(map(is_same, *items))
-    return x is earlier or bool(x == earlier)
+    return (is_object(x) and not is_container(x)) or x is earlier or bool(x == earlier)  # a jitclass has no copy
 
 
 def assign(x: Any, source: Any) -> None:

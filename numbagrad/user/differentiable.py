@@ -13,7 +13,7 @@ from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
 from numbagrad.user import callees, writing
-from numbagrad.user.arguments import is_numeric
+from numbagrad.user.arguments import is_numeric, strided_type
 from numbagrad.user.array_operators import ArrayOperator
 from numbagrad.user.function import SortedCall, UserFunction, is_differentiated
 from numbagrad.user.runs import Runner
@@ -106,14 +106,17 @@ _NUMBERS = {float: NumericType("float64"), int: NumericType("int64"), bool: Nume
 def _plain_type(x: Any) -> NumericType | None:
     """None for an argument that needs more care."""
     if type(x) is np.ndarray:
-        return _array_type(x.dtype, x.ndim, "C" if x.flags.c_contiguous else "F" if x.flags.f_contiguous else "A")
+        kind = _array_type(x.dtype, x.ndim)
+        return (
+            kind if kind is None or x.flags.c_contiguous else strided_type(kind.dtype, x.shape, x.strides, x.itemsize)
+        )
     return None if type(x) is int and abs(x) >= 2**63 else _NUMBERS.get(type(x))
 
 
 @functools.cache
-def _array_type(dtype: np.dtype[Any], rank: int, layout: str) -> NumericType | None:
+def _array_type(dtype: np.dtype[Any], rank: int) -> NumericType | None:
     is_plain = dtype.isnative and (dtype.kind in "biu" or dtype.name in ("float32", "float64", "complex128"))
-    return NumericType(dtype.name, rank, layout) if is_plain and rank else None
+    return NumericType(dtype.name, rank) if is_plain and rank else None
 
 
 def differentiable(

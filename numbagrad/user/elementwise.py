@@ -24,6 +24,7 @@ from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.user.arguments import Objects
 from numbagrad.user.function import Gradients, UserFunction, VariantOperator, is_differentiated
+from numbagrad.user.keeping import KeptObjects
 from numbagrad.user.precision import from_numba, in_precision, to_numba
 from numbagrad.user.runs import called, check_repeated
 from numbagrad.user.signatures import NumericType, Style
@@ -140,11 +141,18 @@ class _ElementwiseOperator(VariantOperator[_Parameters]):
             for k, dtype in zip(self.outputs, self.dtypes, strict=True)
         ]
 
+    def _kept(self, parameters: _Parameters) -> tuple[DType, Objects | KeptObjects | None]:
+        """A trace reads its objects at each call."""
+        precision, objects = parameters
+        return (precision, KeptObjects(self.label, objects.values)) if objects and modes.tracer is None else parameters
+
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:
-        return operands, parameters, (), results if self.variant.may_differ else ()
+        return operands, self._kept(parameters), (), results if self.variant.may_differ else ()
 
     def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
         inputs, (precision, objects), _, first = saved
+        if isinstance(objects, KeptObjects):
+            objects.check_can_run_again()
         derived = self.with_derivatives(tuple([k for k, is_wanted in enumerate(wanted) if is_wanted]))
         results = derived.apply([operand(each) for each in inputs], precision, objects.values if objects else ())
         check_repeated(self.variant, results, first)
@@ -183,7 +191,12 @@ class _WithDerivatives(_ElementwiseOperator):
         return totals
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:
-        return operands, parameters, results[self._primal_count :], results if self.variant.may_differ else ()
+        return (
+            operands,
+            self._kept(parameters),
+            results[self._primal_count :],
+            results if self.variant.may_differ else (),
+        )
 
     def backward(self, gradients: Sequence[Array | None], saved: Any, wanted: Sequence[bool]) -> Gradients:
         is_higher_order = any(g is not None for g in gradients[self._primal_count :])

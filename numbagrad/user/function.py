@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from numbagrad.autograd.function import Function
 from numbagrad.autograd.functional import partial_vjp
 from numbagrad.autograd.tape import is_recording
@@ -17,10 +19,12 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, operand, value_of
 from numbagrad.core.operators import MultiOperator, P
+from numbagrad.ops.casting import copy
 from numbagrad.ops.creation import asarray
 from numbagrad.user import callees
 from numbagrad.user.arguments import array_type, is_numeric, is_object, object_type
 from numbagrad.user.checking import check_gradients
+from numbagrad.user.keeping import KeptObjects
 from numbagrad.user.precision import exact, given_name, precision_of
 from numbagrad.user.runs import check_repeated
 from numbagrad.user.signatures import NumericType, Style, VariantSignature, is_argument_leaf
@@ -109,7 +113,9 @@ class UserFunction:
 
     def _outputs(self, call: SortedCall) -> Sequence[Array]:
         if self._has_own_derivative and any(wanted := list(map(is_differentiated, call.operands))):
-            return _UserVjpCall(self, call, wanted)(*map(value_of, call.operands))
+            pairs = zip(call.operands, call.given, strict=True)  # NumPy may write to its own before backward, unseen
+            inputs = [copy(x) if isinstance(given, np.ndarray) else value_of(x) for x, given in pairs]
+            return _UserVjpCall(self, call, wanted)(*inputs)
         return call.operator.apply(call.operands, call.precision, call.objects)
 
     def _all_arguments(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -153,6 +159,8 @@ class _UserVjpCall(Function):
     def __init__(self, function: UserFunction, call: SortedCall, wanted: list[bool]) -> None:
         self._function, self._operator, self._precision, self._wanted = function, call.operator, call.precision, wanted
         self._objects = partial(tuple, call.objects)  # which are no attributes to save
+        # A trace reads them at each call.
+        self._kept = KeptObjects(call.operator.label, call.objects) if call.objects and modes.tracer is None else None
 
     def _run(self, *inputs: Any) -> list[Array]:
         return list(self._operator.apply([operand(each) for each in inputs], self._precision, self._objects()))
@@ -167,10 +175,16 @@ class _UserVjpCall(Function):
 
     def forward(self, *inputs: Any) -> list[Array]:
         self._inputs, self._outputs = inputs, self._run(*inputs)
+        if self._kept is not None:
+            self._objects = partial(tuple, self._kept.values)
         return self._outputs
 
     def backward(self, *output_gradients: Array) -> Gradients:
         function, variant, inputs = self._function, self._operator.variant, self._inputs
+        if self._kept is not None and function._vjp is not None:
+            self._kept.check_unchanged()
+        elif self._kept is not None:
+            self._kept.check_can_run_again()
         bind = partial(variant.bind, objects=self._objects())
         if function._vjp is not None:
             g = variant.result(output_gradients, like=self._outputs)

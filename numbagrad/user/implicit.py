@@ -44,7 +44,9 @@ def _for_each_element(residual: Residual, solution: Array, target: Array) -> Arr
     if solution._layout.dtype.kind != "complex":
         return target / a
     (b,) = pullback(1j * one)
-    return (_cross(target, b) + 1j * _cross(a, target)) / _cross(a, b)
+    size = ops.abs(a) + ops.abs(b)  # whose square may be out of range
+    a, b = a / size, b / size
+    return (_cross(target, b) + 1j * _cross(a, target)) / (_cross(a, b) * size)
 
 
 def _cross(a: Array, b: Array) -> Array:

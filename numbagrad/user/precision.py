@@ -10,9 +10,9 @@ from numbagrad import ops
 from numbagrad.autograd.nodes import python_value
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.operands import Operand, Weak
-from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import array
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.interchange import NumPyArray, adopted, on_host
@@ -30,15 +30,21 @@ def exact(x: Operand, given: Any) -> Operand:
     """With the digits that were lost when `given`, which holds Python's floats, became the array `x`."""
     if not (isinstance(x, Array) and x._layout.dtype.is_inexact and x._layout.dtype.real is not dtypes.float64):
         return x
-    wide = dtypes.promote(x._layout.dtype, dtypes.float64)
-    if isinstance(given, list) and x._node is None:
-        return array(given, wide, device=x.device)
-    if (number := python_value(x)) is None:
+    if not isinstance(given, list) and python_value(x) is None:
         return x
-    widened = astype(x, wide)
-    return ops.where(
-        ops.isfinite(x), array(number, wide, device=x.device) + (widened - stop_gradient(widened)), widened
-    )
+    wide = dtypes.promote(x._layout.dtype, dtypes.float64)
+    if x._node is None:
+        return array(given, wide, device=x.device)
+    return _widened(given if isinstance(given, list) else x, wide, x.device)
+
+
+def _widened(x: Any, wide: DType, device: str) -> Array:
+    if isinstance(x, list | tuple):
+        return ops.stack([_widened(each, wide, device) for each in x])
+    found = array(x, wide, device=device)
+    if isinstance(x, Array) and (number := python_value(x)) is not None:
+        return with_node(array(number, wide, device=device), found._node)  # the cast's VJP reads no values
+    return found
 
 
 def precision_of(operands: Sequence[Operand]) -> DType:

@@ -13,6 +13,7 @@ import numpy as np
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.ops.interchange import on_host
 from numbagrad.user import arguments
+from numbagrad.user.keeping import KeptObjects, each_once
 from numbagrad.user.signatures import NumericType, Style
 from numbagrad.user.variant import Variant
 
@@ -32,7 +33,8 @@ class Runner:
 
     def __init__(self, variant: Variant, budget: int) -> None:
         self.variant, self.summary, self.budget = variant, variant.summary, budget
-        self.level = 0 if budget else 1  # of checkpoints; what one run has needed, the next starts with
+        # Of checkpoints. What one run has needed, the next starts with; but foreign code must not be started twice.
+        self.level = 0 if budget and not self.summary.is_foreign else 1
         self.dtypes = list(map(np.dtype, self.summary.inputs))
         self.inexact = [k for k, each in enumerate(self.summary.outputs) if np.dtype(each.dtype).kind in "fc"]
         self.should_warn = variant.signature.style is Style.BY_RESULT and not (
@@ -65,10 +67,10 @@ class Run:
     def __init__(self, runner: Runner, objects: Sequence[Any], is_kept: bool) -> None:
         """If it `is_kept` for later, it notes what it starts from."""
         self._runner, self._given = runner, objects
-        self._objects = _each_once(objects, lambda k: arguments.copied(objects[k])) if is_kept else objects
+        self._kept = KeptObjects(runner.variant.name, objects) if is_kept and objects else None
+        self._objects = objects if self._kept is None else self._kept.values
         self._random = _runtime().random_states() if runner.summary.draws and is_kept else None
         self._first: list[Any] | None = None  # the outputs, if foreign code had a part in them
-        self._fields = arguments.copied(tuple(map(arguments.fields_of, objects))) if is_kept and objects else None
         self._inputs: Sequence[Any] = ()  # as they were, for NumPy may write to them unseen
         self._is_kept, self._has_run = is_kept, False
         self._taped: tuple[Any, ...] | None = None
@@ -76,16 +78,10 @@ class Run:
     def again(self, runner: Runner) -> Run:
         other = Run(runner, (), is_kept=False)
         other._objects, other._random, other._first, other._has_run = self._objects, self._random, self._first, True
-        other._fields, other._inputs = self._fields, self._inputs
-        self._check_fields()
+        other._kept, other._inputs = self._kept, self._inputs
+        if self._kept is not None:
+            self._kept.check_can_run_again()
         return other
-
-    def _check_fields(self) -> None:
-        if self._fields and not arguments.is_same(tuple(map(arguments.fields_of, self._objects)), self._fields):
-            raise RuntimeError(
-                f"{self._runner.variant.name} must run again for this derivative, but a jitclass that it was given has "
-                "changed since the call began; pass its arrays and numbers as arguments of their own"
-            )
 
     @contextmanager
     def _drawing_again(self) -> Iterator[None]:
@@ -124,7 +120,7 @@ class Run:
             self._inputs = own
         while True:
             given = [x.copy() if k in runner.summary.written else x for k, x in enumerate(own)]
-            objects = _each_once(self._objects, self._object)
+            objects = each_once(self._objects, self._object)
             if not positions:
                 found = called(runner.variant.entry_point(), *objects, *given)
                 break
@@ -138,7 +134,6 @@ class Run:
                 found = called(first, tape.address, *objects, *given, *arrays.values())
             except runtime.OverBudget:
                 runner.level, tape = level + 1, None
-                self._check_fields()
                 runtime.set_random_states(self._random) if self._random else None
                 continue
             self._taped = tape, positions, level, arrays, given, objects
@@ -156,6 +151,8 @@ class Run:
     def _finish(self, inputs: Sequence[Any], given: Sequence[Any], objects: Sequence[Any]) -> None:
         """What the function did to copies reaches the caller, or is the matter of a warning."""
         runner, summary, lost = self._runner, self._runner.summary, False
+        if self._kept is not None:
+            self._kept.check_apart(inputs)
         for k in summary.written_objects:
             if isinstance(original := self._given[k], np.random.Generator):
                 original.bit_generator.state = objects[k].bit_generator.state
@@ -194,12 +191,6 @@ class Run:
         else:
             numbers = iter(called(second, tape.address, *seeds))
         return {k: arrays[k] if k in arrays else np.array(next(numbers)) for k in positions}
-
-
-def _each_once(objects: Sequence[Any], made: Callable[[int], Any]) -> list[Any]:
-    """What is `made` for each position. An object that is passed twice stays one."""
-    found = {key: made(k) for key, k in {id(x): k for k, x in enumerate(objects)}.items()}
-    return [found[id(x)] for x in objects]
 
 
 @cache

@@ -9,6 +9,9 @@ from numbagrad.base import trees
 from numbagrad.user.shapes import Formulas
 
 Directions = tuple[tuple[int, ...], ...]  # for each, the positions of the operands that have a tangent
+# The axes from the innermost outwards, each with 1 if it follows the one before without a gap, else 2; negated if it
+# runs backwards.
+Steps = tuple[tuple[int, int], ...]
 
 
 class NumericType(NamedTuple):
@@ -17,6 +20,7 @@ class NumericType(NamedTuple):
     dtype: str
     rank: int = 0
     layout: str = "C"  # Numba's name for the caller's; compiled code gets it in C order all the same
+    steps: Steps = ()  # if that is another
 
 
 class ObjectType(NamedTuple):

@@ -104,7 +104,9 @@ class Variant:
         if not (made or stored):
             analyse()
         found = made[0] if made else Summary(*json.loads(stored))
-        return found._replace(outputs=[NumericType(*each) for each in found.outputs], shapes=Formulas(*found.shapes))
+        return found._replace(
+            outputs=[NumericType(*each[:2]) for each in found.outputs], shapes=Formulas(*found.shapes)
+        )
 
     @property
     def may_differ(self) -> bool:

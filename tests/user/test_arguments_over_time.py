@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from numba import float64, int64, njit
+from numba import float64, int64, njit, objmode
 from numba.experimental import jitclass
+from numba.typed import List
 from support import assert_close64, each_way
 
 import numbagrad as ng
@@ -48,6 +49,80 @@ def test_another_run_needs_the_jitclass_as_it_was():
     assert_close64(ng.hessian(function)(X, Batch()), 2 * np.eye(3))
     with pytest.raises(RuntimeError, match="jitclass that it was given has changed"):
         ng.hessian(changing_afterwards(function))(np.zeros(3))
+
+
+def test_another_run_is_refused_where_a_change_could_not_be_seen():
+    function = ng.differentiable(lambda x, batches: by_a_product(x, batches[0]))
+    assert_close64(ng.grad(function)(X, List([Batch()])), 2 * X)
+    with pytest.raises(RuntimeError, match="jitclass that is in a container"):
+        ng.hessian(function)(X, List([Batch()]))
+
+
+def test_a_jitclass_may_hold_another_argument_unless_it_is_written():
+    def overwriting(x, batch):
+        batch.weights[0] = 7
+        return x.sum()
+
+    batch = Batch()
+    assert_close64(ng.grad(ng.differentiable(by_a_product))(batch.weights, batch), np.full(3, 2.0))
+    with pytest.raises(ValueError, match="shares memory"):
+        ng.grad(ng.differentiable(overwriting))(batch.weights, batch)
+
+
+CALLS = []
+
+
+def counted():
+    CALLS.append(None)
+    return float(len(CALLS))
+
+
+def test_foreign_code_runs_once_though_the_tape_passes_its_budget():
+    def stepped(x):
+        with objmode(count="float64"):
+            count = counted()
+        y = x[0]
+        for _ in range(3):
+            for _ in range(1000):
+                y = np.sqrt(y * y)
+        return y * count
+
+    CALLS.clear()
+    value, gradient = ng.value_and_grad(ng.differentiable(stepped, tape_megabytes=0.001))(X)
+    assert (value.item(), gradient.tolist(), len(CALLS)) == (1, [1, 0, 0], 1)
+
+
+def scaled(x, factors):
+    return x * x * factors[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "container"),
+    [
+        (ng.differentiable(scaled, check=True), np.array),
+        (ng.differentiable(scaled).defvjp(lambda g, out, x, factors: (g * 2 * x * factors[0], None)), np.array),
+        (ng.implicit(lambda y, x, factors: y - x * x * factors[0])(ng.differentiable(scaled)), List),
+        (ng.elementwise(scaled), List),
+    ],
+    ids=["check", "defvjp", "implicit", "elementwise"],
+)
+def test_data_that_changes_after_a_call_with_a_derivative_of_its_own(function, container):
+    def loss(x):
+        value = function(x, factors := container([3.0])).sum()
+        factors[0] = 100.0
+        return value
+
+    assert_close64(ng.grad(loss)(X), 6 * X)
+    assert_close64(ng.hessian(loss)(X), 6 * np.eye(3))
+
+
+@each_way
+def test_python_floats_keep_their_digits_in_a_list_and_beyond_float32(prepare):
+    product = ng.differentiable(lambda items: (items[0] - 1) * 2.0**40 * items[1])
+    value, gradient = prepare(ng.value_and_grad(product))([1 + 2.0**-40, 3.0])
+    assert (value.item(), [each.item() for each in gradient]) == (3, [3 * 2.0**40, 1])
+    value, gradient = prepare(ng.value_and_grad(ng.differentiable(lambda x: x - 1e60)))(1e60)
+    assert (value.item(), gradient.item()) == (0, 1)
 
 
 def test_a_numpy_buffer_that_is_filled_again():

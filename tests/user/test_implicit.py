@@ -41,6 +41,12 @@ def test_a_residual_that_is_not_holomorphic(loss, wrap, is_compiled):
     np.testing.assert_allclose(ng.jvp(ours, (X,), (X,))[1].item(), want @ X, atol=1e-8)
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_the_scale_of_a_complex_residual_does_not_matter(scale):
+    halved = ng.implicit(lambda z, a: scale * (2 * z - a))(lambda a: a / 2)
+    assert ng.grad(lambda a: halved(a).real)(np.complex64(1 + 1j)).item() == pytest.approx(0.5, rel=1e-6)
+
+
 @ng.implicit(lambda y, a: y**3 - a)
 def cube_root(a):
     y = a

@@ -13,6 +13,8 @@ LAYOUTS = {
     "Fortran": lambda a: a.T,
     "strided": lambda a: a[:, ::2],
     "reversed": lambda a: a[::-1],
+    "rows": lambda a: a[::2],
+    "backwards": lambda a: a[:, ::-1].T,
 }
 
 
@@ -35,6 +37,15 @@ def source_changed_afterwards(a):
     return flat.sum()
 
 
+def rows_scaled(a):
+    for i in range(len(a)):
+        row = np.ascontiguousarray(a[i])
+        row *= 2
+    column = np.ascontiguousarray(a[::-1, 0])
+    column *= 3
+    return (a * a).sum()
+
+
 def by_flags(a):
     return a[0, 1] * (1 + a.flags.c_contiguous + 2 * a.flags.f_contiguous)
 
@@ -50,8 +61,11 @@ def slopes(function, laid_out):
 @pytest.mark.parametrize(
     "function",
     [
-        centred,
-        *(pytest.param(f, marks=pytest.mark.nightly) for f in (filled_by_columns, source_changed_afterwards, by_flags)),
+        rows_scaled,
+        *(
+            pytest.param(f, marks=pytest.mark.nightly)
+            for f in (centred, filled_by_columns, source_changed_afterwards, by_flags)
+        ),
     ],
 )
 def test_value_and_gradient_are_numbas(function, layout):
@@ -61,6 +75,10 @@ def test_value_and_gradient_are_numbas(function, layout):
         got = wrap(ng.value_and_grad(lambda a: ours(laid_out(a))))(MATRIX)
         assert_close64(got[0], want)
         assert_close64(got[1], gradient)
+    if not laid_out(MATRIX).flags.forc:
+        with pytest.raises(TypeError, match="pass contiguous arrays"):
+            ng.njit_value_and_grad(ours)(laid_out(MATRIX))
+        return
     got = ng.njit_value_and_grad(ours)(laid_out(MATRIX))
     np.testing.assert_allclose(got[0], want, rtol=1e-14)
     np.testing.assert_allclose(got[1], laid_out(gradient), atol=1e-13)

@@ -99,8 +99,8 @@ class FunctionCompiler:
         if is_in_order or not layouts.layout_matters(lowering, lambda by: self._lowered(by, signature, renamed)[0]):
             return self._lowered(lowering, signature, renamed | _C_ORDER)
         found, procedure, updated = self._lowered(lowering, signature, renamed)
-        operands = range(len(signature.objects), len(found.parameters))
-        return layouts.taking_c_order(lowering, found, operands), procedure, updated
+        steps = {k: x.steps for k, x in enumerate(signature.operands, len(signature.objects)) if x.steps}
+        return layouts.taking_c_order(lowering, found, steps), procedure, updated
 
     def _lowered(
         self, lowering: Lowering, signature: VariantSignature, renamed: dict[str, str]

@@ -114,7 +114,13 @@ def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any], positi
     """It takes the arrays at `positions` in C order, as their gradients are."""
     lowering, is_in_order = compiler.lowering, all(layouts.in_c_order(each) == each for each in kinds)
     if not is_in_order and layouts.layout_matters(lowering, lambda by: _lowered(compiler, by, whole, kinds)):
-        return layouts.taking_c_order(lowering, _lowered(compiler, lowering, whole, kinds), range(len(kinds)))
+        others = [k for k, each in enumerate(kinds) if layouts.in_c_order(each) != each]
+        if any(kinds[k].layout == "A" for k in others):  # whose strides are not known here
+            raise TypeError(
+                f"njit_value_and_grad: the value of {compiler.name} may depend on the strides of an argument, as it "
+                "takes a view or a copy by them; pass contiguous arrays"
+            )
+        return layouts.taking_c_order(lowering, _lowered(compiler, lowering, whole, kinds), dict.fromkeys(others, ()))
     taken = [layouts.in_c_order(each) if k in positions else each for k, each in enumerate(kinds)]
     return _lowered(compiler, lowering, whole, taken)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numba.core import errors, types
@@ -12,9 +12,11 @@ from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.programs import UserProgram, inlined, program
-from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView, leaves
+from numbagrad.user.compiler.ssa.aggregates import Aggregate, ArrayView, itemsize, leaves
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, references
 from numbagrad.user.compiler.ssa.builder import Builder
+from numbagrad.user.compiler.ssa.ir import ZERO, constant
+from numbagrad.user.signatures import Steps
 
 _VIEW_OR_COPY = frozenset("ravel ascontiguousarray asfortranarray".split())  # only a later write shows which
 _SHOWING_LAYOUT = frozenset("flags strides ctypes as_strided nditer".split())
@@ -50,24 +52,27 @@ def in_c_order(kind: Any) -> Any:
     return kind.copy(layout="C") if isinstance(kind, types.Array) else kind
 
 
-def taking_c_order(lowering: Lowering, source: UserProgram, positions: Sequence[int]) -> UserProgram:
-    """It runs `source` on copies of these parameters, which are laid out as that takes them."""
+def taking_c_order(lowering: Lowering, source: UserProgram, steps: Mapping[int, Steps]) -> UserProgram:
+    """It runs `source` on copies of the parameters at these positions, laid out as the caller has them."""
     builder, kinds = lowering.builder, source.parameters
-    changed = [k for k in positions if in_c_order(kinds[k]) != kinds[k]]
 
     def body(*parameters: Aggregate) -> list[Aggregate]:
-        given = [_laid_out(builder, x, kinds[k]) if k in changed else x for k, x in enumerate(parameters)]
+        given = [_laid_out(builder, x, kinds[k], steps[k]) if k in steps else x for k, x in enumerate(parameters)]
         results = inlined(lowering, source, given)
-        for k in sorted(set(changed).intersection(source.written())):
+        for k in sorted(set(steps).intersection(source.written())):
             arrays.copy_into(builder, parameters[k], given[k])
         return results
 
-    taken = [in_c_order(kind) if k in changed else kind for k, kind in enumerate(kinds)]
+    taken = [in_c_order(kind) if k in steps else kind for k, kind in enumerate(kinds)]
     return program(lowering, source.function.name, taken, body)
 
 
-def _laid_out(builder: Builder, x: ArrayView, kind: Any) -> ArrayView:
+def _laid_out(builder: Builder, x: ArrayView, kind: Any, steps: Steps) -> ArrayView:
     if kind.layout == "F":
         return arrays.copied(builder, x, kind)
-    pairs = arrays.allocated(builder, kind, [*x.shape, builder.add(2)])  # of which it uses the first
-    return arrays.copy_into(builder, ArrayView(kind, pairs.memory, pairs.offset, x.shape, pairs.strides[:-1]), x)
+    size, offset, strides = constant(itemsize(x.dtype)), ZERO, list(x.strides)
+    for axis, step in steps:
+        strides[axis] = builder.mul(size, step)
+        size = builder.mul(size, abs(step), x.shape[axis])
+        offset = builder.add(offset, size, strides[axis]) if step < 0 else offset
+    return arrays.copy_into(builder, ArrayView(kind, builder.allocate(size), offset, x.shape, tuple(strides)), x)

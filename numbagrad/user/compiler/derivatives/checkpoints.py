@@ -26,7 +26,7 @@ from numbagrad.user.compiler.ssa.simplify import is_counted
 def chosen(linearized: Linearized, level: int) -> dict[Operation, SsaValue]:
     """None; at level 1 the outermost loops that can run again; at 2, in place of each, such loops within it; and so on.
 
-    With each comes whether there are any within it.
+    With each comes whether the call may start again with those within it, which foreign code forbids.
     """
 
     def outermost(region: Region) -> Iterator[Operation]:
@@ -40,7 +40,8 @@ def chosen(linearized: Linearized, level: int) -> dict[Operation, SsaValue]:
     found = list(outermost(linearized.function.body)) if level else []
     for _ in range(level - 1):
         found = [each for loop in found for each in list(outermost(loop.regions[0])) or [loop]]
-    return {loop: TRUE if any(outermost(loop.regions[0])) else FALSE for loop in found}
+    is_own = all(each.detail.name for each in linearized.function.walk() if each.kind == "call")
+    return {loop: TRUE if is_own and any(outermost(loop.regions[0])) else FALSE for loop in found}
 
 
 def _can_run_again(linearized: Linearized, loop: Operation) -> bool:

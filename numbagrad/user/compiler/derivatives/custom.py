@@ -212,7 +212,9 @@ def _solved(columns: Any, by_arguments: Any, solution: Any) -> Any:
 
 
 def _divided_in_parts(by_real: Any, by_imaginary: Any, by_arguments: Any) -> Any:
-    determinant = (np.conj(by_real) * by_imaginary).imag
+    size = abs(by_real) + abs(by_imaginary)  # whose square may be out of range
+    by_real, by_imaginary = by_real / size, by_imaginary / size
+    determinant = (np.conj(by_real) * by_imaginary).imag * size
     parts = complex((np.conj(by_arguments) * by_imaginary).imag, (np.conj(by_real) * by_arguments).imag)
     return _divided(determinant, parts)
 
