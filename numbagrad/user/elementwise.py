@@ -24,7 +24,7 @@ from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.user.arguments import Objects
 from numbagrad.user.function import Gradients, UserFunction, VariantOperator, is_differentiated
-from numbagrad.user.keeping import KeptObjects
+from numbagrad.user.keeping import KeptObjects, kept_for_backward
 from numbagrad.user.precision import from_numba, in_precision, to_numba
 from numbagrad.user.runs import called, check_repeated
 from numbagrad.user.signatures import NumericType, Style
@@ -142,9 +142,8 @@ class _ElementwiseOperator(VariantOperator[_Parameters]):
         ]
 
     def _kept(self, parameters: _Parameters) -> tuple[DType, Objects | KeptObjects | None]:
-        """A trace reads its objects at each call."""
         precision, objects = parameters
-        return (precision, KeptObjects(self.label, objects.values)) if objects and modes.tracer is None else parameters
+        return precision, kept_for_backward(self.label, objects.values if objects else ()) or objects
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:
         return operands, self._kept(parameters), (), results if self.variant.may_differ else ()

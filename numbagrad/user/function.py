@@ -24,7 +24,7 @@ from numbagrad.ops.creation import asarray
 from numbagrad.user import callees
 from numbagrad.user.arguments import array_type, is_numeric, is_object, object_type
 from numbagrad.user.checking import check_gradients
-from numbagrad.user.keeping import KeptObjects
+from numbagrad.user.keeping import kept_for_backward
 from numbagrad.user.precision import exact, given_name, precision_of
 from numbagrad.user.runs import check_repeated
 from numbagrad.user.signatures import NumericType, Style, VariantSignature, is_argument_leaf
@@ -159,8 +159,7 @@ class _UserVjpCall(Function):
     def __init__(self, function: UserFunction, call: SortedCall, wanted: list[bool]) -> None:
         self._function, self._operator, self._precision, self._wanted = function, call.operator, call.precision, wanted
         self._objects = partial(tuple, call.objects)  # which are no attributes to save
-        # A trace reads them at each call.
-        self._kept = KeptObjects(call.operator.label, call.objects) if call.objects and modes.tracer is None else None
+        self._kept = kept_for_backward(call.operator.label, call.objects)
 
     def _run(self, *inputs: Any) -> list[Array]:
         return list(self._operator.apply([operand(each) for each in inputs], self._precision, self._objects()))

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.base.modes import modes
 from numbagrad.user.arguments import copied, is_same
 
 
 class KeptObjects:
     def __init__(self, name: str, objects: Sequence[Any]) -> None:
         self._name, self.values = name, each_once(objects, lambda k: copied(objects[k]))
-        self._fields = copied(self._live_fields()) if objects else ()
+        self._fields = copied(self._live_fields())
 
     def _live_fields(self) -> tuple[Any, ...]:
         """Numbers and arrays. To read another field that was never set would crash Python."""
@@ -40,6 +41,11 @@ class KeptObjects:
             f"this derivative of {self._name} needs its arguments again, but {cause}; pass the arrays and numbers as "
             "arguments of their own"
         )
+
+
+def kept_for_backward(name: str, objects: Sequence[Any]) -> KeptObjects | None:
+    """Nothing is kept in a trace, which reads its objects at each call."""
+    return KeptObjects(name, objects) if objects and modes.tracer is None else None
 
 
 def each_once(objects: Sequence[Any], made: Callable[[int], Any]) -> list[Any]:

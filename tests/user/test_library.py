@@ -144,8 +144,10 @@ LIBRARY = {
     "linalg.cholesky": "np.linalg.cholesky(P) | np.linalg.cholesky(H)",
     "determined": "np.linalg.eigh(P)[0] | np.linalg.svd(Z, False)[1]",
     "linalg.eigvalsh": "np.linalg.eigvalsh(M) | np.linalg.eigvalsh(C)",
-    "linalg.eigh": "np.linalg.eigh(M) | np.linalg.eigh(C) | np.linalg.eigh(M - M0 + np.eye(3))[0].sum()",
-    "linalg.svd": """np.linalg.svd(P) | np.linalg.svd(A)[1] | np.linalg.svd(A.T, False) | np.linalg.svd(Z, False)
+    "linalg.eigh": "np.linalg.eigh(M) | np.linalg.eigh(C)",
+    "linalg.eigh[0]": "np.linalg.eigh(M - M0 + np.eye(3))[0].sum()",
+    "linalg.svd[1]": "np.linalg.svd(A)[1]",
+    "linalg.svd": """np.linalg.svd(P) | np.linalg.svd(A.T, False) | np.linalg.svd(Z, False)
         | np.linalg.svd(Z.T, full_matrices=False) | np.linalg.svd(Z.reshape(2, 6), False)""",
     "linalg.qr": "np.linalg.qr(A) | np.linalg.qr(A.T) | np.linalg.qr(Z) | np.linalg.qr(Z.T)",
     "linalg.pinv": """np.linalg.pinv(A) | np.linalg.pinv(Z.T) | np.linalg.pinv(np.outer(z, v), 1e-10)""",
@@ -267,7 +269,7 @@ SAMPLES = [
 
 
 def test_every_entry_has_a_sample():
-    assert {name.split("[")[0] for name in (*registry.EQUIVALENTS, *registry.JVPS, *registry.VJPS)} <= set(LIBRARY)
+    assert {*registry.EQUIVALENTS, *registry.JVPS, *registry.VJPS} <= set(LIBRARY)
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -112,9 +112,8 @@ def _program(
 
 def _source(compiler: FunctionCompiler, whole: Any, kinds: Sequence[Any], positions: Sequence[int]) -> UserProgram:
     """It takes the arrays at `positions` in C order, as their gradients are."""
-    lowering, is_in_order = compiler.lowering, all(layouts.in_c_order(each) == each for each in kinds)
-    if not is_in_order and layouts.layout_matters(lowering, lambda by: _lowered(compiler, by, whole, kinds)):
-        others = [k for k, each in enumerate(kinds) if layouts.in_c_order(each) != each]
+    lowering, others = compiler.lowering, [k for k, each in enumerate(kinds) if layouts.in_c_order(each) != each]
+    if others and layouts.layout_matters(lowering, lambda by: _lowered(compiler, by, whole, kinds)):
         if any(kinds[k].layout == "A" for k in others):  # whose strides are not known here
             raise TypeError(
                 f"njit_value_and_grad: the value of {compiler.name} may depend on the strides of an argument, as it "

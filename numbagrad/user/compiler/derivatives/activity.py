@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from numba.core import types
@@ -12,7 +13,7 @@ from numbagrad.user.compiler import rules
 from numbagrad.user.compiler.names import name_of
 from numbagrad.user.compiler.ssa.aggregates import float_leaves, split
 from numbagrad.user.compiler.ssa.aliasing import Aliasing, flows
-from numbagrad.user.compiler.ssa.ir import Operation, SsaValue, Subroutine, is_inexact, is_reference
+from numbagrad.user.compiler.ssa.ir import Operation, SsaValue, Subroutine, is_inexact, is_reference, uses
 
 Edge = tuple[SsaValue, SsaValue]
 
@@ -71,14 +72,16 @@ class Activity:
     """A reference is active if anything in its class is."""
 
     def __init__(self, function: Subroutine, inputs: Iterable[SsaValue], outputs: Iterable[SsaValue]) -> None:
-        self.aliasing = Aliasing(function)
+        self._function, self.aliasing = function, Aliasing(function)
         edges = [(self._node(a), self._node(b)) for each in function.walk() for a, b in _dependencies(each)]
         self._varied = reached(map(self._node, inputs), edges)
         self._active = self._varied & reached(map(self._node, outputs), [(b, a) for a, b in edges])
-        regions = [each.body for each in function.with_callees()] + [
-            x for each in function.walk() for x in each.regions
-        ]
-        self.used = {x for each in function.walk() for x in each.arguments}.union(*(each.yields for each in regions))
+
+    @cached_property
+    def used(self) -> set[SsaValue]:
+        """By any instruction or as a result, with a derivative or without."""
+        results = [x for each in self._function.with_callees() for x in each.body.yields]
+        return {x for each in self._function.walk() for x in uses(each)}.union(results)
 
     def _node(self, value: SsaValue) -> SsaValue:
         return self.aliasing.class_of(value) if is_reference(value.type) else value

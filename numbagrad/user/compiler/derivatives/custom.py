@@ -12,6 +12,7 @@ from numbagrad.user.compiler import support
 from numbagrad.user.compiler.derivatives.calls import CallRule, zero_like
 from numbagrad.user.compiler.derivatives.forward import with_tangents
 from numbagrad.user.compiler.frontend import short_error
+from numbagrad.user.compiler.library.operands import undetermined
 from numbagrad.user.compiler.lowering import arrays
 from numbagrad.user.compiler.lowering.statements import Lowering
 from numbagrad.user.compiler.ssa.aggregates import (
@@ -150,7 +151,7 @@ class _ImplicitRule(CallRule):
         if not isinstance(y, Compound):
             return change
         given = [part for each in filter(None, tangents) for part in parts_with_floats(each)]
-        unknown = builder.add(constant(0, types.float64), *[lowering.call_library(_undetermined, x) for x in given])
+        unknown = builder.add(constant(0, types.float64), *[lowering.call_library(undetermined, x) for x in given])
         return Compound(y.type, (change, *[self._filled(each, unknown) for each in y.parts[1:]]))
 
     def _filled(self, x: Aggregate, number: SsaValue) -> Aggregate:
@@ -196,11 +197,6 @@ def _real(x: Any) -> Any:
 
 def _inner(gradient: Any, tangent: Any) -> Any:
     return np.sum(np.asarray(support.safe_multiply(np.conj(gradient), tangent))).real
-
-
-def _undetermined(tangent: Any) -> Any:
-    """NaN, unless it is zero."""
-    return np.sum(np.asarray(support.safe_multiply(tangent, np.nan))).real
 
 
 def _divided(by_solution: Any, by_arguments: Any) -> Any:

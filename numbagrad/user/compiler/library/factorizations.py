@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.user.compiler.library.linalg import adjoint, dense, precision_of
-from numbagrad.user.compiler.library.operands import Function, is_complex
+from numbagrad.user.compiler.library.operands import Function, is_complex, undetermined
 from numbagrad.user.compiler.library.registry import equivalent, jvp
 from numbagrad.user.compiler.support import constant, determined, safe_multiply
 
@@ -40,19 +40,10 @@ def _divided(tangent: Any, divisor: Any, noise: float) -> Any:
     return safe_multiply(tangent, 1.0 / divisor if abs(divisor) > noise else np.nan)
 
 
-def _undetermined(da: Any) -> float:
-    """NaN, unless the tangent is zero."""
-    total = 0.0
-    for i in range(da.shape[0]):
-        for j in range(da.shape[1]):
-            total += safe_multiply(da[i, j], np.nan).real
-    return total
-
-
 def _mark_repeated(d_values: Any, values: Any, da: Any, noise: float) -> None:
     for j in range(values.size - 1):
         if abs(values[j + 1] - values[j]) <= noise:
-            d_values[j : j + 2] += _undetermined(da)
+            d_values[j : j + 2] += undetermined(da)
 
 
 def _are_apart(values: Any, noise: float) -> bool:
@@ -146,7 +137,7 @@ def _eigh(a: Any) -> Function:
 def _padded(d_vectors: Any, count: int, da: Any) -> Any:
     """With further columns, which may be any basis of what is left."""
     out = np.empty((len(d_vectors), count), d_vectors.dtype)
-    further = _undetermined(da) if count > d_vectors.shape[1] else 0.0
+    further = undetermined(da) if count > d_vectors.shape[1] else 0.0
     for i in range(len(out)):
         for j in range(count):
             out[i, j] = d_vectors[i, j] if j < d_vectors.shape[1] else further
@@ -204,7 +195,7 @@ def _svd(a: Any, full_matrices: Any = None) -> Function:
         d_values = _real_diagonal(turned, values)
         _mark_repeated(d_values, values, dx, noise)
         if values[-1] <= noise and (has_phases or len(u) != len(v)):
-            d_values[-1] += _undetermined(dx)
+            d_values[-1] += undetermined(dx)
         return _padded(du, y[0].shape[1], dx), d_values, adjoint(_padded(dv, len(y[2]), dx))
 
     return tangent if full_matrices is None else lambda a, full_matrices, y, da, d_full: tangent(a, y, da)
@@ -238,7 +229,7 @@ def _qr(a: Any) -> Function:
             for j in range(i):
                 dr[i, j] = 0
             if abs(r[i, i]) <= noise[i]:
-                dr[i, i:] += _undetermined(dx)
+                dr[i, i:] += undetermined(dx)
         return moved - q @ (turned - rotation), dr
 
     return tangent

@@ -10,7 +10,7 @@ import numpy as np
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
-from numbagrad.user.compiler.support import constant
+from numbagrad.user.compiler.support import constant, safe_multiply
 
 Function = Callable[..., Any]
 LISTS = (types.List, types.ListType)
@@ -118,3 +118,8 @@ def around_axis(shape: Any, axis: Any) -> tuple[int, int, int]:
 def with_value(value: Any, expression: Any) -> Any:
     """The number `value`, with the derivatives of an expression that equals it but for rounding."""
     return constant(value) + (expression - constant(expression))
+
+
+def undetermined(tangent: Any) -> Any:
+    """NaN, unless the tangent is zero."""
+    return np.sum(np.asarray(safe_multiply(tangent, np.nan))).real
