@@ -88,9 +88,7 @@ class _Opaque:
 
 def _anchor() -> Array:
     """A residual without elements. With its node, a backward pass can say that a gradient depends on the inputs."""
-    storage = Storage()
-    storage.address, storage.version, storage.owner = 0, 0, None
-    return make(Layout(ArraySpec((0,), dtypes.float32, "cpu")), storage, 0)
+    return make(Layout(ArraySpec((0,), dtypes.float32, "cpu")), Storage.at(0, None), 0)
 
 
 def _record(

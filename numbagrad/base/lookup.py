@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from numbagrad import ops
     from numbagrad.autograd.nodes import Node
+    from numbagrad.autograd.writes import WriteLog
     from numbagrad.core.interceptors import Interceptors, Run, Tracing
     from numbagrad.mxnet.dialects import Observer
     from numbagrad.mxnet.gluon.naming import NameScope
+    from numbagrad.ops.random.keys import KeyStream
 else:
     ops = ModuleType("numbagrad.base.lookup.ops")
 
-__all__ = ["Interceptors", "NameScope", "Node", "Observer", "Run", "Tracing", "ops"]
+__all__ = ["Interceptors", "KeyStream", "NameScope", "Node", "Observer", "Run", "Tracing", "WriteLog", "ops"]

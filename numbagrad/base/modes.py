@@ -7,13 +7,13 @@ import io
 import operator
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptors, NameScope, Observer, Run, Tracing
+    from numbagrad.base.lookup import Interceptors, KeyStream, NameScope, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -40,6 +40,10 @@ class Modes(threading.local):
     run: Run  # sends an operator call through them
     tracer: Tracing | None = None  # the one among them that runs nothing, while a function is being compiled
     is_training = False
+    era = 0  # of the innermost recording: memory that is older is its caller's
+    keys: KeyStream | None = None  # of random numbers, within a loop, a branch or `vmap`
+    is_mapped = False  # within `vmap`
+    overrides: Mapping[Any, Any] = {}  # arrays that stand in for those of Parameters
     device = _PerTask("cpu")  # of arrays that are made without one
     kernel_timer: Callable[[str, Callable[[], Any]], Any] | None = None  # runs each kernel, given its name
 

@@ -6,9 +6,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from numbagrad.base.lookup import WriteLog
 
 MemoryBlock = tuple[Any, int]  # what owns the memory, and an aligned address in it
 
@@ -21,11 +24,30 @@ _KEPT_LARGE_BYTES = 512 << 20
 class Storage:
     """`version` counts writes, so that backward can tell whether what it saved is still intact."""
 
-    __slots__ = ("__weakref__", "address", "owner", "version")
+    __slots__ = ("__weakref__", "address", "era", "log", "owner", "version")
 
     address: int
     owner: Any  # keeps the memory alive
     version: int
+    era: int  # in which it was made
+    log: WriteLog | None  # of the writes that a tape has recorded
+
+    @classmethod
+    def at(cls, address: int, owner: Any) -> Self:
+        storage = cls()
+        storage.address, storage.version, storage.owner, storage.era, storage.log = address, 0, owner, _era, None
+        return storage
+
+
+# Each recording begins an era, and so can tell its own memory from its caller's. These two come before all others.
+PARAMETER_ERA, FOREIGN_ERA = -1, 0
+_era = 1
+
+
+def next_era() -> int:
+    global _era
+    _era += 1
+    return _era
 
 
 class Lease(weakref.ref[Storage]):
@@ -58,7 +80,7 @@ def leasing(
             block = take_new()
         storage = Storage()
         storage.address = block[1]
-        storage.version = 0
+        storage.version, storage.era, storage.log = 0, _era, None
         lease = storage.owner = Lease(storage, give_back)
         lease.block = block
         return storage

@@ -163,9 +163,11 @@ class Array:
         return int(self.item())
 
     def __float__(self) -> float:
+        ops.warn_of_lost_gradient(self)
         return float(self.item())
 
     def __complex__(self) -> complex:
+        ops.warn_of_lost_gradient(self)
         return complex(self.item())
 
     def __index__(self) -> int:
@@ -176,6 +178,7 @@ class Array:
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and is_gpu(self._layout.spec.device):
             raise ValueError(f"NumPy cannot share the memory of an array on {self._layout.spec.device}")
+        ops.warn_of_lost_gradient(self)
         return np.asarray(ops.on_host(self) if copy else ops.as_numpy(self), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -192,6 +195,7 @@ class Array:
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        ops.warn_of_lost_gradient(self)
         return ops.to_dlpack(self, {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy})
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -163,6 +163,8 @@ def execute(operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: 
         launch(storage.address, *words)
         return make(layout, storage, storage.address)
     if layout is None:
+        for position in operator.written:
+            operands[position]._storage.version += 1
         return launch(words)
     storage = operands[0]._storage
     if launch is not None:

@@ -44,6 +44,10 @@ class CpuLaunch(NamedTuple):
         return math.prod(self.grid) * self.cell_cost
 
     @property
+    def buffers(self) -> list[Buffer | None]:
+        return [word.buffer for call in self.calls for word in call.words]
+
+    @property
     def is_parallel(self) -> bool:
         """Whether several threads take part."""
         return self.cost > _WORTH_THREADS and math.prod(self.grid) > 1 and not self.in_order

@@ -13,20 +13,21 @@ from typing import Any
 
 from numbagrad.cpu import loader, system, threads
 from numbagrad.cpu.grid import CELL_COST, CELLS, CELLS_PER_CHUNK, SIZE, run_cells
+from numbagrad.cpu.jumps import LAUNCHES_AHEAD, WORDS_AHEAD, is_taken
 from numbagrad.cpu.system import exchange, stack_words
 from numbagrad.cpu.threads import SPARE_SCRATCH, run_cells_in_parallel, start_workers
 from numbagrad.kernels.primitive import Words, skip, words_at
 from numbagrad.kernels.tile import SCRATCH_BYTES, least
 
 # A schedule is these words, then for each slot but the first whether it is a float, then the launches.
-POOL, LAUNCHES, IS_LONG, IS_PARALLEL, USES_SCRATCH, IS_FLOAT = range(6)
+POOL, LAUNCHES, IS_LONG, IS_PARALLEL, USES_SCRATCH, BOUND_SLOTS, IS_FLOAT = range(7)
 _BETWEEN_SIGNALS = 30_000_000  # nanoseconds of work, as the launches estimate them
 _METH_FASTCALL = 0x80
 
 
 def _run(_: int, arguments: Words, count: int) -> int:
     schedule = words_at(system.integer_bits(arguments[0]))
-    slots = stack_words(count)
+    slots = stack_words(count + schedule[BOUND_SLOTS])
     slots[0] = 0  # the slot of plain numbers
     for k in range(1, count):
         slots[k] = system.float_bits(arguments[k]) if schedule[IS_FLOAT + k - 1] else system.integer_bits(arguments[k])
@@ -64,6 +65,12 @@ def _run_launches(schedule: Words, launch: Words, slots: Words, scratch: int, fa
                 return False
             state, spent = system.release_interpreter(), 0
         stop = launch[CELLS]
+        if stop < 0:
+            ahead, words = (
+                (launch[LAUNCHES_AHEAD], launch[WORDS_AHEAD]) if is_taken(launch, slots) else (1, launch[SIZE])
+            )
+            number, launch, spent = number + ahead, skip(launch, words), spent + 10
+            continue
         if stop * launch[CELL_COST] > _BETWEEN_SIGNALS:
             stop = least(stop, start + (_BETWEEN_SIGNALS // launch[CELL_COST] + 2) * pool[threads.THREADS])
         if launch[CELLS_PER_CHUNK] == 0 or not run_cells_in_parallel(pool, launch, slots, start, stop, scratch):

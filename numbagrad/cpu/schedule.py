@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from numbagrad.base.storage import allocator
-from numbagrad.cpu import loader, products, runtime, threads, tiling
+from numbagrad.cpu import jumps, loader, products, runtime, threads, tiling
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
+from numbagrad.cpu.jumps import Jump, Launches
 from numbagrad.ir.memory_planning import plan_memory
-from numbagrad.ir.tasks import Buffer, Loop, Product, Task
+from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Task
 
 _WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
 
@@ -30,26 +32,32 @@ class CpuSchedule:
         self.launches = [launch for launches in self._launches_by_task for launch in launches]
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None], places[SCRATCH] = (0, 0), (SCRATCH_SLOT, 0)
-        touched = [[word.buffer for call in launch.calls for word in call.words] for launch in self.launches]
+        bound = {bind.buffer: None for each in self.launches if type(each) is Jump for bind in each.binds}
+        places.update((buffer, (2 + len(arguments) + k, 0)) for k, buffer in enumerate(bound))
         offsets, self.workspace_bytes = plan_memory(
-            [[b for b in buffers if b and b not in places] for buffers in touched]
+            [[b for b in launch.buffers if b and b not in places] for launch in self.launches]
         )
         places.update((buffer, (1, offset)) for buffer, offset in offsets.items())
-        self._places, self._are_floats = places, [buffer in floats for buffer in arguments]
+        self._places, self._bound, self._are_floats = places, len(bound), [buffer in floats for buffer in arguments]
         self._words = self._encoded(self.launches)
 
-    def _encoded(self, launches: Sequence[CpuLaunch]) -> Any:
-        words = [
+    def _encoded(self, launches: Launches) -> Any:
+        header = [
             ctypes.addressof(threads.block),
             len(launches),
             sum(launch.cost for launch in launches) > _WORTH_UNLOCKING,
-            any(launch.is_parallel for launch in launches),
-            any(launch.uses_scratch for launch in launches),
+            any(launch.is_parallel for launch in _of_kernels(launches)),
+            any(launch.uses_scratch for launch in _of_kernels(launches)),
+            self._bound,
             False,  # the workspace is no float
             *self._are_floats,
         ]
-        for launch in launches:
-            words += launch.encode(self._places)
+        encoded = [launch.encode(self._places) for launch in launches]
+        starts = [0, *itertools.accumulate(map(len, encoded))]
+        for number, launch in enumerate(launches):
+            if type(launch) is Jump:
+                encoded[number][jumps.WORDS_AHEAD] = starts[number + launch.ahead] - starts[number]
+        words = list(itertools.chain(header, *encoded))
         return (ctypes.c_int64 * len(words))(*words)
 
     def one_by_one(self, *words: Any) -> Iterator[Callable[[], Any]]:
@@ -59,12 +67,17 @@ class CpuSchedule:
             yield partial(_run_checked, launches, ctypes.addressof(encoded), workspace.address, *words)
 
     def sources(self, task: int) -> Iterator[str]:
-        calls = (call for launch in self._launches_by_task[task][:1] for call in launch.calls)
+        launches = self._launches_by_task[task]
+        calls = (
+            call
+            for launch in _of_kernels(launches if Jump in map(type, launches) else launches[:1])
+            for call in launch.calls
+        )
         return filter(None, (tiling.source_of(call.kernel) for call in calls))
 
     def launcher(self) -> Callable[..., Any]:
         run, address = runtime.entry(), ctypes.addressof(self._words)
-        if not self.workspace_bytes and not any(launch.faults for launch in self.launches):
+        if not self.workspace_bytes and not any(launch.faults for launch in _of_kernels(self.launches)):
             return partial(run, address, 0)
         allocate, launches = allocator(self.workspace_bytes), self.launches
 
@@ -75,13 +88,19 @@ class CpuSchedule:
         return launch
 
 
-def _run_checked(launches: Sequence[CpuLaunch], *words: Any) -> None:
+def _of_kernels(launches: Launches) -> list[CpuLaunch]:
+    return [launch for launch in launches if isinstance(launch, CpuLaunch)]
+
+
+def _run_checked(launches: Sequence[Any], *words: Any) -> None:
     if report := runtime.entry()(*words):
         check, value, number = struct.unpack("3q", report)
         raise launches[number].faults[check - 1].error(value)
 
 
-def _launches(task: Task, name: str) -> list[CpuLaunch]:
+def _launches(task: Task, name: str) -> Launches:
+    if isinstance(task, ControlFlow):
+        return jumps.launches(task, _launches)
     if isinstance(task, Loop):
         return tiling.launches(task, name)
     if isinstance(task, Product):

@@ -16,13 +16,14 @@ from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.launches import GpuLaunch, KernelLaunch
 from numbagrad.cuda.scalars import ScalarRewriter
 from numbagrad.ir.memory_planning import plan_memory
-from numbagrad.ir.tasks import Access, Buffer, Loop, Product, Task
+from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Loop, Product, Task
 
 _WORTH_A_GRAPH = 4  # tasks
 _GRAPHS = 16  # per schedule. Addresses are part of a graph, and a training loop goes round a few sets of them
 
 
 def _launches(task: Task, name: str, gpu: Gpu) -> list[GpuLaunch]:
+    assert not isinstance(task, ControlFlow)  # for a GPU, the host runs loops and branches
     if isinstance(task, Loop):
         return loops.launches(task, name, gpu)
     return products.launches(task, name, gpu) if isinstance(task, Product) else routines.launches(task, name, gpu)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from numbagrad.graph.executable import Executable, HostStep, NativeCall
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.ir.program import linearize
-from numbagrad.ir.tasks import Loop, Opcode, Product
+from numbagrad.ir.tasks import ControlFlow, Loop, Opcode, Product
 
 
 def explain(executable: Executable, name: str) -> str:
@@ -49,5 +49,5 @@ def _kind(named: NamedTask) -> str:
     elif isinstance(task, Loop):
         what = f"map over {task.shape}" if named.is_map else f"fold along axes {task.reduced} of {task.shape}"
     else:
-        return f"routine over {task.shape}"
+        return "loop or branch" if isinstance(task, ControlFlow) else f"routine over {task.shape}"
     return f"{what}, {', '.join(map(str, reads)) or 'nothing'} -> {', '.join(map(str, writes))}"

@@ -108,7 +108,9 @@ class Trace:
 
     def _sort_results(self, results: Sequence[Any], stand_ins: Sequence[Any], born: int) -> list[Any]:
         """Note where each result will come from, and return those that the graph must compute."""
-        positions = {id(stand_ins[position]): position for position in self._arrays}
+        positions = {
+            id(x): k for k, x in enumerate(stand_ins) if isinstance(x, Array) or not isinstance(x, _SAFE_TO_REPEAT)
+        }
         computed: dict[int, Any] = {}
         self._origins: list[tuple[int, Any]] = []
         for result in results:
@@ -117,7 +119,7 @@ class Trace:
             elif _is_traced(result, born):
                 computed.setdefault(id(result), (len(computed), result))
                 self._origins.append((_COMPUTED, computed[id(result)][0]))
-            elif isinstance(result, _SAFE_TO_REPEAT) or any(result is given for given in stand_ins):
+            elif isinstance(result, _SAFE_TO_REPEAT):
                 self._origins.append((_AS_IS, result))
             else:
                 raise NeedsValue(f"it returns a {type(result).__name__}, which is no array, list, tuple or dict")

@@ -145,8 +145,8 @@ class Tracer(Interceptor):
             raise escaped_error("a compiled function")
 
     def _new(self, layout: Layout, address: int, owner: Storage | None = None) -> Array:
-        storage = TracedStorage()
-        storage.address, storage.version, storage.owner, storage.graph = address, 0, owner, self.graph
+        storage = TracedStorage.at(address, owner)
+        storage.graph, storage.era = self.graph, (owner or storage).era
         storage.buffer = Buffer(layout.spec.size * layout.dtype.size if layout.spec.is_known else 0)
         return make(layout, storage, address)
 
@@ -196,8 +196,8 @@ class Tracer(Interceptor):
                 isinstance(each, Weak) and type(each.value) is Deferred and each.value.kind is int for each in traced
             )
         )
-        if operator.writes:
-            self._count_write(traced[0])
+        for position in operator.written:
+            self._count_write(traced[position])
         results, is_view = [], False
         for spec in specs:
             if on_host and not operator.writes:
@@ -206,7 +206,7 @@ class Tracer(Interceptor):
                     Layout(spec, placement=Placement.TRACED if is_placed else Placement.UNKNOWN), _next_address()
                 )
                 if operator.may_view:  # in its operand's buffer, at an offset that only serves as its name
-                    out._storage = traced[0]._storage
+                    out = make(out._layout, traced[0]._storage, out._address)
             else:
                 layout, offset = locate(operator, spec, layouts, parameters)
                 if offset is None:

@@ -211,4 +211,36 @@ class Routine:
     team: int = 1
 
 
-Task = Loop | Product | Routine
+@dataclass(frozen=True, eq=False)
+class Bind:
+    """From here on, `buffer` starts at this address, or has this scalar's value. So a loop's kernels know no step."""
+
+    buffer: Buffer
+    word: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    count: int | Access  # or the address of a bool: as long as that holds
+    steps: Sequence[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    condition: Access  # of a bool
+    then: Sequence[Step]
+    otherwise: Sequence[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class ControlFlow:
+    """Tasks in loops and branches, on the CPU. What outlasts an iteration must be reached through a Bind."""
+
+    steps: Sequence[Step]
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    shape: tuple[int, ...] = ()
+
+
+Task = Loop | Product | Routine | ControlFlow
+Step = tuple[str, Task] | Bind | Repeat | Branch  # a task comes with the names of its operators

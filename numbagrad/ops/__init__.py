@@ -8,6 +8,7 @@ from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
 from numbagrad.ops.casting import *
 from numbagrad.ops.complex_parts import *
+from numbagrad.ops.conversions import warn_of_lost_gradient as warn_of_lost_gradient
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
 from numbagrad.ops.dlpack import *

@@ -14,6 +14,7 @@ from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
 from numbagrad.base.modes import modes
+from numbagrad.base.storage import FOREIGN_ERA
 from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
@@ -98,6 +99,7 @@ def _over(data: np.ndarray[Any, Any], device: str | None, *, is_private: bool) -
     x = from_numpy(data, as_device(device))
     if not is_private:
         shared_storages.add(x._storage)
+        x._storage.era = min(x._storage.era, FOREIGN_ERA)
     if modes.tracer is None:
         return x
     modes.tracer.adopt(x, None if is_private else data)

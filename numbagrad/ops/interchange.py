@@ -100,25 +100,22 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
         owner = owner.base
     address, is_read_only = data.__array_interface__["data"]
     layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, not is_read_only)
-    x = make(layout, Storage(), address)
+    x = make(layout, Storage.at(0, None), address)
     found = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
     if found is None and not isinstance(owner, np.ndarray):
         found = _storage_around(x)
     if found is None:
         found = _borrowed[id(owner)] = x._storage
         # With a view, because NumPy refuses to resize, and so to move, an array that has one.
-        found.address, found.version, found.owner = 0, 0, (owner, data.view())
-    x._storage = found
-    _make_known(x)
+        found.owner = owner, data.view()
+    _make_known(x := make(layout, found, address))
     return x
 
 
 def adopted(data: NumPyArray) -> Array:
     """Quicker than `from_numpy`, for a new contiguous array that nobody else has."""
-    storage = Storage()
-    storage.address, storage.version, storage.owner = 0, 0, data
     layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), "cpu"))
-    return make(layout, storage, data.__array_interface__["data"][0])
+    return make(layout, Storage.at(0, data), data.__array_interface__["data"][0])
 
 
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import FOREIGN_ERA, Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
 from numbagrad.core.dispatch import execute
@@ -87,8 +87,8 @@ def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
     """An Array over another library's memory on a GPU."""
     if any(step % layout.dtype.size for step in (address, *layout.strides)):
         raise ValueError("a GPU array whose elements are not aligned cannot be used")
-    storage = Storage()
-    storage.address, storage.version, storage.owner = address, 0, None
+    storage = Storage.at(address, None)
+    storage.era = FOREIGN_ERA
     keep_until_idle(storage, owner, gpu_named(layout.spec.device))
     shared_storages.add(storage)
     return make(layout, storage, address)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from numbagrad.ir.program import STORES
-from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, Product, Routine, Task, walk
+from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Expr, Loop, Opcode, Product, Routine, Task, walk
 
 MAX_INSTRUCTIONS = 160  # of a fused kernel: compile time and register pressure grow with them
 _READING = (Opcode.LOAD, Opcode.WORD, Opcode.ACCUMULATE, Opcode.MAXIMIZE)
@@ -25,7 +25,7 @@ class NamedTask:
 
     def with_stores(self, stores: Sequence[Expr], names: Sequence[str] | None = None) -> NamedTask:
         task = self.task
-        assert not isinstance(task, Routine)
+        assert isinstance(task, Loop | Product)
         task = replace(task, stores=tuple(stores)) if isinstance(task, Loop) else replace(task, epilogue=tuple(stores))
         return NamedTask(tuple(dict.fromkeys(names or self.names)), task)
 
@@ -43,7 +43,7 @@ class NamedTask:
         task = self.task
         if isinstance(task, Product):
             return (task.left.access, task.right.access), (task.out.access,)
-        return (task.reads, task.writes) if isinstance(task, Routine) else ((), ())
+        return (task.reads, task.writes) if isinstance(task, Routine | ControlFlow) else ((), ())
 
     @cached_property
     def reads(self) -> set[Buffer]:
@@ -58,7 +58,7 @@ class NamedTask:
 
     @cached_property
     def can_fail(self) -> bool:
-        return any(node.opcode is Opcode.REQUIRE for node in self.nodes)
+        return isinstance(self.task, ControlFlow) or any(node.opcode is Opcode.REQUIRE for node in self.nodes)
 
     @cached_property
     def is_regular(self) -> bool:

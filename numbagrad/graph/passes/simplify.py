@@ -39,8 +39,8 @@ def without_common_subexpressions(graph: Graph) -> Graph:
     for each in graph.equations:
         each = each._replace(operands=tuple(map(renamed, each.operands)), results=tuple(map(renamed, each.results)))
         buffers = [result.buffer for result in each.made]
-        if each.operator.writes:
-            writes.update(buffers)
+        if each.operator.written:
+            writes.update(ref.buffer for ref in each.written)
         elif not each.on_host and written.isdisjoint(buffers):
             first = known.setdefault((each.operator, each.parameters, each.region, *map(value, each.operands)), buffers)
             if first is not buffers and distinct.isdisjoint(buffers):
