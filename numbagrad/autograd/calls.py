@@ -13,12 +13,14 @@ from typing import Any, Self
 from numbagrad.autograd.nodes import (
     Gradient,
     Node,
+    Versions,
     ancestry,
     constant_node,
     next_order,
     overwritten_error,
     released_error,
 )
+from numbagrad.autograd.saving import note_saver
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, with_node
@@ -32,7 +34,7 @@ class Rule:
 
     label: str
     is_users = False  # it runs the backward pass of a user, which may use a closure or read values
-    has_jvp = False
+    has_jvp = True  # or at least a backward pass that is known to transpose
 
     def dependencies(self, result: int) -> Sequence[int] | None:
         """The inputs that a result came from; with None, all."""
@@ -60,6 +62,12 @@ class Rule:
         """From the gradients of the results that were used, one for each input."""
         raise NotImplementedError
 
+    def forward(
+        self, tangents: Mapping[int, Array], saved: Sequence[Any], results: tuple[int, ...], /
+    ) -> Sequence[Array | None] | None:
+        """From the tangents of some inputs, those of these results; or None to have `backward` transposed."""
+        return None
+
     def release(self, call: CallNode, results: tuple[int, ...], wanted: tuple[bool, ...]) -> None:
         """Hear of a backward pass that does not retain the graph."""
 
@@ -80,6 +88,16 @@ class CallNode(Node):
         self.parents, self.order, self.is_differentiable, self.label = (), next_order(), True, rule.label
         self.rule, self.inputs, self.residuals, self._links = rule, inputs, saved, links
         self._versions = [x._storage.version if isinstance(x, Array) else None for x in saved]
+        note_saver(self)
+
+    @property
+    def versions(self) -> Versions:  # type: ignore[override]
+        return [(x, version) for x, version in zip(self.residuals, self._versions, strict=True) if version is not None]
+
+    def replace_saved(self, replacements: Mapping[int, Array]) -> None:
+        for k, x in enumerate(self.residuals):
+            if (copy := replacements.get(id(x))) is not None:
+                self.residuals[k], self._versions[k] = copy, copy._storage.version
 
     def result_node(self, number: int, x: Array) -> Node:
         positions, inputs, spec = self.rule.dependencies(number), self.inputs, x._layout.spec
@@ -113,17 +131,29 @@ class CallNode(Node):
             [node is not None and node.is_differentiable and (wanted is None or node in wanted) for node in inputs]
         )
         self._last_pass = tuple(gradient), mask
+        saved = self._checked(*self._last_pass)
+        gradients = rule.backward(gradient, saved, mask, self._destinations(buffers, gradient) if buffers else {})
+        return [
+            (node, each) for node, each, is_wanted in zip(inputs, gradients, mask, strict=True) if node and is_wanted
+        ]
+
+    def result_tangents(
+        self, tangents: Mapping[Node, Array], results: tuple[int, ...]
+    ) -> Sequence[Array | None] | None:
+        given = {k: tangents[node] for k, node in enumerate(self.inputs) if node is not None and node in tangents}
+        saved = self._checked(results, tuple([k in given for k in range(len(self.inputs))]))
+        return self.rule.forward(given, saved, results)
+
+    def _checked(self, results: tuple[int, ...], wanted: tuple[bool, ...]) -> Sequence[Any]:
+        """The residuals, for a pass between these results and inputs."""
         saved = self.saved() if modes.interceptors.is_recording else self.residuals.copy()
-        needs = rule.needs(*self._last_pass)
+        needs = self.rule.needs(results, wanted)
         for k in range(len(saved)) if needs is None else needs:
             if (x := saved[k]) is FREED:
                 raise released_error(self.label)
             if (version := self._versions[k]) is not None and x._storage.version != version:
                 raise overwritten_error(x, self.label)
-        gradients = rule.backward(gradient, saved, mask, self._destinations(buffers, gradient) if buffers else {})
-        return [
-            (node, each) for node, each, is_wanted in zip(inputs, gradients, mask, strict=True) if node and is_wanted
-        ]
+        return saved
 
     def _destinations(self, buffers: Mapping[Node, Array], gradient: Mapping[int, Array]) -> Destinations:
         """Those that the backward pass does not read, and that only one input leads to."""

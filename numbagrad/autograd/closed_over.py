@@ -29,11 +29,14 @@ class ClosedOver(NamedTuple):
         if buffer is not None and buffer._storage.version != versions[memory_of(buffer)]:
             return buffer
         if position is None:
-            raise RuntimeError(
-                f"{label}.forward uses a differentiated array ({spec}) that is none of its inputs, so backward gives "
-                "it no gradient; pass it as an input and use that, or detach() it if it is meant as a constant"
-            )
+            raise self.error(label)
         return None
+
+    def error(self, label: str) -> RuntimeError:
+        return RuntimeError(
+            f"{label}.forward uses a differentiated array ({self.spec}) that is none of its inputs, so backward gives "
+            "it no gradient; pass it as an input and use that, or detach() it if it is meant as a constant"
+        )
 
 
 @contextmanager

@@ -62,6 +62,13 @@ def backpropagate(
     return results
 
 
+def whole_gradient(gradient: Gradient, node: Node) -> Array:
+    """What a VJP returned, with the spec of `node`."""
+    sums = _Sums()
+    sums.add(node, gradient)
+    return sums.take(node)
+
+
 def _sends_nothing(node: Node) -> bool:
     return (type(node) is Leaf and not node.parents) or not node.is_differentiable
 

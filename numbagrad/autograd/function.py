@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import weakref
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,8 @@ class Function:
 
     Only inputs get gradients: asking for that of another array that `forward` used is an error.
     An instance can be called many times.
+
+    Forward mode transposes `backward`, which must then be written in operators; or define `jvp(*input_tangents)`.
     """
 
     saved_tensors: tuple[Any, ...] = ()
@@ -44,6 +46,10 @@ class Function:
 
     def backward(self, *output_grads: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define backward")
+
+    def jvp(self, *input_tangents: Any) -> Any:
+        """The outputs' tangents. Those of the inputs are nested as they are, with None for what is no array."""
+        raise NotImplementedError(f"{type(self).__name__} does not define jvp")
 
     def save_for_backward(self, *arrays: Any) -> None:
         self.saved_tensors = arrays
@@ -58,7 +64,7 @@ class Function:
         watcher, stand_ins = ForwardWatcher(), StandIns()
         given, originals = [stand_ins.given(each) for each in inputs], stand_ins.originals
         before = [(x, _version(x)) for x in trees.flatten((given, vars(self)))[0]]
-        with Mode(False, None), Intercepting(watcher):
+        with Mode(False, None, is_call=True), Intercepting(watcher):
             result = self.forward(*given)
         leaves, structure = trees.flatten(result)
         outputs = [x for x in leaves if isinstance(x, Array)]
@@ -159,6 +165,7 @@ class _FunctionRule(Rule):
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
         self.constants = list(getattr(getattr(function.backward, "__code__", None), "co_consts", ()))
         self._closure, self._forward = closure, forward
+        self.has_jvp = type(function).jvp is not Function.jvp
         self.recorded: dict[int, tuple[str, Array | None]] = {}  # the request and `grad` of attributes with nodes
         self.keeps_floats = False  # that it may have read from arrays
 
@@ -181,14 +188,47 @@ class _FunctionRule(Rule):
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations
     ) -> Sequence[Gradient]:
-        *specs, anchor = saved[-1 - self._arrays - self._outputs :]
+        specs = saved[-1 - self._arrays - self._outputs : -1]
         # Copies, as the engine may have handed the same array to another node.
         given = [
             ops.copy(gradients[k]) if k in gradients else full_of(s, 0) for k, s in enumerate(specs[self._arrays :])
         ]
+        return self._watched(lambda function: self._run(function, given, specs, wanted), given, saved)
+
+    def forward(
+        self, tangents: Mapping[int, Array], saved: Sequence[Any], results: tuple[int, ...]
+    ) -> Sequence[Array | None] | None:
+        if not self.has_jvp:
+            return None
+        for k, each in enumerate(self._closure, self._arrays):
+            if k in tangents and each.position is None:
+                raise each.error(self.label)
+        specs = saved[-1 - self._arrays - self._outputs : -1]
+        given = [ops.copy(tangents[k]) if k in tangents else full_of(s, 0) for k, s in enumerate(specs[: self._arrays])]
+
+        def run(function: Function) -> list[Array | None]:
+            arrays = map(function._handle, given)
+            nested = [trees.unflatten(nest, [next(arrays) if m else None for m in mask]) for mask, nest in self._masks]
+            found = trees.flatten(function.jvp(*nested))[0]
+            if len(found) != self._outputs:
+                raise ValueError(f"{self.label}.jvp returned {len(found)} tangents for {self._outputs} outputs")
+            return [self._checked_tangent(found[k], specs[self._arrays + k].shape) for k in results]
+
+        return self._watched(run, given, saved)
+
+    def _checked_tangent(self, found: Any, shape: Sequence[int]) -> Array | None:
+        tangent = None if found is None else ops.asarray(found)
+        if tangent is not None and (tangent.ndim != len(shape) or any(map(differ, tangent.shape, shape))):
+            raise ValueError(f"{self.label}.jvp returned a tangent of shape {tangent.shape} for an output of {shape}")
+        return checked_gradient(tangent, shape, f"{self.label}.jvp")
+
+    def _watched(
+        self, run: Callable[[Function], list[Array | None]], given: Sequence[Array], saved: Sequence[Any]
+    ) -> list[Array | None]:
+        """If this pass is recorded, with nodes that refuse the derivatives which would be wrong."""
         if not is_recording():
-            return self._run(self._restored(saved), given, specs, wanted)
-        note_use(anchor)
+            return run(self._restored(saved))
+        note_use(anchor := saved[-1])
         function = self._restored(saved)
         attributes = [vars(function)[name] for name in trees.unflatten(self._attributes, saved)]
         arrays = [x for x in trees.flatten(attributes)[0] if isinstance(x, Array)]
@@ -196,7 +236,7 @@ class _FunctionRule(Rule):
         if self.keeps_floats:
             watcher.suspect_floats()
         with Intercepting(watcher):
-            found = self._run(function, given, specs, wanted)
+            found = run(function)
         return watcher.guarded(found, self.label)
 
     def _run(

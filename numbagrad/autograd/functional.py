@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_below
-from numbagrad.autograd.nodes import Node, next_order
+from numbagrad.autograd.nodes import Node, ViewOfArgument, next_order
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, differ
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
@@ -22,7 +24,9 @@ def _watched(given: Any, keep_history: bool) -> Array:
     node = Node(x._layout.spec, [x._node] if keep_history and x._node else [])
     if type(given) in (float, complex) or (type(given) is Deferred and given.kind is float) or x._node is not None:
         node.python_value = given if x._node is None else x._node.python_value
-    return with_node(x, node)
+    watched = with_node(x, node)
+    node.view_of = ViewOfArgument(modes.era, node.order, [(ref(watched), ())])
+    return watched
 
 
 class _Recording:
@@ -31,9 +35,9 @@ class _Recording:
     def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
         self.is_nested = is_recording()
         leaves, self.structure = trees.flatten(primals)
-        inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
-        self.nodes = [None if x is None else x._node for x in inputs]
-        with Mode(True, None):
+        with Mode(True, None, is_call=True):
+            inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
+            self.nodes = [None if x is None else x._node for x in inputs]
             self.result = function(*trees.unflatten(self.structure, inputs))
 
     def visible(self, tree: Any) -> Any:

@@ -13,6 +13,7 @@ from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
+from numbagrad.base.storage import PARAMETER_ERA
 from numbagrad.core.arrays import Array, ArrayLike, with_node
 
 
@@ -29,7 +30,7 @@ def attach_grad(x: Array, grad_req: str = "write") -> None:
     elif isinstance(node, Leaf):
         node.request, node.gradient = grad_req, full_of(spec, 0)
     else:
-        x._node = Leaf(spec, grad_req, full_of(spec, 0))
+        x._node, x._storage.era = Leaf(spec, grad_req, full_of(spec, 0)), PARAMETER_ERA
 
 
 def keep_grad(x: Array, grad_req: str = "write") -> None:

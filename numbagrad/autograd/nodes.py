@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
+from weakref import ref
 
 from numbagrad.base.layout import ArraySpec
 from numbagrad.core.arrays import Array
@@ -21,7 +22,17 @@ class Patch(NamedTuple):
 
 
 Gradient = Array | Patch | dict[int, Array] | None  # the dict is by the number of a call's result
+Steps = tuple[tuple[Any, tuple[Any, ...]], ...]  # operators, with their parameters
 Versions = Sequence[tuple[Array, int]]  # arrays, each with the count of writes that it had when it was saved
+
+
+class ViewOfArgument(NamedTuple):
+    """How an array comes from an argument of `grad`, which gets memory of its own when it is first written to."""
+
+    era: int
+    born: int  # the order of the argument's node
+    handles: list[tuple[ref[Array], Steps]]  # of the argument and all its views
+    steps: Steps = ()
 
 
 class Node:
@@ -44,6 +55,7 @@ class Node:
     is_in_checkpoint = False  # so the checkpoint's results do not lead back to it
     python_value: Any = None  # with all its digits; see `python_value`
     line: str | None = None  # the user's, if `detect_nan` noted it
+    view_of: ViewOfArgument | None = None
     _outline: Node | None = None
 
     def __init__(self, spec: ArraySpec, parents: Sequence[Node] = ()) -> None:
@@ -59,6 +71,10 @@ class Node:
         """The gradients of those parents that are wanted; with None, of all."""
         return [(parent, gradient) for parent in self.receivers() if wanted is None or parent in wanted]
 
+    def forward(self, tangents: Mapping[Node, Array]) -> Iterable[Array] | None:
+        """The terms of its tangent, from those that its parents have; or None to have `backward` transposed."""
+        return [tangents[parent] for parent in self.parents if parent in tangents]
+
     def receivers(self) -> Iterable[Node]:
         """The parents that `backward` may give a gradient to."""
         return [parent for parent in self.parents if parent.is_differentiable]
@@ -73,11 +89,14 @@ class Node:
         This is how a traced call keeps its tape without the arrays, and restores them for the backward pass.
         """
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), order=next_order(), retained_below=-1, _outline=None)
+        vars(twin).update(vars(self), order=next_order(), retained_below=-1, _outline=None, view_of=None)
         twin.parents = [nodes[parent] for parent in self.parents]
         # Whoever supplies the residuals checks them. But what was overwritten within the trace stays an error.
         twin.versions = [(x, -1) for x, version in self.versions if x._storage.version != version]
         return twin
+
+    def replace_saved(self, replacements: Mapping[int, Array]) -> None:
+        """Those of its residuals that have these `id`s."""
 
     def release(self) -> None:
         """Let go of what was saved."""
@@ -102,6 +121,10 @@ class Leaf(Node):
         self.parents = ()
 
 
+class NoDerivativeError(RuntimeError):
+    pass
+
+
 class RefusingNode(Node):
     """For an array that depends on the `refused` nodes in a way that no one recorded, and else on what `rest` does."""
 
@@ -114,8 +137,13 @@ class RefusingNode(Node):
             k for k, node in enumerate(self.parents) if node.is_differentiable and (wanted is None or node in wanted)
         ]
         if passed and passed[0] < self._count:
-            raise RuntimeError(self._reason)
+            raise NoDerivativeError(self._reason)
         return [(self.parents[k], gradient) for k in passed]
+
+    def forward(self, tangents: Mapping[Node, Array]) -> Iterable[Array] | None:
+        if any(parent in tangents for parent in self.parents[: self._count]):
+            raise NoDerivativeError(self._reason)
+        return super().forward(tangents)
 
 
 def constant_node(spec: ArraySpec, parents: Iterable[Node]) -> Node:

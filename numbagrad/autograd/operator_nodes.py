@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
+from weakref import ref
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
-from numbagrad.autograd.nodes import Gradient, Node, constant_node, next_order, overwritten_error, released_error
+from numbagrad.autograd.nodes import (
+    Gradient,
+    Node,
+    constant_node,
+    next_order,
+    overwritten_error,
+    released_error,
+)
+from numbagrad.autograd.saving import note_saver
 from numbagrad.autograd.watchers import BackwardWatcher
 from numbagrad.base import trees
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, make, with_node
 from numbagrad.core.interceptors import Intercepting
-from numbagrad.core.operands import Operand, Weak, value_of
+from numbagrad.core.operands import Operand, Weak, operand, value_of
 from numbagrad.core.operators import MultiOperator, Operator, Parameters, Vjp
 
 
@@ -23,6 +32,7 @@ class OperatorNode(Node):
 
     operator: Operator[Any]
     vjps: Sequence[tuple[Node, Vjp, list[Any]]]
+    linear: tuple[Parameters, tuple[int, ...]] | None = None  # the parameters, and the position of each VJP's input
     out: Array | None = None  # the result without its node, which would make a cycle
 
     @property
@@ -44,6 +54,26 @@ class OperatorNode(Node):
                 gradients.append((parent, vjp(gradient, *saved)))
         return gradients
 
+    def forward(self, tangents: Mapping[Node, Array]) -> Iterable[Array] | None:
+        operator, dtype = self.operator, self.spec.dtype
+        if any(array._storage.version != version for array, version in self.versions):
+            return None  # for `backward` to raise
+        if self.linear is not None:
+            parameters, positions = self.linear
+            return [
+                modes.run(operator, _with_tangent(operator, position, tangents[parent], saved), parameters)
+                for (parent, _, saved), position in zip(self.vjps, positions, strict=True)
+                if parent in tangents
+            ]
+        if not operator.is_elementwise or any(node.spec.dtype.kind == "complex" for node in (self, *self.parents)):
+            return None
+        terms = [
+            vjp(ops.astype(tangents[parent], dtype, copy=False), *map(self._linked, saved))
+            for parent, vjp, saved in self.vjps
+            if parent in tangents
+        ]
+        return [term for term in terms if term is not None]
+
     def _prepared(self, value: Any) -> Any:
         value = self._linked(value)
         if self.operator.holomorphic and type(value) is complex:
@@ -58,13 +88,20 @@ class OperatorNode(Node):
         return [parent for parent, _, _ in self.vjps]
 
     def saved(self) -> Sequence[Any]:
-        return [self._linked(value) for _, _, values in self.vjps for value in values]
+        return [*(self._linked(value) for _, _, values in self.vjps for value in values), self.linear]
 
     def rebuilt(self, nodes: Mapping[Node, Node], saved: Sequence[Any]) -> Self:
         twin, values = super().rebuilt(nodes, saved), iter(saved)
         twin.vjps = [(nodes[parent], vjp, [next(values) for _ in own]) for parent, vjp, own in self.vjps]
-        twin.out = None
+        twin.out, twin.linear = None, next(values)
         return twin
+
+    def replace_saved(self, replacements: Mapping[int, Array]) -> None:
+        self.vjps = [(parent, vjp, [replacements.get(id(x), x) for x in saved]) for parent, vjp, saved in self.vjps]
+        self.versions = [(copy, copy._storage.version) for copy in replacements.values()] + [
+            pair for pair in self.versions if id(pair[0]) not in replacements
+        ]
+        self.out = replacements.get(id(self.out), self.out)
 
     def release(self) -> None:
         self.vjps, self.versions, self.out = (), (), None
@@ -88,13 +125,25 @@ def _needs(operator: Operator[Any], number: int) -> tuple[Vjp | None, list[tuple
     return vjp, [sources[name] for name in names]
 
 
+def _with_tangent(operator: Operator[Any], position: int, tangent: Array, saved: Sequence[Any]) -> tuple[Any, ...]:
+    """The operands of a linear operator, with a tangent at `position`."""
+    operands, values = {position: tangent}, iter(saved)
+    for source, index in _needs(operator, position)[1]:
+        if source == _REST:  # which comes last
+            operands.update(enumerate(values, index))
+        elif (value := next(values)) is not None and source == _INPUT:
+            operands[index] = value
+    return tuple([operand(operands[k]) for k in sorted(operands)])
+
+
 def record_result(operator: Operator[Any], operands: Sequence[Operand], parameters: Parameters, out: Array) -> None:
     parents: list[Node] = []
     vjps: list[tuple[Node, Vjp, list[Any]]] = []
     versions: list[tuple[Array, int]] = []
+    positions: tuple[int, ...] = ()
     last, is_inexact, bare_out = len(operator.inputs) - 1, out._layout.dtype.is_inexact, None
-    for position, operand in enumerate(operands):
-        parent = operand._node
+    for position, given in enumerate(operands):
+        parent = given._link  # which the tape has brought up to date
         if parent is None:
             continue
         parents.append(parent)
@@ -106,7 +155,7 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
             if source == _PARAMETER:
                 saved.append(parameters[index])
             elif source == _SHAPE:
-                saved.append(operand._layout.shape)
+                saved.append(given._layout.shape)
             elif source == _POSITION:
                 saved.append(position)
             else:
@@ -121,18 +170,26 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
                         saved.append(value)
                         versions.append((value, value._storage.version))
         vjps.append((parent, vjp, saved))
+        positions += (position,)
     if not vjps:
         out._node = constant_node(out._layout.spec, parents)
         return
-    node = out._node = object.__new__(OperatorNode)
+    node = out._link = object.__new__(OperatorNode)
     node.spec, node.parents, node.order, node.is_differentiable = out._layout.spec, parents, next_order(), True
     node.operator, node.vjps, node.versions, node.out, node.is_released = operator, vjps, versions, bare_out, False
+    if positions[-1] < operator.linear_inputs:
+        node.linear = parameters, positions
+    if versions:
+        note_saver(node)
+    elif (base := parents[0].view_of) is not None and out._storage is operands[0]._storage:
+        node.view_of = base._replace(steps=(*base.steps, (operator, parameters)))
+        base.handles.append((ref(out), node.view_of.steps))
 
 
 class _OperatorRule(Rule):
     def __init__(self, operator: MultiOperator[Any], count: int, structure: trees.Structure) -> None:
         self.label, self._operator, self._count, self._structure = operator.label, operator, count, structure
-        self.is_users, self.has_jvp = operator.has_users_vjp, operator.has_jvp
+        self.is_users, self.has_jvp = operator.has_users_vjp, not operator.has_users_vjp
 
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations

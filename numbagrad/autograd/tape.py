@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad.autograd.nodes import Leaf
 from numbagrad.autograd.operator_nodes import record_result, record_results
 from numbagrad.base.modes import Switch, modes
+from numbagrad.base.storage import next_era
 from numbagrad.core.interceptors import Interceptor, Level, Run
-from numbagrad.core.operands import Operand
 from numbagrad.core.operators import Parameters
 
 
@@ -16,12 +15,16 @@ class _Tape(Interceptor):
     level = Level.TAPE
     is_part_of_traces = True
 
-    def run(self, below: Run, operator: Any, operands: tuple[Operand, ...], parameters: Parameters) -> Any:
-        out = below(operator, operands, parameters)
+    def run(self, below: Run, operator: Any, operands: tuple[Any, ...], parameters: Parameters) -> Any:
+        is_recorded = False
         for operand in operands:
-            if operand._node is not None:
-                (record_results if operator.has_several_results else record_result)(operator, operands, parameters, out)
-                break
+            if (log := operand._storage.log) is not None:
+                log.note_use(operand, operator)
+            if operand._link is not None:
+                is_recorded = True
+        out = below(operator, operands, parameters)
+        if is_recorded:
+            (record_results if operator.has_several_results else record_result)(operator, operands, parameters, out)
         return out
 
 
@@ -37,10 +40,13 @@ def is_training() -> bool:
 
 
 class Mode(Switch):
-    """Turns recording and training on or off, or with None leaves them, for the length of a `with`."""
+    """Turns recording and training on or off, or with None leaves them, for the length of a `with`.
 
-    def __init__(self, recording: bool | None, training: bool | None) -> None:
-        self._recording, self._training = recording, training
+    With `is_call`, what follows is a function of its own, to which all present memory is its caller's.
+    """
+
+    def __init__(self, recording: bool | None, training: bool | None, *, is_call: bool = False) -> None:
+        self._recording, self._training, self._is_call = recording, training, is_call
 
     def values(self) -> dict[str, Any]:
         stack = modes.interceptors
@@ -48,7 +54,10 @@ class Mode(Switch):
             members = (*stack.members, _TAPE) if self._recording else [m for m in stack.members if m is not _TAPE]
             stack = stack.replaced(tuple(members))
         training = modes.is_training if self._training is None else self._training
-        return {"interceptors": stack, "run": stack.run, "is_training": training}
+        values = {"interceptors": stack, "run": stack.run, "is_training": training}
+        if self._is_call or (self._recording and not modes.era):
+            values["era"] = next_era()
+        return values
 
 
 def record(train_mode: bool = True) -> Mode:
@@ -67,8 +76,3 @@ def train_mode() -> Mode:
 
 def predict_mode() -> Mode:
     return Mode(None, False)
-
-
-def is_recorded(x: Operand) -> bool:
-    """Whether writing to `x`, or from it, would make the recorded history untrue."""
-    return x._node is not None and (not isinstance(x._node, Leaf) or is_recording())

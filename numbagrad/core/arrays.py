@@ -7,6 +7,7 @@ and `_node` are the library's internal interface: every layer reads them, and us
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,6 +33,7 @@ Handle = TypeVar("Handle", bound="Array")
 
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple)
 _AS_IT_IS = nullcontext()
+DETACHED = math.inf  # as `_seen`: no write gives it a history
 
 
 def _binary(name: str) -> tuple[Method, Method, Method]:
@@ -73,14 +75,26 @@ class Array:
     `Array(data, device)` is `array(data, device=device)`.
     """
 
-    __slots__ = ("__weakref__", "_address", "_layout", "_node", "_storage")
+    __slots__ = ("__weakref__", "_address", "_layout", "_link", "_seen", "_storage")
     __module__ = "numbagrad"  # pickles name the class by its public path
     __hash__ = None  # type: ignore[assignment]
 
     _layout: Layout
     _storage: Storage
     _address: int  # of the first element
-    _node: Node | None  # its place on the tape
+    _link: Node | None  # its node, as of the storage's version `_seen`
+    _seen: float
+
+    @property
+    def _node(self) -> Node | None:
+        """Its place on the tape. A recorded write, through whichever handle, gives it a new one."""
+        if (log := self._storage.log) is not None and self._seen < log.version:
+            self._node = log.node_of(self)
+        return self._link
+
+    @_node.setter
+    def _node(self, node: Node | None) -> None:
+        self._link, self._seen = node, self._storage.version
 
     def __new__(cls, data: ArrayLike, device: str | None = None) -> Array:
         return alias(ops.array(data, device=device), cls)
@@ -377,19 +391,16 @@ def make(layout: Layout, storage: Storage, address: int, node: Node | None = Non
     array._layout = layout
     array._storage = storage
     array._address = address
-    array._node = node
+    array._link = node
+    array._seen = storage.version
     return array
 
 
 def alias(array: Array, kind: type[Handle]) -> Handle:
     """The wrapping hook: the same data and gradient, with the methods of `kind`."""
     other = _blank(kind)
-    other._layout, other._storage, other._address, other._node = (
-        array._layout,
-        array._storage,
-        array._address,
-        array._node,
-    )
+    other._layout, other._storage, other._address = array._layout, array._storage, array._address
+    other._link, other._seen = array._link, array._seen
     return other
 
 

@@ -15,7 +15,7 @@ from numbagrad.base.layout import ArraySpec, Layout, Placement, WeakLayout, is_g
 from numbagrad.base.modes import Modes, Switch, modes
 from numbagrad.base.storage import Storage
 from numbagrad.core import targets
-from numbagrad.core.arrays import Array, make
+from numbagrad.core.arrays import DETACHED, Array, make
 from numbagrad.core.interceptors import Interceptors, Run
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, MultiOperator, Operator, Parameters
@@ -170,7 +170,10 @@ def execute(operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: 
     if launch is not None:
         storage.version += 1
         launch(0, *words)
-    return make(layout, storage, words[0] + offset)
+    out = make(layout, storage, words[0] + offset)
+    if operands[0]._seen is DETACHED:
+        out._seen = DETACHED
+    return out
 
 
 def timed(run: Run, operator: BaseOperator[Any], operands: tuple[Operand, ...], parameters: Parameters) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import Switch, modes
-from numbagrad.core.arrays import Array, with_node
+from numbagrad.core.arrays import DETACHED, Array, with_node
 from numbagrad.core.operands import Operand
 from numbagrad.core.operators import BaseOperator, Parameters
 
@@ -99,6 +99,7 @@ def note_use(x: Array, reads_values: bool = False) -> None:
 def without_history(x: Array) -> Array:
     """A new handle on the memory of `x`, of which the interceptors are told."""
     out = with_node(x, None)
+    out._seen = DETACHED
     for each in modes.interceptors.observers:
         each.note_detach(x, out)
     return out
@@ -109,12 +110,14 @@ class Tracing(Protocol):
 
     assumptions: set[Any]
     failure: NeedsValue | None
+    born: int
+    is_body: bool
 
     def adopt(self, x: Array, shared: np.ndarray[Any, Any] | None) -> None: ...
 
     def note_use(self, x: Array, reads_values: bool) -> None: ...
 
-    def has_made(self, x: Array) -> bool: ...
+    def has_captured(self, x: Array) -> bool: ...
 
     def check_history(self, outputs: Iterable[Node]) -> None: ...
 

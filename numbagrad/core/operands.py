@@ -12,6 +12,7 @@ from numbagrad.base.deferred import Deferred
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, WeakLayout
 from numbagrad.base.lookup import ops
+from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ir.tasks import Access, Buffer, Expr, Opcode
 
@@ -19,12 +20,14 @@ from numbagrad.ir.tasks import Access, Buffer, Expr, Opcode
 class Weak:
     """A Python scalar, with the attributes of an Array that dispatch reads. Its `_address` is its word."""
 
-    __slots__ = ("_address", "_layout", "_storage", "value")
+    __slots__ = ("_address", "_layout", "_memory", "value")
     _node: None = None
+    _link: None = None
+    _storage = Storage.at(0, None)
 
     _address: Any
     _layout: Layout
-    _storage: Any
+    _memory: Any
     value: Any
 
 
@@ -65,8 +68,8 @@ def operand(value: ArrayLike, *peers: ArrayLike) -> Operand:
     elif kind is Deferred:
         weak._layout = _FLOAT if value.kind is float else _SIZE
     elif kind is complex:  # too wide for a word, so it goes by address
-        weak._layout, weak._storage = _COMPLEX, np.array(value)
-        weak._address = weak._storage.__array_interface__["data"][0]
+        weak._layout, weak._memory = _COMPLEX, np.array(value)
+        weak._address = weak._memory.__array_interface__["data"][0]
     elif isinstance(value, int | float | complex) and not isinstance(value, np.generic):
         return operand(next(base(weak.value) for base in (int, float, complex) if isinstance(value, base)))
     else:

@@ -95,6 +95,9 @@ class Operator(BaseOperator[P]):
     """
 
     has_several_results = False
+    # For forward mode, which otherwise transposes the VJPs.
+    is_elementwise = False  # on real numbers, its VJPs serve for tangents as they are
+    linear_inputs = 0  # it is linear in each of the first so many, whose VJPs name all other operands that matter
 
     def __init__(
         self,
@@ -142,7 +145,6 @@ class MultiOperator(BaseOperator[P]):
 
     has_several_results = True
     has_users_vjp = False  # which may use a closure, or read values
-    has_jvp = False  # the VJP of its VJP is one run in forward mode
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.imperative import backdate, grad_buffer
+from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import pause
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
@@ -178,6 +179,7 @@ class Parameter:
                 self._adopt(ops.copy(values))
                 return
             for device, x in self._arrays.items():
+                keep_saved_values(x)
                 ops.assign(x, ops.asarray(values, device=device))
 
     def cast(self, dtype: DTypeLike) -> None:

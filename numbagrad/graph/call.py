@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagrad.base.deferred import Deferred, substitute
+from numbagrad.base.deferred import substitute
 from numbagrad.base.layout import Placement
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import execute_timed
 from numbagrad.core.interceptors import Run
-from numbagrad.core.operands import Operand, Ref, Weak, operand
+from numbagrad.core.operands import Ref
 from numbagrad.core.operators import MultiOperator, Parameters
 from numbagrad.graph.equations import Graph
 from numbagrad.graph.executable import Executable
+from numbagrad.graph.replaying import replay
 
 
 class Call(MultiOperator[Parameters]):
@@ -51,26 +52,9 @@ class Call(MultiOperator[Parameters]):
         return self.inline(execute_timed, operands, parameters)
 
     def inline(self, run: Run, arrays: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-        """Pass each equation to `run`. Values go by name, so the arrays may lie in memory in any way."""
+        """Pass each equation to `run`."""
         graph = self.graph
         values: dict[Ref, Array] = dict(zip(graph.inputs, arrays, strict=True))
         known = {id(source): number for source, number in zip(graph.numbers, numbers, strict=True)}
-        last_uses = {ref: k for k, each in enumerate(graph.equations) for ref in (*each.arrays, *each.made)}
-        last_uses |= {output: -1 for output in graph.outputs if isinstance(output, Ref)}
-
-        def fetch(each: Ref | Weak) -> Operand:
-            if isinstance(each, Ref):
-                return values[each]
-            return operand(substitute(each.value, known)) if type(each.value) is Deferred else each
-
-        for k, equation in enumerate(graph.equations):
-            parameters = substitute(equation.parameters, known) if known else equation.parameters
-            out = run(equation.operator, tuple(map(fetch, equation.operands)), parameters)
-            results = out if equation.operator.has_several_results else (out,)
-            values.update([(ref, x) for ref, x in zip(equation.results, results, strict=True) if ref is not None])
-            for number, axis, size in equation.found_sizes:
-                known.setdefault(id(size), results[number].shape[axis])
-            for ref in (*equation.arrays, *equation.made):
-                if last_uses[ref] == k:
-                    values.pop(ref, None)
+        replay(graph.equations, values, graph.outputs, lambda each, *given: run(each.operator, *given), known)
         return [values[output] if isinstance(output, Ref) else substitute(output, known) for output in graph.outputs]

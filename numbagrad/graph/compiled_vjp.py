@@ -40,6 +40,7 @@ class CompiledRule(TracedRule):
     def __init__(self, pullback: Pullback, compile_backward: Compile | None) -> None:
         super().__init__("compiled function", pullback)
         self._compiled = compile_backward and compile_backward(self._traced_pullback)
+        self._compiled_forward = compile_backward and compile_backward(pullback.push_forward)
 
     def needs(self, results: tuple[int, ...], wanted: tuple[bool, ...]) -> Iterable[int]:
         return self.pullback.path(results, wanted).needs
@@ -52,6 +53,13 @@ class CompiledRule(TracedRule):
         if self._compiled is None or is_tracing():
             return self.pullback(*arguments, {})
         return self._compiled(*arguments, destinations)
+
+    def forward(
+        self, tangents: Mapping[int, Array], saved: Sequence[Any], results: tuple[int, ...]
+    ) -> Sequence[Array | None]:
+        path = self.pullback.path_from(tangents, results)
+        run = self._compiled_forward or self.pullback.push_forward
+        return run(path, list(tangents.values()), [saved[k] for k in path.needs])
 
     def _traced_pullback(self, path: Path, gradients: Any, needed: Any, destinations: Destinations) -> Any:
         """Only compiled code may write to `grad` as it goes, since Python could fail half-way."""

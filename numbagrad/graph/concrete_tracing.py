@@ -133,7 +133,9 @@ class ConcreteTracer(Interceptor):
             if ref in used and self._inputs[ref]._storage.version != version:  # by another thread
                 raise overwritten_error(self._inputs[ref], "a checkpoint")
         taken = [number for equation in graph.equations for number in equation.numbers()]
-        graph.numbers = sources_of([*taken, *(number for number in refs if type(number) is Deferred)])
+        found = {id(size) for each in graph.equations for size in each.new_sizes}  # which each run finds for itself
+        numbers = sources_of([*taken, *(number for number in refs if type(number) is Deferred)])
+        graph.numbers = [number for number in numbers if id(number) not in found]
         return graph, [self._inputs[ref] for ref in graph.inputs]
 
     def _output(self, x: Array, is_uncopied: bool) -> Ref:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numbagrad.base.deferred import Deferred, unknowns
+from numbagrad.base.deferred import Deferred, sources_of, unknowns
 from numbagrad.core.operands import Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.ir.tasks import Buffer
@@ -47,6 +47,14 @@ class Equation(NamedTuple):
             for axis, size in enumerate[Any](result.shape if result else ())
             if type(size) is Deferred and size.function is None
         ]
+
+    @property
+    def new_sizes(self) -> list[Deferred]:
+        """Those of its `found_sizes` that it does not get from its operands or parameters."""
+        if not (found := self.found_sizes):
+            return []
+        given = set(map(id, sources_of([*self.numbers(), *unknowns(tuple([ref.shape for ref in self.arrays]))])))
+        return [size for _, _, size in found if id(size) not in given]
 
     def numbers(self) -> Iterator[Deferred]:
         """The Deferred that it takes."""

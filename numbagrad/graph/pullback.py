@@ -7,13 +7,14 @@ runs the ordinary engine on it. Residuals count as further results of the call, 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.calls import CallNode, Destinations, Rule, is_used_within_its_call
 from numbagrad.autograd.engine import backpropagate, leading_to
+from numbagrad.autograd.forward import push_forward
 from numbagrad.autograd.nodes import Node, ancestry
 from numbagrad.base.deferred import Deferred, substitute
 from numbagrad.base.layout import ArraySpec
@@ -58,6 +59,7 @@ class Pullback:
         self.first_residual = len(tape.results)
         self.is_users = any(isinstance(node, CallNode) and node.rule.is_users for node in self._nodes)
 
+        self.has_jvp = all(node.rule.has_jvp for node in self._nodes if isinstance(node, CallNode))
         reached = {source: frozenset([k]) for k, source in enumerate(self._sources)}
         for node in self._nodes:
             sets = [reached[parent] for parent in node.parents]
@@ -93,10 +95,29 @@ class Pullback:
             self._paths[outputs, wanted] = path
         return path
 
+    def path_from(self, sources: Container[int], outputs: tuple[int, ...]) -> Path:
+        return self.path(outputs, tuple([k in sources for k in range(len(self._sources))]))
+
     def __call__(
         self, path: Path, gradients: Sequence[Array], needed: Sequence[Any], destinations: Destinations
     ) -> list[Array | None]:
         """From the `gradients` of the path's outputs and the residuals that it needs, each source's gradient."""
+        with self._rebuilt(path, needed) as (sources, outputs):
+            found = backpropagate(
+                list(zip(outputs, gradients, strict=True)),
+                set(itertools.compress(sources, path.wanted)),
+                destinations={sources[k]: array for k, array in destinations.items()},
+            )
+        return [found.get(source) for source in sources]
+
+    def push_forward(self, path: Path, tangents: Sequence[Array], needed: Sequence[Any]) -> list[Array | None]:
+        """From the `tangents` of the path's sources, those of its outputs."""
+        with self._rebuilt(path, needed) as (sources, outputs):
+            return push_forward(dict(zip(itertools.compress(sources, path.wanted), tangents, strict=True)), outputs)
+
+    @contextmanager
+    def _rebuilt(self, path: Path, needed: Sequence[Any]) -> Iterator[tuple[list[Node], list[Node]]]:
+        """The tape around one call's residuals: its sources, and the path's outputs."""
         residuals = dict(zip(path.needs, needed, strict=True))
         numbers = {id(number): value for number, value in zip(self._numbers[::-1], needed[::-1], strict=False)}
 
@@ -112,15 +133,9 @@ class Pullback:
             twin = twins[node] = node.rebuilt(twins, [restored(value) for value in node.saved()])
             if numbers and not isinstance(twin, CallNode):
                 twin.spec = restored(twin.spec)
-        sources = [twins[source] for source in self._sources]
         closure = {key: restored(place) for key, place in self._closure.items()}
         with Intercepting(_Substitution(closure, numbers)) if self._substitutes else nullcontext():
-            found = backpropagate(
-                [(twins[self._outputs[k]], gradient) for k, gradient in zip(path.outputs, gradients, strict=True)],
-                set(itertools.compress(sources, path.wanted)),
-                destinations={sources[k]: array for k, array in destinations.items()},
-            )
-        return [found.get(source) for source in sources]
+            yield [twins[source] for source in self._sources], [twins[self._outputs[k]] for k in path.outputs]
 
 
 def _stand_in(source: Node) -> Node:
@@ -152,7 +167,7 @@ class TracedRule(Rule):
     """What the Rules of compiled functions and of checkpoints share."""
 
     def __init__(self, label: str, pullback: Pullback) -> None:
-        self.label, self.pullback, self.is_users = label, pullback, pullback.is_users
+        self.label, self.pullback, self.is_users, self.has_jvp = label, pullback, pullback.is_users, pullback.has_jvp
 
     def dependencies(self, result: int) -> Sequence[int]:
         return self.pullback.dependencies[result]

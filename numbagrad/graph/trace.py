@@ -11,9 +11,13 @@ import numpy as np
 
 from numbagrad.autograd.calls import CallNode
 from numbagrad.autograd.nodes import Leaf, Node, python_value
+from numbagrad.autograd.saving import keep_saved_values
+from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import modes
+from numbagrad.base.storage import PARAMETER_ERA
 from numbagrad.core.arrays import Array, addresses, alias, memory_of
 from numbagrad.core.interceptors import note_use
 from numbagrad.graph.call import Call
@@ -25,6 +29,7 @@ from numbagrad.graph.passes.simplify import without_dead_code
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.ops.casting import copy
+from numbagrad.ops.writing import is_writable_in_place, prepare_write
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
 _SAFE_TO_REPEAT = (Array, type(None), int, float, complex, str, bytes, range, type, Enum, np.generic, np.dtype)
@@ -50,6 +55,7 @@ class Trace:
         self._attached = [position for position in self._arrays if isinstance(leaves[position]._node, Leaf)]
         self._exact = [position for position in self._recorded if type(python_value(leaves[position])) is float]
         self._rule: CompiledRule | None = None
+        self._rewritten: dict[int, int] = {}  # the arguments that get a new history, each with the result that has it
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
         nodes = [stand_ins[position]._node for position in self._recorded]
@@ -61,6 +67,10 @@ class Trace:
             if not as_given.matches(arguments):
                 raise NeedsValue("it changes a list or a dict that it was given")
             computed = self._sort_results([_own(result, tracer) for result in results], stand_ins, tracer.born)
+            for position in self._arrays:
+                if (log := (x := stand_ins[position])._storage.log) is not None and log.version:
+                    self._rewritten[position] = len(computed)
+                    computed.append(x)
             self._dialects = [
                 (k, type(x)) for k, x in enumerate(computed) if isinstance(x, Array) and type(x) is not Array
             ]
@@ -103,6 +113,8 @@ class Trace:
                 Leaf(real.spec, real.request, tracer.argument(real.gradient)) if type(real) is Leaf else Node(real.spec)
             )
             node.is_differentiable, stand_ins[position]._node = real.is_differentiable, node
+            if type(real) is Leaf:
+                stand_ins[position]._storage.era = PARAMETER_ERA
             node.python_value = Deferred(float) if position in self._exact else python_value(leaves[position])
         return stand_ins
 
@@ -137,6 +149,8 @@ class Trace:
 
     def inputs(self, leaves: Sequence[Any]) -> list[Array] | None:
         """The arrays to run on, or None if they are related in a way that the trace took them not to be."""
+        if self._rewritten and not all(_made_writable(leaves[position]) for position in self._rewritten):
+            return None
         arrays = [leaves[position] for position in self._given]
         if self._attached:
             nodes = [leaves[position]._node for position in self._attached]
@@ -157,9 +171,14 @@ class Trace:
             self._tell_observers(leaves)
         if self._rule is not None:
             free_passed_calls()
+        if self._call.written and is_recording():
+            for position in self._call.written:
+                keep_saved_values(arrays[position])
         computed = self._call.apply(arrays, numbers)
         if self._rule is not None:
             self._record(self._rule, leaves, computed)
+        for position, number in self._rewritten.items():
+            WriteLog.of(leaves[position]).add(leaves[position], computed[number]._link)
         for number, dialect in self._dialects:
             computed[number] = alias(computed[number], dialect)
         results = [
@@ -181,6 +200,14 @@ class Trace:
         call = CallNode(rule, inputs, computed[rule.pullback.first_residual :], rule.pullback.links)
         for number in self._live:
             computed[number]._node = call.result_node(number, computed[number])
+
+
+def _made_writable(x: Array) -> bool:
+    """For a recorded write, which was traced as one in place."""
+    layout = x._layout
+    if is_writable_in_place(x):
+        prepare_write(x)
+    return is_writable_in_place(x) and x._layout is layout
 
 
 def _collide(arrays: Sequence[Array], written: set[int]) -> bool:

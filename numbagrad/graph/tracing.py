@@ -17,7 +17,7 @@ from numbagrad.base.deferred import Deferred, NeedsValue, is_known
 from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, identity, make, memory_of
+from numbagrad.core.arrays import DETACHED, Array, identity, make, memory_of
 from numbagrad.core.dispatch import escaped_error, infer, locate, naming_in_errors
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
@@ -61,6 +61,7 @@ class Assumption:
 
 class Tracer(Interceptor):
     level = Level.TRACER
+    is_body = False  # of a loop, a branch or `vmap`, which runs more or less often than the function around it
 
     def __init__(self) -> None:
         self.graph = Graph()
@@ -132,9 +133,9 @@ class Tracer(Interceptor):
         assert isinstance(storage, TracedStorage)
         return Ref(x._layout, storage.buffer, x._address - storage.address)
 
-    def has_made(self, x: Array) -> bool:
-        """Whether the function made its memory, which is then no argument's and no captured array's."""
-        return self._owns(x) and all(each.buffer is not self.ref(x).buffer for each in self.graph.inputs)
+    def has_captured(self, x: Array) -> bool:
+        """Whether its memory is neither an argument's nor made by the function."""
+        return not self._owns(x) or x._storage.owner is not None
 
     def _owns(self, x: Array) -> bool:
         return isinstance(x._storage, TracedStorage) and x._storage.graph is self.graph
@@ -213,6 +214,8 @@ class Tracer(Interceptor):
                     out = self._new(layout.placed(Placement.TRACED), _next_address())
                 else:
                     out, is_view = make(layout, traced[0]._storage, traced[0]._address + offset), not operator.writes
+            if out._storage is traced[0]._storage and operands[0]._seen is DETACHED:  # type: ignore[union-attr]
+                out._seen = DETACHED
             results.append(out)
         refs = tuple([each if isinstance(each, Weak) else self.ref(each) for each in traced])
         made = tuple(map(self.ref, results))

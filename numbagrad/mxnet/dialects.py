@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from numbagrad import ops
+from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base.deferred import differ
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, alias, make
+from numbagrad.core.arrays import Array, alias
 from numbagrad.mxnet.base import as_mxnet_error
-from numbagrad.ops.writing import would_falsify_history
+from numbagrad.ops.writing import involves_history, is_writable_in_place, write
 
 AnyFunction = Callable[..., Any]
 
@@ -38,22 +39,23 @@ functions: dict[str, AnyFunction] = {}  # by keys such as "nd.dot". Exported mod
 def plain(value: Any) -> Any:
     """`value` with plain Arrays in place of a dialect's, within lists and tuples too."""
     if isinstance(value, Array):
-        return value if type(value) is Array else make(value._layout, value._storage, value._address, value._node)
+        return value if type(value) is Array else alias(value, Array)
     kind = type(value)
     return kind([plain(item) for item in value]) if kind is list or kind is tuple else value
 
 
 def write_result(out: Array, result: Array) -> None:
-    """What `out=` does. While gradients are recorded, `out` takes over the result and its history."""
+    """What `out=` does. Where `+=` would give a new array, `out` takes over the result's memory and history."""
     shape, wanted = result._layout.shape, out._layout.shape
     if (len(shape) != len(wanted) or any(map(differ, shape, wanted))) and not (shape == () and wanted == (1,)):
         raise ValueError(f"the result has shape {shape}, but `out` has shape {wanted}")
-    if is_recording() and would_falsify_history(out, result):
+    if is_recording() and involves_history(out, result) and not is_writable_in_place(out):
+        keep_saved_values(out)  # the tape may hold this very handle
         result = ops.astype(ops.reshape(result, wanted), out._layout.dtype, copy=False)
         out._layout, out._storage, out._address = result._layout, result._storage, result._address
         out._node = result._node
     else:
-        ops.assign(plain(out), result)
+        (write if is_recording() else ops.assign)(plain(out), result)
 
 
 class Dialect:

@@ -36,6 +36,7 @@ from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.overrides import call_function as call_function, call_ufunc as call_ufunc
 from numbagrad.ops.products import *
 from numbagrad.ops.reductions import *
+from numbagrad.ops.restriding import cleared as cleared, restrided as restrided
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *

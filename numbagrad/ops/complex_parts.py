@@ -15,6 +15,8 @@ __all__ = ["imag", "real"]
 
 
 class _ComplexPart(Operator[tuple[()]]):
+    linear_inputs = 1
+
     def __init__(self, name: str, number: int, vjp: Vjp) -> None:
         super().__init__(name, ("x",), (), (vjp,))
         self.number = number

@@ -20,6 +20,8 @@ _CastParameters = tuple[DType, str, Shape | None]
 class _Cast(Operator[_CastParameters]):
     """A copy in any dtype, on any device that a kernel can write to. With a shape it is broadcast."""
 
+    linear_inputs = 1
+
     def __init__(self, name: str, *, label: str | None = None, is_contiguous: bool) -> None:
         super().__init__(name, ("x",), ("dtype", "to_device", "to_shape"), (lambda g: g,), label=label)
         self.is_contiguous = is_contiguous

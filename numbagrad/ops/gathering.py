@@ -88,6 +88,8 @@ _IndexParameters = tuple[int, tuple[int, ...]]
 
 
 class _Gather(Operator[_IndexParameters]):
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _IndexParameters) -> ArraySpec:
         x, *indices = operands
         first, _ = parameters
@@ -106,6 +108,7 @@ _ScatterAddParameters = tuple[int, tuple[int, ...], Shape]
 class _ScatterAdd(Operator[_ScatterAddParameters]):
     """The transpose of a gather: zeros of `to_shape`, to which each value is added, in order."""
 
+    linear_inputs = 1
     accumulates = True
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ScatterAddParameters) -> ArraySpec:

@@ -24,6 +24,8 @@ _SumToParameters = tuple[Shape, DType]
 class _SumTo(Operator[_SumToParameters]):
     """Sum over the axes along which `to_shape` was broadcast. Which they are may depend on data."""
 
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _SumToParameters) -> ArraySpec:
         (x,) = operands
         to_shape, dtype = parameters

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbagrad.autograd.saving import keep_saved_values
+from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, is_known, size_from
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.operands import as_array, operand
+from numbagrad.core.operands import as_array, value_of
 from numbagrad.ops.casting import copy, stop_gradient
-from numbagrad.ops.creation import arange, asarray, fill, full, zeros
+from numbagrad.ops.creation import arange, asarray, fill, full, storable, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
 from numbagrad.ops.maths.comparisons import where
@@ -21,7 +23,7 @@ from numbagrad.ops.scattering import as_index_array, take
 from numbagrad.ops.searching import nonzero
 from numbagrad.ops.shaping import moveaxis, reshape
 from numbagrad.ops.slicing import WHOLE, concat, sliced
-from numbagrad.ops.writing import assign, assignable, copied_if_overlapping, would_falsify_history
+from numbagrad.ops.writing import assign, assignable, copied_if_overlapping, involves_history, overwrite, prepare_write
 
 __all__ = ["index_update"]
 
@@ -144,30 +146,39 @@ def get_item(x: Array, key: Any) -> Array:
 
 def set_item(x: Array, key: Any, value: ArrayLike) -> None:
     x = as_array(x)
-    if would_falsify_history(x, operand(value, x)):
-        raise RuntimeError(
-            "item assignment would change a recorded computation; use `x = ng.index_update(x, key, value)`, "
-            "or, to set the values of an array with attach_grad, assign outside record()"
-        )
+    values = storable(value, x._layout.dtype, x._layout.spec.device)
+    if is_recorded := involves_history(x, values):
+        prepare_write(x)
+    elif is_recording():
+        keep_saved_values(x)
     view, indices, first, original_axes, _ = _select(x, key)
-    if not indices:
-        return assign(view, value)
-    values = assignable(value, view, len(gathered_shape(view.shape, first, indices)))
-    scatter(
-        view,
-        copied_if_overlapping(view, values),
-        *(stop_gradient(index) for index in indices),
-        parameters=(first, original_axes),
+    values = assignable(
+        value_of(values), view, len(gathered_shape(view.shape, first, indices)) if indices else view.ndim
     )
+    if is_recorded and indices:
+        given = value_of(values) if is_recording() or values._node is None else stop_gradient(values)
+        with Mode(True, None):  # what is not written keeps its history, even under `pause`
+            overwrite(x, index_update(x, key, given))
+    elif is_recorded:
+        overwrite(view, values)
+    elif indices:
+        indices = tuple(map(stop_gradient, indices))
+        scatter(view, copied_if_overlapping(view, values), *indices, parameters=(first, original_axes))
+    else:
+        assign(view, value_of(values))
 
 
 def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
-    x = as_array(x)
-    shape = get_item(stop_gradient(x), key).shape
+    x, constant = as_array(x), stop_gradient(x)
+    view, indices, first, _, _ = _select(constant, key)
+    shape = gathered_shape(view.shape, first, indices) if indices else view.shape
     values = fill(
         assignable(asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device
     )
+    if not (is_recording() and (x._node or values._node)):
+        set_item(updated := copy(constant), key, values)
+        return updated
     # Assigning each value's number settles which of them win, and one gather then fetches those.
     sources = full(x.shape, 0, dtypes.int64, device=x.device)
     set_item(sources, key, reshape(arange(1, values.size + 1, device=x.device), shape))

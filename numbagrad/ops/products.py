@@ -25,6 +25,8 @@ _LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more
 
 
 class _Matmul(Operator[tuple[()]]):
+    linear_inputs = 2
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         x1, x2 = operands
         if differ(x1.shape[-1], x2.shape[-2]):

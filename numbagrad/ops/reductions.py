@@ -91,6 +91,9 @@ def _mean(x: Expr, row: Row) -> Expr:
     return x.fold(SUM) / row.length(x.dtype)
 
 
+_sum.linear_inputs = _mean.linear_inputs = 1
+
+
 def mean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The mean over `axis`, or NaN of no elements. Integers and bools give the default float."""
     if dtype is not None and not dtypes.as_dtype(dtype).is_inexact:

@@ -32,6 +32,8 @@ __all__ = [
 
 
 class _Reshape(Operator[tuple[Shape]]):
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Shape]) -> ArraySpec:
         (x,) = operands
         (to_shape,) = parameters
@@ -95,6 +97,8 @@ _PermuteParameters = tuple[tuple[int, ...]]
 
 
 class _Permute(Operator[_PermuteParameters]):
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _PermuteParameters) -> ArraySpec:
         (x,) = operands
         (axes,) = parameters
@@ -163,6 +167,8 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
 
 
 class _Broadcast(Operator[tuple[Shape]]):
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Shape]) -> ArraySpec:
         (x,) = operands
         (to_shape,) = parameters

@@ -68,6 +68,8 @@ def sliced_view(layout: Layout, key: Key) -> View:
 
 
 class _Slice(Operator[tuple[Key]]):
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[Key]) -> ArraySpec:
         (x,) = operands
         (key,) = parameters

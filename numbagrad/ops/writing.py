@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
-from numbagrad.autograd.tape import is_recorded, is_recording
+from numbagrad.autograd.nodes import Leaf
+from numbagrad.autograd.saving import keep_saved_values
+from numbagrad.autograd.tape import Mode, is_recording
+from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike, overlap
+from numbagrad.base.storage import PARAMETER_ERA
+from numbagrad.core.arrays import Array, ArrayLike, overlap, with_node
 from numbagrad.core.dispatch import naming_in_errors
-from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.core.interceptors import note_use
+from numbagrad.core.operands import Operand, Ref, as_array, operand, value_of
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.casting import astype, copy
@@ -78,10 +84,6 @@ def copied_if_overlapping(x: Array, values: Operand) -> Operand:
     return copy(values) if isinstance(values, Array) and overlap(x, values) else values
 
 
-def would_falsify_history(x: Array, values: Operand) -> bool:
-    return is_recorded(x) or (values._node is not None and is_recording())
-
-
 def assignable(value: ArrayLike, x: Array, rank: int) -> Operand:
     """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
     values = storable(value, x._layout.dtype, x._layout.spec.device)
@@ -92,23 +94,110 @@ def assignable(value: ArrayLike, x: Array, rank: int) -> Operand:
 
 
 def assign(x: Array, value: ArrayLike) -> None:
+    """The bare write, of which no tape hears."""
     values = assignable(value, x, len(x._layout.shape))
     if not (is_same_view(x, values) and x._layout.is_writable):  # as `x[key] += y` ends
         modes.run(ASSIGN, (x, copied_if_overlapping(x, values)), ())
 
 
+def involves_history(x: Array, values: Operand) -> bool:
+    """Whether the tape must hear of a write of `values` to `x`."""
+    if is_recording():
+        return x._node is not None or values._node is not None
+    return x._node is not None and not isinstance(x._node, Leaf)
+
+
+def _is_callers(x: Array) -> bool:
+    return x._storage.era < modes.era or (modes.tracer is not None and modes.tracer.has_captured(x))
+
+
+def _is_argument(x: Array) -> bool:
+    """Of the innermost `grad`, or a view of one, and still in the caller's memory."""
+    node = x._node
+    if node is None or node.view_of is None or node.view_of.era != modes.era:
+        return False
+    return modes.tracer is None or node.view_of.born > modes.tracer.born
+
+
+def is_writable_in_place(x: Array) -> bool:
+    """Whether a recorded `+=` changes `x`. If not, it gives a new array."""
+    return x._layout.is_writable and (_is_argument(x) or not _is_callers(x))
+
+
+def prepare_write(x: Array) -> None:
+    """For a recorded write. An argument of `grad` moves, with its views, to memory of its own."""
+    if not x._layout.is_writable:
+        raise ValueError(f"assign({x._layout}): the destination is read-only")
+    if x._storage.era == PARAMETER_ERA and not _is_argument(x):
+        raise RuntimeError(
+            "this write would change an array with attach_grad while it is recorded; write to a copy, "
+            "or, to set its values, assign outside record()"
+        )
+    if _is_argument(x):
+        _move_argument(x)
+    elif modes.tracer is not None and modes.tracer.has_captured(x):
+        raise NeedsValue("it writes what is recorded to an array that it has captured")
+    elif x._node is not None and not is_recording() and _is_callers(x):
+        raise RuntimeError("this write would change a recorded array of the caller's, unrecorded; write to a copy")
+    keep_saved_values(x)
+
+
+def _move_argument(x: Array) -> None:
+    assert x._node is not None
+    assert x._node.view_of is not None
+    *_, handles, steps = x._node.view_of
+    views = [(view, way) for handle, way in handles if (view := handle()) is not None] + [(x, steps)]
+    keep_saved_values(x)
+    base, before = views[0][0], with_node(views[0][0], None)
+    with Mode(True, None):
+        own = astype(base, base._layout.dtype)
+        moved = [functools.reduce(lambda y, step: modes.run(step[0], (y,), step[1]), way, own) for _, way in views]
+    for (view, _), new in zip(views, moved, strict=True):
+        view._layout, view._storage, view._address = new._layout, new._storage, new._address
+        view._node = new._node
+    WriteLog.of(before).note_replaced(before)
+
+
+def overwrite(x: Array, values: Operand) -> None:
+    """A recorded write, after `prepare_write`."""
+    source = values._node if is_recording() else None
+    if source is not None and is_same_view(x, values):  # as `x[key] += y` ends
+        return
+    if isinstance(values, Array):
+        note_use(values)
+    with Mode(False, None):
+        modes.run(ASSIGN, (x, copied_if_overlapping(x, values)), ())
+    if x._layout.dtype.is_inexact:
+        WriteLog.of(x).add(x, source)
+
+
+def write(x: Array, value: ArrayLike) -> None:
+    """`x[...] = value`."""
+    values = assignable(value, x, len(x._layout.shape))
+    if involves_history(x, values):
+        prepare_write(x)
+        return overwrite(x, values)
+    if is_recording():
+        keep_saved_values(x)
+    assign(x, value_of(values))
+
+
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
-    """`x += other` and its like: in place, unless that would falsify history; then a new array."""
+    """`x += other` and its like: in place, unless it is recorded and `x` is a parameter or the caller's."""
     x, values = as_array(handle), operand(other, handle)
     combine: Pointwise | None = getattr(function, "operator", None)
-    rebinds = would_falsify_history(x, values)
-    if not rebinds and combine is not None and combine.requires is None:  # so it cannot fail half-way
+    is_recorded = involves_history(x, values)
+    if not is_recorded and combine is not None and combine.requires is None:  # so it cannot fail half-way
+        if is_recording():
+            keep_saved_values(x)
         modes.run(_UPDATE, (x, values if is_same_view(x, values) else copied_if_overlapping(x, values)), (combine,))
         return handle
     result = function(x, other)
     with naming_in_errors(_UPDATE, (x, values)):
         _check_result(result._layout.spec, x._layout.spec)
-    if rebinds:
+    if is_recorded and not is_writable_in_place(x):
+        if x._layout.is_writable:
+            WriteLog.of(x).note_replaced(x)
         return astype(result, x._layout.dtype, copy=False)
-    assign(x, result)
+    write(x, result)
     return handle

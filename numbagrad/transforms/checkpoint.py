@@ -11,6 +11,7 @@ from typing import Any
 from numbagrad.autograd.calls import CallNode, Destinations
 from numbagrad.autograd.nodes import Gradient, Node
 from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import trees
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias, identity, with_node
@@ -19,7 +20,7 @@ from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.concrete_tracing import ConcreteTracer
 from numbagrad.graph.inner_tape import is_live, is_source
-from numbagrad.graph.pullback import Pullback, TracedRule
+from numbagrad.graph.pullback import Path, Pullback, TracedRule
 
 
 class _CheckpointRule(TracedRule):
@@ -38,6 +39,17 @@ class _CheckpointRule(TracedRule):
     def backward(
         self, gradients: Mapping[int, Array], saved: Sequence[Any], wanted: tuple[bool, ...], _: Destinations
     ) -> Sequence[Gradient]:
+        path = self.pullback.path(tuple(gradients), wanted)
+        return self.pullback(path, list(gradients.values()), self._needed(path, saved), {})
+
+    def forward(
+        self, tangents: Mapping[int, Array], saved: Sequence[Any], results: tuple[int, ...]
+    ) -> Sequence[Array | None]:
+        path = self.pullback.path_from(tangents, results)
+        return self.pullback.push_forward(path, list(tangents.values()), self._needed(path, saved))
+
+    def _needed(self, path: Path, saved: Sequence[Any]) -> list[Any]:
+        """The residuals, computed again."""
         arrays, numbers = len(self._call.graph.inputs), len(self._call.graph.numbers)
         computed = self._call.apply(saved[:arrays], saved[arrays : arrays + numbers])
         residuals = [without_history(x) if isinstance(x, Array) else x for x in computed]
@@ -46,12 +58,11 @@ class _CheckpointRule(TracedRule):
             for x in anchors.values():
                 note_use(x)
             again = CallNode(
-                self, [anchors[k]._node if k in anchors else None for k in range(len(wanted))], [*saved], {}
+                self, [anchors[k]._node if k in anchors else None for k in range(len(path.wanted))], [*saved], {}
             )
             for k, number in self.pullback.links.items():
                 residuals[k]._node = again.result_node(number, residuals[k])
-        path = self.pullback.path(tuple(gradients), wanted)
-        return self.pullback(path, list(gradients.values()), [residuals[k] for k in path.needs], {})
+        return [residuals[k] for k in path.needs]
 
 
 def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
@@ -84,6 +95,12 @@ def _as_one_call(results: Sequence[Any], tracer: ConcreteTracer) -> list[Any]:
     ]
 
 
+def _has_new_writes(x: Array, born: int) -> bool:
+    log = x._storage.log
+    is_logged = log is not None and log.version > 0 and x._layout.is_writable
+    return is_logged and x._node is not None and not is_source(x._node, born)
+
+
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which may be a Block, but keeping only its inputs: the backward pass computes the rest again.
 
@@ -94,8 +111,13 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*arguments: Any, **keywords: Any) -> Any:
         if not is_recording():
             return function(*arguments, **keywords)
+        given = [x for x in trees.flatten((arguments, keywords))[0] if isinstance(x, Array)]
         with Intercepting(tracer := ConcreteTracer(modes.interceptors.run_observed)):
             results, structure = trees.flatten(function(*arguments, **keywords))
-        return trees.unflatten(structure, _as_one_call(results, tracer))
+        written = [x for x in (*given, *results) if isinstance(x, Array) and _has_new_writes(x, tracer.born)]
+        found = _as_one_call([*results, *written], tracer)
+        for x, new in zip(written, found[len(results) :], strict=True):  # or its log would keep the activations
+            WriteLog.of(x).add(x, new._node)
+        return trees.unflatten(structure, found[: len(results)])
 
     return checkpointed

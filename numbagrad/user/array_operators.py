@@ -44,7 +44,6 @@ class ArrayOperator(VariantOperator[_Parameters]):
     runs_on_host = True
     checks_operands_itself = True  # any will do, so an eager call is spared `infer`
     is_repeatable = False
-    has_jvp = True
 
     def __init__(self, variant: Variant, budget: int) -> None:
         super().__init__(variant, ("precision", "taped", "objects", "shapes"))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numbagrad.autograd.tape import is_recording, pause
+from numbagrad.autograd.tape import is_recording
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, overlap, with_node
 from numbagrad.core.operands import Operand, as_array
+from numbagrad.ops import writing
 from numbagrad.ops.interchange import on_host
-from numbagrad.ops.writing import assign
+from numbagrad.ops.writing import involves_history, prepare_write
 from numbagrad.user.arguments import arrays_in, is_container
 from numbagrad.user.function import is_differentiated
 
@@ -64,40 +63,21 @@ def _share_memory(a: Operand, b: Operand) -> bool:
 
 
 def check_history_can_follow(name: str, x: Any, value: Array) -> None:
-    """Only the array that is passed gets the history, so no other may show the same elements."""
-    has_history = is_recording() and value._node is not None and value._node.is_differentiable
+    """Asked of all that a call has updated, before any is written."""
     if isinstance(x, np.ndarray):
-        if has_history:
+        if is_differentiated(value):
             raise TypeError(
                 f"{name} writes to a NumPy array, which cannot pass a gradient on; pass it one of numbagrad's"
             )
-    elif has_history and modes.tracer is not None and not modes.tracer.has_made(x):
-        raise NeedsValue(f"{name} writes what is differentiated to an array from outside")
     elif is_recording() and x._node is not None and x._node.gradient is not None:
         raise TypeError(f"{name} writes to an array that has a `grad`, while recording; pass it a copy")
-    elif (has_history or (is_recording() and x._node is not None)) and _has_other_views(x):
-        raise TypeError(
-            f"{name} writes to an array that is a view of another, has views, or was saved for backward, so that a "
-            "gradient would be lost; pass it a copy, and use that from there on"
-        )
-
-
-def _has_other_views(x: Array) -> bool:
-    def search() -> bool:
-        return any(
-            isinstance(each, Array) and each is not x and overlap(each, x) for each in gc.get_referrers(x._storage)
-        )
-
-    # Mostly nothing else refers to the storage, which spares the search.
-    return sys.getrefcount(x._storage) > 2 and search() and gc.collect() >= 0 and search()
+    elif involves_history(x, value):
+        prepare_write(x)
 
 
 def write(x: Any, value: Array) -> None:
     if isinstance(x, np.ndarray):
         x[...] = on_host(with_node(value, None))
         as_array(x)._storage.version += 1  # for a tape that has saved it
-        return
-    node = x._node if not is_recording() else value._node
-    with pause():
-        assign(with_node(x, None), with_node(value, None))
-    x._node = node
+    else:
+        writing.write(as_array(x), value)

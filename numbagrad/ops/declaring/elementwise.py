@@ -47,6 +47,8 @@ def follow_operands(spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int]
 
 
 class Pointwise(Operator[tuple[()]]):
+    is_elementwise = True
+
     def __init__(
         self,
         body: Body,

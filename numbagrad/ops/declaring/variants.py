@@ -16,6 +16,8 @@ from numbagrad.ops.declaring.rules import Rule
 class Parametric(Operator[tuple[int]]):
     """Applies a primitive to `x`, with the integer `parameter` as a keyword that is fixed at compile time."""
 
+    is_elementwise = True
+
     def __init__(self, name: str, primitive: Body, rule: Rule, parameter: str, vjp: Vjp | None) -> None:
         super().__init__(name, ("x",), (parameter,), (vjp,))
         self.primitive, self.rule = primitive, rule

@@ -28,6 +28,8 @@ def _diagonal_view(matrices: Layout, offset: int) -> View:
 class _Diagonal(Operator[tuple[int]]):
     """Of the last two axes."""
 
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> ArraySpec:
         (x,) = operands
         (offset,) = parameters
@@ -41,6 +43,8 @@ class _Diagonal(Operator[tuple[int]]):
 
 class _Embed(Operator[tuple[int, Shape]]):
     """Matrices with `x` on a diagonal, which must be as long as its last axis."""
+
+    linear_inputs = 1
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int, Shape]) -> ArraySpec:
         (x,) = operands

@@ -36,6 +36,8 @@ _ConvParameters = tuple[WindowAxes, int]
 
 
 class _Conv(Operator[_ConvParameters]):
+    linear_inputs = 2
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         x, w, *bias = operands
         window_axes, _ = parameters
@@ -52,6 +54,8 @@ class _Conv(Operator[_ConvParameters]):
 
 
 class _ConvTranspose(Operator[_ConvParameters]):
+    linear_inputs = 2
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         y, w, *bias = operands
         window_axes, groups = parameters
@@ -69,6 +73,8 @@ class _ConvTranspose(Operator[_ConvParameters]):
 
 
 class _ConvWeightGradient(Operator[_ConvParameters]):
+    linear_inputs = 2
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: _ConvParameters) -> ArraySpec:
         x, y = operands
         window_axes, groups = parameters

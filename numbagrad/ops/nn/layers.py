@@ -48,6 +48,8 @@ def _scaled_if_kept(x: Scalar, factor: Scalar, draw: Scalar, p: Scalar) -> Scala
 class _Dropout(Operator[tuple[float]]):
     """No mask is stored: the backward pass draws it again from the key."""
 
+    linear_inputs = 1
+
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[float]) -> ArraySpec:
         x, _ = operands
         return ArraySpec(x.shape, floating(x).result, device)
