@@ -68,15 +68,20 @@ from numbagrad.settings import (
 )
 from numbagrad.transforms.autocast import autocast as autocast
 from numbagrad.transforms.checkpoint import checkpoint as checkpoint
+from numbagrad.transforms.cond import cond as cond
+from numbagrad.transforms.forward import jvp as jvp
 from numbagrad.transforms.jacobians import (
     hessian as hessian,
+    jacfwd as jacfwd,
     jacobian as jacobian,
-    jvp as jvp,
+    jacrev as jacrev,
 )
 from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
+from numbagrad.transforms.loops import fori_loop as fori_loop, scan as scan, while_loop as while_loop
 from numbagrad.transforms.nan_detection import detect_nan as detect_nan
 from numbagrad.transforms.objectives import scipy_objective as scipy_objective
 from numbagrad.transforms.profiler import profile as profile
+from numbagrad.transforms.vmap import vmap as vmap
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

@@ -24,7 +24,7 @@ def _watched(given: Any, keep_history: bool) -> Array:
     node = Node(x._layout.spec, [x._node] if keep_history and x._node else [])
     if type(given) in (float, complex) or (type(given) is Deferred and given.kind is float) or x._node is not None:
         node.python_value = given if x._node is None else x._node.python_value
-    watched = with_node(x, node)
+    watched, node.is_variable = with_node(x, node), True
     node.view_of = ViewOfArgument(modes.era, node.order, [(ref(watched), ())])
     return watched
 

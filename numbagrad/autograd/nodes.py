@@ -55,6 +55,7 @@ class Node:
     is_in_checkpoint = False  # so the checkpoint's results do not lead back to it
     python_value: Any = None  # with all its digits; see `python_value`
     line: str | None = None  # the user's, if `detect_nan` noted it
+    is_variable = False  # of `grad`, `vjp` or `jvp`
     view_of: ViewOfArgument | None = None
     _outline: Node | None = None
 
@@ -100,6 +101,11 @@ class Node:
 
     def release(self) -> None:
         """Let go of what was saved."""
+
+    def forget(self) -> None:
+        """Let go of the parents too, in forward mode, once the tangent is known."""
+        self.release()
+        self.is_released, self.parents = False, ()
 
     def _cut_off(self) -> None:
         """Forget the parents, so that a result which outlives its step does not hold on to earlier ones."""

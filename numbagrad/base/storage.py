@@ -130,3 +130,7 @@ def _take_large(size: int) -> MemoryBlock:
     except MemoryError:
         _large.clear()
         return _new_block(size)
+
+
+# What must live as long as some memory does, because a number in that stands for it. Copies pass it on.
+attachments: weakref.WeakKeyDictionary[Storage, list[Any]] = weakref.WeakKeyDictionary()

@@ -51,7 +51,8 @@ def is_tracing() -> bool:
 def infer(operator: BaseOperator[Any], layouts: Sequence[Layout], parameters: Parameters) -> Sequence[ArraySpec]:
     """The spec of each result."""
     devices = {layout.spec.device for layout in layouts if not isinstance(layout, WeakLayout)}
-    _check_together(devices)
+    if not operator.spans_devices:
+        _check_together(devices)
     if operator.writes and not layouts[0].is_writable:
         raise ValueError("the destination is read-only")
     assert isinstance(operator, Operator | MultiOperator)

@@ -56,6 +56,9 @@ class BaseOperator(Generic[P]):
     writes = False  # to its first operand, which is then its result
     accumulates = False  # it passes over its result more than once, but only after all its checks
     may_view = False
+    spans_devices = False  # its operands may be on several
+    takes_stacks = False  # on the host, it treats leading axes as a batch, unless its parameter `axes` names them
+    batched: BaseOperator[Any] | None = None  # `vmap` keeps here what it has made of it
     uncast_inputs: tuple[str, ...] = ()  # which `autocast` leaves alone, whatever the precision class
 
     def __init__(

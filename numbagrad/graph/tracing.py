@@ -84,7 +84,7 @@ class Tracer(Interceptor):
         """Call `function` beneath the tape and autocast. Other interceptors will see the graph's Call instead."""
         stack, self.born = modes.interceptors.replaced((self, *modes.interceptors.in_traces)), next_order()
         try:
-            with Switch(interceptors=stack, run=stack.run, tracer=self):
+            with Switch(interceptors=stack, run=stack.run, tracer=self, keys=None):
                 result = function()
         finally:
             for storage in self._written:
@@ -99,6 +99,18 @@ class Tracer(Interceptor):
         """A traced array that stands for `x`. All arguments must come before the first operator."""
         self._check_reachable(x)
         return self._input(x, _next_address(), None)
+
+    def placeholder(self, layout: Layout) -> Array:
+        """Like `argument`, for an array that does not exist yet."""
+        traced = self._new(layout.placed(Placement.TRACED), _next_address())
+        self.graph.inputs.append(self.ref(traced))
+        return traced
+
+    def inform(self, outer: Tracer) -> None:
+        """Of what this trace rests on, as its graph becomes a part of that one."""
+        outer.assumptions |= self.assumptions
+        outer.borrowed |= self.borrowed
+        outer._checksums += self._checksums
 
     def adopt(self, x: Array, shared: np.ndarray[Any, Any] | None) -> None:
         """Hear that the function made `x` from Python data, or over the memory of the NumPy array `shared`."""

@@ -35,3 +35,6 @@ _SIZE_FROM_COUNT = _SizeFromCount("size_from_count", ("count",), label="count")
 def size_of(count: Array) -> int:
     """A 0-d array of integers as a size, which in a compiled function is found on each run."""
     return _SIZE_FROM_COUNT(count).shape[0]
+
+
+LONGEST = _SizeFromCount("longest", ("count",), label="count")  # under `vmap`, of the greatest of all examples

@@ -51,7 +51,7 @@ def transferred(x: Array, device: str) -> Array:
 
 class _Transfer(Operator[tuple[str]]):
     linear_inputs = 1
-    runs_on_host = True
+    runs_on_host = takes_stacks = True
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str]) -> ArraySpec:
         (x,) = operands

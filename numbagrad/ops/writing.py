@@ -108,7 +108,7 @@ def involves_history(x: Array, values: Operand) -> bool:
 
 
 def _is_callers(x: Array) -> bool:
-    return x._storage.era < modes.era or (modes.tracer is not None and modes.tracer.has_captured(x))
+    return x._storage.era < modes.era
 
 
 def _is_argument(x: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Whole derivatives, made of VJPs: `jacobian`, `hessian` and `jvp`."""
+"""Whole derivatives: the function is recorded once, and one pass along its tape is mapped over a basis."""
 
 from __future__ import annotations
 
@@ -8,94 +8,139 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.calls import CallNode
-from numbagrad.autograd.functional import grad, vjp, with_chosen
-from numbagrad.autograd.nodes import ancestry
+from numbagrad.autograd.forward import push_forward
+from numbagrad.autograd.functional import Recording, grad, split_aux, warn_of_integers, with_chosen
+from numbagrad.autograd.imperative import full_of, gradients_of, retain_below
+from numbagrad.autograd.nodes import Node, ancestry, next_order
+from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
+from numbagrad.transforms.loops import run_scan
+from numbagrad.transforms.vmap import call_mapped
+
+_AT_ONCE = 1 << 27  # elements of the largest array in a pass, for all directions that are taken together
+
+Pass = Callable[[int, Array], Sequence[Array]]  # from a direction in the leaf of this number
 
 
-def jacobian(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """A function that returns the derivative of each real output by each input, of shape `(*output, *input)`.
+def _images(linear: Pass, number: int, like: Node, largest: int) -> list[Array]:
+    """What a pass gives for each element of one leaf, along a first axis."""
+    spec = like.spec
 
-    The result is nested as the outputs are, and within that as the arguments `argnums`. It takes one backward pass
-    per output element; or through a `differentiable` function, if that is fewer, one JVP per input element.
-    """
+    def image(k: Array) -> list[Array]:
+        one_hot = ops.reshape(ops.arange(spec.size, device=spec.device) == k, spec.shape)
+        return list(linear(number, ops.astype(one_hot, spec.dtype)))
 
-    @functools.wraps(function)
+    def images(indices: Array) -> list[Array]:
+        return call_mapped(image, indices, 0, 0, None, None)
+
+    if type(spec.size) is not int or spec.size <= (most := max(1, _AT_ONCE // largest)):
+        return images(ops.arange(spec.size, device=spec.device))
+    parts = -(-spec.size // most)
+    indices = ops.reshape(ops.arange(parts * -(-spec.size // parts), device=spec.device), (parts, -1))
+    stacks = run_scan(lambda _, part: (None, images(part)), None, indices, None, False, None)[1]
+    return [ops.reshape(x, (indices.size, *x.shape[2:]))[: spec.size] for x in stacks]
+
+
+def _by_columns(inputs: Sequence[Node], outputs: Sequence[Node], largest: int) -> list[list[Array]]:
+    def forward(number: int, tangent: Array) -> list[Array]:
+        found = push_forward({inputs[number]: tangent} if inputs[number].is_differentiable else {}, outputs)
+        return [full_of(node.spec, 0) if x is None else x for node, x in zip(outputs, found, strict=True)]
+
+    columns = [_images(forward, number, node, largest) for number, node in enumerate(inputs)]
+    return [
+        [
+            ops.reshape(ops.moveaxis(each[k], 0, -1), (*y.spec.shape, *x.spec.shape))
+            for x, each in zip(inputs, columns, strict=True)
+        ]
+        for k, y in enumerate(outputs)
+    ]
+
+
+def _by_rows(inputs: Sequence[Node], outputs: Sequence[Node], largest: int) -> list[list[Array]]:
+    def backward(number: int, gradient: Array) -> list[Array]:
+        return gradients_of(inputs, [(outputs[number], gradient)], retain=True)
+
+    return [
+        [
+            ops.reshape(rows, (*y.spec.shape, *x.spec.shape))
+            for x, rows in zip(inputs, _images(backward, k, y, largest), strict=True)
+        ]
+        for k, y in enumerate(outputs)
+    ]
+
+
+def _is_forward_cheaper(inputs: Sequence[Node], outputs: Sequence[Node], tape: Sequence[Node]) -> bool:
+    """A user's own VJP need not be one that can be transposed."""
+    if not all(node.spec.is_known for node in (*inputs, *outputs)) or any(x.spec.dtype.kind != "float" for x in inputs):
+        return False
+    is_cheaper = sum(node.spec.size for node in inputs) < sum(node.spec.size for node in outputs)
+    return is_cheaper and all(node.rule.has_jvp for node in tape if isinstance(node, CallNode))
+
+
+def _jacobian(
+    function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, is_forward: bool | None, caller: str
+) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
-        of_chosen, *chosen = with_chosen(function, argnums, arguments, keywords, "jacobian")
-        seen: list[Any] = []
-
-        def noting(*primals: Any) -> Any:
-            seen.extend([primals, result := of_chosen(*primals)])
-            return result
-
-        result, pullback = vjp(noting, *chosen)
-        (outputs, structure), (inputs, inner) = trees.flatten(result), trees.flatten(seen[0])
-        for out in outputs:
-            if not isinstance(out, Array) or out._layout.dtype.kind == "complex":
-                raise TypeError(f"jacobian: the function must return real arrays, got {out!r:.60}")
-        if _prefers_columns(inputs, trees.flatten(seen[1])[0]):
-            by_input = _blocks(_pushforward(pullback, result), inputs, inner, axis=-1)
-            blocks = [[each[number] for each in by_input] for number in range(len(outputs))]
-        else:
-            blocks = _blocks(pullback, outputs, structure, axis=0)
-        nested = [trees.unflatten(inner, each) for each in blocks]
-        return trees.unflatten(structure, [each[0] if isinstance(argnums, int) else each for each in nested])
+        of_chosen, *chosen = with_chosen(function, argnums, arguments, keywords, caller)
+        recording = Recording(*as_variables(of_chosen, tuple(chosen)))
+        result, aux = split_aux(recording.result, has_aux, caller)
+        (arrays, structure), inputs = trees.flatten(result), list(filter(None, recording.nodes))
+        warn_of_integers(inputs, caller)
+        for out in arrays:
+            if not isinstance(out, Array) or (out._layout.dtype.kind == "complex" and not (is_forward or holomorphic)):
+                raise TypeError(f"{caller}: the function must return real arrays, got {out!r:.60}")
+        if is_forward and not holomorphic and any(node.spec.dtype.kind == "complex" for node in inputs):
+            raise TypeError(f"{caller}: the arguments must be real, unless the function is holomorphic=True")
+        outputs = [x._node or Node(x._layout.spec) for x in arrays]
+        tape, start = ancestry(outputs, min((node.order for node in inputs), default=0)), next_order()
+        largest = max([1, *(node.spec.size for node in tape if not isinstance(node, CallNode) and node.spec.is_known)])
+        by_columns = _is_forward_cheaper(inputs, outputs, tape) if is_forward is None else is_forward
+        blocks = (_by_columns if by_columns else _by_rows)(inputs, outputs, largest)
+        nested = []
+        for row in blocks:
+            if is_forward is None and by_columns:  # as reverse mode would give them
+                row = [ops.astype(block, x.spec.dtype, copy=False) for block, x in zip(row, inputs, strict=True)]
+            found = iter(map(ops.conj, row) if holomorphic and not by_columns else row)
+            each = trees.unflatten(recording.structure, [node and next(found) for node in recording.nodes])
+            nested.append(each[0] if isinstance(argnums, int) else each)
+        if is_recording():
+            retain_below(trees.flatten(nested)[0], start)
+        jacobians = trees.unflatten(structure, nested)
+        return (jacobians, recording.visible(aux)) if has_aux else jacobians
 
     return differentiated
 
 
-def _prefers_columns(inputs: Sequence[Any], outputs: Sequence[Array]) -> bool:
-    """A user's own VJP need not have a VJP in turn, which columns rest on."""
-    if not all(isinstance(x, Array) and x._layout.dtype.kind == "float" and type(x.size) is int for x in inputs):
-        return False
-    if not all(type(y.size) is int for y in outputs) or sum(x.size for x in inputs) >= sum(y.size for y in outputs):
-        return False
-    nodes = ancestry(filter(None, (y._node for y in outputs)), min((x._node.order for x in inputs), default=0))
-    rules = [node.rule for node in nodes if isinstance(node, CallNode)]
-    return any(each.has_jvp for each in rules) and not any(each.is_users for each in rules)
+def jacobian(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the derivative of each real output by each input, of shape `(*output, *input)`.
 
-
-def _blocks(linear: Callable[[Any], Any], leaves: Sequence[Array], structure: trees.Structure, axis: int) -> list[Any]:
-    """For each of the leaves that it takes, and each that it gives, the matrix; the former's axes go at `axis`."""
-
-    def block(x: Array, parts: Sequence[Array]) -> Array:
-        shape = x.shape + parts[0].shape if axis == 0 else parts[0].shape + x.shape
-        stacked = ops.stack(parts, axis=axis)
-        return ops.reshape(stacked[: x.size] if axis == 0 else stacked[..., : x.size], shape)
-
-    found = []
-    for number, x in enumerate(leaves):
-        images = []
-        for k in range(max(x.size, 1)):
-            one_hot = ops.reshape(ops.equal(ops.arange(x.size, device=x.device), k), x.shape)
-            given = [one_hot if other == number else None for other in range(len(leaves))]
-            images.append(trees.flatten(linear(trees.unflatten(structure, given)))[0])
-        found.append([None if parts[0] is None else block(x, parts) for parts in zip(*images, strict=True)])
-    return found
-
-
-def _pushforward(pullback: Callable[[Any], Any], result: Any) -> Callable[[Any], Any]:
-    """A pullback is linear, so this is the pullback of one."""
-    zeros = trees.map(lambda x: ops.zeros_like(x) if isinstance(x, Array) else None, result)
-    transposed = vjp(pullback, zeros)[1]
-    return lambda tangents: transposed(tangents)[0]
-
-
-def hessian(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """A function that returns the second derivatives of a real scalar function, of shape `(*input, *input)`."""
-    return jacobian(grad(function, argnums), argnums)
-
-
-def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`function(*primals)`, and how fast that changes as the primals move at the rates `tangents`.
-
-    A VJP of your own must be written in operators, as this differentiates it.
+    The result is nested as the outputs are, and within that as the arguments `argnums`. It takes forward mode if the
+    inputs have fewer elements than the outputs, and else reverse mode. With `has_aux`, see `grad`.
     """
-    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list) or len(primals) != len(tangents):
-        raise TypeError("jvp: primals and tangents must be tuples of one length")
-    if (own := getattr(type(function), "_jvp", None)) and (found := own(function, primals, tangents)):
-        return found
-    result, pullback = vjp(function, *primals)
-    return result, _pushforward(pullback, result)(tuple(tangents))
+    return _jacobian(function, argnums, has_aux, False, None, "jacobian")
+
+
+def jacfwd(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[..., Any]:
+    """`jacobian` by forward mode. The inputs must be real, unless you vouch that the function is `holomorphic`."""
+    return _jacobian(function, argnums, has_aux, holomorphic, True, "jacfwd")
+
+
+def jacrev(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[..., Any]:
+    """`jacobian` by reverse mode. The outputs must be real, unless you vouch that the function is `holomorphic`."""
+    return _jacobian(function, argnums, has_aux, holomorphic, False, "jacrev")
+
+
+def hessian(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the second derivatives of a real scalar function, of shape `(*input, *input)`."""
+    return jacobian(grad(function, argnums, has_aux=has_aux), argnums, has_aux)

@@ -1,14 +1,15 @@
 """The operators of a function of arrays: the function or a JVP of it, and the VJP of either.
 
 A call that is differentiated has one more result, its ticket, by which later operators find its Run and so its tape.
-As an array, that passes through `jit` and `checkpoint` like any residual, and the tape goes when it does.
+As an array, that passes through `jit`, `scan` and the others like any residual, and the tape goes when it does.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from numbagrad.base.deferred import Deferred
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import attachments
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, operand
 from numbagrad.core.operators import MultiOperator
@@ -28,7 +29,8 @@ from numbagrad.user.runs import Run, Runner
 from numbagrad.user.shapes import known_shapes
 from numbagrad.user.variant import Variant
 
-_runs: WeakKeyDictionary[Storage, Run] = WeakKeyDictionary()  # by their tickets
+_runs: WeakValueDictionary[int, Run] = WeakValueDictionary()  # by their tickets
+_next_ticket = itertools.count().__next__
 
 # The results' precision; the operands to tape for; the objects, or None if the last operand is the ticket of a run to
 # repeat; and under `jit` the results' shapes.
@@ -37,7 +39,7 @@ _NO_OBJECTS = Objects(())
 
 
 def _run_of(ticket: Any) -> Run:
-    return _runs[ticket._storage]
+    return _runs[int(to_numba(ticket))]
 
 
 class ArrayOperator(VariantOperator[_Parameters]):
@@ -85,7 +87,7 @@ class ArrayOperator(VariantOperator[_Parameters]):
         known = known or tuple([(None,) * each.rank for each in self.variant.summary.outputs])
         shapes: list[Any] = [tuple([Deferred(int) if size is None else size for size in each]) for each in known]
         specs = [ArraySpec(*pair, device) for pair in zip(shapes, self._dtypes(operands, precision), strict=True)]
-        return [*specs, ArraySpec((), dtypes.bool_, device)]
+        return [*specs, ArraySpec((), dtypes.int64, device)]
 
     def run_on_host(self, operands: Sequence[Operand], parameters: _Parameters) -> Sequence[Array]:
         precision, taped, objects, _ = parameters
@@ -99,8 +101,9 @@ class ArrayOperator(VariantOperator[_Parameters]):
             outputs, self.variant.summary.outputs, self._dtypes([x._layout for x in operands], precision), strict=True
         )
         results = [from_numba(np.asarray(values, own.dtype), dtype, operands) for values, own, dtype in triples]
-        ticket = from_numba(np.zeros((), bool), dtypes.bool_, operands)
-        _runs[ticket._storage] = run
+        _runs[number := _next_ticket()] = run
+        ticket = from_numba(np.array(number), dtypes.int64, operands)
+        attachments[ticket._storage] = [run]
         return [*results, ticket]
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _Parameters) -> Any:

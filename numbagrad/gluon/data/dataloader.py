@@ -19,7 +19,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.batchify import Stack
 from numbagrad.gluon.data.dataset import ArrayDataset
 from numbagrad.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from numbagrad.ops.random.sampling import next_key
+from numbagrad.ops.random.keys import next_key
 
 __all__ = ["DataLoader"]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.gluon.distributed import workers
-from numbagrad.ops.random.sampling import next_key
+from numbagrad.ops.random.keys import next_key
 
 __all__ = [
     "BatchSampler",

@@ -47,7 +47,7 @@ def _run(operator: Hosted | MultiHosted, operands: Sequence[Operand], parameters
 class Hosted(Operator[Parameters]):
     """`describe` gives the result's shape and dtype, from the operands' layouts and the parameters."""
 
-    runs_on_host = True
+    runs_on_host = takes_stacks = True
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Hosted(Operator[Parameters]):
 class MultiHosted(MultiOperator[Parameters]):
     """Like `Hosted`, but `compute` and `describe` each return a sequence."""
 
-    runs_on_host = True
+    runs_on_host = takes_stacks = True
 
     def __init__(self, label: str, compute: Compute, describe: Callable[..., Sequence[Result]], vjp: Vjp) -> None:
         super().__init__(*_declaration(compute), vjp, label=label)

@@ -54,3 +54,6 @@ def thin_part(basis: Array, gradient: Array, rank: int, caller: str) -> tuple[Ar
     gradient = require_invariant(gradient, overlaps - adjoint(overlaps), caller, "the basis of the additional vectors")
     thin, rest = basis[..., :rank], basis[..., rank:]
     return thin, gradient[..., :rank] - rest @ (adjoint(gradient[..., rank:]) @ thin)
+
+
+_check_invariance.takes_stacks = False  # its tolerance is relative to all that it gets

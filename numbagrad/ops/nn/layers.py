@@ -20,7 +20,8 @@ from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.products import matmul
-from numbagrad.ops.random.sampling import bits_for, fresh_key, uniform_from
+from numbagrad.ops.random.keys import fresh_key
+from numbagrad.ops.random.sampling import bits_for, uniform_from
 from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import expand_dims, matrix_transpose
 
@@ -78,7 +79,7 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must lie between 0 and 1, got {p}")
     if p and (is_training() if training is None else training):
-        return _DROPOUT(x, fresh_key(), parameters=(p,))
+        return _DROPOUT(x, fresh_key(x.device), parameters=(p,))
     return astype(x, floating(x._layout).result, copy=False)
 
 

@@ -1,24 +1,18 @@
-"""Random operators. Each call takes the next key of one stream."""
+"""Random operators."""
 
 from __future__ import annotations
 
-import itertools
-import operator
-import os
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import is_tracing, naming_in_errors
-from numbagrad.core.operands import Operand, Ref, as_array, operand
+from numbagrad.core.dispatch import naming_in_errors
+from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Expr, Loop, Task, position
-from numbagrad.kernels.fingerprint import digest
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
     integer_between,
@@ -37,43 +31,12 @@ from numbagrad.ops.linalg.triangular import cholesky
 from numbagrad.ops.maths.arithmetic import add, minimum, multiply, subtract
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, log, sqrt
+from numbagrad.ops.random.keys import fresh_key
 
 Size = int | Sequence[int] | None
 Bits = Callable[[int], Expr]  # an element's first or second random word
 
 _SIGNIFICANT_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
-_keys = itertools.count(int.from_bytes(os.urandom(6)))
-
-
-def seed(value: int) -> None:
-    """Restart the stream, which is otherwise seeded from the system."""
-    set_state(int(digest(str(operator.index(value)))[:13], 16))
-
-
-def get_state() -> int:
-    """Where the stream stands."""
-    state = next(_keys)
-    set_state(state)
-    return state
-
-
-def set_state(state: int) -> None:
-    """Go on from where the stream stood when `get_state` returned `state`."""
-    global _keys
-    if is_tracing():
-        raise NeedsValue("it seeds the random numbers")
-    if not 0 <= operator.index(state) < 1 << 53:
-        raise ValueError(f"set_state: {state} is no state that get_state returns")
-    _keys = itertools.count(state)
-
-
-def next_key() -> float:
-    return float(next(_keys))  # exact, and a float is what a compiled function takes at run time
-
-
-def fresh_key() -> Operand:
-    """The stream's next key; in a compiled function, the next one at each run."""
-    return operand(next_key() if modes.tracer is None else modes.tracer.defer(next_key))
 
 
 def bits_for(key: Expr, shape: Shape) -> Bits:
@@ -130,7 +93,7 @@ class _Sample(Operator[_SampleParameters]):
         return dtype
 
     def sample(self, shape: Shape, dtype: DType, device: str, *arguments: ArrayLike) -> Array:
-        return self(fresh_key(), *map(operand, arguments), parameters=(shape, dtype, device))
+        return self(fresh_key(device), *map(operand, arguments), parameters=(shape, dtype, device))
 
     def draw(self, location: ArrayLike, scale: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
         """`location + scale * sample`, in operators, so that gradients reach both."""

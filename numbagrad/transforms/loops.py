@@ -1,0 +1,206 @@
+"""`scan`, `fori_loop` and `while_loop`: loops whose body is traced once, and which run natively."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad import ops
+from numbagrad.autograd.tape import Mode
+from numbagrad.base import dtypes
+from numbagrad.base.deferred import Deferred, NeedsValue, differ
+from numbagrad.base.modes import Switch, modes
+from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.core.operands import as_array
+from numbagrad.ops.counts import LONGEST, size_of
+from numbagrad.ops.declaring.axes import integer
+from numbagrad.ops.random.keys import KeyStream, NextKey
+from numbagrad.transforms.cond import as_condition
+from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated
+from numbagrad.transforms.control.branching import choose
+from numbagrad.transforms.control.falling_back import in_python_if_need_be
+from numbagrad.transforms.control.leaves import Leaves
+from numbagrad.transforms.control.repeating import Outputs, repeat, run_body
+from numbagrad.transforms.control.running import Gathering, Order
+from numbagrad.transforms.control.subgraphs import dense
+
+
+class CarryMismatchError(TypeError):
+    """The body of a loop gave a carry that is unlike the one that it got."""
+
+
+class _Promoted(BaseException):
+    """A carry that began as a Python number has met another dtype, with which the loop starts again."""
+
+
+class _Carry(Leaves):
+    def __init__(self, init: Any, caller: str, peers: Sequence[Array] = ()) -> None:
+        super().__init__(init, f"{caller}: the carry")
+        self._caller, self._dtypes = caller, dict[int, Any]()
+        self.device = on_device_of([*self.given, *peers])
+
+    def run(self, loop: Callable[[list[Array]], Any]) -> Any:
+        while True:
+            try:
+                with self.device:
+                    own = self._dtypes
+                    return loop([ops.asarray(x, own[k]) if k in own else as_array(x) for k, x in enumerate(self.given)])
+            except _Promoted:
+                continue
+
+    def following(self, tree: Any, last: Sequence[Array]) -> list[Array]:
+        """The arrays of the carry that the body has returned."""
+        try:
+            leaves = self.matching(tree, f"{self._caller}: the body must return a carry that is nested as the first")
+        except TypeError as error:
+            raise CarryMismatchError(str(error)) from None
+        arrays = [
+            ops.asarray(x, ops.result_type(old, x), old.device) if _is_number(x) else as_array(x)
+            for x, old in zip(leaves, last, strict=True)
+        ]
+        for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
+            dtype, is_weak = new._layout.dtype, _is_number(self.given[k])
+            if is_weak and dtype is not old._layout.dtype and ops.result_type(new, self.given[k]) == new.dtype:
+                if k not in self._dtypes or dtypes.promote(dtype, self._dtypes[k]) is dtype:
+                    self._dtypes[k] = dtype
+                    raise _Promoted
+        for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
+            if new._layout.spec is not old._layout.spec:
+                raise CarryMismatchError(
+                    f"{self._caller}: a carry must keep its shape, dtype and device, but array {k} goes in as "
+                    f"{old._layout} on {old.device}, and comes out as {new._layout} on {new.device}"
+                )
+        return arrays
+
+
+def _is_number(x: Any) -> bool:
+    return type(x) in (bool, int, float, complex, Deferred)
+
+
+def _length(stacks: Sequence[Array], length: Any) -> Any:
+    if not all(x.ndim for x in stacks):
+        raise ValueError(f"scan: xs needs an axis to go along, but has the shapes {[x.shape for x in stacks]}")
+    lengths = [*([] if length is None else [integer(length, "scan", "length")]), *(x.shape[0] for x in stacks)]
+    if not lengths:
+        raise ValueError("scan: give xs or length")
+    if any(differ(lengths[0], each) for each in lengths) or (type(lengths[0]) is int and lengths[0] < 0):
+        raise ValueError(f"scan: length and the first axes of xs must be one size, but are {lengths}")
+    return lengths[0]
+
+
+def run_scan(
+    f: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: bool, caller: str | None
+) -> tuple[Any, Any]:
+    """`scan`. With no `caller`, it does not warn."""
+    name = caller or "scan"
+    given = Leaves(xs, f"{name}: xs")
+    carry, seen = _Carry(init, name, given.given), list[Leaves]()
+
+    def step(carries: Sequence[Array], rows: Sequence[Array]) -> Outputs:
+        result = f(carry.tree(carries), given.tree(rows))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"{name}: f must return a pair, the carry and an output; got {type(result).__name__}")
+        seen[:] = [Leaves(result[1], f"{name}: the outputs")]
+        return Outputs(carry.following(result[0], carries), seen[0].arrays)
+
+    def loop(first: list[Array]) -> Outputs:
+        stacks = given.arrays
+        return repeat(
+            step, first, stacks, _length(stacks, length), Order.BACKWARDS if reverse else Order.FORWARDS, caller
+        )
+
+    outputs = carry.run(loop)
+    return carry.tree(outputs.carries), seen[0].tree(outputs.stacked)
+
+
+def scan(
+    f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, from `init`. Returns the last carry and all `y`, stacked.
+
+    All may be trees. The carry must keep its shapes and dtypes. With `reverse` it starts at the last row, and each `y`
+    still stands where its `x` does. Wrap `f` in `checkpoint` to keep only the carries for the backward pass.
+    """
+    return run_scan(f, init, xs, length, reverse, "scan")
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Array, Any], Any], init_val: Any) -> Any:
+    """Run `value = body_fun(i, value)` for `i`, a 0-d array, from `lower` up to `upper`. Those may be arrays too."""
+    with on_device_of([lower, upper, *Leaves(init_val, "fori_loop: the carry").given]):
+        if not any(isinstance(bound, Array) for bound in (lower, upper)):
+            indices = ops.arange(integer(lower, "fori_loop", "lower"), integer(upper, "fori_loop", "upper"))
+            return run_scan(lambda value, i: (body_fun(i, value), None), init_val, indices, None, False, "fori_loop")[0]
+        first, stop = (ops.asarray(bound, ops.result_type(lower, upper)) for bound in (lower, upper))
+    if not first._layout.dtype.is_integer or first.ndim or stop.ndim:
+        raise TypeError(
+            f"fori_loop: the bounds must be integers, got {as_array(lower)._layout} and {as_array(upper)._layout}"
+        )
+
+    def step(carry: Any) -> Any:
+        return carry[0] + 1, body_fun(*carry)
+
+    return run_while(lambda carry: carry[0] < stop, step, (first, init_val), "fori_loop")[1]
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Run `value = body_fun(value)` as long as `cond_fun(value)`. The value must keep its shapes and dtypes.
+
+    It has gradients: a first run then counts the steps, and a second keeps what the backward pass needs.
+    """
+    return run_while(cond_fun, body_fun, init_val, "while_loop")
+
+
+def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init: Any, caller: str | None) -> Any:
+    name, key = caller or "while_loop", NextKey()
+    carry = _Carry(init, name)
+
+    def holds(arrays: Sequence[Array]) -> Array:
+        return as_condition(as_array(cond_fun(carry.tree(arrays))), f"{name}: the condition")
+
+    def step(_: Array, count: Any, *arrays: Array) -> list[Array]:
+        following = carry.following(body_fun(carry.tree(arrays)), arrays)
+        return [holds(following), count + 1, *following]
+
+    def in_python(goes_on: Array, arrays: Sequence[Array]) -> Sequence[Array]:
+        for count in itertools.count():
+            arrays = list(map(ops.copy, arrays))
+            if not goes_on:
+                break
+            with Switch(keys=KeyStream(key, count)):
+                goes_on, _, *arrays = step(goes_on, count, *arrays)
+        return arrays
+
+    def loop(first: list[Array]) -> Sequence[Array]:
+        goes_on = holds(first)
+        carries = [goes_on, ops.zeros((), dtypes.int64, device=goes_on.device), *first]
+        return in_python_if_need_be(
+            lambda: _traced_while(step, carries, key)[2:],
+            lambda: in_python(goes_on, first),
+            caller,
+            modes.tracer is None,
+        )
+
+    return carry.tree(carry.run(loop))
+
+
+def _traced_while(step: Callable[..., Sequence[Array]], carries: Sequence[Array], key: NextKey) -> Sequence[Array]:
+    """The first two carries are whether to go on, and the count of steps."""
+    if not all(x._layout.spec.is_known for x in carries):
+        raise NeedsValue("while_loop gets an array whose size depends on data")
+    inputs = [BodyInput(dense(x._layout.spec), True, is_step=k == 1) for k, x in enumerate(carries)]
+    body, gatherings = Body(step, inputs, key), [Gathering.CARRIED] * len(carries)
+    if not any(map(is_differentiated, carries)) and not any(node.is_differentiable for node in body.sources):
+        return run_body(body, carries, [], gatherings, None, Order.FORWARDS)
+    if body.written or any(equation.operator.has_effects for equation in body.graph.equations):
+        raise NeedsValue("a while_loop that is differentiated has effects, and so cannot run twice")
+    gatherings[2:] = [Gathering.DROPPED] * len(carries[2:])
+    with Mode(False, None):
+        count = run_body(body, carries, [], gatherings, None, Order.FORWARDS)[1]
+    if not modes.is_mapped:
+        return repeat(lambda own, _: Outputs(body(*own)), carries, [], size_of(count), Order.FORWARDS).carries
+
+    def guarded(own: Sequence[Array], _: Sequence[Array]) -> Outputs:
+        return Outputs(choose(own[0], [body, lambda *same: same], own))
+
+    return repeat(guarded, carries, [], LONGEST(count).shape[0], Order.FORWARDS).carries
