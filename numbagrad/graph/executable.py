@@ -1,4 +1,4 @@
-"""A graph made ready to run: native segments, with host steps between them where sizes depend on data."""
+"""A graph made ready to run: native segments, and between them host steps for effects and data-dependent sizes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from numbagrad.core.arrays import Array, make
 from numbagrad.core.dispatch import execute, execute_timed
 from numbagrad.core.operands import Ref, Weak, operand
 from numbagrad.graph import segments
+from numbagrad.graph.effects import Effect, is_report
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.graph.passes.simplify import without_common_subexpressions, without_dead_code, without_views
@@ -112,36 +113,58 @@ def _buffers(equations: Iterable[Equation]) -> set[Buffer]:
 
 
 def _runner(equation: Equation) -> str:
+    if equation.on_host:
+        return "host"
     device = equation.made[0].layout.spec.device
-    return "host" if equation.on_host else device if is_gpu(device) else "cpu"
+    return device if is_gpu(device) else "cpu"
 
 
-def _lowered(graph: Graph) -> Iterator[tuple[segments.Segment | list[Equation], set[Buffer]]]:
-    """Each run of host steps as it is, and of one target's as a segment; with its buffers that matter later."""
-    runs = [list(equations) for _, equations in itertools.groupby(graph.equations, _runner)]
+def _with_reports_put_off(equations: Iterable[Equation]) -> Iterator[Equation]:
+    """Until the next host step or the end, so that they split no native call."""
+    waiting: list[Equation] = []
+    for equation in equations:
+        if is_report(equation):
+            waiting.append(equation)
+            continue
+        if equation.on_host:
+            yield from waiting
+            waiting = []
+        yield equation
+    yield from waiting
+
+
+def _written_slots(equations: Iterable[Equation], inputs: dict[Buffer, int]) -> list[int]:
+    """The inputs that these write to, but for effects, which count the writes that they really make."""
+    written = [ref.buffer for each in equations if not isinstance(each.operator, Effect) for ref in each.written]
+    return [inputs[buffer] for buffer in dict.fromkeys(written) if buffer in inputs]
+
+
+def _lowered(graph: Graph) -> Iterator[tuple[list[Equation], segments.Segment | None, set[Buffer]]]:
+    """Each run of host steps, or of one target's with their segment; and its buffers that matter later."""
+    runs = [list(equations) for _, equations in itertools.groupby(_with_reports_put_off(graph.equations), _runner)]
     last_use = {buffer: number for number, run in enumerate(runs) for buffer in _buffers(run)}
     inputs, written = {ref.buffer for ref in graph.inputs}, graph.written
     last_use |= dict.fromkeys(inputs | graph.returned, len(runs))
     for number, run in enumerate(runs):
         kept = {buffer for buffer in _buffers(run) if last_use[buffer] > number}
-        yield run if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written), kept
+        segment = None if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written)
+        yield run, segment, kept
 
 
 class Executable:
     def __init__(self, graph: Graph, captured: Sequence[Array]) -> None:
         """`captured` are the graph's last inputs, of which the constants are worked on here, once."""
         graph = without_dead_code(without_common_subexpressions(without_views(graph)), graph.inputs)
-        slots = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
-        written = graph.written
-        self._written = [slot for buffer, slot in slots.items() if buffer in written]
+        inputs = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
+        slots = dict(inputs)
         self._numbers = graph.numbers
         runs = list(_lowered(graph))
 
         arguments = [None] * (len(graph.inputs) - len(captured))
         frame = Frame([*arguments, *(x._storage for x in captured)], [*arguments, *(x._address for x in captured)], {})
         self.preludes = []
-        for segment, _ in runs:
-            if isinstance(segment, segments.Segment) and segment.once:
+        for _, segment, _ in runs:
+            if segment is not None and segment.once:
                 needed = {buffer for named in segment.always for buffer in named.reads}
                 self.preludes.append(NativeCall(segment.once, segment, slots, needed))
                 self.preludes[-1](frame)
@@ -149,11 +172,15 @@ class Executable:
         self._addresses: list[int] = frame.addresses[len(graph.inputs) :]
 
         self.steps: list[NativeCall | HostStep] = []
-        for segment, kept in runs:
-            if isinstance(segment, segments.Segment):
+        written: list[list[int]] = []
+        for run, segment, kept in runs:
+            if segment is not None:
                 self.steps.append(NativeCall(segment.always, segment, slots, kept))
+                written.append(_written_slots(run, inputs))
             else:
-                self.steps += [HostStep(equation, slots) for equation in segment]
+                self.steps += [HostStep(equation, slots) for equation in run]
+                written += [_written_slots([equation], inputs) for equation in run]
+        self._program = list(zip(self.steps, written, strict=True))
         self._outputs = [fetcher(output, slots) for output in graph.outputs]
 
     def __call__(self, arrays: Sequence[Array], numbers: Sequence[Any]) -> list[Any]:
@@ -161,8 +188,8 @@ class Executable:
         storages = [x._storage for x in arrays] + self._storages
         values = dict(zip(map(id, self._numbers), numbers, strict=True)) if numbers else {}
         frame = Frame(storages, [x._address for x in arrays] + self._addresses, values)
-        for slot in self._written:
-            storages[slot].version += 1
-        for step in self.steps:
+        for step, written in self._program:
+            for slot in written:  # not sooner: by these counts an effect tells which gradients are fresh
+                storages[slot].version += 1
             step(frame)
         return [fetch(frame) for fetch in self._outputs]
