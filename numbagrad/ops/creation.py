@@ -22,8 +22,9 @@ from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops.casting import astype, needs_transfer
 from numbagrad.ops.copies import FILL, copying
 from numbagrad.ops.declaring.axes import as_shape, integer
+from numbagrad.ops.declaring.numpy_values import numpy_arrays_in, watched
 from numbagrad.ops.declaring.rules import check_fits, common_dtype
-from numbagrad.ops.interchange import can_share, from_cuda_array_interface, from_numpy
+from numbagrad.ops.interchange import NativeCopy, can_share, from_cuda_array_interface, from_numpy
 from numbagrad.ops.shaping import expand_dims
 from numbagrad.ops.slicing import stack
 from numbagrad.ops.transfers import shared_storages
@@ -44,6 +45,8 @@ __all__ = [
 ]
 
 ShapeLike = int | Sequence[int]
+
+_MOST_STACKED = 256  # NumPy arrays in a list that a trace takes as inputs; each costs time on every call
 
 
 def asarray(
@@ -88,6 +91,9 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
         return from_cuda_array_interface(data), False
     held = np.asarray(data)
     native = dtypes.as_dtype(held.dtype).numpy
+    if modes.tracer is not None and not can_share(held):
+        modes.tracer.adopt(read := NativeCopy(held)(), held)
+        return astype(read, native, device=as_device(device)), True
     if isinstance(data, np.generic) or not can_share(held):
         return _over(np.array(held, native), device, is_private=True), True
     if is_gpu(as_device(device)):  # through an operator, so that a compiled function copies it on each run
@@ -142,7 +148,18 @@ def _from_nested(data: Any, dtype: DType | None, floats: DType | None, device: s
         held = _exact_integers(data) if leaves and set(leaves) <= {int, bool} else held
         natural = dtypes.as_dtype(held.dtype)
         held = held.astype(_with_precision(natural, floats).numpy, copy=False)
+    if modes.tracer is not None and _can_stack(list(numpy_arrays_in(data)), held.dtype):
+        return stack([asarray(item, held.dtype, device) for item in data])  # which reads them on each run
+    watched(data)
     return _over(held, device, is_private=True)
+
+
+def _can_stack(arrays: Sequence[np.ndarray[Any, Any]], dtype: np.dtype[Any]) -> bool:
+    """Whether there are any, and operators convert them as NumPy does."""
+    return 0 < len(arrays) <= _MOST_STACKED and all(
+        type(x) is np.ndarray and x.dtype.char in "?bhilqBHILQefdFD" and np.can_cast(x.dtype, dtype, "same_kind")
+        for x in arrays
+    )
 
 
 def _exact_integers(data: Any) -> np.ndarray[Any, Any]:

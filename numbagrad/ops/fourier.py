@@ -17,6 +17,7 @@ from numbagrad.ops.complex_parts import real
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import integer, sizes, some_axes
 from numbagrad.ops.declaring.hosted import hosted, like_first, rounded, to_working_precision
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.stacks import conj_if_complex, is_complex
 from numbagrad.ops.manipulation import roll
@@ -201,13 +202,13 @@ def fftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str |
     """The frequency of each term of `fft`, for `n` points that lie `d` apart."""
     _as_lengths(n, "fftfreq")
     terms = arange(n, device=device)
-    return _frequencies(where(2 * terms < n, terms, terms - n), n * d, dtype, "fftfreq")
+    return _frequencies(where(2 * terms < n, terms, terms - n), n * watched(d), dtype, "fftfreq")
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """The frequency of each term of `rfft`, for `n` points that lie `d` apart."""
     _as_lengths(n, "rfftfreq")
-    return _frequencies(arange(n // 2 + 1, device=device), n * d, dtype, "rfftfreq")
+    return _frequencies(arange(n // 2 + 1, device=device), n * watched(d), dtype, "rfftfreq")
 
 
 def _shifted(x: ArrayLike, axes: Axes, direction: int, caller: str) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_int
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -17,8 +17,11 @@ from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, addresses, make, with_node
 from numbagrad.core.dispatch import escaped_error, is_tracing
 from numbagrad.core.interceptors import note_use
+from numbagrad.core.operands import Operand
+from numbagrad.core.operators import Operator
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import gpu_named
+from numbagrad.ops.conversions import warn_of_lost_gradient
 from numbagrad.ops.transfers import keep_until_idle, over_foreign, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
@@ -118,6 +121,23 @@ def adopted(data: NumPyArray) -> Array:
     return make(layout, Storage.at(0, data), data.__array_interface__["data"][0])
 
 
+class NativeCopy(Operator[tuple[()]]):
+    """The present values of a NumPy array that cannot be shared, which a compiled function copies on each run."""
+
+    runs_on_host = True
+    is_repeatable = False
+
+    def __init__(self, data: NumPyArray) -> None:
+        super().__init__("native_copy", (), label="asarray")
+        self._data, self._dtype = data, dtypes.as_dtype(data.dtype)
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        return ArraySpec(self._data.shape, self._dtype, "cpu")
+
+    def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
+        return adopted(np.array(self._data, self._dtype.numpy, order="C"))
+
+
 def describe(x: Array, show: Callable[[NumPyArray], str]) -> str:
     """`repr` or `str`, as NumPy prints it."""
     if is_tracing() or x._layout.placement is not Placement.REAL:
@@ -131,6 +151,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     if not is_gpu(layout.spec.device):
         raise AttributeError("__cuda_array_interface__ is for arrays on a GPU")
     check_has_data(x)
+    warn_of_lost_gradient(x, depth=2)
     gpu = gpu_named(layout.spec.device)
     keep_until_idle(x, x._storage, gpu)
     shared_storages.add(x._storage)

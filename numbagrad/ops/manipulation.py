@@ -15,6 +15,7 @@ from numbagrad.ops.checks import checked
 from numbagrad.ops.counts import size_of
 from numbagrad.ops.creation import arange, full
 from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import greater_equal, less_equal, where
 from numbagrad.ops.scans import cumsum
@@ -102,7 +103,7 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 
 def _per_side(values: Any, rank: int, what: str) -> list[list[Any]]:
     try:
-        return np.broadcast_to(np.array(values, object), (rank, 2)).tolist()
+        return np.broadcast_to(np.array(watched(values), object), (rank, 2)).tolist()
     except ValueError:
         raise ValueError(
             f"pad: {what} must be one value, a pair, or a pair for each of {rank} axes; got {values}"

@@ -16,6 +16,7 @@ from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Opcode, Task, number
 from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.shaping import reshape
 
@@ -193,7 +194,7 @@ def split(x: ArrayLike, indices_or_sections: int | Sequence[int], /, axis: int =
     x = as_array(x)
     axis = one_axis(axis, x.ndim, "split")
     if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
-        cuts = [integer(index, "split", "an index") for index in indices_or_sections]  # type: ignore[union-attr]
+        cuts = [integer(index, "split", "an index") for index in watched(indices_or_sections)]  # type: ignore[union-attr]
     else:
         parts = integer(indices_or_sections, "split", "the number of sections")
         if parts <= 0 or x.shape[axis] % parts:

@@ -11,6 +11,7 @@ import numpy as np
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.core.operands import as_array
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
@@ -21,6 +22,7 @@ from numbagrad.ops.checks import checked
 from numbagrad.ops.complex_parts import imag, real
 from numbagrad.ops.creation import asarray, full
 from numbagrad.ops.declaring.axes import some_axes
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, real_floating
 from numbagrad.ops.manipulation import pad
@@ -92,6 +94,7 @@ def _squared_deviations(x: Expr, row: Row) -> Expr:
 
 def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bool, caller: str) -> Array:
     """In float32 for half precision."""
+    correction, ddof = watched((correction, ddof))
     if correction and ddof:
         raise ValueError(f"{caller}: give correction or ddof, not both")
     axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
@@ -122,6 +125,8 @@ def _root(variance: Array) -> Array:
 
 def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, skips_nan: bool) -> Array:
     x, fractions = as_array(x), np.asarray(q, "float64")
+    # A compiled function reads an array of floats on each run.
+    is_data = is_tracing() and type(q) is np.ndarray and q.dtype.char in "fd"
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"{caller}: q must lie between 0 and 1, got {q}")
     if x._layout.dtype.kind == "complex":
@@ -131,7 +136,13 @@ def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, 
     count = reductions.sum(rows == rows, -1, keepdims=True)
     # One more NaN at the end of each row is the answer for a row with no numbers, or with a NaN that counts.
     rows = pad(sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
-    positions = (count - 1) * asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
+    if is_data:
+        shares = reshape(asarray(q, dtypes.float64, x.device), -1)
+        count = checked(count, (shares >= 0) & (shares <= 1), f"{caller}: q must lie between 0 and 1")
+    else:
+        watched(q)
+        shares = asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
+    positions = (count - 1) * shares
     positions = where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), positions, -1)
     below = positions // 1
     weight = astype(positions - below, dtype.compute)

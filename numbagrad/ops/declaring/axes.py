@@ -11,6 +11,7 @@ from numpy.exceptions import AxisError
 from numbagrad.base.deferred import Deferred, differ, size_from
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Axes
+from numbagrad.ops.declaring.numpy_values import watched
 
 
 def integer(value: Any, caller: str, what: str) -> Any:
@@ -18,13 +19,13 @@ def integer(value: Any, caller: str, what: str) -> Any:
     if type(value) is int or (type(value) is Deferred and value.kind is int):
         return value
     try:
-        return operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+        return operator.index(None if isinstance(value, bool) else watched(value))  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"{caller}: {what} must be an integer, got {value!r}") from None
 
 
 def _are_several(numbers: Any) -> bool:
-    return isinstance(numbers, tuple | list | range) or getattr(numbers, "ndim", 0) == 1
+    return isinstance(numbers, tuple | list | range) or getattr(watched(numbers), "ndim", 0) == 1
 
 
 def one_axis(axis: int, rank: int, caller: str) -> int:

@@ -17,6 +17,7 @@ from numbagrad.ops.casting import stop_gradient
 from numbagrad.ops.creation import zeros
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.hosted import rounded, to_working_precision
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import magnitude
 from numbagrad.ops.linalg.singular_values import svdvals
@@ -118,7 +119,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
     elif ord == "nuc":
         norms = reductions.sum(svdvals(x), -1)
     elif ord in (1, -1, 2, -2, math.inf, -math.inf):
-        size = abs(float(ord))
+        size = abs(float(watched(ord)))
         candidates = svdvals(x) if size == 2 else reductions.sum(arithmetic.abs(x), -2 if size == 1 else -1)
         norms = _extreme(candidates, (candidates.ndim - 1,), float(ord))[..., 0]
     else:

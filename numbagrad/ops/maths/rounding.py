@@ -13,6 +13,7 @@ from numbagrad.core.operands import as_array, operand
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.elementwise import pointwise
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import (
     Signature,
     common_dtype,
@@ -63,7 +64,7 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Array:
     """
     if not hasattr(decimals, "__index__"):
         raise TypeError(f"round: decimals must be an integer, got {decimals!r}")
-    return _round(operand(x), parameters=(operator.index(decimals),))
+    return _round(operand(x), parameters=(operator.index(watched(decimals)),))
 
 
 @pointwise(without(predicate, "complex"))

@@ -23,6 +23,7 @@ from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import is_not_negative
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.regions import strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import real_floating
@@ -253,4 +254,4 @@ def scaled_dot_product_attention(
     if mask is not None and (mask := as_array(mask)).ndim < 2:
         mask = reshape(mask, (1, mask.size))
     operands = query, key, value, operand(True if mask is None else mask)
-    return _ATTENTION(*operands, parameters=(float(scale), bool(is_causal)))[0]
+    return _ATTENTION(*operands, parameters=(float(watched(scale)), bool(is_causal)))[0]

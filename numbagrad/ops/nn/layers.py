@@ -18,6 +18,7 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import as_shape, integer
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.products import matmul
 from numbagrad.ops.random.sampling import bits_for, fresh_key, uniform_from
@@ -72,7 +73,7 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array
 
     With `training` None, `autograd.is_training()` decides.
     """
-    x, p = as_array(x), float(p)
+    x, p = as_array(x), float(watched(p))
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must lie between 0 and 1, got {p}")
     if p and (is_training() if training is None else training):

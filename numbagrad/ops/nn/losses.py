@@ -18,6 +18,7 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction_loop, rowwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.maths.comparisons import where
@@ -125,7 +126,7 @@ def cross_entropy(
     _check_labels(logits, labels, axis, ignore_index)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"cross_entropy: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    if not 0 <= label_smoothing <= 1:
+    if not 0 <= watched(label_smoothing) <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must lie between 0 and 1, got {label_smoothing}")
     dtype = floating(logits._layout, labels._layout if labels._layout.dtype.is_inexact else logits._layout).result
     is_counted = None if ignore_index is None else labels != integer(ignore_index, "cross_entropy", "ignore_index")

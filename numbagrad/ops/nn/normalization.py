@@ -17,6 +17,7 @@ from numbagrad.ops import reductions
 from numbagrad.ops.casting import widened
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.elementwise import Pointwise
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
 from numbagrad.ops.maths.exponential import sqrt
@@ -100,7 +101,7 @@ class _Features:
         if x._layout.dtype.kind == "complex":
             raise TypeError(f"{caller}: not defined for {x._layout}")
         if not isinstance(eps, float):
-            eps = float(eps)
+            eps = float(watched(eps))
         self.caller, self.sizes, self.broadcast_shape, self.eps = caller, sizes, broadcast_shape, eps
 
     @classmethod
@@ -198,7 +199,7 @@ def update_running_statistics(
         x = widened(x)
         latest = reductions.mean(x, axes, keepdims=True), var(x, axis=axes, correction=correction, keepdims=True)
         for running, value in zip((running_mean, running_var), latest, strict=True):
-            assign(running, (1 - momentum) * widened(running) + momentum * value)
+            assign(running, (1 - watched(momentum)) * widened(running) + momentum * value)
 
 
 def batch_norm(
