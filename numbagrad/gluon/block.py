@@ -13,7 +13,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import parameter_files
-from numbagrad.gluon.parameter import Devices, Parameter
+from numbagrad.gluon.parameter import Devices, Parameter, zero_grads
 from numbagrad.gluon.summary import SummaryTable
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
@@ -155,8 +155,9 @@ class Block:
             parameter.cast(dtype)
 
     def zero_grad(self) -> None:
-        for parameter in self._parameters():
-            parameter.zero_grad()
+        for _, block in self._walk() if is_tracing() else ():
+            block._same_members.rely()
+        zero_grads(self._parameters())
 
     def reset_device(self, device: Devices) -> None:
         for parameter in self._parameters():

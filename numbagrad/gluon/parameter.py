@@ -16,6 +16,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing, unintercepted
 from numbagrad.gluon import init as initializers
+from numbagrad.graph import effects
 from numbagrad.graph.tracing import Assumption
 
 Devices = Any  # a device, a list of them, or None for the default one
@@ -265,6 +266,10 @@ class Parameter:
 
     def zero_grad(self) -> None:
         """Clear the gradient, as `grad_req="add"` needs after each step."""
+        if is_tracing():  # which gradients are fresh is known only to Python
+            gradients = map(grad_buffer, learned_arrays([self]))
+            effects.on_each_run("zero_grad", Parameter.zero_grad, self, writes=gradients)
+            return
         with pause():
             for x in self._arrays.values() if self._grad_req != "null" else ():
                 is_stale = not self._has_fresh_gradient(x)
@@ -277,6 +282,19 @@ class Parameter:
 
     def _mark_gradients_used(self) -> None:
         self._seen = {device: grad_buffer(x)._storage.version for device, x in self._arrays.items() if x._node}
+
+
+def learned_arrays(parameters: Sequence[Parameter]) -> list[Array]:
+    """Their arrays that have gradients, for an effect to declare. A trace cannot have used any yet to be made."""
+    return [x for each in parameters if each._arrays for x in each._all().values() if each._grad_req != "null"]
+
+
+def zero_grads(parameters: Sequence[Parameter]) -> None:
+    if is_tracing():
+        effects.on_each_run("zero_grad", zero_grads, parameters, writes=map(grad_buffer, learned_arrays(parameters)))
+        return
+    for parameter in parameters:
+        parameter.zero_grad()
 
 
 class Constant(Parameter):

@@ -9,6 +9,8 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import is_tracing
+from numbagrad.graph import effects
 from numbagrad.transforms.jit import jit
 
 _FIRST, _LEAST, _GREATEST = 2.0**16, 2.0**-14, 2.0**24
@@ -27,6 +29,10 @@ class LossScale:
         if not self._is_dynamic and (isinstance(scale, str) or not 0 < scale < math.inf):
             raise ValueError(f"loss_scale must be a positive number or 'dynamic', got {scale!r}")
         self.factor, self._good_steps = _FIRST if self._is_dynamic else float(scale), 0
+
+    def current_factor(self) -> float:
+        """`factor`, which a compiled function reads on each run."""
+        return effects.current("loss_scale", lambda: self.factor) if self._is_dynamic and is_tracing() else self.factor
 
     def accepts(self, gradients: Sequence[Array]) -> bool:
         """Whether to take this step. Adjusts the factor for the next."""

@@ -18,8 +18,9 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import distributed, optimizer as optimizers
-from numbagrad.gluon.parameter import Parameter
+from numbagrad.gluon.parameter import Parameter, learned_arrays
 from numbagrad.gluon.scaling import LossScale
+from numbagrad.graph import effects
 from numbagrad.io.files import PathLike, load, save
 
 _PROGRESS, _VERSION = "numbagrad.trainer", 1  # the entry of a state file that holds JSON
@@ -73,7 +74,7 @@ class Trainer:
     @property
     def loss_scale(self) -> float:
         """What `scale_loss` multiplies by at present."""
-        return 1.0 if self._scale is None else self._scale.factor
+        return 1.0 if self._scale is None else self._scale.current_factor()
 
     def scale_loss(self, loss: Any) -> Any:
         """`loss * loss_scale`, so that float16 gradients do not underflow. Call it while recording.
@@ -81,7 +82,7 @@ class Trainer:
         The step divides again, and is skipped if a gradient is not finite. A "dynamic" scale then
         halves, and it doubles after 2,000 good steps.
         """
-        return loss if self._scale is None else loss.astype(ops.result_type(loss, np.float32)) * self._scale.factor
+        return loss if self._scale is None else loss.astype(ops.result_type(loss, np.float32)) * self.loss_scale
 
     # Steps
 
@@ -91,8 +92,9 @@ class Trainer:
         A parameter that no backward pass has reached since the last step is an error, unless
         `ignore_stale_grad` lets it keep its value.
         """
-        if is_tracing():  # which would freeze the optimizer's count of steps
-            raise NeedsValue("it calls Trainer.step")
+        if is_tracing():
+            self._step_on_each_run(batch_size, ignore_stale_grad)
+            return
         if not batch_size > 0:
             raise ValueError(f"step: batch_size must be positive, got {batch_size}")
         with Mode(False, None):
@@ -111,8 +113,20 @@ class Trainer:
 
     update = step  # MXNet's name for the step after `allreduce_grads`
 
+    def _step_on_each_run(self, *arguments: Any) -> None:
+        """The optimizer's states are no operands, as nothing else in a trace can reach them."""
+        self._optimizer._check_outlives_trace()
+        weights = learned_arrays(self._params)
+        gradients = map(grad_buffer, weights)
+        effects.on_each_run("Trainer.step", Trainer.step, self, *arguments, reads=gradients, writes=weights)
+
     def allreduce_grads(self) -> None:
         """Replace each gradient by its sum over devices and ranks, to be clipped or read before the step."""
+        if is_tracing():
+            self._optimizer._check_outlives_trace()
+            gradients_of_all = map(grad_buffer, learned_arrays(self._params))
+            effects.on_each_run("Trainer.allreduce_grads", Trainer.allreduce_grads, self, writes=gradients_of_all)
+            return
         with Mode(False, None):
             gradients = self._summed_gradients() if self._reduced is None else {}
             for index, total in gradients.items():
@@ -167,6 +181,8 @@ class Trainer:
 
     def save_states(self, fname: PathLike) -> None:
         """Write all but the parameters that the next steps depend on: moments, master weights, counts, scales."""
+        if is_tracing():
+            raise NeedsValue("it calls Trainer.save_states")
         states = self._stored | {index: _arrays_in(state) for index, (_, state) in self._states.items()}
         progress = {
             "version": _VERSION,
@@ -185,6 +201,8 @@ class Trainer:
 
         In a single process, the random numbers of dropout and shuffling go on from there too.
         """
+        if is_tracing():
+            raise NeedsValue("it calls Trainer.load_states")
         try:
             progress, stored = self._read_states(fname)
         except (LookupError, TypeError, ValueError, RecursionError) as error:

@@ -6,14 +6,18 @@ import functools
 import itertools
 import math
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.tape import Mode
 from numbagrad.core.arrays import Array, ArrayLike, identity
+from numbagrad.core.dispatch import is_tracing
+from numbagrad.gluon.optimizer.fusing import as_float
+from numbagrad.graph import effects
 from numbagrad.io.files import PathLike, replacing
+from numbagrad.ops.conversions import warn_at_users_line
+from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.transforms.jit import jit
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "split_data"]
@@ -54,16 +58,24 @@ def clip_global_norm(arrays: Sequence[Array], max_norm: float, check_isfinite: b
     """Scale the arrays in place, so that together their norm is at most `max_norm`, and return what it was.
 
     A norm that is not finite changes nothing. Without `check_isfinite`, which warns of that, the
-    norm is returned as an array, and a GPU is not waited for.
+    norm is returned as an array, and a GPU is not waited for. In a compiled function it is always an array.
     """
     if not arrays:
         raise ValueError("clip_global_norm: got no arrays")
     distinct = {identity(x): ops.stop_gradient(x) for x in arrays}  # a shared parameter counts once
     with Mode(False, None):
-        norm = _clip(list(distinct.values()), float(max_norm))
-    if check_isfinite and not math.isfinite(norm := float(norm)):
-        warnings.warn(f"clip_global_norm: the norm is {norm}, so nothing was clipped", stacklevel=2)
+        norm = _clip(list(distinct.values()), as_float(watched(max_norm)))
+    if check_isfinite and not is_tracing():
+        return _checked_norm(norm)
+    if check_isfinite and not effects.is_in_body():  # a copy, as the caller may write to the norm before the report
+        effects.on_each_run("clip_global_norm", _checked_norm, ops.copy(norm), is_report=True)
     return norm
+
+
+def _checked_norm(norm: Array) -> float:
+    if not math.isfinite(value := norm.item()):
+        warn_at_users_line(f"clip_global_norm: the norm is {value}, so nothing was clipped", UserWarning)
+    return value
 
 
 def check_sha1(filename: PathLike, sha1_hash: str) -> bool:

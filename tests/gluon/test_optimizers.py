@@ -283,9 +283,8 @@ def test_update_while_recording_or_tracing():
         opt.update(0, weight, weight.grad, None)
         assert ng.autograd.is_recording()
     assert (weight.tolist(), weight.grad.tolist()) == ([0.5, 0.5], [2, 2])
-    step = ng.jit(lambda: opt.update(0, weight, weight.grad, None))
-    with pytest.warns(RuntimeWarning, match="runs an optimizer"):
-        step()
+    step = ng.jit(lambda: opt.update(0, weight, weight.grad, None), strict=True)
+    step()
     step()
     assert (weight.tolist(), opt.num_update) == ([-0.5, -0.5], 3)
 

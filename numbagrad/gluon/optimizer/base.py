@@ -3,21 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.base import dtypes
-from numbagrad.base.deferred import NeedsValue
+from numbagrad.base import dtypes, trees
+from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import Coefficients, ParameterUpdate, State, detached, is_half, working_dtype
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.registry import Registry
+from numbagrad.graph import effects
 
 Decay = Literal["after clipping", "before clipping", "by the rule"]
+
+_made_in_traces: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()  # by `id`
+
+
+class _Changing:
+    """An attribute that changes from step to step, and that a compiled function therefore reads on each run."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: Optimizer | None, owner: type | None = None) -> Any:
+        if optimizer is None:
+            return self
+        if self._name not in (values := vars(optimizer)):
+            raise AttributeError(self._name)
+        if not optimizer._is_captured():
+            return values[self._name]
+        return Deferred(self._kind, self._kind, (effects.current(self._name, lambda: values[self._name]),))
+
+    def __set__(self, optimizer: Optimizer, value: Any) -> None:
+        vars(optimizer)[self._name] = value
 
 
 class Optimizer:
@@ -33,6 +60,7 @@ class Optimizer:
     default_rate = 0.01
     _decay: Decay = "after clipping"  # when the weight decay is added to the gradient
     _master_is_first = True  # in the pair of a master copy and its state
+    lr, num_update = _Changing(float), _Changing(int)
 
     def __init__(
         self,
@@ -60,6 +88,23 @@ class Optimizer:
         self.set_lr_mult({})
         self.set_wd_mult({})
 
+    # Within a compiled function
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_captured():
+            raise NeedsValue(f"it sets an optimizer's {name}")
+        if is_tracing():
+            _made_in_traces[id(self)] = self
+        super().__setattr__(name, value)
+
+    def _is_captured(self) -> bool:
+        """Whether a trace is under way that this comes from outside of. The copy that `rule` sees has no counts."""
+        return is_tracing() and "_index_update_count" in vars(self) and id(self) not in _made_in_traces
+
+    def _check_outlives_trace(self) -> None:
+        if not self._is_captured():  # each call must then start with a new one
+            raise NeedsValue("it runs an optimizer that was made in a compiled function")
+
     # What a subclass defines
 
     def create_state(self, index: Hashable, weight: Array) -> State:
@@ -82,12 +127,20 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
+        if self._is_captured():
+            return effects.current("learning_rate", self._scheduled_rate)
+        return self._scheduled_rate()
+
+    def _scheduled_rate(self) -> float:
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:
         if self.lr_scheduler is not None:
             raise UserWarning("the learning rate comes from lr_scheduler, and cannot be set")
-        self.lr = lr
+        if self._is_captured():
+            effects.on_each_run("set_learning_rate", Optimizer.set_learning_rate, self, lr)
+        else:
+            self.lr = lr
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Factors of the rate, by index or by name, for parameters that are not in `param_dict`."""
@@ -119,11 +172,13 @@ class Optimizer:
         return self._get_lrs(indices), self._get_wds(indices)
 
     def _update_count(self, index: Any) -> None:
-        counts = self._index_update_count
+        if is_tracing():
+            raise NeedsValue("it runs an optimizer's own update, whose counts change in Python")
+        counts, greatest = self._index_update_count, self.num_update
         for each in index if isinstance(index, list | tuple) else [index]:
             count = counts[each] = counts.get(each, self.begin_num_update) + 1
-            if count > self.num_update:
-                self.num_update = count
+            if count > greatest:
+                self.num_update = greatest = count
 
     # Updating
 
@@ -154,7 +209,11 @@ class Optimizer:
 
     def _update(self, indices: Any, weights: Any, grads: Any, states: Any, *, with_masters: bool) -> None:
         if is_tracing():
-            raise NeedsValue("it runs an optimizer, whose counts and rates change in Python")
+            self._check_outlives_trace()
+            update = partial(self._update, with_masters=with_masters)
+            written = [x for x in trees.flatten((weights, states))[0] if isinstance(x, Array)]
+            effects.on_each_run("Optimizer.update", update, indices, weights, grads, states, writes=written)
+            return
         self._update_count(indices)
         limit = float(self.clip_gradient) if self.clip_gradient is not None and self.clip_gradient > 0 else None
         counts, updates = self._index_update_count, []

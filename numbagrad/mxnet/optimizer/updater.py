@@ -8,7 +8,9 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.base import trees
+from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array, alias
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer.base import listed
 from numbagrad.gluon.optimizer.fusing import State
 from numbagrad.mxnet.context import context_of
@@ -27,6 +29,8 @@ class Updater:
         self._loaded: set[Hashable] = set()  # these may not be on their weights' devices yet
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        if is_tracing():  # the states that it makes would have no data
+            raise NeedsValue("it calls an Updater")
         indices, grads, weights = listed(index, grad, weight)
         if not indices:
             return
