@@ -119,6 +119,8 @@ else:
             return _dtypes.bfloat16.numpy.type
         if name == "gluon":  # on demand, as programs without layers should start quickly
             return _import_module("numbagrad.gluon")
+        if name == "special":  # where SciPy looks for our operators, with SCIPY_ARRAY_API=1
+            return _import_module("numbagrad.ops.overrides").special
         if name in _DECORATORS:
             return getattr(getattr(_import_module("numbagrad.user"), _DECORATORS[name]), name)
         raise AttributeError(f"module 'numbagrad' has no attribute {name!r}")

@@ -2,6 +2,9 @@
 
 import logging
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -82,6 +85,15 @@ def test_scipys_ufuncs_run_as_ours(name):
     np.testing.assert_allclose(function(ng.array(points)).asnumpy(), function(points), rtol=1e-10)
     slopes = (function(points + 1e-6) - function(points - 1e-6)) / 2e-6
     np.testing.assert_allclose(ng.grad(lambda x: function(x).sum())(ng.array(points)).asnumpy(), slopes, rtol=1e-6)
+
+
+def test_scipy_finds_our_operators_through_the_array_api():
+    script = (
+        "import numbagrad as ng, scipy.special as s\n"
+        "assert ng.grad(lambda x: s.expit(x).sum())(ng.zeros(2)).tolist() == [0.25, 0.25]\n"
+        "assert abs(s.erf(ng.array([1j]))[0] - 1.650426j) < 1e-5"
+    )
+    subprocess.run([sys.executable, "-W", "error", "-c", script], env=os.environ | {"SCIPY_ARRAY_API": "1"}, check=True)
 
 
 def test_complex_numbers_stay_with_scipy():

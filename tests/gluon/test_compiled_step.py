@@ -35,7 +35,7 @@ def assert_as_eager(build, calls=4):
         (net, function), traces = build(), []
         step = compile(lambda x, number: traces.append(1) or function(x, number))
         results = [step(ng.array(X), 0.1 / (1 + k)) for k in range(calls)]
-        return [results, [each.data().asnumpy() for each in net.collect_params().values()]], len(traces)
+        return [results, [each.list_data()[-1].asnumpy() for each in net.collect_params().values()]], len(traces)
 
     (got, traces), (wanted, _) = run(ng.jit(strict=True)), run(lambda function: function)
     assert traces == 1
@@ -95,6 +95,24 @@ def test_two_trainers_and_stale_gradients():
             last.step(1)
             whole.step(1, ignore_stale_grad=True)
             return loss
+
+        return net, step
+
+    assert_as_eager(build)
+
+
+def test_several_devices():
+    def build():
+        net, devices = nn.Dense(3, use_bias=False), ["cpu", "cpu:1"]
+        net.initialize(device=devices)
+        trainer = Trainer(net.collect_params(), "adam")
+
+        def step(x, _):
+            net.zero_grad()
+            losses = [backward(net, (x + k).to_device(device)) for k, device in enumerate(devices)]
+            trainer.allreduce_grads()
+            trainer.update(2)
+            return losses[1]
 
         return net, step
 

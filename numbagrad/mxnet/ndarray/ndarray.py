@@ -21,6 +21,7 @@ from numbagrad.mxnet.ndarray.tensors.common import operand_for, with_an_axis
 from numbagrad.mxnet.ndarray.tensors.shaping import decoded, flat_shape
 from numbagrad.mxnet.ndarray.tensors.slicing import Bounds, slicing_key
 from numbagrad.mxnet.versions import current_version
+from numbagrad.ops.declaring.numpy_values import watched
 
 __all__ = ["NDArray"]
 
@@ -74,7 +75,11 @@ def _arithmetic(rule: BinaryRule, for_floats: BinaryRule) -> tuple[BinaryMethod,
 def _as_nd_index(entry: Any, device: str) -> Any:
     if not isinstance(entry, Array | np.ndarray | list | tuple):
         return entry
-    index = entry if isinstance(entry, Array) else ops.asarray(np.asarray(entry), device=device)
+    index = (
+        entry
+        if isinstance(entry, Array)
+        else ops.asarray(np.asarray(entry if isinstance(entry, np.ndarray) else watched(entry)), device=device)
+    )
     return as_indices(index) if index._layout.dtype.is_inexact else index
 
 
