@@ -1,6 +1,6 @@
 """JIT-compiled operators with gradients, for every dtype.
 
-Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `gluon`, `linalg`, `nn` and `random`.
+Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `gluon`, `linalg`, `nn`, `random` and `tree`.
 All else may change.
 """
 
@@ -26,7 +26,15 @@ from numpy import (
     uint64 as uint64,
 )
 
-from numbagrad import autograd as autograd, cuda as cuda, fft as fft, linalg as linalg, nn as nn, random as random
+from numbagrad import (
+    autograd as autograd,
+    cuda as cuda,
+    fft as fft,
+    linalg as linalg,
+    nn as nn,
+    random as random,
+    tree as tree,
+)
 from numbagrad.autograd.checking import gradcheck as gradcheck
 from numbagrad.autograd.functional import grad as grad, value_and_grad as value_and_grad, vjp as vjp
 from numbagrad.base import dtypes as _dtypes, moved as _moved
@@ -122,4 +130,4 @@ else:
         return sorted({*globals(), *__all__})
 
     __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(nn))]
-    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", *_DECORATORS]
+    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", "tree", *_DECORATORS]

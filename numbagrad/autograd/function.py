@@ -57,10 +57,10 @@ class Function:
             return self.forward(*inputs)
         watcher, stand_ins = ForwardWatcher(), StandIns()
         given, originals = [stand_ins.given(each) for each in inputs], stand_ins.originals
-        before = [(x, _version(x)) for x in trees.flatten((given, vars(self)))[0]]
+        before = [(x, _version(x)) for x in trees.flatten((given, vars(self)), trees.is_opaque)[0]]
         with Mode(False, None), Intercepting(watcher):
             result = self.forward(*given)
-        leaves, structure = trees.flatten(result)
+        leaves, structure = trees.flatten(result, trees.is_opaque)
         outputs = [x for x in leaves if isinstance(x, Array)]
         stand_ins.write_back()
         watcher.note_outputs(outputs)
@@ -100,7 +100,7 @@ def _record(
     unchanged: Container[int],
 ) -> CallNode:
     """It saves the attributes as they are now, since it may be called again; the specs, for their sizes; an anchor."""
-    arrays = [x for x in trees.flatten(inputs)[0] if isinstance(x, Array)]
+    arrays = [x for x in trees.flatten(inputs, trees.is_opaque)[0] if isinstance(x, Array)]
     given = [x._node for x in arrays]
     nodes = [*given, *watcher.closure]
     # An input that `forward` reached only by another way, as a layer's parameter, is no less an input.
@@ -109,7 +109,7 @@ def _record(
         ClosedOver(node.spec, node.gradient, given.index(node) if node in given and node not in used else None)
         for node in watcher.closure
     ]
-    sources, (attributes, structure) = list(filter(None, nodes)), trees.flatten(vars(function))
+    sources, (attributes, structure) = list(filter(None, nodes)), trees.flatten(vars(function), trees.is_opaque)
     rule = _FunctionRule(function, structure, inputs, len(outputs), closure, watcher.record())
     reason = f"{rule.label} has no second derivative: its backward uses an array that is no input or output of forward"
     results = {identity(x): number for number, x in enumerate(outputs)}
@@ -155,7 +155,8 @@ class _FunctionRule(Rule):
         self._original, self._blank = weakref.ref(function), copy.copy(function)
         vars(self._blank).clear()
         # For each input, which of its leaves are arrays.
-        self._masks = [([isinstance(x, Array) for x in leaves], nest) for leaves, nest in map(trees.flatten, inputs)]
+        flat = [trees.flatten(each, trees.is_opaque) for each in inputs]
+        self._masks = [([isinstance(x, Array) for x in leaves], nest) for leaves, nest in flat]
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
         self.constants = list(getattr(getattr(function.backward, "__code__", None), "co_consts", ()))
         self._closure, self._forward = closure, forward
@@ -191,7 +192,7 @@ class _FunctionRule(Rule):
         note_use(anchor)
         function = self._restored(saved)
         attributes = [vars(function)[name] for name in trees.unflatten(self._attributes, saved)]
-        arrays = [x for x in trees.flatten(attributes)[0] if isinstance(x, Array)]
+        arrays = [x for x in trees.flatten(attributes, trees.is_opaque)[0] if isinstance(x, Array)]
         watcher = BackwardWatcher([*given, *arrays, *self.constants], self._forward, anchor._node)
         if self.keeps_floats:
             watcher.suspect_floats()
@@ -217,7 +218,7 @@ class _FunctionRule(Rule):
 
     def _call_backward(self, function: Function, given: Sequence[Array]) -> Any:
         """What it changes in the attributes of this copy goes to the instance."""
-        before = {name: (value, trees.Contents(value)) for name, value in vars(function).items()}
+        before = {name: (value, trees.Contents(value, trees.is_opaque)) for name, value in vars(function).items()}
         result = function.backward(*map(function._handle, given))
         if modes.tracer is None and (original := self._original()) is not None:
             for name, value in vars(function).items():

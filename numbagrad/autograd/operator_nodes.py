@@ -155,7 +155,7 @@ def record_results(
             x._node = constant_node(x._layout.spec, filter(None, inputs))
         return
     bare = [with_node(x, None) for x in results]
-    saved, structure = trees.flatten(operator.save([value_of(x) for x in operands], bare, parameters))
+    saved, structure = trees.flatten(operator.save([value_of(x) for x in operands], bare, parameters), trees.is_opaque)
     numbers = {id(x): number for number, x in enumerate(bare)}
     links = {k: numbers[id(value)] for k, value in enumerate(saved) if id(value) in numbers}
     rule = _OperatorRule(operator, len(results), structure)

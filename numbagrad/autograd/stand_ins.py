@@ -19,7 +19,7 @@ class StandIns:
 
     def given(self, argument: Any) -> Any:
         """`argument` as `forward` gets it."""
-        leaves, structure = trees.flatten(argument)
+        leaves, structure = trees.flatten(argument, trees.is_opaque)
         if not any(isinstance(x, Array) and x._node is not None for x in leaves):
             return argument
         for x in leaves:
@@ -32,7 +32,7 @@ class StandIns:
         copy = trees.unflatten(structure, [self._stand_ins.get(id(x), x) for x in leaves])
         if structure is not None:
             pairs = list(zip(trees.containers(argument), trees.containers(copy), strict=True))
-            self._copies.append((trees.Contents(copy), copy, pairs))
+            self._copies.append((trees.Contents(copy, trees.is_opaque), copy, pairs))
             self._callers |= {id(ours): theirs for theirs, ours in pairs}
         return copy
 

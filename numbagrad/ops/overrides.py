@@ -47,11 +47,11 @@ def _in_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options:
         shared.flags.writeable = False  # backward would not hear of a write
         return shared
 
-    leaves, structure = trees.flatten((arguments, options))
+    leaves, structure = trees.flatten((arguments, options), trees.is_opaque)
     arguments, options = trees.unflatten(structure, [read_only(x) if isinstance(x, Array) else x for x in leaves])
     result = function(*arguments, **options)
     if is_recording() and any(isinstance(x, Array) and x._node is not None for x in leaves):
-        produced = [x for x in trees.flatten(result)[0] if isinstance(x, np.ndarray | np.generic)]
+        produced = [x for x in trees.flatten(result, trees.is_opaque)[0] if isinstance(x, np.ndarray | np.generic)]
         if result is None or any(x.dtype.kind not in "biu" for x in produced):
             raise TypeError(f"NumPy's {function.__name__} would lose the gradient; detach() the array if you mean that")
     return result

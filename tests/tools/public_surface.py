@@ -12,7 +12,7 @@ _GLUON = "nn rnn loss metric utils data data.batchify data.vision data.vision.tr
 _MXNET = """nd nd.random nd.linalg nd.contrib nd.image np np.random np.linalg npx npx.random autograd gluon init
     optimizer lr_scheduler metric io random image model mod kv sym test_utils""".split()
 MODULES = [
-    *"autograd cuda fft linalg nn random gluon".split(),
+    *"autograd cuda fft linalg nn random tree gluon".split(),
     *(f"gluon.{name}" for name in [*_GLUON, "data.vision.images", "distributed", "init", "lr_scheduler", "optimizer"]),
     "mxnet",
     *(f"mxnet.{name}" for name in [*_MXNET, *(f"gluon.{each}" for each in _GLUON)]),

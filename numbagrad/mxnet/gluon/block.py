@@ -151,7 +151,7 @@ class HybridBlock(Block, native.HybridBlock):
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if self._example is None:
-            leaves, structure = trees.flatten((inputs, options))
+            leaves, structure = trees.flatten((inputs, options), trees.is_opaque)
             self._example = structure, [(type(x), x._layout.spec) if isinstance(x, Array) else x for x in leaves]
         return super().__call__(*inputs, **options)
 

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from numbagrad.base import trees
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import parameter as native, parameter_files
@@ -181,3 +182,13 @@ class ParameterDict(dict[str, Any]):
         parameters = {name.removeprefix(restore_prefix): each for name, each in self.items()}
         stored = parameter_files.StoredArrays.of(param_dict)
         parameter_files.restore(parameters, stored, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+
+
+def _join_parameters(static: tuple[str, tuple[str, ...]], children: tuple[Any, ...]) -> dict[str, Any]:
+    """What stands in place of the parameters, such as their gradients, comes in a plain dict."""
+    joined = ParameterDict(static[0]) if all(isinstance(each, native.Parameter) for each in children) else {}
+    joined.update(dict(zip(static[1], children, strict=True)))
+    return joined
+
+
+trees.register(ParameterDict, lambda each: (each.values(), (each.prefix, tuple(each))), _join_parameters)

@@ -43,7 +43,7 @@ class Updater:
         return self.states[index]
 
     def sync_state_context(self, state: State, context: Any) -> State:
-        leaves, structure = trees.flatten(state)
+        leaves, structure = trees.flatten(state, trees.is_opaque)
         moved = [alias(ops.asarray(plain(x), device=context), type(x)) if isinstance(x, Array) else x for x in leaves]
         return trees.unflatten(structure, moved)
 

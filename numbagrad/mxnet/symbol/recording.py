@@ -56,7 +56,7 @@ class SymbolRecording:
         return self._entries.setdefault(identity(x), NodeEntry(SymbolNode("null", name, attrs), 0))
 
     def _entries_of(self, results: Any) -> list[NodeEntry]:
-        return [self._entry(x) for x in trees.flatten(results)[0] if isinstance(x, Array)]
+        return [self._entry(x) for x in trees.flatten(results, trees.is_opaque)[0] if isinstance(x, Array)]
 
     def _entry(self, value: Any) -> NodeEntry:
         if isinstance(value, Parameter):
@@ -89,11 +89,13 @@ class SymbolRecording:
         layer = arguments[0] if key.startswith("layer.") else None
         call = json.dumps(calls.encode([list(arguments), options], input_number))
         writes = {
-            x._storage: x._storage.version for x in trees.flatten((arguments, options))[0] if isinstance(x, Array)
+            x._storage: x._storage.version
+            for x in trees.flatten((arguments, options), trees.is_opaque)[0]
+            if isinstance(x, Array)
         }
         with Switch(mxnet_observer=None):
             result = function(*arguments, **options)
-        outputs = [arguments[0]] if key.endswith("__setitem__") else trees.flatten(result)[0]
+        outputs = [arguments[0]] if key.endswith("__setitem__") else trees.flatten(result, trees.is_opaque)[0]
         outputs = [x for x in outputs if isinstance(x, Array)]
         written = {storage for storage, version in writes.items() if storage.version != version}
         if any(known[0] in written and known not in map(identity, outputs) for known in self._entries):

@@ -61,7 +61,7 @@ class Executor:
                 )
             except (AttributeError, IndexError, TypeError, ValueError) as error:
                 raise _node_error(node, error) from error
-            values[node] = [x for x in trees.flatten(result)[0] if isinstance(x, Array)]
+            values[node] = [x for x in trees.flatten(result, trees.is_opaque)[0] if isinstance(x, Array)]
             for entry in node.inputs:  # so that inference needs the memory of a layer, not of all
                 if self._last_reader[entry.node] is node:
                     values.pop(entry.node, None)

@@ -28,7 +28,9 @@ def _stacked(outputs: Sequence[Any], length: int, caller: str) -> Any:
     """The outputs of all steps along a new first axis, filled up with zeros to `length`."""
     if not outputs:
         return []
-    leaves, structures = zip(*[trees.flatten(_with_lists([] if x is None else x)) for x in outputs], strict=True)
+    leaves, structures = zip(
+        *[trees.flatten(_with_lists([] if x is None else x), trees.is_opaque) for x in outputs], strict=True
+    )
     if any(structure != structures[0] for structure in structures):
         raise ValueError(f"{caller}: every step must return the same number of outputs")
     columns = zip(*leaves, strict=True)
@@ -37,7 +39,7 @@ def _stacked(outputs: Sequence[Any], length: int, caller: str) -> Any:
 
 def foreach(body: Callable[..., Any], data: Any, init_states: Any, name: str = "foreach") -> tuple[Any, Any]:
     """Run `output, states = body(row, states)` on each row of `data`. Returns all outputs and the last states."""
-    arrays, structure = trees.flatten(_with_lists(data))
+    arrays, structure = trees.flatten(_with_lists(data), trees.is_opaque)
     if not all(isinstance(x, Array) for x in arrays) or len({len(x) for x in arrays}) != 1:
         raise ValueError("foreach: data must be an array, or nested lists of arrays of one length")
     outputs, states = [], init_states
