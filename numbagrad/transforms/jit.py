@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 import os
 import traceback
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from numbagrad.autograd.nodes import Leaf, python_value
 from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import Deferred, NeedsValue
+from numbagrad.base.frames import users_frame as users_frame
 from numbagrad.base.modes import MXNET_SEMANTICS, modes
-from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.core.arrays import on_device_of
 from numbagrad.graph.explaining import explain
 from numbagrad.graph.trace import Trace
-from numbagrad.ops.creation import asarray
+from numbagrad.transforms.jit_hidden import ChangesStates, Hidden, ReadsStates, pass_hidden, trace_call
+from numbagrad.transforms.jit_keys import describe, is_static, referents
+from numbagrad.transforms.jit_warnings import RetraceWatch
 
 MAX_TRACES = 64  # per function; the one that was used longest ago makes room
 _mxnet_semantics = operator.attrgetter(*MXNET_SEMANTICS)
-_NUMPY_ARRAYS = (np.ndarray, np.inexact)
-_LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__)
 _is_enabled = os.environ.get("NUMBAGRAD_DISABLE_JIT", "0") in ("", "0")
 
 
@@ -43,64 +40,64 @@ class _ByValue(NamedTuple):
 
     positions: tuple[int, ...]
 
+    def is_current(self) -> bool:
+        return True
+
 
 class _Eager(NamedTuple):
     """In place of a trace: there can be none."""
 
     reason: str
 
-
-def _describe(leaves: list[Any]) -> list[Any]:
-    """What of each leaf a trace depends on. Turns NumPy's arrays into ours, in place."""
-    described: list[Any] = []
-    firsts: dict[int, int] = {}
-    for position, leaf in enumerate(leaves):
-        kind = type(leaf)
-        if kind is not Array:
-            if isinstance(leaf, Array):  # a dialect's methods have other meanings
-                described.append(kind)
-            elif isinstance(leaf, _NUMPY_ARRAYS):
-                leaf = leaves[position] = asarray(leaf)
-            else:
-                described.append(float if kind is float else (kind, repr(leaf) if kind is complex else leaf))
-                continue
-        if (first := firsts.setdefault(id(leaf), position)) != position:
-            described.append(first)
-        elif (node := leaf._node) is None:
-            described.append(leaf._layout)
-        elif node.python_value is not None and (number := python_value(leaf)) is not None:
-            described.append((leaf._layout, repr(number) if type(number) is complex else float))
-        else:
-            described.append((leaf._layout, node.request if type(node) is Leaf else node.is_differentiable))
-    return described
+    def is_current(self) -> bool:
+        return True
 
 
-def users_frame(frames: Sequence[traceback.FrameSummary]) -> traceback.FrameSummary:
-    """The innermost that is neither ours nor of a library that we call or are called through."""
-    return next((frame for frame in reversed(frames) if not frame.filename.startswith(_LIBRARIES)), frames[0])
+_Entry = Trace | ChangesStates | ReadsStates | _ByValue | _Eager
+_FINAL = (Trace, ChangesStates, _Eager)  # the others lead to a longer key
 
 
 class Jitted:
     """A compiled function. See `jit`."""
 
+    _watch: RetraceWatch | None = None
+
     def __init__(self, function: Callable[..., Any], strict: bool = False, name: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict = function, strict
         self._name = name or getattr(function, "__name__", type(function).__name__)
-        self._traces: OrderedDict[Any, Trace | _ByValue | _Eager] = OrderedDict()
         self._has_warned = False
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._traces: OrderedDict[Any, _Entry] = OrderedDict()
+        self._guards: dict[Any, list[weakref.ref[Any]]] = {}  # by key: they drop its trace when an object in it dies
+        self._streak = 0  # of the latest calls, how many in a row were traced
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_traces", "_guards")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_empty()
+
+    def warning_of_retraces(self, *, ignores_sizes: bool = False) -> Self:
+        """Have it warn once if it keeps being traced. For users' functions, as they can do nothing about ours."""
+        self._watch = RetraceWatch(ignores_sizes)
+        return self
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        given, structure = trees.flatten((arguments, keywords))
+        given, structure = trees.flatten((arguments, keywords), None, is_static)
         leaves = given.copy()
-        described = _describe(leaves)
+        described = describe(leaves)
         if _is_enabled and modes.tracer is None and not modes.interceptors.turns_jit_off:  # a trace takes it in whole
             trace = self._find(structure, leaves, described)
-            if type(trace) is Trace and (arrays := trace.inputs(leaves)) is not None:
+            if not isinstance(trace, _Eager) and (arrays := trace.inputs(leaves)) is not None:
                 return trace(leaves, arrays)
+            del leaves[len(given) :]
         if any(map(operator.is_not, leaves, given)):  # otherwise it gets the caller's own containers, to change
             arguments, keywords = trees.unflatten(structure, leaves)
         with on_device_of(leaves):
@@ -108,45 +105,73 @@ class Jitted:
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> None:
         """Print the kernels, their dtypes and source, and the memory that these arguments get. Runs nothing."""
-        leaves, structure = trees.flatten((arguments, keywords))
-        trace = self._find(structure, leaves, _describe(leaves))
+        leaves, structure = trees.flatten((arguments, keywords), None, is_static)
+        trace = self._find(structure, leaves, describe(leaves))
         print(
             f"{self._name} runs eagerly: {trace.reason}"
             if isinstance(trace, _Eager)
             else explain(trace.executable, self._name)
         )
 
-    def _find(self, structure: trees.Structure, leaves: Sequence[Any], described: list[Any]) -> Trace | _Eager:
+    def _find(
+        self, structure: trees.Structure, leaves: list[Any], described: list[Any]
+    ) -> Trace | ChangesStates | _Eager:
+        """Appends the hidden arguments to `leaves`."""
         settings = modes.interceptors.in_traces, modes.is_training, dtypes.default_float(), _mxnet_semantics(modes)
         key: tuple[Any, ...] = (structure, *settings, *described)
         read: tuple[int, ...] = ()
+        hidden: Hidden = ()
+        if modes.overrides:
+            key, hidden = pass_hidden(modes.overrides, key, hidden, leaves)
         while True:
             try:
                 trace = self._traces.get(key)
             except TypeError as error:
                 raise TypeError(
-                    f"jit: {self._name} takes arrays, hashable values, and lists, tuples and dicts of those: {error}"
+                    f"jit: {self._name} takes arrays, hashable values, and lists, tuples and dicts of those, "
+                    f"as well as dataclasses and what `tree.register` was given: {error}"
                 ) from None
-            if trace is None or (type(trace) is Trace and not trace.is_current()):
-                trace = self._traces[key] = self._trace(structure, leaves, read)
-                while len(self._traces) > MAX_TRACES:
-                    self._traces.popitem(last=False)
+            streak = 0
+            if trace is None or not trace.is_current():
+                was_stale, trace = trace is not None, self._trace(structure, leaves, read, hidden)
+                has_evicted = self._keep(key, trace)
+                if self._watch is not None and isinstance(trace, Trace | ChangesStates):
+                    parts = self._watch.parts(self._function, structure, leaves, read, settings)
+                    streak = self._watch.note(self._name, parts, self._streak, has_evicted, was_stale)
             try:  # noqa: SIM105 (`suppress` is slow)
                 self._traces.move_to_end(key)
             except KeyError:  # another thread has just dropped it
                 pass
-            if not isinstance(trace, _ByValue):
+            if isinstance(trace, _FINAL):
+                self._streak = streak
                 return trace
-            key, read = (key, *[leaves[position].hex() for position in trace.positions]), read + trace.positions
+            if isinstance(trace, ReadsStates):
+                key, hidden = pass_hidden(trace.held(), key, hidden, leaves)
+            else:
+                key, read = (key, *[leaves[position].hex() for position in trace.positions]), read + trace.positions
 
-    def _trace(
-        self, structure: trees.Structure, leaves: Sequence[Any], read: Sequence[int]
-    ) -> Trace | _ByValue | _Eager:
+    def _keep(self, key: tuple[Any, ...], trace: _Entry) -> bool:
+        """Returns whether another had to make room."""
+        owner = weakref.ref(self)
+
+        def drop(_: object) -> None:
+            if (jitted := owner()) is not None:
+                jitted._traces.pop(key, None)
+                jitted._guards.pop(key, None)
+
+        self._traces[key] = trace
+        if guards := [weakref.ref(value, drop) for value in referents(key)]:
+            self._guards[key] = guards
+        is_full = len(self._traces) > MAX_TRACES
+        while len(self._traces) > MAX_TRACES:
+            self._guards.pop(self._traces.popitem(last=False)[0], None)
+        return is_full
+
+    def _trace(self, structure: trees.Structure, leaves: Sequence[Any], read: Sequence[int], hidden: Hidden) -> _Entry:
         floats = {k: Deferred(float) for k, leaf in enumerate(leaves) if type(leaf) is float and k not in read}
         compile_backward = functools.partial(Jitted, strict=self._strict, name=f"the backward pass of {self._name}")
         try:
-            with on_device_of(leaves):
-                return Trace(self._function, structure, leaves, floats, compile_backward)
+            return trace_call(self._function, structure, leaves, hidden, floats, compile_backward)
         except NeedsValue as need:
             sources = set(map(id, need.wanted.sources())) if need.wanted is not None else set()
             positions = tuple([position for position, number in floats.items() if id(number) in sources])
@@ -182,4 +207,4 @@ def jit(function: Callable[..., Any] | None = None, /, *, strict: bool = False) 
         return functools.partial(jit, strict=strict)
     if not callable(function):
         raise TypeError(f"jit: expected a function, got {type(function).__name__}")
-    return Jitted(function, strict)
+    return Jitted(function, strict).warning_of_retraces()
