@@ -9,8 +9,10 @@ from typing import Any
 from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_below
 from numbagrad.autograd.nodes import Node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
+from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, differ
+from numbagrad.base.frames import warn_user
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
@@ -30,6 +32,7 @@ class _Recording:
 
     def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
         self.is_nested = is_recording()
+        function, primals = as_variables(function, primals)
         leaves, self.structure = trees.flatten(primals)
         inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
         self.nodes = [None if x is None else x._node for x in inputs]
@@ -106,14 +109,16 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that returns `function`'s real scalar value, and its gradient by the arguments `argnums`.
 
-    Arguments may be nested lists, tuples and dicts, and their gradients are nested alike. With
-    `has_aux`, `function` returns `(value, aux)`, and that pair takes the place of the value.
+    Arguments may be trees, and their gradients are nested alike. That of a Parameter is an array, and that
+    of a Block a dict with the keys of `collect_params()`; no `grad` buffer changes. With `has_aux`, `function`
+    returns `(value, aux)`, and that pair takes the place of the value. The training mode is left as it is.
     """
 
     @functools.wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
         of_chosen, *chosen = with_chosen(function, argnums, arguments, keywords, "grad")
         recording = _Recording(of_chosen, tuple(chosen))
+        _warn_of_integers(recording.nodes)
         value, aux = _split_aux(recording.result, has_aux, "grad")
         value = _as_loss(value)
         gradients = recording.gradients([(value, output_gradient(value, None, "grad"))], retain=recording.is_nested)
@@ -121,6 +126,12 @@ def value_and_grad(
         return recording.visible(result), gradients[0] if isinstance(argnums, int) else gradients
 
     return differentiated
+
+
+def _warn_of_integers(nodes: Sequence[Node | None]) -> None:
+    is_inexact = [node.spec.dtype.is_inexact for node in nodes if node is not None]
+    if is_inexact and not any(is_inexact):
+        warn_user("grad: the gradient by integers or bools is zero; pass floats, such as 3.0 for 3, or check argnums")
 
 
 def _as_loss(value: Any) -> Array:
@@ -137,7 +148,10 @@ def _as_loss(value: Any) -> Array:
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`."""
+    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`.
+
+    Unlike `autograd.record()`, it leaves the training mode as it is: for dropout, use `autograd.train_mode()`.
+    """
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
     @functools.wraps(function)

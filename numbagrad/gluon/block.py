@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
+from numbagrad.autograd.variables import VariableGroup, overriding
 from numbagrad.base.dtypes import DTypeLike
-from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.core.arrays import Array, ArrayLike, on_device_of
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import parameter_files
 from numbagrad.gluon.parameter import Devices, Parameter
@@ -41,7 +42,7 @@ class HookHandle:
         self.detach()
 
 
-class Block:
+class Block(VariableGroup):
     """A layer or a model. Define `forward`; Blocks and Parameters that are assigned as attributes belong to it."""
 
     _hook_count = 0  # in the whole process; while it is 0, no call has to look for hooks
@@ -105,6 +106,11 @@ class Block:
     def _parameters(self) -> list[Parameter]:
         """All of them, each once."""
         return list(dict.fromkeys(self._by_path().values()))
+
+    def _variables(self) -> dict[str, Parameter]:
+        for _, block in self._walk():
+            block._same_members.rely()
+        return dict(self.collect_params())
 
     @property
     def params(self) -> Any:
@@ -228,6 +234,23 @@ class Block:
             hook(self, inputs, outputs)
         return outputs
 
+    def apply_with(self, arrays: Mapping[str, ArrayLike], /, *inputs: Any, **options: Any) -> Any:
+        """Call the block with `arrays` in place of the parameters that `collect_params()` has under their keys.
+
+        The others keep their own. A shared parameter takes the array under the first of its names that is given.
+        """
+        if not isinstance(arrays, Mapping):
+            raise TypeError(f"apply_with: expected a dict of arrays by name first, got {type(arrays).__name__}")
+        parameters = self._variables()
+        if unknown := [str(name) for name in arrays if name not in parameters]:
+            raise ValueError(f"apply_with: this block has no {', '.join(unknown)}; it has {', '.join(parameters)}")
+        overrides: dict[Parameter, dict[str, Array]] = {}
+        for name, parameter in parameters.items():
+            if name in arrays:
+                overrides.setdefault(parameter, parameter._stand_ins(arrays[name], name))
+        with overriding(overrides):
+            return self(*inputs, **options)
+
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
         self._same_members.rely()
         with on_device_of(inputs):
@@ -289,7 +312,7 @@ class HybridBlock(Block):
         if not self._is_hybridized or is_tracing() or (Block._hook_count and self._has_hooks_within()):
             return super()._run(*inputs, **options)
         if self._compiled is None:
-            self._compiled = Jitted(super()._run, name=type(self).__name__)
+            self._compiled = Jitted(super()._run, name=type(self).__name__).warning_of_retraces(ignores_sizes=True)
         return self._compiled(*inputs, **options)
 
     def _has_hooks_within(self) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.imperative import backdate, grad_buffer
 from numbagrad.autograd.tape import pause
+from numbagrad.autograd.variables import Variable
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Shape, as_device
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing, unintercepted
+from numbagrad.core.operands import as_array
 from numbagrad.gluon import init as initializers
 from numbagrad.graph.tracing import Assumption
 
@@ -33,7 +36,12 @@ def as_devices(devices: Devices) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-class Parameter:
+def _own_arrays() -> AbstractContextManager[None]:
+    """For reading gradients, which the arrays that stand in do not have."""
+    return Switch(overrides={}) if modes.overrides else nullcontext()
+
+
+class Parameter(Variable):
     """An array to learn. A size of -1 or 0 in `shape` is unknown, until the block's `infer_shape` sets it.
 
     `init` overrides the initializer that is passed to `initialize`. `lr_mult` and `wd_mult` scale the
@@ -215,13 +223,25 @@ class Parameter:
         )
 
     def _all(self) -> dict[str, Array]:
-        """The plain Arrays by device. Raises if there are none yet."""
+        """The plain Arrays by device, or those that stand in for them. Raises if there are none yet."""
+        if (overrides := modes.overrides) and self in overrides:
+            self._same_arrays.rely()
+            arrays: dict[str, Array] = overrides[self]
+            return arrays
         if not self._arrays:
             self._finish_deferred_init()
             if not self._arrays:
                 raise self._absent_error()
         self._same_arrays.rely()
         return self._arrays
+
+    def _stand_ins(self, values: ArrayLike, name: str) -> dict[str, Array]:
+        """`values` on each device, for `modes.overrides`. An Array keeps its dtype and its history."""
+        x = as_array(values) if isinstance(values, Array) else ops.asarray(values, self._dtype)
+        if not self._fits(x.shape):
+            raise ValueError(f"apply_with: parameter {name!r} has shape {self.shape}, and cannot take {x.shape}")
+        self._same_arrays.rely()
+        return {device: ops.asarray(x, device=device) for device in self._arrays} or {x.device: x}
 
     def _on(self, device: str | None) -> Array:
         """The plain Array on `device`; for None the only one, or that on the default device."""
@@ -252,13 +272,15 @@ class Parameter:
 
     def grad(self, device: Any = None) -> Any:
         """The gradient of `data(device)`."""
-        return self._handle(self._gradient(self._on(None if device is None else as_device(device))))
+        with _own_arrays():
+            return self._handle(self._gradient(self._on(None if device is None else as_device(device))))
 
     def list_data(self) -> list[Any]:
         return [self._handle(x) for x in self._all().values()]
 
     def list_grad(self) -> list[Any]:
-        return [self._handle(self._gradient(x)) for x in self._all().values()]
+        with _own_arrays():
+            return [self._handle(self._gradient(x)) for x in self._all().values()]
 
     def list_device(self) -> list[Any]:
         return list(self._deferred[1] if self._deferred is not None and not self._arrays else self._all())
