@@ -46,8 +46,6 @@ class Stateful(Block):
 class RecurrentCell(Stateful):
     """One step of a recurrent network. Define `state_info`, and `forward(inputs, states)` to give both anew."""
 
-    _has_memory = False  # whether it keeps arrays from step to step, besides its states
-
     def reset(self) -> None:
         """Forget what was kept of the last sequence."""
         for child in self._children.values():
@@ -111,8 +109,3 @@ class RecurrentCell(Stateful):
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
     """A RecurrentCell whose step `hybridize()` compiles."""
-
-    def hybridize(self, active: bool = True, **tuning: Any) -> None:
-        super().hybridize(active, **tuning)
-        if any(isinstance(block, RecurrentCell) and block._has_memory for _, block in self._walk()):
-            self._is_hybridized = False  # a compiled step could not keep anything; the cells within are compiled

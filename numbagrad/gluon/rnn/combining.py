@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.nn.containers import BlockList
 from numbagrad.gluon.nn.settings import as_rate
 from numbagrad.gluon.rnn import sequences
 from numbagrad.gluon.rnn.base import HybridRecurrentCell, RecurrentCell, States, TimeSteps, time_axis
+from numbagrad.graph.state import State
 
 __all__ = [
     "BidirectionalCell",
@@ -165,32 +165,19 @@ class ResidualCell(ModifierCell):
         return [output + step for output, step in zip(outputs, steps, strict=True)], states
 
 
-class _Memory:
-    """Arrays that are kept from step to step. Those of a trace have no data outside it, so they end with it."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[str, Array] = {}
-        self._tracer: object = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Memory, ()
-
-    def arrays(self) -> dict[str, Array]:
-        if modes.tracer is not self._tracer:
-            self._arrays, self._tracer = {}, modes.tracer
-        return self._arrays
+_Memory = State  # its name in the pickles of release 0.1
 
 
 class _CellWithMemory(ModifierCell):
-    _has_memory = True
+    """It keeps arrays from step to step, besides its states."""
 
     def __init__(self, base_cell: RecurrentCell) -> None:
         super().__init__(base_cell)
-        self._memory = _Memory()
+        self._memory = State()
 
     def reset(self) -> None:
         super().reset()
-        self._memory = _Memory()
+        self._memory.reset()
 
 
 class ZoneoutCell(_CellWithMemory):
@@ -206,8 +193,8 @@ class ZoneoutCell(_CellWithMemory):
     def forward(self, inputs: Array, states: States) -> tuple[Array, States]:
         output, stepped = self.base_cell(inputs, states)
         if self.zoneout_outputs:
-            kept = self._memory.arrays()
-            output = kept["output"] = self._compute(sequences.zoneout, output, kept.get("output"), self.zoneout_outputs)
+            output = self._compute(sequences.zoneout, output, self._memory.get("output"), self.zoneout_outputs)
+            self._memory.set("output", output)
         if self.zoneout_states:
             pairs = zip(stepped, states, strict=True)
             stepped = [self._compute(sequences.zoneout, *pair, self.zoneout_states) for pair in pairs]
@@ -230,10 +217,9 @@ class VariationalDropoutCell(_CellWithMemory):
     def _dropped(self, x: Array, role: str, rate: float) -> Array:
         if not rate:
             return x
-        masks = self._memory.arrays()
-        if role not in masks:
-            masks[role] = self._compute(sequences.variational_mask, x, rate)
-        return x * masks[role]
+        if (mask := self._memory.get(role)) is None:
+            self._memory.set(role, mask := self._compute(sequences.variational_mask, x, rate))
+        return x * mask
 
     def forward(self, inputs: Array, states: States) -> tuple[Array, States]:
         states = [*[self._dropped(first, "state", self.drop_states) for first in states[:1]], *states[1:]]
