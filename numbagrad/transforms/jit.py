@@ -60,13 +60,12 @@ _FINAL = (Trace, ChangesStates, _Eager)  # the others lead to a longer key
 class Jitted:
     """A compiled function. See `jit`."""
 
-    _watch: RetraceWatch | None = None
-
     def __init__(self, function: Callable[..., Any], strict: bool = False, name: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict = function, strict
         self._name = name or getattr(function, "__name__", type(function).__name__)
         self._has_warned = False
+        self._watch: RetraceWatch | None = None
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -78,7 +77,7 @@ class Jitted:
         return {name: value for name, value in vars(self).items() if name not in ("_traces", "_guards")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_watch": RetraceWatch(False), **state})  # release 0.1 had none
         self._start_empty()
 
     def warning_of_retraces(self, *, ignores_sizes: bool = False) -> Self:
@@ -137,7 +136,9 @@ class Jitted:
                 has_evicted = self._keep(key, trace)
                 if self._watch is not None and isinstance(trace, Trace | ChangesStates):
                     parts = self._watch.parts(self._function, structure, leaves, read, settings)
-                    streak = self._watch.note(self._name, parts, self._streak, has_evicted, was_stale)
+                    streak = self._watch.note(
+                        self._name, parts, self._streak, has_evicted, hash(key) if was_stale else None
+                    )
             try:  # noqa: SIM105 (`suppress` is slow)
                 self._traces.move_to_end(key)
             except KeyError:  # another thread has just dropped it

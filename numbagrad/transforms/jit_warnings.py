@@ -29,6 +29,7 @@ class RetraceWatch:
         self._ignores_sizes = ignores_sizes
         self._has_warned = False
         self._evictions = 0
+        self._last_stale: int | None = None
         self._last: dict[Cause, Any] = {}
         self._seen: dict[frozenset[Any], None] = {}
         self._changes: Counter[Cause] = Counter()
@@ -36,15 +37,20 @@ class RetraceWatch:
     def __reduce__(self) -> tuple[Any, ...]:
         return RetraceWatch, (self._ignores_sizes,)
 
-    def note(self, name: str, parts: dict[Cause, Any], streak: int, has_evicted: bool, was_stale: bool) -> int:
-        """Hear of a trace for a call with these `parts`, after `streak` traced calls. Returns the streak with it."""
+    def note(self, name: str, parts: dict[Cause, Any], streak: int, has_evicted: bool, stale: int | None) -> int:
+        """Hear of a trace for a call with these `parts`, after `streak` traced calls. Returns the streak with it.
+
+        `stale` is the hash of its key, if it replaces an outdated trace.
+        """
         last, self._last = self._last, parts
-        if self._ignores_sizes and not was_stale:
+        is_stale_again = stale is not None and stale == self._last_stale  # one change outdates them all, but once
+        self._last_stale = stale
+        if self._ignores_sizes and not is_stale_again:
             if (kind := frozenset(parts.items())) in self._seen:
                 return 0
             self._seen = dict.fromkeys([*self._seen, kind][-_REMEMBERED:])
         self._changes.update([cause for cause in parts if cause in last and parts[cause] not in {last[cause]}])
-        self._changes[_UNKNOWN] += was_stale
+        self._changes[_UNKNOWN] += is_stale_again
         self._evictions += has_evicted
         if max(streak + 1, self._evictions) >= LIMIT and not self._has_warned:
             self._has_warned = True

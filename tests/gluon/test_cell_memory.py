@@ -104,3 +104,15 @@ def test_other_changes_in_a_body_need_values():
         with pytest.raises(NeedsValue):
             in_body(body)
         assert state.get("n").item() == 1
+
+
+def test_masks_outlast_a_backward_pass():
+    cell, masks = CELLS["variational"](), set()
+    cell.initialize()
+    cell.hybridize()
+    for _ in range(3):
+        with ng.autograd.record():
+            out, _ = cell(ng.ones((2, 4)), cell.begin_state(2))
+        out.backward()
+        masks.add(str((out != 0).tolist()))
+    assert len(masks) == 1

@@ -186,7 +186,7 @@ def test_variational_masks_last_until_reset():
     assert (first != third).any()
 
 
-def test_masks_do_not_outlive_a_trace():
+def test_masks_of_a_hybridized_block_last_until_reset():
     class Model(ng.gluon.HybridBlock):
         def __init__(self):
             self.cell = rnn.VariationalDropoutCell(rnn.DropoutCell(0), drop_outputs=0.5)
@@ -198,7 +198,10 @@ def test_masks_do_not_outlive_a_trace():
     model.hybridize()
     with ng.autograd.train_mode():
         for size in (100, 200):
+            model.cell.reset()
             assert not model(ng.ones((1, size))).asnumpy().any()
+        with pytest.raises(ValueError, match="broadcast"):  # as it does eagerly
+            model(ng.ones((1, 5)))
         assert not copy.deepcopy(model)(ng.ones((1, 5))).asnumpy().any()
 
 

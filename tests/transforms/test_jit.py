@@ -107,9 +107,14 @@ def test_a_float_that_python_reads_gets_a_trace_per_value(read):
 
 def test_traces_are_bounded():
     function, runs = counted(lambda x: x + 1)
-    for size in range(2, 2 + 3 * MAX_TRACES):
-        function(ng.ones(size))
-        function(ng.ones(1))
+
+    def call_with_many_sizes():
+        for size in range(2, 2 + 3 * MAX_TRACES):
+            function(ng.ones(size))
+            function(ng.ones(1))
+
+    with pytest.warns(RuntimeWarning, match="more often than it can keep traces"):
+        call_with_many_sizes()
     assert len(function._traces) == MAX_TRACES
     assert len(runs) == 3 * MAX_TRACES + 1  # the one in steady use was never dropped
 
