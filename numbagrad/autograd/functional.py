@@ -10,8 +10,10 @@ from weakref import ref
 from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_below
 from numbagrad.autograd.nodes import Node, ViewOfArgument, next_order
 from numbagrad.autograd.tape import Mode, is_recording
+from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, differ
+from numbagrad.base.frames import warn_user
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
@@ -29,11 +31,12 @@ def _watched(given: Any, keep_history: bool) -> Array:
     return watched
 
 
-class _Recording:
+class Recording:
     """One run of a function under the tape."""
 
     def __init__(self, function: Callable[..., Any], primals: tuple[Any, ...]) -> None:
         self.is_nested = is_recording()
+        function, primals = as_variables(function, primals)
         leaves, self.structure = trees.flatten(primals)
         with Mode(True, None, is_call=True):
             inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
@@ -50,7 +53,7 @@ class _Recording:
         return trees.unflatten(self.structure, [None if node is None else next(found) for node in self.nodes])
 
 
-def _split_aux(result: Any, has_aux: bool, caller: str) -> tuple[Any, Any]:
+def split_aux(result: Any, has_aux: bool, caller: str) -> tuple[Any, Any]:
     if not has_aux:
         return result, None
     if not isinstance(result, tuple | list) or len(result) != 2:
@@ -64,7 +67,7 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[...,
     The pullback takes a gradient for each array of the result, nested as the result is, with None
     for zero, and returns a tuple with the gradient of each primal. It can be called many times.
     """
-    recording = _Recording(function, primals)
+    recording = Recording(function, primals)
     outputs, structure = trees.flatten(recording.result)
 
     def pullback(cotangents: Any) -> tuple[Any, ...]:
@@ -110,21 +113,29 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that returns `function`'s real scalar value, and its gradient by the arguments `argnums`.
 
-    Arguments may be nested lists, tuples and dicts, and their gradients are nested alike. With
-    `has_aux`, `function` returns `(value, aux)`, and that pair takes the place of the value.
+    Arguments may be trees, and their gradients are nested alike. That of a Parameter is an array, and that
+    of a Block a dict with the keys of `collect_params()`; no `grad` buffer changes. With `has_aux`, `function`
+    returns `(value, aux)`, and that pair takes the place of the value. The training mode is left as it is.
     """
 
     @functools.wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
         of_chosen, *chosen = with_chosen(function, argnums, arguments, keywords, "grad")
-        recording = _Recording(of_chosen, tuple(chosen))
-        value, aux = _split_aux(recording.result, has_aux, "grad")
+        recording = Recording(of_chosen, tuple(chosen))
+        warn_of_integers(recording.nodes, "grad")
+        value, aux = split_aux(recording.result, has_aux, "grad")
         value = _as_loss(value)
         gradients = recording.gradients([(value, output_gradient(value, None, "grad"))], retain=recording.is_nested)
         result = (value, aux) if has_aux else value
         return recording.visible(result), gradients[0] if isinstance(argnums, int) else gradients
 
     return differentiated
+
+
+def warn_of_integers(nodes: Sequence[Node | None], caller: str) -> None:
+    is_inexact = [node.spec.dtype.is_inexact for node in nodes if node is not None]
+    if is_inexact and not any(is_inexact):
+        warn_user(f"{caller}: the gradient by integers is zero; pass floats, such as 3.0 for 3, or check argnums")
 
 
 def _as_loss(value: Any) -> Array:
@@ -141,7 +152,10 @@ def _as_loss(value: Any) -> Array:
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`."""
+    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`.
+
+    Unlike `autograd.record()`, it leaves the training mode as it is: for dropout, use `autograd.train_mode()`.
+    """
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
     @functools.wraps(function)

@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.nodes import Gradient, Node, RefusingNode, constant_node, next_order
-from numbagrad.base.callers import warn_user
 from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.frames import warn_user
 from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes

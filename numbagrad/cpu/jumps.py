@@ -15,7 +15,7 @@ from numbagrad.kernels.primitive import Words, words_at
 _SIZE, _MARK, _TESTED, _IS_ADDRESS, _IF_SET, WORDS_AHEAD, LAUNCHES_AHEAD, _BINDS = range(8)
 
 
-class Jump(NamedTuple):
+class JumpLaunch(NamedTuple):
     """Makes its binds. Then it goes `ahead` by so many launches if the tested word, or bool there, is as `if_set`."""
 
     binds: Sequence[Bind] = ()
@@ -42,16 +42,16 @@ class Jump(NamedTuple):
         return [_BINDS + len(binds), -1, places[self.tested][0], self.is_address, self.if_set, 0, self.ahead, *binds]
 
 
-Launches = Sequence[CpuLaunch | Jump]
+Launches = Sequence[CpuLaunch | JumpLaunch]
 
 
 def launches(flow: ControlFlow, of_task: Callable[[Task, str], Launches]) -> Launches:
     found = _of_steps(flow.steps, of_task)
-    return [*found, Jump(held=[buffer for each in found if type(each) is Jump for buffer in each.buffers])]
+    return [*found, JumpLaunch(held=[buffer for each in found if type(each) is JumpLaunch for buffer in each.buffers])]
 
 
-def _of_steps(steps: Sequence[Step], of_task: Callable[[Task, str], Launches]) -> list[CpuLaunch | Jump]:
-    found: list[CpuLaunch | Jump] = []
+def _of_steps(steps: Sequence[Step], of_task: Callable[[Task, str], Launches]) -> list[CpuLaunch | JumpLaunch]:
+    found: list[CpuLaunch | JumpLaunch] = []
     binds: list[Bind] = []
     for step in steps:
         if isinstance(step, Bind):
@@ -61,27 +61,29 @@ def _of_steps(steps: Sequence[Step], of_task: Callable[[Task, str], Launches]) -
         elif isinstance(step, Branch):
             found += _branch(binds, step, of_task)
         else:
-            found += [*[Jump(binds)] * bool(binds), *of_task(step[1], step[0])]
+            found += [*[JumpLaunch(binds)] * bool(binds), *of_task(step[1], step[0])]
         binds = binds if isinstance(step, Bind) else []
-    return [*found, Jump(binds)] if binds else found
+    return [*found, JumpLaunch(binds)] if binds else found
 
 
-def _loop(binds: list[Bind], loop: Repeat, of_task: Callable[[Task, str], Launches]) -> Iterator[CpuLaunch | Jump]:
+def _loop(
+    binds: list[Bind], loop: Repeat, of_task: Callable[[Task, str], Launches]
+) -> Iterator[CpuLaunch | JumpLaunch]:
     tested, is_address = Buffer(0), isinstance(loop.count, Access)
     first, later = (
         (loop.count,) * 2 if isinstance(loop.count, Access) else (Access(None, loop.count), Access(tested, -1))
     )
     *body, last = _of_steps([*loop.steps, Bind(tested, later)], of_task)
-    assert type(last) is Jump
-    yield Jump([*binds, Bind(tested, first)], tested, is_address, ahead=len(body) + 2)
+    assert type(last) is JumpLaunch
+    yield JumpLaunch([*binds, Bind(tested, first)], tested, is_address, ahead=len(body) + 2)
     yield from body
-    yield Jump(last.binds, tested, is_address, if_set=True, ahead=-len(body))
+    yield JumpLaunch(last.binds, tested, is_address, if_set=True, ahead=-len(body))
 
 
 def _branch(binds: list[Bind], branch: Branch, of_task: Callable[[Task, str], Launches]) -> Launches:
     tested, then, otherwise = Buffer(0), _of_steps(branch.then, of_task), _of_steps(branch.otherwise, of_task)
-    test = Jump([*binds, Bind(tested, branch.condition)], tested, is_address=True, ahead=len(then) + 2)
-    return [test, *then, Jump(ahead=len(otherwise) + 1), *otherwise]
+    test = JumpLaunch([*binds, Bind(tested, branch.condition)], tested, is_address=True, ahead=len(then) + 2)
+    return [test, *then, JumpLaunch(ahead=len(otherwise) + 1), *otherwise]
 
 
 def is_taken(jump: Words, slots: Words) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from numbagrad.base.storage import allocator
 from numbagrad.cpu import jumps, loader, products, runtime, threads, tiling
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
-from numbagrad.cpu.jumps import Jump, Launches
+from numbagrad.cpu.jumps import JumpLaunch, Launches
 from numbagrad.ir.memory_planning import plan_memory
 from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Task
 
@@ -32,7 +32,7 @@ class CpuSchedule:
         self.launches = [launch for launches in self._launches_by_task for launch in launches]
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None], places[SCRATCH] = (0, 0), (SCRATCH_SLOT, 0)
-        bound = {bind.buffer: None for each in self.launches if type(each) is Jump for bind in each.binds}
+        bound = {bind.buffer: None for each in self.launches if type(each) is JumpLaunch for bind in each.binds}
         places.update((buffer, (2 + len(arguments) + k, 0)) for k, buffer in enumerate(bound))
         offsets, self.workspace_bytes = plan_memory(
             [[b for b in launch.buffers if b and b not in places] for launch in self.launches]
@@ -55,7 +55,7 @@ class CpuSchedule:
         encoded = [launch.encode(self._places) for launch in launches]
         starts = [0, *itertools.accumulate(map(len, encoded))]
         for number, launch in enumerate(launches):
-            if type(launch) is Jump:
+            if type(launch) is JumpLaunch:
                 encoded[number][jumps.WORDS_AHEAD] = starts[number + launch.ahead] - starts[number]
         words = list(itertools.chain(header, *encoded))
         return (ctypes.c_int64 * len(words))(*words)
@@ -70,7 +70,7 @@ class CpuSchedule:
         launches = self._launches_by_task[task]
         calls = (
             call
-            for launch in _of_kernels(launches if Jump in map(type, launches) else launches[:1])
+            for launch in _of_kernels(launches if JumpLaunch in map(type, launches) else launches[:1])
             for call in launch.calls
         )
         return filter(None, (tiling.source_of(call.kernel) for call in calls))

@@ -14,6 +14,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.casting import widened
 from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.nn.normalization import update_running_statistics
+from numbagrad.transforms.loops import recur
 
 __all__ = [
     "activation",
@@ -238,7 +239,7 @@ def ctc_loss(
             f"ctc_loss: needs logits (time, batch, classes) and labels (batch, length), "
             f"got {logits.shape} and {labels.shape}"
         )
-    (steps, batch, classes), labels = logits.shape, as_indices(labels)
+    (_, batch, classes), labels = logits.shape, as_indices(labels)
     blank, padding = (0, 0) if blank_label == "first" else (classes - 1, -1)
     if label_lengths is None:
         label_lengths = ops.sum(ops.cumsum(labels == padding, 1) == 0, 1)
@@ -252,12 +253,14 @@ def ctc_loss(
     places = ops.arange(spaced.shape[1], device=logits.device)
     log_alpha = ops.broadcast_to(ops.astype(ops.where(places == 0, 0.0, -math.inf), emitted.dtype), spaced.shape)
     is_running = None if logit_lengths is None else ops.less(*_steps_and_lengths(logits, logit_lengths, 0, "ctc_loss"))
-    for step in range(steps):
-        before = ops.pad(log_alpha, [(0, 0), (2, 0)], constant_values=-math.inf)
-        skipped = ops.where(may_skip, before[:, :-2], -math.inf)
-        advanced = ops.logaddexp(ops.logaddexp(log_alpha, before[:, 1:-1]), skipped) + emitted[step]
-        log_alpha = advanced if is_running is None else ops.where(is_running[step], advanced, log_alpha)
 
+    def advance(last: Array, row: Sequence[Any]) -> tuple[Array, None]:
+        before = ops.pad(last, [(0, 0), (2, 0)], constant_values=-math.inf)
+        skipped = ops.where(may_skip, before[:, :-2], -math.inf)
+        advanced = ops.logaddexp(ops.logaddexp(last, before[:, 1:-1]), skipped) + row[0]
+        return advanced if row[1] is None else ops.where(row[1], advanced, last), None
+
+    log_alpha, _ = recur(advance, log_alpha, [emitted, is_running])
     ends = 2 * as_indices(label_lengths)[:, None]
     finished = ops.where((places == ends) | (places == ends - 1), log_alpha, -math.inf)
     is_impossible = ops.all(finished == -math.inf, 1, keepdims=True)

@@ -11,12 +11,12 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.autograd.tape import Mode
+from numbagrad.base.frames import warn_user
 from numbagrad.core.arrays import Array, ArrayLike, identity
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer.fusing import as_float
 from numbagrad.graph import effects
 from numbagrad.io.files import PathLike, replacing
-from numbagrad.ops.conversions import warn_at_users_line
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.transforms.jit import jit
 
@@ -74,7 +74,7 @@ def clip_global_norm(arrays: Sequence[Array], max_norm: float, check_isfinite: b
 
 def _checked_norm(norm: Array) -> float:
     if not math.isfinite(value := norm.item()):
-        warn_at_users_line(f"clip_global_norm: the norm is {value}, so nothing was clipped", UserWarning)
+        warn_user(f"clip_global_norm: the norm is {value}, so nothing was clipped", UserWarning)
     return value
 
 

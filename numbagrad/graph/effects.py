@@ -25,7 +25,7 @@ class Effect(MultiOperator[Parameters]):
     A report changes nothing that the graph or another effect reads, and so may run later than its place.
     """
 
-    runs_on_host = has_effects = checks_operands_itself = times_itself = True
+    runs_on_host = spans_devices = has_effects = checks_operands_itself = times_itself = True
     is_repeatable = False
 
     def __init__(self, label: str, action: Callable[..., object], writes: int, is_report: bool) -> None:
@@ -82,7 +82,7 @@ def is_report(equation: Equation) -> bool:
 
 def is_in_body() -> bool:
     """Whether the equations that are being traced may run many times in one call."""
-    return bool(getattr(modes.tracer, "is_body", False))
+    return modes.tracer is not None and modes.tracer.is_body
 
 
 class _Reading(MultiOperator[tuple[()]]):

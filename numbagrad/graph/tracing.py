@@ -22,6 +22,7 @@ from numbagrad.core.dispatch import escaped_error, infer, locate, naming_in_erro
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
+from numbagrad.graph.array_slices import check_slices, distance
 from numbagrad.graph.call import Call
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.ir.tasks import Buffer
@@ -78,6 +79,7 @@ class Tracer(Interceptor):
         self._checksums: list[tuple[np.ndarray[Any, Any], int]] = []
         self._written: list[Storage] = []
         self._stand_ins: dict[tuple[Any, ...], Array] = {}
+        self._slices: dict[Buffer, Buffer] = {}
         self._region = self._regions = 0
 
     def trace(self, function: Callable[[], Any]) -> Any:
@@ -91,6 +93,8 @@ class Tracer(Interceptor):
                 storage.version -= 1
         if self.failure is not None:
             raise self.failure
+        if self._slices:
+            check_slices(self.graph.equations, self._slices)
         if any(zlib.crc32(data.tobytes()) != checksum for data, checksum in self._checksums):
             raise NeedsValue("it changes a NumPy array that it has already used")
         return result
@@ -144,6 +148,13 @@ class Tracer(Interceptor):
         storage = x._storage
         assert isinstance(storage, TracedStorage)
         return Ref(x._layout, storage.buffer, x._address - storage.address)
+
+    def distance(self, start: Array, stop: Array) -> int | None:
+        return distance(self.graph, self.ref(start), self.ref(stop))
+
+    def note_slice(self, x: Array, base: Array) -> None:
+        """Hear that `x` is a copy, where eager code would have a view of `base`."""
+        self._slices[self.ref(x).buffer] = self.ref(base).buffer
 
     def has_captured(self, x: Array) -> bool:
         """Whether its memory is neither an argument's nor made by the function."""

@@ -13,20 +13,20 @@ from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import broadcast
 
 
-class _CheckValues(Operator[tuple[str]]):
-    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str]) -> ArraySpec:
+class _CheckValues(Operator[tuple[str, type]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[str, type]) -> ArraySpec:
         x, condition = operands
         return ArraySpec(broadcast(x.shape, condition.shape), x.dtype, device)
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[str]) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[str, type]) -> Sequence[Task]:
         x, condition = operands
-        (message,) = parameters
-        return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), ValueError, message)),))]
+        message, kind = parameters
+        return [Loop(out.shape, (out.store(x.load().to(dtypes.int64).require(condition.load(), kind, message)),))]
 
 
-_CHECK = _CheckValues("check_values", ("x", "condition"), ("message",), label="check")
+_CHECK = _CheckValues("check_values", ("x", "condition"), ("message", "kind"), label="check")
 
 
-def checked(x: Array, condition: Array, message: str) -> Array:
-    """The integers or bools `x`, or a ValueError where `condition` is false. `{}` in the message is that element."""
-    return _CHECK(x, condition, parameters=(message,))
+def checked(x: Array, condition: Array, message: str, kind: type = ValueError) -> Array:
+    """The integers or bools `x`, or an error where `condition` is false. `{}` in the message is that element."""
+    return _CHECK(x, condition, parameters=(message, kind))

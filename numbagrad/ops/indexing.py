@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import Deferred, is_known, size_from
+from numbagrad.base.deferred import Deferred, NeedsValue, is_known, size_from
 from numbagrad.base.layout import Shape
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, value_of
-from numbagrad.ops.casting import copy, stop_gradient
+from numbagrad.ops.casting import astype, copy, stop_gradient
+from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import arange, asarray, fill, full, storable, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
@@ -36,6 +39,7 @@ class _Selection(NamedTuple):
     first: int = 0
     original_axes: tuple[int, ...] = ()  # the picked axes, as the user numbers them
     is_element: bool = False
+    is_slice: bool = False  # though it is gathered
 
 
 def _array_entry(entry: Any, device: str) -> Array:
@@ -72,8 +76,53 @@ def _axes_used(entry: Any) -> int:
     return 0 if entry is None or entry is ... else 1
 
 
+def _has_array_bounds(entry: Any) -> bool:
+    return type(entry) is slice and isinstance(entry.start, Array) and isinstance(entry.stop, Array)
+
+
+def _traced_range(entry: slice, size: int, device: str) -> Array:
+    """The positions in `start:stop`, of which there must be a fixed number."""
+    assert modes.tracer is not None
+    start, stop, step = as_array(entry.start), as_array(entry.stop), 1 if entry.step is None else entry.step
+    are_integers = all(not x.ndim and x._layout.dtype.is_integer for x in (start, stop))
+    length = modes.tracer.distance(start, stop) if are_integers and type(step) is int and step > 0 else None
+    if length is None or length < 0:
+        raise NeedsValue("it takes a slice whose length depends on data")
+    start, stop = (astype(x, dtypes.int64, copy=False, device=device) for x in (start, stop))
+    fits = where(start < 0, (start >= -size) & (stop < 0), stop <= size) & (stop - start == length)
+    message = f"the slice of {length} from index {{}} does not lie within an axis of size {size}"
+    return checked(start, fits, message, IndexError) + arange(0, length, step, device=device)
+
+
+def _with_gathered_slices(x: Array, key: Sequence[Any]) -> Sequence[Any]:
+    """Slices with traced bounds become arrays of positions, and so do those between them and other indices."""
+    if (at := next((k for k, entry in enumerate(key) if entry is ...), None)) is not None:
+        key = [*key[:at], *[slice(None)] * (x.ndim + 1 - len(key)), *key[at + 1 :]]
+    if len(key) > x.ndim or any(
+        entry is None
+        or entry is ...
+        or type(entry) is bool
+        or isinstance(entry, list | tuple)
+        or getattr(entry, "ndim", 0)
+        for entry in key
+    ):
+        raise NeedsValue("it takes a slice whose bounds are arrays together with other arrays or new axes")
+    picks = [k for k, entry in enumerate(key) if type(entry) is not slice or _has_array_bounds(entry)]
+    axes, entries = [k for k in range(picks[0], picks[-1] + 1) if type(key[k]) is slice], list(key)
+    for number, k in enumerate(axes):
+        size, entry = x.shape[k], key[k]
+        positions = (
+            _traced_range(entry, size, x.device) if k in picks else get_item(arange(size, device=x.device), entry)
+        )
+        entries[k] = reshape(positions, (positions.size, *[1] * (len(axes) - number - 1)))
+    return entries
+
+
 def _select(x: Array, key: Any) -> _Selection:
-    entries = [_entry(entry, x.device) for entry in (key if type(key) is tuple else (key,))]
+    key = key if type(key) is tuple else (key,)
+    if modes.tracer is not None and any(map(_has_array_bounds, key)):
+        return _select(x, tuple(_with_gathered_slices(x, key)))._replace(is_slice=True)
+    entries = [_entry(entry, x.device) for entry in key]
     spare = x.ndim - sum(map(_axes_used, entries))
     if spare < 0:
         raise IndexError(f"too many indices: the array is {x.ndim}-dimensional, but {x.ndim - spare} were indexed")
@@ -129,18 +178,21 @@ def _matching(sizes: Shape, mask_shape: Shape, axis: int, number: int) -> int:
 def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
     """The index arrays that stand for a mask. Where the view allows, its axes are merged and one is enough."""
     shape, end = view.shape, at + mask.ndim
-    checked = [size_from(_matching, shape[at:end], mask.shape, axis, number) for number in range(mask.ndim)]
-    if not is_known(tuple(checked)):  # the check runs when an operator asks for these sizes
-        mask = reshape(mask, checked)
+    sizes = [size_from(_matching, shape[at:end], mask.shape, axis, number) for number in range(mask.ndim)]
+    if not is_known(tuple(sizes)):  # the check runs when an operator asks for these sizes
+        mask = reshape(mask, sizes)
     if mask.ndim > 1 and view._layout.is_contiguous:
         return reshape(view, (*shape[:at], math.prod(mask.shape), *shape[end:])), nonzero(reshape(mask, -1))
     return view, nonzero(mask)
 
 
 def get_item(x: Array, key: Any) -> Array:
-    view, indices, first, original_axes, is_element = _select(as_array(x), key)
+    view, indices, first, original_axes, is_element, is_slice = _select(as_array(x), key)
     if indices:
-        return gather(view, *indices, parameters=(first, original_axes))
+        picked = gather(view, *indices, parameters=(first, original_axes))
+        if is_slice and modes.tracer is not None:
+            modes.tracer.note_slice(picked, view)
+        return picked
     return copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
 
 
@@ -151,7 +203,7 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
         prepare_write(x)
     elif is_recording():
         keep_saved_values(x)
-    view, indices, first, original_axes, _ = _select(x, key)
+    view, indices, first, original_axes, *_ = _select(x, key)
     values = assignable(
         value_of(values), view, len(gathered_shape(view.shape, first, indices)) if indices else view.ndim
     )
@@ -171,7 +223,7 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
 def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:
     """A copy of `x` after `x[key] = value`. Gradients flow to what is left of `x`, and of `value`."""
     x, constant = as_array(x), stop_gradient(x)
-    view, indices, first, _, _ = _select(constant, key)
+    view, indices, first, *_ = _select(constant, key)
     shape = gathered_shape(view.shape, first, indices) if indices else view.shape
     values = fill(
         assignable(asarray(value, x._layout.dtype, x.device), x, len(shape)), shape, x._layout.dtype, x.device

@@ -13,7 +13,6 @@ from numbagrad.autograd.functional import Recording, grad, split_aux, warn_of_in
 from numbagrad.autograd.imperative import full_of, gradients_of, retain_below
 from numbagrad.autograd.nodes import Node, ancestry, next_order
 from numbagrad.autograd.tape import is_recording
-from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.transforms.loops import run_scan
@@ -85,7 +84,7 @@ def _jacobian(
     @functools.wraps(function, updated=())
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         of_chosen, *chosen = with_chosen(function, argnums, arguments, keywords, caller)
-        recording = Recording(*as_variables(of_chosen, tuple(chosen)))
+        recording = Recording(of_chosen, tuple(chosen))
         result, aux = split_aux(recording.result, has_aux, caller)
         (arrays, structure), inputs = trees.flatten(result), list(filter(None, recording.nodes))
         warn_of_integers(inputs, caller)

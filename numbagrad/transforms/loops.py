@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from numbagrad import ops
@@ -20,14 +21,12 @@ from numbagrad.transforms.cond import as_condition
 from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated
 from numbagrad.transforms.control.branching import choose
 from numbagrad.transforms.control.falling_back import in_python_if_need_be
-from numbagrad.transforms.control.leaves import Leaves
+from numbagrad.transforms.control.leaves import Leaves, MismatchError
 from numbagrad.transforms.control.repeating import Outputs, repeat, run_body
 from numbagrad.transforms.control.running import Gathering, Order
 from numbagrad.transforms.control.subgraphs import dense
 
-
-class CarryMismatchError(TypeError):
-    """The body of a loop gave a carry that is unlike the one that it got."""
+_UNROLLED = 48  # steps, which Python runs eagerly in about the time that it takes to trace one
 
 
 class _Promoted(BaseException):
@@ -51,10 +50,7 @@ class _Carry(Leaves):
 
     def following(self, tree: Any, last: Sequence[Array]) -> list[Array]:
         """The arrays of the carry that the body has returned."""
-        try:
-            leaves = self.matching(tree, f"{self._caller}: the body must return a carry that is nested as the first")
-        except TypeError as error:
-            raise CarryMismatchError(str(error)) from None
+        leaves = self.matching(tree, f"{self._caller}: the body must return a carry that is nested as the first")
         arrays = [
             ops.asarray(x, ops.result_type(old, x), old.device) if _is_number(x) else as_array(x)
             for x, old in zip(leaves, last, strict=True)
@@ -67,7 +63,7 @@ class _Carry(Leaves):
                     raise _Promoted
         for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
             if new._layout.spec is not old._layout.spec:
-                raise CarryMismatchError(
+                raise MismatchError(
                     f"{self._caller}: a carry must keep its shape, dtype and device, but array {k} goes in as "
                     f"{old._layout} on {old.device}, and comes out as {new._layout} on {new.device}"
                 )
@@ -123,6 +119,20 @@ def scan(
     still stands where its `x` does. Wrap `f` in `checkpoint` to keep only the carries for the backward pass.
     """
     return run_scan(f, init, xs, length, reverse, "scan")
+
+
+def recur(f: Callable[[Any, Any], Any], init: Any, xs: Sequence[Any], reverse: bool = False) -> tuple[Any, Any]:
+    """`scan` for the library's layers, where `xs` is a list and `y` an array. It unrolls what is too short to repay
+    tracing, or has a carry that changes its dtype.
+    """
+    length = xs[0].shape[0]
+    if type(length) is not int or length > (_UNROLLED if modes.tracer is None else 1):
+        with suppress(MismatchError):
+            return run_scan(f, init, xs, None, reverse, None)
+    rows, outputs = [None if x is None else ops.unstack(x) for x in xs], {}
+    for k in range(length)[:: -1 if reverse else 1]:
+        init, outputs[k] = f(init, [each and each[k] for each in rows])
+    return init, None if outputs.get(0) is None else ops.stack([outputs[k] for k in range(length)])
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Array, Any], Any], init_val: Any) -> Any:

@@ -10,6 +10,7 @@ from numbagrad import ops
 from numbagrad.autograd.calls import CallNode
 from numbagrad.autograd.nodes import Node
 from numbagrad.autograd.operator_nodes import OperatorNode
+from numbagrad.base.frames import cited, users_line
 from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import unintercepted
@@ -17,14 +18,8 @@ from numbagrad.core.interceptors import Intercepting, Interceptor, Run
 from numbagrad.core.operands import Operand
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.call import Call
-from numbagrad.transforms.jit import users_frame
 
 _BACKWARD_METHODS = (OperatorNode.backward.__code__, CallNode.backward.__code__)
-
-
-def _line() -> str:
-    frame = users_frame(traceback.extract_stack())
-    return f"{frame.filename}:{frame.lineno}" + (f" (`{frame.line}`)" if frame.line else "")
 
 
 def _node_being_differentiated() -> Node | None:
@@ -51,7 +46,7 @@ class _NanDetector(Interceptor):
         out = below(operator, operands, parameters)
         for x in out if operator.has_several_results else (out,):
             if x._node is not None:
-                x._node.sender.line = _line()
+                x._node.sender.line = cited(users_line())
             if _has_nan(x) and not (operator.writes and was_given):
                 raise FloatingPointError(_report(operator, operands, was_given))
         return out
@@ -61,7 +56,7 @@ def _report(operator: BaseOperator[Any], operands: tuple[Operand, ...], was_give
     call = f"{operator.label}({', '.join(str(x._layout) for x in operands)})"
     what = f"{call} {'was given a NaN' if was_given else 'produced a NaN'}"
     if (node := _node_being_differentiated()) is None or (node.line is None and isinstance(node, CallNode)):
-        return f"{what} at {_line()}"
+        return f"{what} at {cited(users_line())}"
     return f"{what} in the gradient of {node.label}, which ran at {node.line or 'an earlier time'}"
 
 

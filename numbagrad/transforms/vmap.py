@@ -96,4 +96,6 @@ def vmap(
 
         return call_mapped(of_all, (arguments, keywords), (in_axes, 0), out_axes, axis_size, "vmap")
 
-    return function.like(mapped) if isinstance(function, Jitted) else mapped
+    return (
+        function.transformed(f"vmap{in_axes, out_axes, axis_size}", mapped) if isinstance(function, Jitted) else mapped
+    )

@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbagrad import nn, ops
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
+from numbagrad.transforms.loops import recur
 
 __all__ = ["GATES", "Clip", "RNNArchitecture", "Weights", "gru_step", "lstm_step", "plain_step"]
 
@@ -197,15 +198,17 @@ class RNNArchitecture(NamedTuple):
         is_gru, step, (length, batch, width) = self.mode == "gru", self._step(), x.shape
         outer_bias = weights.i2h_bias if is_gru else weights.i2h_bias + weights.h2h_bias
         mapped = nn.linear(ops.reshape(x, (length * batch, width)), weights.i2h_weight, outer_bias)
-        from_inputs = ops.unstack(ops.reshape(mapped, (length, batch, mapped.shape[1])))
-        recurrent, outputs = ops.matrix_transpose(weights.h2h_weight), {}
-        for time in reversed(range(length)) if backwards else range(length):
-            from_state = states[0] @ recurrent
-            stepped = step(from_inputs[time], from_state + weights.h2h_bias if is_gru else from_state, states)
+        recurrent = ops.matrix_transpose(weights.h2h_weight)
+
+        def advance(last: list[Array], row: Sequence[Any]) -> tuple[list[Array], Array]:
+            (from_input, goes_on), from_state = row, last[0] @ recurrent
+            stepped = step(from_input, from_state + weights.h2h_bias if is_gru else from_state, last)
             if weights.h2r_weight is not None:
                 stepped[0] = nn.linear(stepped[0], weights.h2r_weight)
-            if is_running is not None:
-                stepped = [ops.where(is_running[time], *pair) for pair in zip(stepped, states, strict=True)]
-            states, outputs[time] = stepped, stepped[0]
-        output = ops.stack([outputs[time] for time in range(length)])
+            if goes_on is not None:
+                stepped = [ops.where(goes_on, *pair) for pair in zip(stepped, last, strict=True)]
+            return stepped, stepped[0]
+
+        from_inputs = ops.reshape(mapped, (length, batch, mapped.shape[1]))
+        states, output = recur(advance, states, [from_inputs, is_running], backwards)
         return output if is_running is None else ops.where(is_running, output, 0), states

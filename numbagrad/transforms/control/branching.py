@@ -22,6 +22,7 @@ from numbagrad.graph.replaying import replay
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated, needed_residuals
 from numbagrad.transforms.control.falling_back import write_back
+from numbagrad.transforms.control.leaves import MismatchError
 from numbagrad.transforms.control.operators import run_branch
 from numbagrad.transforms.control.subgraphs import below_the_tape, closed, dense
 
@@ -63,7 +64,9 @@ def _traced(
     updated = sorted({k for body in bodies for k in body.updated})
     bodies = [_updating(body, updated).with_fixed_residuals() for body in bodies]
     if bodies[0].specs != bodies[1].specs:
-        raise TypeError(f"cond: the branches must give like arrays, but give {bodies[0].specs} and {bodies[1].specs}")
+        raise MismatchError(
+            f"cond: the branches must give like arrays, but give {bodies[0].specs} and {bodies[1].specs}"
+        )
     results = _run(condition, bodies, operands)
     count = len(results) - len(updated)
     for k, values in zip(updated, results[count:], strict=True):

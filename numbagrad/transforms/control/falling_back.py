@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 from numbagrad.autograd.writes import WriteLog
-from numbagrad.base.callers import users_frame, warn_user
 from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.frames import cited, users_line, warn_user
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
@@ -28,8 +27,7 @@ def in_python_if_need_be(
     try:
         return traced()
     except NeedsValue as need:
-        place = users_frame([*traceback.extract_stack(), *traceback.extract_tb(need.__traceback__)])
-        reason = f"{need} at {place.filename}:{place.lineno}" + (f" (`{place.line}`)" if place.line else "")
+        reason = f"{need} at {cited(users_line(need))}"
         if not can_run_in_python and modes.tracer is None:
             raise RuntimeError(f"{caller or 'a loop'} cannot trace its function: {reason}") from None
         if not can_run_in_python:

@@ -14,6 +14,10 @@ from numbagrad.core.operands import as_array
 _NUMBERS = (Array, np.ndarray, np.generic, int, float, complex)
 
 
+class MismatchError(TypeError):
+    """A loop's carry has changed its kind, or two branches give unlike results."""
+
+
 class Leaves:
     """The `arrays` in a tree. None is no array, and nor are other values if they may `pass_through`."""
 
@@ -41,8 +45,8 @@ class Leaves:
         try:
             leaves = trees.flatten_like(self.structure, tree)
         except ValueError as error:
-            raise TypeError(f"{what}: {error}") from None
+            raise MismatchError(f"{what}: {error}") from None
         for leaf, is_array in zip(leaves, self._are_arrays, strict=True):
             if is_array != isinstance(leaf, _NUMBERS) or not (is_array or leaf is None):
-                raise TypeError(f"{what}: expected {'an array' if is_array else None}, got {type(leaf).__name__}")
+                raise MismatchError(f"{what}: expected {'an array' if is_array else None}, got {type(leaf).__name__}")
         return [leaf for leaf, is_array in zip(leaves, self._are_arrays, strict=True) if is_array]
