@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bench import models, operators, own_code, rewritten, steps
+from bench import models, operators, own_code, rewritten, steps, transforms
 
 
 class Suite(NamedTuple):
@@ -34,6 +34,8 @@ SUITES = {
         0.4,
     ),
     "lengths": Suite("First calls", steps.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 3),
+    "tracing": Suite("Tracing a loop", transforms.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 5),
+    "transforms": Suite("Transformations", transforms.CASES, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0.3),
     "gradients": Suite(
         "Own code, value and gradient",
         own_code.GRADIENTS,

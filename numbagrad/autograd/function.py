@@ -20,7 +20,7 @@ from numbagrad.base import dtypes, trees
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, identity, make, memory_of, with_node
 from numbagrad.core.interceptors import Intercepting, note_use
@@ -166,6 +166,7 @@ class _FunctionRule(Rule):
         self._arrays = sum(sum(mask) for mask, _ in self._masks)
         self.constants = list(getattr(getattr(function.backward, "__code__", None), "co_consts", ()))
         self._closure, self._forward = closure, forward
+        self._weights = Switch(overrides=modes.overrides)  # those that its layers had
         self.has_jvp = type(function).jvp is not Function.jvp
         self.recorded: dict[int, tuple[str, Array | None]] = {}  # the request and `grad` of attributes with nodes
         self.keeps_floats = False  # that it may have read from arrays
@@ -227,6 +228,7 @@ class _FunctionRule(Rule):
         self, run: Callable[[Function], list[Array | None]], given: Sequence[Array], saved: Sequence[Any]
     ) -> list[Array | None]:
         """If this pass is recorded, with nodes that refuse the derivatives which would be wrong."""
+        run = self._weights(run)
         if not is_recording():
             return run(self._restored(saved))
         note_use(anchor := saved[-1])

@@ -63,9 +63,11 @@ class ConcreteTracer(Interceptor):
             return below(operator, operands, parameters)
         if operator.may_view and self._own(operands[0]) is None:
             out = below(operator, operands, parameters)
-            if memory_of(out) is memory_of(operands[0]):
+            # A broadcast cannot be written to, and is made again if its size depends on data, as that is not kept.
+            is_repeated = operator.name == "broadcast_to" and not out._layout.spec.is_known
+            if memory_of(out) is memory_of(operands[0]) and not is_repeated:
                 return out  # which is as much an outside array as its operand is
-            refs = self._refs(operands)
+            refs, arrays = self._refs(operands), []
         else:
             refs = self._refs(operands)
             out = below(operator, operands, parameters)

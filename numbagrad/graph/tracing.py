@@ -237,7 +237,7 @@ class Tracer(Interceptor):
                     out = self._new(layout.placed(Placement.TRACED), _next_address())
                 else:
                     out, is_view = make(layout, traced[0]._storage, traced[0]._address + offset), not operator.writes
-            if out._storage is traced[0]._storage and operands[0]._seen is DETACHED:  # type: ignore[union-attr]
+            if traced and out._storage is traced[0]._storage and operands[0]._seen is DETACHED:  # type: ignore[union-attr]
                 out._seen = DETACHED
             results.append(out)
         refs = tuple([each if isinstance(each, Weak) else self.ref(each) for each in traced])

@@ -8,6 +8,8 @@ from records import CALLS, ELEMENTWISE
 from support import FLOAT32, FLOAT64, INT64, assert_same, generator, kind, sample, widened, with_gradients
 
 import numbagrad as ng
+from numbagrad.core.dispatch import unintercepted
+from numbagrad.graph.tracing import Tracer
 
 pytestmark = pytest.mark.every_device(share=0.03)
 each_record = pytest.mark.parametrize("record", [*CALLS, *ELEMENTWISE], ids=lambda record: record.name)
@@ -28,10 +30,19 @@ def operands_of(record, random, dtype):
     ]
 
 
+def of_fixed_size(function, example, *arrays):
+    """A result whose size depends on data cannot be stacked, so it is weighted and summed."""
+    with unintercepted():
+        is_fixed = Tracer().trace(lambda: function(*map(ng.asarray, example)))._layout.spec.is_known
+    out = function(*arrays)
+    return out if is_fixed else (out.reshape(-1) * ng.arange(1, out.size + 1)).sum()
+
+
 @each_record
 def test_vmap_against_a_loop(record):
-    random, function = generator("vmap", record.name), with_gradients(function_of(record))
+    random = generator("vmap", record.name)
     examples = [operands_of(record, random, FLOAT32) for _ in range(3)]
+    function = with_gradients(functools.partial(of_fixed_size, function_of(record), examples[0]))
     count = len(examples[0])
     for mapped in {(True,) * count, *(tuple(k == only for k in range(count)) for only in range(count))}:
         axes = [

@@ -165,9 +165,6 @@ class ResidualCell(ModifierCell):
         return [output + step for output, step in zip(outputs, steps, strict=True)], states
 
 
-_Memory = State  # its name in the pickles of release 0.1
-
-
 class _CellWithMemory(ModifierCell):
     """It keeps arrays from step to step, besides its states."""
 
