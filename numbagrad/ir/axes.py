@@ -6,7 +6,9 @@ import math
 from typing import NamedTuple
 
 from numbagrad.ir.program import STORES, LinearCode, StrideClass
-from numbagrad.ir.tasks import Expr, Opcode
+from numbagrad.ir.tasks import WORD, Opcode
+
+_NO_GUIDES = (WORD, Opcode.STORE_ROW)
 
 
 class Axis(NamedTuple):
@@ -28,21 +30,14 @@ def axes_of(code: LinearCode, shape: tuple[int, ...], reduced: tuple[int, ...]) 
     if 0 in shape:
         axes = [*(axis for axis in axes if not axis.is_reduced), Axis(0, (1,) * len(code.operands), True)]
     elif len(axes) > 1 and not code.scatters:  # among repeated indices the last must win
-
-        def weight(k: int) -> tuple[bool, int, int]:
-            """Follow the operand that spans most axes; among equals a later one, as stores cost most."""
-            return (
-                code.operands[k].opcode not in (Opcode.WORD, Opcode.STORE_ROW),
-                sum(a.strides[k] != 0 for a in axes),
-                k,
-            )
-
-        guide = max(range(len(code.operands)), key=weight)
+        # Follow the operand that spans most axes; among equals a later one, as stores cost most.
+        columns = enumerate(zip(*[axis.strides for axis in axes], strict=True))
+        *_, guide = max([(code.operands[k].opcode not in _NO_GUIDES, -each.count(0), k) for k, each in columns])
         axes.sort(key=lambda axis: -abs(axis.strides[guide]) or -math.inf)
     merged: list[Axis] = []
     for axis in axes:
         if merged and merged[-1][1:] == (scaled(axis.strides, axis.extent), axis.is_reduced):
-            axis = axis._replace(extent=merged.pop().extent * axis.extent)
+            axis = Axis(merged.pop().extent * axis.extent, axis.strides, axis.is_reduced)
         merged.append(axis)
     return merged
 
@@ -57,16 +52,11 @@ def take_innermost(axes: list[Axis], code: LinearCode, *, is_reduced: bool) -> A
 
 def stride_classes(code: LinearCode, axis: Axis) -> tuple[StrideClass, ...]:
     """Each operand's stride class, in a kernel whose lanes lie along `axis`."""
-
-    def stride_class(operand: Expr, stride: int) -> StrideClass:
+    unit, broadcast, strided = StrideClass.UNIT, StrideClass.BROADCAST, StrideClass.STRIDED
+    classes = []
+    for operand, stride in zip(code.operands, axis.strides, strict=True):
         if axis.extent == 1:  # any would do: take the one that a longer axis most likely has
             stride = operand.dtype.size if operand.access.strides or operand.opcode in STORES else 0
-        if stride == 0:
-            return StrideClass.BROADCAST
-        return (
-            StrideClass.UNIT
-            if stride == operand.dtype.size and operand.opcode is not Opcode.WORD
-            else StrideClass.STRIDED
-        )
-
-    return tuple(map(stride_class, code.operands, axis.strides))
+        is_unit = stride == operand.dtype.size and operand.opcode is not WORD
+        classes.append(unit if is_unit else strided if stride else broadcast)
+    return tuple(classes)

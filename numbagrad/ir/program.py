@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
-from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Fault, Fold, Loop, Opcode, rewrite, walk
+from numbagrad.ir.tasks import FOLD, WORD, Access, Body, Buffer, Expr, Fault, Fold, Loop, Opcode, rewrite, walk
 
 STORES = (Opcode.STORE, Opcode.ACCUMULATE, Opcode.MAXIMIZE, Opcode.STORE_ROW)
 
@@ -59,6 +60,8 @@ class StrideClass(Enum):
     BROADCAST = "broadcast"
     STRIDED = "strided"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 class Program(NamedTuple):
     """Instructions, and how their operands lie along the vector lanes."""
@@ -78,45 +81,46 @@ class LinearCode(NamedTuple):
     @property
     def scatters(self) -> bool:
         """Whether two indices may store to one place."""
-        return any(instruction.opcode in STORES and len(instruction.arguments) > 1 for instruction in self.instructions)
+        return any(len(operand.arguments) > 1 and operand.opcode in STORES for operand in self.operands)
 
 
 def linearize(stores: Sequence[Expr]) -> LinearCode:
     """Number the nodes under `stores`, once each for those that compute the same thing."""
-    code = LinearCode((), [], [])
     instructions: list[Instruction] = []
+    operands: list[Expr] = []
+    faults: list[Fault] = []
     numbers: dict[Expr, int] = {}
     known: dict[object, int] = {}
     for node in walk(stores):
-        arguments = tuple([numbers[argument] for argument in node.arguments])
+        arguments = tuple(map(numbers.__getitem__, node.arguments)) if node.arguments else ()
         # Merging constants that happen to be equal would make the kernel depend on their values.
-        is_constant = node.opcode is Opcode.WORD and node.access.buffer is None
+        is_constant = node.opcode is WORD and node.access.buffer is None
         key = node if is_constant else (node.opcode, node.dtype, arguments, node.detail)
-        if key not in known:
-            known[key] = len(instructions)
+        numbers[node] = number = known.setdefault(key, len(instructions))
+        if number == len(instructions):
             detail: int | Body | Fold | None
             if isinstance(node.detail, Access):
-                detail = len(code.operands)
-                code.operands.append(node)
+                detail = len(operands)
+                operands.append(node)
             elif isinstance(node.detail, Fault):
-                detail = len(code.faults)
-                code.faults.append(node.detail)
+                detail = len(faults)
+                faults.append(node.detail)
             else:
                 detail = node.detail
             instructions.append(Instruction(node.opcode, node.dtype, arguments, detail))
-        numbers[node] = known[key]
-    return code._replace(instructions=tuple(instructions))
+    return LinearCode(tuple(instructions), operands, faults)
 
 
 def passes_before(instructions: Sequence[Instruction]) -> list[int]:
     """For each instruction, how many passes over a row must finish before it can be evaluated."""
     depths: list[int] = []
     for instruction in instructions:
-        depths.append(max((depths[a] for a in instruction.arguments), default=0) + (instruction.opcode is Opcode.FOLD))
+        depths.append(max((depths[a] for a in instruction.arguments), default=0) + (instruction.opcode is FOLD))
     return depths
 
 
-def pass_count(instructions: Sequence[Instruction]) -> int:
+@lru_cache(maxsize=1024)
+def pass_count(instructions: tuple[Instruction, ...]) -> int:
     """How often the kernel runs along each row."""
     ends = zip(instructions, passes_before(instructions), strict=True)
     return max(depth + (instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)) for instruction, depth in ends)

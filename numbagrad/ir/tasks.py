@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -36,6 +36,9 @@ class Access(NamedTuple):
     def over(self, rank: int) -> tuple[int, ...]:
         """The strides along all axes of a task of this rank."""
         return (0,) * (rank - len(self.strides)) + self.strides
+
+    def with_strides(self, strides: tuple[int, ...]) -> Access:
+        return Access(self.buffer, self.offset, strides)
 
 
 class Fold(NamedTuple):
@@ -70,6 +73,11 @@ class Opcode(Enum):
     MAXIMIZE = "maximize"  # like STORE with a displacement, but keeps the greater. For GPUs
     STORE_ROW = "store_row"  # value; an Access that does not move along the reduced axes
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
+
+# For inner loops: Python 3.11 is slow to find a member of an Enum.
+LOAD, WORD, APPLY, FOLD, REQUIRE = Opcode.LOAD, Opcode.WORD, Opcode.APPLY, Opcode.FOLD, Opcode.REQUIRE
 
 Detail = Access | Body | Fold | Fault | None  # which of them depends on the Opcode
 
@@ -98,7 +106,7 @@ class Expr:
 
     def map(self, body: Body, *others: Expr, dtype: DType | None = None) -> Expr:
         """`body(self, *others)`, which has this value's dtype unless another is given."""
-        return Expr(Opcode.APPLY, dtype or self.dtype, (self, *others), body)
+        return Expr(APPLY, dtype or self.dtype, (self, *others), body)
 
     def fold(self, fold: Fold) -> Expr:
         return Expr(Opcode.FOLD, self.dtype, (self,), fold)
@@ -136,29 +144,29 @@ def position(strides: tuple[int, ...], start: int = 0) -> Expr:
     return Expr(Opcode.WORD, dtypes.int64, detail=Access(None, start, strides))
 
 
-def walk(roots: Sequence[Expr]) -> Iterator[Expr]:
+def walk(roots: Sequence[Expr]) -> list[Expr]:
     """Every node under `roots` once, arguments first."""
-    seen: set[Expr] = set()
+    seen: dict[Expr, None] = {}
+    _visit(roots, seen)
+    return list(seen)
 
-    def visit(node: Expr) -> Iterator[Expr]:
-        seen.add(node)
-        for argument in node.arguments:
-            if argument not in seen:
-                yield from visit(argument)
-        yield node
 
-    for root in roots:
-        yield from visit(root)
+def _visit(nodes: Sequence[Expr], seen: dict[Expr, None]) -> None:
+    for node in nodes:
+        if node not in seen:
+            if node.arguments:
+                _visit(node.arguments, seen)
+            seen[node] = None
 
 
 def rewrite(roots: Sequence[Expr], replace: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
     """Rebuild the graph under `roots` from the leaves up, passing each node through `replace`."""
     done: dict[Expr, Expr] = {}
+    rebuilt = done.__getitem__
     for node in walk(roots):
-        arguments = tuple([done[argument] for argument in node.arguments])
-        same = arguments == node.arguments
+        same = not node.arguments or (arguments := tuple(map(rebuilt, node.arguments))) == node.arguments
         done[node] = replace(node if same else Expr(node.opcode, node.dtype, arguments, node.detail))
-    return tuple([done[root] for root in roots])
+    return tuple(map(rebuilt, roots))
 
 
 @dataclass(frozen=True, eq=False)
