@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from numbagrad.base.layout import Shape, span_of
 from numbagrad.ir.tasks import Access, Expr, rewrite, walk
 
+Strides = tuple[int, ...]
+
 
 def normalized(access: Access, shape: Shape) -> Access:
     """Equal for two accesses that touch the same element at every index."""
-    return access._replace(
-        strides=tuple([s if n != 1 else 0 for s, n in zip(access.over(len(shape)), shape, strict=True)])
-    )
+    if len(access.strides) == len(shape) and 1 not in shape:
+        return access
+    strides = tuple([s if n != 1 else 0 for s, n in zip(access.over(len(shape)), shape, strict=True)])
+    return access.with_strides(strides)
 
 
-def is_one_to_one(access: Access, shape: Shape) -> bool:
+@lru_cache(maxsize=1024)
+def is_one_to_one(strides: Strides, shape: Shape) -> bool:
     """Whether each index is sure to have an element of its own."""
     span = 0
-    for stride, size in sorted(zip(map(abs, access.over(len(shape))), shape, strict=True)):
+    for stride, size in sorted(zip(map(abs, Access(None, 0, strides).over(len(shape))), shape, strict=True)):
         if size > 1 and stride <= span:
             return False
         span += stride * (size - 1)
@@ -34,21 +39,37 @@ def reindex(
     A new index stands for the old one at which `link` has the address that `new_link` has at the new.
     That covers slices, transposes, broadcasts and most reshapes.
     """
-    if shape == new_shape and normalized(link, shape) == normalized(new_link, shape):
+    if shape == new_shape and (link == new_link or normalized(link, shape) == normalized(new_link, shape)):
         return tuple(roots)
     if 0 in shape or 0 in new_shape:
         return None
-    accesses = [link, *dict.fromkeys(node.detail for node in walk(roots) if isinstance(node.detail, Access))]
-    axes = _merged_axes(shape, accesses)
+    accesses = [link, *dict.fromkeys([node.detail for node in walk(roots) if isinstance(node.detail, Access)])]
+    all_strides = tuple([access.strides for access in accesses])
+    changes = _changes(shape, all_strides, new_shape, new_link.strides, new_link.offset - link.offset)
+    if changes is None:
+        return None
+    moved = {
+        access: Access(access.buffer, access.offset + shift, strides)
+        for access, (shift, strides) in zip(accesses, changes, strict=True)
+    }
+    return rewrite(roots, lambda n: n.with_access(moved[n.detail]) if isinstance(n.detail, Access) else n)
+
+
+@lru_cache(maxsize=1024)
+def _changes(
+    shape: Shape, all_strides: tuple[Strides, ...], new_shape: Shape, new_strides: Strides, distance: int
+) -> list[tuple[int, Strides]] | None:
+    """How far each access moves, and its new strides, if the first moves by `distance` and gets `new_strides`."""
+    axes = _merged_axes(shape, all_strides)
     if any(strides[0] <= 0 for _, strides in axes):
         return None
-    start, rest = [], new_link.offset - link.offset
+    start, rest = [], distance
     for _, strides in axes:
         index, rest = divmod(rest, strides[0])
         start.append(index)
     lowest, highest = list(start), list(start)
     moves = []  # per new axis, the old axis that it runs along and by how many elements
-    for size, stride in zip(new_shape, normalized(new_link, new_shape).strides, strict=True):
+    for size, stride in zip(new_shape, normalized(Access(None, 0, new_strides), new_shape).strides, strict=True):
         along = next((k for k, (_, strides) in enumerate(axes) if strides[0] <= abs(stride)), None)
         if stride and (along is None or stride % axes[along][1][0]):
             return None
@@ -58,20 +79,18 @@ def reindex(
         moves.append((along, step))
     if rest or any(low < 0 or high >= size for low, high, (size, _) in zip(lowest, highest, axes, strict=True)):
         return None
-    moved = {
-        access: Access(
-            access.buffer,
-            access.offset + sum(index * strides[k] for index, (_, strides) in zip(start, axes, strict=True)),
-            access.strides and tuple([0 if along is None else step * axes[along][1][k] for along, step in moves]),
+    return [
+        (
+            sum(index * strides[k] for index, (_, strides) in zip(start, axes, strict=True)),
+            own and tuple([0 if along is None else step * axes[along][1][k] for along, step in moves]),
         )
-        for k, access in enumerate(accesses)
-    }
-    return rewrite(roots, lambda n: n.with_access(moved[n.detail]) if isinstance(n.detail, Access) else n)
+        for k, own in enumerate(all_strides)
+    ]
 
 
-def _merged_axes(shape: Shape, accesses: Sequence[Access]) -> list[tuple[int, tuple[int, ...]]]:
+def _merged_axes(shape: Shape, all_strides: Sequence[Strides]) -> list[tuple[int, Strides]]:
     """Sizes and each access's stride, by falling stride of the first access, and joined where all allow."""
-    columns = zip(*(access.over(len(shape)) for access in accesses), strict=True)
+    columns = zip(*(Access(None, 0, strides).over(len(shape)) for strides in all_strides), strict=True)
     axes = sorted(
         ((size, strides) for size, strides in zip(shape, columns, strict=True) if size != 1),
         key=lambda axis: -axis[1][0],

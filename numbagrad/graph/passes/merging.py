@@ -10,44 +10,54 @@ from numbagrad.base.layout import Shape, dense_strides
 from numbagrad.graph.passes.indices import are_disjoint, is_one_to_one, normalized, reindex
 from numbagrad.graph.passes.named_tasks import MAX_INSTRUCTIONS, NamedTask
 from numbagrad.ir.program import linearize, pass_count
-from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, Product, rewrite
+from numbagrad.ir.tasks import LOAD, Access, Buffer, Expr, Loop, Opcode, Product, rewrite
 
 _WINDOW = 48  # how far back a partner is looked for
 
 
 def merge_loops(named_tasks: Sequence[NamedTask], inputs: Collection[Buffer]) -> list[NamedTask]:
     """A check keeps its place among the writes to `inputs`, so that an error leaves them as it would eagerly."""
-
-    def depends(later: NamedTask, earlier: NamedTask) -> bool:
-        if any(a.can_fail and not b.writes.isdisjoint(inputs) for a, b in ((later, earlier), (earlier, later))):
-            return True
-        return not (
-            earlier.writes.isdisjoint(later.reads)
-            and earlier.writes.isdisjoint(later.writes)
-            and earlier.reads.isdisjoint(later.writes)
-        )
-
     done: list[NamedTask] = []
     for named in named_tasks:
-        passed: list[NamedTask] = []  # what stands between `done` and `named`, latest first
-        after: list[NamedTask] = []  # what `named` has moved ahead of
-        can_hoist = True  # whether `named` may run before all that it has passed
-        for _ in range(min(_WINDOW, len(done))):
-            earlier = done.pop()
-            touches = not (
-                earlier.reads.isdisjoint(named.reads) and earlier.writes.isdisjoint(named.reads | named.writes)
-            )
-            can_meet = touches and (can_hoist or not any(depends(other, earlier) for other in passed))
-            both = _merged(earlier, named) if can_meet else None
-            if both is None:
-                passed.append(earlier)
-                can_hoist = can_hoist and not depends(named, earlier)
-            elif can_hoist:
-                named, passed, after = both, [], [*reversed(passed), *after]
-            else:  # `earlier` sinks instead
-                named = both
-        done += [*reversed(passed), named, *after]
+        if named.is_regular and isinstance(named.task, Loop):
+            _merge_into(done, named, inputs)
+        else:
+            done.append(named)
     return done
+
+
+def _merge_into(done: list[NamedTask], named: NamedTask, inputs: Collection[Buffer]) -> None:
+    place = len(done)  # where `named` will go
+    can_hoist = True  # whether it may run before all that it has passed
+    buffers = named.reads | named.writes
+    for k in reversed(range(max(0, place - _WINDOW), place)):
+        earlier = done[k]
+        if buffers.isdisjoint(earlier.reads) and buffers.isdisjoint(earlier.writes) and not earlier.can_fail:
+            continue
+        can_meet = _may_merge(earlier, named) and (can_hoist or _can_sink(done, k, place, inputs))
+        if can_meet and (both := _merged(earlier, named)):
+            del done[k]
+            named, buffers, place = both, both.reads | both.writes, k if can_hoist else place - 1
+            if not isinstance(named.task, Loop):  # a product absorbs nothing that comes before it
+                break
+        elif can_hoist:
+            can_hoist = not _depends(named, earlier, inputs)
+    done.insert(place, named)
+
+
+def _depends(later: NamedTask, earlier: NamedTask, inputs: Collection[Buffer]) -> bool:
+    return not (
+        earlier.writes.isdisjoint(later.reads)
+        and earlier.writes.isdisjoint(later.writes)
+        and earlier.reads.isdisjoint(later.writes)
+        and not (later.can_fail and any(buffer in inputs for buffer in earlier.writes))
+        and not (earlier.can_fail and any(buffer in inputs for buffer in later.writes))
+    )
+
+
+def _can_sink(tasks: Sequence[NamedTask], start: int, stop: int, inputs: Collection[Buffer]) -> bool:
+    """Whether the task at `start` may run after all up to `stop`. The nearest most likely forbids it."""
+    return not any(_depends(later, tasks[start], inputs) for later in tasks[start + 1 : stop])
 
 
 def _links(named: NamedTask) -> Iterator[tuple[Access, bool]]:
@@ -58,11 +68,13 @@ def _links(named: NamedTask) -> Iterator[tuple[Access, bool]]:
     shape = named.task.shape
     for access in named.direct_accesses[1]:
         yield access, False
-    for node in (*named.stores, *named.loads):
-        if node.opcode is Opcode.STORE_ROW:
-            yield node.access, True
-        elif not _is_gather(node) and is_one_to_one(node.access, shape):
-            yield node.access, False
+    for store in named.stores:
+        per_row = store.opcode is Opcode.STORE_ROW
+        if per_row or is_one_to_one(store.access.strides, shape):
+            yield store.access, per_row
+    for load in named.loads:
+        if not load.arguments and is_one_to_one(load.access.strides, shape):
+            yield load.access, False
 
 
 def _saves_a_pass(earlier: NamedTask, later: NamedTask) -> bool:
@@ -83,10 +95,12 @@ def _stores_within(absorbed: NamedTask, base: NamedTask) -> tuple[Expr, ...] | N
     links = sorted(
         _links(base), key=lambda link: (link[0].buffer not in base.writes, link[0].buffer not in absorbed.writes)
     )
+    owns = [own for own, _ in _links(absorbed)]
+    row_count = math.prod([n for axis, n in enumerate(shape) if axis not in reduced])
     for link, per_row in links:
-        if size != math.prod(n for axis, n in enumerate(shape) if not (per_row and axis in reduced)):
+        if size != (row_count if per_row else math.prod(shape)):
             continue
-        for own, _ in _links(absorbed):
+        for own in owns:
             if own.buffer is link.buffer and (
                 stores := reindex(absorbed.stores, absorbed.task.shape, own, shape, link)
             ):
@@ -98,21 +112,28 @@ def _stores_within(absorbed: NamedTask, base: NamedTask) -> tuple[Expr, ...] | N
     return absorbed.stores if absorbed.task.shape == shape else None
 
 
-def _merged(earlier: NamedTask, later: NamedTask) -> NamedTask | None:
-    if not (earlier.is_regular and later.is_regular and isinstance(later.task, Loop)):
-        return None
-    if len(earlier.nodes) + len(later.nodes) > MAX_INSTRUCTIONS or not _saves_a_pass(earlier, later):
-        return None
+def _may_merge(earlier: NamedTask, later: NamedTask) -> bool:
+    """The quick tests. `later` is a regular Loop."""
+    if not earlier.is_regular or len(earlier.nodes) + len(later.nodes) > MAX_INSTRUCTIONS:
+        return False
+    feeds = not earlier.writes.isdisjoint(later.reads)
     if isinstance(earlier.task, Product):
-        operands = {access.buffer for access in earlier.direct_accesses[0]}
-        if not later.is_map or earlier.writes.isdisjoint(later.reads) or not operands.isdisjoint(later.writes):
-            return None
+        return (
+            feeds and later.is_map and all(access.buffer not in later.writes for access in earlier.direct_accesses[0])
+        )
+    return feeds or not (earlier.writes.isdisjoint(later.writes) and earlier.reads.isdisjoint(later.reads))
+
+
+def _merged(earlier: NamedTask, later: NamedTask) -> NamedTask | None:
+    if not _saves_a_pass(earlier, later):
+        return None
     base, absorbed = (later, earlier) if earlier.is_map and not later.is_map else (earlier, later)
     moved = _stores_within(absorbed, base)
     if moved is None:
         return None
-    first, second = (earlier.stores, moved) if base is earlier else (moved, later.stores)
-    stores = _in_sequence(NamedTask((), Loop((), first)), NamedTask((), Loop((), second)), base)
+    within = absorbed if moved == absorbed.stores else NamedTask((), Loop((), moved))
+    first, second = (earlier, within) if base is earlier else (within, later)
+    stores = _in_sequence(first, second, base)
     if stores is None:
         return None
     both = base.with_stores(stores, [*earlier.names, *later.names])
@@ -126,43 +147,47 @@ def _in_sequence(first: NamedTask, second: NamedTask, base: NamedTask) -> tuple[
     meet in an element at one and the same index.
     """
     shape = base.task.shape
-    folds = any(node.opcode is Opcode.FOLD for node in (*first.nodes, *second.nodes))
+    folds = first.folds or second.folds
     for made in base.direct_accesses[1]:  # a product has finished just the tile that we are in
         touching = [node for node in (*second.loads, *second.stores) if node.access.buffer is made.buffer]
         if any(_is_gather(node) or normalized(node.access, shape) != normalized(made, shape) for node in touching):
             return None
     forwarded: dict[Expr, Expr] = {}
     overwritten: set[Expr] = set()
-    pairs = [(store, node) for store in first.stores for node in (*second.loads, *second.stores)]
-    pairs += [(load, store) for load in first.loads for store in second.stores]
+    pairs = [
+        (before, after)
+        for befores, afters in ((first.stores, (*second.loads, *second.stores)), (first.loads, second.stores))
+        for before in befores
+        if before.access.buffer in second.reads or before.access.buffer in second.writes
+        for after in afters
+        if before.access.buffer is after.access.buffer
+    ]
     for before, after in pairs:
-        if before.access.buffer is not after.access.buffer:
-            continue
         if _is_gather(before) or _is_gather(after):
             return None
         if not _coincide(before, after, shape):
             if not are_disjoint(before, after, shape):
                 return None
-        elif after.opcode is Opcode.LOAD:
+        elif after.opcode is LOAD:
             forwarded[after] = before.arguments[0]
         elif folds:  # a later pass or launch would load what has been overwritten
             return None
-        elif before.opcode is not Opcode.LOAD:
+        elif before.opcode is not LOAD:
             overwritten.add(before)
-    stores = (
-        *(s for s in first.stores if s not in overwritten),
-        *rewrite(second.stores, lambda n: forwarded.get(n, n)),
-    )
-    merged = NamedTask((), Loop((), stores))
-    return None if folds and not merged.reads.isdisjoint(merged.writes) else stores
+    rest = rewrite(second.stores, lambda n: forwarded.get(n, n)) if forwarded else second.stores
+    stores = (*(s for s in first.stores if s not in overwritten), *rest)
+    if folds:
+        merged = NamedTask((), Loop((), stores))
+        return stores if merged.reads.isdisjoint(merged.writes) else None
+    return stores
 
 
 def _is_gather(node: Expr) -> bool:
-    return node.opcode is Opcode.LOAD and bool(node.arguments)
+    return node.opcode is LOAD and bool(node.arguments)
 
 
 def _coincide(a: Expr, b: Expr, shape: Shape) -> bool:
-    return a.dtype is b.dtype and normalized(a.access, shape) == normalized(b.access, shape)
+    return a.dtype is b.dtype and (a.access == b.access or normalized(a.access, shape) == normalized(b.access, shape))
 
 
 def _passes_stay_in_cache(both: NamedTask, *parts: NamedTask) -> bool:
@@ -207,8 +232,8 @@ def _in_place(named: NamedTask, product: Product) -> NamedTask | None:
 
 def _summed_in(product: Product, destination: Access) -> Product:
     def redirect(node: Expr) -> Expr:
-        is_sum = node.opcode is Opcode.LOAD and node.access.buffer is product.out.access.buffer
-        return Expr(Opcode.LOAD, node.dtype, (), destination) if is_sum else node
+        is_sum = node.opcode is LOAD and node.access.buffer is product.out.access.buffer
+        return Expr(LOAD, node.dtype, (), destination) if is_sum else node
 
     stores = rewrite(product.epilogue, redirect)
     is_bare = [(store.access, store.arguments[0].detail) for store in stores] == [(destination, destination)]

@@ -3,73 +3,104 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 from numbagrad.ir.program import STORES
-from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Expr, Loop, Opcode, Product, Routine, Task, walk
+from numbagrad.ir.tasks import (
+    APPLY,
+    FOLD,
+    LOAD,
+    REQUIRE,
+    WORD,
+    Access,
+    Buffer,
+    ControlFlow,
+    Expr,
+    Loop,
+    Opcode,
+    Product,
+    Routine,
+    Task,
+    walk,
+)
 
 MAX_INSTRUCTIONS = 160  # of a fused kernel: compile time and register pressure grow with them
-_READING = (Opcode.LOAD, Opcode.WORD, Opcode.ACCUMULATE, Opcode.MAXIMIZE)
+_ACCUMULATE = Opcode.ACCUMULATE
+_UPDATES = (_ACCUMULATE, Opcode.MAXIMIZE)  # stores that also read
 
 
-@dataclass(frozen=True, eq=False)
 class NamedTask:
-    names: tuple[str, ...]  # of the operators in it
-    task: Task
+    """It never changes. The passes ask all of this of every task, so one walk finds it."""
 
-    @property
-    def stores(self) -> tuple[Expr, ...]:
-        task = self.task
-        return task.stores if isinstance(task, Loop) else task.epilogue if isinstance(task, Product) else ()
+    __slots__ = (
+        "can_fail",
+        "direct_accesses",
+        "folds",
+        "is_map",
+        "is_regular",
+        "loads",
+        "names",
+        "nodes",
+        "reads",
+        "stores",
+        "task",
+        "writes",
+    )
+
+    def __init__(self, names: tuple[str, ...], task: Task) -> None:
+        self.names, self.task = names, task  # `names` are of the operators in it
+        self.stores: tuple[Expr, ...] = ()
+        self.direct_accesses: tuple[Sequence[Access], Sequence[Access]] = (), ()  # reads and writes outside expressions
+        self.reads: set[Buffer] = set()  # scalars that are passed by value count too
+        self.writes: set[Buffer] = set()
+        self.loads: list[Expr] = []
+        self.folds = self.can_fail = False
+        self.is_regular = True  # each index stores to elements of its own, and nothing stops it half-way
+        if isinstance(task, Loop):
+            self.stores = task.stores
+        else:
+            self._note_direct_accesses(task)
+        self.nodes = walk(self.stores)
+        self._note_nodes()
+        self.is_map: bool = isinstance(task, Loop) and not task.reduced and not self.folds
+
+    def _note_direct_accesses(self, task: Product | Routine | ControlFlow) -> None:
+        if isinstance(task, Product):
+            self.stores = task.epilogue
+            self.direct_accesses = (task.left.access, task.right.access), (task.out.access,)
+        else:
+            self.direct_accesses = task.reads, task.writes
+            self.can_fail, self.is_regular = isinstance(task, ControlFlow), False
+        self.reads = {access.buffer for access in self.direct_accesses[0] if access.buffer}
+        self.writes = {access.buffer for access in self.direct_accesses[1] if access.buffer}
+
+    def _note_nodes(self) -> None:
+        for node in self.nodes:
+            opcode = node.opcode
+            if opcode is APPLY:
+                continue
+            if opcode is LOAD or opcode is WORD:
+                if buffer := node.access.buffer:
+                    self.reads.add(buffer)
+                if opcode is LOAD:
+                    self.loads.append(node)
+            elif opcode in STORES:
+                if buffer := node.access.buffer:
+                    self.writes.add(buffer)
+                    if opcode in _UPDATES:
+                        self.reads.add(buffer)
+                if opcode is _ACCUMULATE or len(node.arguments) > 1:
+                    self.is_regular = False
+            elif opcode is FOLD:
+                self.folds = True
+            elif opcode is REQUIRE:
+                self.can_fail, self.is_regular = True, False
 
     def with_stores(self, stores: Sequence[Expr], names: Sequence[str] | None = None) -> NamedTask:
         task = self.task
-        assert isinstance(task, Loop | Product)
-        task = replace(task, stores=tuple(stores)) if isinstance(task, Loop) else replace(task, epilogue=tuple(stores))
-        return NamedTask(tuple(dict.fromkeys(names or self.names)), task)
-
-    @cached_property
-    def nodes(self) -> list[Expr]:
-        return list(walk(self.stores))
-
-    @cached_property
-    def loads(self) -> list[Expr]:
-        return [node for node in self.nodes if node.opcode is Opcode.LOAD]
-
-    @cached_property
-    def direct_accesses(self) -> tuple[Sequence[Access], Sequence[Access]]:
-        """What it reads and writes other than through expressions."""
-        task = self.task
-        if isinstance(task, Product):
-            return (task.left.access, task.right.access), (task.out.access,)
-        return (task.reads, task.writes) if isinstance(task, Routine | ControlFlow) else ((), ())
-
-    @cached_property
-    def reads(self) -> set[Buffer]:
-        """Scalars that are passed by value count too."""
-        reading = [node.access for node in self.nodes if node.opcode in _READING]
-        return {access.buffer for access in (*reading, *self.direct_accesses[0]) if access.buffer}
-
-    @cached_property
-    def writes(self) -> set[Buffer]:
-        writing = [node.access for node in self.nodes if node.opcode in STORES]
-        return {access.buffer for access in (*writing, *self.direct_accesses[1]) if access.buffer}
-
-    @cached_property
-    def can_fail(self) -> bool:
-        return isinstance(self.task, ControlFlow) or any(node.opcode is Opcode.REQUIRE for node in self.nodes)
-
-    @cached_property
-    def is_regular(self) -> bool:
-        """Whether each index stores to elements of its own, and nothing stops it half-way."""
-        scatters = any(store.opcode is Opcode.ACCUMULATE or len(store.arguments) > 1 for store in self.stores)
-        return not (isinstance(self.task, Routine) or scatters or self.can_fail)
-
-    @property
-    def is_map(self) -> bool:
-        return (
-            isinstance(self.task, Loop)
-            and not self.task.reduced
-            and all(n.opcode is not Opcode.FOLD for n in self.nodes)
-        )
+        if isinstance(task, Loop):
+            task = Loop(task.shape, tuple(stores), task.reduced)
+        else:
+            assert isinstance(task, Product)
+            task = replace(task, epilogue=tuple(stores))
+        return NamedTask(tuple(dict.fromkeys(names)) if names else self.names, task)

@@ -9,7 +9,7 @@ from typing import Any
 
 from numbagrad.base.deferred import Deferred, sources_of, unknowns
 from numbagrad.core.operands import Ref, Weak
-from numbagrad.graph.equations import Graph
+from numbagrad.graph.equations import Equation, Graph
 from numbagrad.ir.tasks import Buffer
 
 
@@ -33,11 +33,12 @@ def without_common_subexpressions(graph: Graph) -> Graph:
     def value(operand: Ref | Weak) -> Any:
         if isinstance(operand, Weak):  # by its text, which tells 0.0 from -0.0
             return id(operand.value) if type(operand.value) is Deferred else repr(operand.value)
-        return operand, writes[operand.buffer]
+        return operand, writes.get(operand.buffer)
 
     equations = []
     for each in graph.equations:
-        each = each._replace(operands=tuple(map(renamed, each.operands)), results=tuple(map(renamed, each.results)))
+        if any(isinstance(operand, Ref) and operand.buffer in replaced for operand in each.operands):
+            each = each._replace(operands=tuple(map(renamed, each.operands)), results=tuple(map(renamed, each.results)))
         buffers = [result.buffer for result in each.made]
         if each.operator.written:
             writes.update(ref.buffer for ref in each.written)
@@ -54,15 +55,25 @@ def without_dead_code(graph: Graph, seen_outside: Iterable[Ref] = ()) -> Graph:
     """Keep what the outputs need, what has effects, and what writes to memory that is `seen_outside`."""
     live = graph.returned | {ref.buffer for ref in seen_outside}
     sizes = set(map(id, sources_of(unknowns(tuple(graph.outputs)))))
+    finds_sizes = any(equation.operator.runs_on_host for equation in graph.equations)
     kept = []
     for equation in reversed(graph.equations):
-        gives_size = any(id(size) in sizes for _, _, size in equation.found_sizes)
-        if (
-            gives_size
-            or equation.operator.has_effects
-            or any(ref.buffer in live for ref in (*equation.made, *equation.written))
-        ):
+        if _is_needed(equation, live, sizes):
             kept.append(equation)
-            live.update(ref.buffer for ref in equation.arrays)
-            sizes.update(map(id, sources_of(equation.numbers())))
+            for operand in equation.operands:
+                if isinstance(operand, Ref):
+                    live.add(operand.buffer)
+            if finds_sizes:
+                sizes.update(map(id, sources_of(equation.numbers())))
     return replace(graph, equations=kept[::-1])
+
+
+def _is_needed(equation: Equation, live: set[Buffer], sizes: set[int]) -> bool:
+    for result in equation.results:
+        if result is not None and result.buffer in live:
+            return True
+    return (
+        equation.operator.has_effects
+        or any(ref.buffer in live for ref in equation.written)
+        or any(id(size) in sizes for _, _, size in equation.found_sizes)
+    )
