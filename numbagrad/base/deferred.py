@@ -99,7 +99,12 @@ def unknowns(value: Any) -> Iterator[Deferred]:
 
 
 def is_known(value: Any) -> bool:
-    return next(unknowns(value), None) is None
+    if type(value) is not tuple:
+        return type(value) is not Deferred
+    for item in value:  # noqa: SIM110 (`all` is slow)
+        if type(item) is Deferred or (type(item) is tuple and not is_known(item)):
+            return False
+    return True
 
 
 def size_from(function: Callable[..., int], *arguments: Any) -> Any:

@@ -61,6 +61,8 @@ class Placement(Enum):
     TRACED = "traced"  # no data, but strides
     UNKNOWN = "unknown"  # traced, with strides that depend on data
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 class Layout:
     """An ArraySpec, and where its elements lie. Strides are in bytes, and 0 along an axis of one element."""
@@ -98,7 +100,8 @@ class Layout:
         return layout
 
     def placed(self, placement: Placement) -> Layout:
-        return Layout(self.spec, self.strides, self.is_writable, placement)
+        key = (self.spec, self.strides, self.is_writable, placement)
+        return self._all.get(key) or Layout(*key)
 
     @property
     def is_contiguous(self) -> bool:

@@ -6,11 +6,13 @@ layouts and runs it. Making a plan is slow and happens once; running it is a sin
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+from numbagrad.base.deferred import is_known
 from numbagrad.base.layout import ArraySpec, Layout, Placement, WeakLayout, is_gpu
 from numbagrad.base.modes import Modes, Switch, modes
 from numbagrad.base.storage import Storage
@@ -22,18 +24,27 @@ from numbagrad.core.operators import BaseOperator, MultiOperator, Operator, Para
 from numbagrad.ir.tasks import Buffer, Task
 
 _PLANS_PER_OPERATOR = 1024
+_NAMED_ERRORS = (TypeError, ValueError, IndexError, OverflowError)
+_answers: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()  # by tracer, and so for no longer than a trace
+
+Found = TypeVar("Found")
 
 
-@contextmanager
-def naming_in_errors(operator: BaseOperator[Any], operands: Sequence[Operand]) -> Iterator[None]:
-    """Put the operator and what it got into the message of an error."""
-    try:
-        yield
-    except (TypeError, ValueError, IndexError, OverflowError) as error:
-        if type(error).__module__ != "builtins":
-            raise
-        got = ", ".join(f"{o.value!r:.40}" if isinstance(o, Weak) else repr(o._layout) for o in operands)
-        raise type(error)(f"{operator.label}({got}): {error}").with_traceback(error.__traceback__) from None
+class naming_in_errors:
+    """Put the operator and what it got into the message of an error. A class, as a generator is slow to enter."""
+
+    __slots__ = ("operands", "operator")
+
+    def __init__(self, operator: BaseOperator[Any], operands: Sequence[Operand]) -> None:
+        self.operator, self.operands = operator, operands
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None and isinstance(error, _NAMED_ERRORS) and type(error).__module__ == "builtins":
+            got = ", ".join(f"{o.value!r:.40}" if isinstance(o, Weak) else repr(o._layout) for o in self.operands)
+            raise type(error)(f"{self.operator.label}({got}): {error}").with_traceback(traceback) from None
 
 
 def escaped_error(receiver: str) -> RuntimeError:
@@ -50,6 +61,25 @@ def is_tracing() -> bool:
 
 def infer(operator: BaseOperator[Any], layouts: Sequence[Layout], parameters: Parameters) -> Sequence[ArraySpec]:
     """The spec of each result."""
+    return _remembered(_infer, operator, tuple(layouts), parameters)
+
+
+def _remembered(find: Callable[..., Found], operator: BaseOperator[Any], *arguments: Any) -> Found:
+    """`find(operator, *arguments)`, of which the last are parameters. A trace asks the same again and again."""
+    tracer = modes.tracer
+    if tracer is None or operator.runs_on_host or not is_known(arguments[-1]):
+        return find(operator, *arguments)
+    answers = _answers.get(tracer)
+    if answers is None:
+        answers = _answers[tracer] = {}
+    key = (find, operator, arguments)
+    found = answers.get(key)
+    if found is None:
+        found = answers[key] = find(operator, *arguments)
+    return found
+
+
+def _infer(operator: BaseOperator[Any], layouts: Sequence[Layout], parameters: Parameters) -> Sequence[ArraySpec]:
     devices = {layout.spec.device for layout in layouts if not isinstance(layout, WeakLayout)}
     _check_together(devices)
     if operator.writes and not layouts[0].is_writable:
@@ -73,6 +103,12 @@ def locate(
     """A result's layout, and its offset in the first operand, or None if it needs memory of its own."""
     if operator.writes:
         return layouts[0], 0
+    return _remembered(_locate, operator, spec, tuple(layouts), parameters)
+
+
+def _locate(
+    operator: BaseOperator[Any], spec: ArraySpec, layouts: Sequence[Layout], parameters: Parameters
+) -> tuple[Layout, int | None]:
     view = operator.view(spec, layouts, parameters) if isinstance(operator, Operator) else None
     if view is None:
         return Layout(spec, operator.result_strides(spec, layouts)), None
@@ -185,6 +221,7 @@ execute_timed = partial(timed, execute)
 
 def forget_plans() -> None:
     """For a change of settings that plans depend on."""
+    _answers.clear()
     for operator in list(BaseOperator.by_name.values()):
         operator.plans = {}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, overload
 
 from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, WeakLayout, dense_strides
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
@@ -15,7 +16,7 @@ from numbagrad.core.operators import Operator, Precision, Vjp
 from numbagrad.ir.tasks import Body, Expr, Loop, Task, number
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.axes import broadcast
-from numbagrad.ops.declaring.rules import Rule
+from numbagrad.ops.declaring.rules import Rule, Signature
 
 Unary = Callable[[ArrayLike], Array]
 Binary = Callable[[ArrayLike, ArrayLike], Array]
@@ -46,6 +47,12 @@ def follow_operands(spec: ArraySpec, layouts: Sequence[Layout]) -> Sequence[int]
     return orders.pop() if len(orders) == 1 else None
 
 
+@functools.lru_cache(maxsize=1024)
+def _signature(rule: Rule, default_float: DType, *layouts: Layout) -> Signature:
+    """Kept, as a graph repeats few combinations many times. A rule may read the default float."""
+    return rule(*layouts)
+
+
 class Pointwise(Operator[tuple[()]]):
     def __init__(
         self,
@@ -67,7 +74,7 @@ class Pointwise(Operator[tuple[()]]):
         return follow_operands(spec, operands)
 
     def expression(self, *refs: Ref) -> Expr:
-        signature = self.rule(*(ref.layout for ref in refs))
+        signature = _signature(self.rule, dtypes.default_float(), *[ref.layout for ref in refs])
         values = [
             _load(ref, refs, signature.result is dtypes.bool_).to(dtype).to(dtype.compute)
             for ref, dtype in zip(refs, signature.operands, strict=True)
