@@ -65,8 +65,9 @@ class CpuLaunch(NamedTuple):
             parameters += call.parameters
             for access in call.words:
                 slot, offset = places[access.buffer]
-                strides = access.over(len(self.grid))
-                words += (slot, offset + access.offset, *[strides[axis] for axis in axes])
+                words += (slot, offset + access.offset)
+                if axes:
+                    words += map(access.over(len(self.grid)).__getitem__, axes)
         cell_cost = math.ceil(self.cell_cost) + 10
         chunk = -(-_CHUNK // cell_cost) if self.is_parallel else 0
         body = [*(self.grid[axis] for axis in axes), *calls, *words, *parameters]

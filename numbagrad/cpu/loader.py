@@ -37,6 +37,11 @@ def kernel(make: Callable[..., Any], statics: tuple[Any, ...], name: str, reads:
     return specializations.find((make, statics), load, name, "cpu", reads, layout)
 
 
+def loaded(make: Callable[..., Any], statics: tuple[Any, ...]) -> int | None:
+    """The address of that kernel, if this process has it."""
+    return specializations.loaded.get((make, statics))
+
+
 def planned(plan: Callable[[], Planned]) -> Planned:
     """What `plan` returns. For `compile_ahead`, a dry run first finds the kernels that it will ask for."""
     if compile_ahead is not None:

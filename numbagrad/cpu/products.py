@@ -52,9 +52,9 @@ def launches(product: Product, name: str) -> list[CpuLaunch]:
         Access(None, rows, (-tile_rows, 0)),
         Access(None, columns, (-tile_columns,)),
         Access(None, 0, (tile_columns,)),
-        product.left.access._replace(strides=(*left[:-2], left[-2] * tile_rows, 0)),
-        product.right.access._replace(strides=(*right[:-2], 0, 0)),
-        product.out.access._replace(strides=(*out[:-2], out[-2] * tile_rows, dtype.size * tile_columns)),
+        product.left.access.with_strides((*left[:-2], left[-2] * tile_rows, 0)),
+        product.right.access.with_strides((*right[:-2], 0, 0)),
+        product.out.access.with_strides((*out[:-2], out[-2] * tile_rows, dtype.size * tile_columns)),
     )
     calls = [
         KernelCall(loader.kernel(gemm.multiply, (dtype,), name, [dtype], "packed panels"), words, parameters + geometry)

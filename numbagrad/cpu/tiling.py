@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
@@ -16,7 +17,16 @@ from numbagrad.cpu.grid import CpuLaunch, KernelCall, remaining, tile_starts
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.template import MAX_LANES
 from numbagrad.ir.axes import Axis, axes_of, scaled, stride_classes, take_innermost
-from numbagrad.ir.program import STORES, LinearCode, Program, StrideClass, linearize, pass_count, split_first_pass
+from numbagrad.ir.program import (
+    STORES,
+    Instruction,
+    LinearCode,
+    Program,
+    StrideClass,
+    linearize,
+    pass_count,
+    split_first_pass,
+)
 from numbagrad.ir.tasks import Access, Body, Buffer, Loop, Opcode
 from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes, parameters_of
 
@@ -25,6 +35,7 @@ _SIMPLE = 0.3  # nanoseconds per element
 _ROWS_TOGETHER = 16  # that a column fold reads side by side: about what the prefetcher can follow
 _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
+_BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})
 
 
 class _Partial(NamedTuple):
@@ -38,7 +49,7 @@ def launches(loop: Loop, name: str) -> list[CpuLaunch]:
     if any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
     code = linearize(loop.stores)
-    if all(instruction.opcode not in (Opcode.FOLD, Opcode.STORE_ROW) for instruction in code.instructions):
+    if _BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
         return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()))]
     outer = axes_of(code, loop.shape, loop.reduced)
     across = bool(outer) and not outer[-1].is_reduced
@@ -55,9 +66,12 @@ def launches(loop: Loop, name: str) -> list[CpuLaunch]:
 
 def element_cost(code: LinearCode) -> float:
     """A guess, in nanoseconds, that decides when threads pay and how often to look for Ctrl-C."""
-    return sum(
-        0.05 + 0.1 * instruction.cost * (instruction.opcode is Opcode.APPLY) for instruction in code.instructions
-    )
+    return _cost(code.instructions)
+
+
+@lru_cache(maxsize=1024)
+def _cost(instructions: tuple[Instruction, ...]) -> float:
+    return sum(0.05 + 0.1 * instruction.cost * (instruction.opcode is Opcode.APPLY) for instruction in instructions)
 
 
 def _tile_elements(code: LinearCode) -> int:
@@ -86,6 +100,8 @@ class Tiles(NamedTuple):
     @classmethod
     def of(cls, code: LinearCode, name: str, kept: Axis, along: Axis, across: bool = False) -> Tiles:
         program = Program(code.instructions, stride_classes(code, kept if across else along), across)
+        if kernel := loader.loaded(_generate, (program,)):  # which then needs no description
+            return cls(code, program, kernel, kept, along)
         read = [
             (operand.dtype, stride_class.value)
             for operand, stride_class in zip(code.operands, program.stride_classes, strict=True)
@@ -139,8 +155,9 @@ def _map(code: LinearCode, name: str, outer: list[Axis]) -> CpuLaunch:
         staged = transpose.staged(code, name, outer, kept, along)
         launch = Tiles.of(staged.code, name, staged.kept, staged.along).launch(outer, staged.sizes)
         return launch._replace(calls=(*staged.copies, *launch.calls), uses_scratch=bool(staged.copies))
-    kept, length = take_innermost(outer, code, is_reduced=False), min(along.extent, _tile_elements(code))
-    sizes = Sizes(min(_tile_elements(code) // length, kept.extent), length)
+    kept, elements = take_innermost(outer, code, is_reduced=False), _tile_elements(code)
+    length = min(along.extent, elements)
+    sizes = Sizes(min(elements // length, kept.extent), length)
     return Tiles.of(code, name, kept, along).launch(outer, sizes)
 
 
