@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from numbagrad.base.collector import collecting_seldom
 from numbagrad.base.deferred import Deferred
 from numbagrad.core.dispatch import lower
 from numbagrad.core.operands import Ref, Weak
@@ -26,6 +27,7 @@ class Segment(NamedTuple):
     device: str
 
 
+@collecting_seldom()
 def lower_segment(
     equations: Sequence[Equation],
     kept: Collection[Buffer],
@@ -60,6 +62,9 @@ def lower_segment(
 
 def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> Iterator[Equation]:
     """A sum that is only copied, as an embedding's gradient is, is added up in the place that it is copied to."""
+    if not any(equation.operator.accumulates for equation in equations):
+        yield from equations
+        return
     readers = Counter(ref.buffer for equation in equations for ref in equation.arrays)
     pairs = itertools.pairwise([*equations, equations[-1]])
     for equation, copy in pairs:
