@@ -104,7 +104,7 @@ FIRST_CALLS = {
     "LSTM at a new length": Case(_lstm_at_new_lengths),
 }
 CASES = {
-    **{f"gradient of a scan, 5,000 steps of width {n}": _recurrence(n, False) for n in (8, 64, 256)},
+    **{f"gradient of a scan, 5,000 steps of width {n}": _recurrence(n, False) for n in (3, 8, 64, 256)},
     "per-example gradients, 256 x MLP 64-64-10": _per_example(256, 64, 64, 10),
     "per-example gradients, 64 x MLP 784-256-256-10": _per_example(64, 784, 256, 256, 10),
     "Jacobian, 5,000 x 3": Case(_tall_jacobian),

@@ -23,7 +23,7 @@ class ClosedOver(NamedTuple):
 
     def gradient(self, label: str, versions: Mapping[Storage, int], returned: Sequence[Any]) -> Array | None:
         """What is to be added to the gradients that `backward` has `returned`."""
-        spec, buffer, position = self
+        _, buffer, position = self
         if position is not None and returned[position] is not None:
             return None
         if buffer is not None and buffer._storage.version != versions[memory_of(buffer)]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -30,7 +31,7 @@ def push_forward(given: Mapping[Node, Array], outputs: Sequence[Node | None]) ->
     tangents, oldest = dict(given), min((node.order for node in given), default=0)
     nodes = ancestry(filter(None, outputs), oldest) if given else []
     sweep([node for node in nodes if node.order >= oldest and node not in given], tangents)
-    return [node and tangents.get(node) for node in outputs]
+    return [None if node is None else tangents.get(node) for node in outputs]
 
 
 def sweep(nodes: Sequence[Node], tangents: Tangents) -> None:
@@ -49,9 +50,9 @@ def sweep(nodes: Sequence[Node], tangents: Tangents) -> None:
             and not isinstance(node, ResultNode)
             and any(map(tangents.__contains__, node.parents))
         ):
-            terms = node.forward(tangents)
+            terms: Iterable[Array | None] | None = node.forward(tangents)
             if terms is None:
-                terms = _transposed(lambda g, node=node: node.backward(g, tangents), [node.spec], tangents)  # type: ignore[misc]
+                terms = _transposed(partial(node.backward, wanted=tangents), [node.spec], tangents)
             _set_sum(node, terms, tangents)
 
 

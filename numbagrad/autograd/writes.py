@@ -124,8 +124,9 @@ class WriteLog:
             if era == modes.era and x._layout.placement is not Placement.UNKNOWN and region.meets(region_of(x)):
                 self._replaced = []
                 return warn_user(
-                    f"this array ({x._layout}) has its old values: while gradients are recorded, `+=` and the like leave "
-                    "parameters and the caller's arrays as they are, and give a new one. Copy it first, and write to that"
+                    f"this array ({x._layout}) has its old values: while gradients are recorded, `+=` and the like "
+                    "leave parameters and the caller's arrays as they are, and give a new one. Copy it first, "
+                    "and write to that"
                 )
 
 

@@ -25,7 +25,7 @@ def first_outside(frames: Iterable[tuple[FrameType, int]], packages: Collection[
 
 def users_line(error: BaseException | None = None) -> traceback.FrameSummary:
     """The innermost on the way to here, or to where `error` was raised."""
-    raised = list(traceback.walk_tb(error and error.__traceback__))
+    raised = list(traceback.walk_tb(None if error is None else error.__traceback__))
     _, frame, line = first_outside([*reversed(raised), *traceback.walk_stack(sys._getframe())], _LIBRARIES)
     return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
 

@@ -14,7 +14,7 @@ from numbagrad.cpu import jumps, loader, products, runtime, threads, tiling
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
 from numbagrad.cpu.jumps import JumpLaunch, Launches
 from numbagrad.ir.memory_planning import plan_memory
-from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Task
+from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Repeat, Task
 
 _WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
 
@@ -98,11 +98,11 @@ def _run_checked(launches: Sequence[Any], *words: Any) -> None:
         raise launches[number].faults[check - 1].error(value)
 
 
-def _launches(task: Task, name: str) -> Launches:
+def _launches(task: Task, name: str, is_repeated: bool = False) -> Launches:
     if isinstance(task, ControlFlow):
-        return jumps.launches(task, _launches)
+        return jumps.launches(task, partial(_launches, is_repeated=is_repeated or Repeat in map(type, task.steps)))
     if isinstance(task, Loop):
-        return tiling.launches(task, name)
+        return tiling.launches(task, name, is_repeated)
     if isinstance(task, Product):
         return products.launches(task, name)
     if 0 in task.shape:

@@ -29,6 +29,8 @@ _ACCESSORS: dict[Opcode, Body] = {
 
 def lane_count(program: Program, target: TargetInfo) -> int:
     """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
+    if program.lanes:
+        return program.lanes
     instructions = program.instructions
     computed = [each.dtype.size for each in instructions if each.opcode in (Opcode.APPLY, Opcode.FOLD)]
     is_bare_fold = [each.opcode for each in instructions] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
@@ -46,7 +48,7 @@ class _CpuWriter(SourceWriter):
 
     def __init__(self, program: Program, lanes: int) -> None:
         super().__init__()
-        self.instructions, self.stride_classes, self.across = program
+        self.instructions, self.stride_classes, self.across, _ = program
         self.lanes = lanes
         self.row_lanes = lanes if self.across else 1  # of a value that is the same all along a row
         self.row_count = "count" if self.across else "1"

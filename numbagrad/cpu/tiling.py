@@ -35,6 +35,7 @@ _SIMPLE = 0.3  # nanoseconds per element
 _ROWS_TOGETHER = 16  # that a column fold reads side by side: about what the prefetcher can follow
 _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
+_FEW_VECTORS, _FEW_FOLDED = 5, 3  # narrow ones, which take no longer than one that is masked
 _BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})
 
 
@@ -45,12 +46,13 @@ class _Partial(NamedTuple):
     strides: tuple[int, int] = (0, 0)
 
 
-def launches(loop: Loop, name: str) -> list[CpuLaunch]:
+def launches(loop: Loop, name: str, is_repeated: bool = False) -> list[CpuLaunch]:
+    """One that `is_repeated`, in the body of a loop, may get a kernel that is made for its size."""
     if any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
     code = linearize(loop.stores)
     if _BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
-        return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()))]
+        return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()), is_repeated)]
     outer = axes_of(code, loop.shape, loop.reduced)
     across = bool(outer) and not outer[-1].is_reduced
     kept, along = take_innermost(outer, code, is_reduced=False), take_innermost(outer, code, is_reduced=True)
@@ -61,7 +63,7 @@ def launches(loop: Loop, name: str) -> list[CpuLaunch]:
         scratch = per_element * (along.extent + MAX_LANES) * (MAX_LANES if across else 1)
         if any(axis.is_reduced for axis in outer) or along.extent > _LONGEST_ROW or scratch > SCRATCH_BYTES:
             return [launch for part in split_first_pass(loop) for launch in launches(part, name)]
-    return _fold(Tiles.of(code, name, kept, along, across), outer)
+    return _fold(Tiles.of(code, name, kept, along, across, is_repeated), outer)
 
 
 def element_cost(code: LinearCode) -> float:
@@ -76,6 +78,14 @@ def _cost(instructions: tuple[Instruction, ...]) -> float:
 
 def _tile_elements(code: LinearCode) -> int:
     return _TILE >> min(7, max(0, int(math.log2(element_cost(code) / _SIMPLE))))
+
+
+def _fitting_lanes(program: Program, extent: int) -> int:
+    """A step waits for the last, so latency counts: a masked store delays its readers, and a sum is a chain of adds."""
+    usual = template.lane_count(program, processor().target)
+    lanes = math.gcd(extent, min(MAX_LANES, 2 * usual if program.lanes_across_rows else usual))
+    few = _FEW_FOLDED if any(each.opcode is Opcode.FOLD for each in program.instructions) else _FEW_VECTORS
+    return lanes if lanes != usual and (lanes > usual or 0 < extent <= few * lanes) else 0
 
 
 def _generate(program: Program) -> Body:
@@ -98,8 +108,12 @@ class Tiles(NamedTuple):
     along: Axis
 
     @classmethod
-    def of(cls, code: LinearCode, name: str, kept: Axis, along: Axis, across: bool = False) -> Tiles:
+    def of(
+        cls, code: LinearCode, name: str, kept: Axis, along: Axis, across: bool = False, is_repeated: bool = False
+    ) -> Tiles:
         program = Program(code.instructions, stride_classes(code, kept if across else along), across)
+        if is_repeated:
+            program = program._replace(lanes=_fitting_lanes(program, (kept if across else along).extent))
         if kernel := loader.loaded(_generate, (program,)):  # which then needs no description
             return cls(code, program, kernel, kept, along)
         read = [
@@ -146,7 +160,7 @@ class Tiles(NamedTuple):
         return CpuLaunch(grid, (call,), cost, code.scatters, passes > 1, tuple(code.faults))
 
 
-def _map(code: LinearCode, name: str, outer: list[Axis]) -> CpuLaunch:
+def _map(code: LinearCode, name: str, outer: list[Axis], is_repeated: bool) -> CpuLaunch:
     along = take_innermost(outer, code, is_reduced=False)
     strided = [k for k, stride_class in enumerate(stride_classes(code, along)) if stride_class is StrideClass.STRIDED]
     crossing = [axis for axis in outer if any(axis.strides[k] == code.operands[k].dtype.size for k in strided)]
@@ -158,7 +172,7 @@ def _map(code: LinearCode, name: str, outer: list[Axis]) -> CpuLaunch:
     kept, elements = take_innermost(outer, code, is_reduced=False), _tile_elements(code)
     length = min(along.extent, elements)
     sizes = Sizes(min(elements // length, kept.extent), length)
-    return Tiles.of(code, name, kept, along).launch(outer, sizes)
+    return Tiles.of(code, name, kept, along, is_repeated=is_repeated).launch(outer, sizes)
 
 
 def _fold(tiles: Tiles, outer: list[Axis]) -> list[CpuLaunch]:

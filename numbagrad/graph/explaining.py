@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from numbagrad.graph.executable import Executable, HostStep, NativeCall
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.ir.program import linearize
-from numbagrad.ir.tasks import ControlFlow, Loop, Opcode, Product
+from numbagrad.ir.tasks import Bind, Branch, ControlFlow, Loop, Opcode, Product, Repeat, Step
 
 
 def explain(executable: Executable, name: str) -> str:
@@ -36,7 +36,32 @@ def _native(step: NativeCall, title: str, sources: dict[str, int]) -> Iterator[s
     for number, named in enumerate(step.named_tasks):
         generated = step.schedule.sources(number)
         cited = "".join(f" (source {sources.setdefault(source, len(sources) + 1)})" for source in generated)
-        yield f"  {' + '.join(named.names)}: {_kind(named)}{cited}"
+        first, *rest = _task(named)
+        yield f"  {first}{cited}"
+        yield from _indented(rest)
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _task(named: NamedTask) -> list[str]:
+    if isinstance(named.task, ControlFlow):
+        return [f"{' + '.join(named.names)}:", *_indented(_steps(named.task.steps))]
+    return [f"{' + '.join(named.names)}: {_kind(named)}"]
+
+
+def _steps(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from [
+                f"{step.count} times:" if isinstance(step.count, int) else "while:",
+                *_indented(_steps(step.steps)),
+            ]
+        elif isinstance(step, Branch):
+            yield from ["if:", *_indented(_steps(step.then)), "else:", *_indented(_steps(step.otherwise))]
+        elif not isinstance(step, Bind):
+            yield from _task(NamedTask(tuple(step[0].split("+")), step[1]))
 
 
 def _kind(named: NamedTask) -> str:
@@ -49,5 +74,5 @@ def _kind(named: NamedTask) -> str:
     elif isinstance(task, Loop):
         what = f"map over {task.shape}" if named.is_map else f"fold along axes {task.reduced} of {task.shape}"
     else:
-        return "loop or branch" if isinstance(task, ControlFlow) else f"routine over {task.shape}"
+        return f"routine over {task.shape}"
     return f"{what}, {', '.join(map(str, reads)) or 'nothing'} -> {', '.join(map(str, writes))}"

@@ -69,6 +69,7 @@ class Program(NamedTuple):
     instructions: tuple[Instruction, ...]
     stride_classes: tuple[StrideClass, ...]  # one per operand
     lanes_across_rows: bool  # whether lanes run along the kept axis, not the reduced one
+    lanes: int = 0  # if not as many as suit the target
 
 
 class LinearCode(NamedTuple):

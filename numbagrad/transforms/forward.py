@@ -94,7 +94,7 @@ class _Tangents(Interceptor):
 
     def of(self, outputs: Sequence[Node | None]) -> list[Array | None]:
         sweep(self._unswept(list(filter(None, outputs))), self.known)
-        return [node and self.known.get(node) for node in outputs]
+        return [None if node is None else self.known.get(node) for node in outputs]
 
 
 def _checked(tangent: Any, x: Array) -> Array | None:

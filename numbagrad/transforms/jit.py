@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, NamedTuple, Self
 
 from numbagrad.base import dtypes, trees
+from numbagrad.base.collector import collecting_seldom
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.frames import cited, users_line
 from numbagrad.base.modes import MXNET_SEMANTICS, modes
@@ -176,6 +177,7 @@ class Jitted:
             self._guards.pop(self._traces.popitem(last=False)[0], None)
         return is_full
 
+    @collecting_seldom()
     def _trace(self, structure: trees.Structure, leaves: Sequence[Any], read: Sequence[int], hidden: Hidden) -> _Entry:
         floats = {k: Deferred(float) for k, leaf in enumerate(leaves) if type(leaf) is float and k not in read}
         compile_backward = functools.partial(Jitted, strict=self._strict, name=f"the backward pass of {self._name}")

@@ -57,10 +57,11 @@ class _Carry(Leaves):
         ]
         for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
             dtype, is_weak = new._layout.dtype, _is_number(self.given[k])
-            if is_weak and dtype is not old._layout.dtype and ops.result_type(new, self.given[k]) == new.dtype:
-                if k not in self._dtypes or dtypes.promote(dtype, self._dtypes[k]) is dtype:
-                    self._dtypes[k] = dtype
-                    raise _Promoted
+            is_wider = k not in self._dtypes or dtypes.promote(dtype, self._dtypes[k]) is dtype
+            is_changed = is_weak and dtype is not old._layout.dtype
+            if is_changed and is_wider and ops.result_type(new, self.given[k]) == new.dtype:
+                self._dtypes[k] = dtype
+                raise _Promoted
         for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
             if new._layout.spec is not old._layout.spec:
                 raise MismatchError(

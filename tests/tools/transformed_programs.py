@@ -37,7 +37,10 @@ class Plain:
 
     def vmap(self, f, in_axes):
         def mapped(*arguments):
-            pairs = [(x if axis is None else np.moveaxis(x, axis, 0), axis) for x, axis in zip(arguments, in_axes)]
+            pairs = [
+                (x if axis is None else np.moveaxis(x, axis, 0), axis)
+                for x, axis in zip(arguments, in_axes, strict=True)
+            ]
             size = next(len(x) for x, axis in pairs if axis is not None)
             return np.stack([f(*[x if axis is None else x[k] for x, axis in pairs]) for k in range(size)])
 

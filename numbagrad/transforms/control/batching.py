@@ -117,7 +117,7 @@ def replay_batched(
         else:
             out = on_batch(operator, operands, parameters, mapped, size)
             out = out if operator.has_several_results else [out]
-            if not any(mapped) and not operator.has_effects:
+            if not any(mapped) and not operator.has_effects:  # only some of its results are written to later
                 out = [x if varies else sliced(x, (0,)) for x, varies in zip(out, wanted, strict=True)]
         if not (operator.writes or equation.is_view):
             pairs = zip(equation.made, out, wanted, strict=True)

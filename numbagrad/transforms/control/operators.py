@@ -40,8 +40,8 @@ class ControlOperator(MultiOperator[P]):
         return all(body.is_harmless for body in self.bodies)
 
     def _task(self, steps: list[Step], results: Sequence[Ref], operands: Sequence[Ref]) -> list[Task]:
-        writes = [*results, *(operands[position] for position in self._written)]
-        return [ControlFlow(steps, *(tuple([ref.access() for ref in refs]) for refs in (operands, writes)))]
+        writes = [ref.access() for ref in (*results, *(operands[position] for position in self._written))]
+        return [ControlFlow(steps, tuple([ref.access() for ref in operands]), tuple(writes))]
 
 
 def _copying(place: Ref, x: Ref) -> Step:
@@ -74,11 +74,13 @@ class LoopOperator(ControlOperator[_LoopParameters]):
         after: list[Step] = []
         for result, (now,), following in zip(results[:carries], body.inputs, body.outputs, strict=False):
             before.append(Bind(now, result.access(())))
-            if following is not None:  # the two change places
+            if following in body.outputs[carries:]:  # the next step reads it from the stack
+                between.append(Bind(now, Access(following)))
+            elif following is not None:  # the two change places
                 before.append(Bind(following, Ref.temporary(result.layout).access(())))
                 spare = Buffer(0)
                 between += [Bind(spare, Access(now)), Bind(now, Access(following)), Bind(following, Access(spare))]
-                after.append(_copying(result, Ref(result.layout, now)))
+            after += [] if following is None else [_copying(result, Ref(result.layout, now))]
         rows = [(body.inputs[k][0], operands[k]) for k in range(carries, self.shared)]
         for buffer, stack in (*rows, *zip(body.outputs[carries:], results[carries:], strict=True)):
             assert buffer is not None

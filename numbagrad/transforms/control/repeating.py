@@ -97,7 +97,7 @@ def _traced(
     body = Body(flat, inputs, key).with_fixed_residuals()
     gatherings = [kind for kind, field in zip(_GATHERINGS, seen[0], strict=True) for x in field if x is not None]
     found = iter(run_body(body, carries, rows, [*gatherings, *[Gathering.STACKED] * len(body.updated)], length, order))
-    outputs = Outputs(*([None if x is None else next(found) for x in field] for field in seen[0]))
+    outputs = Outputs._make([None if x is None else next(found) for x in field] for field in seen[0])
     for k, values in zip(body.updated, found, strict=True):
         write_back(stacks[k - count], values)
     return outputs
@@ -120,7 +120,7 @@ def run_body(
         raise ValueError("vmap: out_axes is None for a result that differs between the examples")
     gatherings = [*gatherings, *[Gathering.DROPPED] * (len(subgraph.outputs) - count)]
     pullback = body.pullback if is_recording() else None
-    rule = pullback and _RepetitionRule(pullback, iteration, nodes, gatherings, is_shared)
+    rule = None if pullback is None else _RepetitionRule(pullback, iteration, nodes, gatherings, is_shared)
     with below_the_tape():
         found = iteration.run([*given, *others], gatherings)
         taken = {memory_of(x) for x in (*given, *body.captured)}

@@ -1,30 +1,22 @@
-"""Runs a body for each row of some arrays: in turn, as `scan` does, or all at once, as `vmap` does.
-
-What need not be in a loop is taken out of it: work that is the same at each step, views of the rows and their
-products with weights, and sums of products.
-"""
+"""Runs a body for each row of some arrays: in turn, as `scan` does, or all at once, as `vmap` does."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 from numbagrad import ops
-from numbagrad.base.deferred import is_known
 from numbagrad.base.layout import ArraySpec
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Ref
 from numbagrad.graph.equations import Equation
-from numbagrad.ir.tasks import Buffer
-from numbagrad.ops.products import MATMUL
 from numbagrad.transforms.control.batched import repeated
 from numbagrad.transforms.control.batching import replay_batched, run_batched, varying_buffers
+from numbagrad.transforms.control.hoisting import Hoisting
 from numbagrad.transforms.control.operators import run_loop
-from numbagrad.transforms.control.subgraphs import Subgraph, can_fail, closed, dense, live_equations
+from numbagrad.transforms.control.subgraphs import Subgraph, closed, dense, live_equations
 from numbagrad.transforms.control.sums import Sums
-
-_SMALL = 16 << 20  # bytes of a further stack that are never worth saving
 
 
 class Order(Enum):
@@ -46,123 +38,91 @@ class Gathering(Enum):
     DROPPED = "dropped"
 
 
-class Iteration(NamedTuple):
+class Iteration:
     """The body's inputs are `carries`, then rows of `stacks`, then what it gets whole. With no length, the loop runs
     while the first carry is true.
     """
 
-    body: Subgraph
-    carries: int
-    stacks: int
-    length: Any
-    order: Order
-
-    @property
-    def rows(self) -> Sequence[Ref]:
-        return self.body.inputs[self.carries : self.carries + self.stacks]
-
-    def varying(self) -> set[Buffer]:
-        return varying_buffers(
-            self.body.equations, [ref.buffer for ref in self.body.inputs[: self.carries + self.stacks]]
-        )
+    def __init__(self, body: Subgraph, carries: int, stacks: int, length: Any, order: Order) -> None:
+        self.body, self.carries, self.stacks, self.length, self.order = body, carries, stacks, length, order
+        self._hoisting = Hoisting(body, carries, stacks, length)
+        mapped = [ref.buffer for ref in body.inputs[:stacks]]
+        self._varying = varying_buffers(body.equations, mapped) if order is Order.AT_ONCE else self._hoisting.varying
 
     def shared_outputs(self) -> list[bool]:
         """Which can be had without a stack."""
-        varying = self.varying()
-        known = self.body.outputs if self.order is Order.AT_ONCE else self._ahead(self.body.equations, varying)[1]
-        return [ref.buffer not in varying and ref in known for ref in self.body.outputs]
+        body = self.body
+        known = body.outputs if self.order is Order.AT_ONCE else self._hoisting.ahead(body.equations)[1]
+        return [ref.buffer not in self._varying and ref in known for ref in body.outputs]
 
     def run(self, operands: Sequence[Operand], gatherings: Sequence[Gathering]) -> list[Any]:
-        body, varying = self.body, self.varying()
-
-        def outputs(*kinds: Gathering) -> list[Ref]:
-            return [ref for ref, gathering in zip(body.outputs, gatherings, strict=True) if gathering in kinds]
-
-        sums = Sums(body, outputs(Gathering.SUMMED), varying, self._may_stack_operands)
-        kept = list(dict.fromkeys([*outputs(Gathering.STACKED, Gathering.SHARED), *sums.stacked]))
-        if self.order is Order.AT_ONCE:
+        is_at_once, outputs = self.order is Order.AT_ONCE, list(zip(self.body.outputs, gatherings, strict=True))
+        summed = [ref for ref, gathering in outputs if gathering is Gathering.SUMMED]
+        sums = Sums(
+            self.body, summed, self._varying, lambda each: is_at_once or self._hoisting.may_stack_operands(each)
+        )
+        kept = [*(ref for ref, each in outputs if each in (Gathering.STACKED, Gathering.SHARED)), *sums.stacked]
+        if is_at_once:
             carries, values, added = list[Any](), *self._at_once(operands, kept, list(sums.added))
         else:
-            carries, values, added = self._in_turn(operands, gatherings, kept, list(sums.added), varying)
-        stacks = {
-            ref: x if has_axis else repeated(x, self.length)
-            for ref, (x, has_axis) in values.items()
-            if self.length is not None
-        }
-        totals = sums.totals(stacks, added)
-        results: list[Any] = carries
-        for ref, gathering in zip(body.outputs[self.carries :], gatherings[self.carries :], strict=True):
+            carries, values, added = self._in_turn(operands, gatherings, kept, list(sums.added))
+        totals = sums.totals({ref: self._stack(ref, values[ref]) for ref in sums.stacked}, added)
+
+        def gathered(ref: Ref, gathering: Gathering) -> Array | None:
             if gathering is Gathering.SUMMED:
-                results.append(ops.astype(totals[ref], ref.dtype, copy=False))
-            else:
-                results.append(
-                    None
-                    if gathering is Gathering.DROPPED
-                    else stacks[ref]
-                    if gathering is Gathering.STACKED
-                    else values[ref][0]
-                )
-        return results
+                return ops.astype(totals[ref], ref.dtype, copy=False)
+            if gathering is Gathering.STACKED:
+                return self._stack(ref, values[ref])
+            return values[ref] if gathering is Gathering.SHARED else None
+
+        return [*carries, *(gathered(*pair) for pair in outputs[self.carries :])]
+
+    def _stack(self, ref: Ref, x: Array) -> Array:
+        return x if x.ndim > len(ref.shape) else repeated(x, self.length)
 
     def _at_once(
         self, operands: Sequence[Operand], kept: Sequence[Ref], added: Sequence[Ref]
-    ) -> tuple[dict[Ref, tuple[Array, bool]], dict[Ref, Array]]:
-        values = dict(zip(self.body.inputs, operands, strict=True))
-        body, others = closed(self.body.equations, self.rows, [*kept, *added], values)
+    ) -> tuple[dict[Ref, Array], dict[Ref, Array]]:
+        given = dict(zip(self.body.inputs, operands, strict=True))
+        body, others = closed(self.body.equations, self.body.inputs[: self.stacks], [*kept, *added], given)
         mapped = [k < self.stacks for k in range(len(body.inputs))]
-        found = dict(
-            zip(
-                body.outputs,
-                zip(*run_batched(body, [*operands[: self.stacks], *others], mapped, self.length), strict=True),
-                strict=True,
-            )
-        )
-        totals = {}
-        for ref in added:
-            x, has_axis = found[ref]
-            totals[ref] = ops.sum(x if has_axis else repeated(x, self.length), 0, ref.dtype.compute)
-        return {ref: found[ref] for ref in kept}, totals
+        found, _ = run_batched(body, [*operands[: self.stacks], *others], mapped, self.length)
+        values = dict(zip(body.outputs, found, strict=True))
+        return values, {ref: ops.sum(self._stack(ref, values[ref]), 0, ref.dtype.compute) for ref in added}
 
     def _in_turn(
-        self,
-        operands: Sequence[Any],
-        gatherings: Sequence[Gathering],
-        kept: Sequence[Ref],
-        added: Sequence[Ref],
-        varying: Collection[Buffer],
-    ) -> tuple[list[Any], dict[Ref, tuple[Array, bool]], dict[Ref, Array]]:
+        self, operands: Sequence[Any], gatherings: Sequence[Gathering], kept: Sequence[Ref], added: Sequence[Ref]
+    ) -> tuple[list[Any], dict[Ref, Array], dict[Ref, Array]]:
         body, carried = self.body, self._needed_carries(gatherings, [*kept, *added])
         following = [body.outputs[k] for k in carried]
-        equations = live_equations(body.equations, [*following, *kept, *added], body.inputs[self.carries :])
-        ahead, _ = self._ahead(equations, varying)
+        ahead, inside, behind, stacked = self._hoisting.divided([*following, *added], kept)
         values = dict(zip(body.inputs[self.carries :], operands[self.carries :], strict=True))
-        is_ahead = set(map(id, ahead))
-        inside = [equation for equation in equations if id(equation) not in is_ahead]
-        used = dict.fromkeys([*(ref for equation in inside for ref in equation.arrays), *following, *added])
-        by_row = varying_buffers(ahead, [ref.buffer for ref in self.rows])
-        replay_batched(ahead, values, [*used, *kept], by_row, self.length)
-        changing = body.graph.written
-        ready = {
-            ref: (values[ref], ref.buffer in by_row) for ref in kept if ref in values and ref.buffer not in changing
-        }
-        stacked = [ref for ref in kept if ref not in ready]
-        rows = [ref for ref in dict.fromkeys([*used, *stacked]) if ref in values and ref.buffer in by_row]
+        used = dict.fromkeys([*(ref for each in inside for ref in each.arrays), *following, *added, *stacked])
+        later = [*kept, *(ref for each in behind for ref in each.arrays)]
+        replay_batched(ahead, values, [*used, *later], self._varying, self.length)
+        self._hoisting.lay_out_weights(inside, values)
+        rows = [ref for ref in used if ref in values and len(values[ref]._layout.shape) > len(ref.shape)]
         additions = list(map(_addition, added))
         leading = [*(body.inputs[k] for k in carried), *(each.arrays[0] for each in additions), *rows]
-        outputs = [*following, *(each.made[0] for each in additions), *stacked]
+        lagging = {body.inputs[k]: k for k in carried if self._hoisting.is_had_by_shifting(body.inputs[k])}
+        stored = list(dict.fromkeys(body.outputs[lagging[ref]] if ref in lagging else ref for ref in stacked))
+        outputs = [*following, *(each.made[0] for each in additions), *stored]
         zeros = [ops.zeros(ref.shape, ref.dtype.compute, device=ref.layout.spec.device) for ref in added]
-        found = iter(
-            run_loop(
-                closed([*inside, *additions], leading, outputs, values),
-                [*(operands[k] for k in carried), *zeros],
-                [values[ref] for ref in rows],
-                self.length,
-                self.order is Order.BACKWARDS,
-            )
-        )
+        closure, first = closed([*inside, *additions], leading, outputs, values), [operands[k] for k in carried]
+        stacks = [values[ref] for ref in rows]
+        found = iter(run_loop(closure, [*first, *zeros], stacks, self.length, self.order is Order.BACKWARDS))
         carries = [next(found) if k in carried else None for k in range(self.carries)]
         totals = {ref: next(found) for ref in added}
-        return carries, ready | {ref: (next(found), True) for ref in stacked}, totals
+        stacks_of = dict(zip(stored, found, strict=True))
+        for ref in stacked:
+            k = lagging.get(ref)
+            values[ref] = stacks_of[ref] if k is None else self._shifted(operands[k], stacks_of[body.outputs[k]])
+        replay_batched(behind, values, kept, self._varying, self.length)
+        return carries, values, totals
+
+    def _shifted(self, first: Array, stack: Array) -> Array:
+        """The carries that the steps got, from those that they gave."""
+        return ops.concat([first[None], stack[:-1]] if self.order is Order.FORWARDS else [stack[1:], first[None]])
 
     def _needed_carries(self, gatherings: Sequence[Gathering], outputs: Sequence[Ref]) -> list[int]:
         body, count = self.body, self.carries
@@ -175,38 +135,6 @@ class Iteration(NamedTuple):
                 break
             needed = sorted([*needed, *more])
         return needed
-
-    def _ahead(self, equations: Sequence[Equation], varying: Collection[Buffer]) -> tuple[list[Equation], set[Ref]]:
-        """The equations that run before the loop, and the values that are known by then."""
-        written, may_be_skipped = self.body.graph.written, type(self.length) is not int or not self.length
-        ahead, known = [], {ref for ref in self.body.inputs[self.carries :] if ref.buffer not in written}
-        for equation in equations:
-            is_ready = known.issuperset(equation.arrays) and len(equation.arrays) == len(equation.operands)
-            if not is_ready or not all(ref.buffer not in written and is_known(ref.shape) for ref in equation.made):
-                continue
-            if any(ref.buffer in varying for ref in equation.made):
-                is_worthwhile = equation.is_view or (
-                    equation.operator is MATMUL
-                    and sum(ref.buffer in varying for ref in equation.arrays) == 1
-                    and self._may_stack(equation.made)
-                )
-            else:
-                is_worthwhile = bool(equation.made) and not (may_be_skipped and can_fail(equation))
-            if is_worthwhile and is_known(equation.parameters):
-                ahead.append(equation)
-                known.update(equation.made)
-        return ahead, known
-
-    def _may_stack(self, refs: Sequence[Ref]) -> bool:
-        """A loop may be there to save memory, so it takes no more than about what its rows already do."""
-        needed, given = (sum(ref.layout.spec.size * ref.dtype.size for ref in each) for each in (refs, self.rows))
-        return needed <= given or (type(self.length) is int and needed * self.length <= _SMALL)
-
-    def _may_stack_operands(self, equation: Equation) -> bool:
-        given = {ref.buffer for ref in self.body.inputs[self.carries :]}
-        return self.order is Order.AT_ONCE or self._may_stack(
-            [ref for ref in equation.arrays if ref.buffer not in given]
-        )
 
 
 def _addition(term: Ref) -> Equation:

@@ -143,25 +143,26 @@ class Subgraph:
 
     def _lower(self, layouts: Sequence[Layout], carries: int) -> LoweredBody:
         tracer = Tracer()
-        operands = [_scalar(each) if isinstance(each, WeakLayout) else tracer.placeholder(each) for each in layouts]
-        given, outputs = {ref.buffer for ref in tracer.graph.inputs}, list[Buffer | None]()
+        operands: list[Any] = [_scalar(x) if isinstance(x, WeakLayout) else tracer.placeholder(x) for x in layouts]
+        given, outputs = {ref.buffer for ref in tracer.graph.inputs}, list[Buffer | None]([None] * len(self.outputs))
         needless = set(filter(None, map(self._needless_copy, range(carries))))
 
         def apply(equation: Equation, operands: tuple[Any, ...], parameters: Any) -> Any:
             is_needless = not equation.operator.written and equation.results[0] in needless
             return operands[0] if is_needless else as_it_stands(equation, operands, parameters)
 
-        def place(number: int, x: Array | None) -> Buffer | None:
-            if x is None or (number < carries and tracer.ref(x) == tracer.ref(operands[number])):  # type: ignore[arg-type]
+        def place(number: int, x: Any) -> Buffer | None:
+            if x is None or (number < carries and tracer.ref(x) == tracer.ref(operands[number])):
                 return None
             ref = tracer.ref(x)
             is_whole = ref.layout.is_contiguous and not ref.offset and ref.buffer.nbytes == x.nbytes
-            return ref.buffer if is_whole and ref.buffer not in (*given, *outputs) else tracer.ref(copy(x)).buffer
+            taken = {*given, *(outputs[:carries] if number < carries else outputs)}  # a carry may stay in its stack
+            return ref.buffer if is_whole and ref.buffer not in taken else tracer.ref(copy(x)).buffer
 
         def run() -> None:
             replay(self.equations, values := dict(zip(self.inputs, operands, strict=True)), self.outputs, apply)
-            for number, ref in enumerate(self.outputs):
-                outputs.append(place(number, ref and values[ref]))
+            for number, ref in reversed(list(enumerate(self.outputs))):
+                outputs[number] = place(number, ref and values[ref])
 
         tracer.trace(run)
         graph, kept = tracer.graph, given | set(filter(None, outputs))

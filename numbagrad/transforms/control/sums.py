@@ -80,7 +80,7 @@ class Sums:
                 if is_linear or (_contraction(equation) and may_stack(equation)):
                     self._producers.setdefault(refs[-1], equation)
         needed = set(outputs)
-        self._equations = []
+        self._equations: list[Equation] = []
         for ref, equation in reversed(self._producers.items()):
             if ref in needed:
                 self._equations.insert(0, equation)
