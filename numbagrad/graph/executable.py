@@ -39,10 +39,10 @@ class NativeCall:
     def __init__(
         self, named_tasks: Sequence[NamedTask], segment: segments.Segment, slots: dict[Buffer, int], shared: set[Buffer]
     ) -> None:
-        """Gives a slot to each buffer of `shared` that it is the first to touch."""
+        """Gives a slot to each buffer of `shared` that has none, even if it is empty, and so no task touches it."""
         self.named_tasks, scalars = named_tasks, segment.scalars
         touched = dict.fromkeys(buffer for named in named_tasks for buffer in (*named.reads, *named.writes))
-        self.made = [buffer for buffer in touched if buffer in shared and buffer not in slots]
+        self.made = [buffer for buffer in touched | dict.fromkeys(shared) if buffer in shared and buffer not in slots]
         slots.update(zip(self.made, itertools.count(len(slots))))
         arrays, words = [b for b in touched if b in slots], [b for b in touched if b in scalars]
         words.sort(key=lambda buffer: type(scalars[buffer].value) is Deferred)
@@ -166,6 +166,7 @@ class Executable:
         for _, segment, _ in runs:
             if segment is not None and segment.once:
                 needed = {buffer for named in segment.always for buffer in named.reads}
+                needed &= {buffer for named in segment.once for buffer in named.writes}
                 self.preludes.append(NativeCall(segment.once, segment, slots, needed))
                 self.preludes[-1](frame)
         self._storages: list[Storage] = frame.storages[len(graph.inputs) :]

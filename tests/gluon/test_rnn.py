@@ -294,3 +294,17 @@ def test_a_subclass_of_a_fused_layer_gets_its_parameters_by_name():
     layer = Forgetful(1, i2h_weight_initializer="ones", h2h_weight_initializer="ones")
     layer.initialize()
     close(layer(mx.nd.array(STEPS)), np.maximum(STEPS.sum(2, keepdims=True), 0))
+
+
+@pytest.mark.parametrize("is_hybridized", [False, True])
+def test_a_long_sequence_runs_as_a_loop(is_hybridized):
+    layer = rnn.GRU(3, 2, bidirectional=True, input_size=5, use_sequence_length=True)
+    parameters, lengths = filled(layer), np.array([70, 1, 55])
+    steps = generator("long").normal(size=(70, 3, 5)).astype("float32")
+    layer.hybridize(is_hybridized)
+    with ng.profile() as profile:
+        layer(ng.array(steps), layer.begin_state(3), ng.array(lengths))
+    outputs, states = layer(ng.array(steps), layer.begin_state(3), ng.array(lengths))
+    for pair in zip((outputs, states[0]), two_by_two("gru", steps, parameters, lengths=lengths), strict=True):
+        close(*pair)
+    assert "loop" in str(profile)

@@ -126,6 +126,31 @@ def with_gradients(function):
     return both
 
 
+def complex_step(function, *arrays):
+    """The gradients of a NumPy function that is analytic, exact to rounding."""
+
+    def slope(number, index):
+        moved = [np.array(x, complex) for x in arrays]
+        moved[number][index] += 1e-30j
+        return np.imag(function(*moved)) * 1e30
+
+    return [np.reshape([slope(k, at) for at in np.ndindex(np.shape(x))], np.shape(x)) for k, x in enumerate(arrays)]
+
+
+def assert_gradients(function, reference, *arrays, prepare=lambda f: f):
+    """Of a scalar function of float64 arrays: its value, and its derivatives by reverse and by forward mode."""
+    given, expected = list(map(ng.array, arrays)), complex_step(reference, *arrays)
+    value, gradients = prepare(ng.value_and_grad(function, tuple(range(len(arrays)))))(*given)
+    assert_close64(value, reference(*map(np.array, arrays)))
+    for found, wanted in zip(gradients, expected, strict=True):
+        assert_close64(found, wanted)
+    tangents = [generator("tangent", k).normal(size=np.shape(x)) for k, x in enumerate(arrays)]
+    rate = prepare(lambda primals, tangents: ng.jvp(function, primals, tangents)[1])(given, tangents)
+    assert_close64(rate, sum(map(np.vdot, expected, tangents)))
+    for x, original in zip(given, arrays, strict=True):
+        assert_same(x, original, ulps=0)
+
+
 def derivative_of(function):
     """Of an elementwise function."""
 

@@ -1,0 +1,155 @@
+"""A function that writes to arrays means the same under `grad` as it does in NumPy."""
+
+import numpy as np
+import pytest
+from support import assert_close64, assert_gradients, each_way, generator, leaf
+
+import numbagrad as ng
+from numbagrad import gluon
+
+pytestmark = pytest.mark.every_device(share=0.3)
+
+
+def boundary_conditions(xp, x):
+    u = x * 1
+    for _ in range(2):
+        u[1:-1] += 0.1 * (u[2:] - u[:-2]) * u[1:-1]
+        u[0], u[:, -1] = 0, u[:, -2]
+    return u
+
+
+def in_a_helper(xp, x):
+    def double(a):
+        a *= 2
+
+    y = xp.sin(x)
+    double(y)
+    double(y.T[1])
+    return y * x
+
+
+def views_older_and_newer_than_the_write(xp, x):
+    y = xp.exp(x)
+    row, column = y[1], y[:, 2]
+    row[:] = row[::-1] * x[0]
+    y.reshape(-1)[::5] = x[0, 0]
+    return column[:, None] * y + row
+
+
+def into_a_constant(xp, x):
+    out = xp.zeros((4, 3), dtype=x.dtype)
+    flat = out.reshape(-1)
+    for k in range(3):
+        out[k + 1] = out[k] * x[k] + x[k + 1]
+    return flat[3:]
+
+
+def masks_and_repeated_indices(xp, x):
+    y = x**2
+    y[xp.real(x) > 0] = x[0, 0]
+    y[[0, 2, 0], [1, 1, 1]] = x[3]
+    y[[1, 1]] += x[:2]
+    return y
+
+
+def to_the_argument(xp, x):
+    first = x[0]
+    x *= x
+    x[0, 1] = 5
+    return x + first
+
+
+def after_it_was_saved(xp, x):
+    y = xp.tanh(x)
+    z = y * y
+    y[...] = 3
+    z /= y
+    return z
+
+
+def swapped(xp, x):
+    y = x * x
+    y[[0, 1]] = y[[1, 0]]
+    y[2], y[3] = y[3], y[2]  # of views, so that both get the second
+    return y
+
+
+PROGRAMS = [
+    boundary_conditions,
+    in_a_helper,
+    views_older_and_newer_than_the_write,
+    into_a_constant,
+    masks_and_repeated_indices,
+    to_the_argument,
+    after_it_was_saved,
+    swapped,
+]
+
+
+@each_way
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_values_and_derivatives_are_numpys(prepare, program):
+    def total(xp, x):
+        out = program(xp, x).reshape(-1)
+        return (xp.sin(out) * xp.arange(1, len(out) + 1)).sum()
+
+    x = generator(0).normal(size=(4, 3))
+    assert_gradients(lambda x: total(ng, x), lambda x: total(np, x), x, prepare=prepare)
+
+
+@pytest.mark.parametrize("program", [boundary_conditions, views_older_and_newer_than_the_write])
+def test_second_derivatives(program):
+    assert ng.gradcheck(lambda x: program(ng, x), ng.array(generator(0).normal(size=(4, 3))), order=2)
+
+
+def test_a_compiled_helper_that_writes_to_its_argument():
+    @ng.jit(strict=True)
+    def square_first(y):
+        y[0] *= y[0]
+
+    x = leaf(np.array([3.0, 4.0]))
+    with ng.autograd.record():
+        y = x * 2
+        square_first(y)
+    y.backward()
+    assert (y.tolist(), x.grad.tolist()) == ([36, 8], [24, 2])
+
+
+def test_an_update_leaves_a_parameter_as_it_is():
+    w = leaf(np.array([1.0, 2.0]))
+    with ng.autograd.record():
+        h = w
+        h += h * h
+    h.backward()
+    assert (h.tolist(), w.tolist(), w.grad.tolist()) == ([2, 6], [1, 2], [3, 5])
+
+
+def test_and_warns_if_that_would_show():
+    def double(a):
+        a *= 2
+
+    w = leaf(np.ones(2))
+    with ng.autograd.record():
+        double(w)
+        with pytest.warns(RuntimeWarning, match="has its old values"):
+            w.sum()
+
+
+def test_item_assignment_to_a_parameter_is_refused():
+    w = leaf(np.ones(2))
+    with ng.autograd.record(), pytest.raises(RuntimeError, match="attach_grad"):
+        w[0] = 3
+    assert w.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("is_hybridized", [False, True])
+def test_set_data_between_forward_and_backward(is_hybridized):
+    layer, x = gluon.nn.Dense(1, in_units=2, use_bias=False, dtype="float64"), leaf(np.ones((1, 2)))
+    layer.initialize()
+    layer.hybridize(is_hybridized)
+    layer.weight.set_data(np.array([[2.0, 3.0]]))
+    with ng.autograd.record():
+        y = layer(x)
+    layer.weight.set_data(np.zeros((1, 2)))
+    y.backward()
+    assert_close64(x.grad, [[2, 3]])
