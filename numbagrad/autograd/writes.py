@@ -18,7 +18,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operators import BaseOperator
 
 
-class Region(NamedTuple):
+class MemoryRegion(NamedTuple):
     """The elements that a handle sees."""
 
     address: int
@@ -31,19 +31,19 @@ class Region(NamedTuple):
         low, high = self.layout.span
         return self.address + low, self.address + high
 
-    def meets(self, other: Region) -> bool:
+    def meets(self, other: MemoryRegion) -> bool:
         (low, high), (other_low, other_high) = self.bounds, other.bounds
         return max(low, other_low) < min(high, other_high)
 
-    def covers(self, other: Region) -> bool:
+    def covers(self, other: MemoryRegion) -> bool:
         """Whether it is sure to."""
         if self == other or not self.layout.is_contiguous or other.layout.placement is Placement.UNKNOWN:
             return self == other
         return self.bounds[0] <= other.bounds[0] and other.bounds[1] <= self.bounds[1]
 
 
-def region_of(x: Array) -> Region:
-    return Region(x._address, x._layout)
+def region_of(x: Array) -> MemoryRegion:
+    return MemoryRegion(x._address, x._layout)
 
 
 class WriteNode(Node):
@@ -51,7 +51,9 @@ class WriteNode(Node):
 
     label = "write"
 
-    def __init__(self, own: Region, written: Region, old: Node | None, new: Node | None, order: int) -> None:
+    def __init__(
+        self, own: MemoryRegion, written: MemoryRegion, old: Node | None, new: Node | None, order: int
+    ) -> None:
         super().__init__(own.layout.spec, list(filter(None, (old, new))))
         self.order, self._own, self._written = order, own, written
         self._is_new = [is_new for is_new, node in enumerate((old, new)) if node]
@@ -74,7 +76,7 @@ class WriteNode(Node):
 
 class _Write(NamedTuple):
     version: int
-    region: Region
+    region: MemoryRegion
     node: Node | None  # of what is there now
     order: int  # for the nodes that handles get from it, whenever they ask
 
@@ -83,7 +85,7 @@ class WriteLog:
     def __init__(self) -> None:
         self.version = 0  # of the storage, after the last of the writes
         self._writes: list[_Write] = []
-        self._replaced: list[tuple[int, Region]] = []  # with the era in which `+=` gave a new array in its place
+        self._replaced: list[tuple[int, MemoryRegion]] = []  # with the era in which `+=` gave a new array in its place
 
     @staticmethod
     def of(x: Array) -> WriteLog:
@@ -130,7 +132,9 @@ class WriteLog:
                 )
 
 
-def _after_write(own: Region, region: Region, old: Node | None, new: Node | None, order: int) -> Node | None:
+def _after_write(
+    own: MemoryRegion, region: MemoryRegion, old: Node | None, new: Node | None, order: int
+) -> Node | None:
     spec, parents = own.layout.spec, list(filter(None, (old, new)))
     if not parents:
         return None

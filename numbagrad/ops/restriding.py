@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbagrad.autograd.writes import Region
+from numbagrad.autograd.writes import MemoryRegion
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides, span_of
@@ -48,8 +48,8 @@ class _Grid(NamedTuple):
 _Grids = tuple[_Grid, _Grid]
 
 
-def _grids(first: Region, second: Region) -> _Grids:
-    def grid(region: Region) -> _Grid:
+def _grids(first: MemoryRegion, second: MemoryRegion) -> _Grids:
+    def grid(region: MemoryRegion) -> _Grid:
         layout, offset = region.layout, region.address - first.address
         size, extra = layout.dtype.real.size, layout.dtype.kind == "complex"
         if any(each % size for each in (offset, *layout.strides)):
@@ -124,11 +124,11 @@ _CLEAR: _Clear = _Clear(
 )
 
 
-def restrided(x: Array, source: Region, target: Region) -> Array:
+def restrided(x: Array, source: MemoryRegion, target: MemoryRegion) -> Array:
     """What `target` would show of zeros to which `x` is added through `source`."""
     return _RESTRIDE(x, parameters=_grids(source, target))
 
 
-def cleared(x: Array, own: Region, written: Region) -> Array:
+def cleared(x: Array, own: MemoryRegion, written: MemoryRegion) -> Array:
     """`x`, with zeros where the view `own` meets `written`."""
     return _CLEAR(x, parameters=_grids(own, written))

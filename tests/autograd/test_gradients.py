@@ -175,15 +175,13 @@ def test_overwriting_what_backward_needs_is_an_error(overwrite):
 def test_writes_to_recorded_arrays():
     x = leaf([1.0, 2.0])
     with autograd.record():
-        y = before = x * x
+        y = same = x * x
         y += x
-        total = untouched = ng.zeros(2)
+        total, first = ng.zeros(2), ng.zeros(1)
         total += y
-        for target, value in ((y, 0), (x, 0), (untouched, y[0]), (untouched, [y[0]])):
-            with pytest.raises(RuntimeError, match="index_update"):
-                target[:1] = value
+        first[:1] = [y[0]]
     total.backward()
-    assert (before.tolist(), untouched.tolist(), x.grad.tolist()) == ([1, 4], [0, 0], [3, 5])
+    assert (same.tolist(), first.tolist(), x.grad.tolist()) == ([2, 6], [2], [3, 5])
     x -= 0.5 * x.grad
     backward_of(lambda: x * x)
     assert x.grad.tolist() == [-1, -1]

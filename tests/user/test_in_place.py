@@ -84,15 +84,12 @@ def into_a_list(x):
     return (x * arrays[0]).sum()
 
 
-@pytest.mark.parametrize(
-    ("loss", "message"),
-    [
-        (into_a_view, "view of another"),
-        (under_a_view, "has views"),
-        (into_numpy, "NumPy array"),
-        (into_a_list, "a List"),
-    ],
-)
+def test_gradients_flow_through_other_views_of_what_it_writes():
+    assert ng.grad(into_a_view)(X).tolist() == [2 * X[0], 2 * X[1], 0]
+    assert ng.grad(under_a_view)(X).tolist() == [2 * X[0], 0, 0]
+
+
+@pytest.mark.parametrize(("loss", "message"), [(into_numpy, "NumPy array"), (into_a_list, "a List")])
 def test_a_write_that_would_lose_a_gradient_is_refused(loss, message):
     with pytest.raises(TypeError, match=message):
         ng.grad(loss)(X)
