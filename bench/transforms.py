@@ -36,6 +36,19 @@ def _recurrence(width, is_first):
     return Case(build)
 
 
+def _garch(library, random, scale):
+    transforms, loops, wait = _transforms(library)
+
+    def loss(p, returns):
+        def advance(variance, x):
+            return p[0] + p[1] * x * x + p[2] * variance, library.xp.log(variance) + x * x / variance
+
+        return loops.scan(advance, returns.var(), returns)[1].mean()
+
+    gradient, data = transforms.jit(transforms.grad(loss)), (np.float32([0.1, 0.1, 0.7]), normal(random, 5000 * scale))
+    return lambda *arrays: wait(gradient(*arrays)), list(map(library.array, data))
+
+
 def _lstm_at_new_lengths(library, random, scale):
     """Forward and backward, at a length that it has not met. For us it is Gluon's layer, hybridized."""
     width, batch, lengths = 64, 16, itertools.count(100 * scale)
@@ -105,6 +118,7 @@ FIRST_CALLS = {
 }
 CASES = {
     **{f"gradient of a scan, 5,000 steps of width {n}": _recurrence(n, False) for n in (3, 8, 64, 256)},
+    "gradient of a scan, 5,000 steps of a GARCH likelihood": Case(_garch),
     "per-example gradients, 256 x MLP 64-64-10": _per_example(256, 64, 64, 10),
     "per-example gradients, 64 x MLP 784-256-256-10": _per_example(64, 784, 256, 256, 10),
     "Jacobian, 5,000 x 3": Case(_tall_jacobian),

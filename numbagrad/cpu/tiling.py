@@ -27,6 +27,7 @@ from numbagrad.ir.program import (
     pass_count,
     split_first_pass,
 )
+from numbagrad.ir.recurrences import Recurrence
 from numbagrad.ir.tasks import Access, Body, Buffer, Loop, Opcode
 from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes, parameters_of
 
@@ -36,6 +37,7 @@ _ROWS_TOGETHER = 16  # that a column fold reads side by side: about what the pre
 _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
 _FEW_VECTORS, _FEW_FOLDED = 5, 3  # narrow ones, which take no longer than one that is masked
+_STEPS = 1024  # of a recurrence in one tile
 _BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})
 
 
@@ -50,6 +52,8 @@ def launches(loop: Loop, name: str, is_repeated: bool = False) -> list[CpuLaunch
     """One that `is_repeated`, in the body of a loop, may get a kernel that is made for its size."""
     if any(size == 0 for axis, size in enumerate(loop.shape) if axis not in loop.reduced):
         return []
+    if isinstance(loop, Recurrence):
+        return [_recurrence(loop, name)]
     code = linearize(loop.stores)
     if _BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
         return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()), is_repeated)]
@@ -173,6 +177,15 @@ def _map(code: LinearCode, name: str, outer: list[Axis], is_repeated: bool) -> C
     length = min(along.extent, elements)
     sizes = Sizes(min(elements // length, kept.extent), length)
     return Tiles.of(code, name, kept, along, is_repeated=is_repeated).launch(outer, sizes)
+
+
+def _recurrence(loop: Recurrence, name: str) -> CpuLaunch:
+    """Each step is a row of a tile."""
+    code = linearize((*loop.carries, *loop.stores))
+    axes = axes_of(code, loop.shape, (0,))
+    steps, along = take_innermost(axes, code, is_reduced=True), take_innermost(axes, code, is_reduced=False)
+    sizes = Sizes(min(_STEPS, steps.extent), along.extent)
+    return Tiles.of(code, name, steps, along, is_repeated=True).launch([], sizes)._replace(in_order=True)
 
 
 def _fold(tiles: Tiles, outer: list[Axis]) -> list[CpuLaunch]:

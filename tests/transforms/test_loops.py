@@ -64,6 +64,22 @@ def test_carries_that_are_swapped_shared_and_passed_on(prepare):
 
 
 @each_way
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shape", [(), (7,), (1, 40), (2, 3)])
+@pytest.mark.parametrize("turn", [lambda x: x, np.flip], ids=["elementwise", "across elements"])
+def test_long_recurrences_of_a_single_map(prepare, reverse, shape, turn):
+    def advance(carry, x):
+        a, b = carry
+        return (0.5 * turn(b) + x, 0.75 * a - 0.125 * b), a * x
+
+    first, xs = (np.ones(shape), np.zeros(shape)), normal(2500, *shape)
+    last, outputs = prepare(lambda *given: ng.scan(advance, *given, reverse=reverse))(first, xs)
+    expected_last, expected = python_scan(advance, first, xs, reverse)
+    for pair in zip((*last, outputs), (*expected_last, expected), strict=True):
+        assert_close64(*pair)
+
+
+@each_way
 def test_no_steps(prepare):
     def run(h, xs):
         return ng.scan(lambda h, x: (h * x, {"y": h.sum()}), h, xs)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Ref
 from numbagrad.core.operators import MultiOperator, P
+from numbagrad.ir.recurrences import as_recurrence
 from numbagrad.ir.tasks import Access, Bind, Branch, Buffer, ControlFlow, Loop, Repeat, Step, Task
 from numbagrad.ops.slicing import sliced
-from numbagrad.transforms.control.subgraphs import Subgraph, allocated, copy_into, dense, row_of, stack_of
+from numbagrad.transforms.control.subgraphs import LoweredBody, Subgraph, allocated, copy_into, dense, row_of, stack_of
 
 _KEPT = 256  # operators, with their compiled code
 
@@ -48,6 +49,31 @@ def _copying(place: Ref, x: Ref) -> Step:
     return "copy", Loop(place.shape, (place.store(x.load()),))
 
 
+def _in_turn(body: LoweredBody, last: Sequence[Ref], length: int | None, strides: Mapping[Buffer, int]) -> list[Step]:
+    """The carries start in the places of the `last` ones. `strides` has how far each row moves at a step."""
+    before, between, after = list[Step](), list[Step](), list[Step]()
+    for result, (now,), following in zip(last, body.inputs, body.outputs, strict=False):
+        if following in strides:  # the next step reads it from the stack
+            between.append(Bind(now, Access(following)))
+        elif following is not None:  # the two change places
+            before.append(Bind(following, Ref.temporary(result.layout).access(())))
+            spare = Buffer(0)
+            between += [Bind(spare, Access(now)), Bind(now, Access(following)), Bind(following, Access(spare))]
+        after += [] if following is None else [_copying(result, Ref(result.layout, now))]
+    between += [Bind(buffer, Access(buffer, stride)) for buffer, stride in strides.items()]
+    return [*before, Repeat(Access(body.inputs[0][0]) if length is None else length, [*body.steps, *between]), *after]
+
+
+def _in_one_task(body: LoweredBody, carries: int, length: int | None, strides: Mapping[Buffer, int]) -> list[Step]:
+    """The same, if the body is simple enough."""
+    if not length or len(body.steps) != 1:
+        return []
+    ((name, task),) = body.steps
+    moved = {new: body.inputs[k][0] for k, new in enumerate(body.outputs[:carries]) if new is not None}
+    recurrence = as_recurrence(task, length, strides, moved)
+    return [] if recurrence is None else [(name, recurrence)]
+
+
 _LoopParameters = tuple[int | None, bool]
 
 
@@ -70,27 +96,17 @@ class LoopOperator(ControlOperator[_LoopParameters]):
         own = [*(dense(each.spec) for each in layouts[:carries]), *map(row_of, layouts[carries : self.shared])]
         body = self.body.lowered([*own, *layouts[self.shared :]], carries)
         before: list[Step] = [_copying(*pair) for pair in zip(results[:carries], operands, strict=False)]
-        between: list[Step] = []
-        after: list[Step] = []
-        for result, (now,), following in zip(results[:carries], body.inputs, body.outputs, strict=False):
-            before.append(Bind(now, result.access(())))
-            if following in body.outputs[carries:]:  # the next step reads it from the stack
-                between.append(Bind(now, Access(following)))
-            elif following is not None:  # the two change places
-                before.append(Bind(following, Ref.temporary(result.layout).access(())))
-                spare = Buffer(0)
-                between += [Bind(spare, Access(now)), Bind(now, Access(following)), Bind(following, Access(spare))]
-            after += [] if following is None else [_copying(result, Ref(result.layout, now))]
-        rows = [(body.inputs[k][0], operands[k]) for k in range(carries, self.shared)]
+        before += [Bind(body.inputs[k][0], results[k].access(())) for k in range(carries)]
+        before += [bind for k in range(self.shared, len(operands)) for bind in body.binds(k, operands[k])]
+        rows, strides = [(body.inputs[k][0], operands[k]) for k in range(carries, self.shared)], dict[Buffer, int]()
         for buffer, stack in (*rows, *zip(body.outputs[carries:], results[carries:], strict=True)):
             assert buffer is not None
             assert length is not None
             stride = stack.layout.strides[0]
             before.append(Bind(buffer, Access(stack.buffer, stack.offset + reverse * (length - 1) * stride)))
-            between.append(Bind(buffer, Access(buffer, -stride if reverse else stride)))
-        before += [bind for k in range(self.shared, len(operands)) for bind in body.binds(k, operands[k])]
-        loop = Repeat(Access(body.inputs[0][0]) if length is None else length, [*body.steps, *between])
-        return self._task([*before, loop, *after], results, operands)
+            strides[buffer] = -stride if reverse else stride
+        steps = _in_one_task(body, carries, length, strides) or _in_turn(body, results[:carries], length, strides)
+        return self._task([*before, *steps], results, operands)
 
     def run_on_host(self, operands: Sequence[Any], parameters: _LoopParameters) -> Sequence[Array]:
         (length, reverse), count = parameters, self.carries

@@ -22,7 +22,7 @@ from numbagrad.graph.passes.simplify import without_common_subexpressions, witho
 from numbagrad.graph.replaying import as_it_stands, replay
 from numbagrad.graph.segments import lower_segment
 from numbagrad.graph.tracing import Tracer
-from numbagrad.ir.tasks import Bind, Buffer, Step
+from numbagrad.ir.tasks import Bind, Buffer, Task
 from numbagrad.ops.casting import copy
 from numbagrad.ops.creation import empty
 from numbagrad.ops.writing import ASSIGN
@@ -77,7 +77,7 @@ def can_fail(equation: Equation) -> bool:
 class LoweredBody(NamedTuple):
     """Steps, and the buffers through which they reach their operands and results."""
 
-    steps: list[Step]
+    steps: list[tuple[str, Task]]
     inputs: list[list[Buffer]]
     outputs: list[Buffer | None]
 
@@ -175,7 +175,7 @@ class Subgraph:
         positions = {id(x): position for position, x in enumerate(operands)}
         for buffer, scalar in segment.scalars.items():
             inputs[positions[id(scalar)]].append(buffer)
-        steps: list[Step] = [("+".join(named.names), named.task) for named in (*segment.once, *segment.always)]
+        steps = [("+".join(named.names), named.task) for named in (*segment.once, *segment.always)]
         return LoweredBody(steps, inputs, outputs)
 
     def _needless_copy(self, carry: int) -> Ref | None:
