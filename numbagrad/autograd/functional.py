@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
 from numbagrad.autograd.imperative import gradients_of, output_gradient, retain_below
-from numbagrad.autograd.nodes import Node, ViewOfArgument, next_order
+from numbagrad.autograd.nodes import Node, ViewOfArgument, is_mutable, next_order
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, differ
 from numbagrad.base.frames import warn_user
-from numbagrad.base.modes import modes
+from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
@@ -27,6 +29,7 @@ def _watched(given: Any, keep_history: bool) -> Array:
     if type(given) in (float, complex) or (type(given) is Deferred and given.kind is float) or x._node is not None:
         node.python_value = given if x._node is None else x._node.python_value
     watched, node.is_variable = with_node(x, node), True
+    node.is_mutable = is_mutable(given) if isinstance(given, Array) else isinstance(given, np.ndarray)
     node.view_of = ViewOfArgument(modes.era, node.order, [(ref(watched), ())])
     return watched
 
@@ -38,7 +41,7 @@ class Recording:
         self.is_nested = is_recording()
         function, primals = as_variables(function, primals)
         leaves, self.structure = trees.flatten(primals)
-        with Mode(True, None, is_call=True):
+        with Mode(True, None, is_call=True), Switch(grad_arguments=modes.grad_arguments.union(map(type, leaves))):
             inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
             self.nodes = [None if x is None else x._node for x in inputs]
             self.result = function(*trees.unflatten(self.structure, inputs))
@@ -135,7 +138,7 @@ def value_and_grad(
 def warn_of_integers(nodes: Sequence[Node | None], caller: str) -> None:
     is_inexact = [node.spec.dtype.is_inexact for node in nodes if node is not None]
     if is_inexact and not any(is_inexact):
-        warn_user(f"{caller}: the gradient by integers is zero; pass floats, such as 3.0 for 3, or check argnums")
+        warn_user(f"{caller}: the gradient by integers or bools is zero; pass floats, as 3.0 for 3, or check argnums")
 
 
 def _as_loss(value: Any) -> Array:

@@ -56,6 +56,7 @@ class Node:
     python_value: Any = None  # with all its digits; see `python_value`
     line: str | None = None  # the user's, if `detect_nan` noted it
     is_variable = False  # of `grad`, `vjp` or `jvp`
+    is_mutable = False  # see `is_mutable`
     view_of: ViewOfArgument | None = None
     _outline: Node | None = None
 
@@ -210,3 +211,8 @@ def overwritten_error(array: Array, label: str) -> RuntimeError:
 def python_value(x: Array) -> Any:
     """The number that `grad` made this array of, which may be Deferred, unless it has been written to since."""
     return None if x._node is None or x._storage.version else x._node.python_value
+
+
+def is_mutable(x: Array) -> bool:
+    """Whether NumPy would have an array here. What operators give without an axis are scalars, which `+=` replaces."""
+    return bool(x._layout.shape) or x._node is None or x._node.is_mutable

@@ -16,7 +16,7 @@ from numbagrad.autograd.nodes import (
     overwritten_error,
     released_error,
 )
-from numbagrad.autograd.saving import note_saver
+from numbagrad.autograd.saving import copy_borrowed, note_saver
 from numbagrad.autograd.watchers import BackwardWatcher
 from numbagrad.base import trees
 from numbagrad.base.lookup import ops
@@ -180,6 +180,7 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
     if positions[-1] < operator.linear_inputs:
         node.linear = parameters, positions
     if versions:
+        copy_borrowed(node)
         note_saver(node)
     elif (base := parents[0].view_of) is not None and out._storage is operands[0]._storage:
         node.view_of = base._replace(steps=(*base.steps, (operator, parameters)))
@@ -217,5 +218,7 @@ def record_results(
     links = {k: numbers[id(value)] for k, value in enumerate(saved) if id(value) in numbers}
     rule = _OperatorRule(operator, len(results), structure)
     call = CallNode(rule, inputs, saved, links)
+    if not rule.is_users:  # which see to that themselves
+        copy_borrowed(call)
     for number, x in enumerate(results):
         x._node = call.result_node(number, x)

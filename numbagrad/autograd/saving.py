@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, ref
 from numbagrad.autograd.nodes import Node
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import FOREIGN_ERA, Storage, borrowed
 from numbagrad.core.arrays import Array, identity, memory_of, with_node
 
 _FEW = 256
@@ -35,6 +35,16 @@ def _append(savers: list[ref[Node]], saver: ref[Node]) -> None:
         alive = [each for each in savers if (node := each()) is not None and not node.is_released]
         if 2 * len(alive) < count:
             savers[:] = alive
+
+
+def copy_borrowed(node: Node) -> None:
+    """For a new node, as no write by NumPy can be seen. A trace notices one by itself."""
+    copies = {}
+    for x, _ in node.versions:
+        if x._storage.era == FOREIGN_ERA and x._link is None and x._storage in borrowed and modes.tracer is None:
+            copies[id(x)] = ops.copy(x)
+    if copies:
+        node.replace_saved(copies)
 
 
 def keep_saved_values(x: Array) -> None:

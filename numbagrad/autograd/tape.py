@@ -8,6 +8,7 @@ from numbagrad.autograd.operator_nodes import record_result, record_results
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import next_era
 from numbagrad.core.interceptors import Interceptor, Level, Run
+from numbagrad.core.operands import Operand
 from numbagrad.core.operators import Parameters
 
 
@@ -33,6 +34,10 @@ _TAPE = _Tape()
 
 def is_recording() -> bool:
     return modes.interceptors.is_recording
+
+
+def is_differentiated(x: Operand) -> bool:
+    return is_recording() and x._node is not None and x._node.is_differentiable
 
 
 def is_training() -> bool:

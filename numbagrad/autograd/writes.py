@@ -97,9 +97,9 @@ class WriteLog:
         region, spec, writes = region_of(x), x._layout.spec, self._writes
         if source is not None:
             source = Node(spec, [source]) if source.is_differentiable else constant_node(spec, [source])
+            source.is_mutable = True
         while writes and region.covers(writes[-1].region):
             writes.pop()
-        self._replaced = [pair for pair in self._replaced if not region.covers(pair[1])]
         x._node, self.version = source, x._storage.version
         writes.append(_Write(self.version, region, source, next_order()))
 
@@ -115,6 +115,10 @@ class WriteLog:
                 node = _after_write(own, region, None if region.covers(own) else node, new, order)
         return node
 
+    def note_written(self, x: Array) -> None:
+        """As `x[key] += y` ends, after which nothing has its old values."""
+        self._replaced = [pair for pair in self._replaced if not region_of(x).covers(pair[1])]
+
     def note_replaced(self, x: Array) -> None:
         if x._layout.placement is not Placement.UNKNOWN and (pair := (modes.era, region_of(x))) not in self._replaced:
             self._replaced = [*(each for each in self._replaced[-64:] if each[0] == modes.era), pair]
@@ -127,8 +131,8 @@ class WriteLog:
                 self._replaced = []
                 return warn_user(
                     f"this array ({x._layout}) has its old values: while gradients are recorded, `+=` and the like "
-                    "leave parameters and the caller's arrays as they are, and give a new one. Copy it first, "
-                    "and write to that"
+                    "leave parameters, scalars and the caller's arrays as they are, and give a new one. "
+                    "Write `x = x + y` if you mean that, or else `x[...] += y`, to a copy if need be"
                 )
 
 

@@ -41,6 +41,7 @@ class Modes(threading.local):
     tracer: Tracing | None = None  # the one among them that runs nothing, while a function is being compiled
     is_training = False
     era = 0  # of the innermost recording: memory that is older is its caller's
+    grad_arguments: frozenset[type] = frozenset()  # the types of the leaves that calls of `grad` under way were given
     keys: KeyStream | None = None  # of random numbers, within a loop, a branch or `vmap`
     is_mapped = False  # within `vmap`
     overrides: Mapping[Any, Any] = {}  # arrays that stand in for those of Parameters

@@ -134,3 +134,6 @@ def _take_large(size: int) -> MemoryBlock:
 
 # What must live as long as some memory does, because a number in that stands for it. Copies pass it on.
 attachments: weakref.WeakKeyDictionary[Storage, list[Any]] = weakref.WeakKeyDictionary()
+
+# NumPy's memory that operators were given as it is. The caller never asked to share it, and may well use it again.
+borrowed: weakref.WeakSet[Storage] = weakref.WeakSet()

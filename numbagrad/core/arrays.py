@@ -227,10 +227,11 @@ class Array:
         return ops.copy(self)
 
     def __deepcopy__(self, _: Any) -> Array:
+        if self._node is None or self.grad is None:
+            return ops.copy(self)
         clone = ops.copy(ops.stop_gradient(self))
-        if self._node is not None and self.grad is not None:
-            clone.attach_grad(self._node.request)
-            clone.grad = self.grad
+        clone.attach_grad(self._node.request)
+        clone.grad = self.grad
         return clone
 
     # Gradients
@@ -305,9 +306,17 @@ class Array:
     def real(self) -> Array:
         return ops.real(self)
 
+    @real.setter
+    def real(self, value: ArrayLike) -> None:
+        ops.set_item(ops.real(self), ..., value)
+
     @property
     def imag(self) -> Array:
         return ops.imag(self)
+
+    @imag.setter
+    def imag(self, value: ArrayLike) -> None:
+        ops.set_item(ops.imag(self), ..., value)
 
     def conj(self) -> Array:
         return ops.conj(self)

@@ -9,11 +9,12 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.autograd.imperative import backdate, grad_buffer
 from numbagrad.autograd.saving import keep_saved_values
-from numbagrad.autograd.tape import pause
+from numbagrad.autograd.tape import is_differentiated, pause
 from numbagrad.autograd.variables import Variable
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.frames import warn_user
 from numbagrad.base.layout import Shape, as_device
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, ArrayLike
@@ -43,12 +44,27 @@ def _own_arrays() -> AbstractContextManager[None]:
     return Switch(overrides={}) if modes.overrides else nullcontext()
 
 
+class _ReadAtEachStep:
+    """An attribute that a compiled step reads when it runs, and so cannot set. Reading it goes straight to `vars`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, parameter: Parameter, value: float) -> None:
+        if modes.tracer is not None and self._name in vars(parameter):
+            raise NeedsValue(f"it sets a parameter's {self._name}")
+        vars(parameter)[self._name] = value
+
+
 class Parameter(Variable):
     """An array to learn. A size of -1 or 0 in `shape` is unknown, until the block's `infer_shape` sets it.
 
     `init` overrides the initializer that is passed to `initialize`. `lr_mult` and `wd_mult` scale the
     optimizer's learning rate and weight decay.
     """
+
+    lr_mult: Any = _ReadAtEachStep()
+    wd_mult: Any = _ReadAtEachStep()
 
     def __init__(
         self,
@@ -178,6 +194,8 @@ class Parameter(Variable):
 
     def set_data(self, data: ArrayLike) -> None:
         """Copy `data` to every device, in this parameter's dtype."""
+        if modes.grad_arguments and isinstance(data, Array) and self._grad_req != "null" and is_differentiated(data):
+            warn_user(f"no gradient flows through set_data of {self.name!r}; to run on other weights, use apply_with")
         with pause():
             values = ops.stop_gradient(ops.asarray(data, self._dtype))
             if not self._arrays and self._deferred is None:

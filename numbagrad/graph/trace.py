@@ -113,6 +113,7 @@ class Trace:
                 Leaf(real.spec, real.request, tracer.argument(real.gradient)) if type(real) is Leaf else Node(real.spec)
             )
             node.is_differentiable, stand_ins[position]._node = real.is_differentiable, node
+            node.is_mutable = True  # if it is written to and is not, the call runs eagerly
             if type(real) is Leaf:
                 stand_ins[position]._storage.era = PARAMETER_ERA
             node.python_value = Deferred(float) if position in self._exact else python_value(leaves[position])

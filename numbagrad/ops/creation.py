@@ -14,7 +14,7 @@ from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import FOREIGN_ERA
+from numbagrad.base.storage import FOREIGN_ERA, borrowed
 from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
@@ -75,7 +75,12 @@ def array(data: ArrayLike, /, dtype: DTypeLike = None, device: str | None = None
 
 def convert(data: ArrayLike, floats: DType | None, device: str | None) -> Array:
     """`asarray` for an operand: Python's floats become `floats`, and `device` never moves an Array."""
-    return asarray(data) if isinstance(data, Array) else _from_foreign(data, None, floats, device)[0]
+    if isinstance(data, Array):
+        return asarray(data)
+    x, is_new = _from_foreign(data, None, floats, device)
+    if not is_new and x._layout.is_writable:
+        borrowed.add(x._storage)
+    return x
 
 
 def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: str | None) -> tuple[Array, bool]:
@@ -260,12 +265,17 @@ def _count(start: float, stop: float, step: float) -> int:
     return max(0, math.ceil(steps))
 
 
+def _as_number(x: Array | np.generic) -> Any:
+    """`float` warns if a gradient is lost."""
+    return float(x.reshape(())) if x.dtype.kind == "f" else x.item()
+
+
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
     """The numbers from `start`, by default 0, up to but without `stop`, `step` apart."""
     given = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (n.item() if isinstance(n, Array | np.generic) else n for n in given)
+    start, stop, step = (_as_number(n) if isinstance(n, Array | np.generic) else n for n in given)
     if not all(isinstance(n, int | float) for n in (start, stop, step)):
         raise TypeError(f"arange: start, stop and step must be real numbers, got {given}")
     dtype = (

@@ -10,7 +10,7 @@ from numbagrad.ops import gathering, reductions
 from numbagrad.ops.casting import astype, result_type
 from numbagrad.ops.checks import checked
 from numbagrad.ops.counts import size_of
-from numbagrad.ops.creation import arange, asarray, full, zeros
+from numbagrad.ops.creation import arange, asarray, convert, full, zeros
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.maths.arithmetic import multiply
@@ -22,7 +22,7 @@ __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
 
 def as_index_array(indices: ArrayLike, device: str) -> Array:
     """An Array stays on its device. An empty list gives integers."""
-    index = as_array(indices) if isinstance(indices, Array) else asarray(indices, device=device)
+    index = convert(indices, None, device)
     return astype(index, dtypes.int64) if isinstance(indices, list | tuple) and not index.size else index
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from numbagrad.autograd.nodes import Leaf
+from numbagrad.autograd.nodes import Leaf, is_mutable
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.autograd.writes import WriteLog
@@ -121,7 +121,7 @@ def _is_argument(x: Array) -> bool:
 
 def is_writable_in_place(x: Array) -> bool:
     """Whether a recorded `+=` changes `x`. If not, it gives a new array."""
-    return x._layout.is_writable and (_is_argument(x) or not _is_callers(x))
+    return x._layout.is_writable and is_mutable(x) and (_is_argument(x) or not _is_callers(x))
 
 
 def prepare_write(x: Array) -> None:
@@ -149,10 +149,13 @@ def _move_argument(x: Array) -> None:
     views = [(view, way) for handle, way in handles if (view := handle()) is not None] + [(x, steps)]
     keep_saved_values(x)
     base, before = views[0][0], with_node(views[0][0], None)
+    WriteLog.of(base).note_written(base)
     with Mode(True, None):
         own = astype(base, base._layout.dtype)
         moved = [functools.reduce(lambda y, step: modes.run(step[0], (y,), step[1]), way, own) for _, way in views]
     for (view, _), new in zip(views, moved, strict=True):
+        assert new._node is not None
+        new._node.is_mutable = is_mutable(view)
         view._layout, view._storage, view._address = new._layout, new._storage, new._address
         view._node = new._node
     WriteLog.of(before).note_replaced(before)
@@ -167,6 +170,7 @@ def overwrite(x: Array, values: Operand) -> None:
         note_use(values)
     with Mode(False, None):
         modes.run(ASSIGN, (x, copied_if_overlapping(x, values)), ())
+    WriteLog.of(x).note_written(x)
     if x._layout.dtype.is_inexact:
         WriteLog.of(x).add(x, source)
 
@@ -183,7 +187,7 @@ def write(x: Array, value: ArrayLike) -> None:
 
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
-    """`x += other` and its like: in place, unless it is recorded and `x` is a parameter or the caller's."""
+    """`x += other` and its like: in place, unless it is recorded and `x` is a parameter, a scalar or the caller's."""
     x, values = as_array(handle), operand(other, handle)
     combine: Pointwise | None = getattr(function, "operator", None)
     is_recorded = involves_history(x, values)
@@ -196,7 +200,9 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
     with naming_in_errors(_UPDATE, (x, values)):
         _check_result(result._layout.spec, x._layout.spec)
     if is_recorded and not is_writable_in_place(x):
-        if x._layout.is_writable:
+        # If `grad` was given numbers or NumPy's arrays, the function is written for scalars.
+        is_meant = not x._layout.shape and not all(issubclass(kind, Array) for kind in modes.grad_arguments)
+        if x._layout.is_writable and not is_meant:
             WriteLog.of(x).note_replaced(x)
         return astype(result, x._layout.dtype, copy=False)
     write(x, result)

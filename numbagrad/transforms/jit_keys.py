@@ -11,6 +11,7 @@ import numpy as np
 
 from numbagrad.autograd.nodes import Leaf, python_value
 from numbagrad.base import trees
+from numbagrad.base.deferred import Deferred
 from numbagrad.base.static_values import PLAIN, is_compared_by_identity, types_within
 from numbagrad.core.arrays import Array
 from numbagrad.ops.creation import asarray
@@ -25,8 +26,8 @@ def describe(leaves: list[Any]) -> list[Any]:
     for position, leaf in enumerate(leaves):
         kind = type(leaf)
         if kind is not Array:
-            if kind is float or kind in PLAIN:
-                described.append(float if kind is float else (kind, leaf))
+            if kind is float or kind in PLAIN or kind is Deferred:  # the last only in a trace, which needs no key
+                described.append((kind, leaf) if kind in PLAIN else float)
                 continue
             if isinstance(leaf, Array):  # a dialect's methods have other meanings
                 described.append(kind)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.tape import Mode
+from numbagrad.autograd.tape import Mode, is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue, differ
 from numbagrad.base.modes import Switch, modes
@@ -18,7 +18,7 @@ from numbagrad.ops.counts import LONGEST, size_of
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.cond import as_condition
-from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated
+from numbagrad.transforms.control.bodies import Body, BodyInput
 from numbagrad.transforms.control.branching import choose
 from numbagrad.transforms.control.falling_back import in_python_if_need_be
 from numbagrad.transforms.control.leaves import Leaves, MismatchError

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred
 from numbagrad.base.dtypes import DType
@@ -23,7 +24,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, operand
 from numbagrad.core.operators import MultiOperator
 from numbagrad.user.arguments import Objects
-from numbagrad.user.function import Gradients, VariantOperator, is_differentiated
+from numbagrad.user.function import Gradients, VariantOperator
 from numbagrad.user.precision import from_numba, in_precision, to_numba
 from numbagrad.user.runs import Run, Runner
 from numbagrad.user.shapes import known_shapes

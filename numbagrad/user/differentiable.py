@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
 from numbagrad.user import callees, writing
 from numbagrad.user.arguments import is_numeric, strided_type
 from numbagrad.user.array_operators import ArrayOperator
-from numbagrad.user.function import SortedCall, UserFunction, is_differentiated
+from numbagrad.user.function import SortedCall, UserFunction
 from numbagrad.user.runs import Runner
 from numbagrad.user.signatures import NumericType, Style, is_argument_leaf
 from numbagrad.user.snapshot import Snapshot

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, WeakLayout
@@ -23,7 +24,7 @@ from numbagrad.kernels.values import Value
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.user.arguments import Objects
-from numbagrad.user.function import Gradients, UserFunction, VariantOperator, is_differentiated
+from numbagrad.user.function import Gradients, UserFunction, VariantOperator
 from numbagrad.user.keeping import KeptObjects, kept_for_backward
 from numbagrad.user.precision import from_numba, in_precision, to_numba
 from numbagrad.user.runs import called, check_repeated

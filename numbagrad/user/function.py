@@ -12,7 +12,7 @@ import numpy as np
 
 from numbagrad.autograd.function import Function
 from numbagrad.autograd.functional import partial_vjp
-from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import trees
 from numbagrad.base.dtypes import DType
 from numbagrad.base.modes import modes
@@ -32,10 +32,6 @@ from numbagrad.user.snapshot import key_of
 from numbagrad.user.variant import FunctionVersion, Variant
 
 Gradients = list[Array | None]
-
-
-def is_differentiated(x: Operand) -> bool:
-    return x._node is not None and x._node.is_differentiable and is_recording()
 
 
 class SortedCall(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, overlap, with_node
@@ -18,7 +18,6 @@ from numbagrad.ops import writing
 from numbagrad.ops.interchange import on_host
 from numbagrad.ops.writing import involves_history, prepare_write
 from numbagrad.user.arguments import arrays_in, is_container
-from numbagrad.user.function import is_differentiated
 
 
 def check_writable(name: str, given: Sequence[Any], operands: Sequence[Operand], updated: Sequence[int]) -> None:

@@ -33,6 +33,7 @@ def x():
         lambda x: float(x[0]),
         lambda x: complex(x[0]),
         lambda x: math.exp(x[0]),
+        lambda x: ng.arange(x[0], 3),
         lambda x: ng.quantile(ng.ones(3), x),
         lambda x: ng.nn.layer_norm(ng.ones(3), eps=x[0]),
     ],

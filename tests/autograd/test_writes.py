@@ -1,8 +1,10 @@
 """A function that writes to arrays means the same under `grad` as it does in NumPy."""
 
+import copy
+
 import numpy as np
 import pytest
-from support import assert_close64, assert_gradients, each_way, generator, leaf
+from support import assert_close64, assert_gradients, complex_step, each_way, generator, leaf
 
 import numbagrad as ng
 from numbagrad import gluon
@@ -74,7 +76,25 @@ def swapped(xp, x):
     return y
 
 
+def element_by_element(xp, x):
+    order = xp.argsort(xp.real(x[0]))
+    order[0] += 1
+    for k in range(3):
+        x[k, k] += x[k + 1, k] * order[k]
+    return x
+
+
+def by_a_checkpointed_helper(xp, x):
+    def block(h):
+        h += xp.tanh(h)
+        return h
+
+    return (ng.checkpoint(block) if xp is ng else block)(x) * x
+
+
 PROGRAMS = [
+    element_by_element,
+    by_a_checkpointed_helper,
     boundary_conditions,
     in_a_helper,
     views_older_and_newer_than_the_write,
@@ -133,6 +153,83 @@ def test_and_warns_if_that_would_show():
         double(w)
         with pytest.warns(RuntimeWarning, match="has its old values"):
             w.sum()
+
+
+def euler(rate):
+    y, time, changes, times = 1.0, 0 * rate, 0.0, []
+    for _ in range(3):
+        before = y
+        y -= 0.1 * rate * y
+        time += rate
+        changes += (y - before) ** 2
+        times.append(time)
+    return changes + sum(times)
+
+
+def share_of_the_first(x):
+    total = first = x[0]
+    total += (x * x).sum()
+    return first / total + x[0]
+
+
+@pytest.mark.parametrize(("function", "x"), [(euler, np.float64(2)), (share_of_the_first, np.array([1.0, 2.0]))])
+def test_scalars_are_values_as_in_python_and_numpy(function, x):
+    value, gradient = ng.value_and_grad(function)(x)
+    assert_close64(value, function(x))
+    assert_close64(gradient, complex_step(lambda x: function(x[()]), x)[0])
+    with pytest.warns(RuntimeWarning, match="has its old values"):  # as without `grad`, ours are written in place
+        assert_close64(ng.value_and_grad(function)(ng.array(x))[0], function(x))
+
+
+def test_so_is_a_float_argument():
+    def cube(x):
+        product = x
+        product *= x
+        return product * x
+
+    assert [each.item() for each in ng.value_and_grad(cube)(2.0)] == [8, 12]
+
+
+@each_way
+def test_an_array_without_axes_is_written_in_place(prepare):
+    def add(total, x):
+        total += x
+
+    def f(x):
+        add(x, x * x)
+        add(total := ng.zeros((), x.dtype), x)
+        add(total, x)
+        return total
+
+    assert [each.item() for each in prepare(ng.value_and_grad(f))(ng.array(3.0))] == [24, 14]
+
+
+def test_numpys_scratch_memory_is_saved_as_it_was():
+    def f(x):
+        scale, rows, total = np.zeros(2), np.zeros(1, int), 0
+        for k in (0, 1):
+            scale[:], rows[:] = k + 1, k
+            total = total + (x * scale).sum() + x @ scale + 10 * x[rows].sum()
+        return total
+
+    assert ng.grad(f)(ng.ones(2, "float64")).tolist() == [16, 16]
+
+
+def test_parts_of_complex_numbers_and_deep_copies():
+    def f(x):
+        z = copy.deepcopy({"z": x * (1 + 1j)})["z"]
+        z.imag *= x
+        z.real = 1
+        return (abs(z) ** 2).sum()
+
+    assert_close64(ng.grad(f)(np.array([2.0, 3.0])), [32, 108])
+
+
+def test_set_data_of_a_differentiated_value_warns():
+    weight = gluon.Parameter(shape=2)
+    weight.initialize()
+    with pytest.warns(RuntimeWarning, match="apply_with"):
+        ng.grad(lambda w: weight.set_data(w) or weight.data().sum())(ng.ones(2))
 
 
 def test_item_assignment_to_a_parameter_is_refused():

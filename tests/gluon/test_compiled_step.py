@@ -7,7 +7,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
-from numbagrad.gluon import Trainer, lr_scheduler, nn, optimizer
+from numbagrad.gluon import Parameter, Trainer, lr_scheduler, nn, optimizer
 from numbagrad.gluon.optimizer.base import registry
 from numbagrad.gluon.utils import clip_global_norm
 
@@ -247,3 +247,21 @@ def test_what_a_trace_would_freeze_is_refused(reason, action):
     with pytest.raises(RuntimeError, match=reason):
         ng.jit(lambda x: (backward(net, x), action(net, trainer)), strict=True)(X)
     assert trainer.optimizer.wd == 0
+
+
+def test_a_multiplier_that_is_set_within_the_step_is_not_ignored():
+    weight = Parameter(shape=1, init="ones")
+    weight.initialize()
+    trainer = Trainer([weight], "sgd", {"learning_rate": 1.0})
+
+    def step():
+        with ng.autograd.record():
+            total = weight.data().sum()
+        total.backward()
+        weight.lr_mult = 0.25
+        trainer.step(1)
+        weight.lr_mult = 1
+
+    with pytest.warns(RuntimeWarning, match="sets a parameter's lr_mult"):
+        ng.jit(step)()
+    assert weight.data().tolist() == [0.75]

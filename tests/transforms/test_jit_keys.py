@@ -173,3 +173,15 @@ def test_a_gradient_by_integers_alone_warns(given):
         gradient(given, 1)
     assert caught[0].filename == __file__
     gradient(given, 1.0)
+
+
+def test_numbers_of_the_run_pass_through_an_inner_compiled_function():
+    inner, traces = ng.jit(lambda x, scale: x * scale), []
+
+    @ng.jit(strict=True)
+    def outer(x, scale):
+        traces.append(scale)
+        return inner(inner(x, scale), x[x > 0].size)
+
+    assert [outer(ng.ones(2), scale)[0].item() for scale in (0.5, 0.0, 2.0)] == [1, 0, 4]
+    assert len(traces) == 1

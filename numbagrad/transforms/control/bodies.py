@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numbagrad.autograd.calls import CallNode
 from numbagrad.autograd.nodes import Node
 from numbagrad.autograd.saving import keep_saved_values
-from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import Layout
 from numbagrad.base.modes import Switch, modes
@@ -27,10 +27,6 @@ from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.checkpoint import checkpoint
 from numbagrad.transforms.control.operators import Closure
 from numbagrad.transforms.control.subgraphs import closed
-
-
-def is_differentiated(x: Array) -> bool:
-    return is_recording() and x._node is not None and x._node.is_differentiable
 
 
 class BodyInput(NamedTuple):
@@ -55,7 +51,7 @@ class Body:
         )
         for x, node, each in zip(stand_ins, nodes, inputs, strict=True):
             node.is_differentiable = each.is_differentiated and is_recording() and node.is_differentiable
-            x._node = node if node.is_differentiable else None
+            x._node, node.is_mutable = node if node.is_differentiable else None, each.is_updated
         step = next((x for x, each in zip(stand_ins, inputs, strict=True) if each.is_step), 0)
         self.pullback: Pullback | None = None
         self.sources: Sequence[Node] = ()  # the nodes from outside that its results came from

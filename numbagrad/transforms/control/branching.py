@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Placement
 from numbagrad.base.modes import Switch, modes
@@ -20,7 +21,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.replaying import replay
 from numbagrad.ops.random.keys import KeyStream, NextKey
-from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated, needed_residuals
+from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals
 from numbagrad.transforms.control.falling_back import write_back
 from numbagrad.transforms.control.leaves import MismatchError
 from numbagrad.transforms.control.operators import run_branch

@@ -63,9 +63,12 @@ class Hoisting:
                     behind.insert(0, equation)
                 else:
                     needed.update(equation.arrays)
-            had = known | {ref for each in behind for ref in each.made}
-            wanted = dict.fromkeys([*kept, *(ref for each in behind for ref in each.arrays)])
-            return Division(ahead, _without(rest, behind), behind, [ref for ref in wanted if ref not in had])
+            had, wanted = set(known), list[Ref]()
+            for equation in behind:  # in order, as a view may be made more than once
+                wanted += [ref for ref in equation.arrays if ref not in had]
+                had.update(equation.made)
+            wanted += [ref for ref in kept if ref not in had]
+            return Division(ahead, _without(rest, behind), behind, list(dict.fromkeys(wanted)))
 
         whole = with_behind(lambda each: not (each.operator.runs_on_host or isinstance(each.operator, ControlOperator)))
         further = [*whole.stacked, *(ref for each in whole.behind if not each.is_view for ref in each.made)]

@@ -12,7 +12,7 @@ from numbagrad import ops
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
-from numbagrad.autograd.tape import is_recording
+from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.modes import Switch, modes
@@ -20,7 +20,7 @@ from numbagrad.core.arrays import Array, memory_of, with_node
 from numbagrad.graph.pullback import Path, Pullback
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.ops.slicing import sliced
-from numbagrad.transforms.control.bodies import Body, BodyInput, is_differentiated, needed_residuals
+from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals
 from numbagrad.transforms.control.falling_back import in_python_if_need_be, write_back
 from numbagrad.transforms.control.running import Gathering, Iteration, Order
 from numbagrad.transforms.control.subgraphs import below_the_tape, dense, row_of
