@@ -60,7 +60,9 @@ def _set_sum(node: Node, terms: Iterable[Array | None], tangents: Tangents) -> N
     total, spec = None, node.spec
     for term in terms:
         total = total if term is None else term if total is None else ops.accumulate(total, term)
-    if total is not None and total._layout.spec is not spec:
+    if total is not None and spec.is_known and not spec.size:  # as a Function's anchor, whose parents have elements
+        total = full_of(spec, 0)
+    elif total is not None and total._layout.spec is not spec:
         total = ops.astype(total, spec.dtype, copy=False, device=spec.device)
         total = total if spec.is_known and total._layout.spec is spec else ops.broadcast_to(total, spec.shape)
     if total is not None:

@@ -50,6 +50,8 @@ class Mode(Switch):
     With `is_call`, what follows is a function of its own, to which all present memory is its caller's.
     """
 
+    _is_call = False  # which older pickles lack
+
     def __init__(self, recording: bool | None, training: bool | None, *, is_call: bool = False) -> None:
         self._recording, self._training, self._is_call = recording, training, is_call
 

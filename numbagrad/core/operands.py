@@ -14,6 +14,7 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape, WeakLayout
 from numbagrad.base.lookup import ops
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Access, Buffer, Expr, Opcode
 
 
@@ -81,10 +82,13 @@ def as_array(value: ArrayLike, *peers: ArrayLike) -> Array:
     """Like `operand`, for operators to which a Python scalar is a 0-d array. A peer may be a DType."""
     if type(value) is Array:
         return value
-    specs = [peer._layout.spec for peer in peers if isinstance(peer, Array)]
-    given = [*(spec.dtype for spec in specs), *(peer for peer in peers if isinstance(peer, DType))]
+    arrays = [peer for peer in peers if isinstance(peer, Array)]
+    given = [x._layout.dtype for x in arrays if type(x) is not WeakArray]
+    given += [peer for peer in peers if isinstance(peer, DType)]
+    if type(value) is WeakArray:
+        return value.beside(given)
     floats = [dtype.real for dtype in given if dtype.is_inexact]
-    return ops.convert(value, dtypes.promote(*floats) if floats else None, specs[0].device if specs else None)
+    return ops.convert(value, dtypes.promote(*floats) if floats else None, arrays[0].device if arrays else None)
 
 
 def value_of(x: Operand) -> Any:

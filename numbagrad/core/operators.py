@@ -53,6 +53,7 @@ class BaseOperator(Generic[P]):
     times_itself = False  # for a profiler, which then lists its kernels and not the operator
     is_repeatable = True  # the same operands give the same results, so a checkpoint may compute them again
     has_effects = False  # such as advancing a generator, so it is run even if nothing uses its results
+    may_not_end = False  # on values that it was not meant for, so `vmap` must not run it in an untaken branch
     writes = False  # to its first operand, which is then its result
     accumulates = False  # it passes over its result more than once, but only after all its checks
     may_view = False

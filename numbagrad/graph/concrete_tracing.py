@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from numbagrad.autograd.nodes import Node, next_order, overwritten_error
 from numbagrad.base.deferred import Deferred, sources_of
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import Array, identity, memory_of, with_node
+from numbagrad.core.arrays import DETACHED, Array, identity, memory_of, with_node
 from numbagrad.core.interceptors import Interceptor, Level, Run, without_history
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
@@ -48,7 +48,7 @@ class ConcreteTracer(Interceptor):
 
     def note_use(self, x: Array, reads_values: bool) -> None:
         if x._node is not None and is_source(x._node, self.born):
-            self.handles.setdefault(x._node, with_node(x, x._node))
+            self.handles.setdefault(x._node, with_node(x, x._node))._seen = DETACHED  # so that it keeps that node
 
     def run(self, below: Run, operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: Parameters) -> Any:
         if isinstance(operator, Call) and not operator.is_repeatable:  # so that all else in it can be computed again

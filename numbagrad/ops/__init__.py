@@ -7,6 +7,7 @@ from numbagrad.autograd.imperative import attach_grad as attach_grad, backward a
 from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
 from numbagrad.ops.casting import *
+from numbagrad.ops.checks import checked as checked
 from numbagrad.ops.complex_parts import *
 from numbagrad.ops.conversions import warn_of_lost_gradient as warn_of_lost_gradient
 from numbagrad.ops.creation import *

@@ -176,7 +176,9 @@ def storable(value: ArrayLike, dtype: DType, device: str) -> Operand:
     """`value` as an operand that is to be stored as `dtype`, refusing the Python scalars that NumPy does."""
     if isinstance(value, list | tuple):
         return asarray(value, dtype, device)
-    found = operand(value) if isinstance(value, Array) or not hasattr(value, "dtype") else asarray(value, device=device)
+    if isinstance(value, Array):
+        return as_array(value, dtype)
+    found = asarray(value, device=device) if hasattr(value, "dtype") else operand(value)
     if isinstance(found, Weak) and dtype.kind not in ("bool", "complex") and type(found.value) is complex:
         raise TypeError(f"cannot store the complex number {found.value} as {dtype}")
     if isinstance(found, Weak) and dtype.is_integer and isinstance(found.value, float):

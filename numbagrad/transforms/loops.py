@@ -10,16 +10,18 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.autograd.tape import Mode, is_differentiated
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import Deferred, NeedsValue, differ
+from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.modes import Switch, modes
-from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.core.arrays import Array, alias, on_device_of
 from numbagrad.core.operands import as_array
+from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ops.counts import LONGEST, size_of
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.cond import as_condition
 from numbagrad.transforms.control.bodies import Body, BodyInput
 from numbagrad.transforms.control.branching import choose
+from numbagrad.transforms.control.carries import Carry
 from numbagrad.transforms.control.falling_back import in_python_if_need_be
 from numbagrad.transforms.control.leaves import Leaves, MismatchError
 from numbagrad.transforms.control.repeating import Outputs, repeat, run_body
@@ -27,52 +29,6 @@ from numbagrad.transforms.control.running import Gathering, Order
 from numbagrad.transforms.control.subgraphs import dense
 
 _UNROLLED = 48  # steps, which Python runs eagerly in about the time that it takes to trace one
-
-
-class _Promoted(BaseException):
-    """A carry that began as a Python number has met another dtype, with which the loop starts again."""
-
-
-class _Carry(Leaves):
-    def __init__(self, init: Any, caller: str, peers: Sequence[Array] = ()) -> None:
-        super().__init__(init, f"{caller}: the carry")
-        self._caller, self._dtypes = caller, dict[int, Any]()
-        self.device = on_device_of([*self.given, *peers])
-
-    def run(self, loop: Callable[[list[Array]], Any]) -> Any:
-        while True:
-            try:
-                with self.device:
-                    own = self._dtypes
-                    return loop([ops.asarray(x, own[k]) if k in own else as_array(x) for k, x in enumerate(self.given)])
-            except _Promoted:
-                continue
-
-    def following(self, tree: Any, last: Sequence[Array]) -> list[Array]:
-        """The arrays of the carry that the body has returned."""
-        leaves = self.matching(tree, f"{self._caller}: the body must return a carry that is nested as the first")
-        arrays = [
-            ops.asarray(x, ops.result_type(old, x), old.device) if _is_number(x) else as_array(x)
-            for x, old in zip(leaves, last, strict=True)
-        ]
-        for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
-            dtype, is_weak = new._layout.dtype, _is_number(self.given[k])
-            is_wider = k not in self._dtypes or dtypes.promote(dtype, self._dtypes[k]) is dtype
-            is_changed = is_weak and dtype is not old._layout.dtype
-            if is_changed and is_wider and ops.result_type(new, self.given[k]) == new.dtype:
-                self._dtypes[k] = dtype
-                raise _Promoted
-        for k, (new, old) in enumerate(zip(arrays, last, strict=True)):
-            if new._layout.spec is not old._layout.spec:
-                raise MismatchError(
-                    f"{self._caller}: a carry must keep its shape, dtype and device, but array {k} goes in as "
-                    f"{old._layout} on {old.device}, and comes out as {new._layout} on {new.device}"
-                )
-        return arrays
-
-
-def _is_number(x: Any) -> bool:
-    return type(x) in (bool, int, float, complex, Deferred)
 
 
 def _length(stacks: Sequence[Array], length: Any) -> Any:
@@ -92,23 +48,23 @@ def run_scan(
     """`scan`. With no `caller`, it does not warn."""
     name = caller or "scan"
     given = Leaves(xs, f"{name}: xs")
-    carry, seen = _Carry(init, name, given.given), list[Leaves]()
+    carry, seen = Carry(init, name, given.given), list[Leaves]()
 
     def step(carries: Sequence[Array], rows: Sequence[Array]) -> Outputs:
         result = f(carry.tree(carries), given.tree(rows))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"{name}: f must return a pair, the carry and an output; got {type(result).__name__}")
         seen[:] = [Leaves(result[1], f"{name}: the outputs")]
-        return Outputs(carry.following(result[0], carries), seen[0].arrays)
+        return Outputs(carry.following(result[0], carries), seen[0].arrays(*carry.strong(carries), *rows))
 
     def loop(first: list[Array]) -> Outputs:
-        stacks = given.arrays
+        stacks = given.arrays()
         return repeat(
             step, first, stacks, _length(stacks, length), Order.BACKWARDS if reverse else Order.FORWARDS, caller
         )
 
     outputs = carry.run(loop)
-    return carry.tree(outputs.carries), seen[0].tree(outputs.stacked)
+    return carry.last(outputs.carries), seen[0].tree(outputs.stacked)
 
 
 def scan(
@@ -137,21 +93,23 @@ def recur(f: Callable[[Any, Any], Any], init: Any, xs: Sequence[Any], reverse: b
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Array, Any], Any], init_val: Any) -> Any:
-    """Run `value = body_fun(i, value)` for `i`, a 0-d array, from `lower` up to `upper`. Those may be arrays too."""
+    """Run `value = body_fun(i, value)` for `i` from `lower` up to `upper`, which may be arrays.
+
+    `i` is a 0-d array that, like a Python int, takes the dtype of the arrays that it meets.
+    """
+
+    def body(i: Array, value: Any) -> Any:
+        return body_fun(alias(i, WeakArray), value)
+
     with on_device_of([lower, upper, *Leaves(init_val, "fori_loop: the carry").given]):
         if not any(isinstance(bound, Array) for bound in (lower, upper)):
             indices = ops.arange(integer(lower, "fori_loop", "lower"), integer(upper, "fori_loop", "upper"))
-            return run_scan(lambda value, i: (body_fun(i, value), None), init_val, indices, None, False, "fori_loop")[0]
-        first, stop = (ops.asarray(bound, ops.result_type(lower, upper)) for bound in (lower, upper))
-    if not first._layout.dtype.is_integer or first.ndim or stop.ndim:
-        raise TypeError(
-            f"fori_loop: the bounds must be integers, got {as_array(lower)._layout} and {as_array(upper)._layout}"
-        )
-
-    def step(carry: Any) -> Any:
-        return carry[0] + 1, body_fun(*carry)
-
-    return run_while(lambda carry: carry[0] < stop, step, (first, init_val), "fori_loop")[1]
+            return run_scan(lambda value, i: (body(i, value), None), init_val, indices, None, False, "fori_loop")[0]
+        first, stop = as_array(lower), as_array(upper)
+    if any(x.ndim or not x._layout.dtype.is_integer for x in (first, stop)):
+        raise TypeError(f"fori_loop: the bounds must be integers, got {first._layout} and {stop._layout}")
+    start = ops.astype(first, dtypes.int64), init_val
+    return run_while(lambda carry: carry[0] < stop, lambda carry: (carry[0] + 1, body(*carry)), start, "fori_loop")[1]
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
@@ -164,7 +122,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init: Any, caller: str | None) -> Any:
     name, key = caller or "while_loop", NextKey()
-    carry = _Carry(init, name)
+    carry = Carry(init, name)
 
     def holds(arrays: Sequence[Array]) -> Array:
         return as_condition(as_array(cond_fun(carry.tree(arrays))), f"{name}: the condition")
@@ -192,7 +150,7 @@ def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], in
             modes.tracer is None,
         )
 
-    return carry.tree(carry.run(loop))
+    return carry.last(carry.run(loop))
 
 
 def _traced_while(step: Callable[..., Sequence[Array]], carries: Sequence[Array], key: NextKey) -> Sequence[Array]:

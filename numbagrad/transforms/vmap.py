@@ -60,7 +60,7 @@ def call_mapped(
         found, axes = Leaves(result, "vmap: the results"), _axis_of_each_leaf(out_axes, result, "out_axes")
         axes = [axis for axis, leaf in zip(axes, trees.flatten(result)[0], strict=True) if leaf is not None]
         seen[:] = [(found, axes)]
-        pairs = list(zip(found.arrays, axes, strict=True))
+        pairs = list(zip(found.arrays(*rows), axes, strict=True))
         return Outputs(
             stacked=[x for x, axis in pairs if axis is not None], shared=[x for x, axis in pairs if axis is None]
         )

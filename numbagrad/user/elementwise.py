@@ -84,6 +84,7 @@ class _ElementwiseOperator(VariantOperator[_Parameters]):
         self.inexact = [k for k, dtype in enumerate(self.dtypes) if dtype.is_inexact]  # results that have derivatives
         self.is_repeatable = variant.summary.is_vectorizable
         self.runs_on_host = not variant.summary.is_vectorizable
+        self.may_not_end = variant.summary.has_loops
         self._make_error = functools.partial(_error, variant)
         self._derived: dict[tuple[int, ...], _WithDerivatives] = {}
 

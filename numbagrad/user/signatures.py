@@ -79,5 +79,6 @@ class Summary(NamedTuple):
     is_cacheable: bool  # on disk, as no code that we cannot see goes into it
     is_vectorizable: bool = False  # it can be a kernel's body. If so:
     can_fail: bool = False
+    has_loops: bool = False
     needs_double: bool = False
     cost: int = 0  # of one element, in simple operations

@@ -196,9 +196,8 @@ def test_a_backward_pass_that_reads_values_makes_a_compiled_caller_fall_back(inn
 
 
 def test_a_backward_pass_that_reads_values_has_no_second_derivative():
-    for differentiate in (ng.grad(ng.grad(ThroughNumPy())), lambda x: ng.jvp(ThroughNumPy(), (x,), (x,))):
-        with pytest.raises(RuntimeError, match="ThroughNumPy has no second derivative"):
-            differentiate(ng.array(3.0))
+    with pytest.raises(RuntimeError, match="ThroughNumPy has no second derivative"):
+        ng.grad(ng.grad(ThroughNumPy()))(ng.array(3.0))
 
 
 def test_an_input_that_forward_keeps_is_still_the_callers_array():

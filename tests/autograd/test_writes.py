@@ -250,3 +250,15 @@ def test_set_data_between_forward_and_backward(is_hybridized):
     layer.weight.set_data(np.zeros((1, 2)))
     y.backward()
     assert_close64(x.grad, [[2, 3]])
+
+
+@each_way
+def test_second_derivatives_of_a_checkpoint_that_writes_to_its_argument(prepare):
+    def halved_sine(a):
+        a *= 0.5
+        return ng.sin(a).sum()
+
+    x = np.array([0.7, 2])
+    for given in (lambda x: x, lambda x: x * 1):
+        found = prepare(ng.hessian(lambda x, given=given: ng.checkpoint(halved_sine)(given(x))))(x)
+        assert_close64(found, np.diag(-np.sin(x / 2) / 4))

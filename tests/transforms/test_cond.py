@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close64, assert_gradients, each_way, raises_when_run
+from support import assert_close64, assert_gradients, assert_same, each_way, raises_when_run
 
 import numbagrad as ng
 
@@ -41,6 +41,35 @@ def test_a_branch_guards_an_index_and_an_endless_loop(prepare):
     assert prepare(ng.vmap(look_up))(ng.array([1, 7, 0])).tolist() == [20, 3, 10]
     with raises_when_run(IndexError):
         prepare(look_up)(ng.array(-9))
+
+
+def test_a_branch_guards_a_kernel_that_would_never_end():
+    @ng.elementwise
+    def halved(x):
+        while x > 1:
+            x = x / 2
+        return x
+
+    guarded = ng.vmap(lambda x: ng.cond(ng.isfinite(x), halved, ng.zeros_like, x))
+    assert guarded(ng.array([np.inf, 3.0])).tolist() == [0, 0.75]
+
+
+@each_way
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_number_takes_the_dtype_of_the_other_branch(prepare, dtype):
+    x = ng.array(-1, dtype)
+    assert_same(prepare(lambda x: ng.cond(x > 0, lambda: x, lambda: 0.1))(x), 0.1, dtype, ulps=0)
+    assert_same(prepare(lambda x: ng.cond(x < 0, lambda: 0.1, lambda: x))(x), 0.1, dtype, ulps=0)
+
+
+@each_way
+def test_results_have_memory_of_their_own(prepare):
+    def f(x):
+        first, second = ng.cond(x[0] > 0, lambda x: (x, x), lambda x: (-x, x), x)
+        first *= 3
+        return x + first + second
+
+    assert prepare(f)(ng.ones(2)).tolist() == [5, 5]
 
 
 def test_only_the_taken_branch_writes():

@@ -25,6 +25,12 @@ def normal(*shape):
     return generator(shape).normal(size=shape)
 
 
+def python_loop(lower, upper, body, value):
+    for i in range(lower, upper):
+        value = body(i, value)
+    return value
+
+
 def python_scan(f, carry, xs, reverse=False):
     outputs = [None] * len(xs)
     for k in range(len(xs))[:: -1 if reverse else 1]:
@@ -98,6 +104,59 @@ def test_a_python_number_as_carry_takes_the_dtype_that_it_meets(prepare):
     assert_same(count, np.int64(4))
 
 
+@each_way
+def test_the_index_and_numbers_in_the_carry_compute_as_pythons_do(prepare):
+    def integrate(loop, cond, y, dt):
+        def advance(i, carry):
+            time, y = carry
+            y = y + loop(0, i % 3, lambda j, total: total + y[j] / 7, 0.0) * dt + i * dt / 3 - time * y
+            return cond(time < 0.3, lambda: time + dt, lambda: 0), y
+
+        return loop(0, 20, advance, (0, y))[1]
+
+    expected = integrate(python_loop, lambda holds, then, otherwise: then() if holds else otherwise(), normal(2), 0.1)
+    run = prepare(lambda y, dt: integrate(ng.fori_loop, ng.cond, y, dt))
+    assert_close64(run(ng.array(normal(2)), 0.1), expected)
+    assert_same(run(ng.array(normal(2), "float32"), 0.1), expected, "float32", ulps=32)
+
+
+def test_the_index_beside_narrow_dtypes():
+    assert_same(ng.fori_loop(0, 3, lambda i, c: c + i, ng.ones(1, "int32")), np.int32([4]))
+    assert_same(ng.fori_loop(0, 3, lambda i, c: c + i / 2, ng.ones(1, "float16")), np.float16([2.5]))
+    with raises_when_run(OverflowError, match="out of bounds for int32"):
+        ng.fori_loop(0, 3, lambda i, c: c + i * 2**30, ng.ones(1, "int32"))
+
+
+@pytest.mark.parametrize("view", [lambda c: c[:], lambda c: c.T, lambda c: c.reshape(-1)])
+def test_an_output_from_a_view_that_changes_nothing(view):
+    outputs = ng.scan(lambda c, x: (c + x, view(c) * 2), ng.zeros(1), ng.ones(3))[1]
+    assert outputs.tolist() == [[0], [2], [4]]
+
+
+def test_a_write_to_a_picked_row_warns():
+    def advance(i, c):
+        c[i][0] = 0
+        return c
+
+    with pytest.warns(RuntimeWarning, match="is a copy"):
+        ng.fori_loop(0, 2, advance, ng.ones((2, 2)))
+
+
+@each_way
+def test_a_checkpointed_body_that_writes_to_strided_rows(prepare):
+    def advance(total, row):
+        before = ng.sin(row).sum()
+        row *= 0.5
+        return total + before + ng.sin(row).sum(), None
+
+    def loss(x):
+        return ng.scan(ng.checkpoint(advance), 0.0, (x * 1).T)[0]
+
+    x = normal(3, 4)
+    assert_gradients(loss, lambda x: (np.sin(x) + np.sin(x / 2)).sum(), x, prepare=prepare)
+    assert_close64(prepare(ng.grad(lambda x: ng.grad(loss)(x).sum()))(x), -np.sin(x) - np.sin(x / 2) / 4)
+
+
 def test_the_body_is_traced_once_and_sizes_do_not_add_operators(capsys):
     calls = []
 
@@ -146,11 +205,6 @@ def test_an_index_picks_rows_and_slices_to_read_and_write(prepare):
             return out
 
         return (loop(0, 4, advance, xp.zeros_like(signal[:5])) ** 2).sum()
-
-    def python_loop(lower, upper, body, value):
-        for i in range(lower, upper):
-            value = body(i, value)
-        return value
 
     arrays = normal(9), normal(3)
     assert_gradients(

@@ -67,8 +67,17 @@ def test_sizes_that_differ_between_the_examples(prepare):
     )
 
 
-def test_no_examples_constant_results_and_results_of_their_own():
-    assert ng.vmap(lambda x: x @ x)(ng.ones((0, 3))).shape == (0,)
+@each_way
+def test_no_examples(prepare):
+    assert prepare(ng.vmap(ng.grad(lambda x: x @ x)))(ng.ones((0, 3))).shape == (0, 3)
+
+
+def test_results_whose_sizes_differ_are_refused():
+    with pytest.raises(ValueError, match=r"one shape, not float32\[1\] and float32\[2\]"):
+        ng.vmap(lambda x: x[x > 0])(ng.array([[1.0, 0], [1, 1]]))
+
+
+def test_constant_results_and_results_of_their_own():
     x = ng.ones((2, 3))
     same, constant = ng.vmap(lambda row: (row, 7))(x)
     constant[0] = 1

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_gradients, each_way, generator
+from support import assert_close64, assert_gradients, each_way, generator
 
 import numbagrad as ng
 
@@ -55,3 +55,9 @@ def test_in_a_branch_in_a_scan_in_a_map(prepare, own):
         return h.sum()
 
     assert_gradients(ours, reference, generator(0).normal(size=(3, 4, 2)), prepare=prepare)
+
+
+def test_forward_over_reverse_through_a_function_in_a_map():
+    x = generator(0).normal(size=(2, 3))
+    found = ng.jvp(ng.grad(lambda x: ng.vmap(ByHand())(x).sum()), (x,), (np.ones((2, 3)),))[1]
+    assert_close64(found, 2 * np.cos(x) - x * np.sin(x))

@@ -20,7 +20,7 @@ from numbagrad.transforms.control.subgraphs import allocated, copy_into, row_of,
 
 # The number of examples, which operands have them along their first axis, and the operator's own parameters.
 _Parameters = tuple[int, tuple[bool, ...], Parameters]
-_INHERITED = "runs_on_host spans_devices is_repeatable has_effects writes accumulates may_view vjps".split()
+_INHERITED = "runs_on_host spans_devices is_repeatable has_effects may_not_end writes accumulates may_view vjps".split()
 
 
 class _Batched(BaseOperator[_Parameters]):

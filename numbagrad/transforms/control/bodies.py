@@ -11,6 +11,7 @@ from numbagrad.autograd.nodes import Node
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.frames import warn_user
 from numbagrad.base.layout import Layout
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, overlap, with_node
@@ -19,14 +20,26 @@ from numbagrad.core.operands import Ref
 from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.compiled_vjp import CompiledRule
-from numbagrad.graph.equations import Equation
+from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import Tracer
 from numbagrad.ops.copies import ASTYPE
+from numbagrad.ops.gathering import gather
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.checkpoint import checkpoint
 from numbagrad.transforms.control.operators import Closure
-from numbagrad.transforms.control.subgraphs import closed
+from numbagrad.transforms.control.subgraphs import closed, live_equations
+
+
+def _warn_of_writes_to_copies(graph: Graph) -> None:
+    """As in `c[i][0] = 1`, which would work if `i` were an int."""
+    picked = {ref.buffer for each in graph.equations if each.operator is gather for ref in each.made}
+    live = set(map(id, live_equations(graph.equations, graph.outputs, graph.inputs)))
+    last_uses = {ref.buffer: each for each in graph.equations for ref in each.arrays if ref.buffer in picked}
+    if any(
+        id(each) not in live and buffer in {ref.buffer for ref in each.written} for buffer, each in last_uses.items()
+    ):
+        warn_user("a write to `x[i]` is lost: that is a copy, as `i` is an array. Assign to `x[i]` or to `x[i, j]`")
 
 
 class BodyInput(NamedTuple):
@@ -73,6 +86,8 @@ class Body:
 
         self.graph = graph = tracer.graph
         graph.outputs = list(map(tracer.ref, tracer.trace(outputs)))
+        if graph.written:
+            _warn_of_writes_to_copies(graph)
         self.captured, self._outside = tracer.captured, [x for x, _, _ in tracer.outside.values()]
         for k, x in enumerate(stand_ins):
             if x._storage.version:

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from numbagrad import ops
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
@@ -16,6 +17,7 @@ from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Placement
 from numbagrad.base.modes import Switch, modes
+from numbagrad.base.storage import next_era
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.operands import Ref
 from numbagrad.graph.pullback import Pullback
@@ -40,12 +42,19 @@ def choose(
     key = key or NextKey()
     if modes.tracer is None or not isinstance(condition, Array):
         with Switch(keys=KeyStream(key, 0)):
-            return branches[0 if condition else 1](*operands)
+            era = next_era()
+            return _with_own_memory(branches[0 if condition else 1](*operands), era)
     try:
         return _traced(condition, branches, operands, key)
     except NeedsValue as need:
         modes.tracer.failure = need
         raise
+
+
+def _with_own_memory(results: Sequence[Array], era: int) -> list[Array]:
+    """As a compiled branch gives them."""
+    firsts = {x._storage: k for k, x in reversed(list(enumerate(results))) if x._storage.era >= era}
+    return [x if firsts.get(x._storage) == k and x._layout.is_writable else ops.copy(x) for k, x in enumerate(results)]
 
 
 def _traced(

@@ -7,11 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.base import trees
+from numbagrad.base import dtypes, trees
+from numbagrad.base.deferred import Deferred
 from numbagrad.core.arrays import Array, alias
 from numbagrad.core.operands import as_array
+from numbagrad.core.weak_arrays import WeakArray, is_weak
 
-_NUMBERS = (Array, np.ndarray, np.generic, int, float, complex)
+_NUMBERS = (Array, np.ndarray, np.generic, int, float, complex, Deferred)
+
+
+def settled(x: Any, peers: Sequence[Array]) -> Array:
+    """A Python float gets the default float, or that of the `peers` if that is wider."""
+    floats = [each._layout.dtype for each in peers if each._layout.dtype.is_inexact and not is_weak(each)]
+    return as_array(x, dtypes.default_float(), *floats) if is_weak(x) else as_array(x)
 
 
 class MismatchError(TypeError):
@@ -19,24 +27,25 @@ class MismatchError(TypeError):
 
 
 class Leaves:
-    """The `arrays` in a tree. None is no array, and nor are other values if they may `pass_through`."""
+    """The `arrays` in a tree. None is no array, and nor are numbers and other values if they may `pass_through`."""
 
     def __init__(self, tree: Any, what: str, pass_through: bool = False) -> None:
         leaves, self.structure = trees.flatten(tree)
-        self._are_arrays = [isinstance(leaf, _NUMBERS) for leaf in leaves]
+        self._are_arrays = [isinstance(leaf, _NUMBERS) and not (pass_through and is_weak(leaf)) for leaf in leaves]
         self._others = [None if is_array else leaf for leaf, is_array in zip(leaves, self._are_arrays, strict=True)]
         if not pass_through and (others := [leaf for leaf in self._others if leaf is not None]):
             raise TypeError(f"{what} must be arrays or numbers, or a tree of those; got {type(others[0]).__name__}")
         self.given = [leaf for leaf, is_array in zip(leaves, self._are_arrays, strict=True) if is_array]
-        self._kinds = [type(leaf) if isinstance(leaf, Array) else Array for leaf in self.given]
+        self._kinds = [type(leaf) if isinstance(leaf, Array) and not is_weak(leaf) else Array for leaf in self.given]
 
-    @property
-    def arrays(self) -> list[Array]:
-        return [as_array(leaf) for leaf in self.given]
+    def arrays(self, *peers: Array) -> list[Array]:
+        return [settled(leaf, peers) for leaf in self.given]
 
     def tree(self, arrays: Sequence[Array]) -> Any:
         """With other arrays in their places."""
-        found = iter([x if kind is type(x) else alias(x, kind) for x, kind in zip(arrays, self._kinds, strict=True)])
+        found = iter(
+            [x if type(x) in (kind, WeakArray) else alias(x, kind) for x, kind in zip(arrays, self._kinds, strict=True)]
+        )
         pairs = zip(self._are_arrays, self._others, strict=True)
         return trees.unflatten(self.structure, [next(found) if is_array else other for is_array, other in pairs])
 

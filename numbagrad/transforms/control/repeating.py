@@ -13,7 +13,7 @@ from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
 from numbagrad.autograd.tape import is_differentiated, is_recording
-from numbagrad.base.deferred import NeedsValue
+from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, memory_of, with_node
@@ -75,7 +75,10 @@ def _in_python(
         pairs = zip(summed, outputs.summed, strict=False)
         summed = [None if x is None else ops.accumulate(total, x) for total, x in pairs] if steps else outputs.summed
         steps[k] = stacked
-    columns = zip(*(steps[k] for k in range(length)), strict=True)
+    columns = list(zip(*(steps[k] for k in range(length)), strict=True))
+    for each in columns:
+        if other := next((x._layout for x in each if x is not None and any(map(differ, x.shape, each[0].shape))), None):
+            raise ValueError(f"each step or example must give results of one shape, not {each[0]._layout} and {other}")
     return Outputs(carries, [None if each[0] is None else ops.stack(each) for each in columns], summed, outputs.shared)
 
 

@@ -68,8 +68,10 @@ def can_fail(equation: Equation) -> bool:
     operator = equation.operator
     if hasattr(operator, "is_harmless"):
         return not operator.is_harmless or any(each is None for each in equation.parameters)
-    if equation.on_host or equation.is_view:
-        return equation.on_host
+    if equation.on_host or operator.may_not_end:
+        return True
+    if equation.is_view:
+        return False
     refs = [each if isinstance(each, Ref) else Ref(each._layout, Buffer(0)) for each in equation.operands]
     return any(NamedTask((), task).can_fail for task in lower(operator, equation.made, refs, equation.parameters))
 

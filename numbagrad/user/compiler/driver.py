@@ -196,7 +196,13 @@ class FunctionCompiler:
         # A loop may wait for a precision that float32 never reaches.
         needs_double = trial.has_loops or trial.needs_double or _asks_for_double(self._callee, procedure)
         work = cost(found.function) * (_ASSUMED_ITERATIONS if trial.has_loops else 1)
-        return summary._replace(is_vectorizable=True, can_fail=bool(trial.errors), needs_double=needs_double, cost=work)
+        return summary._replace(
+            is_vectorizable=True,
+            can_fail=bool(trial.errors),
+            has_loops=trial.has_loops,
+            needs_double=needs_double,
+            cost=work,
+        )
 
     def _output_dtypes(self, signature: VariantSignature, found: UserProgram) -> list[str]:
         """An integer result has the type that it would have if narrow integers came as int64."""
