@@ -349,3 +349,21 @@ def test_a_signal_ends_an_endless_loop():
             print(count(ng.ones(())).item())
     """
     assert run_python(source) == "5.0"
+
+
+@each_way
+def test_second_derivatives_of_a_checkpointed_body_with_a_while_loop(prepare):
+    def loss(scan, loop, checkpoint, x):
+        def advance(carry, _):
+            a, b = carry
+            a = a * x[::-1]
+            return (loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, ng.sin(s[2] + x), s[1]), (0, b, a))[1] * x, b), a
+
+        return ng.sin(scan(checkpoint(advance), (x, ng.ones_like(x)), x)[0][0]).sum()
+
+    def product(*spelling):
+        return lambda x: ng.jvp(ng.grad(lambda x: loss(*spelling, x)), (x,), (x,))[1]
+
+    x = ng.array(normal(2))
+    expected = product(lambda f, c, _: f(f(c, 0)[0], 0), python_while, lambda f: f)(x)
+    assert_close64(prepare(product(ng.scan, ng.while_loop, ng.checkpoint))(x), expected.asnumpy())

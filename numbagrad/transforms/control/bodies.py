@@ -21,6 +21,7 @@ from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.compiled_vjp import CompiledRule
 from numbagrad.graph.equations import Equation, Graph
+from numbagrad.graph.inner_tape import is_source
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import Tracer
 from numbagrad.ops.copies import ASTYPE
@@ -40,6 +41,11 @@ def _warn_of_writes_to_copies(graph: Graph) -> None:
         id(each) not in live and buffer in {ref.buffer for ref in each.written} for buffer, each in last_uses.items()
     ):
         warn_user("a write to `x[i]` is lost: that is a copy, as `i` is an array. Assign to `x[i]` or to `x[i, j]`")
+
+
+def _as_outside(x: Array, born: int) -> Array:
+    """Without a history that it got within the body, as a Function's or a checkpoint's result can."""
+    return x if x._node is None or is_source(x._node, born) else with_node(x, None)
 
 
 class BodyInput(NamedTuple):
@@ -88,7 +94,8 @@ class Body:
         graph.outputs = list(map(tracer.ref, tracer.trace(outputs)))
         if graph.written:
             _warn_of_writes_to_copies(graph)
-        self.captured, self._outside = tracer.captured, [x for x, _, _ in tracer.outside.values()]
+        self.captured = [_as_outside(x, tracer.born) for x in tracer.captured]
+        self._outside = [_as_outside(x, tracer.born) for x, _, _ in tracer.outside.values()]
         for k, x in enumerate(stand_ins):
             if x._storage.version:
                 own, graph.inputs[k] = graph.inputs[k], Ref.temporary(x._layout)
