@@ -45,6 +45,9 @@ class Recording:
             inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
             self.nodes = [None if x is None else x._node for x in inputs]
             self.result = function(*trees.unflatten(self.structure, inputs))
+            for x in (self.result,) if isinstance(self.result, Array) else trees.flatten(self.result)[0]:
+                if isinstance(x, Array) and x._storage.log is not None:
+                    x._storage.log.note_use(x)
 
     def visible(self, tree: Any) -> Any:
         """`tree` for the caller, to whom its history matters only if it is itself being recorded."""

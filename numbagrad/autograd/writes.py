@@ -123,10 +123,10 @@ class WriteLog:
         if x._layout.placement is not Placement.UNKNOWN and (pair := (modes.era, region_of(x))) not in self._replaced:
             self._replaced = [*(each for each in self._replaced[-64:] if each[0] == modes.era), pair]
 
-    def note_use(self, x: Array, operator: BaseOperator[Any]) -> None:
+    def note_use(self, x: Array, operator: BaseOperator[Any] | None = None) -> None:
         """Bring its node up to date, and warn if it should by now have other values."""
         x._node  # noqa: B018
-        for era, region in () if operator.may_view or operator.writes else self._replaced:
+        for era, region in () if operator and (operator.may_view or operator.writes) else self._replaced:
             if era == modes.era and x._layout.placement is not Placement.UNKNOWN and region.meets(region_of(x)):
                 self._replaced = []
                 return warn_user(

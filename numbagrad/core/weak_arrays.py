@@ -1,23 +1,42 @@
-"""A Python number that changes as a loop runs: its index, or a carry that began as a number."""
+"""A Python number that changes as a loop runs: its index, a carry that began as a number, or what comes of those."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred
 from numbagrad.base.dtypes import DType
 from numbagrad.base.lookup import ops
-from numbagrad.core.arrays import Array, ArrayLike, alias
+from numbagrad.core.arrays import Array, alias
 
-Method = Callable[["WeakArray", ArrayLike], Any]
-_WIDEST = {int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
-_INT32_END = 1 << 31
+_WIDEST = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
+
+
+class WeakArray(Array):
+    """A 0-d array of 64 bits, which as an operand takes the dtype of the arrays that it meets. `+=` replaces it."""
+
+    __slots__ = ()
+
+    def beside(self, peers: Sequence[DType]) -> Array:
+        """As a plain array."""
+        x, own = alias(self, Array), self._layout.dtype
+        if own.is_inexact:
+            floats = [dtype.real for dtype in peers if dtype.is_inexact]
+            return ops.astype(x, dtypes.promote_weak(dtypes.promote(*floats) if floats else None, own.kind), copy=False)
+        integers = [dtype for dtype in peers if dtype.is_integer]
+        if not (own.is_integer and integers) or (dtype := dtypes.promote(*integers)) is own:
+            return x
+        limits = np.iinfo(dtype.numpy)
+        fits = ops.logical_and(x >= limits.min, x <= limits.max)
+        return ops.astype(ops.checked(x, fits, f"{{}} is out of bounds for {dtype}", OverflowError), dtype)
 
 
 def is_weak(x: Any) -> bool:
-    return type(x) in (int, float, complex, Deferred, WeakArray)
+    return type(x) in (WeakArray, Deferred, *_WIDEST)
 
 
 def weak_dtype(*numbers: Any) -> DType:
@@ -27,52 +46,15 @@ def weak_dtype(*numbers: Any) -> DType:
     return dtypes.promote(*(x._layout.dtype if kind is WeakArray else _WIDEST[kind] for x, kind in pairs))
 
 
-def _binary(name: str) -> tuple[Method, Method, Method]:
-    """As Array's, but among numbers in full precision, and never in place."""
+def among_numbers(function: Callable[..., Array], name: str, *numbers: Any) -> WeakArray:
+    """An elementwise function of weak operands, in full precision. Bools count as integers, but in logic."""
 
-    def apply(a: Any, b: Any, device: str) -> Any:
-        if not (is_weak(a) and is_weak(b)):
-            return getattr(ops, name)(a, b)
-        dtype = weak_dtype(a, b, 1.0 if name == "divide" else 1)
-        out = getattr(ops, name)(*(ops.asarray(x, dtype, device) if type(x) is WeakArray else x for x in (a, b)))
-        return alias(out, WeakArray) if out._layout.dtype is dtype else out
+    def computed_in(dtype: DType) -> Array:
+        return function(
+            *(ops.astype(alias(x, Array), dtype, copy=False) if type(x) is WeakArray else x for x in numbers)
+        )
 
-    def plain(self: WeakArray, other: ArrayLike) -> Any:
-        is_dialect = isinstance(other, Array) and type(other) not in (Array, WeakArray)
-        return NotImplemented if is_dialect or other is None else apply(self, other, self.device)
-
-    return plain, lambda self, other: apply(other, self, self.device), plain
-
-
-class WeakArray(Array):
-    """A 0-d array that holds 64 bits, and as an operand takes the dtype of the arrays that it meets."""
-
-    __slots__ = ()
-
-    def beside(self, peers: Sequence[DType]) -> Array:
-        """As a plain array."""
-        x, kind = alias(self, Array), self._layout.dtype.kind
-        if x._layout.dtype.is_inexact:
-            floats = [dtype.real for dtype in peers if dtype.is_inexact]
-            return ops.astype(x, dtypes.promote_weak(dtypes.promote(*floats) if floats else None, kind), copy=False)
-        if dtypes.int32 not in peers or dtypes.int64 in peers:
-            return x
-        fits = ops.logical_and(x >= -_INT32_END, x < _INT32_END)
-        return ops.astype(ops.checked(x, fits, "{} is out of bounds for int32", OverflowError), dtypes.int32)
-
-    __add__, __radd__, __iadd__ = _binary("add")
-    __sub__, __rsub__, __isub__ = _binary("subtract")
-    __mul__, __rmul__, __imul__ = _binary("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _binary("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floor_divide")
-    __mod__, __rmod__, __imod__ = _binary("remainder")
-    __pow__, __rpow__, __ipow__ = _binary("pow")
-    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]
-    __lt__, __le__ = _binary("less")[0], _binary("less_equal")[0]
-    __gt__, __ge__ = _binary("greater")[0], _binary("greater_equal")[0]
-
-    def __neg__(self) -> Array:
-        return alias(-alias(self, Array), WeakArray)
-
-    def __abs__(self) -> Array:
-        return alias(abs(alias(self, Array)), WeakArray)
+    is_logic = name.startswith(("bitwise", "logical"))
+    out = computed_in(dtype := weak_dtype(*numbers, False if is_logic else 0))
+    is_rounded = out._layout.dtype.is_inexact and not dtype.is_inexact  # to the default float
+    return alias(computed_in(dtypes.float64) if is_rounded else out, WeakArray)

@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagrad.autograd.calls import CallNode
 from numbagrad.autograd.nodes import Leaf, Node, python_value
-from numbagrad.autograd.saving import keep_saved_values
+from numbagrad.autograd.saving import copy_borrowed, keep_saved_values
 from numbagrad.autograd.tape import is_recording
 from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import trees
@@ -199,6 +199,7 @@ class Trace:
         """Give the results their nodes. `computed` ends with the residuals."""
         inputs = [leaves[position]._node for position in self._recorded] + self._captured_sources
         call = CallNode(rule, inputs, computed[rule.pullback.first_residual :], rule.pullback.links)
+        copy_borrowed(call)
         for number in self._live:
             computed[number]._node = call.result_node(number, computed[number])
 

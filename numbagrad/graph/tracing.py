@@ -88,6 +88,9 @@ class Tracer(Interceptor):
         try:
             with Switch(interceptors=stack, run=stack.run, tracer=self, keys=None):
                 result = function()
+        except Exception:
+            if self.failure is None:  # or it is what NumPy has made of that
+                raise
         finally:
             for storage in self._written:
                 storage.version -= 1

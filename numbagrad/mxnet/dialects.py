@@ -18,6 +18,7 @@ from numbagrad.autograd.tape import is_recording
 from numbagrad.base.deferred import differ
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
+from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
 
@@ -39,7 +40,7 @@ functions: dict[str, AnyFunction] = {}  # by keys such as "nd.dot". Exported mod
 def plain(value: Any) -> Any:
     """`value` with plain Arrays in place of a dialect's, within lists and tuples too."""
     if isinstance(value, Array):
-        return value if type(value) is Array else alias(value, Array)
+        return value if type(value) in (Array, WeakArray) else alias(value, Array)
     kind = type(value)
     return kind([plain(item) for item in value]) if kind is list or kind is tuple else value
 

@@ -18,6 +18,7 @@ from numbagrad.base.storage import FOREIGN_ERA, borrowed
 from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
+from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops.casting import astype, needs_transfer
 from numbagrad.ops.copies import FILL, copying
@@ -60,9 +61,12 @@ def asarray(
     is_new = False
     if isinstance(data, Array):
         x = data if type(data) is Array else alias(data, Array)
+        x = data.beside(()) if type(data) is WeakArray and wanted is None else x
     else:
         x, is_new = _from_foreign(data, wanted, None, device)
     result = astype(x, wanted or x._layout.dtype, copy=bool(copy) and not is_new, device=device)
+    if result._link is not None and result is not x:  # NumPy's is an array, even if it was made of a scalar
+        result._link.is_mutable = True
     if copy is False and (is_new or result is not x):
         raise ValueError("asarray: copy=False, but this data cannot be used without a copy")
     return result

@@ -193,7 +193,11 @@ def get_item(x: Array, key: Any) -> Array:
         if is_slice and modes.tracer is not None:
             modes.tracer.note_slice(picked, view)
         return picked
-    return copy(view) if is_element else view  # NumPy's elements are copies: `x[0], x[1] = x[1], x[0]` swaps
+    if is_element:
+        return copy(view)  # as NumPy's are: `x[0], x[1] = x[1], x[0]` swaps
+    if view._link is not None and view is not x:
+        view._link.is_mutable = True
+    return view
 
 
 def set_item(x: Array, key: Any, value: ArrayLike) -> None:

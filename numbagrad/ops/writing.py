@@ -19,6 +19,7 @@ from numbagrad.core.dispatch import naming_in_errors
 from numbagrad.core.interceptors import note_use
 from numbagrad.core.operands import Operand, Ref, as_array, operand, value_of
 from numbagrad.core.operators import Operator
+from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.casting import astype, copy
 from numbagrad.ops.creation import storable
@@ -188,6 +189,8 @@ def write(x: Array, value: ArrayLike) -> None:
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:
     """`x += other` and its like: in place, unless it is recorded and `x` is a parameter, a scalar or the caller's."""
+    if type(handle) is WeakArray:
+        return function(handle, other)
     x, values = as_array(handle), operand(other, handle)
     combine: Pointwise | None = getattr(function, "operator", None)
     is_recorded = involves_history(x, values)

@@ -14,7 +14,7 @@ from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred
 from numbagrad.base.static_values import PLAIN, is_compared_by_identity, types_within
 from numbagrad.core.arrays import Array
-from numbagrad.ops.creation import asarray
+from numbagrad.core.operands import as_array
 
 _NUMPY_ARRAYS = (np.ndarray, np.inexact)
 
@@ -32,7 +32,7 @@ def describe(leaves: list[Any]) -> list[Any]:
             if isinstance(leaf, Array):  # a dialect's methods have other meanings
                 described.append(kind)
             elif isinstance(leaf, _NUMPY_ARRAYS):
-                leaf = leaves[position] = asarray(leaf)
+                leaf = leaves[position] = as_array(leaf)
             else:
                 described.append(_static_key(leaf))
                 continue

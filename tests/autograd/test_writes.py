@@ -92,7 +92,18 @@ def by_a_checkpointed_helper(xp, x):
     return (ng.checkpoint(block) if xp is ng else block)(x) * x
 
 
+def arrays_without_axes(xp, x):
+    def double(a):
+        a *= 2
+
+    y, own = x * 1, xp.array(x[1, 1])
+    double(y[0, 0, ...])
+    double(own)
+    return y * own
+
+
 PROGRAMS = [
+    arrays_without_axes,
     element_by_element,
     by_a_checkpointed_helper,
     boundary_conditions,
@@ -213,6 +224,27 @@ def test_numpys_scratch_memory_is_saved_as_it_was():
         return total
 
     assert ng.grad(f)(ng.ones(2, "float64")).tolist() == [16, 16]
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        ng.jit(lambda x, scale: x * scale),
+        ng.vmap(lambda x, scale: x * scale),
+        lambda x, scale: ng.jit(lambda x: x * scale)(x),
+        lambda x, scale: ng.scan(lambda _, rows: (None, rows[0] * rows[1]), None, (x, scale))[1],
+        lambda x, scale: ng.fori_loop(0, 1, lambda _, y: y * scale, x),
+    ],
+)
+def test_by_transformations_too(product):
+    def f(x):
+        scale, total = np.zeros(2), 0
+        for k in (1, 2):
+            scale[:] = k
+            total = total + product(x, scale).sum()
+        return total
+
+    assert ng.grad(f)(ng.ones(2, "float64")).tolist() == [3, 3]
 
 
 def test_parts_of_complex_numbers_and_deep_copies():

@@ -104,3 +104,13 @@ def test_a_gradient_uses_the_swapped_values_of_its_call():
     for value in (2, 3):
         scale[0] = value
         assert ng.grad(compiled)(x).item() == ng.grad(ng.checkpoint(compiled))(x).item() == value
+
+
+def test_storing_a_traced_element_in_numpys_array_runs_eagerly():
+    def f(x):
+        buffer = np.zeros(2, "float32")
+        buffer[0] = x[1]
+        return x + buffer
+
+    with pytest.warns(RuntimeWarning, match="eagerly"):
+        assert ng.jit(f)(ng.array([1.0, 2.0])).tolist() == [3, 2]

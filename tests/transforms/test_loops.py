@@ -16,7 +16,7 @@ from support import (
 )
 
 import numbagrad as ng
-from numbagrad import gluon
+from numbagrad import gluon, mxnet as mx
 
 pytestmark = pytest.mark.every_device(share=0.3)
 
@@ -120,9 +120,27 @@ def test_the_index_and_numbers_in_the_carry_compute_as_pythons_do(prepare):
     assert_same(run(ng.array(normal(2), "float32"), 0.1), expected, "float32", ulps=32)
 
 
-def test_the_index_beside_narrow_dtypes():
-    assert_same(ng.fori_loop(0, 3, lambda i, c: c + i, ng.ones(1, "int32")), np.int32([4]))
-    assert_same(ng.fori_loop(0, 3, lambda i, c: c + i / 2, ng.ones(1, "float16")), np.float16([2.5]))
+@pytest.mark.parametrize(
+    ("body", "first"),
+    [
+        (lambda i, c: c * 3 + (i & 1) + (1 << i), np.int32([1])),
+        (lambda i, c: c * 31 + i * 60, np.uint8([200])),
+        (lambda i, c: c * 2**40 ^ i, np.uint64([3])),
+        (lambda i, c: c + i / 2 + (i > 0) * 0.25, np.float16([1])),
+        (lambda i, c: c + np.sin(i * 0.1) + np.where(i % 2 == 0, 0.1, 0.3) + ((i > 0) + (i > 1)), np.float64([1])),
+    ],
+)
+def test_the_index_beside_other_dtypes(body, first):
+    assert_same(ng.fori_loop(0, 4, body, first), python_loop(0, 4, body, first))
+
+
+def test_the_index_beside_mxnets_arrays():
+    for ones in (mx.nd.ones, mx.np.ones):
+        found = ng.fori_loop(0, 3, lambda i, c: (i * 0.5 + 1) * (c * (i + 0.5)), ones(1))
+        assert (type(found), found.dtype, found.asnumpy().tolist()) == (type(ones(1)), np.float32, [5.625])
+
+
+def test_an_index_that_does_not_fit():
     with raises_when_run(OverflowError, match="out of bounds for int32"):
         ng.fori_loop(0, 3, lambda i, c: c + i * 2**30, ng.ones(1, "int32"))
 
@@ -354,12 +372,10 @@ def test_a_signal_ends_an_endless_loop():
 @each_way
 def test_second_derivatives_of_a_checkpointed_body_with_a_while_loop(prepare):
     def loss(scan, loop, checkpoint, x):
-        def advance(carry, _):
-            a, b = carry
-            a = a * x[::-1]
-            return (loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, ng.sin(s[2] + x), s[1]), (0, b, a))[1] * x, b), a
+        def advance(c, _):
+            return loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, ng.sin(s[2] + c), s[1]), (0, c, c))[1] * x, None
 
-        return ng.sin(scan(checkpoint(advance), (x, ng.ones_like(x)), x)[0][0]).sum()
+        return ng.sin(scan(checkpoint(advance), x, x)[0]).sum()
 
     def product(*spelling):
         return lambda x: ng.jvp(ng.grad(lambda x: loss(*spelling, x)), (x,), (x,))[1]
@@ -367,3 +383,15 @@ def test_second_derivatives_of_a_checkpointed_body_with_a_while_loop(prepare):
     x = ng.array(normal(2))
     expected = product(lambda f, c, _: f(f(c, 0)[0], 0), python_while, lambda f: f)(x)
     assert_close64(prepare(product(ng.scan, ng.while_loop, ng.checkpoint))(x), expected.asnumpy())
+
+
+@pytest.mark.parametrize("jacobian", [ng.jacfwd, ng.jacrev])
+def test_compiled_jacobians_of_a_while_loop(jacobian):
+    def power(x):
+        return ng.while_loop(lambda y: y[0] < 20, lambda y: y * x, x)
+
+    first = ng.jit(jacobian(power), strict=True)
+    second = ng.jit(jacobian(ng.grad(lambda x: power(x).sum())), strict=True)
+    for x, n in ((np.array([2.0, 1.5]), 5), (np.array([5.0, 1.5]), 2)):
+        assert_close64(first(x), np.diag(n * x ** (n - 1)))
+        assert_close64(second(x), np.diag(n * (n - 1) * x ** (n - 2)))

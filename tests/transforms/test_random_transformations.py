@@ -63,7 +63,7 @@ def test_against_numpy(seed):
 
 
 @pytest.mark.peers
-@seeds(40, 300)
+@pytest.mark.parametrize("seed", range(100))
 def test_against_jax(seed):
     import jax
 

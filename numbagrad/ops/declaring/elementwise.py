@@ -13,6 +13,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Operand, Ref, operand
 from numbagrad.core.operators import Operator, Precision, Vjp
+from numbagrad.core.weak_arrays import WeakArray, among_numbers, is_weak
 from numbagrad.ir.tasks import Body, Expr, Loop, Task, number
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.declaring.axes import broadcast
@@ -133,13 +134,17 @@ def pointwise(
         operator = kind(body, rule, vjps, holomorphic, requires, precision)
 
         def unary(x: ArrayLike, /) -> Array:
-            return modes.run(operator, (x,), ()) if type(x) is Array else _of_others(operator, operand(x))
+            if type(x) is Array:
+                return modes.run(operator, (x,), ())
+            return among_numbers(unary, operator.name, x) if type(x) is WeakArray else _of_others(operator, operand(x))
 
         def binary(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             if type(x1) is Array:
                 return modes.run(operator, (x1, x2 if type(x2) is Array else operand(x2, x1)), ())
             if type(x2) is Array:
                 return modes.run(operator, (operand(x1, x2), x2), ())
+            if WeakArray in (type(x1), type(x2)) and is_weak(x1) and is_weak(x2):
+                return among_numbers(binary, operator.name, x1, x2)
             return _of_others(operator, operand(x1, x2), operand(x2, x1))
 
         def ternary(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import overload
 
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import as_array
+from numbagrad.core.weak_arrays import WeakArray, is_weak, weak_dtype
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import comparison, predicate, selection
 
@@ -90,4 +92,7 @@ def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
 def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Array | tuple[Array, ...]:
     """`x1` where `condition` is true, else `x2`. With neither, `nonzero(condition)`."""
+    is_of_numbers = WeakArray in (type(condition), type(x1), type(x2)) and is_weak(x1) and is_weak(x2)
+    if is_of_numbers and not as_array(condition).ndim:
+        return alias(_where(condition, *(asarray(x, weak_dtype(x1, x2)) for x in (x1, x2))), WeakArray)
     return as_array(condition).nonzero() if x1 is None and x2 is None else _where(condition, x1, x2)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numbagrad import ops
 from numbagrad.base import dtypes
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias, on_device_of
 from numbagrad.core.operands import as_array
 from numbagrad.core.weak_arrays import WeakArray, is_weak, weak_dtype
@@ -42,10 +43,9 @@ class Carry:
         return self._leaves.tree([alias(x, WeakArray) if k in self._weak else x for k, x in enumerate(arrays)])
 
     def last(self, arrays: Sequence[Array]) -> Any:
-        """For the caller, to whom a number is weak only if it was an outer loop's."""
+        """For the caller, to whom a number stays weak only within another body."""
         own = [alias(x, WeakArray) if k in self._weak else x for k, x in enumerate(arrays)]
-        pairs = zip(own, self._given, strict=True)
-        return self._leaves.tree([x if type(given) is WeakArray else settled(x, own) for x, given in pairs])
+        return self._leaves.tree([settled(x, own) for x in own] if modes.keys is None else own)
 
     def strong(self, arrays: Sequence[Array]) -> list[Array]:
         return [x for k, x in enumerate(arrays) if k not in self._weak]

@@ -17,7 +17,16 @@ from numbagrad.core.operators import MultiOperator, P
 from numbagrad.ir.recurrences import as_recurrence
 from numbagrad.ir.tasks import Access, Bind, Branch, Buffer, ControlFlow, Loop, Repeat, Step, Task
 from numbagrad.ops.slicing import sliced
-from numbagrad.transforms.control.subgraphs import LoweredBody, Subgraph, allocated, copy_into, dense, row_of, stack_of
+from numbagrad.transforms.control.subgraphs import (
+    LoweredBody,
+    Subgraph,
+    allocated,
+    check_sizes,
+    copy_into,
+    dense,
+    row_of,
+    stack_of,
+)
 
 _KEPT = 256  # operators, with their compiled code
 
@@ -27,6 +36,8 @@ class ControlOperator(MultiOperator[P]):
 
     def __init__(self, name: str, parameters: Sequence[str], bodies: Sequence[Subgraph], written: list[int]) -> None:
         super().__init__(name, ("*operands",), parameters)
+        for body in bodies:
+            check_sizes(body.graph)
         self.bodies, self._written = bodies, written
         self.runs_on_host = self.times_itself = any(body.needs_host for body in bodies)
         self.has_effects = any(body.has_effects for body in bodies)

@@ -12,6 +12,7 @@ from numbagrad import ops
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
 from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
+from numbagrad.autograd.saving import copy_borrowed
 from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec
@@ -135,6 +136,7 @@ def run_body(
     if rule is not None and rule.active:
         links = {k: number for k, number in rule.pullback.links.items() if found[number] is not None}
         call = CallNode(rule, nodes, [*found[count:], *body.numbers, length], links)
+        copy_borrowed(call)
         for number, x in enumerate(found[:count]):
             x._node = call.result_node(number, x)
     return found[:count]

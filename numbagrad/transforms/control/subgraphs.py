@@ -5,7 +5,7 @@ Scalars are operands too, so bodies that differ only in their numbers are equal,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -233,7 +233,6 @@ def closed(
         known.update(equation.made)
     graph = Graph(rewritten, outputs=list(map(lifted, outputs)))
     graph.inputs = [*leading, *others]
-    _check_sizes(graph, found)
     return Subgraph(graph), list(others.values())
 
 
@@ -250,7 +249,9 @@ def live_equations(
     return kept[::-1]
 
 
-def _check_sizes(graph: Graph, found: Container[int]) -> None:
+def check_sizes(graph: Graph) -> None:
+    """An operator's body cannot use a size that the trace around it finds. That of `vmap` can, as it is inlined."""
+    found = {id(size) for equation in graph.equations for size in equation.new_sizes}
     shapes = tuple([ref.shape for ref in graph.inputs])
     numbers = [*unknowns(shapes), *(number for equation in graph.equations for number in equation.numbers())]
     if any(id(source) not in found for source in sources_of(numbers)):
