@@ -16,7 +16,7 @@ from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, differ
 from numbagrad.base.frames import warn_user
-from numbagrad.base.modes import Switch, modes
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.interceptors import note_use, without_history
 from numbagrad.core.operands import as_array
@@ -34,6 +34,19 @@ def _watched(given: Any, keep_history: bool) -> Array:
     return watched
 
 
+class _GradMode(Mode):
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        super().__init__(True, None, is_call=True)
+        self._leaves = leaves
+
+    def values(self) -> dict[str, Any]:
+        return super().values() | {"grad_arguments": modes.grad_arguments.union(map(type, self._leaves))}
+
+
+def _detached(x: Any) -> Any:
+    return without_history(x) if isinstance(x, Array) else x
+
+
 class Recording:
     """One run of a function under the tape."""
 
@@ -41,7 +54,7 @@ class Recording:
         self.is_nested = is_recording()
         function, primals = as_variables(function, primals)
         leaves, self.structure = trees.flatten(primals)
-        with Mode(True, None, is_call=True), Switch(grad_arguments=modes.grad_arguments.union(map(type, leaves))):
+        with _GradMode(leaves):
             inputs = [None if leaf is None else _watched(leaf, self.is_nested) for leaf in leaves]
             self.nodes = [None if x is None else x._node for x in inputs]
             self.result = function(*trees.unflatten(self.structure, inputs))
@@ -51,7 +64,9 @@ class Recording:
 
     def visible(self, tree: Any) -> Any:
         """`tree` for the caller, to whom its history matters only if it is itself being recorded."""
-        return tree if self.is_nested else trees.map(lambda x: without_history(x) if isinstance(x, Array) else x, tree)
+        if self.is_nested:
+            return tree
+        return _detached(tree) if isinstance(tree, Array) else trees.map(_detached, tree)
 
     def gradients(self, outputs: Sequence[tuple[Array, Array]], retain: bool) -> tuple[Any, ...]:
         recorded = [(x._node, gradient) for x, gradient in outputs if x._node is not None]

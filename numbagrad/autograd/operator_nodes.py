@@ -21,6 +21,7 @@ from numbagrad.autograd.watchers import BackwardWatcher
 from numbagrad.base import trees
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
+from numbagrad.base.storage import FOREIGN_ERA
 from numbagrad.core.arrays import Array, make, with_node
 from numbagrad.core.interceptors import Intercepting
 from numbagrad.core.operands import Operand, Weak, operand, value_of
@@ -141,6 +142,7 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
     vjps: list[tuple[Node, Vjp, list[Any]]] = []
     versions: list[tuple[Array, int]] = []
     positions: tuple[int, ...] = ()
+    is_foreign = False
     last, is_inexact, bare_out = len(operator.inputs) - 1, out._layout.dtype.is_inexact, None
     for position, given in enumerate(operands):
         parent = given._link  # which the tape has brought up to date
@@ -168,7 +170,8 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
                         saved.append(value.value)
                     elif value is not None:
                         saved.append(value)
-                        versions.append((value, value._storage.version))
+                        versions.append((value, (storage := value._storage).version))
+                        is_foreign = is_foreign or storage.era == FOREIGN_ERA
         vjps.append((parent, vjp, saved))
         positions += (position,)
     if not vjps:
@@ -180,7 +183,8 @@ def record_result(operator: Operator[Any], operands: Sequence[Operand], paramete
     if positions[-1] < operator.linear_inputs:
         node.linear = parameters, positions
     if versions:
-        copy_borrowed(node)
+        if is_foreign:
+            copy_borrowed(node)
         note_saver(node)
     elif (base := parents[0].view_of) is not None and out._storage is operands[0]._storage:
         node.view_of = base._replace(steps=(*base.steps, (operator, parameters)))

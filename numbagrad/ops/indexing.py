@@ -208,9 +208,7 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
     elif is_recording():
         keep_saved_values(x)
     view, indices, first, original_axes, *_ = _select(x, key)
-    values = assignable(
-        value_of(values), view, len(gathered_shape(view.shape, first, indices)) if indices else view.ndim
-    )
+    values = assignable(values, view, len(gathered_shape(view.shape, first, indices)) if indices else view.ndim)
     if is_recorded and indices:
         given = value_of(values) if is_recording() or values._node is None else stop_gradient(values)
         with Mode(True, None):  # what is not written keeps its history, even under `pause`
@@ -221,7 +219,7 @@ def set_item(x: Array, key: Any, value: ArrayLike) -> None:
         indices = tuple(map(stop_gradient, indices))
         scatter(view, copied_if_overlapping(view, values), *indices, parameters=(first, original_axes))
     else:
-        assign(view, value_of(values))
+        assign(view, values)
 
 
 def index_update(x: ArrayLike, key: Any, value: ArrayLike, /) -> Array:

@@ -17,7 +17,7 @@ from numbagrad.base.storage import PARAMETER_ERA
 from numbagrad.core.arrays import Array, ArrayLike, overlap, with_node
 from numbagrad.core.dispatch import naming_in_errors
 from numbagrad.core.interceptors import note_use
-from numbagrad.core.operands import Operand, Ref, as_array, operand, value_of
+from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task
@@ -87,7 +87,7 @@ def copied_if_overlapping(x: Array, values: Operand) -> Operand:
 
 def assignable(value: ArrayLike, x: Array, rank: int) -> Operand:
     """`value` as an operand to store in `x`, without leading axes of size 1 beyond `rank`."""
-    values = storable(value, x._layout.dtype, x._layout.spec.device)
+    values = value if type(value) in (Array, Weak) else storable(value, x._layout.dtype, x._layout.spec.device)
     extra = len(values._layout.shape) - rank
     if extra > 0 and not any(differ(size, 1) for size in values._layout.shape[:extra]):
         return reshape(values, values._layout.shape[extra:])
@@ -184,7 +184,7 @@ def write(x: Array, value: ArrayLike) -> None:
         return overwrite(x, values)
     if is_recording():
         keep_saved_values(x)
-    assign(x, value_of(values))
+    assign(x, values)
 
 
 def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], other: ArrayLike) -> Array:

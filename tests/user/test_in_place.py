@@ -117,13 +117,14 @@ def test_containers_whose_arrays_overlap_are_refused():
 
 
 def test_a_write_to_what_a_tape_has_saved_is_noticed():
-    def loss(x):
-        y = x * (factors := np.ones(3))
+    def loss(x, share):
+        y = x * share(factors := np.ones(3))
         kernel(X, factors)
         return y.sum()
 
+    assert ng.grad(loss)(X, np.asarray).tolist() == [1, 1, 1]  # it has saved a copy
     with pytest.raises(RuntimeError, match="written"):
-        ng.grad(loss)(X)
+        ng.grad(loss)(X, ng.asarray)
 
 
 @pytest.mark.filterwarnings("ignore:.*eager")
