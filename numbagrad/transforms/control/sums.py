@@ -21,7 +21,7 @@ from numbagrad.ops.gathering import gathered_shape
 from numbagrad.transforms.control.subgraphs import Subgraph
 
 Contraction = Callable[[Equation, Sequence[Array]], Array]  # from its operands' stacks, the sum of its results
-_LINEAR = ("add", "subtract", "negative", "transpose", "reshape", "astype", "sum_to", "assemble")
+_LINEAR = ("add", "subtract", "negative", "transpose", "reshape", "astype", "sum_to")
 
 
 def _merged(x: Array) -> Array:
@@ -67,7 +67,7 @@ class Sums:
         self, body: Subgraph, outputs: Sequence[Ref], varying: Collection[Buffer], may_stack: Callable[[Equation], bool]
     ) -> None:
         self.stacked: dict[Ref, None] = {}
-        self._producers: dict[Ref, Equation] = {}  # of what leads back to a contraction
+        self._producers: dict[Ref, Equation] = {}  # of what leads back to a contraction, or to parts
         written = body.graph.written
         for equation in body.equations if outputs else ():
             refs = [*equation.arrays, *equation.made]
@@ -77,7 +77,8 @@ class Sums:
                 is_linear = equation.operator.name in _LINEAR and any(
                     map(self._producers.__contains__, equation.arrays)
                 )
-                if is_linear or (_contraction(equation) and may_stack(equation)):
+                is_of_parts = equation.operator.name == "assemble"  # the gradient of slices, which are summed first
+                if is_linear or is_of_parts or (_contraction(equation) and may_stack(equation)):
                     self._producers.setdefault(refs[-1], equation)
         needed = set(outputs)
         self._equations: list[Equation] = []
