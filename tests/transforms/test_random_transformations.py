@@ -11,9 +11,11 @@ from transformed_programs import Jax, Ours, Plain, program, sample
 import numbagrad as ng
 
 
-def seeds(quick, nightly):
+def seeds(quick, nightly, telling):
+    """The `telling` ones have found faults, and always run."""
+    slow = [seed for seed in range(quick, nightly) if seed not in telling]
     return pytest.mark.parametrize(
-        "seed", [*range(quick), *(pytest.param(seed, marks=pytest.mark.nightly) for seed in range(quick, nightly))]
+        "seed", [*range(quick), *telling, *(pytest.param(seed, marks=pytest.mark.nightly) for seed in slow)]
     )
 
 
@@ -33,7 +35,7 @@ def gradients_by_complex_step(f, x, w):
 
 
 @pytest.mark.every_device(share=0.04)
-@seeds(32, 600)
+@seeds(32, 600, (187, 275))
 def test_against_numpy(seed):
     random = generator("transformations", seed)
     described, (x, w, dx, dw) = program(random, 1 + seed % 3), sample(random)

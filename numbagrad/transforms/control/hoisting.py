@@ -99,11 +99,11 @@ class Hoisting:
         """Copy those of products with one vector, if they lie so that each of its sums would go across lanes."""
         is_long = type(self._length) is not int or self._length >= _MANY_STEPS
         for equation in inside if is_long else ():
-            if equation.operator is MATMUL and [len(ref.shape) for ref in equation.arrays] == [2, 2]:
+            if equation.operator is MATMUL and all(len(x.shape) == 2 and is_known(x.shape) for x in equation.arrays):
                 left, right = equation.arrays
                 weights, turn = (right, lambda x: x) if left.shape[0] == 1 else (left, ops.matrix_transpose)
                 is_by_vector = left.shape[0] == 1 or right.shape[1] == 1
-                is_fixed = weights in values and weights.buffer not in self.varying and is_known(weights.shape)
+                is_fixed = weights in values and weights.buffer not in self.varying
                 if is_by_vector and is_fixed and _bytes([weights]) <= _SMALL:
                     x = turn(values[weights])
                     values[weights] = turn(x if x._layout.is_contiguous else ops.copy(x))

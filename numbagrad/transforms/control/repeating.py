@@ -142,6 +142,12 @@ def run_body(
     return found[:count]
 
 
+def _first_row(stack: Array) -> Array:
+    """Or zeros, if there were no steps."""
+    zeros = full_of(ArraySpec((1, *stack.shape[1:]), stack._layout.dtype, stack.device), 0)
+    return ops.concat([stack[:1], zeros])[0]
+
+
 class _RepetitionRule(Rule):
     """Its inputs and results are numbered as the sources and outputs of the body's pullback."""
 
@@ -187,7 +193,7 @@ class _RepetitionRule(Rule):
     def _needed(self, path: Path, saved: Sequence[Any], rows: Sequence[Array] | None = None) -> list[Any]:
         """The residuals of the step whose `rows` these are; by default, of the first."""
         stacked = self._stacked_residuals(path)
-        own = dict(zip(stacked, [sliced(saved[k], (0,)) for k in stacked] if rows is None else rows, strict=False))
+        own = dict(zip(stacked, [_first_row(saved[k]) for k in stacked] if rows is None else rows, strict=False))
         return [own[k] if k in own else saved[k] for k in path.needs]
 
     def backward(
