@@ -18,6 +18,7 @@ from numbagrad.cpu.host import processor
 from numbagrad.cpu.template import MAX_LANES
 from numbagrad.ir.axes import Axis, axes_of, scaled, stride_classes, take_innermost
 from numbagrad.ir.program import (
+    BY_ROW,
     STORES,
     Instruction,
     LinearCode,
@@ -38,7 +39,6 @@ _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
 _FEW_VECTORS, _FEW_FOLDED = 5, 3  # narrow ones, which take no longer than one that is masked
 _STEPS = 1024  # of a recurrence in one tile
-_BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})
 
 
 class _Partial(NamedTuple):
@@ -55,7 +55,7 @@ def launches(loop: Loop, name: str, is_repeated: bool = False) -> list[CpuLaunch
     if isinstance(loop, Recurrence):
         return [_recurrence(loop, name)]
     code = linearize(loop.stores)
-    if _BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
+    if BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
         return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()), is_repeated)]
     outer = axes_of(code, loop.shape, loop.reduced)
     across = bool(outer) and not outer[-1].is_reduced

@@ -20,7 +20,7 @@ from numbagrad.core.interceptors import Interceptor, Level, Run, without_history
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.call import Call
-from numbagrad.graph.equations import Equation, Graph
+from numbagrad.graph.equations import Equation, Graph, new_size_ids
 from numbagrad.graph.inner_tape import is_source
 from numbagrad.graph.passes.simplify import without_dead_code
 from numbagrad.graph.snapshots import snapshot, snapshot_equations
@@ -135,7 +135,7 @@ class ConcreteTracer(Interceptor):
             if ref in used and self._inputs[ref]._storage.version != version:  # by another thread
                 raise overwritten_error(self._inputs[ref], "a checkpoint")
         taken = [number for equation in graph.equations for number in equation.numbers()]
-        found = {id(size) for each in graph.equations for size in each.new_sizes}  # which each run finds for itself
+        found = new_size_ids(graph.equations)
         numbers = sources_of([*taken, *(number for number in refs if type(number) is Deferred)])
         graph.numbers = [number for number in numbers if id(number) not in found]
         return graph, [self._inputs[ref] for ref in graph.inputs]

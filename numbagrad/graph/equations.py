@@ -6,7 +6,7 @@ there.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -77,3 +77,8 @@ class Graph:
     @property
     def returned(self) -> set[Buffer]:
         return {output.buffer for output in self.outputs if isinstance(output, Ref)}
+
+
+def new_size_ids(equations: Iterable[Equation]) -> set[int]:
+    """Of the sizes that each run of these finds for itself."""
+    return {id(size) for equation in equations for size in equation.new_sizes}

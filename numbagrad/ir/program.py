@@ -12,6 +12,7 @@ from numbagrad.base.dtypes import DType
 from numbagrad.ir.tasks import FOLD, WORD, Access, Body, Buffer, Expr, Fault, Fold, Loop, Opcode, rewrite, walk
 
 STORES = (Opcode.STORE, Opcode.ACCUMULATE, Opcode.MAXIMIZE, Opcode.STORE_ROW)
+BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})  # a map has neither
 
 
 class Instruction(NamedTuple):

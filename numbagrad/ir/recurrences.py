@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from numbagrad.ir.program import BY_ROW
 from numbagrad.ir.tasks import LOAD, Access, Buffer, Expr, Loop, Opcode, Task, rewrite, walk
 
 _LARGEST = 256  # elements of a step, beyond which a launch costs little beside them
-_BY_ROW = (Opcode.FOLD, Opcode.STORE_ROW)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ def as_recurrence(
     if not isinstance(body, Loop) or body.reduced or not 0 < math.prod(body.shape) == max((1, *body.shape)) <= _LARGEST:
         return None
     nodes, rank = walk(body.stores), len(body.shape)
-    if any(node.opcode in _BY_ROW for node in nodes) or not all(_is_in_place(body, *pair) for pair in carries.items()):
+    if any(node.opcode in BY_ROW for node in nodes) or not all(_is_in_place(body, *pair) for pair in carries.items()):
         return None
 
     def moving(node: Expr) -> Expr:

@@ -7,6 +7,7 @@ import sys
 import traceback
 from types import FrameType
 
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.autograd.watchers import BackwardWatcher
 from numbagrad.base.frames import first_outside, module_of, warn_user
 from numbagrad.base.modes import modes
@@ -33,10 +34,9 @@ def _is_harmless(caller: FrameType) -> bool:
 
 def warn_of_lost_gradient(x: Array, depth: int = 1) -> None:
     """For the methods of Array through which others take its values. That method is `depth` frames above this."""
-    stack = modes.interceptors
-    if x._node is None or not (stack.is_recording and x._node.is_differentiable):
+    if not is_differentiated(x):
         return
-    if modes.tracer is not None or any(isinstance(each, BackwardWatcher) for each in stack.members):
+    if modes.tracer is not None or any(isinstance(each, BackwardWatcher) for each in modes.interceptors.members):
         return  # a trace refuses the conversion, and a watcher the derivatives that it spoils
     caller = sys._getframe(depth).f_back
     if caller is None or not _is_harmless(caller):

@@ -54,7 +54,8 @@ def run_cond(pred: Any, branches: tuple[Callable[..., Any], ...], operands: tupl
 
     def branch(number: int, *arrays: Array) -> list[Array]:
         result = branches[number](*given.tree(arrays))
-        seen.append(seen[0] if seen else Leaves(result, "cond: the results"))
+        if not seen:
+            seen.append(Leaves(result, "cond: the results"))
         leaves = others = seen[0].matching(result, "cond: the branches must nest their results alike")
         if any(map(is_weak, leaves)) and len(found := _peek(branches[1 - number], given, arrays)) == len(leaves):
             others = found

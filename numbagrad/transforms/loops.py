@@ -55,7 +55,7 @@ def run_scan(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"{name}: f must return a pair, the carry and an output; got {type(result).__name__}")
         seen[:] = [Leaves(result[1], f"{name}: the outputs")]
-        return Outputs(carry.following(result[0], carries), seen[0].arrays(*carry.strong(carries), *rows))
+        return Outputs(carry.following(result[0], carries), seen[0].arrays(*carry.as_seen(carries), *rows))
 
     def loop(first: list[Array]) -> Outputs:
         stacks = given.arrays()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.calls import CallNode
+from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Node
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.frames import warn_user
-from numbagrad.base.layout import Layout
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, overlap, with_node
 from numbagrad.core.interceptors import note_use
@@ -20,7 +21,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.graph.call import Call
 from numbagrad.graph.closures import tape_with_closures
 from numbagrad.graph.compiled_vjp import CompiledRule
-from numbagrad.graph.equations import Equation, Graph
+from numbagrad.graph.equations import Equation, Graph, new_size_ids
 from numbagrad.graph.inner_tape import is_source
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import Tracer
@@ -122,10 +123,10 @@ class Body:
         for x in (*given, *self._outside):
             note_use(x)
 
-    def closure(self, outputs: Sequence[Ref | None] | None = None) -> Closure:
+    def closure(self) -> Closure:
         graph, count = self.graph, len(self.inputs)
         captured = dict(zip(graph.inputs[count:], self.captured, strict=True))
-        return closed(graph.equations, graph.inputs[:count], graph.outputs if outputs is None else outputs, captured)
+        return closed(graph.equations, graph.inputs[:count], graph.outputs, captured)
 
     def with_fixed_residuals(self) -> Body:
         """Residuals whose sizes depend on data can be neither stacked nor chosen, and so are computed again."""
@@ -137,7 +138,7 @@ class Body:
         return body
 
     def _has_fixed_residuals(self) -> bool:
-        found = {id(size) for equation in self.graph.equations for size in equation.new_sizes}
+        found = new_size_ids(self.graph.equations)
         return found.isdisjoint(map(id, self.numbers)) and all(ref.layout.spec.is_known for ref in self.graph.outputs)
 
     def wrapped(self, function: Callable[..., Sequence[Array]], updated: Sequence[int] | None = None) -> Body:
@@ -159,6 +160,11 @@ class Body:
             for number, x in enumerate(results):
                 x._node = node.result_node(number, x)
         return results
+
+
+def or_zeros(found: Mapping[int, Any], numbers: Sequence[int], specs: Sequence[ArraySpec]) -> list[Array]:
+    """The gradients or tangents of these numbers, as a carry or a branch's result cannot be None."""
+    return [full_of(specs[k], 0) if found.get(k) is None else found[k] for k in numbers]
 
 
 def needed_residuals(pullback: Pullback, wanted: Sequence[bool]) -> list[int]:

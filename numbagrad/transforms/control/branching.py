@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from numbagrad import ops
 from numbagrad.autograd.calls import CallNode, Destinations, Rule
-from numbagrad.autograd.imperative import full_of
 from numbagrad.autograd.nodes import Gradient, Node
 from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base.deferred import NeedsValue
@@ -23,7 +22,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.replaying import replay
 from numbagrad.ops.random.keys import KeyStream, NextKey
-from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals
+from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals, or_zeros
 from numbagrad.transforms.control.falling_back import write_back
 from numbagrad.transforms.control.leaves import MismatchError
 from numbagrad.transforms.control.operators import run_branch
@@ -207,7 +206,7 @@ class _BranchRule(Rule):
                     [saved[side.saved][k] for k in path.needs],
                 )
                 found = dict(zip(side.sources, side.pullback(path, given, needed, {}), strict=True))
-            return _or_zeros(found, positions, self._inputs)
+            return or_zeros(found, positions, self._inputs)
 
         found = dict(
             zip(positions, choose(saved[0], [functools.partial(branch, side) for side in self._sides]), strict=True)
@@ -230,10 +229,6 @@ class _BranchRule(Rule):
                         [side.outputs[k] for k in outputs], side.pullback.push_forward(path, given, needed), strict=True
                     )
                 )
-            return _or_zeros(found, results, self._results)
+            return or_zeros(found, results, self._results)
 
         return choose(saved[0], [functools.partial(branch, side) for side in self._sides])
-
-
-def _or_zeros(found: Mapping[int, Any], numbers: Sequence[int], specs: Sequence[ArraySpec]) -> list[Array]:
-    return [full_of(specs[k], 0) if found.get(k) is None else found[k] for k in numbers]

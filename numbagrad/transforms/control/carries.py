@@ -38,17 +38,18 @@ class Carry:
             except _Promoted:
                 continue
 
+    def as_seen(self, arrays: Sequence[Array]) -> list[Array]:
+        """With those that are still numbers weak."""
+        return [alias(x, WeakArray) if k in self._weak else x for k, x in enumerate(arrays)]
+
     def tree(self, arrays: Sequence[Array]) -> Any:
         """For the body."""
-        return self._leaves.tree([alias(x, WeakArray) if k in self._weak else x for k, x in enumerate(arrays)])
+        return self._leaves.tree(self.as_seen(arrays))
 
     def last(self, arrays: Sequence[Array]) -> Any:
         """For the caller, to whom a number stays weak only within another body."""
-        own = [alias(x, WeakArray) if k in self._weak else x for k, x in enumerate(arrays)]
+        own = self.as_seen(arrays)
         return self._leaves.tree([settled(x, own) for x in own] if modes.keys is None else own)
-
-    def strong(self, arrays: Sequence[Array]) -> list[Array]:
-        return [x for k, x in enumerate(arrays) if k not in self._weak]
 
     def following(self, tree: Any, last: Sequence[Array]) -> list[Array]:
         """The arrays of the carry that the body has returned."""

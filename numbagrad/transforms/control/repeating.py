@@ -21,7 +21,7 @@ from numbagrad.core.arrays import Array, memory_of, with_node
 from numbagrad.graph.pullback import Path, Pullback
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.ops.slicing import sliced
-from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals
+from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals, or_zeros
 from numbagrad.transforms.control.falling_back import in_python_if_need_be, write_back
 from numbagrad.transforms.control.running import Gathering, Iteration, Order
 from numbagrad.transforms.control.subgraphs import below_the_tape, dense, row_of
@@ -212,13 +212,15 @@ class _RepetitionRule(Rule):
             given = {**gradients, **dict(zip((*carried, *stacked), (*carries, *rows[len(residuals) :]), strict=True))}
             found = pullback(path, [given[k] for k in path.outputs], self._needed(path, saved, rows), {})
             return Outputs(
-                self._or_zeros(dict(enumerate(found)), carried), found[count:first_shared], found[first_shared:]
+                or_zeros(dict(enumerate(found)), carried, self._carries),
+                found[count:first_shared],
+                found[first_shared:],
             )
 
         stacks = [*residuals, *(gradients[k] for k in stacked)]
         totals: list[Any] = [None] * len(wanted)
         if seeded:
-            found = repeat(step, self._or_zeros(gradients, carried), stacks, saved[-1], self._order.reversed())
+            found = repeat(step, or_zeros(gradients, carried, self._carries), stacks, saved[-1], self._order.reversed())
             first = dict(zip(carried, found.carries, strict=True))
             totals = [*map(first.get, range(count)), *found.stacked, *found.summed]
         if shared := self._of(Gathering.SHARED, gradients):
@@ -243,10 +245,12 @@ class _RepetitionRule(Rule):
             given = {**tangents, **dict(zip((*carried, *by_row), (*carries, *rows[len(residuals) :]), strict=True))}
             outputs = pullback.push_forward(path, [given[k] for k in sources], self._needed(path, saved, rows))
             found = dict(zip(path.outputs, outputs, strict=True))
-            return Outputs(self._or_zeros(found, carried), list(map(found.get, stacked)), list(map(found.get, summed)))
+            return Outputs(
+                or_zeros(found, carried, self._carries), list(map(found.get, stacked)), list(map(found.get, summed))
+            )
 
         stacks = [*residuals, *(tangents[k] for k in by_row)]
-        found = repeat(step, self._or_zeros(tangents, carried), stacks, saved[-1], self._order)
+        found = repeat(step, or_zeros(tangents, carried, self._carries), stacks, saved[-1], self._order)
         totals = dict(zip((*carried, *stacked, *summed), (*found.carries, *found.stacked, *found.summed), strict=True))
         if shared:
             whole = [k for k in sources if k >= first_shared]
@@ -257,6 +261,3 @@ class _RepetitionRule(Rule):
                 strict=True,
             )
         return [totals.get(k) for k in results]
-
-    def _or_zeros(self, found: Mapping[int, Any], carried: Sequence[int]) -> list[Array]:
-        return [full_of(self._carries[k], 0) if found.get(k) is None else found[k] for k in carried]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from numbagrad import ops
@@ -45,9 +46,13 @@ class Iteration:
 
     def __init__(self, body: Subgraph, carries: int, stacks: int, length: Any, order: Order) -> None:
         self.body, self.carries, self.stacks, self.length, self.order = body, carries, stacks, length, order
-        self._hoisting = Hoisting(body, carries, stacks, length)
         mapped = [ref.buffer for ref in body.inputs[:stacks]]
         self._varying = varying_buffers(body.equations, mapped) if order is Order.AT_ONCE else self._hoisting.varying
+
+    @cached_property
+    def _hoisting(self) -> Hoisting:
+        """Only for steps that run in turn."""
+        return Hoisting(self.body, self.carries, self.stacks, self.length)
 
     def shared_outputs(self) -> list[bool]:
         """Which can be had without a stack."""

@@ -16,7 +16,7 @@ from numbagrad.base.storage import attachments
 from numbagrad.core.arrays import Array, memory_of
 from numbagrad.core.dispatch import lower, unintercepted
 from numbagrad.core.operands import Operand, Ref, Weak, operand, value_of
-from numbagrad.graph.equations import Equation, Graph
+from numbagrad.graph.equations import Equation, Graph, new_size_ids
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.graph.passes.simplify import without_common_subexpressions, without_dead_code, without_views
 from numbagrad.graph.replaying import as_it_stands, replay
@@ -215,7 +215,7 @@ def closed(
 ) -> tuple[Subgraph, list[Operand]]:
     """The subgraph whose first inputs are `leading`, and its further operands: `values` that it uses, and scalars."""
     equations = live_equations(equations, outputs, [*leading, *values])
-    found = {id(size) for equation in equations for size in equation.new_sizes}
+    found = new_size_ids(equations)
     others: dict[Ref, Operand] = {}
     known = set(leading)
 
@@ -251,7 +251,7 @@ def live_equations(
 
 def check_sizes(graph: Graph) -> None:
     """An operator's body cannot use a size that the trace around it finds. That of `vmap` can, as it is inlined."""
-    found = {id(size) for equation in graph.equations for size in equation.new_sizes}
+    found = new_size_ids(graph.equations)
     shapes = tuple([ref.shape for ref in graph.inputs])
     numbers = [*unknowns(shapes), *(number for equation in graph.equations for number in equation.numbers())]
     if any(id(source) not in found for source in sources_of(numbers)):
