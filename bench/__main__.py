@@ -10,7 +10,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only these suites, or the cases with one of these in their name")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--gpu", action="store_true", help="run on cuda:0, beside eager PyTorch")
+    parser.add_argument("--gpu", action="store_true", help="run the cases for a GPU, on cuda:0")
     parser.add_argument("--strain", action="store_true", help="instead, try ten times the size, and a busy core")
     parser.add_argument("--chart", metavar="FILE", help="draw the ratios")
     options = parser.parse_args()

@@ -13,6 +13,7 @@ class Case(NamedTuple):
     moved: int = 0  # the bytes that it must read and write, if memory bounds it
     flops: int = 0  # or its floating-point operations, if those do
     published: float | None = None  # another tool's figure, to show beside ours
+    tolerance: float | None = None  # in place of its suite's, for half precision
 
 
 def normal(random, *shape, dtype=np.float32, scale=1.0):

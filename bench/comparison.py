@@ -35,7 +35,7 @@ def _fraction_of_peak(case, seconds, workers, suite, threads, device):
         copiers = {name: workers[name] for name in ("numbagrad", "torch")}
         for each in copiers.values():
             each.ask("build_copy", case.moved)
-        copy = min(_times(copiers, suite._replace(rounds=3, seconds=0.1)).values())
+        copy = min(_times(copiers, suite._replace(rounds=3, seconds=min(0.1, suite.seconds))).values())
         return f"{copy / seconds:.0%} of {case.moved / copy / 1e9:.0f} GB/s"
     if case.flops and device == "cpu":
         return f"{case.flops / seconds / _peak_flops(threads):.0%} of {_peak_flops(threads) / 1e9:.0f} GFLOP/s"
@@ -64,7 +64,10 @@ def run(key, names, threads, device):
                 workers[each] = stack.enter_context(WorkerProcess(each, threads, device))
                 if is_of_models:
                     workers[each].ask("watch_memory", True)
-            _check_agreement(name, {each: workers[each].ask("build", key, name) for each in workers}, suite.tolerance)
+            for each in workers.values():
+                each.tell("build", key, name)
+            results = {each: workers[each].answer() for each in workers}
+            _check_agreement(name, results, suite.cases[name].tolerance or suite.tolerance)
             taken = _times(workers, suite)
             for column, (ours, peers) in suite.ratios.items():
                 ratios[column][name] = min(map(taken.get, peers)) / taken[ours]

@@ -1,6 +1,7 @@
 """The libraries behind one small interface, each using its own best form of every building block."""
 
 import functools
+import os
 
 import numpy as np
 
@@ -24,7 +25,16 @@ class Library:
     def parameter(self, data):
         return self.array(data)
 
-    def synchronize(self):
+    def trainable(self, x):
+        return x
+
+    def cast(self, x, dtype):
+        return x.astype(dtype)
+
+    def sorted(self, x):
+        return self.xp.sort(x)
+
+    def wait_for(self, result):
         pass
 
     def to_numpy(self, x):
@@ -40,13 +50,17 @@ class Numbagrad(Library):
         self.softmax, self.gelu, self.layer_norm = ng.nn.softmax, ng.nn.gelu, ng.nn.layer_norm
         self.cross_entropy, self.conv = ng.nn.cross_entropy, functools.partial(ng.nn.conv, padding=1)
         if self.device != "cpu":
-            self.synchronize = ng.cuda.synchronize
+            self.wait_for = lambda _: ng.cuda.synchronize()
+
+    def top_five(self, x):
+        return self.xp.topk(x, 5).values
 
     def pool(self, x):
         return self.nn.max_pool(x, 2)
 
-    def attend(self, *parts):
-        return self.nn.scaled_dot_product_attention(*(part.swapaxes(1, 2) for part in parts)).swapaxes(1, 2)
+    def attend(self, *parts, is_causal=False):
+        heads = (part.swapaxes(1, 2) for part in parts)
+        return self.nn.scaled_dot_product_attention(*heads, is_causal=is_causal).swapaxes(1, 2)
 
     def copy(self, to, source):
         to[...] = source
@@ -67,7 +81,21 @@ class Torch(Library):
         self.conv = functools.partial(self.nn.conv2d, padding=1)
         self.logsumexp, self.rsqrt, self.integers = torch.logsumexp, torch.rsqrt, torch.Tensor.long
         if self.device != "cpu":
-            self.synchronize = torch.cuda.synchronize
+            self.wait_for = lambda _: torch.cuda.synchronize()
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = False  # float32 is to mean the same for all
+
+    def cast(self, x, dtype):
+        return x.to(getattr(self.xp, dtype))
+
+    def trainable(self, x):
+        return x.requires_grad_()
+
+    def sorted(self, x):
+        return x.sort().values
+
+    def top_five(self, x):
+        return x.topk(5).values
 
     def softmax(self, x):
         return self.xp.softmax(x, -1)
@@ -89,8 +117,9 @@ class Torch(Library):
     def pool(self, x):
         return self.nn.max_pool2d(x, 2)
 
-    def attend(self, *parts):
-        return self.nn.scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts)).transpose(1, 2)
+    def attend(self, *parts, is_causal=False):
+        heads = (part.transpose(1, 2) for part in parts)
+        return self.nn.scaled_dot_product_attention(*heads, is_causal=is_causal).transpose(1, 2)
 
     def pad(self, x, rows, columns):
         return self.nn.pad(x, (columns, columns, rows, rows))
@@ -99,7 +128,8 @@ class Torch(Library):
         return x.index_add_(0, places, values)
 
     def _maybe_compiled(self, function):
-        return self.xp.compile(function, dynamic=False) if self.compiled else function
+        mode = "default" if self.device == "cpu" else "reduce-overhead"  # which replays CUDA graphs
+        return self.xp.compile(function, dynamic=False, mode=mode) if self.compiled else function
 
     def repeat(self, advance, count, state, *constants):
         advance = self._maybe_compiled(advance)
@@ -130,15 +160,19 @@ class Torch(Library):
         return self.array(data, requires_grad=True)
 
     def to_numpy(self, x):
-        return self.xp.as_tensor(x).detach().cpu().numpy()
+        x = self.xp.as_tensor(x).detach().cpu()
+        return (x.float() if x.dtype is self.xp.bfloat16 else x).numpy()
 
 
 class Jax(Library):
     """Always jitted. It takes its threads from the process's affinity."""
 
     def start(self, threads):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the others need the GPU's memory too
         import jax
 
+        jax.config.update("jax_default_matmul_precision", "highest")  # on a GPU, the default is TF32
+        self.wait_for = jax.block_until_ready
         self.jax, self.xp, self.nn, self.array = jax, jax.numpy, jax.nn, jax.numpy.array
         self.softmax, self.gelu = jax.nn.softmax, functools.partial(jax.nn.gelu, approximate=False)
         self.logsumexp, self.rsqrt, self.step_with_loops = jax.nn.logsumexp, jax.lax.rsqrt, self.step
@@ -156,8 +190,12 @@ class Jax(Library):
     def pool(self, x):
         return self.jax.lax.reduce_window(x, -np.inf, self.jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
 
-    def attend(self, *parts):
-        return self.nn.dot_product_attention(*parts)
+    def attend(self, *parts, is_causal=False):
+        is_fusable = self.device != "cpu" and parts[0].dtype.itemsize == 2
+        return self.nn.dot_product_attention(*parts, is_causal=is_causal, implementation="cudnn" if is_fusable else None)
+
+    def top_five(self, x):
+        return self.jax.lax.top_k(x, 5)[0]
 
     def integers(self, x):
         return x.astype("int32")
@@ -177,10 +215,14 @@ class Jax(Library):
 
     def operator(self, function):
         jitted = self.jax.jit(function)
+        if self.device != "cpu":  # whose queue is waited for once, as the others' are
+            return jitted
         return lambda *arguments: jitted(*arguments).block_until_ready()
 
     def step(self, loss):
         jitted = self.jax.jit(self.jax.value_and_grad(loss))
+        if self.device != "cpu":
+            return jitted
 
         def step(*arguments):
             result = jitted(*arguments)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bench import models, operators, own_code, rewritten, steps, transforms
+from bench import gpu, models, operators, own_code, rewritten, steps, transforms
 
 
 class Suite(NamedTuple):
@@ -55,8 +55,18 @@ SUITES = {
         1e-8,
     ),
     "models": Suite("Published models", models.CASES, {"vs torch": _COMPILED}, 1.5, 3),
-    "gpu operators": Suite("Single operators", operators.CASES, {"vs torch": _EAGER}, 0.25),
+    "gpu operators": Suite(
+        "Single operators",
+        gpu.OPERATORS,
+        {"vs torch": _EAGER, "vs fastest": ("numbagrad", ["torch", "jax.jit"])},
+        0.04,
+        3,
+    ),
     "gpu steps": Suite(
-        "Loss and all gradients", steps.CASES, {"eager vs torch": _EAGER, "jit vs torch": _COMPILED}, 0.4
+        "Loss and all gradients",
+        gpu.STEPS,
+        {"eager vs torch": _EAGER, "jit vs torch": _COMPILED, "jit vs fastest": ("numbagrad.jit", _ALL)},
+        0.08,
+        3,
     ),
 }

@@ -12,9 +12,17 @@ from bench import models, operators
 from bench.libraries import IMPLEMENTATIONS
 from bench.suites import SUITES
 
+_LARGEST_RESULT = 1 << 22  # elements
+
 
 def _leaves(result):
     return [x for part in result for x in _leaves(part)] if isinstance(result, list | tuple) else [result]
+
+
+def _sampled(x):
+    """What is too large to send whole, as evenly spaced elements."""
+    x = x if x.size <= _LARGEST_RESULT else x.reshape(-1)[:: x.size // _LARGEST_RESULT * 8 + 1]
+    return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
 
 
 def _resident(field):
@@ -23,7 +31,7 @@ def _resident(field):
 
 class _Worker:
     def __init__(self, name, threads, device):
-        if hasattr(os, "sched_setaffinity"):
+        if device == "cpu" and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
         kind, compiled = IMPLEMENTATIONS[name]
         self._library = kind(compiled, device)
@@ -35,7 +43,7 @@ class _Worker:
 
     def build(self, suite, name, scale=1):
         """Returns the results of a first call."""
-        return list(map(self._library.to_numpy, self._begin(SUITES[suite].cases[name], scale)))
+        return [_sampled(self._library.to_numpy(x)) for x in self._begin(SUITES[suite].cases[name], scale)]
 
     def build_copy(self, moved):
         self._begin(operators.copy(moved), 1)
@@ -43,14 +51,15 @@ class _Worker:
     def time(self, seconds):
         """The median over batches of calls that together take about `seconds`; with 0, of a single call."""
         function, arguments = self._function, self._arguments
+        shortest = seconds / (100 if self._library.device == "cpu" else 10)  # waiting for a GPU takes long itself
         samples, count, end = [], 1, time.perf_counter() + seconds
         while not samples or time.perf_counter() < end:
             start = time.perf_counter()
-            for _ in range(count):
+            for _ in range(count - 1):
                 function(*arguments)
-            self._library.synchronize()
+            self._library.wait_for(function(*arguments))
             taken = time.perf_counter() - start
-            if taken < seconds / 100:
+            if taken < shortest:
                 count *= 2
             else:
                 samples.append(taken / count)
@@ -83,12 +92,19 @@ class WorkerProcess:
         self._process = context.Process(target=_serve, args=(theirs, name, threads, device))
         self._process.start()
         theirs.close()
+        self._pause = 0.03 if device == "cpu" else 0  # for its threads to stop spinning
+
+    def tell(self, method, *arguments):
+        self._connection.send((method, *arguments))
+
+    def answer(self):
+        answer = self._connection.recv()
+        time.sleep(self._pause)
+        return answer
 
     def ask(self, method, *arguments):
-        self._connection.send((method, *arguments))
-        answer = self._connection.recv()
-        time.sleep(0.03)  # for its threads to stop spinning
-        return answer
+        self.tell(method, *arguments)
+        return self.answer()
 
     def __enter__(self):
         return self

@@ -48,6 +48,12 @@ def stand_in(request):
     return standin.install()
 
 
+@pytest.fixture
+def real_gpu(stand_in):
+    if stand_in is not None:
+        pytest.skip("needs a real GPU")
+
+
 @pytest.fixture(autouse=True)
 def device(request):
     """Where arrays go by default: each device in turn for tests marked `every_device`, and else the CPU."""
