@@ -192,7 +192,9 @@ class Jax(Library):
 
     def attend(self, *parts, is_causal=False):
         is_fusable = self.device != "cpu" and parts[0].dtype.itemsize == 2
-        return self.nn.dot_product_attention(*parts, is_causal=is_causal, implementation="cudnn" if is_fusable else None)
+        return self.nn.dot_product_attention(
+            *parts, is_causal=is_causal, implementation="cudnn" if is_fusable else None
+        )
 
     def top_five(self, x):
         return self.jax.lax.top_k(x, 5)[0]

@@ -1,10 +1,21 @@
 """NVIDIA GPUs. Importing this touches no driver; the first use of a device does."""
 
+import warnings as _warnings
+
 from numbagrad.base.layout import as_device as _as_device
-from numbagrad.cuda import gpu as _gpu
+from numbagrad.cuda import gpu as _gpu, settings as _settings
 from numbagrad.cuda.driver import CudaError
 
-__all__ = ["CudaError", "device_count", "empty_cache", "is_available", "memory_info", "synchronize"]
+__all__ = [
+    "CudaError",
+    "device_count",
+    "empty_cache",
+    "get_tf32",
+    "is_available",
+    "memory_info",
+    "set_tf32",
+    "synchronize",
+]
 
 
 def device_count() -> int:
@@ -16,8 +27,27 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
-    """Whether there is a driver, and a GPU."""
-    return device_count() > 0
+    """Whether kernels can run on "cuda:0". If there is a GPU on which they cannot, a warning says what to do."""
+    if not device_count():
+        return False
+    from numbagrad.cuda import loader
+
+    try:
+        loader.check_compilers(_gpu.usable_architecture(0))
+    except CudaError as error:
+        _warnings.warn(f"cuda:0 cannot be used: {error}", stacklevel=2)
+        return False
+    return True
+
+
+def get_tf32() -> bool:
+    """Whether products of float32 may use TF32."""
+    return _settings.allows_tf32
+
+
+def set_tf32(allowed: bool) -> None:
+    """Let products, convolution and attention round float32 factors to 11 bits, to use tensor cores. It starts off."""
+    _settings.allows_tf32 = bool(allowed)
 
 
 def _chosen(device: str | None) -> list[_gpu.Gpu]:

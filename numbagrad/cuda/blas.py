@@ -13,6 +13,7 @@ import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
+from numbagrad.cuda import settings, toolkit
 from numbagrad.cuda.driver import CudaError, Library, Prototypes, returned
 from numbagrad.cuda.gpu import Gpu
 from numbagrad.cuda.launches import Enqueue, Places
@@ -21,6 +22,7 @@ from numbagrad.ir.tasks import Access
 _MATRIX = (pointer, c_int, c_int, c_longlong)  # address, type, leading dimension, and the step to the next one
 PROTOTYPES: Prototypes = {
     "cublasCreate_v2": (pointer,),
+    "cublasSetMathMode": (pointer, c_int),
     "cublasSetStream_v2": (pointer, pointer),
     "cublasSetWorkspace_v2": (pointer, pointer, c_size_t),
     "cublasGemmStridedBatchedEx": (pointer, *[c_int] * 5, pointer, *_MATRIX * 2, pointer, *_MATRIX, *[c_int] * 3),
@@ -28,7 +30,8 @@ PROTOTYPES: Prototypes = {
 
 CUBLAS_STATUS_ALLOC_FAILED = 3
 CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_GEMM_DEFAULT = 0, 1, -1
-CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F = 68, 70  # not the variants that round float32 to fewer bits
+CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 70, 77
+CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # or it would round the parts of a long sum to half precision
 CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_C_32F, CUDA_C_64F, CUDA_R_16BF = 0, 1, 2, 4, 5, 14
 DATA_TYPES = {
     dtypes.float32: CUDA_R_32F,
@@ -43,12 +46,7 @@ _WORKSPACE_BYTES = 32 << 20  # our own, as cuBLAS cannot allocate one while a gr
 
 
 def _load() -> ctypes.CDLL:
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except (ImportError, OSError, RuntimeError) as error:
-        raise CudaError(f"matrix products on a GPU need cuBLAS, from numbagrad's `cuda` extra: {error}") from None
+    return ctypes.CDLL(toolkit.library("cublas"))
 
 
 def _error(function: str, status: int) -> Exception:
@@ -65,7 +63,8 @@ if hasattr(os, "register_at_fork"):
 class _Handle:
     def __init__(self, gpu: Gpu) -> None:
         with gpu:
-            self._handle, self._stream = returned(call.cublasCreate_v2), 0
+            self._handle, self._stream = gpu.pool.making_room(lambda: returned(call.cublasCreate_v2)), 0
+            call.cublasSetMathMode(self._handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         self._workspace = gpu.pool.allocator(_WORKSPACE_BYTES)()
 
     def on(self, stream: int) -> int:
@@ -104,9 +103,10 @@ class Multiplication(NamedTuple):
         """cuBLAS reads matrices by columns, and so sees ours transposed: it is asked for `right.T @ left.T`."""
         batch, rows, columns, depth = self.sizes
         handle, dtype = _handle_for(self.gpu), self.out.dtype
-        factors = np.array([1, 0], dtype.numpy)
+        factors = np.array([1, 0], dtype.compute.numpy)
         transposes = [CUBLAS_OP_T if matrix.is_transposed else CUBLAS_OP_N for matrix in (self.right, self.left)]
         precision = CUBLAS_COMPUTE_64F if dtype.real is dtypes.float64 else CUBLAS_COMPUTE_32F
+        with_tf32 = CUBLAS_COMPUTE_32F_FAST_TF32 if self.left.dtype.real is dtypes.float32 else precision
         one = factors.ctypes.data
 
         def located(matrix: Matrix, slots: Sequence[int]) -> tuple[Any, ...]:
@@ -118,7 +118,7 @@ class Multiplication(NamedTuple):
                 *(handle.on(stream), *transposes, columns, rows, depth),
                 *(one, *located(self.right, slots), *located(self.left, slots)),
                 *(one + factors.itemsize, *located(self.out, slots)),
-                *(batch, precision, CUBLAS_GEMM_DEFAULT),
+                *(batch, with_tf32 if settings.allows_tf32 else precision, CUBLAS_GEMM_DEFAULT),
             )
 
         return enqueue

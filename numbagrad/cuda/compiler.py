@@ -12,25 +12,22 @@ from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
+from numbagrad.cuda.numba_cuda import cuda  # isort: skip (before the rest of it)
+
 from cuda.core import Linker, LinkerOptions, ObjectCode
-from numba import cuda, types
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda import compiler, dispatcher, extending
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.target import CUDATargetContext
 
+from numbagrad.cuda import toolkit
 from numbagrad.cuda.intrinsics import TARGET
 from numbagrad.cuda.recipes import KernelRecipe
 from numbagrad.kernels import binding
 
 Architecture = tuple[int, int]
 
-if not hasattr(np, "row_stack"):  # numba-cuda registers this function, which NumPy 2.5 has dropped
-    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
-    import numba.cuda.np.arrayobj  # noqa: F401
-
-    del vars(np)["row_stack"]
 binding.declare_target(CUDATargetContext, TARGET)
 
 
@@ -85,8 +82,9 @@ def _inlined(module: str, symbol: str) -> str:
 
 
 def ptx(recipe: KernelRecipe, symbol: str, architecture: Architecture) -> str:
-    code = nvvm.compile_ir(llvm_ir(recipe, symbol, architecture), arch="compute_{}{}".format(*architecture), opt=3)
-    return code.decode().strip("\0")
+    """No product is fused with a sum unless the kernel says so, or compiled results would differ from eager ones."""
+    modules, target = llvm_ir(recipe, symbol, architecture), "compute_{}{}".format(*architecture)
+    return nvvm.compile_ir(modules, arch=target, opt=3, fma=False).decode().strip("\0")
 
 
 class Assembled(NamedTuple):
@@ -97,5 +95,10 @@ class Assembled(NamedTuple):
 def assemble(code: str, architecture: Architecture) -> Assembled:
     """Only this step rejects an instruction that the architecture lacks."""
     options = LinkerOptions(arch="sm_{}{}".format(*architecture), ptxas_options=["-v"], no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(code.encode()), options=options)
-    return Assembled(bytes(linker.link("cubin").code), linker.get_info_log())
+    try:
+        linker = Linker(ObjectCode.from_ptx(code.encode()), options=options)
+        return Assembled(bytes(linker.link("cubin").code), linker.get_info_log())
+    except Exception as error:
+        if "Unsupported .version" in str(error):
+            raise toolkit.mismatched_compilers() from None
+        raise

@@ -1,4 +1,4 @@
-"""NVIDIA's driver, through ctypes, so that a process with a warm cache needs no other package.
+"""NVIDIA's driver, through ctypes, so that a process with a warm cache imports no bindings.
 
 `call.cuInit(0)` loads the library on first use, and turns a failure into an exception.
 """
@@ -17,6 +17,7 @@ Prototypes = Mapping[str, tuple[Any, ...]]
 
 PROTOTYPES: Prototypes = {
     "cuInit": (c_uint,),
+    "cuDriverGetVersion": (pointer,),
     "cuGetErrorName": (c_int, pointer),
     "cuDeviceGetCount": (pointer,),
     "cuDeviceGet": (pointer, c_int),
@@ -41,7 +42,7 @@ PROTOTYPES: Prototypes = {
     "cuMemcpyHtoDAsync_v2": (address, pointer, c_size_t, pointer),
     "cuMemcpyDtoHAsync_v2": (pointer, address, c_size_t, pointer),
     "cuMemcpyPeerAsync": (address, pointer, address, pointer, c_size_t, pointer),
-    "cuPointerGetAttribute": (pointer, c_int, address),
+    "cuPointerGetAttributes": (c_uint, pointer, pointer, address),
     "cuModuleLoadData": (pointer, pointer),
     "cuModuleGetFunction": (pointer, pointer, pointer),
     "cuLaunchKernel": (pointer, *[c_uint] * 7, pointer, pointer, pointer),
@@ -56,7 +57,7 @@ CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 75, 76
 CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 2, 9
-CU_STREAM_NON_BLOCKING, CU_EVENT_DISABLE_TIMING, CU_STREAM_CAPTURE_MODE_RELAXED = 1, 2, 2
+CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING, CU_EVENT_DISABLE_TIMING, CU_STREAM_CAPTURE_MODE_RELAXED = 0, 1, 2, 2
 CU_LAUNCH_PARAM_END_AS_INT, CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT = range(3)
 
 
@@ -118,6 +119,13 @@ def returned(function: Callable[..., None], *arguments: Any, kind: Any = pointer
     result = kind()
     function(ctypes.byref(result), *arguments)
     return result.value or 0
+
+
+def pointer_attribute(attribute: int, place: int) -> int:
+    """Unlike the call for a single attribute, this one does not fail for memory that the driver does not know."""
+    value = c_int()
+    call.cuPointerGetAttributes(1, (c_int * 1)(attribute), (pointer * 1)(ctypes.addressof(value)), place)
+    return value.value
 
 
 call = Library(_load, PROTOTYPES, _error)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from contextlib import suppress
 from ctypes import byref, c_int, c_size_t
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from numbagrad.cuda.pool import MemoryPool
 from numbagrad.ir.tasks import Fault
 
 _OLDEST = (7, 5)  # that CUDA 13 compiles for
+_OLDEST_DRIVER = 13_000  # CUDA 13.0
 _gpus: dict[str, Gpu] = {}
 _opening = threading.Lock()
 
@@ -23,6 +23,43 @@ def count() -> int:
     """Raises CudaError without a driver."""
     call.cuInit(0)
     return returned(call.cuDeviceGetCount, kind=c_int)
+
+
+def _attribute(handle: int, number: int) -> int:
+    return returned(call.cuDeviceGetAttribute, number, handle, kind=c_int)
+
+
+def _model(handle: int) -> str:
+    text = ctypes.create_string_buffer(256)
+    call.cuDeviceGetName(text, len(text), handle)
+    return text.value.decode()
+
+
+def driver_version() -> str:
+    """The newest CUDA that it runs. Raises CudaError if that is too old."""
+    number = returned(call.cuDriverGetVersion, kind=c_int)
+    version = f"{number // 1000}.{number % 1000 // 10}"
+    if number < _OLDEST_DRIVER:
+        raise CudaError(f"the NVIDIA driver is for CUDA {version}, and 13.0 is needed; install driver 580 or later")
+    return version
+
+
+def usable_architecture(index: int) -> tuple[int, int]:
+    """A GPU's compute capability, or a CudaError that says why it cannot be used. This makes no context."""
+    driver_version()
+    if index >= (present := count()):
+        raise CudaError(f"this machine has {present} GPUs")
+    handle = returned(call.cuDeviceGet, index, kind=c_int)
+    major = _attribute(handle, driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    minor = _attribute(handle, driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    if (major, minor) < _OLDEST:
+        raise CudaError(
+            f"{_model(handle)} has compute capability {major}.{minor}, and CUDA 13 needs 7.5; "
+            "use the CPU, or pick a newer GPU with CUDA_VISIBLE_DEVICES"
+        )
+    if not _attribute(handle, driver.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED):
+        raise CudaError(f"{_model(handle)} lacks stream-ordered memory; on a virtual GPU, enable unified memory")
+    return major, minor
 
 
 def gpu_named(name: str) -> Gpu:
@@ -54,17 +91,10 @@ class Gpu:
     """Call the driver within `with gpu:`. That keeps other threads out, and other libraries' context as it was."""
 
     def __init__(self, index: int) -> None:
-        if index >= (present := count()):
-            raise CudaError(f"this machine has {present} GPUs")
-        self.index, self.name = index, f"cuda:{index}"
+        self.index, self.name, self.architecture = index, f"cuda:{index}", usable_architecture(index)
         self._handle = returned(call.cuDeviceGet, index, kind=c_int)
-        self.architecture = (
-            self._attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-            self._attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-        )
-        if self.architecture < _OLDEST or not self._attribute(driver.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED):
-            raise CudaError(f"{self.model} is too old: compute capability 7.5 and stream-ordered memory are needed")
-        self.processors = self._attribute(driver.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        self.model = _model(self._handle)
+        self.processors = _attribute(self._handle, driver.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.context = returned(call.cuDevicePrimaryCtxRetain, self._handle)
         self._lock, self._popped = threading.RLock(), byref(ctypes.c_void_p())
         self.may_have_failed = False  # a kernel that checks its data has been launched since we last looked
@@ -72,9 +102,9 @@ class Gpu:
         self.retired_graphs: list[int] = []
         self._faults: dict[Fault, int] = {}
         with self:
-            self.stream, self.capturing_stream = (
-                returned(call.cuStreamCreate, driver.CU_STREAM_NON_BLOCKING) for _ in range(2)
-            )
+            # This one takes turns with the default stream, in which other libraries work without telling us.
+            self.stream = returned(call.cuStreamCreate, driver.CU_STREAM_DEFAULT)
+            self.capturing_stream = returned(call.cuStreamCreate, driver.CU_STREAM_NON_BLOCKING)
             self._event = returned(call.cuEventCreate, driver.CU_EVENT_DISABLE_TIMING)
             self.pool = MemoryPool(self, returned(call.cuDeviceGetMemPool, self._handle))
             self.fault = self.pool.allocator(16)()  # the first failed check's code, and the value that failed it
@@ -94,15 +124,6 @@ class Gpu:
             call.cuCtxPopCurrent_v2(self._popped)
         finally:
             self._lock.release()
-
-    def _attribute(self, number: int) -> int:
-        return returned(call.cuDeviceGetAttribute, number, self._handle, kind=c_int)
-
-    @property
-    def model(self) -> str:
-        text = ctypes.create_string_buffer(256)
-        call.cuDeviceGetName(text, len(text), self._handle)
-        return text.value.decode()
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -155,8 +176,8 @@ class Gpu:
         """The host's memory is free to change once this returns."""
         with self:
             call.cuMemcpyHtoDAsync_v2(to, source, nbytes, self.stream)
-            with suppress(CudaError):  # pageable memory is unknown to the driver, which has taken a copy of it
-                returned(call.cuPointerGetAttribute, driver.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source, kind=c_int)
+            # Of pageable memory, which it does not know, the driver has taken a copy.
+            if driver.pointer_attribute(driver.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source):
                 call.cuStreamSynchronize(self.stream)
 
     def download(self, to: int, source: int, nbytes: int) -> None:

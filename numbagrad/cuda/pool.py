@@ -46,22 +46,29 @@ class MemoryPool:
     def free_bytes(self) -> int:
         return sum(size * len(free) for size, free in list(self._free.items()))
 
+    def making_room(self, create: Callable[[], int]) -> int:
+        """Whatever needs the GPU's memory gets a second try, with the reserve."""
+        try:
+            return create()
+        except MemoryError:
+            gc.collect()
+            self.release_reserve()
+            return create()
+
     def _new_block(self, size: int) -> int:
         with self._gpu as gpu:
-            for is_last_try in (False, True):
-                try:
-                    address = returned(call.cuMemAllocAsync, size, gpu.stream, kind=driver.address)
-                    self.held_bytes += size
-                    return address
-                except MemoryError:
-                    if not is_last_try:
-                        gc.collect()
-                        self.release_reserve()
-        free, total = gpu.memory()
-        raise MemoryError(
-            f"{gpu.name} has no room for {size:,} bytes: {free:,} of {total:,} are free, "
-            f"and numbagrad's arrays hold {self.held_bytes:,}"
-        )
+            try:
+                address = self.making_room(
+                    lambda: returned(call.cuMemAllocAsync, size, gpu.stream, kind=driver.address)
+                )
+            except MemoryError:
+                free, total = gpu.memory()
+                raise MemoryError(
+                    f"{gpu.name} has no room for {size:,} bytes: {free:,} of {total:,} are free, "
+                    f"and numbagrad's arrays hold {self.held_bytes:,}"
+                ) from None
+            self.held_bytes += size
+            return address
 
     def release_reserve(self) -> None:
         """Give the free blocks back to the system."""

@@ -85,7 +85,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return 1 if modes.gpu_as_cpu else cuda.device_count()
+    return 1 if modes.gpu_as_cpu else cuda.device_count() if cuda.is_available() else 0
 
 
 def current_context() -> Context:

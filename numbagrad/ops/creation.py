@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from array import array as stdlib_array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task, position
+from numbagrad.ops import capsules
 from numbagrad.ops.casting import astype, needs_transfer
 from numbagrad.ops.copies import FILL, copying
 from numbagrad.ops.declaring.axes import as_shape, integer
@@ -28,7 +29,7 @@ from numbagrad.ops.declaring.rules import check_fits, common_dtype
 from numbagrad.ops.interchange import NativeCopy, can_share, from_cuda_array_interface, from_numpy
 from numbagrad.ops.shaping import expand_dims
 from numbagrad.ops.slicing import stack
-from numbagrad.ops.transfers import shared_storages
+from numbagrad.ops.transfers import finish_reading, shared_storages
 
 __all__ = [
     "arange",
@@ -67,6 +68,8 @@ def asarray(
     result = astype(x, wanted or x._layout.dtype, copy=bool(copy) and not is_new, device=device)
     if result._link is not None and result is not x:  # NumPy's is an array, even if it was made of a scalar
         result._link.is_mutable = True
+    if result is not x and not (is_new or isinstance(data, Array)):
+        finish_reading(x)
     if copy is False and (is_new or result is not x):
         raise ValueError("asarray: copy=False, but this data cannot be used without a copy")
     return result
@@ -96,6 +99,8 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
         return _from_nested(data, dtype, floats, device), True
     if isinstance(data, np.ndarray) and type(data).__name__ == "MaskedArray":
         raise TypeError("asarray: a masked array would lose its mask; pass data.filled(value)")
+    if capsules.offers_gpu_memory(data):  # preferred, as only so does PyTorch tell us of its stream
+        return cast("Array", capsules.imported(data)), False
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array_interface(data), False
     held = np.asarray(data)

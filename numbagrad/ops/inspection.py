@@ -85,7 +85,7 @@ class __array_namespace_info__:
         return "cpu"
 
     def devices(self) -> tuple[str, ...]:
-        return ("cpu", *(f"cuda:{index}" for index in range(cuda.device_count())))
+        return ("cpu", *(f"cuda:{index}" for index in range(cuda.is_available() and cuda.device_count())))
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, Any]:
         as_device(device)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from ctypes import c_int
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -30,6 +29,8 @@ NumPyArray = np.ndarray[Any, Any]
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
 # The addresses of memory that other libraries know of, and so can hand back under another owner.
 _known: WeakKeyDictionary[Storage, tuple[int, int]] = WeakKeyDictionary()
+# By id, the arrays that have given out their `__cuda_array_interface__`.
+_described: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 def _make_known(x: Array) -> None:
@@ -153,7 +154,10 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     check_has_data(x)
     warn_of_lost_gradient(x, depth=2)
     gpu = gpu_named(layout.spec.device)
-    keep_until_idle(x, x._storage, gpu)
+    gpu.synchronize()  # PyTorch ignores the stream, and the other consumers would wait for it themselves
+    if id(x) not in _described:
+        _described[id(x)] = x
+        keep_until_idle(x, x._storage, gpu)
     shared_storages.add(x._storage)
     return {
         "version": 3,
@@ -173,8 +177,10 @@ def from_cuda_array_interface(owner: Any) -> Array:
     device = modes.device if is_gpu(modes.device) else "cuda:0"
     if address:
         with gpu_named(device):
-            ordinal = driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-            device = f"cuda:{driver.returned(driver.call.cuPointerGetAttribute, ordinal, address, kind=c_int)}"
+            ordinal = driver.pointer_attribute(driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        if ordinal < 0:
+            raise ValueError("asarray: the address in this __cuda_array_interface__ is not in a GPU's memory")
+        device = f"cuda:{ordinal}"
     if described.get("stream") is not None:
         gpu_named(device).order(described["stream"], gpu_named(device).stream)
     spec = ArraySpec(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)

@@ -16,7 +16,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.cuda.gpu import Gpu, gpu_named
 from numbagrad.ops.copies import copying
 
-LEGACY_STREAM, _NO_ORDER = 1, -1
+_LEGACY_STREAM, _NO_ORDER = 1, -1
 _MAX_RETIRED = 64
 
 # Memory that another library holds too, and so may write to without our seeing it.
@@ -81,7 +81,13 @@ def hand_over(x: Array, stream: int | None) -> None:
     shared_storages.add(x._storage)
     if stream != _NO_ORDER:
         gpu = gpu_named(x._layout.spec.device)
-        gpu.order(gpu.stream, stream or LEGACY_STREAM)
+        gpu.order(gpu.stream, stream or _LEGACY_STREAM)
+
+
+def finish_reading(x: Array) -> None:
+    """After a copy, the owner of foreign memory may write to it at once, in a stream that we do not know."""
+    if is_gpu(device := x._layout.spec.device):
+        gpu_named(device).synchronize()
 
 
 def over_foreign(layout: Layout, address: int, owner: Any) -> Array:

@@ -351,7 +351,7 @@ def test_a_custom_operator_copies_nothing_and_names_what_it_lacks():
 @pytest.mark.cuda
 def test_a_custom_operator_on_a_gpu_runs_between_our_kernels(stand_in):
     if stand_in is None:
-        from numba import cuda
+        from numbagrad.cuda.numba_cuda import cuda
 
         @cuda.jit
         def copy(x, out):

@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections import deque
 from ctypes import c_int, c_size_t, c_uint64, c_void_p
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -46,10 +47,15 @@ def put(place, value, kind=c_void_p):
 
 
 class Stream:
+    """Its work waits for what was put earlier in the streams that it `takes_turns` with."""
+
     def __init__(self, device):
-        self.device, self.waiting, self.done, self.captured = device, deque(), 0, None
+        self.device, self.waiting, self.done, self.captured, self.takes_turns = device, deque(), 0, None, []
 
     def add(self, work):
+        for other in self.takes_turns:
+            if other.waiting:
+                self.waiting.append(partial(other.run, other.done + len(other.waiting)))
         (self.waiting if self.captured is None else self.captured).append(work)
 
     def run(self, until=None):
@@ -63,6 +69,8 @@ class Driver:
 
     def __init__(self):
         self.refusals, self.calls, self.capacity = [], {}, 4 << 30
+        self.version, self.architecture = 13_000, ARCHITECTURE
+        self.products = []  # the operands' dtype, the result's, and the compute type of each call of cuBLAS
         self.tamper = None  # a name, and a function that changes the IR of the kernels that are loaded next
         self._objects, self._handles = {}, itertools.count(1 << 20)
         self._sizes, self._used, self._pooled = {}, [0] * DEVICES, [0] * DEVICES
@@ -97,11 +105,19 @@ class Driver:
         require(found, machine().last_failure().decode(), "CUDA_ERROR_ILLEGAL_ADDRESS")
         return found
 
+    def _need_room(self):
+        """For what the driver or cuBLAS keeps in the device's memory."""
+        taken = self._used[self._device] + self._pooled[self._device]
+        require(taken < self.capacity, "out of memory", "CUDA_ERROR_OUT_OF_MEMORY")
+
     # Devices and contexts
 
     def cuInit(self, flags):
         require(flags == 0, "flags")
         self._is_initialized = True
+
+    def cuDriverGetVersion(self, version):
+        put(version, self.version, c_int)
 
     def cuGetErrorName(self, status, name):
         self._name.value = self.refusals[-1].encode()[:299]
@@ -120,8 +136,8 @@ class Driver:
 
     def cuDeviceGetAttribute(self, value, attribute, device):
         known = {
-            "COMPUTE_CAPABILITY_MAJOR": ARCHITECTURE[0],
-            "COMPUTE_CAPABILITY_MINOR": ARCHITECTURE[1],
+            "COMPUTE_CAPABILITY_MAJOR": self.architecture[0],
+            "COMPUTE_CAPABILITY_MINOR": self.architecture[1],
             "MULTIPROCESSOR_COUNT": PROCESSORS,
             "MEMORY_POOLS_SUPPORTED": 1,
         }
@@ -145,8 +161,11 @@ class Driver:
     # Streams, events and graphs
 
     def cuStreamCreate(self, stream, flags):
-        require(flags == constant("CU_STREAM_NON_BLOCKING"), "only non-blocking streams are modelled")
-        self._new(stream, Stream(self._device))
+        self._new(stream, created := Stream(self._device))
+        if flags != constant("CU_STREAM_NON_BLOCKING"):
+            require(flags == constant("CU_STREAM_DEFAULT"), "flags")
+            created.takes_turns.append(self._legacy[self._device])
+            self._legacy[self._device].takes_turns.append(created)
 
     def cuStreamSynchronize(self, stream):
         require(self._stream(stream).captured is None, "it is capturing", "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED")
@@ -166,6 +185,7 @@ class Driver:
 
     def cuStreamBeginCapture_v2(self, stream, mode):
         require(self._stream(stream).captured is None, "it is capturing", "CUDA_ERROR_ILLEGAL_STATE")
+        require(not self._stream(stream).takes_turns, "any use of the default stream would spoil the capture")
         self._stream(stream).captured = []
 
     def cuStreamEndCapture(self, stream, graph):
@@ -173,6 +193,7 @@ class Driver:
         self._stream(stream).captured = None
 
     def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        self._need_room()
         self._new(executable, tuple(self._get(graph, list)))
 
     def cuGraphLaunch(self, executable, stream):
@@ -218,10 +239,14 @@ class Driver:
         put(free, max(0, self.capacity - self._used[self._device] - self._pooled[self._device]), c_size_t)
         put(total, self.capacity, c_size_t)
 
-    def cuPointerGetAttribute(self, value, attribute, address):
-        require(machine().device_of(address) >= 0, "pageable memory")
-        is_ordinal = attribute == constant("CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL")
-        put(value, machine().device_of(address) if is_ordinal else constant("CU_MEMORYTYPE_DEVICE"), c_int)
+    def cuPointerGetAttributes(self, count, attributes, values, address):
+        require(count == 1, "not modelled")
+        device = machine().device_of(address)
+        known = {
+            constant("CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL"): device if device >= 0 else -2,
+            constant("CU_POINTER_ATTRIBUTE_MEMORY_TYPE"): constant("CU_MEMORYTYPE_DEVICE") if device >= 0 else 0,
+        }
+        put(c_void_p.from_address(values).value, known[c_int.from_address(attributes).value], c_int)
 
     def cuMemcpyHtoDAsync_v2(self, to, source, size, stream):
         staged, stream = ctypes.string_at(source, size), self._stream(stream)
@@ -241,6 +266,7 @@ class Driver:
     # Kernels
 
     def cuModuleLoadData(self, module, image):
+        self._need_room()
         require(ctypes.string_at(image, 4) == b"\x7fELF", "no cubin", "CUDA_ERROR_INVALID_IMAGE")
         sections, size, count = (kind.from_address(image + at).value for kind, at in _ELF_SECTIONS)
         self._new(module, (self._device, ctypes.string_at(image, sections + size * count)))
@@ -276,7 +302,11 @@ class Driver:
     # cuBLAS
 
     def cublasCreate_v2(self, handle):
-        self._new(handle, {"stream": self._legacy[self._device], "workspace": None})
+        self._need_room()
+        self._new(handle, {"stream": self._legacy[self._device], "workspace": None, "mode": 0})
+
+    def cublasSetMathMode(self, handle, mode):
+        self._get(handle, dict)["mode"] = mode
 
     def cublasSetStream_v2(self, handle, stream):
         self._get(handle, dict).update(stream=self._stream(stream), workspace=None)
@@ -291,10 +321,15 @@ class Driver:
         require(stream.device == self._device, "another context's handle")
         require(stream.captured is None or handle["workspace"], "it would allocate while capturing")
         is_double = result in (np.float64, np.complex128)
-        require(precision == constant(f"CUBLAS_COMPUTE_{64 if is_double else 32}F"), "compute type")
+        is_tf32 = precision == constant("CUBLAS_COMPUTE_32F_FAST_TF32") and operand in (np.float32, np.complex64)
+        require(is_tf32 or precision == constant(f"CUBLAS_COMPUTE_{64 if is_double else 32}F"), "compute type")
+        sums = np.dtype(np.float32) if result.itemsize == 2 else result
+        is_exact = sums == result or handle["mode"] & constant("CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
+        require(is_exact, "it may round partial sums to half precision")
+        self.products.append((operand.name, result.name, "tf32" if is_tf32 else sums.name))
         require(a[1] == b[1] and (operand == result or (operand.itemsize, result) == (2, np.float32)), "types")
         require(algorithm == constant("CUBLAS_GEMM_DEFAULT") and min(m, n, k, count) > 0, "sizes")
-        scale, keep = (np.frombuffer(ctypes.string_at(each, result.itemsize), result)[0] for each in (alpha, beta))
+        scale, keep = (np.frombuffer(ctypes.string_at(each, sums.itemsize), sums)[0] for each in (alpha, beta))
 
         def matrices(described, rows, columns, transpose):
             """By columns."""
@@ -311,7 +346,7 @@ class Driver:
         def run():
             out = matrices(c, m, n, constant("CUBLAS_OP_N"))
             with np.errstate(all="ignore"):
-                product = matrices(a, m, k, transpose_a).astype(result) @ matrices(b, k, n, transpose_b).astype(result)
+                product = matrices(a, m, k, transpose_a).astype(sums) @ matrices(b, k, n, transpose_b).astype(sums)
                 product = product if scale == 1 else scale * product
                 out[...] = product + keep * out if keep else product
 

@@ -1,0 +1,3 @@
+"""What the user has chosen for all GPUs. It is read at each launch, so no plan depends on it."""
+
+allows_tf32 = False
