@@ -62,6 +62,7 @@ from numbagrad.ops.reductions import *
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
+from numbagrad.ops.selection import *
 from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *

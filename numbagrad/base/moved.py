@@ -19,6 +19,7 @@ MOVED = (
     ("ops.arranging", "", "broadcast_arrays pad repeat roll tile tril triu unstack"),
     ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
     ("ops.parts", "", "imag real"),
+    ("ops.sorting", "ops.selection", "TopK topk"),
     ("training", "", "autocast checkpoint"),
     ("user.differentiable", "user.implicit", "implicit"),
     ("ops.random.sampling", "random", "get_state seed set_state"),

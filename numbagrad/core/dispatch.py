@@ -146,7 +146,9 @@ def _make_plan(operator: BaseOperator[Any], operands: Sequence[Operand], paramet
     tasks = lower(operator, refs[:1] if operator.writes else results, refs, parameters)
     scalars, device = {ref.buffer: ref.layout for ref in refs if isinstance(ref.layout, WeakLayout)}, layout.spec.device
     buffers = [ref.buffer for ref in (*results, *refs)]
-    schedule = targets.schedule([(operator.label, task) for task in tasks], buffers, scalars, device)
+    made = [] if operator.writes else buffers[: len(results)]
+    footprint = targets.Footprint((*results, *refs), made, (refs[position].buffer for position in operator.written))
+    schedule = targets.schedule([(operator.label, task) for task in tasks], buffers, scalars, footprint, device)
     if operator.writes:
         return _Plan(layout, None, 0, schedule.launcher(), schedule)
     allocators = [(each, targets.allocator(each.spec.size * each.dtype.size, device)) for each, _ in located]

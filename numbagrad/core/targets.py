@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from numbagrad.base import dtypes, storage
 from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import Layout, Shape, is_gpu
+from numbagrad.base.layout import Layout, Shape, WeakLayout, is_gpu
+from numbagrad.core.operands import Ref
 from numbagrad.cpu import schedule as cpu
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Task
+
+if TYPE_CHECKING:
+    from numbagrad.cuda.staging import Extent
 
 
 class Schedule(Protocol):
@@ -32,8 +35,14 @@ class Target(Protocol):
 
     MERGE_CHUNK: int  # the results that one call of a sort's kernel makes: a power of two
     SEARCH_CHUNK: int  # and of a binary search's
-    ATTENTION_MIN_QUERIES: int  # in a block of attention
-    ATTENTION_WEIGHTS: int  # up to this many weights, a block takes more queries
+    RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
+    CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
+    # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
+    # is much faster if those and its result stay in half precision.
+    PACKS_FACTORS: bool
+
+    def attention_block(self, weights_per_query: int) -> int:
+        """How many queries attention takes at a time."""
 
     def scan(self, step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
         """Along the last axis, `out[0] = values[0]` and `out[i] = step(out[i - 1], values[i], factors[i])`.
@@ -62,19 +71,37 @@ def target_of(device: str) -> Target:
     return cpu_target
 
 
-def attention_block(batch: Shape, key_count: int, device: str) -> int:
-    """How many queries attention takes at a time."""
-    target = target_of(device)
-    return max(target.ATTENTION_MIN_QUERIES, target.ATTENTION_WEIGHTS // max(1, math.prod(batch) * key_count))
-
-
 def allocator(nbytes: int, device: str) -> Callable[[], storage.Storage]:
     """A function that returns new Storage of at least `nbytes`, not initialized."""
     return gpu_named(device).pool.allocator(nbytes) if is_gpu(device) else storage.allocator(nbytes)
 
 
+class Footprint(NamedTuple):
+    """What tasks do to their arguments' memory."""
+
+    refs: Iterable[Ref]  # they touch nothing else of these buffers
+    made: Collection[Buffer]
+    written: Iterable[Buffer]
+
+    def extents(self) -> dict[Buffer, Extent]:
+        from numbagrad.cuda.staging import Extent
+
+        found, written = dict[Buffer, Extent](), {*self.made, *self.written}
+        for ref in self.refs:
+            if not isinstance(ref.layout, WeakLayout) and ref.layout.spec.size:
+                low, high = (ref.offset + end for end in ref.layout.span)
+                if known := found.get(ref.buffer):
+                    low, high = min(low, known.low), max(high, known.high)
+                found[ref.buffer] = Extent(low, high, ref.buffer in written, ref.buffer in self.made)
+        return found
+
+
 def schedule(
-    tasks: Sequence[tuple[str, Task]], arguments: Sequence[Buffer], scalars: Mapping[Buffer, Layout], device: str
+    tasks: Sequence[tuple[str, Task]],
+    arguments: Sequence[Buffer],
+    scalars: Mapping[Buffer, Layout],
+    footprint: Footprint,
+    device: str,
 ) -> Schedule:
     """`arguments` get a word at each run: an address, or for those that are Python's `scalars`, what Weak holds."""
     floats = {buffer for buffer, layout in scalars.items() if layout.dtype is dtypes.float64}
@@ -83,4 +110,4 @@ def schedule(
     from numbagrad.cuda import schedule as cuda  # on demand, to keep the start quick
 
     complexes = {buffer for buffer, layout in scalars.items() if layout.dtype.kind == "complex"}
-    return cuda.GpuSchedule(tasks, arguments, floats, complexes, gpu_named(device))
+    return cuda.GpuSchedule(tasks, arguments, floats, complexes, footprint.extents(), gpu_named(device))

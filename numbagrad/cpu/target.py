@@ -7,8 +7,15 @@ from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.ir.tasks import Access, Displacement, Task
 
 MERGE_CHUNK = SEARCH_CHUNK = 1024
-ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
-ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache
+RANKED_RUN = 1
+CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
+PACKS_FACTORS = True
+_ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
+_ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache
+
+
+def attention_block(weights_per_query: int) -> int:
+    return max(_ATTENTION_MIN_QUERIES, _ATTENTION_WEIGHTS // weights_per_query)
 
 
 def keep_last(shape: Shape, displacements: Access, indexed: Shape, displacement: Displacement) -> list[Task]:

@@ -160,8 +160,11 @@ class Gpu:
             if retired := len(self.retired):
                 call.cuCtxSynchronize()
                 del self.retired[:retired]
-            while self.retired_graphs:
-                call.cuGraphExecDestroy(self.retired_graphs.pop())
+            self.destroy_retired_graphs()
+
+    def destroy_retired_graphs(self) -> None:
+        while self.retired_graphs:
+            call.cuGraphExecDestroy(self.retired_graphs.pop())
 
     def code_of(self, fault: Fault) -> int:
         with self._lock:

@@ -14,7 +14,7 @@ from numbagrad.ir.tasks import Access, Buffer
 
 Word = int | Access  # an Access stands for its buffer's word plus its offset
 Places = Mapping[Buffer, tuple[int, int]]  # each buffer's slot, and its offset from the word in that slot
-Enqueue = Callable[[Sequence[int], int], None]  # takes the slots' words and a stream
+Enqueue = Callable[[list[int], int], None]  # takes the slots' words and a stream
 _WAVES = 32  # blocks per processor. Beyond that, threads stride
 
 

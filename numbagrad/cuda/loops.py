@@ -20,6 +20,9 @@ _MAX_LANES = 8
 _MAX_COST = 400  # operations times lanes, beyond which registers run short
 _THREADS_PER_PROCESSOR = 1024  # threads that keep one processor busy
 _MIN_ITERATIONS, _MAX_ITERATIONS = 8, 256  # of one thread along a row. More would cost a long sum its accuracy
+_WORTH_TILES = 1 << 14  # elements. Fewer do not repay compiling one more kernel
+_TILE_WIDTH_BITS = 3  # 2 ** this many groups of lanes
+_SECTOR = 32  # bytes, the least that is read from memory
 
 
 def launches(loop: Loop, name: str, gpu: Gpu) -> list[GpuLaunch]:
@@ -35,9 +38,34 @@ def launches(loop: Loop, name: str, gpu: Gpu) -> list[GpuLaunch]:
     if 0 in loop.shape:
         return []
     along = axes_of(code, loop.shape, ()) or [_no_axis(code)]
+    if (down := _transposed_axis(code, along)) is not None:
+        return [_in_tiles(code, name, gpu, [*along[:down], *along[down + 1 : -1], along[down], along[-1]])]
     lanes = _lane_count(code, along[-1])
     length = _groups(along, lanes)
     return [_launch(code, name, gpu, KernelStyle.MAP, lanes, [], along, Header(0, length), threads=length)]
+
+
+def _transposed_axis(code: LinearCode, along: list[Axis]) -> int | None:
+    """An outer axis along which an operand has the adjacent elements that it lacks along the innermost."""
+    if code.scatters or code.faults or math.prod(axis.extent for axis in along) < _WORTH_TILES:
+        return None
+    for number, operand in enumerate(code.operands):
+        if _is_element(operand) and abs(along[-1].strides[number]) > operand.dtype.size:
+            for position, axis in enumerate(along[:-1]):
+                if abs(axis.strides[number]) == operand.dtype.size:
+                    return position
+    return None
+
+
+def _in_tiles(code: LinearCode, name: str, gpu: Gpu, along: list[Axis]) -> GpuLaunch:
+    *outer, down, across = along
+    lanes, block_bits = _lane_count(code, across, loads_by_lane=True), _bits_for(BLOCK)
+    groups, narrowest = _groups([across], lanes), min(each.dtype.size for each in code.operands if _is_element(each))
+    team_bits = max(min(_TILE_WIDTH_BITS, _bits_for(groups)), block_bits - _bits_for(down.extent))
+    counts = [*(axis.extent for axis in outer), -(-down.extent >> block_bits - team_bits), -(-groups >> team_bits)]
+    spacing_bits = min(block_bits - team_bits, _bits_for(_SECTOR // narrowest))
+    header = Header(0, math.prod(counts), rows=down.extent, team_bits=team_bits, spacing_bits=spacing_bits)
+    return _launch(code, name, gpu, KernelStyle.TILED, lanes, [], along, header, header.length * BLOCK, counts)
 
 
 def _kept_shape(loop: Loop) -> tuple[int, ...]:
@@ -52,7 +80,7 @@ def _groups(along: Sequence[Axis], lanes: int) -> int:
     return math.prod(axis.extent for axis in along[:-1]) * -(-along[-1].extent // lanes)
 
 
-def _lane_count(code: LinearCode, inner: Axis) -> int:
+def _lane_count(code: LinearCode, inner: Axis, loads_by_lane: bool = False) -> int:
     """As many as make the widest operand's loads 16 bytes, if all operands in memory allow vector instructions."""
     in_memory = [
         (o, stride_class)
@@ -60,7 +88,8 @@ def _lane_count(code: LinearCode, inner: Axis) -> int:
         if _is_element(o)
     ]
     is_regular = all(
-        stride_class is StrideClass.UNIT or (stride_class is StrideClass.BROADCAST and o.opcode is Opcode.LOAD)
+        stride_class is StrideClass.UNIT
+        or (o.opcode is Opcode.LOAD and (loads_by_lane or stride_class is StrideClass.BROADCAST))
         for o, stride_class in in_memory
     )
     has_complex = any(instruction.dtype.kind == "complex" for instruction in code.instructions)
@@ -153,12 +182,14 @@ def _launch(
     along: list[Axis],
     header: Header,
     threads: int,
+    counts: Sequence[int] = (),
 ) -> GpuLaunch:
+    """`counts` has how many indices each axis is numbered by, if not by its elements or groups."""
     # Without lanes the strides are all that matter, so one kernel serves every layout.
     classes = stride_classes(code, along[-1]) if lanes > 1 else (StrideClass.STRIDED,) * len(code.operands)
     program = GpuProgram(code.instructions, classes, style, lanes, len(kept), len(along))
     words: list[Word] = [*header._replace(fault=gpu.fault.address, inner=along[-1].extent)]
-    for extent in (*(axis.extent for axis in (*kept, *along[:-1])), _groups(along[-1:], lanes)):
+    for extent in counts or (*(axis.extent for axis in (*kept, *along[:-1])), _groups(along[-1:], lanes)):
         words += addressing.divisor(extent)
     for number, operand in enumerate(code.operands):
         words += [operand.access, *(axis.strides[number] for axis in (*kept, *along))]

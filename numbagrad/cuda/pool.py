@@ -34,17 +34,18 @@ class PoolOwner(Protocol):
 class MemoryPool:
     def __init__(self, gpu: PoolOwner, driver_pool: int) -> None:
         self._gpu, self._driver_pool = gpu, driver_pool
-        self._free: dict[int, deque[Lease]] = {}
+        self._free: dict[tuple[int, str], deque[Lease]] = {}
         self.held_bytes = 0  # in use, or in the free lists
 
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+    def allocator(self, nbytes: int, purpose: str = "array") -> Callable[[], Storage]:
+        """Blocks are reused for the same purpose only. So a workspace keeps its address, and its graphs hold."""
         size = size_class(max(nbytes, 256))
-        free = self._free.setdefault(size, deque())
+        free = self._free.setdefault((size, purpose), deque())
         return leasing(free, lambda: (None, self._new_block(size)), free.append)
 
     @property
     def free_bytes(self) -> int:
-        return sum(size * len(free) for size, free in list(self._free.items()))
+        return sum(size * len(free) for (size, _), free in list(self._free.items()))
 
     def making_room(self, create: Callable[[], int]) -> int:
         """Whatever needs the GPU's memory gets a second try, with the reserve."""
@@ -74,7 +75,7 @@ class MemoryPool:
         """Give the free blocks back to the system."""
         with self._gpu as gpu:
             gpu.release_retired()
-            for size, free in list(self._free.items()):
+            for (size, _), free in list(self._free.items()):
                 while free:
                     try:
                         address = free.pop().block[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -18,7 +19,7 @@ from numbagrad.kernels.primitive import Words, bind
 from numbagrad.kernels.tile import constant_lanes, least
 
 _TILE = math.isqrt(BLOCK)
-_LARGEST_COPY = 1 << 26  # elements
+_LARGEST_COPY = 1 << 24  # elements of a convolution's windows: these mostly stay in the cache
 
 
 def launches(product: Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
@@ -40,25 +41,42 @@ def _task_launches(task: Loop | Product, name: str, gpu: Gpu) -> list[GpuLaunch]
     return loops.launches(task, name, gpu) if isinstance(task, Loop) else launches(task, name, gpu)
 
 
+def _pieces(extents: Shape, most: int) -> Iterator[tuple[Shape, Shape]]:
+    """The first indices and the shapes of pieces that have at most so many elements, and follow each other."""
+    axis = next(k for k in range(len(extents)) if math.prod(extents[k + 1 :]) <= most)
+    whole = extents[axis + 1 :]
+    step = math.ceil(extents[axis] / math.ceil(extents[axis] / (most // math.prod(whole))))
+    for *outer, first in itertools.product(*map(range, extents[:axis]), range(0, extents[axis], step)):
+        yield (*outer, first), (*[1] * axis, min(step, extents[axis] - first), *whole)
+
+
 def _unfolded(product: Product) -> Iterator[Loop | Product]:
-    """Copies of the right operand as plain matrices, and products of those. Pieces of the batch bound the memory."""
+    """Copies of the right operand as plain matrices, and products of those, in pieces that bound the memory."""
     assert product.right.composite_axes is not None
-    count, *batch, rows, columns = product.shape
-    extents, strides = zip(*sum(product.right.composite_axes, ()), strict=True)
-    step = max(1, _LARGEST_COPY // math.prod([*batch, *extents]))
+    (down, down_strides), (across, across_strides) = (zip(*axis, strict=True) for axis in product.right.composite_axes)
+    *batch, rows, _ = product.shape
+    rank, dtype = len(batch), _factor_dtype(product)
+    left, right, out = (each.access.over(rank + 2) for each in (product.left, product.right, product.out))
+    windows = product.right.access.with_strides((*right[:rank], *down_strides, *across_strides))
 
-    def starting_at(first: int, matrices: Matrices) -> Matrices:
-        access = matrices.access
-        offset = access.offset + first * access.over(len(product.shape))[0]
-        return Matrices(access._replace(offset=offset), matrices.dtype)
+    def starting(matrices: Matrices, access: Access, first: Shape, strides: Shape) -> Matrices:
+        distance = sum(index * stride for index, stride in zip(first, strides, strict=False))
+        return Matrices(access._replace(offset=access.offset + distance), matrices.dtype)
 
-    for first in range(0, count, step):
-        left, right, out = (starting_at(first, each) for each in (product.left, product.right, product.out))
-        outer, dtype = (min(step, count - first), *batch), right.dtype
-        copy, shape = _dense((*outer, product.depth, columns), dtype), (*outer, *extents)
-        source = Matrices(right.access._replace(strides=right.access.strides[:-2] + strides), dtype)
-        yield _copy(Matrices(copy.access._replace(strides=dense_strides(shape, dtype.size)), dtype), source, shape)
-        yield Product((*outer, rows, columns), product.depth, left, copy, out)
+    for first, sizes in _pieces((*batch, *across), max(1, _LARGEST_COPY // product.depth)):
+        outer, columns, shape = sizes[:rank], math.prod(sizes[rank:]), (*sizes[:rank], *down, *sizes[rank:])
+        copy = _dense((*outer, product.depth, columns), dtype)
+        source = starting(product.right, windows, first, (*right[:rank], *across_strides))
+        yield _copy(Matrices(copy.access.with_strides(dense_strides(shape, dtype.size)), dtype), source, shape)
+        weights = starting(product.left, product.left.access, first, left[:rank])
+        sums = starting(product.out, product.out.access, first, (*out[:rank], *dense_strides(across, out[-1])))
+        yield Product((*outer, rows, columns), product.depth, weights, copy, sums)
+
+
+def _factor_dtype(product: Product) -> DType:
+    """Half precision of one dtype is kept, for the tensor cores."""
+    left, right, out = product.left.dtype, product.right.dtype, product.out.dtype
+    return left if left is right and left.compute is out else out
 
 
 def _blas_matrix(matrices: Matrices, shape: Shape) -> blas.Matrix | None:
@@ -89,10 +107,10 @@ def _copy(to: Matrices, source: Matrices, shape: Shape) -> Loop:
 
 
 def _through_blas(product: Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
-    """What cuBLAS cannot read is copied first. Half precision of one dtype is kept, and summed in float32."""
+    """What cuBLAS cannot read is copied first."""
     *batch, rows, columns = product.shape
     left, right, out = product.left, product.right, product.out
-    dtype = left.dtype if left.dtype is right.dtype and left.dtype.compute is out.dtype else out.dtype
+    dtype = _factor_dtype(product)
     copies, operands = [], []
     for matrices, shape in ((left, (*batch, rows, product.depth)), (right, (*batch, product.depth, columns))):
         matrix = _blas_matrix(matrices, shape) if matrices.dtype is dtype else None
@@ -122,9 +140,9 @@ def _last(access: Access, rank: int) -> Access:
 def _tile_product(left_dtype: DType, right_dtype: DType, dtype: DType) -> Body:
     read_left, read_right, put = bind(read, dtype=left_dtype), bind(read, dtype=right_dtype), bind(write, dtype=dtype)
     widen, read_shared, zero = (
-        bind(convert, dtype=dtype),
-        bind(load_shared, dtype=dtype),
-        bind(constant_lanes, value=0, dtype=dtype, lanes=1),
+        bind(convert, dtype=dtype.compute),
+        bind(load_shared, dtype=dtype.compute),
+        bind(constant_lanes, value=0, dtype=dtype.compute, lanes=1),
     )
 
     def kernel(words: Words, parameters: Words, member: int, fault: Words) -> None:

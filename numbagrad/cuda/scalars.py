@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
-from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Opcode, Product, Task, rewrite
+from numbagrad.ir.tasks import Access, Bind, Buffer, Expr, Loop, Opcode, Product, Task, rewrite
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.values import make_complex
 
@@ -61,7 +61,15 @@ class ScalarRewriter:
     def __init__(self, floats: Collection[Buffer], complexes: Collection[Buffer], memory: Buffer | None) -> None:
         self._floats, self._complexes, self._memory = floats, complexes, memory
         self._known: dict[Any, Expr] = {}
+        self._bound: dict[Buffer | None, Buffer | None] = {}
         self.words: list[ScalarWord] = []
+
+    def follows(self, bind: Bind) -> bool:
+        """Whether it passes a scalar to a loop's body. The tasks that come next then read that scalar itself."""
+        source = self._bound.get(bind.word.buffer, bind.word.buffer)
+        if is_scalar := source in self._floats or source in self._complexes:
+            self._bound[bind.buffer] = source
+        return is_scalar
 
     def rewritten(self, task: Task) -> Task:
         if isinstance(task, Loop):
@@ -77,13 +85,16 @@ class ScalarRewriter:
 
         return rewrite(stores, with_own_words)
 
+    def _source(self, node: Expr) -> Buffer | None:
+        return self._bound.get(node.access.buffer, node.access.buffer)
+
     def _is_scalar(self, node: Expr) -> bool:
         if node.opcode is Opcode.WORD:
             return node.dtype is dtypes.float64
-        return node.opcode is Opcode.LOAD and node.access.buffer in self._complexes
+        return node.opcode is Opcode.LOAD and self._source(node) in self._complexes
 
     def _read(self, node: Expr, wanted: DType) -> Expr:
-        (encode, dtype), source = _encoder(wanted), node.access.buffer
+        (encode, dtype), source = _encoder(wanted), self._source(node)
         if source is None:
             (number,) = struct.unpack("d", struct.pack("q", node.access.offset))
             return Expr(Opcode.WORD, dtype, (), Access(None, encode(number))).to(wanted)

@@ -4,4 +4,12 @@ from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
 
 MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
-ATTENTION_MIN_QUERIES, ATTENTION_WEIGHTS = 96, 1 << 18  # not tuned for a GPU
+RANKED_RUN = 256
+CONVOLUTION_PIECE = 1 << 24
+PACKS_FACTORS = False
+_ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass
+_ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work in tiles
+
+
+def attention_block(weights_per_query: int) -> int:
+    return _ATTENTION_QUERIES * max(1, _ATTENTION_WEIGHTS // weights_per_query // _ATTENTION_QUERIES)

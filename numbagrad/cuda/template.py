@@ -1,8 +1,9 @@
 """The GPU's loop template: writes the Numba source of the kernel that evaluates a GpuProgram.
 
-A map strides over groups of adjacent elements, one group per thread. In a fold, a team of threads
-shares each row. A row that fits into its team's registers is read once, however many folds follow
-each other; a longer one is read again for each.
+A map strides over groups of adjacent elements, one group per thread. If an operand is transposed, a
+block takes a tile, in which each warp's patch is whole sectors of memory both ways. In a fold, a team
+of threads shares each row. A row that fits into its team's registers is read once, however many folds
+follow each other; a longer one is read again for each.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ _BLOCK_ITERATIONS = 16  # that a thread sums apart before they join its total, w
 
 class KernelStyle(Enum):
     MAP = "map"
+    TILED = "map in tiles"
     RESIDENT = "rows in registers"
     LOOPING = "rows"
 
@@ -92,6 +94,8 @@ class _GpuWriter(SourceWriter):
                 with self.striding("group", start, f"words[{LENGTH}]", stride):
                     self.write_position()
                     self.write_instructions(self.having(*STORES), {}, "v")
+            elif self.program.style is KernelStyle.TILED:
+                self.write_tiles()
             else:
                 self.write_rows()
 
@@ -123,13 +127,28 @@ class _GpuWriter(SourceWriter):
             self.line(f"{last} *= {lanes}")
         self.line(f"count = live = least({lanes}, words[{INNER}] - {last})" if lanes > 1 else "count = live = 1")
 
-    def write_rows(self) -> None:
-        """Every thread takes part in every fold, so one that has no row repeats the last, and stores nothing."""
+    def write_team(self) -> str:
+        """Returns the number of the thread's row within its block."""
         spacing, team = f"words[{SPACING_BITS}]", f"words[{TEAM_BITS}]"
         self.line(f"team, member = 1 << {team}, thread >> {spacing} & (1 << {team}) - 1")
-        per_block = f"({BLOCK} >> {team})"
+        return f"(thread & (1 << {spacing}) - 1) + (thread >> {spacing} + {team} << {spacing})"
+
+    def write_tiles(self) -> None:
+        """They lie over the last two axes, whose divisors count tiles. A team takes a row of one."""
+        (*_, down, across), lanes, row = self.along, self.program.lanes, self.write_team()
+        with self.striding("group", "block_index()", f"words[{LENGTH}]", "block_count()"):
+            self.write_indices("group", self.along, 0)
+            self.line(f"{down} = {down} * ({BLOCK} >> words[{TEAM_BITS}]) + {row}")
+            self.line(f"{across} = ({across} * team + member) * {lanes}")
+            with self.block(f"if {down} < words[{ROWS}] and {across} < words[{INNER}]:"):
+                self.line(f"count = live = least({lanes}, words[{INNER}] - {across})")
+                self.write_instructions(self.having(*STORES), {}, "v")
+
+    def write_rows(self) -> None:
+        """Every thread takes part in every fold, so one that has no row repeats the last, and stores nothing."""
+        row, per_block = self.write_team(), f"({BLOCK} >> words[{TEAM_BITS}])"
         with self.striding("first", f"block_index() * {per_block}", f"words[{ROWS}]", f"block_count() * {per_block}"):
-            self.line(f"row = first + (thread & (1 << {spacing}) - 1) + (thread >> {spacing} + {team} << {spacing})")
+            self.line(f"row = first + {row}")
             self.line(f"is_real = row < words[{ROWS}]")
             self.write_indices(f"least(row, words[{ROWS}] - 1)", self.kept, 0)
             self.write_resident() if self.program.style is KernelStyle.RESIDENT else self.write_looping()

@@ -48,7 +48,9 @@ class NativeCall:
         words.sort(key=lambda buffer: type(scalars[buffer].value) is Deferred)
         tasks = [("+".join(named.names), named.task) for named in named_tasks]
         layouts = {buffer: scalars[buffer]._layout for buffer in words}
-        self.schedule = targets.schedule(tasks, [*arrays, *words], layouts, segment.device)
+        refs = (ref for equation in segment.equations for ref in (*equation.arrays, *equation.made))
+        footprint = targets.Footprint(refs, set(self.made), (b for named in named_tasks for b in named.writes))
+        self.schedule = targets.schedule(tasks, [*arrays, *words], layouts, footprint, segment.device)
         self._launch = self.schedule.launcher()
         self._allocators = [targets.allocator(buffer.nbytes, segment.device) for buffer in self.made]
         self._slots = [slots[buffer] for buffer in arrays]

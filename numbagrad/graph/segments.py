@@ -24,7 +24,11 @@ class Segment(NamedTuple):
     once: list[NamedTask]  # on constants, ahead of all runs
     always: list[NamedTask]
     scalars: dict[Buffer, Weak]  # the words that Python scalars are passed in
-    device: str
+    equations: Sequence[Equation]
+
+    @property
+    def device(self) -> str:
+        return self.equations[0].made[0].layout.spec.device
 
 
 @collecting_seldom()
@@ -55,9 +59,7 @@ def lower_segment(
         named_tasks, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
     )
     needed = {buffer for named in always for buffer in named.reads}
-    return Segment(
-        _merged(once, needed, inputs), _merged(always, kept, inputs), scalars, equations[0].made[0].layout.spec.device
-    )
+    return Segment(_merged(once, needed, inputs), _merged(always, kept, inputs), scalars, equations)
 
 
 def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> Iterator[Equation]:

@@ -191,7 +191,7 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """`out = left @ right`, summed in `out`'s dtype, then a map over the same indices as `out`."""
+    """`out = left @ right`, summed in the dtype that `out` is computed in; then a map over the same indices."""
 
     shape: tuple[int, ...]  # of `out`, whose columns are adjacent
     depth: int
@@ -242,7 +242,7 @@ class Branch:
 
 @dataclass(frozen=True, eq=False)
 class ControlFlow:
-    """Tasks in loops and branches, on the CPU. What outlasts an iteration must be reached through a Bind."""
+    """Tasks in loops and branches, or on a GPU in counted loops. What outlasts an iteration needs a Bind."""
 
     steps: Sequence[Step]
     reads: tuple[Access, ...]

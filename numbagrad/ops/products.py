@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 
 from numbagrad.base.deferred import differ
+from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, Precision
+from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.regions import part, strided
@@ -22,6 +24,13 @@ __all__ = ["matmul"]
 
 _MIN_CHUNK, _MAX_CHUNKS, _FEW_SUMS = 1 << 12, 1 << 10, 1 << 12
 _LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more kernel
+
+
+def factor_dtype(result: Ref, *factors: Ref) -> DType:
+    """In which a product takes copies of its factors, and gives its result. It sums halves in float32 either way."""
+    dtype = result.dtype
+    is_half = dtype.is_half and all(factor.dtype is dtype for factor in factors)
+    return dtype if is_half and not target_of(result.layout.spec.device).PACKS_FACTORS else dtype.compute
 
 
 class _Matmul(Operator[tuple[()]]):
@@ -64,7 +73,7 @@ class _Matmul(Operator[tuple[()]]):
         return [*tasks, reduction_loop(out, partial_sums.load().fold(SUM), partial_sums.shape, (0,))]
 
     def _at_once(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
-        depth, dtype = x1.shape[-1], out.dtype.compute
+        depth, dtype = x1.shape[-1], factor_dtype(out, x1, x2)
         sums = out if dtype is out.dtype else out.scratch(out.shape, dtype)
         shape, left, right = out.shape, x1.layout.strides, x2.layout.strides
         stacked = (math.prod(shape[:-1]), depth)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
@@ -18,12 +18,12 @@ from numbagrad.kernels.primitive import Words, bind, words_at
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.kernels.tile import greatest, least
 from numbagrad.ops.creation import asarray
-from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.scattering import take, take_along_axis
 from numbagrad.ops.shaping import moveaxis, reshape
 
-__all__ = ["argsort", "searchsorted", "sort", "topk"]
+__all__ = ["argsort", "searchsorted", "sort"]
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
@@ -73,36 +73,64 @@ def _merge_pass(dtype: DType) -> Body:
     return kernel
 
 
-class _Argsort(Operator[tuple[bool]]):
-    """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
+def _ranking(dtype: DType) -> Body:
+    element = bind(read, dtype=dtype)
 
+    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
+        """Put one position in its place within its run, which is after all that go before it."""
+        values, index, ranked = words[0], words[1], words_at(words[2])
+        length, stride, run, descending = parameters[0], parameters[1], parameters[2], parameters[3]
+        own, start, place = element(values + index * stride), index & -run, index
+        for other in range(start, least(start + run, length)):
+            value = element(values + other * stride)
+            if other < index:
+                place -= _precedes(value, own) if descending else _precedes(own, value)
+            else:
+                place += _precedes(own, value) if descending else _precedes(value, own)
+        ranked[place] = index
+
+    return kernel
+
+
+def row_strides(ref: Ref, rank: int = 1) -> tuple[int, ...]:
+    """Strides that stay at the start of each row, for a task that has `rank` axes after those of the rows."""
+    return (*ref.layout.strides[:-1], *[0] * rank)
+
+
+def sorting_tasks(out: Ref, x: Ref, descending: bool) -> list[Task]:
+    """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
+    (*rows, length), target, stride = x.shape, target_of(out.layout.spec.device), x.layout.strides[-1]
+    run, chunk, values = target.RANKED_RUN, target.MERGE_CHUNK, x.access(row_strides(x))
+    passes, spare = (max(length - 1, 0) // run).bit_length(), Ref.temporary(out.layout)
+    source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`
+    tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
+    if run > 1:
+        reads, writes = (values, Access(None, 0, (1,))), (source.access(row_strides(source)),)
+        tasks = [Routine(_ranking, (x.dtype,), x.shape, reads, writes, (length, stride, run, descending), run)]
+    for width in (run << number for number in range(passes)):
+        tasks.append(
+            Routine(
+                _merge_pass,
+                (x.dtype,),
+                shape=(*rows, -(-length // chunk)),
+                reads=(values, source.access(row_strides(source)), Access(None, 0, (chunk,))),
+                writes=(merged.access(row_strides(merged)),),
+                parameters=(length, stride, width, chunk, descending),
+                cost=5 * min(chunk, length),
+            )
+        )
+        source, merged = merged, source
+    return tasks
+
+
+class _Argsort(Operator[tuple[bool]]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
         (x,) = operands
         return ArraySpec(x.shape, dtypes.int64, device)
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
-        (x,) = operands
-        (descending,) = parameters
-        *rows, length = x.shape
-        passes, chunk = max(length - 1, 0).bit_length(), target_of(out.layout.spec.device).MERGE_CHUNK
-        spare = Ref.temporary(out.layout)
-        source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`
-        tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
-        for width in (1 << number for number in range(passes)):
-            values, earlier, later = (ref.access((*ref.layout.strides[:-1], 0)) for ref in (x, source, merged))
-            tasks.append(
-                Routine(
-                    _merge_pass,
-                    (x.dtype,),
-                    shape=(*rows, -(-length // chunk)),
-                    reads=(values, earlier, Access(None, 0, (chunk,))),
-                    writes=(later,),
-                    parameters=(length, x.layout.strides[-1], width, chunk, descending),
-                    cost=5 * min(chunk, length),
-                )
-            )
-            source, merged = merged, source
-        return tasks
+        (x,), (descending,) = operands, parameters
+        return sorting_tasks(out, x, descending)
 
 
 _ARGSORT = _Argsort("argsort", ("x",), ("descending",))
@@ -121,21 +149,6 @@ def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, st
     x = reshape(x, -1) if axis is None else as_array(x)
     axis = one_axis(-1 if axis is None else axis, x.ndim, "sort")
     return take_along_axis(x, argsort(x, axis, descending=descending), axis=axis)
-
-
-class TopK(NamedTuple):
-    values: Array
-    indices: Array
-
-
-def topk(x: ArrayLike, k: int, /, axis: int = -1, *, largest: bool = True) -> TopK:
-    """The `k` largest, or smallest, elements along `axis`, best first, and their indices."""
-    x = as_array(x)
-    axis, k = one_axis(axis, x.ndim, "topk"), integer(k, "topk", "k")
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"topk: k is {k}, but axis {axis} of shape {x.shape} has {x.shape[axis]} elements")
-    indices = argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))]
-    return TopK(take_along_axis(x, indices, axis=axis), indices)
 
 
 def _bisection(dtype: DType) -> Body:

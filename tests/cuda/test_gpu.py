@@ -2,12 +2,15 @@
 
 import gc
 import threading
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import DTYPES, assert_same, generator, promoted, run_python, sample, widened
 
 import numbagrad as ng
+from numbagrad.core.dispatch import forget_plans
 
 pytestmark = pytest.mark.cuda
 GPU = "cuda:0"
@@ -98,6 +101,61 @@ def test_maps_at_every_alignment_and_tail(offset):
         want = data.copy()
         want[offset : offset + length] += data[1 : 1 + length]
         assert_same(x, want, ulps=0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
+def test_transposes_in_tiles(dtype):
+    random = generator(dtype)
+    for shape in [(131, 259), (3, 7_001), (6_007, 3), (5, 67, 3, 33), random.integers(20, 50, 3)]:
+        data = sample(random, shape, dtype)
+        order = np.roll(np.arange(data.ndim), 1)
+        other = sample(random, data.transpose(order).shape, dtype)
+        assert_same(on_gpu(data)[..., ::-1].transpose(*order) + on_gpu(other), data[..., ::-1].transpose(order) + other)
+        on_gpu_data = on_gpu(data)
+        on_gpu_data.transpose(*order)[1:] += on_gpu(other)[1:]
+        data.transpose(order)[1:] += other[1:]
+        assert_same(on_gpu_data, data)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("largest", [40, 300, 5_000])
+def test_convolution_in_pieces(monkeypatch, dtype, largest):
+    """Of small integers, so that all is exact."""
+    from numbagrad.cuda import products
+
+    monkeypatch.setattr(products, "_LARGEST_COPY", largest)
+    forget_plans()
+    for shapes in [((3, 4, 12, 13), (6, 2, 3, 2)), ((5, 4, 3, 4), (8, 2, 2, 3))]:
+        x, w = (generator(shape).integers(-1, 2, shape).astype("float64") for shape in shapes)
+        g = generator(0).integers(-1, 2, ng.nn.conv(x, w, padding=1, groups=2).shape).astype("float64")
+        found = []
+        for convert in (ng.asarray, lambda data: on_gpu(data.astype(dtype))):
+            out, pullback = ng.vjp(lambda x, w: ng.nn.conv(x, w, padding=1, groups=2), convert(x), convert(w))
+            found.append([out, *pullback(convert(g))])
+        for want, got in zip(*found, strict=True):
+            assert_same(got, want.asnumpy(), dtype, ulps=0)
+    forget_plans()
+
+
+def test_long_half_products_are_summed_in_float32():
+    x = ng.full((16, 60_000), 1 + 2.0**-10, "float16", device=GPU)
+    y = on_gpu(np.repeat([[1], [-1], [2.0**-10]], 20_000, 0).repeat(16, 1).astype("float16"))
+    assert_same(x @ y, np.full((16, 16), 20_000 * 2.0**-10 * (1 + 2.0**-10)), "float16", ulps=32, scale=20)
+
+
+def test_float16_attention_over_many_keys():
+    query, key, value = (ng.ones((count, 8), "float16", device=GPU) for count in (2, 300_000, 300_000))
+    assert ng.nn.scaled_dot_product_attention(query, key, value).tolist() == [[1] * 8] * 2
+
+
+def test_compiled_arithmetic_rounds_as_eager_does():
+    def variance(x):
+        return (x * x).mean(1) - x.mean(1) * x.mean(1)
+
+    rows = on_gpu(sample(generator(0), (1_000, 1)).repeat(2, 1))
+    assert ng.jit(variance)(rows).tolist() == variance(rows).tolist() == [0] * 1_000
+    z = on_gpu(sample(generator(1), 1_000, "complex64"))
+    assert not (z * ng.conj(z)).imag.any()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
@@ -222,23 +280,36 @@ def test_threads_share_a_gpu():
 class Foreign:
     """Another library's array, which is really one of ours."""
 
-    def __init__(self, x):
-        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
-        self.__cuda_array_interface__ = x.__cuda_array_interface__
+    def __init__(self, x, has_dlpack):
+        self.__cuda_array_interface__, self.owner = x.__cuda_array_interface__, x
+        if has_dlpack:
+            self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("convert", [ng.from_dlpack, ng.asarray])
-def test_memory_is_shared_with_other_libraries(convert, dtype):
+@pytest.mark.parametrize(("convert", "has_dlpack"), [(ng.from_dlpack, True), (ng.asarray, True), (ng.asarray, False)])
+def test_memory_is_shared_with_other_libraries(convert, has_dlpack, dtype):
     x = ng.zeros((3, 4), dtype, device=GPU)
     assert x.__dlpack_device__() == (2, 0)
-    other = convert(Foreign(x.T[1:]))
+    other = convert(Foreign(x.T[1:], has_dlpack))
     other += 1
     assert (other.device, other.dtype, x.tolist()) == (GPU, x.dtype, [[0, 1, 1, 1]] * 3)
     assert np.from_dlpack(x.astype("float32"), device="cpu").tolist() == x.tolist()
     assert not hasattr(ng.zeros(3), "__cuda_array_interface__")
     with pytest.raises(ValueError, match="the stream must be"):
         x.__dlpack__(stream=0)
+
+
+def test_an_interface_with_an_address_of_the_hosts_is_refused():
+    data = np.ones(3)
+    with pytest.raises(ValueError, match="not in a GPU's memory"):
+        ng.asarray(SimpleNamespace(__cuda_array_interface__=data.__array_interface__))
+
+
+def test_reading_the_interface_again_keeps_nothing_more():
+    x = ng.ones(3, device=GPU)
+    counts = [x.__cuda_array_interface__ and weakref.getweakrefcount(x) for _ in range(3)]
+    assert len(set(counts)) == 1
 
 
 def in_new_process(stand_in, source):
@@ -274,15 +345,50 @@ print({each.compiled for each in ng.specializations()}, {each.device for each in
     assert in_new_process(stand_in, source) == "{False} {'cuda:0'}"
 
 
-def test_a_missing_extra_is_named(stand_in):
-    source = """
-import os, sys, tempfile, numbagrad as ng
-sys.modules["numbagrad.cuda.compiler"] = None
-vars(ng.cuda).pop("compiler", None)
-with tempfile.TemporaryDirectory() as os.environ["NUMBAGRAD_CACHE_DIR"]:
+UNUSABLE = """
+import os, tempfile, warnings, numbagrad as ng
+from numbagrad.mxnet.context import num_gpus
+with tempfile.TemporaryDirectory() as os.environ["NUMBAGRAD_CACHE_DIR"], warnings.catch_warnings(record=True) as seen:
+    print(ng.cuda.is_available(), num_gpus(), seen[0].message)
     try:
         ng.ones(3, device="cuda:0")
     except ng.cuda.CudaError as error:
         print(error)
 """
-    assert "needs numbagrad's `cuda` extra" in in_new_process(stand_in, source)
+NEWER_NVVM = """
+import re
+from numbagrad.cuda import compiler
+ptx = compiler.ptx
+compiler.ptx = lambda *arguments: re.sub(r"\\.version \\S+", ".version 19.0", ptx(*arguments))
+"""
+
+
+@pytest.mark.parametrize(
+    ("damage", "cure"),
+    [
+        ("import sys; sys.modules['numba.cuda'] = None", "needs numbagrad's `cuda` extra"),
+        ("import sys; sys.modules['cuda.pathfinder'] = None", "needs numbagrad's `cuda` extra"),
+        (NEWER_NVVM, "Install nvidia-nvvm at the version"),
+    ],
+    ids=["no numba-cuda", "no libraries", "mismatched compilers"],
+)
+def test_a_gpu_without_compilers_is_not_available_and_the_cure_is_named(stand_in, damage, cure):
+    prelude = "import numbagrad.cuda; vars(numbagrad.cuda).pop('compiler', 0)\n"
+    prelude += "import sys; [sys.modules.pop(f'numbagrad.cuda.{name}', 0) for name in ('compiler', 'numba_cuda')]\n"
+    warned, raised = in_new_process(stand_in, prelude + damage + UNUSABLE).splitlines()
+    assert warned.startswith("False 0 cuda:0 cannot be used")
+    assert cure in warned
+    assert cure in raised
+
+
+def test_a_users_kernel_compiles_in_a_process_that_has_compiled_none_of_ours(stand_in):
+    source = """
+import numbagrad as ng
+from numba import cuda, float32
+def launch(x, out):
+    def kernel(x):
+        x[0] = 1
+    print(".entry" in cuda.compile_ptx(kernel, (float32[:],), device=False, cc=(9, 0))[0])
+ng.custom_op(cuda=launch, out=lambda x: x)(ng.ones(3, device="cuda:0"))
+"""
+    assert in_new_process(stand_in, source) == in_new_process(stand_in, source) == "True"

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,11 +13,11 @@ from numbagrad.core.arrays import make
 from numbagrad.core.dispatch import forget_plans
 from numbagrad.cuda import blas, driver
 from numbagrad.cuda.driver import call, returned
-from numbagrad.cuda.gpu import gpu_named
+from numbagrad.cuda.gpu import Gpu, gpu_named
 from numbagrad.kernels import specializations
 
 pytestmark = pytest.mark.cuda
-GPU = "cuda:0"
+GPU, DEFAULT_STREAM = "cuda:0", 1
 
 
 @pytest.fixture
@@ -161,11 +162,82 @@ def test_streams_are_handed_over_both_ways(fake):
     assert ng.asarray(Written()).tolist() == [7, 8, 9]
 
 
-def test_exported_memory_is_not_reused_before_all_streams_are_idle(fake):
-    x = ng.zeros(777, device=GPU)
+def write_in(stream, x, *values):
+    with gpu_named(GPU):
+        call.cuMemcpyHtoDAsync_v2(x._address, (ctypes.c_float * len(values))(*values), 4 * len(values), stream)
+
+
+def test_the_default_stream_is_ordered_with_ours_though_its_user_says_nothing(fake):
+    x, seen = ng.zeros(3, device=GPU), np.zeros(3, "float32")
+    silent = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | {"version": 2, "stream": None})
+    write_in(DEFAULT_STREAM, x, 7, 8, 9)
+    assert ng.asarray(silent).tolist() == [7, 8, 9]
+    x += 5
+    with gpu_named(GPU):
+        call.cuMemcpyDtoHAsync_v2(seen.ctypes.data, x._address, 12, DEFAULT_STREAM)
+        call.cuStreamSynchronize(DEFAULT_STREAM)
+    assert seen.tolist() == [12, 13, 14]
+
+
+def test_a_consumer_that_ignores_the_interfaces_stream_sees_our_work(fake):
+    x = ng.zeros(3, device=GPU) + 5
+    address, _ = x.__cuda_array_interface__["data"]
+    assert (ctypes.c_float * 3).from_address(fake._host(address, 12, 0))[:] == [5, 5, 5]
+
+
+def test_a_copy_does_not_see_what_the_producer_writes_later(fake):
+    x = ng.zeros(3, device=GPU)
+    with gpu_named(GPU):
+        theirs = returned(call.cuStreamCreate, driver.CU_STREAM_NON_BLOCKING)
+        copy = ng.array(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | {"stream": theirs}))
+        write_in(theirs, x, 7, 8, 9)
+        call.cuStreamSynchronize(theirs)
+    assert copy.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_exported_memory_is_not_reused_before_all_streams_are_idle(fake, dtype):
+    x = ng.zeros(777, dtype, device=GPU)
     address, capsule = x._address, x.__dlpack__()
-    del x, capsule
-    other = ng.zeros(777, device=GPU)
+    del x
+    ng.cuda.synchronize()
+    del capsule
+    other = ng.zeros(777, dtype, device=GPU)
     assert other._address != address
     assert "cuCtxSynchronize" in counted(fake, ng.cuda.synchronize)
-    assert ng.zeros(777, device=GPU)._address == address
+    assert ng.zeros(777, dtype, device=GPU)._address == address
+
+
+def test_an_upload_makes_no_call_that_fails(fake):
+    refusals = len(fake.refusals)
+    assert ng.asarray(np.ones(3), device=GPU).tolist() == [1, 1, 1]
+    assert len(fake.refusals) == refusals
+
+
+@pytest.mark.parametrize("needed", ["cuModuleLoadData", "cublasCreate_v2", "cuGraphInstantiateWithFlags"])
+def test_the_reserve_is_given_up_for_what_the_driver_needs(fake, monkeypatch, needed):
+    step, x = ng.jit(lambda x: ng.cumsum(ng.sort(ng.cumsum(x @ x, axis=0)), axis=1)), ng.eye(2, device=GPU)
+    if needed == "cuGraphInstantiateWithFlags":
+        step(x)
+    else:
+        step = ng.jit(lambda x: x @ x) if needed == "cublasCreate_v2" else lambda x: x + x
+        monkeypatch.setattr(specializations, "loaded", {})
+        monkeypatch.setattr(blas, "_handle_for", blas._Handle)
+        forget_plans()
+    ng.empty(64 << 20, "uint8", device=GPU)
+    monkeypatch.setattr(fake, "capacity", gpu_named(GPU).pool.held_bytes)
+    assert counted(fake, lambda: [step(x).shape for _ in range(3)])[needed] >= 2
+    forget_plans()
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "cure"),
+    [("version", 12_080, "for CUDA 12.8.* install driver 580"), ("architecture", (7, 0), "7.0, and CUDA 13 needs 7.5")],
+)
+def test_an_old_driver_or_gpu_is_not_available_and_the_cure_is_named(fake, monkeypatch, attribute, value, cure):
+    assert ng.cuda.is_available()
+    monkeypatch.setattr(fake, attribute, value)
+    with pytest.warns(UserWarning, match=cure):
+        assert not ng.cuda.is_available()
+    with pytest.raises(ng.cuda.CudaError, match=cure):
+        Gpu(0)

@@ -16,11 +16,18 @@ from numbagrad import nn
 from numbagrad.core import targets
 from numbagrad.core.dispatch import forget_plans
 from numbagrad.cpu.schedule import CpuSchedule
+from numbagrad.cuda import target as cuda_target
 from numbagrad.cuda.schedule import GpuSchedule
 from numbagrad.ir.tasks import Product
 
 pytestmark = pytest.mark.every_device(share=0.06)
 attend = nn.scaled_dot_product_attention
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """A GPU's own are so large that no test here would have two. `tests/cuda/test_counts.py` has those."""
+    monkeypatch.setattr(cuda_target, "_ATTENTION_WEIGHTS", 1 << 18)
 
 
 def samples(*shapes, dtype="float64"):

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_same, generator
+from support import assert_same, generator, kind
 
 import numbagrad as ng
 
@@ -27,6 +27,23 @@ def test_sorting_with_repeats_and_nan(size):
 def test_a_descending_sort_keeps_the_order_of_equals():
     assert ng.argsort(ng.array([1, 2, 1, 2]), descending=True).tolist() == [1, 3, 0, 2]
     assert ng.topk(ng.array([3, 1, 2, 1]), 3, largest=False).indices.tolist() == [1, 3, 2]
+
+
+@pytest.mark.every_device(share=0.5)
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8", "bool"])
+def test_topk_of_long_rows_is_the_start_of_a_stable_sort(dtype, largest):
+    random = generator(dtype, largest)
+    for length, k in [(1_100, 1), (2_048, 3), (int(random.integers(3_000, 9_000)), 40), (1_500, 93)]:
+        data = np.round(random.normal(size=(length, 3)) * [1, 30, 1]).clip(0 if dtype == "uint8" else -99).astype(dtype)
+        if kind(data.dtype) == "f":
+            data[random.random(data.shape) < [0, 0.001, 0.995]] = np.nan
+            data[-1, 0] = np.inf if largest else -np.inf
+        keys = np.nan_to_num(data[::-1].astype("float64"), nan=1e9, posinf=1e6, neginf=-1e6)
+        want = np.argsort(-keys if largest else keys, axis=0, kind="stable")[:k]
+        values, indices = ng.topk(ng.asarray(data)[::-1], k, axis=0, largest=largest)
+        assert_same(indices, want)
+        assert_same(values, np.take_along_axis(data[::-1], want, 0), ulps=0)
 
 
 @pytest.mark.cpu_only

@@ -27,7 +27,7 @@ FLOAT32, FLOAT64, BOOL, INT64 = map(np.dtype, ("float32", "float64", "bool", "in
 @functools.cache
 def has_gpu():
     """A real one."""
-    return ctypes.util.find_library("cuda") is not None and ng.cuda.is_available()
+    return ctypes.util.find_library("cuda") is not None and ng.cuda.device_count() > 0
 
 
 def kind(dtype):

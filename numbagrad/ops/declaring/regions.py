@@ -51,13 +51,19 @@ def contiguous(x: Ref, dtype: DType, tasks: list[Task]) -> Ref:
 
 
 def padded(
-    x: Ref, margins: Sequence[tuple[int, int]], tasks: list[Task], fill: float = 0, *, channels_last: bool = False
+    x: Ref,
+    margins: Sequence[tuple[int, int]],
+    tasks: list[Task],
+    fill: float = 0,
+    *,
+    dtype: DType | None = None,
+    channels_last: bool = False,
 ) -> Ref:
     """`x` with `fill` before and after each spatial axis. Any tasks that this takes are added to `tasks`."""
     if not (channels_last or any(map(any, margins))):
         return x
     sizes = [before + size + after for size, (before, after) in zip(x.shape[2:], margins, strict=True)]
-    whole = x.scratch((*x.shape[:2], *sizes), x.dtype.compute)
+    whole = x.scratch((*x.shape[:2], *sizes), dtype or x.dtype.compute)
     if channels_last:
         whole = moved(reshaped(whole, (x.shape[0], *sizes, x.shape[1])), len(x.shape) - 1, 1)
     if any(map(any, margins)):

@@ -14,28 +14,29 @@ from numbagrad.autograd.functional import partial_vjp
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import MultiOperator, Precision
-from numbagrad.core.targets import attention_block
+from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.numpy_values import watched
-from numbagrad.ops.declaring.regions import strided
+from numbagrad.ops.declaring.regions import contiguous, strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.softmax import kept_if, masked_softmax, softmax_or_zeros
-from numbagrad.ops.products import MATMUL
+from numbagrad.ops.products import MATMUL, factor_dtype
 from numbagrad.ops.shaping import broadcast_to, expand_dims, matrix_transpose, reshape
 from numbagrad.ops.slicing import added_up
 
 __all__ = ["scaled_dot_product_attention"]
 
 _QUERY, _KEY, _VALUE, _MASK = range(4)
+_FLOAT16_GAIN = 2.0**14  # on weights, as those of a long row would otherwise lie among float16's subnormal numbers
 
 
 def _transposed(ref: Ref) -> Ref:
@@ -53,12 +54,11 @@ def _rows(ref: Ref, rows: range) -> Ref:
 class _QueryBlock:
     """Some queries, the keys that they may see, and the tasks that work on them, starting with their weights."""
 
-    def __init__(self, batch: Shape, dtype: DType, queries: range, keys: range) -> None:
-        self.batch, self.dtype, self.queries, self.keys = batch, dtype, queries, keys
+    def __init__(self, out: Ref, factors: DType, queries: range, keys: range) -> None:
+        self.out, self.batch, self.dtype = out, out.shape[:-2], out.dtype.compute
+        self.queries, self.keys = queries, keys
+        self.factors, self.gain = factors, _FLOAT16_GAIN if factors is dtypes.float16 else 1.0
         self.tasks: list[Task] = []
-
-    def _temporary(self, shape: Shape) -> Ref:
-        return Ref.temporary(Layout(ArraySpec(shape, self.dtype, "cpu")))
 
     def part(self, ref: Ref, role: int) -> Ref:
         """What this block uses of an array that is laid out as the queries, keys, values or mask are."""
@@ -68,33 +68,36 @@ class _QueryBlock:
 
     def product(self, left: Ref, right: Ref) -> Ref:
         rank = len(self.batch) + 2
-        out = self._temporary((*self.batch, left.shape[-2], right.shape[-1]))
+        out = self.out.scratch((*self.batch, left.shape[-2], right.shape[-1]), self.dtype)
         operands = (strided(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
         self.tasks += MATMUL.lower(out, list(operands), ())
         return out
 
-    def _by_rows(self, value: Expr) -> Ref:
-        out = self._temporary((*self.batch, len(self.queries), len(self.keys)))
+    def by_rows(self, value: Expr, dtype: DType) -> Ref:
+        out = self.out.scratch((*self.batch, len(self.queries), len(self.keys)), dtype)
         self.tasks.append(Loop(out.shape, (out.store(value),), (len(out.shape) - 1,)))
         return out
 
-    def weights(self, query: Ref, key: Ref, mask: Ref, scale: float, is_causal: bool) -> Ref:
+    def softmax(self, query: Ref, key: Ref, mask: Ref, scale: float, is_causal: bool) -> Expr:
         logits = self.product(query, _transposed(key)).load() * number(scale, self.dtype)
         logits = logits.map(kept_if, mask.load()) if mask.dtype is dtypes.bool_ else logits + mask.load().to(self.dtype)
         if is_causal:
             lead = position((1, -1), self.queries.start)  # of the query over the key
             logits = logits.map(kept_if, lead.map(is_not_negative, dtype=dtypes.bool_))
-        return self._by_rows(softmax_or_zeros(logits))
+        return softmax_or_zeros(logits)
 
-    def logits_gradient(self, weights_gradient: Ref, weights: Ref) -> Ref:
-        g, y = weights_gradient.load(), weights.load()
-        return self._by_rows(y * (g - (g * y).fold(SUM)))
+    def weights(self, softmax: Expr) -> Ref:
+        """As a factor of products, times the gain."""
+        return self.by_rows(self.times(softmax, self.gain), self.factors)
+
+    def times(self, value: Expr, factor: float) -> Expr:
+        return value if factor == 1 else value * number(factor, self.dtype)
 
     def add(self, total: Ref, term: Ref, factor: float) -> None:
         """`total += factor * term`, summed over the axes along which `total` was broadcast."""
         padded = (1,) * (len(term.shape) - len(total.shape)) + total.shape
         if axes := tuple([axis for axis, size in enumerate(padded) if size != term.shape[axis]]):
-            unsummed, term = term, self._temporary(padded)
+            unsummed, term = term, term.scratch(padded, self.dtype)
             self.tasks.append(reduction_loop(term, unsummed.load().fold(SUM), unsummed.shape, axes))
         value = total.load().to(self.dtype) + term.load() * number(factor, self.dtype)
         self.tasks.append(Loop(padded, (total.store(value),)))
@@ -103,12 +106,18 @@ class _QueryBlock:
         """Add this block's terms to the `totals`, which are the wanted gradients by role."""
         query, key, value, mask, g = map(self.part, operands, (_QUERY, _KEY, _VALUE, _MASK, _QUERY))
         parts = {role: self.part(total, role) for role, total in totals.items()}
-        weights = self.weights(query, key, mask, scale, is_causal)
+        y = self.softmax(query, key, mask, scale, is_causal)
+        if _VALUE in parts or self.factors is self.dtype:
+            weights = self.weights(y)
+            y = weights.load() if self.factors is self.dtype else y  # rounded ones would spoil the difference below
         if _VALUE in parts:
-            self.add(parts.pop(_VALUE), self.product(_transposed(weights), g), 1.0)
+            self.add(parts.pop(_VALUE), self.product(_transposed(weights), g), 1 / self.gain)
         if not parts:
             return
-        grad_logits = self.logits_gradient(self.product(g, _transposed(value)), weights)
+        grad_y = self.product(g, _transposed(value)).load()
+        grad_logits = self.by_rows(
+            y * (grad_y - (grad_y * y).fold(SUM)), self.dtype if _MASK in parts else self.factors
+        )
         if _QUERY in parts:
             self.add(parts[_QUERY], self.product(grad_logits, key), scale)
         if _KEY in parts:
@@ -117,15 +126,21 @@ class _QueryBlock:
             self.add(parts[_MASK], grad_logits, 1.0)
 
 
-def _blocks(out: Ref, key_count: int, is_causal: bool) -> Iterator[_QueryBlock]:
+def _as_factors(operands: Sequence[Ref], tasks: list[Task]) -> list[Ref]:
+    """Where a product would copy heads that are interleaved, that is done once for all blocks."""
+    packs = target_of(operands[_QUERY].layout.spec.device).PACKS_FACTORS
+    return [x if packs or role == _MASK else contiguous(x, x.dtype, tasks) for role, x in enumerate(operands)]
+
+
+def _blocks(out: Ref, operands: Sequence[Ref], is_causal: bool) -> Iterator[_QueryBlock]:
     """For attention's result, or for its gradient."""
-    batch, query_count, dtype = out.shape[:-2], out.shape[-2], out.dtype
-    step = attention_block(batch, key_count, out.layout.spec.device)
-    for start in range(0, query_count if key_count and 0 not in out.shape else 0, step):
-        stop = min(start + step, query_count)
-        yield _QueryBlock(
-            batch, dtype.compute, range(start, stop), range(min(stop, key_count) if is_causal else key_count)
-        )
+    query_count, key_count = out.shape[-2], operands[_KEY].shape[-2]
+    if key_count and 0 not in out.shape:
+        step = target_of(out.layout.spec.device).attention_block(math.prod(out.shape[:-2]) * key_count)
+        factors = factor_dtype(out, *operands[:_MASK])
+        for start in range(0, query_count, step):
+            stop = min(start + step, query_count)
+            yield _QueryBlock(out, factors, range(start, stop), range(min(stop, key_count) if is_causal else key_count))
 
 
 _AttentionParameters = tuple[float, bool]
@@ -155,11 +170,15 @@ class _Attention(MultiOperator[_AttentionParameters]):
     ) -> Sequence[Task]:
         (out,), (scale, is_causal) = results, parameters
         tasks: list[Task] = []
-        for block in _blocks(out, operands[_KEY].shape[-2], is_causal):
+        if not operands[_KEY].shape[-2]:
+            return [Loop(out.shape, (out.store(number(0)),))]
+        operands = _as_factors(operands, tasks)
+        for block in _blocks(out, operands, is_causal):
             query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(operands))
-            output = block.product(block.weights(query, key, mask, scale, is_causal), value)
-            tasks += [*block.tasks, Loop(output.shape, (block.part(out, _QUERY).store(output.load()),))]
-        return tasks or [Loop(out.shape, (out.store(number(0)),))]
+            output = block.product(block.weights(block.softmax(query, key, mask, scale, is_causal)), value)
+            store = block.part(out, _QUERY).store(block.times(output.load(), 1 / block.gain))
+            tasks += [*block.tasks, Loop(output.shape, (store,))]
+        return tasks
 
 
 _BackwardParameters = tuple[float, bool, tuple[int, ...]]
@@ -172,18 +191,19 @@ class _AttentionBackward(MultiOperator[_BackwardParameters]):
         return [operands[role].spec for role in parameters[-1]]
 
     def lower(self, results: Sequence[Ref], operands: Sequence[Ref], parameters: _BackwardParameters) -> Sequence[Task]:
-        (scale, is_causal, roles), g = parameters, operands[-1]
+        (scale, is_causal, roles), copies = parameters, list[Task]()
+        operands = _as_factors(operands, copies)
 
         def add_into(*totals: Ref) -> list[Task]:
             if len(totals) < len(results):  # each result's sum is set up around those of the later ones
                 return added_up(results[len(totals)], functools.partial(add_into, *totals))
             tasks: list[Task] = []
-            for block in _blocks(g, operands[_KEY].shape[-2], is_causal):
+            for block in _blocks(operands[-1], operands, is_causal):
                 block.backward(operands, dict(zip(roles, totals, strict=True)), scale, is_causal)
                 tasks += block.tasks
             return tasks
 
-        return add_into()
+        return copies + add_into()
 
 
 def _unfused(query: Array, key: Array, value: Array, mask: Any, scale: float, is_causal: bool) -> Array:

@@ -11,16 +11,16 @@ from collections.abc import Iterator
 
 from numbagrad.base.layout import runs_of
 from numbagrad.core.operands import Ref
+from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Expr, Loop, Matrices, Opcode, Product, Task, number
 from numbagrad.ops.declaring.regions import contiguous, grouped, interior, moved, padded, part, reshaped
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.nn.windows import WindowAxes, margins, windows_of
-from numbagrad.ops.products import MATMUL
+from numbagrad.ops.products import MATMUL, factor_dtype
 from numbagrad.ops.slicing import WHOLE, Key
 
 _FEW_WINDOWS = 128  # of a sample: too few to repay reading the weights for
-_SMALLEST_PIECE = 1 << 18  # elements of columns: these stay in the cache
-_LARGEST_PIECE = 1 << 23
+_LARGEST_PIECE = 1 << 23  # elements of columns, unless the target's smallest piece has more
 _PIECES = 32  # between those sizes; each one adds to the time that planning takes
 _LONG_WINDOW = 4  # taps that make a worthwhile inner loop
 
@@ -43,8 +43,9 @@ def _product(out: Ref, left: Ref, right: Ref, summed: int, epilogue: tuple[Expr,
 def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
     tasks: list[Task] = []
     dtype, summed, (batch, channels, *counts) = y.dtype.compute, 1 + len(window_axes), y.shape
-    weights = _matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:]))
-    windows = grouped(windows_of(padded(x, margins(window_axes), tasks), window_axes), 1, groups)
+    factors = factor_dtype(y, x, w)
+    weights = _matrices(contiguous(w, factors, tasks), groups, math.prod(w.shape[1:]))
+    windows = grouped(windows_of(padded(x, margins(window_axes), tasks, dtype=factors), window_axes), 1, groups)
     if batch > 1 and math.prod(counts) < _FEW_WINDOWS:  # then all samples share a product
         sums = y.scratch((channels, batch, *counts), dtype)
         out = part(_matrices(sums, groups, batch * math.prod(counts)), None)
@@ -52,7 +53,7 @@ def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, g
         value = moved(sums, 1, 0).load()
         return [*tasks, product, Loop(y.shape, (y.store(value if bias is None else value + bias.load().to(dtype)),))]
     results = reshaped(y, (batch, groups, channels // groups, math.prod(counts)))
-    sums = results if dtype is y.dtype else y.scratch(results.shape, dtype)
+    sums = results if y.dtype is (factors if bias is None else dtype) else y.scratch(results.shape, dtype)
     value = sums.load() if bias is None else sums.load() + reshaped(bias, (*results.shape[1:3], 1)).load().to(dtype)
     epilogue = () if sums is results and bias is None else (results.store(value),)
     return [*tasks, _product(sums, weights, windows, summed, epilogue)]
@@ -62,7 +63,9 @@ def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int
     """Windows are rows here. With channels last, each row has long runs of adjacent elements."""
     tasks: list[Task] = []
     dtype, rank, batch = w.dtype.compute, len(window_axes), x.shape[0]
-    windows = grouped(windows_of(padded(x, margins(window_axes), tasks, channels_last=True), window_axes), 1, groups)
+    factors = factor_dtype(w, x, y)
+    whole = padded(x, margins(window_axes), tasks, dtype=factors, channels_last=True)
+    windows = grouped(windows_of(whole, window_axes), 1, groups)
     for _ in range(rank):
         windows = moved(windows, len(windows.shape) - 1, 2)
     windows = moved(windows, 2 + rank, len(windows.shape) - 1)  # (batch, groups, *counts, *taps, channels)
@@ -70,7 +73,7 @@ def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int
         batch * w.layout.spec.size > y.layout.spec.size
     ):  # a partial sum for each sample would cost more than a copy of y
         y, windows, batch, rank = part(moved(y, 0, 1), None), part(moved(windows, 0, 1), None), 1, rank + 1
-    left = reshaped(contiguous(y, dtype, tasks), (batch, groups, w.shape[0] // groups, math.prod(y.shape[2:])))
+    left = reshaped(contiguous(y, factors, tasks), (batch, groups, w.shape[0] // groups, math.prod(y.shape[2:])))
     partial_sums = w.scratch((batch, w.shape[0], *w.shape[2:], w.shape[1]), dtype)
     tasks.append(_product(reshaped(partial_sums, (*left.shape[:3], math.prod(w.shape[1:]))), left, windows, rank))
     if batch > 1:
@@ -85,7 +88,7 @@ def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes
         return _transposed_by_col2im(x, y, w, bias, window_axes, groups)
     tasks: list[Task] = []
     mirrored = part(moved(grouped(w, 0, groups), 1, 2), WHOLE, WHOLE, WHOLE, *[(None, None, -1)] * len(window_axes))
-    weights = reshaped(contiguous(mirrored, x.dtype.compute, tasks), (x.shape[1], *mirrored.shape[2:]))
+    weights = reshaped(contiguous(mirrored, factor_dtype(x, y, w), tasks), (x.shape[1], *mirrored.shape[2:]))
     back = tuple(
         [
             axis._replace(size=axis.windows, windows=axis.size, padding=axis.extent - 1 - axis.padding)
@@ -103,7 +106,8 @@ def _pieces(x: Ref, y: Ref, w: Ref, window_axes: WindowAxes) -> Iterator[tuple[R
     windows, y = moved(windows_of(x, window_axes), 0, 1 + len(window_axes)), moved(y, 0, 1)
     batch, rows = y.shape[1:3]
     total = max(windows.layout.spec.size, y.layout.spec.size)
-    size = min(max(_SMALLEST_PIECE, total // _PIECES, 4 * w.layout.spec.size), _LARGEST_PIECE)
+    size = min(max(total // _PIECES, 4 * w.layout.spec.size), _LARGEST_PIECE)
+    size = max(size, target_of(x.layout.spec.device).CONVOLUTION_PIECE)
     height = max(1, size * batch * rows // total)
     samples = max(1, height // rows)
     height = math.ceil(rows / math.ceil(rows / height))  # so that the last piece is not tiny
@@ -113,13 +117,13 @@ def _pieces(x: Ref, y: Ref, w: Ref, window_axes: WindowAxes) -> Iterator[tuple[R
 
 
 def _transposed_by_col2im(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
-    dtype = x.dtype.compute
+    dtype, factors = x.dtype.compute, factor_dtype(x, y, w)
     sums = x.scratch((*x.shape[:2], *[axis.size + sum(axis.margins) for axis in window_axes]), dtype)
     tasks: list[Task] = [Loop(sums.shape, (sums.store(number(0)),))]
-    weights = moved(_matrices(contiguous(w, dtype, tasks), groups, math.prod(w.shape[1:])), 1, 2)
+    weights = moved(_matrices(contiguous(w, factors, tasks), groups, math.prod(w.shape[1:])), 1, 2)
     for windows, sources in _pieces(sums, y, w, window_axes):
         count, columns = math.prod(sources.shape[1:]), x.scratch(windows.shape, dtype)
-        right = _matrices(contiguous(sources, dtype, tasks), groups, count)
+        right = _matrices(contiguous(sources, factors, tasks), groups, count)
         tasks += MATMUL.lower(_matrices(columns, groups, count), (weights, right), ())
         tasks += _col2im(windows, columns, window_axes)
     value = interior(sums, margins(window_axes)).load()

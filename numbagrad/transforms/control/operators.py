@@ -1,6 +1,6 @@
 """The operators of loops and branches. They have no VJPs: the tape sees a whole `scan` or `cond` as one call.
 
-On the CPU each lowers to one task. If its body has host steps, or is on a GPU, Python runs the compiled body.
+Each lowers to one task. If its body has host steps, or a GPU has to tell a condition, Python runs the compiled body.
 """
 
 from __future__ import annotations
@@ -34,12 +34,16 @@ _KEPT = 256  # operators, with their compiled code
 class ControlOperator(MultiOperator[P]):
     spans_devices = True
 
-    def __init__(self, name: str, parameters: Sequence[str], bodies: Sequence[Subgraph], written: list[int]) -> None:
+    def __init__(
+        self, name: str, parameters: Sequence[str], bodies: Sequence[Subgraph], written: list[int], has_condition: bool
+    ) -> None:
         super().__init__(name, ("*operands",), parameters)
         for body in bodies:
             check_sizes(body.graph)
         self.bodies, self._written = bodies, written
-        self.runs_on_host = self.times_itself = any(body.needs_host for body in bodies)
+        self.runs_on_host = self.times_itself = any(
+            body.needs_host or (has_condition and body.is_on_gpu) for body in bodies
+        )
         self.has_effects = any(body.has_effects for body in bodies)
         self.is_repeatable = all(body.is_repeatable for body in bodies)
 
@@ -76,7 +80,7 @@ def _in_turn(body: LoweredBody, last: Sequence[Ref], length: int | None, strides
 
 
 def _in_one_task(body: LoweredBody, carries: int, length: int | None, strides: Mapping[Buffer, int]) -> list[Step]:
-    """The same, if the body is simple enough."""
+    """The same, if the body is simple enough. A GPU's threads would not take its steps in order."""
     if not length or len(body.steps) != 1:
         return []
     ((name, task),) = body.steps
@@ -94,8 +98,9 @@ class LoopOperator(ControlOperator[_LoopParameters]):
     Gives the last carries, and the body's other outputs stacked. With no length, it runs while the first carry is true.
     """
 
-    def __init__(self, body: Subgraph, carries: int, stacks: int) -> None:
-        super().__init__("loop", ("length", "reverse"), [body], [k for k in body.written if k >= carries])
+    def __init__(self, body: Subgraph, carries: int, stacks: int, has_condition: bool) -> None:
+        written = [k for k in body.written if k >= carries]
+        super().__init__("loop", ("length", "reverse"), [body], written, has_condition)
         self.body, self.carries, self.shared = body, carries, carries + stacks
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _LoopParameters) -> Sequence[ArraySpec]:
@@ -116,7 +121,8 @@ class LoopOperator(ControlOperator[_LoopParameters]):
             stride = stack.layout.strides[0]
             before.append(Bind(buffer, Access(stack.buffer, stack.offset + reverse * (length - 1) * stride)))
             strides[buffer] = -stride if reverse else stride
-        steps = _in_one_task(body, carries, length, strides) or _in_turn(body, results[:carries], length, strides)
+        steps = [] if self.body.is_on_gpu else _in_one_task(body, carries, length, strides)
+        steps = steps or _in_turn(body, results[:carries], length, strides)
         return self._task([*before, *steps], results, operands)
 
     def run_on_host(self, operands: Sequence[Any], parameters: _LoopParameters) -> Sequence[Array]:
@@ -140,7 +146,7 @@ class BranchOperator(ControlOperator[tuple[()]]):
     def __init__(self, then: Subgraph, otherwise: Subgraph) -> None:
         self.operands = range(1, end := 1 + len(then.inputs)), range(end, end + len(otherwise.inputs))
         written = [own[k] for body, own in zip((then, otherwise), self.operands, strict=True) for k in body.written]
-        super().__init__("cond", (), [then, otherwise], written)
+        super().__init__("cond", (), [then, otherwise], written, has_condition=True)
         self.specs = [(a or b).layout.spec for a, b in zip(then.outputs, otherwise.outputs, strict=True)]
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> Sequence[ArraySpec]:
@@ -172,7 +178,7 @@ def run_loop(
     body, shared = closure
     if not (body.outputs or body.written or body.has_effects):
         return []
-    operator = _loop_operator(body, len(carries), len(stacks))
+    operator = _loop_operator(body, len(carries), len(stacks), length is None)
     return operator(*carries, *stacks, *shared, parameters=(length, reverse))
 
 

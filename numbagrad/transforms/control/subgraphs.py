@@ -97,9 +97,9 @@ class Subgraph:
         self.has_effects = any(operator.has_effects for operator in operators)
         self.is_repeatable = all(operator.is_repeatable for operator in operators)
         refs = [*self.inputs, *(ref for equation in self.equations for ref in equation.made)]
-        self.needs_host = any(operator.runs_on_host for operator in operators) or any(
-            is_gpu(ref.layout.spec.device) for ref in refs
-        )
+        devices = {ref.layout.spec.device for ref in refs if not isinstance(ref.layout, WeakLayout)}
+        self.is_on_gpu = any(map(is_gpu, devices))
+        self.needs_host = any(operator.runs_on_host for operator in operators) or (self.is_on_gpu and len(devices) > 1)
         self._key = _structure(graph)
         self._hash = hash(self._key)
         self._lowered: dict[tuple[Layout, ...], LoweredBody] = {}

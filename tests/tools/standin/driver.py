@@ -70,7 +70,6 @@ class Driver:
     def __init__(self):
         self.refusals, self.calls, self.capacity = [], {}, 4 << 30
         self.version, self.architecture = 13_000, ARCHITECTURE
-        self.products = []  # the operands' dtype, the result's, and the compute type of each call of cuBLAS
         self.tamper = None  # a name, and a function that changes the IR of the kernels that are loaded next
         self._objects, self._handles = {}, itertools.count(1 << 20)
         self._sizes, self._used, self._pooled = {}, [0] * DEVICES, [0] * DEVICES
@@ -105,10 +104,10 @@ class Driver:
         require(found, machine().last_failure().decode(), "CUDA_ERROR_ILLEGAL_ADDRESS")
         return found
 
-    def _need_room(self):
+    def _need_room(self, status="CUDA_ERROR_OUT_OF_MEMORY"):
         """For what the driver or cuBLAS keeps in the device's memory."""
         taken = self._used[self._device] + self._pooled[self._device]
-        require(taken < self.capacity, "out of memory", "CUDA_ERROR_OUT_OF_MEMORY")
+        require(taken < self.capacity, "out of memory", status)
 
     # Devices and contexts
 
@@ -302,7 +301,7 @@ class Driver:
     # cuBLAS
 
     def cublasCreate_v2(self, handle):
-        self._need_room()
+        self._need_room("CUBLAS_STATUS_ALLOC_FAILED")
         self._new(handle, {"stream": self._legacy[self._device], "workspace": None, "mode": 0})
 
     def cublasSetMathMode(self, handle, mode):
@@ -326,7 +325,6 @@ class Driver:
         sums = np.dtype(np.float32) if result.itemsize == 2 else result
         is_exact = sums == result or handle["mode"] & constant("CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
         require(is_exact, "it may round partial sums to half precision")
-        self.products.append((operand.name, result.name, "tf32" if is_tf32 else sums.name))
         require(a[1] == b[1] and (operand == result or (operand.itemsize, result) == (2, np.float32)), "types")
         require(algorithm == constant("CUBLAS_GEMM_DEFAULT") and min(m, n, k, count) > 0, "sizes")
         scale, keep = (np.frombuffer(ctypes.string_at(each, sums.itemsize), sums)[0] for each in (alpha, beta))
@@ -346,7 +344,12 @@ class Driver:
         def run():
             out = matrices(c, m, n, constant("CUBLAS_OP_N"))
             with np.errstate(all="ignore"):
-                product = matrices(a, m, k, transpose_a).astype(sums) @ matrices(b, k, n, transpose_b).astype(sums)
+                factors = [
+                    x.astype(sums, "C") for x in (matrices(a, m, k, transpose_a), matrices(b, k, n, transpose_b))
+                ]
+                for x in factors if is_tf32 else ():
+                    x.view(np.uint32)[...] &= 0xFFFFE000
+                product = np.matmul(*factors)
                 product = product if scale == 1 else scale * product
                 out[...] = product + keep * out if keep else product
 
