@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+# Makes an environment with Python 3.12 or later, in the folder that follows it.
+LATER_PYTHON ?= python3.12 -m venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
@@ -12,13 +14,16 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(PYTEST)
 
-test-cuda: $(VENV)/.test $(VENV)/.cuda
+# Also with a later Python and NumPy 2.5, which numba-cuda does not expect. There, NVVM's own output is run.
+test-cuda: $(VENV)/.test $(VENV)/.cuda $(VENV)/later/.cuda
 	$(PYTEST) -m "cuda and not nightly" --stand-in
+	$(VENV)/later/bin/python -m pytest -q -n auto -m "cuda and not nightly" --stand-in --ptx
 
-# On a machine with a GPU and a CUDA build of PyTorch.
-gpu: $(VENV)/.test $(VENV)/.cuda
-	$(BIN)/python -m pytest -q -n 4 -m cuda --require-gpu
-	$(BIN)/python -m bench --gpu
+# On a machine with a GPU. The peers are builds for CUDA, and so have an environment of their own.
+gpu: $(VENV)/gpu/.installed
+	$(<D)/bin/python -m numbagrad selftest --device cuda:0
+	$(<D)/bin/python -m pytest -q -n 4 -m cuda --require-gpu
+	$(<D)/bin/python -m bench --gpu
 
 test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet
 	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4 \
@@ -30,6 +35,7 @@ test-arm: $(VENV)/arm
 
 nightly: warmup-bench $(VENV)/.test $(VENV)/.cuda
 	$(PYTEST) -m nightly --stand-in
+	$(PYTEST) -m cuda --stand-in --ptx --ignore tests/cuda/test_assembly.py
 
 # Measures commits, not the working tree. BASE is the one to compare HEAD with.
 warmup-bench: $(VENV)/.nightly
@@ -55,6 +61,18 @@ $(BIN)/python:
 $(VENV)/mxnet: | $(BIN)/python
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet "numpy<1.24" mxnet==1.9.1
+
+$(VENV)/later/bin/python: | $(BIN)/python
+	$(LATER_PYTHON) $(abspath $(VENV)/later)
+
+$(VENV)/later/.cuda: pyproject.toml | $(VENV)/later/bin/python
+	$(@D)/bin/python -m pip install --quiet --editable ".[test,cuda]" "numpy>=2.5"
+	touch $@
+
+$(VENV)/gpu/.installed: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[test,cuda,gpu-peers]"
+	touch $@
 
 $(VENV)/arm: | $(BIN)/python
 	micromamba create --yes --prefix $(abspath $@) --platform linux-aarch64 --channel conda-forge \

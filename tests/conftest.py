@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, the cuda tests if there is no GPU")
     parser.addoption("--stand-in", action="store_true", help="if there is no GPU, run the cuda tests on the stand-in")
+    parser.addoption("--ptx", action="store_true", help="have the stand-in run NVVM's PTX, and not the IR before it")
 
 
 def pytest_generate_tests(metafunc):
@@ -45,7 +46,7 @@ def stand_in(request):
         pytest.fail("--require-gpu, but there is no NVIDIA driver or no GPU", pytrace=False)
     if not request.config.getoption("--stand-in"):
         pytest.skip("there is no GPU; `make test-cuda` runs this on a stand-in")
-    return standin.install()
+    return standin.install(request.config.getoption("--ptx"))
 
 
 @pytest.fixture

@@ -17,6 +17,5 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - run: python -m pip install ".[test,cuda]"
-      - run: python -m pytest -q -n 4 -m cuda --require-gpu
+          python-version: "3.12"
+      - run: make gpu

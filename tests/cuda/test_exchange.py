@@ -14,14 +14,6 @@ GPU = "cuda:0"
 
 
 @pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs PyTorch for CUDA")
-    return torch
-
-
-@pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 

@@ -9,6 +9,7 @@ from support import FLOAT64, assert_same, generator, sample, shares_memory, wide
 
 import numbagrad as ng
 from numbagrad.core.dispatch import forget_plans
+from numbagrad.core.targets import target_of
 from numbagrad.ops.nn import unfolding
 
 pytestmark = pytest.mark.every_device(share=0.04)
@@ -120,8 +121,8 @@ def test_random_settings(name, seed):
 
 
 @pytest.mark.parametrize("elements", [1, 500, 2000])
-def test_dense_convolution_in_pieces(elements, monkeypatch):
-    monkeypatch.setattr(unfolding, "_SMALLEST_PIECE", elements)
+def test_dense_convolution_in_pieces(elements, monkeypatch, device):
+    monkeypatch.setattr(target_of(device), "CONVOLUTION_PIECE", elements)
     monkeypatch.setattr(unfolding, "_LARGEST_PIECE", elements)
     forget_plans()
     check(*CASES["dense"])

@@ -16,7 +16,7 @@ import numpy as np
 
 from numbagrad.cuda import compiler, loader
 
-from . import headers, kernels
+from . import headers, kernels, ptx
 from .headers import constant
 from .kernels import machine
 
@@ -67,7 +67,8 @@ class Stream:
 class Driver:
     """`refusals` lists why calls failed, `calls` counts them by name, and `capacity` is each device's memory."""
 
-    def __init__(self):
+    def __init__(self, runs_ptx):
+        self.runs_ptx = runs_ptx
         self.refusals, self.calls, self.capacity = [], {}, 4 << 30
         self.version, self.architecture = 13_000, ARCHITECTURE
         self.tamper = None  # a name, and a function that changes the IR of the kernels that are loaded next
@@ -278,7 +279,11 @@ class Driver:
         def modules():
             return [change(text) for text in compiler.llvm_ir(recipe, symbol, ARCHITECTURE)]
 
-        self._new(function, (device, kernels.load(modules, symbol, recipe.word_count, variant)))
+        if self.runs_ptx and not self.tamper:
+            kernel = ptx.load(partial(compiler.ptx, recipe, symbol, ARCHITECTURE), symbol, recipe.word_count)
+        else:
+            kernel = kernels.load(modules, symbol, recipe.word_count, variant)
+        self._new(function, (device, kernel))
 
     def cuLaunchKernel(self, function, blocks, rows, layers, threads, height, depth, shared, stream, each, extra):
         (device, kernel), stream = self._get(function, tuple), self._stream(stream)
