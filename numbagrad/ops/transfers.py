@@ -16,7 +16,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.cuda.gpu import Gpu, gpu_named
 from numbagrad.ops.copies import copying
 
-_LEGACY_STREAM, _NO_ORDER = 1, -1
+LEGACY_STREAM, _NO_ORDER = 1, -1
 _MAX_RETIRED = 64
 
 # Memory that another library holds too, and so may write to without our seeing it.
@@ -81,7 +81,7 @@ def hand_over(x: Array, stream: int | None) -> None:
     shared_storages.add(x._storage)
     if stream != _NO_ORDER:
         gpu = gpu_named(x._layout.spec.device)
-        gpu.order(gpu.stream, stream or _LEGACY_STREAM)
+        gpu.order(gpu.stream, stream or LEGACY_STREAM)
 
 
 def finish_reading(x: Array) -> None:

@@ -17,6 +17,7 @@ from numbagrad.core.operators import MultiOperator
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.interchange import over_address
+from numbagrad.ops.transfers import LEGACY_STREAM
 from numbagrad.user.function import Gradients, gradient_list
 
 # Not ArraySpecs, as sizes that depend on data are found only in tuples.
@@ -48,15 +49,19 @@ class _CustomOperator(MultiOperator[_CustomParameters]):
         return outputs
 
     def _run_on_gpu(self, inputs: list[Any], outputs: list[Array]) -> None:
-        """Numba launches in the default stream, with which ours takes turns."""
+        """All of Numba's streams take turns with the default one, which we put between our earlier work and later."""
         from numbagrad.cuda import numba_cuda  # noqa: F401 (with a warm cache, nothing else has imported it)
 
-        with gpu_named(outputs[0].device), warnings.catch_warnings():
+        with gpu_named(outputs[0].device) as gpu, warnings.catch_warnings():
             launch = self._cuda
             if hasattr(launch, "forall"):
                 warnings.filterwarnings("ignore", ".*Grid size")  # which the user has not chosen
                 launch = launch.forall(outputs[0].size)
-            launch(*inputs, *outputs)
+            gpu.order(gpu.stream, LEGACY_STREAM)
+            try:
+                launch(*inputs, *outputs)
+            finally:
+                gpu.order(LEGACY_STREAM, gpu.stream)
 
     def save(self, operands: Sequence[Any], results: Sequence[Array], parameters: _CustomParameters) -> Any:
         return None if self._user_vjp is None else (operands, results, parameters[1])

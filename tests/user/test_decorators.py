@@ -16,6 +16,8 @@ import scipy.stats
 from support import DTYPES, assert_close64, assert_same, each_way, generator, kind, run_python, sample, widened
 
 import numbagrad as ng
+from numbagrad.cuda import driver
+from numbagrad.cuda.gpu import gpu_named
 
 
 def gradients(function, *inputs):
@@ -349,19 +351,24 @@ def test_a_custom_operator_copies_nothing_and_names_what_it_lacks():
 
 
 @pytest.mark.cuda
-def test_a_custom_operator_on_a_gpu_runs_between_our_kernels(stand_in):
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_a_custom_operator_on_a_gpu_runs_between_our_kernels(stand_in, has_own_stream):
     if stand_in is None:
         from numbagrad.cuda.numba_cuda import cuda
 
         @cuda.jit
-        def copy(x, out):
+        def kernel(x, out):
             if cuda.grid(1) < out.size:
                 out[cuda.grid(1)] = x[cuda.grid(1)]
-    else:  # Numba's launcher needs the real driver, so put a copy in the default stream, as it would a kernel
+
+        copy = (lambda x, out: kernel[256, 32, cuda.stream()](x, out)) if has_own_stream else kernel
+    else:  # Numba's launcher needs the real driver, so put a copy in the stream, as it would a kernel
+        with gpu_named("cuda:0"):
+            stream = driver.returned(driver.call.cuStreamCreate, driver.CU_STREAM_DEFAULT) if has_own_stream else 1
 
         def copy(x, out):
             to, source = (stand_in._host(each.__cuda_array_interface__["data"][0], 12, 0) for each in (out, x))
-            stand_in._stream(1).add(lambda: ctypes.memmove(to, source, 12))
+            stand_in._stream(stream).add(lambda: ctypes.memmove(to, source, 12))
 
     operator = ng.custom_op(cuda=copy, out=lambda x: x, vjp=lambda g, out, x: g)
     value, gradient = ng.value_and_grad(lambda x: (operator(2 * x) ** 2).sum())(ng.ones(3, device="cuda:0"))

@@ -177,6 +177,7 @@ class Driver:
     def cuEventRecord(self, event, stream):
         stream, event = self._stream(stream), self._get(event, dict)
         require(event["device"] == stream.device, "another context's event", "CUDA_ERROR_INVALID_HANDLE")
+        stream.add(lambda: None)  # it takes its turn, as any work does
         event["after"] = stream, stream.done + len(stream.waiting)
 
     def cuStreamWaitEvent(self, stream, event, flags):
