@@ -139,7 +139,7 @@ def _make_plan(operator: BaseOperator[Any], operands: Sequence[Operand], paramet
     if any(layout.placement is not Placement.REAL for layout in layouts):
         raise escaped_error(operator.label)
     located = [locate(operator, spec, layouts, parameters) for spec in infer(operator, layouts, parameters)]
-    layout, offset = located[0]
+    layout, offset = located[0] if located else (layouts[operator.written[0]], None)  # a loop may only write
     if offset is not None and not operator.writes:
         return _Plan(layout, None, offset, None, None)
     results, refs = [Ref(each, Buffer(0)) for each, _ in located], [Ref(each, Buffer(0)) for each in layouts]

@@ -91,6 +91,7 @@ class Matrix(NamedTuple):
 class Multiplication(NamedTuple):
     gpu: Gpu
     sizes: tuple[int, int, int, int]  # batch, rows, columns, depth
+    allows_tf32: bool  # whatever the setting
     left: Matrix
     right: Matrix
     out: Matrix
@@ -118,7 +119,7 @@ class Multiplication(NamedTuple):
                 *(handle.on(stream), *transposes, columns, rows, depth),
                 *(one, *located(self.right, slots), *located(self.left, slots)),
                 *(one + factors.itemsize, *located(self.out, slots)),
-                *(batch, with_tf32 if settings.allows_tf32 else precision, CUBLAS_GEMM_DEFAULT),
+                *(batch, with_tf32 if self.allows_tf32 or settings.allows_tf32 else precision, CUBLAS_GEMM_DEFAULT),
             )
 
         return enqueue

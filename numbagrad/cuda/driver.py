@@ -122,7 +122,7 @@ def returned(function: Callable[..., None], *arguments: Any, kind: Any = pointer
 
 
 def pointer_attribute(attribute: int, place: int) -> int:
-    """Unlike the call for a single attribute, this one does not fail for memory that the driver does not know."""
+    """Unlike the call for a single attribute, this one does not fail for unknown memory, whose type is 0."""
     value = c_int()
     call.cuPointerGetAttributes(1, (c_int * 1)(attribute), (pointer * 1)(ctypes.addressof(value)), place)
     return value.value

@@ -129,7 +129,7 @@ def _through_blas(product: Product, name: str, gpu: Gpu) -> list[GpuLaunch]:
             loops.launches(_copy(out, dense, product.shape), name, gpu),
         )
     sizes = (math.prod(batch), rows, columns, product.depth)
-    multiplication = blas.Multiplication(gpu, sizes, *operands, results)  # type: ignore[arg-type, call-arg]
+    multiplication = blas.Multiplication(gpu, sizes, product.allows_tf32, *operands, results)  # type: ignore[arg-type, call-arg]
     return [*(launch for copy in copies for launch in loops.launches(copy, name, gpu)), multiplication, *after]
 
 

@@ -45,8 +45,8 @@ class Replayer:
     def run(self, slots: list[int], scalars: list[int]) -> None:
         gpu = self._gpu
         if (surroundings := (slots[0], settings.allows_tf32)) != self._surroundings:
-            self._surroundings, self._staged = surroundings, None
-            self._graphs = Graphs(gpu, self._enqueues, self._task_count)
+            self._graphs, self._staged = Graphs(gpu, self._enqueues, self._task_count), None
+            self._surroundings = surroundings
         graph = self._graphs.find(self._key(slots), slots)
         if not graph and (found := self._staging_for(slots, 8 * len(scalars))):
             staging, graphs = found

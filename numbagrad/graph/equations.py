@@ -39,6 +39,11 @@ class Equation(NamedTuple):
         return [ref for position in self.operator.written if isinstance(ref := self.operands[position], Ref)]
 
     @property
+    def device(self) -> str:
+        """Where it runs. A loop or a branch may have no result, and only write."""
+        return (self.made or self.written)[0].layout.spec.device
+
+    @property
     def found_sizes(self) -> list[tuple[int, int, Deferred]]:
         """The sizes that only running it can tell, each with the number of its result, and its axis."""
         return [

@@ -117,8 +117,7 @@ def _buffers(equations: Iterable[Equation]) -> set[Buffer]:
 def _runner(equation: Equation) -> str:
     if equation.on_host:
         return "host"
-    device = equation.made[0].layout.spec.device
-    return device if is_gpu(device) else "cpu"
+    return device if is_gpu(device := equation.device) else "cpu"
 
 
 def _with_reports_put_off(equations: Iterable[Equation]) -> Iterator[Equation]:

@@ -28,7 +28,7 @@ class Segment(NamedTuple):
 
     @property
     def device(self) -> str:
-        return self.equations[0].made[0].layout.spec.device
+        return self.equations[0].device
 
 
 @collecting_seldom()

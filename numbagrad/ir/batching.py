@@ -61,7 +61,7 @@ def _moved(task: Task, batch: tuple[int, ...], places: Mapping[Buffer, Access]) 
         return replace(task, shape=shape, reads=tuple(map(moved, task.reads)), writes=tuple(map(moved, task.writes)))
     assert isinstance(task, Product)
     left, right, out = (each._replace(access=moved(each.access)) for each in (task.left, task.right, task.out))
-    return _as_tall(Product(shape, task.depth, left, right, out, rewrite(task.epilogue, expression)))
+    return _as_tall(Product(shape, task.depth, left, right, out, rewrite(task.epilogue, expression), task.allows_tf32))
 
 
 def _as_tall(product: Product) -> Product:
@@ -81,4 +81,4 @@ def _as_tall(product: Product) -> Product:
     epilogue = rewrite(
         product.epilogue, lambda n: n.with_access(merged[n.detail]) if isinstance(n.detail, Access) else n
     )
-    return Product((rows, columns), product.depth, left, right, out, epilogue)
+    return Product((rows, columns), product.depth, left, right, out, epilogue, product.allows_tf32)

@@ -199,6 +199,7 @@ class Product:
     right: Matrices
     out: Matrices
     epilogue: tuple[Expr, ...] = ()
+    allows_tf32: bool = False  # factors of float32 may be rounded to 11 bits
 
 
 @dataclass(frozen=True, eq=False)

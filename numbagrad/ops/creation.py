@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from array import array as stdlib_array
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task, position
-from numbagrad.ops import capsules
 from numbagrad.ops.casting import astype, needs_transfer
 from numbagrad.ops.copies import FILL, copying
 from numbagrad.ops.declaring.axes import as_shape, integer
@@ -99,8 +98,6 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
         return _from_nested(data, dtype, floats, device), True
     if isinstance(data, np.ndarray) and type(data).__name__ == "MaskedArray":
         raise TypeError("asarray: a masked array would lose its mask; pass data.filled(value)")
-    if capsules.offers_gpu_memory(data):  # preferred, as only so does PyTorch tell us of its stream
-        return cast("Array", capsules.imported(data)), False
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array_interface(data), False
     held = np.asarray(data)

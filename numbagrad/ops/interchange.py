@@ -12,7 +12,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Layout, Placement, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import FOREIGN_ERA, Storage
 from numbagrad.core.arrays import Array, addresses, make, with_node
 from numbagrad.core.dispatch import escaped_error, is_tracing
 from numbagrad.core.interceptors import note_use
@@ -21,7 +21,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.conversions import warn_of_lost_gradient
-from numbagrad.ops.transfers import keep_until_idle, over_foreign, shared_storages, transferred
+from numbagrad.ops.transfers import keep_until_idle, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -33,7 +33,7 @@ _known: WeakKeyDictionary[Storage, tuple[int, int]] = WeakKeyDictionary()
 _described: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
-def _make_known(x: Array) -> None:
+def make_known(x: Array) -> None:
     low, high = addresses(x)
     lowest, highest = _known.get(x._storage, (low, high))
     _known[x._storage] = min(low, lowest), max(high, highest)
@@ -85,7 +85,7 @@ def as_numpy(x: Array) -> NumPyArray:
     if is_gpu(x._layout.spec.device):
         values.flags.writeable = False
     else:
-        _make_known(x)
+        make_known(x)
         shared_storages.add(x._storage)
     return values
 
@@ -112,7 +112,7 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
         found = _borrowed[id(owner)] = x._storage
         # With a view, because NumPy refuses to resize, and so to move, an array that has one.
         found.owner = owner, data.view()
-    _make_known(x := make(layout, found, address))
+    make_known(x := make(layout, found, address))
     return x
 
 
@@ -159,6 +159,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
         _described[id(x)] = x
         keep_until_idle(x, x._storage, gpu)
     shared_storages.add(x._storage)
+    make_known(x)
     return {
         "version": 3,
         "data": (x._address if layout.spec.size else 0, not layout.is_writable),
@@ -169,6 +170,22 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     }
 
 
+def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
+    """An Array over memory on a GPU that comes from another library. Memory that we know keeps its Storage."""
+    if any(step % layout.dtype.size for step in (address, *layout.strides)):
+        raise ValueError("a GPU array whose elements are not aligned cannot be used")
+    if layout.spec.size and not address:
+        raise ValueError("a GPU array that has elements but no address cannot be used")
+    x = make(layout, Storage.at(address, None), address)
+    if (storage := _storage_around(x)) is not None:
+        return make(layout, storage, address)
+    x._storage.era = FOREIGN_ERA
+    keep_until_idle(x._storage, owner, gpu_named(layout.spec.device))
+    shared_storages.add(x._storage)
+    make_known(x)
+    return x
+
+
 def from_cuda_array_interface(owner: Any) -> Array:
     described = owner.__cuda_array_interface__
     (address, is_read_only), code = described["data"], np.dtype(described["typestr"])
@@ -177,11 +194,14 @@ def from_cuda_array_interface(owner: Any) -> Array:
     device = modes.device if is_gpu(modes.device) else "cuda:0"
     if address:
         with gpu_named(device):
-            ordinal = driver.pointer_attribute(driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-        if ordinal < 0:
-            raise ValueError("asarray: the address in this __cuda_array_interface__ is not in a GPU's memory")
-        device = f"cuda:{ordinal}"
+            if not driver.pointer_attribute(driver.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address):
+                raise ValueError("asarray: the address in this __cuda_array_interface__ is not in a GPU's memory")
+            device = f"cuda:{driver.pointer_attribute(driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)}"
     if described.get("stream") is not None:
         gpu_named(device).order(described["stream"], gpu_named(device).stream)
+    elif "stream" not in described and hasattr(owner, "__dlpack__"):
+        # PyTorch's interface tells neither of its stream nor of a pending conjugation. An export sees to both.
+        with gpu_named(device) as gpu:  # it exports only from the current device
+            owner.__dlpack__(stream=gpu.stream)
     spec = ArraySpec(tuple(described["shape"]), dtypes.bfloat16 if code == "V2" else dtypes.as_dtype(code), device)
     return over_foreign(Layout(spec, described.get("strides"), not is_read_only), address, owner)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from numbagrad.base.layout import ArraySpec, Layout, is_gpu
-from numbagrad.base.storage import FOREIGN_ERA, Storage
+from numbagrad.base.storage import Storage
 from numbagrad.core import targets
 from numbagrad.core.arrays import Array, make
 from numbagrad.core.dispatch import execute
@@ -76,7 +76,7 @@ def keep_until_idle(handle: object, memory: Any, gpu: Gpu) -> None:
 
 def hand_over(x: Array, stream: int | None) -> None:
     """Make a consumer's stream, in DLPack's numbering, wait for the work on `x`."""
-    if stream == 0 or not isinstance(stream, int | None):
+    if not isinstance(stream, int | None) or stream == 0 or (stream or 0) < _NO_ORDER:
         raise ValueError(f"the stream must be a handle, 1 or 2 for the default ones, or -1; got {stream!r}")
     shared_storages.add(x._storage)
     if stream != _NO_ORDER:
@@ -88,14 +88,3 @@ def finish_reading(x: Array) -> None:
     """After a copy, the owner of foreign memory may write to it at once, in a stream that we do not know."""
     if is_gpu(device := x._layout.spec.device):
         gpu_named(device).synchronize()
-
-
-def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
-    """An Array over another library's memory on a GPU."""
-    if any(step % layout.dtype.size for step in (address, *layout.strides)):
-        raise ValueError("a GPU array whose elements are not aligned cannot be used")
-    storage = Storage.at(address, None)
-    storage.era = FOREIGN_ERA
-    keep_until_idle(storage, owner, gpu_named(layout.spec.device))
-    shared_storages.add(storage)
-    return make(layout, storage, address)

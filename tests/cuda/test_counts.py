@@ -78,6 +78,13 @@ def test_attention_multiplies_halves_in_few_launches_and_bounded_memory(plan):
     assert max(found.workspace, longer.workspace) < 1536 * MB
 
 
+def test_float16_attention_uses_tensor_cores_through_tf32(plan):
+    found = plan(with_gradients(causal), "float16", *[(8, 2048, 16, 64)] * 3)
+    assert len(found.kernels) + len(found.products) < 100
+    assert all(each.allows_tf32 for each in found.products)
+    assert not any(each.allows_tf32 for each in plan(causal, "float32", *[(1, 64, 2, 8)] * 3).products)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_transposed_operand_is_read_in_tiles_and_the_others_by_vectors(plan, dtype):
     from numbagrad.cuda import compiler

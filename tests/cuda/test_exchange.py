@@ -86,6 +86,11 @@ def test_a_copy_does_not_see_what_pytorch_writes_later(torch):
         assert copy.tolist() == [0, 0, 0]
 
 
+def test_a_tensor_that_pytorch_has_yet_to_conjugate_is_refused(torch):
+    with pytest.raises((BufferError, RuntimeError), match="conj"):
+        ng.asarray(torch.ones(3, dtype=torch.complex64, device=GPU).conj())
+
+
 def test_in_the_default_stream_both_take_turns_on_shared_memory(torch):
     x = ng.zeros(3, device=GPU)
     tensor = torch.from_dlpack(x)

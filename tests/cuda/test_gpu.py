@@ -143,9 +143,14 @@ def test_long_half_products_are_summed_in_float32():
     assert_same(x @ y, np.full((16, 16), 20_000 * 2.0**-10 * (1 + 2.0**-10)), "float16", ulps=32, scale=20)
 
 
-def test_float16_attention_over_many_keys():
-    query, key, value = (ng.ones((count, 8), "float16", device=GPU) for count in (2, 300_000, 300_000))
-    assert ng.nn.scaled_dot_product_attention(query, key, value).tolist() == [[1] * 8] * 2
+@pytest.mark.parametrize(("keys", "features", "g"), [(2**18, 1, 2.0**-13), (2, 64, 4096.0)])
+def test_float16_attention_has_range_for_tiny_and_huge_gradients(keys, features, g):
+    """All weights are equal, and keys and values have the same signs, so the gradient is a product of constants."""
+    signs = np.resize([1, -1], keys)[:, None].repeat(features, 1)
+    query, key, value = (on_gpu(x.astype("float16")) for x in (np.zeros((2, features)), signs / 4, signs))
+    out, pullback = ng.vjp(lambda query: ng.nn.scaled_dot_product_attention(query, key, value), query)
+    assert_same(pullback(ng.full_like(out, g))[0], np.full(query.shape, g * features**0.5 / 4), "float16")
+    assert_same(ng.nn.scaled_dot_product_attention(query, key, abs(value)), np.ones(query.shape), "float16")
 
 
 def test_compiled_arithmetic_rounds_as_eager_does():
@@ -296,14 +301,31 @@ def test_memory_is_shared_with_other_libraries(convert, has_dlpack, dtype):
     assert (other.device, other.dtype, x.tolist()) == (GPU, x.dtype, [[0, 1, 1, 1]] * 3)
     assert np.from_dlpack(x.astype("float32"), device="cpu").tolist() == x.tolist()
     assert not hasattr(ng.zeros(3), "__cuda_array_interface__")
-    with pytest.raises(ValueError, match="the stream must be"):
-        x.__dlpack__(stream=0)
+    for stream in (0, -5):
+        with pytest.raises(ValueError, match="the stream must be"):
+            x.__dlpack__(stream=stream)
 
 
-def test_an_interface_with_an_address_of_the_hosts_is_refused():
+@pytest.mark.parametrize("convert", [ng.from_dlpack, ng.asarray])
+def test_jit_sees_that_imported_memory_overlaps(convert):
+    def step(a, b):
+        a[...] = b * 2
+        return b + 1
+
+    x = ng.arange(3.0, device=GPU)
+    assert ng.jit(step)(x, convert(Foreign(x, has_dlpack=True))).tolist() == [1, 3, 5]
+
+
+def test_an_interface_without_a_gpus_address_is_refused():
     data = np.ones(3)
-    with pytest.raises(ValueError, match="not in a GPU's memory"):
-        ng.asarray(SimpleNamespace(__cuda_array_interface__=data.__array_interface__))
+    for changes, words in [({}, "not in a GPU's memory"), ({"data": (0, False)}, "no address")]:
+        with pytest.raises(ValueError, match=words):
+            ng.asarray(SimpleNamespace(__cuda_array_interface__=data.__array_interface__ | changes))
+
+
+def test_a_gpus_condition_chooses_between_branches_on_the_cpu():
+    choose = ng.jit(lambda x, w: ng.cond(x > 0, lambda: w + 1, lambda: w - 1), strict=True)
+    assert [choose(on_gpu(sign), ng.ones(2)).tolist() for sign in (1, -1)] == [[2, 2], [0, 0]]
 
 
 def test_reading_the_interface_again_keeps_nothing_more():

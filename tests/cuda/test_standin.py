@@ -179,6 +179,16 @@ def test_the_default_stream_is_ordered_with_ours_though_its_user_says_nothing(fa
     assert seen.tolist() == [12, 13, 14]
 
 
+def test_a_producer_whose_interface_has_no_stream_is_asked_through_dlpack(fake):
+    x, gpu = ng.zeros(3, device=GPU), gpu_named(GPU)
+    with gpu:
+        theirs = returned(call.cuStreamCreate, driver.CU_STREAM_NON_BLOCKING)
+    old = {name: value for name, value in x.__cuda_array_interface__.items() if name != "stream"}
+    write_in(theirs, x, 7, 8, 9)
+    producer = SimpleNamespace(__cuda_array_interface__=old, __dlpack__=lambda stream: gpu.order(theirs, stream))
+    assert ng.asarray(producer).tolist() == [7, 8, 9]
+
+
 def test_a_consumer_that_ignores_the_interfaces_stream_sees_our_work(fake):
     x = ng.zeros(3, device=GPU) + 5
     address, _ = x.__cuda_array_interface__["data"]

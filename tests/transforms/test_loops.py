@@ -395,3 +395,19 @@ def test_compiled_jacobians_of_a_while_loop(jacobian):
     for x, n in ((np.array([2.0, 1.5]), 5), (np.array([5.0, 1.5]), 2)):
         assert_close64(first(x), np.diag(n * x ** (n - 1)))
         assert_close64(second(x), np.diag(n * (n - 1) * x ** (n - 2)))
+
+
+@pytest.mark.every_device(share=1)
+@each_way
+def test_loops_and_branches_that_only_write(prepare):
+    def fill(xs, total):
+        def add(row):
+            total[...] += row
+
+        ng.scan(lambda _, row: (None, add(row)), None, xs)
+        ng.fori_loop(0, 2, lambda i, _: add(xs[i]), None)
+        ng.cond(xs[0, 0] > 0, lambda: add(100), lambda: add(-100))
+
+    total = ng.zeros(2)
+    prepare(fill)(ng.array([[1.0, 2], [3, 4], [5, 6]]), total)
+    assert total.tolist() == [113, 118]

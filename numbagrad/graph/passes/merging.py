@@ -254,4 +254,4 @@ def _transposed_product(product: Product, shape: Shape) -> Product:
 
     matrices = (product.right, product.left, product.out)
     left, right, out = (each._replace(access=_transposed_access(each.access, len(shape))) for each in matrices)
-    return Product(shape, product.depth, left, right, out, rewrite(product.epilogue, transpose))
+    return Product(shape, product.depth, left, right, out, rewrite(product.epilogue, transpose), product.allows_tf32)

@@ -43,7 +43,12 @@ def grouped(x: Ref, axis: int, groups: int) -> Ref:
 
 def contiguous(x: Ref, dtype: DType, tasks: list[Task]) -> Ref:
     """`x` if it is contiguous, or else a copy in `dtype`, which a task that is added to `tasks` makes."""
-    if x.layout.is_contiguous:
+    return x if x.layout.is_contiguous else dense(x, dtype, tasks)
+
+
+def dense(x: Ref, dtype: DType, tasks: list[Task]) -> Ref:
+    """Like `contiguous`, but the result always has `dtype`."""
+    if x.layout.is_contiguous and x.dtype is dtype:
         return x
     copy = x.scratch(x.shape, dtype)
     tasks.append(Loop(x.shape, (copy.store(x.load()),)))

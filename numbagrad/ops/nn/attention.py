@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numbagrad.autograd.functional import partial_vjp
@@ -19,12 +20,12 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import MultiOperator, Precision
 from numbagrad.core.targets import target_of
-from numbagrad.ir.tasks import Expr, Loop, Task, number, position
+from numbagrad.ir.tasks import Expr, Loop, Product, Task, number, position
 from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.numpy_values import watched
-from numbagrad.ops.declaring.regions import contiguous, strided
+from numbagrad.ops.declaring.regions import dense, strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.maths.comparisons import where
@@ -36,7 +37,6 @@ from numbagrad.ops.slicing import added_up
 __all__ = ["scaled_dot_product_attention"]
 
 _QUERY, _KEY, _VALUE, _MASK = range(4)
-_FLOAT16_GAIN = 2.0**14  # on weights, as those of a long row would otherwise lie among float16's subnormal numbers
 
 
 def _transposed(ref: Ref) -> Ref:
@@ -57,7 +57,9 @@ class _QueryBlock:
     def __init__(self, out: Ref, factors: DType, queries: range, keys: range) -> None:
         self.out, self.batch, self.dtype = out, out.shape[:-2], out.dtype.compute
         self.queries, self.keys = queries, keys
-        self.factors, self.gain = factors, _FLOAT16_GAIN if factors is dtypes.float16 else 1.0
+        # float16 has too little range for small weights and their gradients. TF32 has its bits, and float32's range.
+        self.allows_tf32 = factors is dtypes.float16
+        self.factors = self.dtype if self.allows_tf32 else factors
         self.tasks: list[Task] = []
 
     def part(self, ref: Ref, role: int) -> Ref:
@@ -70,7 +72,8 @@ class _QueryBlock:
         rank = len(self.batch) + 2
         out = self.out.scratch((*self.batch, left.shape[-2], right.shape[-1]), self.dtype)
         operands = (strided(ref, (*self.batch, *ref.shape[-2:]), ref.access().over(rank)) for ref in (left, right))
-        self.tasks += MATMUL.lower(out, list(operands), ())
+        for task in MATMUL.lower(out, list(operands), ()):
+            self.tasks.append(replace(task, allows_tf32=True) if self.allows_tf32 and type(task) is Product else task)
         return out
 
     def by_rows(self, value: Expr, dtype: DType) -> Ref:
@@ -85,13 +88,6 @@ class _QueryBlock:
             lead = position((1, -1), self.queries.start)  # of the query over the key
             logits = logits.map(kept_if, lead.map(is_not_negative, dtype=dtypes.bool_))
         return softmax_or_zeros(logits)
-
-    def weights(self, softmax: Expr) -> Ref:
-        """As a factor of products, times the gain."""
-        return self.by_rows(self.times(softmax, self.gain), self.factors)
-
-    def times(self, value: Expr, factor: float) -> Expr:
-        return value if factor == 1 else value * number(factor, self.dtype)
 
     def add(self, total: Ref, term: Ref, factor: float) -> None:
         """`total += factor * term`, summed over the axes along which `total` was broadcast."""
@@ -108,10 +104,10 @@ class _QueryBlock:
         parts = {role: self.part(total, role) for role, total in totals.items()}
         y = self.softmax(query, key, mask, scale, is_causal)
         if _VALUE in parts or self.factors is self.dtype:
-            weights = self.weights(y)
+            weights = self.by_rows(y, self.factors)
             y = weights.load() if self.factors is self.dtype else y  # rounded ones would spoil the difference below
         if _VALUE in parts:
-            self.add(parts.pop(_VALUE), self.product(_transposed(weights), g), 1 / self.gain)
+            self.add(parts.pop(_VALUE), self.product(_transposed(weights), g), 1.0)
         if not parts:
             return
         grad_y = self.product(g, _transposed(value)).load()
@@ -126,21 +122,20 @@ class _QueryBlock:
             self.add(parts[_MASK], grad_logits, 1.0)
 
 
-def _as_factors(operands: Sequence[Ref], tasks: list[Task]) -> list[Ref]:
-    """Where a product would copy heads that are interleaved, that is done once for all blocks."""
-    packs = target_of(operands[_QUERY].layout.spec.device).PACKS_FACTORS
-    return [x if packs or role == _MASK else contiguous(x, x.dtype, tasks) for role, x in enumerate(operands)]
-
-
-def _blocks(out: Ref, operands: Sequence[Ref], is_causal: bool) -> Iterator[_QueryBlock]:
-    """For attention's result, or for its gradient."""
-    query_count, key_count = out.shape[-2], operands[_KEY].shape[-2]
-    if key_count and 0 not in out.shape:
-        step = target_of(out.layout.spec.device).attention_block(math.prod(out.shape[:-2]) * key_count)
-        factors = factor_dtype(out, *operands[:_MASK])
-        for start in range(0, query_count, step):
-            stop = min(start + step, query_count)
-            yield _QueryBlock(out, factors, range(start, stop), range(min(stop, key_count) if is_causal else key_count))
+def _blocks(
+    out: Ref, operands: Sequence[Ref], is_causal: bool, copies: list[Task]
+) -> Iterator[tuple[_QueryBlock, Sequence[Ref]]]:
+    """For attention's result, or for its gradient. Each comes with the operands, or with their `copies`."""
+    query_count, key_count, target = out.shape[-2], operands[_KEY].shape[-2], target_of(out.layout.spec.device)
+    if not key_count or 0 in out.shape:
+        return
+    step, factors = target.attention_block(math.prod(out.shape[:-2]) * key_count), factor_dtype(out, *operands[:_MASK])
+    for start in range(0, query_count, step):
+        stop = min(start + step, query_count)
+        block = _QueryBlock(out, factors, range(start, stop), range(min(stop, key_count) if is_causal else key_count))
+        if not (start or target.PACKS_FACTORS):  # once, what each product would do
+            operands = [x if role == _MASK else dense(x, block.factors, copies) for role, x in enumerate(operands)]
+        yield block, operands
 
 
 _AttentionParameters = tuple[float, bool]
@@ -170,15 +165,12 @@ class _Attention(MultiOperator[_AttentionParameters]):
     ) -> Sequence[Task]:
         (out,), (scale, is_causal) = results, parameters
         tasks: list[Task] = []
-        if not operands[_KEY].shape[-2]:
-            return [Loop(out.shape, (out.store(number(0)),))]
-        operands = _as_factors(operands, tasks)
-        for block in _blocks(out, operands, is_causal):
-            query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(operands))
-            output = block.product(block.weights(block.softmax(query, key, mask, scale, is_causal)), value)
-            store = block.part(out, _QUERY).store(block.times(output.load(), 1 / block.gain))
-            tasks += [*block.tasks, Loop(output.shape, (store,))]
-        return tasks
+        for block, arrays in _blocks(out, operands, is_causal, tasks):
+            query, key, value, mask = (block.part(ref, role) for role, ref in enumerate(arrays))
+            weights = block.by_rows(block.softmax(query, key, mask, scale, is_causal), block.factors)
+            output = block.product(weights, value)
+            tasks += [*block.tasks, Loop(output.shape, (block.part(out, _QUERY).store(output.load()),))]
+        return tasks or [Loop(out.shape, (out.store(number(0)),))]
 
 
 _BackwardParameters = tuple[float, bool, tuple[int, ...]]
@@ -191,19 +183,18 @@ class _AttentionBackward(MultiOperator[_BackwardParameters]):
         return [operands[role].spec for role in parameters[-1]]
 
     def lower(self, results: Sequence[Ref], operands: Sequence[Ref], parameters: _BackwardParameters) -> Sequence[Task]:
-        (scale, is_causal, roles), copies = parameters, list[Task]()
-        operands = _as_factors(operands, copies)
+        (scale, is_causal, roles), g = parameters, operands[-1]
 
         def add_into(*totals: Ref) -> list[Task]:
             if len(totals) < len(results):  # each result's sum is set up around those of the later ones
                 return added_up(results[len(totals)], functools.partial(add_into, *totals))
             tasks: list[Task] = []
-            for block in _blocks(operands[-1], operands, is_causal):
-                block.backward(operands, dict(zip(roles, totals, strict=True)), scale, is_causal)
+            for block, arrays in _blocks(g, operands, is_causal, tasks):
+                block.backward(arrays, dict(zip(roles, totals, strict=True)), scale, is_causal)
                 tasks += block.tasks
             return tasks
 
-        return copies + add_into()
+        return add_into()
 
 
 def _unfused(query: Array, key: Array, value: Array, mask: Any, scale: float, is_causal: bool) -> Array:

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.layout import ArraySpec, Layout, is_gpu
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Ref
 from numbagrad.core.operators import MultiOperator, P
@@ -186,4 +186,6 @@ def run_branch(condition: Array, then: Closure, otherwise: Closure) -> Sequence[
     operator = _branch_operator(then[0], otherwise[0])
     if not (operator.specs or operator.written or operator.has_effects):
         return []
+    if is_gpu(condition.device) and not operator.runs_on_host:  # the branches are on the CPU
+        condition = condition.to_device("cpu")
     return operator(condition, *then[1], *otherwise[1])
