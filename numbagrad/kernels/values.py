@@ -19,6 +19,7 @@ from numbagrad.base.dtypes import DType
 
 Number: TypeAlias = "Value | bool | int | float"
 I32 = ir.IntType(32)
+_NEGLIGIBLE_RATIO = {dtypes.float32: 2.0**-12, dtypes.float64: 2.0**-27}  # 1 plus its square rounds to 1
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Value:
 
     def __abs__(self) -> Value:
         if self.dtype.kind == "complex":
-            return library("hypot", self.real, self.imag)
+            return hypotenuse(self.real, self.imag)
         if self.dtype.kind == "float":
             return llvm_intrinsic("fabs", self)
         return select(self < 0, -self, self) if self.dtype.kind == "signed" else self
@@ -349,3 +350,12 @@ def library(name: str, *numbers: Number) -> Value:
         call(symbol, ir_type(first.dtype), *(value.lane(index).ir for value in values)) for index in range(first.lanes)
     ]
     return from_lanes([Value(result, first.dtype) for result in results])
+
+
+def hypotenuse(x: Value, y: Value) -> Value:
+    """The library's `hypot`. A GPU's can be an ulp too large, which at the largest number is an overflow."""
+    length = library("hypot", x, y)
+    if target().prefers_library:
+        for side, other in ((abs(x), abs(y)), (abs(y), abs(x))):
+            length = select(other <= side * _NEGLIGIBLE_RATIO[x.dtype], side, length)
+    return length

@@ -153,6 +153,16 @@ def test_float16_attention_has_range_for_tiny_and_huge_gradients(keys, features,
     assert_same(ng.nn.scaled_dot_product_attention(query, key, abs(value)), np.ones(query.shape), "float16")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_length_at_the_largest_number_does_not_overflow(dtype):
+    largest, sides = np.finfo(dtype).max, np.array([1, -3, np.finfo(dtype).tiny, np.inf, np.nan], dtype)
+    z = np.empty(len(sides), np.result_type(dtype, np.complex64))
+    z.real, z.imag = -largest, sides
+    x, y = on_gpu(z.real), on_gpu(z.imag)
+    for length in (ng.hypot(x, y), ng.hypot(y, x), abs(on_gpu(z))):
+        np.testing.assert_array_equal(length.asnumpy(), [largest, largest, largest, np.inf, np.nan])
+
+
 def test_compiled_arithmetic_rounds_as_eager_does():
     def variance(x):
         return (x * x).mean(1) - x.mean(1) * x.mean(1)

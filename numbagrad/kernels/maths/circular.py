@@ -23,7 +23,7 @@ from numbagrad.kernels.maths.fitting import fitted_polynomial
 from numbagrad.kernels.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import signbit
-from numbagrad.kernels.values import Value, constant, library, make_complex, select, target
+from numbagrad.kernels.values import Value, constant, hypotenuse, library, make_complex, select, target
 
 _RIGHT_ANGLE = Fraction("3.14159265358979323846264338327950288419716939937510") / 2
 _MAX_ANGLE_BITS = {float32: 24, float64: 20}  # bits of the largest angle that is not left to the library
@@ -161,6 +161,6 @@ def atan2(y: Value, x: Value) -> Value:
 @primitive
 def hypot(x: Value, y: Value) -> Value:
     if x.dtype is not float32 or target().prefers_library:
-        return library("hypot", x, y)
+        return hypotenuse(x, y)
     length = in_double(lambda x, y: sqrt(x * x + y * y), x, y)
     return select((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, length)  # even beside NaN

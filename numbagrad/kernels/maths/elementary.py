@@ -21,6 +21,7 @@ from numbagrad.kernels.values import (
     Value,
     aligned,
     builder,
+    hypotenuse,
     library,
     llvm_intrinsic,
     make_complex,
@@ -166,7 +167,7 @@ def _complex_log(z: Value) -> Value:
     large, small = select(x < y, y, x), select(x < y, x, y)
     near_one = library("log1p", (large - 1) * (large + 1) + small * small) * 0.5
     is_huge = large > 2.0 ** (FORMATS[x.dtype].bias - 1)
-    scaled = log(library("hypot", *(select(is_huge, part * 0.5, part) for part in (x, y))))
+    scaled = log(hypotenuse(*(select(is_huge, part * 0.5, part) for part in (x, y))))
     size = select((large > 0.5) & (large < 2) & (small == small), near_one, select(is_huge, scaled + LN2, scaled))
     return make_complex(size, library("atan2", z.imag, z.real))
 
@@ -245,7 +246,7 @@ def _complex_sqrt(z: Value) -> Value:
     # Scaled by an even power of two, so that the sum below neither overflows nor loses bits.
     is_large = (abs(z.real) > 1) | (abs(z.imag) > 1)
     x, y = (select(is_large, part * 0.25, part * 2.0**60) for part in (z.real, z.imag))
-    root = sqrt((abs(x) + library("hypot", x, y)) * 0.5)
+    root = sqrt((abs(x) + hypotenuse(x, y)) * 0.5)
     large = select(is_large, root * 2, root * 2.0**-30)
     small = select(large == 0, 0, abs(z.imag) / (2 * large))
     unbounded = abs(y) == math.inf

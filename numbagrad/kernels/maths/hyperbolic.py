@@ -18,7 +18,7 @@ from numbagrad.kernels.maths.elementary import (
     split_exponential,
     sqrt,
 )
-from numbagrad.kernels.values import Value, library, make_complex, select
+from numbagrad.kernels.values import Value, hypotenuse, library, make_complex, select
 
 
 def _quarter_exponential(x: Value, less: float) -> Value:
@@ -114,7 +114,7 @@ def _complex_atanh(z: Value) -> Value:
     x, y = abs(z.real), abs(z.imag)
     real = log1p(4 * x / ((1 - x) * (1 - x) + y * y)) * 0.25
     real = select((x == 1) & (y < epsilon(y)), (LN2 - log(y)) * 0.5, real)  # at the pole, y * y may underflow
-    size = library("hypot", x * 0.5, y * 0.5)
+    size = hypotenuse(x * 0.5, y * 0.5)
     real = select(_is_far(z), x * 0.25 / size / size, real)
     imag = library("atan2", 2 * y, (1 - x) * (1 + x) - y * y) * 0.5
     imag = select(_is_far(z), math.pi / 2 - y * 0.25 / size / size, imag)

@@ -135,6 +135,8 @@ class Instruction:
             parts = {f"part{number}": f"{bits(each)} >> {16 * k}" for number, each in enumerate(self.operands[1:])}
             code += "{" + "".join(f"u64 {name} = {value};" for name, value in parts.items())
             code += Instruction(self.name.removesuffix("x2"), [f"half{k}", *parts]).as_c() + "}"
+        if self.opcode == "setp":  # which has a result for each half
+            return code + "".join(_assigned(p, "pred", f"half{k}") for k, p in enumerate(self.operands[0].split("|")))
         return code + self._result("half0 | half1 << 16", "b32")
 
     # Control
