@@ -237,6 +237,12 @@ class Instruction:
         both = f"((u64){high} << 32 | {low})"
         return self._result(f"{both} << {count} >> 32" if "l" in self.modifiers else f"{both} >> {count}")
 
+    def _dp4a(self):
+        """A dot product of four bytes, each factor with its own signedness."""
+        a, b, total = map(bits, self.operands[1:])
+        left, right = (f"({kind[0]}8)" for kind in self.kinds)
+        return self._result(total + "".join(f" + {left}({a} >> {k}) * {right}({b} >> {k})" for k in range(0, 32, 8)))
+
     def _add(self):
         """Of integers, as are all that follow: a sum or a product, with a carry in or out."""
         kind = f"{self.kind[0]}{2 * self.width}" if "wide" in self.modifiers else self.kind
