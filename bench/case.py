@@ -7,13 +7,18 @@ import numpy as np
 
 
 class Case(NamedTuple):
-    """`build(library, random, scale)` returns a function and its arguments. Work is in proportion to `scale`."""
+    """`build(library, random, scale)` returns a function and its arguments. Work is in proportion to `scale`.
+
+    A case whose sizes are drawn is listed as a function that takes a Draw and returns the Case.
+    """
 
     build: Callable
     moved: int = 0  # the bytes that it must read and write, if memory bounds it
     flops: int = 0  # or its floating-point operations, if those do
     published: float | None = None  # another tool's figure, to show beside ours
     tolerance: float | None = None  # in place of its suite's, for half precision
+    has_kinks: bool = False  # where rounding can flip a ReLU, and so change a few elements of a gradient by much
+    drawn: str = ""  # the sizes and layouts, for its row of the table
 
 
 def normal(random, *shape, dtype=np.float32, scale=1.0):

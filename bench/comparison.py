@@ -13,11 +13,19 @@ from bench.workers import WorkerProcess
 _peak_flops = functools.cache(peak.flops)
 
 
-def _check_agreement(name, results, tolerance):
+def _agree(got, want, case, suite):
+    if got.shape != want.shape:
+        return False
+    if case.has_kinks:
+        return np.linalg.norm(got - want) <= 1e-2 * (np.linalg.norm(want) + 1e-3)
+    return np.abs(got - want).max() <= (case.tolerance or suite.tolerance) * (np.abs(want).max() + 1e-3)
+
+
+def check_agreement(name, results, case, suite):
     *others, (last, expected) = results.items()
     for implementation, arrays in others:
         for got, want in zip(arrays, expected[:1] if implementation == "numba" else expected, strict=True):
-            if got.shape != want.shape or not np.abs(got - want).max() <= tolerance * (np.abs(want).max() + 1e-3):
+            if not _agree(got, want, case, suite):
                 raise SystemExit(f"{name}: {implementation} and {last} disagree")
 
 
@@ -42,10 +50,11 @@ def _fraction_of_peak(case, seconds, workers, suite, threads, device):
     return ""
 
 
-def run(key, names, threads, device):
+def run(key, names, seed, threads, device):
     """Print the table of these cases of a suite. Returns each column of ratios, by case."""
     suite, is_of_models = SUITES[key], key == "models"
-    has_peaks = any(case.moved or case.flops for case in suite.cases.values())
+    cases = {name: suite.case(name, seed) for name in names}
+    has_peaks = any(case.moved or case.flops for case in cases.values())
     extras = ["our peak (above imports)", "torch's"] if is_of_models else ["share of the machine"] * has_peaks
     if suite.published:
         extras = [suite.published]
@@ -53,35 +62,36 @@ def run(key, names, threads, device):
     ratios = {column: {} for column in suite.ratios}
     with ExitStack() as stack:
         workers = {}
-        for name in names:
+        for name, case in cases.items():
             if is_of_models:  # memory is measured in new processes, and with a filled kernel cache
                 stack.close()
                 workers = {}
                 with WorkerProcess(suite.implementations[0], threads) as warm_up:
-                    for request in (("watch_memory", True), ("build", key, name), ("time", 0.5)):
+                    for request in (("watch_memory", True), ("build", key, name, seed), ("time", 0.5)):
                         warm_up.ask(*request)
             for each in suite.implementations if not workers else ():
                 workers[each] = stack.enter_context(WorkerProcess(each, threads, device))
                 if is_of_models:
                     workers[each].ask("watch_memory", True)
             for each in workers.values():
-                each.tell("build", key, name)
+                each.tell("build", key, name, seed)
             results = {each: workers[each].answer() for each in workers}
-            _check_agreement(name, results, suite.cases[name].tolerance or suite.tolerance)
+            check_agreement(name, results, case, suite)
             taken = _times(workers, suite)
             for column, (ours, peers) in suite.ratios.items():
                 ratios[column][name] = min(map(taken.get, peers)) / taken[ours]
             if is_of_models:
                 extras = [_memory(*each.ask("memory")) for each in workers.values()]
             elif has_peaks:
-                extras = [_fraction_of_peak(suite.cases[name], taken["numbagrad"], workers, suite, threads, device)]
+                extras = [_fraction_of_peak(case, taken["numbagrad"], workers, suite, threads, device)]
             elif suite.published:
-                extras = [f"{suite.cases[name].published:g}"]
-            tables.row(name, *map(tables.shown, taken.values()), *(each[name] for each in ratios.values()), *extras)
+                extras = [f"{case.published:g}"]
+            label = f"{name}: {case.drawn}" if case.drawn else name
+            tables.row(label, *map(tables.shown, taken.values()), *(each[name] for each in ratios.values()), *extras)
     if len(names) > 5:
         means = (statistics.geometric_mean(each.values()) for each in ratios.values())
         extras = [""] * len(extras)
         if suite.published:
-            extras = [f"{statistics.geometric_mean(suite.cases[name].published for name in names):.2g}"]
+            extras = [f"{statistics.geometric_mean(case.published for case in cases.values()):.2g}"]
         tables.row("geometric mean", *[""] * len(suite.implementations), *means, *extras)
     return ratios

@@ -34,6 +34,26 @@ class Library:
     def sorted(self, x):
         return self.xp.sort(x)
 
+    def pad(self, x, rows, columns):
+        return self.xp.pad(x, ((rows, rows), (columns, columns)))
+
+    def images(self, data):
+        """A NumPy array (batch, channels, rows, columns), in the order in memory that suits the library."""
+        return data
+
+    def lstm(self, xs, zeros, input_weights, state_weights, input_bias, state_bias):
+        xp, sigmoid = self.xp, self.nn.sigmoid
+
+        def advance(state, from_input):
+            i, f, g, o = xp.split(from_input + state[0] @ state_weights.T, 4, -1)
+            memory = sigmoid(f) * state[1] + sigmoid(i) * xp.tanh(g)
+            return (h := sigmoid(o) * xp.tanh(memory), memory), h
+
+        return self.scan(advance, (zeros, zeros), xs @ input_weights.T + (input_bias + state_bias))[1]
+
+    def allow_float64(self, is_allowed):
+        pass
+
     def wait_for(self, result):
         pass
 
@@ -48,9 +68,23 @@ class Numbagrad(Library):
         ng.set_num_threads(threads)
         self.xp, self.nn, self.array = ng, ng.nn, functools.partial(ng.array, device=self.device)
         self.softmax, self.gelu, self.layer_norm = ng.nn.softmax, ng.nn.gelu, ng.nn.layer_norm
-        self.cross_entropy, self.conv = ng.nn.cross_entropy, functools.partial(ng.nn.conv, padding=1)
+        self.cross_entropy, self.grad, self.scan, self.add_at = ng.nn.cross_entropy, ng.grad, ng.scan, ng.scatter_add
         if self.device != "cpu":
             self.wait_for = lambda _: ng.cuda.synchronize()
+
+    def conv(self, x, w, b=None, stride=1, padding=1, groups=1):
+        return self.nn.conv(x, w, b, stride, padding, groups=groups)
+
+    def batch_norm(self, x, gamma, beta):
+        return self.nn.batch_norm(x, None, None, gamma, beta, training=True)
+
+    def relu6(self, x):
+        return self.xp.clip(x, 0, 6)
+
+    def solve_triangular(self, a, b, lower):
+        if hasattr(self.xp.linalg, "solve_triangular"):
+            return self.xp.linalg.solve_triangular(a, b, lower=lower)
+        return self.xp.linalg.solve(a, b)
 
     def top_five(self, x):
         return self.xp.topk(x, 5).values
@@ -78,7 +112,9 @@ class Torch(Library):
         torch.set_num_threads(threads)
         self.xp, self.nn, self.array = torch, torch.nn.functional, functools.partial(torch.tensor, device=self.device)
         self.gelu, self.cross_entropy, self.copy = self.nn.gelu, self.nn.cross_entropy, torch.Tensor.copy_
-        self.conv = functools.partial(self.nn.conv2d, padding=1)
+        self.relu6, self.grad = self.nn.relu6, torch.func.grad
+        if self.compiled:  # which would otherwise unroll it
+            self.lstm = torch.compiler.disable(self.lstm)
         self.logsumexp, self.rsqrt, self.integers = torch.logsumexp, torch.rsqrt, torch.Tensor.long
         if self.device != "cpu":
             self.wait_for = lambda _: torch.cuda.synchronize()
@@ -87,6 +123,23 @@ class Torch(Library):
 
     def cast(self, x, dtype):
         return x.to(getattr(self.xp, dtype))
+
+    def conv(self, x, w, b=None, stride=1, padding=1, groups=1):
+        return self.nn.conv2d(x, w, b, stride, padding, groups=groups)
+
+    def images(self, data):
+        return np.moveaxis(np.moveaxis(data, 1, -1).copy(), -1, 1)  # channels last
+
+    def batch_norm(self, x, gamma, beta):
+        return self.nn.batch_norm(x, None, None, gamma, beta, training=True)
+
+    def lstm(self, xs, zeros, *weights):
+        """The fused operator behind `torch.nn.LSTM`."""
+        settings = {"has_biases": True, "num_layers": 1, "dropout": 0, "bidirectional": False, "batch_first": False}
+        return self.xp.lstm(xs, (zeros[None], zeros[None]), weights, train=True, **settings)[0]
+
+    def solve_triangular(self, a, b, lower):
+        return self.xp.linalg.solve_triangular(a, b, upper=not lower)
 
     def trainable(self, x):
         return x.requires_grad_()
@@ -176,6 +229,13 @@ class Jax(Library):
         self.jax, self.xp, self.nn, self.array = jax, jax.numpy, jax.nn, jax.numpy.array
         self.softmax, self.gelu = jax.nn.softmax, functools.partial(jax.nn.gelu, approximate=False)
         self.logsumexp, self.rsqrt, self.step_with_loops = jax.nn.logsumexp, jax.lax.rsqrt, self.step
+        self.relu6, self.grad, self.solve_triangular = jax.nn.relu6, jax.grad, jax.scipy.linalg.solve_triangular
+
+    def allow_float64(self, is_allowed):
+        self.jax.config.update("jax_enable_x64", is_allowed)
+
+    def batch_norm(self, x, gamma, beta):
+        return self.nn.standardize(x, (0, 2, 3), epsilon=1e-5) * gamma[:, None, None] + beta[:, None, None]
 
     def layer_norm(self, x, gamma, beta):
         return self.nn.standardize(x, epsilon=1e-5) * gamma + beta
@@ -183,8 +243,8 @@ class Jax(Library):
     def cross_entropy(self, logits, labels):
         return -self.xp.take_along_axis(self.nn.log_softmax(logits), labels[:, None], 1).mean()
 
-    def conv(self, x, w, b=None):
-        y = self.jax.lax.conv(x, w, (1, 1), "SAME")
+    def conv(self, x, w, b=None, stride=1, padding=1, groups=1):
+        y = self.jax.lax.conv_general_dilated(x, w, [stride] * 2, [(padding, padding)] * 2, feature_group_count=groups)
         return y if b is None else y + b[:, None, None]
 
     def pool(self, x):
@@ -201,9 +261,6 @@ class Jax(Library):
 
     def integers(self, x):
         return x.astype("int32")
-
-    def pad(self, x, rows, columns):
-        return self.xp.pad(x, ((rows, rows), (columns, columns)))
 
     def add_at(self, x, places, values):
         return x.at[places].add(values)

@@ -43,6 +43,7 @@ def _growth(implementation, threads, case):
 
 
 def run(cases, threads):
+    """Each case is a suite, a name and a seed."""
     tables.head("Under strain", "time at 10x", "torch's", "memory at 10x", "beside a busy core, over one thread's time")
     for case in cases:
         ours = "numbagrad" if case[0] == "operators" else "numbagrad.jit"

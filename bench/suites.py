@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from bench import gpu, models, operators, own_code, rewritten, steps, transforms
+from bench import applications, gpu, models, operators, own_code, rewritten, steps, transforms
+from bench.case import Case
+from bench.drawing import Draw
 
 
 class Suite(NamedTuple):
@@ -13,6 +15,10 @@ class Suite(NamedTuple):
     rounds: int = 5
     tolerance: float = 1e-3  # of the results' scale
     published: str = ""  # the title of the cases' published figures
+
+    def case(self, name, seed):
+        case = self.cases[name]
+        return case if isinstance(case, Case) else case(Draw(seed, name))
 
     @property
     def implementations(self):
@@ -33,6 +39,7 @@ SUITES = {
         {"eager vs torch": _EAGER, "jit vs fastest": ("numbagrad.jit", _ALL)},
         0.4,
     ),
+    "applications": Suite("Steps of other kinds", applications.CASES, {"vs fastest": ("numbagrad.jit", _ALL)}, 0.3),
     "lengths": Suite("First calls", steps.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 3),
     "tracing": Suite("Tracing a loop", transforms.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 5),
     "transforms": Suite("Transformations", transforms.CASES, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0.3),

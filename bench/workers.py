@@ -38,12 +38,13 @@ class _Worker:
         self._library.start(threads)
 
     def _begin(self, case, scale):
+        self._library.allow_float64(False)
         self._function, self._arguments = case.build(self._library, np.random.default_rng(0), scale)
         return _leaves(self._function(*self._arguments))
 
-    def build(self, suite, name, scale=1):
+    def build(self, suite, name, seed, scale=1):
         """Returns the results of a first call."""
-        return [_sampled(self._library.to_numpy(x)) for x in self._begin(SUITES[suite].cases[name], scale)]
+        return [_sampled(self._library.to_numpy(x)) for x in self._begin(SUITES[suite].case(name, seed), scale)]
 
     def build_copy(self, moved):
         self._begin(operators.copy(moved), 1)
