@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 class Schedule(Protocol):
+    tasks: Sequence[tuple[str, Task]]  # as it runs them, which need not be as they were given
     workspace_bytes: int
 
     def launcher(self) -> Callable[..., Any]:
@@ -37,9 +38,11 @@ class Target(Protocol):
     SEARCH_CHUNK: int  # and of a binary search's
     RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
+    LANES: int  # the elements of a row that a kernel takes at a time, as fusion reckons
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
     PACKS_FACTORS: bool
+    LARGE_MATRIX: int  # the elements from which a matrix times a vector is a Product, and not a fold
 
     def attention_block(self, weights_per_query: int) -> int:
         """How many queries attention takes at a time."""
@@ -106,7 +109,7 @@ def schedule(
     """`arguments` get a word at each run: an address, or for those that are Python's `scalars`, what Weak holds."""
     floats = {buffer for buffer, layout in scalars.items() if layout.dtype is dtypes.float64}
     if not is_gpu(device):
-        return cpu.CpuSchedule(tasks, arguments, floats)
+        return cpu.CpuSchedule(tasks, arguments, floats, footprint.made)
     from numbagrad.cuda import schedule as cuda  # on demand, to keep the start quick
 
     complexes = {buffer for buffer, layout in scalars.items() if layout.dtype.kind == "complex"}

@@ -6,7 +6,8 @@ which it calls by address.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
@@ -22,6 +23,7 @@ from numbagrad.kernels.values import Value, constant, lift
 ROWS_LEFT, COLUMNS_LEFT, FIRST_COLUMN, LEFT, RIGHT, OUT = range(6)  # the words of `multiply`
 STRIP_ROWS = 6  # of the block of results that is held in registers
 STRIPS_PACKED = 16  # at a time
+_AHEAD = 16  # steps along the depth by which prefetching leads
 
 
 class GemmParameters(NamedTuple):
@@ -33,14 +35,17 @@ class GemmParameters(NamedTuple):
     depth_block: int
     out_down: int
     pack_left: int  # a kernel's address, or 0 to read the operand where it is
-    pack_right: int
-    right_down: int  # 0 if whole panels are packed; otherwise only a ragged last one is
+    pack_right: int  # or 0 if the operand has whole panels only, which are read where they are
+    right_down: int  # 0 if all panels are packed; otherwise only a ragged last one is
+    right_across: int  # from panel to panel, per column
+    left_across: int  # from strip to strip, per row
     left_down: int
     left_along: int
 
 
 _GEOMETRY = len(GemmParameters._fields)
-_ROWS, _COLUMNS, _DEPTH, _DEPTH_BLOCK, _OUT_DOWN, _PACK_LEFT, _PACK_RIGHT, _RIGHT_DOWN, _DOWN, _ALONG = range(_GEOMETRY)
+_ROWS, _COLUMNS, _DEPTH, _DEPTH_BLOCK, _OUT_DOWN, _PACK_LEFT, _PACK_RIGHT = range(7)
+_RIGHT_DOWN, _RIGHT_ACROSS, _LEFT_ACROSS, _DOWN, _ALONG = range(7, _GEOMETRY)
 
 
 def vector_lanes(dtype: DType) -> int:
@@ -60,6 +65,8 @@ def multiply(dtype: DType) -> Callable[..., None]:
         rows = least(words[ROWS_LEFT], parameters[_ROWS])
         columns, first = least(words[COLUMNS_LEFT], parameters[_COLUMNS]), words[FIRST_COLUMN]
         in_place, out_down = columns // width * width if parameters[_RIGHT_DOWN] else 0, parameters[_OUT_DOWN]
+        if parameters[_PACK_RIGHT] == 0:
+            in_place = columns
         strips, panels = scratch, scratch + STRIPS_PACKED * STRIP_ROWS * parameters[_DEPTH_BLOCK] * size + 127 & -64
         for k in range(0, parameters[_DEPTH], parameters[_DEPTH_BLOCK]):
             depth = least(parameters[_DEPTH_BLOCK], parameters[_DEPTH] - k)
@@ -68,7 +75,7 @@ def multiply(dtype: DType) -> Callable[..., None]:
                 call_address(pack, words[RIGHT], geometry, first + in_place, columns - in_place, k, depth, panels)
             for i in range(0, rows, STRIP_ROWS):
                 down, along = parameters[_DOWN], parameters[_ALONG]
-                strip = words[LEFT] + i * down + k * along
+                strip = words[LEFT] + i * parameters[_LEFT_ACROSS] + k * along
                 if parameters[_PACK_LEFT]:
                     packed = i % (STRIPS_PACKED * STRIP_ROWS)
                     if packed == 0:
@@ -80,7 +87,8 @@ def multiply(dtype: DType) -> Callable[..., None]:
                     panel, step = panels + ((j - j % width - in_place) * depth + j % width) * size, width * size
                     if j < in_place:
                         step = parameters[_RIGHT_DOWN]
-                        panel = words[RIGHT] + k * step + (first + j) * size
+                        panel = words[RIGHT] + k * step + (first + j - j % width) * parameters[_RIGHT_ACROSS]
+                        panel += j % width * size
                     out = words[OUT] + i * out_down + j * size
                     if columns - j > width // 2:
                         whole(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
@@ -112,22 +120,30 @@ def _multiply_strip(
     """STRIP_ROWS by `width` results, summed in registers. Only `rows` by `columns` are stored."""
     offsets = [least(lift(row), rows - 1) * down for row in range(STRIP_ROWS)]  # missing rows repeat the last
 
+    for row in range(STRIP_ROWS):
+        memory.prefetch(out + row * out_down + (width - 1) * dtype.size)
+
     # Not unrolled: with strides known only at run time, the extra addresses would spill.
     def add_products(_: Value, strip: Value, panel: Value, *sums: Value) -> list[Value]:
+        memory.prefetch(panel + _AHEAD * step, width * dtype.size)
         right = memory.load(panel, dtype, width)
         lefts = (memory.load(strip + offset, dtype) for offset in offsets)
         return [strip + along, panel + step, *map(_add_product, lefts, [right] * STRIP_ROWS, sums)]
 
     sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * STRIP_ROWS)[2:]
-    count = least(columns, width)
+    add_or_store(sums, out, out_down, rows, least(columns, width), adds)
 
-    def put(row: int) -> None:
+
+def add_or_store(sums: Sequence[Value], out: Value, out_down: Value, rows: Value, columns: Value, adds: Value) -> None:
+    """The first `rows` by `columns` of `sums`, which has a vector for each row."""
+
+    def put(row: int, total: Value) -> None:
         address = out + row * out_down
-        total = choose(adds, lambda: memory.load(address, dtype, width, count) + sums[row], lambda: sums[row])
-        memory.store(address, total, count)
+        so_far = choose(adds, lambda: memory.load(address, total.dtype, total.lanes, columns) + total, lambda: total)
+        memory.store(address, so_far, columns)
 
-    for row in range(STRIP_ROWS):
-        when(rows > row, lambda: put(row))  # noqa: B023 (called at once)
+    for row, total in enumerate(sums):
+        when(rows > row, partial(put, row, total))
 
 
 def _add_product(a: Value, b: Value, total: Value) -> Value:

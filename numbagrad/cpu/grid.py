@@ -38,6 +38,7 @@ class CpuLaunch(NamedTuple):
     in_order: bool = False  # whether cells must run one after the other
     uses_scratch: bool = False
     faults: tuple[Fault, ...] = ()
+    inner: tuple[CpuLaunch, ...] = ()  # those that its kernel runs at a cell
 
     @property
     def cost(self) -> float:

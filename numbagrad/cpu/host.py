@@ -40,7 +40,7 @@ def processor() -> Processor:
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else _host_features())
     has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if {"avx512f", "avx512bw", "avx512vl"} <= has:
-        target = TargetInfo(vector_bytes=64, converts_float16=True, smallest_masked=1)
+        target = TargetInfo(vector_bytes=64, converts_float16=True, smallest_masked=1, masks_stores=True)
         return Processor(name, features + ",-prefer-256-bit", target, 32, _X86)
     if "avx2" in has:
         target = TargetInfo(vector_bytes=32, converts_float16="f16c" in has, smallest_masked=4)

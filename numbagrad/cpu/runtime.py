@@ -17,7 +17,7 @@ from numbagrad.cpu.jumps import LAUNCHES_AHEAD, WORDS_AHEAD, is_taken
 from numbagrad.cpu.system import exchange, stack_words
 from numbagrad.cpu.threads import SPARE_SCRATCH, run_cells_in_parallel, start_workers
 from numbagrad.kernels.primitive import Words, skip, words_at
-from numbagrad.kernels.tile import SCRATCH_BYTES, least
+from numbagrad.kernels.tile import THREAD_BYTES, least
 
 # A schedule is these words, then for each slot but the first whether it is a float, then the launches.
 POOL, LAUNCHES, IS_LONG, IS_PARALLEL, USES_SCRATCH, BOUND_SLOTS, IS_FLOAT = range(7)
@@ -40,7 +40,7 @@ def _run(_: int, arguments: Words, count: int) -> int:
     if schedule[USES_SCRATCH]:
         scratch = exchange(pool, SPARE_SCRATCH, 0)
         if scratch == 0:
-            scratch = system.allocate(SCRATCH_BYTES + 64)
+            scratch = system.allocate(THREAD_BYTES)
         if scratch == 0:
             return system.raise_memory_error()
     fault = stack_words(3)

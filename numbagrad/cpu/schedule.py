@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 from numbagrad.base.storage import allocator
-from numbagrad.cpu import jumps, loader, products, runtime, threads, tiling
+from numbagrad.cpu import jumps, loader, nesting, products, runtime, threads, tiling
+from numbagrad.cpu.chains import chained
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
 from numbagrad.cpu.jumps import JumpLaunch, Launches
 from numbagrad.ir.memory_planning import plan_memory
-from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Repeat, Task
+from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Repeat, Routine, Task, Tiled
 
 _WORTH_UNLOCKING = 20_000  # nanoseconds of work from which other Python threads may run meanwhile
 
@@ -26,9 +27,16 @@ class CpuSchedule:
     """
 
     def __init__(
-        self, tasks: Sequence[tuple[str, Task]], arguments: Sequence[Buffer], floats: Collection[Buffer]
+        self,
+        tasks: Sequence[tuple[str, Task]],
+        arguments: Sequence[Buffer],
+        floats: Collection[Buffer],
+        made: Collection[Buffer],
     ) -> None:
-        self._launches_by_task = loader.planned(lambda: [_launches(task, name) for name, task in tasks])
+        self.tasks = tasks = chained(tasks, set(arguments).difference(made), made)
+        self._launches_by_task = loader.planned(
+            lambda: [_launches(task, name, threads.count()) for name, task in tasks]
+        )
         self.launches = [launch for launches in self._launches_by_task for launch in launches]
         places: dict[Buffer | None, tuple[int, int]] = {buffer: (2 + k, 0) for k, buffer in enumerate(arguments)}
         places[None], places[SCRATCH] = (0, 0), (SCRATCH_SLOT, 0)
@@ -71,7 +79,8 @@ class CpuSchedule:
         calls = (
             call
             for launch in _of_kernels(launches if JumpLaunch in map(type, launches) else launches[:1])
-            for call in launch.calls
+            for each in launch.inner or (launch,)
+            for call in each.calls
         )
         return filter(None, (tiling.source_of(call.kernel) for call in calls))
 
@@ -98,13 +107,21 @@ def _run_checked(launches: Sequence[Any], *words: Any) -> None:
         raise launches[number].faults[check - 1].error(value)
 
 
-def _launches(task: Task, name: str, is_repeated: bool = False) -> Launches:
+def _launches(task: Task, name: str, threads: int, is_repeated: bool = False) -> Launches:
     if isinstance(task, ControlFlow):
-        return jumps.launches(task, partial(_launches, is_repeated=is_repeated or Repeat in map(type, task.steps)))
+        is_repeated = is_repeated or Repeat in map(type, task.steps)
+        return jumps.launches(task, partial(_launches, threads=threads, is_repeated=is_repeated))
+    return _kernel_launches(task, name, threads, is_repeated)
+
+
+def _kernel_launches(task: Task, name: str, threads: int, is_repeated: bool = False) -> list[CpuLaunch]:
+    if isinstance(task, Tiled):
+        return nesting.launches(task, name, threads, _kernel_launches)
     if isinstance(task, Loop):
         return tiling.launches(task, name, is_repeated)
     if isinstance(task, Product):
-        return products.launches(task, name)
+        return products.launches(task, name, threads)
+    assert isinstance(task, Routine)
     if 0 in task.shape:
         return []
     call = KernelCall(

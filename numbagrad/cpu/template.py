@@ -2,12 +2,13 @@
 
 The kernel takes the tile row by row. It runs along each row once per pass: a map or a reduction
 needs one pass, softmax three. Vector lanes lie along the row, or across rows when the elements of
-a row are far apart in memory.
+a row are far apart in memory. Where folds span the rows, as a batch norm's do, each pass takes the whole tile.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numbagrad.ir.program import Program, StrideClass, pass_count, passes_before
@@ -28,13 +29,17 @@ _ACCESSORS: dict[Opcode, Body] = {
 
 
 def lane_count(program: Program, target: TargetInfo) -> int:
-    """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four."""
+    """Two registers' worth, so that chains of dependent instructions overlap. A bare fold is one chain: four.
+
+    Many folds are chains enough, and their totals must fit the registers.
+    """
     if program.lanes:
         return program.lanes
     instructions = program.instructions
     computed = [each.dtype.size for each in instructions if each.opcode in (Opcode.APPLY, Opcode.FOLD)]
     is_bare_fold = [each.opcode for each in instructions] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
-    return max(1, min(MAX_LANES, (4 if is_bare_fold else 2) * target.vector_bytes // max([4, *computed])))
+    registers = 4 if is_bare_fold else 1 if sum(each.opcode is Opcode.FOLD for each in instructions) > 4 else 2
+    return max(1, min(MAX_LANES, registers * target.vector_bytes // max([4, *computed])))
 
 
 def generate(program: Program, target: TargetInfo) -> Generated:
@@ -48,7 +53,7 @@ class _CpuWriter(SourceWriter):
 
     def __init__(self, program: Program, lanes: int) -> None:
         super().__init__()
-        self.instructions, self.stride_classes, self.across, _ = program
+        self.instructions, self.stride_classes, self.across, _, self.spans_rows = program
         self.lanes = lanes
         self.row_lanes = lanes if self.across else 1  # of a value that is the same all along a row
         self.row_count = "count" if self.across else "1"
@@ -62,16 +67,20 @@ class _CpuWriter(SourceWriter):
         with self.block("def kernel(words: Words, parameters: Words, scratch: int, fault: Words):"):
             self.write_extent("rows", tile.ROWS)
             self.write_extent("length", tile.LENGTH)
+            passes = self.plan_passes()
+            if self.spans_rows:
+                for number, indices in enumerate(passes):
+                    self.write_pass_over_tile(number, indices)
+                self.line("i = 0")
+                return self.write_row_stores()
             with self.loop("i", "0", "rows", self.row_lanes):
                 if self.across:
                     self.line(f"count = least({self.lanes}, rows - i)")
-                passes = self.plan_passes()
                 for number, indices in enumerate(passes):
                     self.write_pass(number, indices)
                     if len(passes) == 1:
                         self.write_partial_results(self.having(Opcode.FOLD, indices))
-                for index in self.having(Opcode.STORE_ROW, range(len(self.instructions))):
-                    self.write_for_row(index)
+                self.write_row_stores()
 
     # Which instructions go where
 
@@ -111,7 +120,7 @@ class _CpuWriter(SourceWriter):
                 if self.hoisted[index]:
                     continue
                 is_kept = self.instructions[index].opcode is Opcode.APPLY and not self.instructions[index].is_bundle
-                if is_kept and self.first_pass.setdefault(index, number) != number:
+                if is_kept and not self.spans_rows and self.first_pass.setdefault(index, number) != number:
                     self.saved.setdefault(index, sum(self.instructions[kept].dtype.size for kept in self.saved))
                 else:
                     pending += self.instructions[index].arguments
@@ -121,25 +130,48 @@ class _CpuWriter(SourceWriter):
     # Loops
 
     def write_pass(self, number: int, indices: list[int]) -> None:
-        folds = [index for index in self.having(Opcode.FOLD, indices) if index not in self.of_row]
+        folds = self.open_folds(indices)
+        self.write_hoisted(indices, folds)
+        with self.folding(folds, "j", "length", 1 if self.across else self.lanes):
+            self.write_elements(number, indices, folds)
+
+    def write_pass_over_tile(self, number: int, indices: list[int]) -> None:
+        folds, totals = self.open_folds(indices), dict(self.of_row)
+        with self.folding(folds, "i", "rows", 1):
+            self.write_hoisted(indices, folds)
+            with self.loop("j", "0", "length", self.lanes):
+                self.write_elements(number, indices, folds)
+            self.of_row = totals
+
+    def open_folds(self, indices: list[int]) -> list[int]:
+        return [index for index in self.having(Opcode.FOLD, indices) if index not in self.of_row]
+
+    def write_hoisted(self, indices: list[int], folds: list[int]) -> None:
         for index in indices:
             if self.hoisted[index] and index not in folds:
                 self.write_for_row(index)
-        advance = 1 if self.across else self.lanes
+
+    def write_row_stores(self) -> None:
+        for index in self.having(Opcode.STORE_ROW, range(len(self.instructions))):
+            self.write_for_row(index)
+
+    @contextmanager
+    def folding(self, folds: list[int], variable: str, stop: str, advance: int) -> Iterator[None]:
+        """A loop, in which each block of steps is folded apart before it joins the total."""
         if not folds:
-            with self.loop("j", "0", "length", advance):
-                self.write_elements(number, indices, folds)
+            with self.loop(variable, "0", stop, advance):
+                yield
             return
         for index in folds:
             dtype, fold = self.instructions[index].dtype, self.instructions[index].fold
             start = bind(tile.constant_lanes, value=fold.identity(dtype), dtype=dtype, lanes=self.lanes)
             self.line(f"total{index} = identity{index} = {self.name(f'start{index}', start)}()")
-        with self.loop("block", "0", "length", f"parameters[{tile.BLOCK}]"):
-            self.line(f"end = least(block + parameters[{tile.BLOCK}], length)")
+        with self.loop("block", "0", stop, f"parameters[{tile.BLOCK}]"):
+            self.line(f"end = least(block + parameters[{tile.BLOCK}], {stop})")
             for index in folds:
                 self.line(f"part{index} = identity{index}")
-            with self.loop("j", "block", "end", advance):
-                self.write_elements(number, indices, folds)
+            with self.loop(variable, "block", "end", advance):
+                yield
             for index in folds:
                 self.line(f"total{index} = {self.combine(index, f'total{index}', f'part{index}')}")
         for index in folds:

@@ -16,7 +16,7 @@ from numbagrad.cpu.grid import CELLS_PER_CHUNK, run_cells
 from numbagrad.cpu.host import usable_cores
 from numbagrad.cpu.system import atomic_load, exchange, fetch_add, pause, stack_words
 from numbagrad.kernels.primitive import Words, address_of, skip, words_at
-from numbagrad.kernels.tile import SCRATCH_BYTES, least
+from numbagrad.kernels.tile import THREAD_BYTES, least
 
 MAX_THREADS = 256
 _SPINS = 4000  # about a tenth of a millisecond
@@ -81,7 +81,7 @@ def start_workers(pool: Words) -> None:
         if state[LOCK] == 0:
             state[LOCK] = system.new_lock()
         if state[SCRATCH] == 0:
-            state[SCRATCH] = system.allocate(SCRATCH_BYTES + 64)
+            state[SCRATCH] = system.allocate(THREAD_BYTES)
         if state[LOCK] == 0 or state[SCRATCH] == 0:
             return
         system.acquire_lock(state[LOCK], 0)

@@ -14,9 +14,11 @@ from typing import NamedTuple
 from numbagrad.base.dtypes import DType
 from numbagrad.cpu import loader, template, transpose
 from numbagrad.cpu.grid import CpuLaunch, KernelCall, remaining, tile_starts
+from numbagrad.cpu.hoisting import hoisted
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.template import MAX_LANES
-from numbagrad.ir.axes import Axis, axes_of, scaled, stride_classes, take_innermost
+from numbagrad.ir.axes import Axis, axes_of, over_axes, scaled, stride_classes, take_innermost
+from numbagrad.ir.partial_folds import by_inner_axes
 from numbagrad.ir.program import (
     BY_ROW,
     STORES,
@@ -29,8 +31,11 @@ from numbagrad.ir.program import (
     split_first_pass,
 )
 from numbagrad.ir.recurrences import Recurrence
-from numbagrad.ir.tasks import Access, Body, Buffer, Loop, Opcode
-from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes, parameters_of
+from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Fold, Loop, Opcode
+from numbagrad.ir.unrolling import unrolled
+from numbagrad.kernels import costs
+from numbagrad.kernels.primitive import bind
+from numbagrad.kernels.tile import SCRATCH_BYTES, Sizes, constant_lanes, parameters_of
 
 _TILE = 16384  # elements of a simple kernel; a costly one takes fewer
 _SIMPLE = 0.3  # nanoseconds per element
@@ -38,6 +43,10 @@ _ROWS_TOGETHER = 16  # that a column fold reads side by side: about what the pre
 _FAN_IN = 16  # partial results that one launch folds in sequence
 _LONGEST_ROW = 1 << 17  # for several passes; a longer one is better shared between threads
 _FEW_VECTORS, _FEW_FOLDED = 5, 3  # narrow ones, which take no longer than one that is masked
+_WORTH_REWRITING = 2048  # elements
+_SHORT = 4  # a last axis that would leave most lanes idle
+_MOST_UNROLLED = 480  # instructions
+_LARGEST_SPAN = 1 << 20  # elements of a tile that is folded as a whole
 _STEPS = 1024  # of a recurrence in one tile
 
 
@@ -55,10 +64,17 @@ def launches(loop: Loop, name: str, is_repeated: bool = False) -> list[CpuLaunch
     if isinstance(loop, Recurrence):
         return [_recurrence(loop, name)]
     code = linearize(loop.stores)
-    if BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions]):
-        return [] if 0 in loop.shape else [_map(code, name, axes_of(code, loop.shape, ()), is_repeated)]
-    outer = axes_of(code, loop.shape, loop.reduced)
+    is_map = BY_ROW.isdisjoint([instruction.opcode for instruction in code.instructions])
+    if is_map and 0 in loop.shape:
+        return []
+    outer = axes_of(code, loop.shape, () if is_map else loop.reduced)
+    if parts := _rewritten(loop, code, outer):
+        return [launch for part in parts for launch in launches(part, name, is_repeated)]
+    if is_map:
+        return [_map(code, name, outer, is_repeated)]
     across = bool(outer) and not outer[-1].is_reduced
+    if _spans_rows(outer, 2):
+        return [_fold_of_tiles(code, name, outer)]
     kept, along = take_innermost(outer, code, is_reduced=False), take_innermost(outer, code, is_reduced=True)
     if pass_count(code.instructions) > 1:
         per_element = sum(
@@ -70,6 +86,40 @@ def launches(loop: Loop, name: str, is_repeated: bool = False) -> list[CpuLaunch
     return _fold(Tiles.of(code, name, kept, along, across, is_repeated), outer)
 
 
+def _rewritten(loop: Loop, code: LinearCode, axes: list[Axis]) -> Sequence[Loop]:
+    """Loops that do the same work faster, if there are any."""
+    if len(axes) < 2 or math.prod(loop.shape) < _WORTH_REWRITING or code.scatters or code.faults:
+        return ()
+    plain = over_axes(loop, code, axes)
+    if axes[-1].extent <= _SHORT and len(code.instructions) * axes[-1].extent <= _MOST_UNROLLED:
+        return [unrolled(plain, len(axes) - 1, _identity)]
+    if len(plain.reduced) > 2 and pass_count(code.instructions) == 1 and _spans_rows(axes, len(plain.reduced)):
+        return by_inner_axes(plain, plain.reduced[-2:])
+    return hoisted(plain)
+
+
+def _identity(fold: Fold, dtype: DType) -> Expr:
+    return Expr(Opcode.APPLY, dtype, (), bind(constant_lanes, value=fold.identity(dtype), dtype=dtype, lanes=1))
+
+
+def _spans_rows(axes: list[Axis], count: int) -> bool:
+    """Whether there are `count` reduced axes, of which the last two suit a tile, and tiles enough for the threads."""
+    reduced = [axis.extent for axis in axes if axis.is_reduced]
+    if len(reduced) != count or not axes[-1].is_reduced or reduced[-1] > _TILE:
+        return False
+    tile, size = reduced[-2] * reduced[-1], math.prod([axis.extent for axis in axes])
+    return tile <= _TILE or (tile <= _LARGEST_SPAN and size >= 8 * tile)
+
+
+def _fold_of_tiles(code: LinearCode, name: str, outer: list[Axis]) -> CpuLaunch:
+    along, rows = take_innermost(outer, code, is_reduced=True), take_innermost(outer, code, is_reduced=True)
+    block = max(1, math.isqrt(rows.extent * 32 // along.extent), 256 // along.extent)
+    launch = Tiles.of(code, name, rows, along, spans_rows=True).launch(
+        outer, Sizes(rows.extent, along.extent, 0, block)
+    )
+    return launch._replace(uses_scratch=False)
+
+
 def element_cost(code: LinearCode) -> float:
     """A guess, in nanoseconds, that decides when threads pay and how often to look for Ctrl-C."""
     return _cost(code.instructions)
@@ -77,7 +127,7 @@ def element_cost(code: LinearCode) -> float:
 
 @lru_cache(maxsize=1024)
 def _cost(instructions: tuple[Instruction, ...]) -> float:
-    return sum(0.05 + 0.1 * instruction.cost * (instruction.opcode is Opcode.APPLY) for instruction in instructions)
+    return costs.NANOSECONDS * sum(1 + costs.cost_of(instruction) for instruction in instructions)
 
 
 def _tile_elements(code: LinearCode) -> int:
@@ -113,9 +163,16 @@ class Tiles(NamedTuple):
 
     @classmethod
     def of(
-        cls, code: LinearCode, name: str, kept: Axis, along: Axis, across: bool = False, is_repeated: bool = False
+        cls,
+        code: LinearCode,
+        name: str,
+        kept: Axis,
+        along: Axis,
+        across: bool = False,
+        is_repeated: bool = False,
+        spans_rows: bool = False,
     ) -> Tiles:
-        program = Program(code.instructions, stride_classes(code, kept if across else along), across)
+        program = Program(code.instructions, stride_classes(code, kept if across else along), across, 0, spans_rows)
         if is_repeated:
             program = program._replace(lanes=_fitting_lanes(program, (kept if across else along).extent))
         if kernel := loader.loaded(_generate, (program,)):  # which then needs no description
@@ -170,6 +227,8 @@ def _map(code: LinearCode, name: str, outer: list[Axis], is_repeated: bool) -> C
     crossing = [axis for axis in outer if any(axis.strides[k] == code.operands[k].dtype.size for k in strided)]
     if crossing and not code.scatters:
         kept = outer.pop(outer.index(crossing[0]))
+        if kept.extent <= _SHORT:  # too few rows to transpose in registers
+            return Tiles.of(code, name, kept, along).launch(outer, Sizes(kept.extent, min(along.extent, _TILE // 8)))
         staged = transpose.staged(code, name, outer, kept, along)
         launch = Tiles.of(staged.code, name, staged.kept, staged.along).launch(outer, staged.sizes)
         return launch._replace(calls=(*staged.copies, *launch.calls), uses_scratch=bool(staged.copies))

@@ -20,7 +20,6 @@ from numbagrad.kernels.values import Value
 
 _MAX_BLOCK = 8
 _TILE = Sizes(rows=64, length=256)
-_CACHE_LINE = 64
 _UNSIGNED = {dtype.size: dtype for dtype in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64)}
 
 
@@ -60,7 +59,7 @@ def _scratch_tiles(code: LinearCode, kept: Axis, along: Axis) -> dict[int, Acces
     for k, operand in enumerate(code.operands):
         size, is_plain_load = operand.dtype.size, operand.opcode is Opcode.LOAD and not operand.arguments
         if is_plain_load and size in _UNSIGNED and kept.strides[k] == size and along.strides[k]:
-            down = _TILE.length * size + _CACHE_LINE  # so that rows fall into different sets of the cache
+            down = _TILE.length * size + memory.CACHE_LINE  # so that rows fall into different sets of the cache
             if offset + _TILE.rows * down > SCRATCH_BYTES:
                 break
             tiles[k] = Access(SCRATCH, offset, (down, size))

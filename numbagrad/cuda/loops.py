@@ -105,7 +105,7 @@ def _lane_count(code: LinearCode, inner: Axis, loads_by_lane: bool = False) -> i
 
 
 def _cost(code: LinearCode) -> int:
-    return sum(instruction.cost for instruction in code.instructions)
+    return sum(getattr(instruction.detail, "cost", 1) for instruction in code.instructions)
 
 
 def _is_element(operand: Expr) -> bool:

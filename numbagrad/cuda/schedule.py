@@ -29,7 +29,7 @@ class GpuSchedule:
         extents: Mapping[Buffer, staging.Extent],
         gpu: Gpu,
     ) -> None:
-        self._gpu, task_count = gpu, repetition.task_count(tasks)
+        self.tasks, self._gpu, task_count = tasks, gpu, repetition.task_count(tasks)
         memory = Buffer(0) if _WORTH_A_GRAPH <= task_count <= graphs.MOST_TASKS else None
         scalars = ScalarRewriter(floats, complexes, memory)
         self._launches_by_task = [self._launches(task, name, scalars) for name, task in tasks]

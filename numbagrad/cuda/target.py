@@ -6,7 +6,9 @@ from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as tr
 MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
 RANKED_RUN = 256
 CONVOLUTION_PIECE = 1 << 24
+LANES = 1
 PACKS_FACTORS = False
+LARGE_MATRIX = 1 << 62
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass
 _ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work in tiles
 

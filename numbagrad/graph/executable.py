@@ -69,8 +69,8 @@ class NativeCall:
         if (timer := modes.kernel_timer) is None:
             self._launch(*words)
             return
-        for named, run in zip(self.named_tasks, self.schedule.one_by_one(*words), strict=False):
-            timer("+".join(named.names), run)
+        for (name, _), run in zip(self.schedule.tasks, self.schedule.one_by_one(*words), strict=False):
+            timer(name, run)
 
 
 class HostStep:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbagrad.graph.executable import Executable, HostStep, NativeCall
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.ir.program import linearize
-from numbagrad.ir.tasks import Bind, Branch, ControlFlow, Loop, Opcode, Product, Repeat, Step
+from numbagrad.ir.tasks import Bind, Branch, ControlFlow, Loop, Opcode, Product, Repeat, Step, Task, Tiled
 
 
 def explain(executable: Executable, name: str) -> str:
@@ -33,10 +33,10 @@ def _host_step(step: HostStep) -> str:
 def _native(step: NativeCall, title: str, sources: dict[str, int]) -> Iterator[str]:
     results = sum(buffer.nbytes for buffer in step.made)
     yield f"{title}: {step.schedule.workspace_bytes} bytes of workspace, {results} bytes of results"
-    for number, named in enumerate(step.named_tasks):
+    for number, (name, task) in enumerate(step.schedule.tasks):
         generated = step.schedule.sources(number)
         cited = "".join(f" (source {sources.setdefault(source, len(sources) + 1)})" for source in generated)
-        first, *rest = _task(named)
+        first, *rest = _task(name, task)
         yield f"  {first}{cited}"
         yield from _indented(rest)
 
@@ -45,10 +45,13 @@ def _indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
-def _task(named: NamedTask) -> list[str]:
-    if isinstance(named.task, ControlFlow):
-        return [f"{' + '.join(named.names)}:", *_indented(_steps(named.task.steps))]
-    return [f"{' + '.join(named.names)}: {_kind(named)}"]
+def _task(name: str, task: Task) -> list[str]:
+    title = name.replace("+", " + ")
+    if isinstance(task, Tiled):
+        return [f"{title}: in {task.shape} pieces, each of", *_indented(_steps(task.steps))]
+    if isinstance(task, ControlFlow):
+        return [f"{title}:", *_indented(_steps(task.steps))]
+    return [f"{title}: {_kind(NamedTask((), task))}"]
 
 
 def _steps(steps: Sequence[Step]) -> Iterator[str]:
@@ -61,7 +64,7 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
         elif isinstance(step, Branch):
             yield from ["if:", *_indented(_steps(step.then)), "else:", *_indented(_steps(step.otherwise))]
         elif not isinstance(step, Bind):
-            yield from _task(NamedTask(tuple(step[0].split("+")), step[1]))
+            yield from _task(*step)
 
 
 def _kind(named: NamedTask) -> str:

@@ -11,6 +11,7 @@ from numbagrad.base.collector import collecting_seldom
 from numbagrad.base.deferred import Deferred
 from numbagrad.core.dispatch import lower
 from numbagrad.core.operands import Ref, Weak
+from numbagrad.core.targets import target_of
 from numbagrad.graph.equations import Equation
 from numbagrad.graph.passes.constants import split_off_constants
 from numbagrad.graph.passes.inlining import inline_maps, remove_dead_stores
@@ -53,13 +54,14 @@ def lower_segment(
     for equation in _without_copies(equations, kept):
         tasks = lower(equation.operator, equation.made, list(map(as_ref, equation.operands)), equation.parameters)
         named_tasks += [NamedTask((equation.operator.label,), task) for task in tasks]
-    named_tasks = remove_dead_stores(inline_maps(named_tasks, kept), kept)
+    lanes = target_of(equations[0].device).LANES
+    named_tasks = remove_dead_stores(inline_maps(named_tasks, kept, lanes), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(
         named_tasks, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
     )
     needed = {buffer for named in always for buffer in named.reads}
-    return Segment(_merged(once, needed, inputs), _merged(always, kept, inputs), scalars, equations)
+    return Segment(_merged(once, needed, inputs, lanes), _merged(always, kept, inputs, lanes), scalars, equations)
 
 
 def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> Iterator[Equation]:
@@ -80,5 +82,7 @@ def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> 
         yield equation
 
 
-def _merged(named_tasks: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer]) -> list[NamedTask]:
-    return multiply_in_place(remove_dead_stores(merge_loops(named_tasks, inputs), kept), kept)
+def _merged(
+    named_tasks: Sequence[NamedTask], kept: Collection[Buffer], inputs: Collection[Buffer], lanes: int
+) -> list[NamedTask]:
+    return multiply_in_place(remove_dead_stores(merge_loops(named_tasks, inputs, lanes), kept), kept)

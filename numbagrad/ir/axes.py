@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from numbagrad.ir.accesses import changed
 from numbagrad.ir.program import STORES, LinearCode, StrideClass
-from numbagrad.ir.tasks import WORD, Opcode
+from numbagrad.ir.tasks import WORD, Loop, Opcode
 
 _NO_GUIDES = (WORD, Opcode.STORE_ROW)
 
@@ -40,6 +41,13 @@ def axes_of(code: LinearCode, shape: tuple[int, ...], reduced: tuple[int, ...]) 
             axis = Axis(merged.pop().extent * axis.extent, axis.strides, axis.is_reduced)
         merged.append(axis)
     return merged
+
+
+def over_axes(loop: Loop, code: LinearCode, axes: list[Axis]) -> Loop:
+    """The same loop, with the `axes` that `axes_of` found for it."""
+    strides = {operand.access: tuple([axis.strides[k] for axis in axes]) for k, operand in enumerate(code.operands)}
+    stores = changed(loop.stores, lambda access: access.with_strides(access.strides and strides[access]))
+    return Loop(tuple([axis.extent for axis in axes]), stores, tuple([k for k, x in enumerate(axes) if x.is_reduced]))
 
 
 def take_innermost(axes: list[Axis], code: LinearCode, *, is_reduced: bool) -> Axis:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from numbagrad.base.layout import restride
-from numbagrad.ir.program import STORES
-from numbagrad.ir.tasks import Access, Buffer, Expr, Loop, Matrices, Product, Routine, Task, rewrite, walk
+from numbagrad.ir.accesses import buffers_of, with_accesses
+from numbagrad.ir.tasks import Access, Buffer, Loop, Product, Task, walk
 
 
 def batched(tasks: Sequence[Task], size: int, places: Mapping[Buffer, Access]) -> list[Task]:
@@ -15,7 +15,7 @@ def batched(tasks: Sequence[Task], size: int, places: Mapping[Buffer, Access]) -
 
     Other buffers are temporaries. Those that come from shared operands alone are shared too, and computed once.
     """
-    accesses = [_accesses(task) for task in tasks]
+    accesses = [buffers_of(task) for task in tasks]
     varying, count = {buffer for buffer, place in places.items() if place.strides}, -1
     while count < len(varying):
         count = len(varying)
@@ -28,21 +28,6 @@ def batched(tasks: Sequence[Task], size: int, places: Mapping[Buffer, Access]) -
     ]
 
 
-def _accesses(task: Task) -> tuple[set[Buffer], set[Buffer]]:
-    """The buffers that it reads, and those that it writes."""
-    if isinstance(task, Routine):
-        reads, writes = list(task.reads), list(task.writes)
-    else:
-        assert isinstance(task, Loop | Product)
-        reads, writes = (
-            ([], []) if isinstance(task, Loop) else ([task.left.access, task.right.access], [task.out.access])
-        )
-        for node in walk(task.stores if isinstance(task, Loop) else task.epilogue):
-            if isinstance(node.detail, Access):
-                (writes if node.opcode in STORES else reads).append(node.detail)
-    return {each.buffer for each in reads if each.buffer}, {each.buffer for each in writes if each.buffer}
-
-
 def _moved(task: Task, batch: tuple[int, ...], places: Mapping[Buffer, Access]) -> Task:
     shape = (*batch, *task.shape)
 
@@ -52,16 +37,10 @@ def _moved(task: Task, batch: tuple[int, ...], places: Mapping[Buffer, Access]) 
         strides = (*place.strides, *access.over(len(task.shape))) if place.strides else access.strides
         return Access(place.buffer, place.offset + access.offset, strides)
 
-    def expression(node: Expr) -> Expr:
-        return node.with_access(moved(node.detail)) if isinstance(node.detail, Access) else node
-
+    task = replace(with_accesses(task, moved), shape=shape)
     if isinstance(task, Loop):
-        return Loop(shape, rewrite(task.stores, expression), tuple([axis + len(batch) for axis in task.reduced]))
-    if isinstance(task, Routine):
-        return replace(task, shape=shape, reads=tuple(map(moved, task.reads)), writes=tuple(map(moved, task.writes)))
-    assert isinstance(task, Product)
-    left, right, out = (each._replace(access=moved(each.access)) for each in (task.left, task.right, task.out))
-    return _as_tall(Product(shape, task.depth, left, right, out, rewrite(task.epilogue, expression), task.allows_tf32))
+        return replace(task, reduced=tuple([axis + len(batch) for axis in task.reduced]))
+    return _as_tall(task) if isinstance(task, Product) else task
 
 
 def _as_tall(product: Product) -> Product:
@@ -76,9 +55,5 @@ def _as_tall(product: Product) -> Product:
         if (down := restride(tuple(outer), access.over(3)[:2], (rows,))) is None:
             return product
         merged[access] = access._replace(strides=access.strides and (*down, access.strides[-1]))
-    left, out = (Matrices(merged[each.access], each.dtype) for each in (product.left, product.out))
-    right = product.right._replace(access=product.right.access._replace(strides=product.right.access.strides[-2:]))
-    epilogue = rewrite(
-        product.epilogue, lambda n: n.with_access(merged[n.detail]) if isinstance(n.detail, Access) else n
-    )
-    return Product((rows, columns), product.depth, left, right, out, epilogue, product.allows_tf32)
+    right = product.right._replace(access=product.right.access.with_strides(product.right.access.strides[-2:]))
+    return replace(with_accesses(product, lambda each: merged.get(each, each)), shape=(rows, columns), right=right)

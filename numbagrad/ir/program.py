@@ -46,10 +46,6 @@ class Instruction(NamedTuple):
         return self.detail
 
     @property
-    def cost(self) -> int:
-        return getattr(self.detail, "cost", 1)
-
-    @property
     def is_bundle(self) -> bool:
         return getattr(self.detail, "is_bundle", False)
 
@@ -71,6 +67,7 @@ class Program(NamedTuple):
     stride_classes: tuple[StrideClass, ...]  # one per operand
     lanes_across_rows: bool  # whether lanes run along the kept axis, not the reduced one
     lanes: int = 0  # if not as many as suit the target
+    spans_rows: bool = False  # whether its folds run over the whole tile
 
 
 class LinearCode(NamedTuple):

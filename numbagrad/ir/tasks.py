@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -182,11 +182,15 @@ CompositeAxis = tuple[tuple[int, int], ...]  # the extents and strides of axes t
 
 
 class Matrices(NamedTuple):
-    """A batch of matrices. A right operand's rows and columns may be composite axes, as a convolution's windows are."""
+    """A batch of matrices. A right operand's rows and columns may be composite axes, as a convolution's windows are.
+
+    One that `is_packed` lies in the panels that the CPU's kernel reads. Its strides hold for each panel's first line.
+    """
 
     access: Access  # over the batch axes, then rows and columns
     dtype: DType
     composite_axes: tuple[CompositeAxis, CompositeAxis] | None = None
+    is_packed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,5 +255,24 @@ class ControlFlow:
     shape: tuple[int, ...] = ()
 
 
-Task = Loop | Product | Routine | ControlFlow
+@dataclass(frozen=True, eq=False)
+class Tiled:
+    """At each index of `shape`, run all `steps` on one piece of the data. The CPU makes these of other tasks.
+
+    `views` has where their buffers lie, with strides over `shape`. Any other is a temporary of the piece.
+    """
+
+    shape: tuple[int, ...]
+    views: Mapping[Buffer, Access]
+    steps: Sequence[tuple[str, Task]]
+    last_steps: Sequence[tuple[str, Task]]  # at the end of the last axis, where the piece may be shorter
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(self.views.values())
+
+    writes = reads
+
+
+Task = Loop | Product | Routine | ControlFlow | Tiled
 Step = tuple[str, Task] | Bind | Repeat | Branch  # a task comes with the names of its operators

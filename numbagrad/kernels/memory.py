@@ -25,6 +25,7 @@ from numbagrad.kernels.values import (
     type_suffix,
 )
 
+CACHE_LINE = 64
 AddressOf = Callable[[Value], Value]  # of a lane
 
 
@@ -78,12 +79,32 @@ def store(address: Value, value: Value, count: Value | None = None, alignment: i
         builder().store(value.ir, pointer, align=alignment or dtype.size)
 
     def part(count: Value) -> None:
-        if not _masks(dtype):
-            return scatter(lambda lane: address + lane * dtype.size, value, count)
+        if not target().masks_stores:
+            return _store_by_halves(address, value, count)
         name = f"llvm.masked.store.{type_suffix(dtype, lanes)}.p0"
         call(name, ir.VoidType(), value.ir, pointer, I32(dtype.size), first_lanes(count, lanes).ir)
 
     return whole() if count is None or lanes == 1 else when(count == lanes, whole, lambda: part(count))
+
+
+def _store_by_halves(address: Value, value: Value, count: Value) -> None:
+    """Fewer than all lanes, with one plain store for each bit of `count`."""
+    half = 1 << (value.lanes - 1).bit_length() - 1
+    low, high = (value.shuffle([min(lane, value.lanes - 1) for lane in range(k, k + half)]) for k in (0, half))
+
+    def after_low() -> Value:
+        store(address, low)
+        return high
+
+    rest = choose((count & half) != 0, after_low, lambda: low)
+    if half > 1:
+        _store_by_halves(address + (count & half) * value.dtype.size, rest, count)
+
+
+def prefetch(address: Value, nbytes: int = 1) -> None:
+    """Ask for memory that will soon be read. The address need not be valid."""
+    for offset in range(0, nbytes, CACHE_LINE):
+        call("llvm.prefetch.p0", ir.VoidType(), _pointer(address + offset, dtypes.uint8, 1), I32(0), I32(3), I32(1))
 
 
 def gather(address_of: AddressOf, dtype: DType, lanes: int, count: Value | None = None) -> Value:
@@ -122,6 +143,16 @@ def scatter(
         store(address, element if combine is None else combine(load(address, value.dtype), element))
 
     repeat(count, put)
+
+
+def store_spaced(first: Value, step: Value, value: Value, count: Value) -> None:
+    """To elements that are `step` bytes apart."""
+
+    def whole() -> None:
+        for lane in range(value.lanes):
+            store(first + lane * step, value.lane(lane))
+
+    when(count == value.lanes, whole, lambda: scatter(lambda lane: first + lane * step, value, count))
 
 
 def spill(value: Value) -> Callable[[Value], Value]:

@@ -23,6 +23,8 @@ from numbagrad.kernels.primitive import Words, primitive
 from numbagrad.kernels.values import Value, builder, constant, select
 
 SCRATCH_BYTES = 4 << 20  # what each thread may use while it runs a tile
+PIECE_BYTES = 4 << 20  # what follows that, for the temporaries of a `Tiled`
+THREAD_BYTES = SCRATCH_BYTES + PIECE_BYTES + 64  # with room to align them
 # Words: how many rows, elements and partial results are left from this tile on; then the operands.
 ROWS, LENGTH, PARTS, FIRST_OPERAND = range(4)
 
@@ -115,6 +117,8 @@ def store(
 ) -> None:
     assert value.dtype is operand.dtype, f"{value.dtype} stored as {operand.dtype}"
     first, step = operand.locate(words, parameters, i, j)
+    if operand.lanes > 1 and operand.stride_class is StrideClass.STRIDED and not (displacement or adds):
+        return memory.store_spaced(first, step, value.spread(operand.lanes), count)
     if operand.lanes > 1 and (operand.stride_class is not StrideClass.UNIT or any(d.lanes > 1 for d in displacement)):
         shifts = [memory.spill(d) for d in displacement]
         add = (lambda old, new: old + new) if adds else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
@@ -15,15 +16,11 @@ from numbagrad.core.operators import Operator, Precision
 from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.ops.declaring.axes import broadcast
-from numbagrad.ops.declaring.regions import part, strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.shaping import expand_dims, matrix_transpose, reshape
+from numbagrad.ops.shaping import RESHAPE, matrix_transpose, reshape
 
 __all__ = ["matmul"]
-
-_MIN_CHUNK, _MAX_CHUNKS, _FEW_SUMS = 1 << 12, 1 << 10, 1 << 12
-_LONG_SUM = 1 << 17  # cutting up a shorter one gains little, and needs one more kernel
 
 
 def factor_dtype(result: Ref, *factors: Ref) -> DType:
@@ -31,6 +28,14 @@ def factor_dtype(result: Ref, *factors: Ref) -> DType:
     dtype = result.dtype
     is_half = dtype.is_half and all(factor.dtype is dtype for factor in factors)
     return dtype if is_half and not target_of(result.layout.spec.device).PACKS_FACTORS else dtype.compute
+
+
+def _has_own_kernel(matrix: Ref, column: Ref) -> bool:
+    """Any other product with a column is a fold, which fuses with more."""
+    (*_, rows, depth), (*_, down, along), size = matrix.shape, matrix.layout.strides, matrix.dtype.size
+    is_large = rows * depth >= target_of(matrix.layout.spec.device).LARGE_MATRIX
+    is_plain = matrix.dtype is column.dtype and matrix.dtype in (dtypes.float32, dtypes.float64)
+    return is_large and is_plain and rows >= 4 and (down == size or (along == size and depth >= 32))
 
 
 class _Matmul(Operator[tuple[()]]):
@@ -48,31 +53,13 @@ class _Matmul(Operator[tuple[()]]):
         depth, dtype = x1.shape[-1], out.dtype.compute
         if depth == 0 or 0 in out.shape:
             return [Loop(out.shape, (out.store(number(0)),))]
-        if out.shape[-1] == 1:  # a single column would leave a panel's lanes idle
+        if out.shape[-1] == 1 and not _has_own_kernel(x1, x2):  # a single column would leave a panel's lanes idle
             column = x2.load((*x2.layout.strides[:-2], 0, x2.layout.strides[-2]))
             shape = (*out.shape[:-1], depth)
             return [reduction_loop(out, (x1.load().to(dtype) * column.to(dtype)).fold(SUM), shape, (len(shape) - 1,))]
-        if depth >= _LONG_SUM and out.layout.spec.size <= _FEW_SUMS:
-            return self._in_chunks(out, x1, x2)
-        return self._at_once(out, x1, x2)
+        return self._product(out, x1, x2)
 
-    def _in_chunks(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
-        """A few long sums, as in the Gram matrix of a tall one, are cut up, so that threads can share them."""
-        depth, rank = x1.shape[-1], len(out.shape)
-        chunk = max(_MIN_CHUNK, depth // _MAX_CHUNKS)
-        count, rest = divmod(depth, chunk)
-        partial_sums = out.scratch((count + bool(rest), *out.shape), out.dtype.compute)
-        tasks: list[Task] = []
-        for first, pieces, length in [(0, count, chunk), (count, 1, rest)][: 1 + bool(rest)]:
-            chunks = []
-            for x, axis, sides in ((x1, -1, (x1.shape[-2], length)), (x2, -2, (length, x2.shape[-1]))):
-                step = chunk * x.layout.strides[axis]
-                shape = (pieces, *out.shape[:-2], *sides)
-                chunks.append(strided(x, shape, (step, *x.access().over(rank)), first * step))
-            tasks += self._at_once(part(partial_sums, (first, first + pieces, None)), *chunks)
-        return [*tasks, reduction_loop(out, partial_sums.load().fold(SUM), partial_sums.shape, (0,))]
-
-    def _at_once(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
+    def _product(self, out: Ref, x1: Ref, x2: Ref) -> list[Task]:
         depth, dtype = x1.shape[-1], factor_dtype(out, x1, x2)
         sums = out if dtype is out.dtype else out.scratch(out.shape, dtype)
         shape, left, right = out.shape, x1.layout.strides, x2.layout.strides
@@ -107,6 +94,11 @@ def _right_vjp(g: Array, x1: Array, shape: Shape) -> Array:
 MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_left_vjp, _right_vjp), precision=Precision.HALF)
 
 
+def _viewed(x: Array, shape: Shape) -> Array:
+    """`reshape` without its checks, which would take longer than a small product."""
+    return modes.run(RESHAPE, (x,), (shape,))
+
+
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 @ x2`, over broadcast batch axes. A vector counts as a row on the left and a column on the right."""
     x1, x2 = as_array(x1, x2), as_array(x2, x1)
@@ -116,8 +108,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if not (rank1 and rank2):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): an operand has no axes; use `*` for scalars")
     if rank2 == 1:
-        product = matmul(expand_dims(x1, 0) if rank1 == 1 else x1, expand_dims(x2, 1))
-        return reshape(product, x1.shape[:-1])
+        rows, column = x1 if rank1 > 1 else _viewed(x1, (1, *x1.shape)), _viewed(x2, (*x2.shape, 1))
+        return _viewed(modes.run(MATMUL, (rows, column), ()), x1.shape[:-1])
     if differ(x1.shape[0], x2.shape[-2]):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): the vector's length is not the number of rows")
     return matmul(matrix_transpose(x2), x1)

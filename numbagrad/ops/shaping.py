@@ -58,13 +58,13 @@ class _Reshape(Operator[tuple[Shape]]):
         return [Loop(x.shape, (out.store(x.load(), dense_strides(x.shape, x.dtype.size)),))]
 
 
-_RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
+RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
 
 
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
     """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
     x = as_array(x)
-    result = modes.run(_RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
+    result = modes.run(RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
     if copy is False and result._storage is not x._storage:
         raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
     return result

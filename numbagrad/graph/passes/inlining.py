@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import Shape
+from numbagrad.graph.passes.estimates import LAUNCH, MARGIN, estimate, is_large
 from numbagrad.graph.passes.indices import reindex
 from numbagrad.graph.passes.named_tasks import MAX_INSTRUCTIONS, NamedTask
 from numbagrad.ir.tasks import APPLY, LOAD, Access, Buffer, Detail, Expr, Loop, rewrite
 
+_Values = dict[tuple[DType, Detail], Expr]  # by the loads that they replace
 
-def inline_maps(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:
+
+def inline_maps(named_tasks: Sequence[NamedTask], kept: Collection[Buffer], lanes: int) -> list[NamedTask]:
     """Whatever this leaves unread is for `remove_dead_stores`. `kept` must end up in memory."""
     writers = Counter(buffer for named in named_tasks for buffer in named.writes)
     readers = Counter(buffer for named in named_tasks for buffer in named.reads)
-    private = {buffer for buffer, count in readers.items() if count == 1 and buffer not in kept}
+    stored = {*kept, *(buffer for named in named_tasks for buffer in _read_from_memory(named))}
+    sharers = {buffer: count for buffer, count in readers.items() if buffer not in stored}
     available: dict[Buffer, NamedTask] = {}  # maps that would still give the same values if they ran now
     readers_of: dict[Buffer, list[Buffer]] = {}  # the available results that each buffer went into
     result = []
@@ -25,7 +29,7 @@ def inline_maps(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> l
             for stale in readers_of.pop(buffer, ()):
                 available.pop(stale, None)
         if isinstance(named.task, Loop):
-            named = _inline_into(named, available, private)
+            named = _inline_into(named, available, sharers, lanes)
         if named.is_map and named.is_regular and len(named.stores) == 1 and named.reads.isdisjoint(named.writes):
             (buffer,) = named.writes
             if writers[buffer] == 1:
@@ -34,6 +38,10 @@ def inline_maps(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> l
                     readers_of.setdefault(source, []).append(buffer)
         result.append(named)
     return result
+
+
+def _read_from_memory(named: NamedTask) -> Collection[Buffer]:
+    return () if isinstance(named.task, Loop) else named.reads
 
 
 def _is_free(named: NamedTask) -> bool:
@@ -55,31 +63,48 @@ def _repeats(access: Access, shape: Shape) -> bool:
     return 0 in strides and any(size > 1 and not stride for size, stride in zip(shape, strides, strict=False))
 
 
-def _inline_into(consumer: NamedTask, available: dict[Buffer, NamedTask], private: Collection[Buffer]) -> NamedTask:
-    shape = consumer.task.shape
-    values: dict[tuple[DType, Detail], Expr] = {}
-    names: list[str] = []
-    instruction_count = len(consumer.nodes)
+def _inline_into(
+    consumer: NamedTask, available: dict[Buffer, NamedTask], sharers: Mapping[Buffer, int], lanes: int
+) -> NamedTask:
+    """`sharers` has the number of readers of each buffer that need not be stored."""
+    assert isinstance(consumer.task, Loop)
+    shape, is_weighed = consumer.task.shape, is_large(consumer.task)
+    by_buffer: dict[Buffer, list[Expr]] = {}
     for load in consumer.loads:
-        access = load.access
-        producer = None if access.buffer is None else available.get(access.buffer)
-        if producer is None or load.arguments or (load.dtype, access) in values:
+        if load.access.buffer in available and not load.arguments:
+            by_buffer.setdefault(load.access.buffer, []).append(load)
+    values: _Values = {}
+    names: list[str] = []
+    instruction_count, time = len(consumer.nodes), estimate(consumer.task, lanes) if is_weighed and by_buffer else 0
+    for buffer, loads in by_buffer.items():
+        producer, count = available[buffer], sharers.get(buffer)
+        is_free = _is_free(producer)
+        if not (is_free or count == 1 or (count and is_weighed)):
             continue
-        is_worthwhile = (access.buffer in private and not _repeats(access, shape)) or _is_free(producer)
-        (store,) = producer.stores
-        if is_worthwhile and store.dtype is load.dtype and instruction_count + len(producer.nodes) <= MAX_INSTRUCTIONS:
-            moved = reindex(store.arguments, producer.task.shape, store.access, shape, access)
-            if moved is not None:
-                values[load.dtype, access] = moved[0]
-                names += producer.names
-                instruction_count += len(producer.nodes)
-    if not values:
-        return consumer
+        (store,), found = producer.stores, dict[tuple[DType, Detail], Expr]()
+        for access in dict.fromkeys(load.access for load in loads if load.dtype is store.dtype):
+            fits = instruction_count + (len(found) + 1) * len(producer.nodes) <= MAX_INSTRUCTIONS
+            is_wanted = fits and (is_free or is_weighed or not _repeats(access, shape))
+            if is_wanted and (moved := reindex(store.arguments, producer.task.shape, store.access, shape, access)):
+                found[store.dtype, access] = moved[0]
+        if found and is_weighed:
+            assert isinstance(producer.task, Loop)
+            is_spared = count and all((load.dtype, load.access) in found for load in loads)
+            spared = (estimate(producer.task, lanes) + LAUNCH) / count if is_spared and count else 0
+            fused = estimate(Loop(shape, _substituted(consumer, values | found), consumer.task.reduced), lanes)
+            found, time = (found, fused) if fused <= MARGIN * time + spared else ({}, time)
+        if found:
+            values |= found
+            names += producer.names
+            instruction_count += len(found) * len(producer.nodes)
+    return consumer.with_stores(_substituted(consumer, values), [*names, *consumer.names]) if values else consumer
 
+
+def _substituted(consumer: NamedTask, values: _Values) -> tuple[Expr, ...]:
     def substitute(node: Expr) -> Expr:
         return values.get((node.dtype, node.detail), node) if node.opcode is LOAD and not node.arguments else node
 
-    return consumer.with_stores(rewrite(consumer.stores, substitute), [*names, *consumer.names])
+    return rewrite(consumer.stores, substitute)
 
 
 def remove_dead_stores(named_tasks: Sequence[NamedTask], kept: Collection[Buffer]) -> list[NamedTask]:

@@ -7,26 +7,28 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from numbagrad.base.layout import Shape, dense_strides
+from numbagrad.graph.passes.estimates import LAUNCH, MARGIN, estimate, is_large
 from numbagrad.graph.passes.indices import are_disjoint, is_one_to_one, normalized, reindex
 from numbagrad.graph.passes.named_tasks import MAX_INSTRUCTIONS, NamedTask
+from numbagrad.ir.accesses import transposed
 from numbagrad.ir.program import linearize, pass_count
-from numbagrad.ir.tasks import LOAD, Access, Buffer, Expr, Loop, Opcode, Product, rewrite
+from numbagrad.ir.tasks import LOAD, Access, Buffer, Expr, Loop, Opcode, Product, Task, rewrite
 
 _WINDOW = 48  # how far back a partner is looked for
 
 
-def merge_loops(named_tasks: Sequence[NamedTask], inputs: Collection[Buffer]) -> list[NamedTask]:
+def merge_loops(named_tasks: Sequence[NamedTask], inputs: Collection[Buffer], lanes: int) -> list[NamedTask]:
     """A check keeps its place among the writes to `inputs`, so that an error leaves them as it would eagerly."""
     done: list[NamedTask] = []
     for named in named_tasks:
         if named.is_regular and isinstance(named.task, Loop):
-            _merge_into(done, named, inputs)
+            _merge_into(done, named, inputs, lanes)
         else:
             done.append(named)
     return done
 
 
-def _merge_into(done: list[NamedTask], named: NamedTask, inputs: Collection[Buffer]) -> None:
+def _merge_into(done: list[NamedTask], named: NamedTask, inputs: Collection[Buffer], lanes: int) -> None:
     place = len(done)  # where `named` will go
     can_hoist = True  # whether it may run before all that it has passed
     buffers = named.reads | named.writes
@@ -35,7 +37,7 @@ def _merge_into(done: list[NamedTask], named: NamedTask, inputs: Collection[Buff
         if buffers.isdisjoint(earlier.reads) and buffers.isdisjoint(earlier.writes) and not earlier.can_fail:
             continue
         can_meet = _may_merge(earlier, named) and (can_hoist or _can_sink(done, k, place, inputs))
-        if can_meet and (both := _merged(earlier, named)):
+        if can_meet and (both := _merged(earlier, named)) and _is_faster(both.task, earlier.task, named.task, lanes):
             del done[k]
             named, buffers, place = both, both.reads | both.writes, k if can_hoist else place - 1
             if not isinstance(named.task, Loop):  # a product absorbs nothing that comes before it
@@ -43,6 +45,13 @@ def _merge_into(done: list[NamedTask], named: NamedTask, inputs: Collection[Buff
         elif can_hoist:
             can_hoist = not _depends(named, earlier, inputs)
     done.insert(place, named)
+
+
+def _is_faster(both: Task, earlier: Task, later: Task, lanes: int) -> bool:
+    """One's strides may cut the other's rows short."""
+    if not (isinstance(both, Loop) and isinstance(earlier, Loop) and isinstance(later, Loop) and is_large(both)):
+        return True
+    return estimate(both, lanes) <= MARGIN * (estimate(earlier, lanes) + estimate(later, lanes)) + LAUNCH
 
 
 def _depends(later: NamedTask, earlier: NamedTask, inputs: Collection[Buffer]) -> bool:
@@ -224,9 +233,9 @@ def _in_place(named: NamedTask, product: Product) -> NamedTask | None:
         if store.dtype is product.out.dtype and store.access.buffer not in named.reads:
             if normalized(store.access, shape).strides == normalized(product.out.access, shape).strides:
                 return NamedTask(named.names, _summed_in(product, store.access))
-            strides = _transposed_access(store.access, len(shape)).strides
-            if can_transpose and strides == dense_strides(transposed_shape, store.dtype.size):
-                return NamedTask(named.names, _transposed_product(_summed_in(product, store.access), transposed_shape))
+            *batch, down, across = store.access.over(len(shape))
+            if can_transpose and (*batch, across, down) == dense_strides(transposed_shape, store.dtype.size):
+                return NamedTask(named.names, transposed(_summed_in(product, store.access)))
     return None
 
 
@@ -238,20 +247,3 @@ def _summed_in(product: Product, destination: Access) -> Product:
     stores = rewrite(product.epilogue, redirect)
     is_bare = [(store.access, store.arguments[0].detail) for store in stores] == [(destination, destination)]
     return replace(product, out=product.out._replace(access=destination), epilogue=() if is_bare else stores)
-
-
-def _transposed_access(access: Access, rank: int) -> Access:
-    *batch, down, across = access.over(rank)
-    return access._replace(strides=(*batch, across, down)) if access.strides else access
-
-
-def _transposed_product(product: Product, shape: Shape) -> Product:
-    """The same sums as `right.T @ left.T`, for results that are wanted transposed."""
-
-    def transpose(node: Expr) -> Expr:
-        has_access = isinstance(node.detail, Access)
-        return node.with_access(_transposed_access(node.access, len(shape))) if has_access else node
-
-    matrices = (product.right, product.left, product.out)
-    left, right, out = (each._replace(access=_transposed_access(each.access, len(shape))) for each in matrices)
-    return Product(shape, product.depth, left, right, out, rewrite(product.epilogue, transpose), product.allows_tf32)

@@ -64,11 +64,12 @@ class NamedTask:
         self._note_nodes()
         self.is_map: bool = isinstance(task, Loop) and not task.reduced and not self.folds
 
-    def _note_direct_accesses(self, task: Product | Routine | ControlFlow) -> None:
+    def _note_direct_accesses(self, task: Task) -> None:
         if isinstance(task, Product):
             self.stores = task.epilogue
             self.direct_accesses = (task.left.access, task.right.access), (task.out.access,)
         else:
+            assert isinstance(task, Routine | ControlFlow)
             self.direct_accesses = task.reads, task.writes
             self.can_fail, self.is_regular = isinstance(task, ControlFlow), False
         self.reads = {access.buffer for access in self.direct_accesses[0] if access.buffer}

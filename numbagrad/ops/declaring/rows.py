@@ -11,14 +11,11 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator, Precision, Vjp
+from numbagrad.ir.partial_folds import SUM as SUM
 from numbagrad.ir.tasks import Expr, Fold, Loop, Opcode, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rules import Rule, Signature
-
-
-def _zero(dtype: DType) -> float:
-    return 0
 
 
 def _one(dtype: DType) -> float:
@@ -33,7 +30,7 @@ def _greatest(dtype: DType) -> complex:
     return complex(math.inf, math.inf) if dtype.kind == "complex" else dtype.bounds[1]
 
 
-SUM, PRODUCT = Fold(operator.add, _zero), Fold(operator.mul, _one)
+PRODUCT = Fold(operator.mul, _one)
 MAX, MIN = Fold(scalar.maximum, _least), Fold(scalar.minimum, _greatest)
 
 
