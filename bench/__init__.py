@@ -1,1 +1,1 @@
-"""Benchmarks beside PyTorch and JAX. Run them with `make bench`."""
+"""Benchmarks beside PyTorch, JAX, ONNX Runtime and NumPy. Run them with `make bench`."""

@@ -16,9 +16,13 @@ class Case(NamedTuple):
     moved: int = 0  # the bytes that it must read and write, if memory bounds it
     flops: int = 0  # or its floating-point operations, if those do
     published: float | None = None  # another tool's figure, to show beside ours
-    tolerance: float | None = None  # in place of its suite's, for half precision
+    tolerance: float | None = None  # in place of its suite's, for half precision; infinite if only shapes can agree
     has_kinks: bool = False  # where rounding can flip a ReLU, and so change a few elements of a gradient by much
+    peer: str = ""  # the only one to run it, in a suite whose peers do not all have its function
     drawn: str = ""  # the sizes and layouts, for its row of the table
+
+    def label(self, name):
+        return f"{name}: {self.drawn}" if self.drawn else name
 
 
 def normal(random, *shape, dtype=np.float32, scale=1.0):

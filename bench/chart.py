@@ -18,9 +18,10 @@ def draw(groups, path):
         axes.tick_params(labelsize=8)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
-    most = max(ratio for ratios in groups.values() for ratio in ratios.values())
-    axes.set(xscale="log", xlim=(0.5, 1.4 * most), xlabel="the fastest peer's time over ours")
-    ticks = [tick for tick in (0.5, 1, 2, 4, 8, 16, 32, 64) if tick < 1.4 * most]
+    every = [ratio for ratios in groups.values() for ratio in ratios.values()]
+    least, most = min(0.5, min(every) / 1.4), 1.4 * max(1, *every)
+    axes.set(xscale="log", xlim=(least, most), xlabel="the fastest peer's time over ours")
+    ticks = [tick for tick in (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64) if least <= tick < most]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     with mpl.rc_context({"svg.fonttype": "none"}):

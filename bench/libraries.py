@@ -67,6 +67,7 @@ class Numbagrad(Library):
 
         ng.set_num_threads(threads)
         self.xp, self.nn, self.array = ng, ng.nn, functools.partial(ng.array, device=self.device)
+        self.random = ng.random
         self.softmax, self.gelu, self.layer_norm = ng.nn.softmax, ng.nn.gelu, ng.nn.layer_norm
         self.cross_entropy, self.grad, self.scan, self.add_at = ng.nn.cross_entropy, ng.grad, ng.scan, ng.scatter_add
         if self.device != "cpu":
@@ -82,9 +83,7 @@ class Numbagrad(Library):
         return self.xp.clip(x, 0, 6)
 
     def solve_triangular(self, a, b, lower):
-        if hasattr(self.xp.linalg, "solve_triangular"):
-            return self.xp.linalg.solve_triangular(a, b, lower=lower)
-        return self.xp.linalg.solve(a, b)
+        return self.xp.linalg.solve_triangular(a, b, lower=lower)
 
     def top_five(self, x):
         return self.xp.topk(x, 5).values
@@ -299,12 +298,35 @@ class Numba(Library):
         self.xp, self.array = numba, np.array
 
 
+class Numpy(Library):
+    def start(self, threads):
+        self.xp, self.array, self.random = np, np.array, np.random.default_rng(0)
+
+
+class OnnxRuntime(Library):
+    def start(self, threads):
+        import onnxruntime
+
+        self.xp, self._threads = onnxruntime, threads
+
+    def session(self, path, sizes):
+        """`sizes` fixes the model's open axes, so that it is optimized for static shapes."""
+        options = self.xp.SessionOptions()
+        options.graph_optimization_level = self.xp.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = self._threads
+        for name, size in sizes.items():
+            options.add_free_dimension_override_by_name(name, size)
+        return self.xp.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
 IMPLEMENTATIONS = {
     "numbagrad": (Numbagrad, False),
     "numbagrad.jit": (Numbagrad, True),
     "torch": (Torch, False),
     "torch.compile": (Torch, True),
     "jax.jit": (Jax, True),
+    "onnxruntime": (OnnxRuntime, True),
+    "numpy": (Numpy, False),
     "numba": (Numba, True),
     "numba.vectorize": (Numba, True),
 }

@@ -10,33 +10,54 @@ from bench.case import Case, normal
 from bench.libraries import Numbagrad
 
 LENGTH, NEW_TOKENS = 128, 32
+# An example, and the class of the transformers library that has its model.
+ANSWERER = "question_answering", "AutoModelForQuestionAnswering"
+CLASSIFIER = "image_classification", "AutoModelForImageClassification"
+WRITER = "text_generation", "AutoModelForCausalLM"
+
+
+def _example(name):
+    if (folder := str(Path(__file__).parents[1] / "examples")) not in sys.path:
+        sys.path.insert(0, folder)
+    return importlib.import_module(name)
+
+
+def _transformers():
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    return transformers
 
 
 def prepare(library):
     """Import all that the cases need, so that it does not count as their memory."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-    names = ["huggingface_hub.file_download", "question_answering", "image_classification", "text_generation"]
+    importlib.import_module("huggingface_hub.file_download")
+    for example, _ in ANSWERER, CLASSIFIER, WRITER:
+        _example(example)
     if not isinstance(library, Numbagrad):
-        names += [f"transformers.models.{name}.modeling_{name}" for name in ("distilbert", "resnet", "gpt2")]
-        logging = importlib.import_module("transformers").logging
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
-    for name in names:
-        importlib.import_module(name)
+        _transformers()
+        for name in "distilbert", "resnet", "gpt2":
+            importlib.import_module(f"transformers.models.{name}.modeling_{name}")
 
 
-def _model(library, example, kind, **options):
-    module = sys.modules[example]
-    if not isinstance(library, Numbagrad):
-        return getattr(sys.modules["transformers"], kind).from_pretrained(module.MODEL).eval()
-    net = module.load(**options)
+def ours(example, **options):
+    net = _example(example).load(**options)
     net.hybridize()
     return net
 
 
+def theirs(example, kind, **options):
+    return getattr(_transformers(), kind).from_pretrained(_example(example).MODEL, **options).eval()
+
+
+def _model(library, example, kind, **options):
+    return ours(example, **options) if isinstance(library, Numbagrad) else theirs(example, kind)
+
+
 def _spans(library, random, batch, **options):
     """The model, and a function that gives its scores."""
-    net = _model(library, "question_answering", "AutoModelForQuestionAnswering", **options)
+    net = _model(library, *ANSWERER, **options)
     tokens = library.array(random.integers(1000, 20_000, size=(batch, LENGTH)))
     mask = library.array((np.arange(LENGTH) < random.integers(100, LENGTH, size=(batch, 1))).astype(np.int64))
     if isinstance(library, Numbagrad):
@@ -88,7 +109,7 @@ def _training(library, random, scale, batch=8):
 
 
 def _classifying(library, random, scale):
-    net = _model(library, "image_classification", "AutoModelForImageClassification")
+    net = _model(library, *CLASSIFIER)
     x = library.array(normal(random, 1, 3, 224, 224))
     if isinstance(library, Numbagrad):
         return _inference(library, lambda: net(x))
@@ -98,9 +119,9 @@ def _classifying(library, random, scale):
 
 def _generating(library, random, scale):
     """Each call gives one token. After every NEW_TOKENS, it starts again from a short prompt."""
-    net, prompt = _model(library, "text_generation", "AutoModelForCausalLM"), [464, 46371, 28297, 3114]
+    net, prompt = _model(library, *WRITER), [464, 46371, 28297, 3114]
 
-    def theirs():
+    def their_tokens():
         tokens, cache = prompt, None
         while True:
             out = net(library.array([tokens]), cache=cache, logits_to_keep=1)
@@ -109,7 +130,7 @@ def _generating(library, random, scale):
 
     def endlessly():
         while True:
-            tokens = net.generate(prompt) if isinstance(library, Numbagrad) else theirs()
+            tokens = net.generate(prompt) if isinstance(library, Numbagrad) else their_tokens()
             yield from (library.array(next(tokens)) for _ in range(NEW_TOKENS))
 
     return _inference(library, endlessly().__next__)

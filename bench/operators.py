@@ -5,64 +5,119 @@ import operator
 
 import numpy as np
 
-from bench.case import Case, normal
+from bench.case import Case
+from bench.operands import Operand, call, everywhere, gather, integers, matrix
 
 M = 1_000_000
 
 
-def _case(function_of, *shapes, dtypes=(), grows=None, moved=0, flops=0):
-    """`grows` names the axis of each operand that grows with the scale, or None; by default the first."""
-
-    def build(library, random, scale):
-        arrays = []
-        for k, shape in enumerate(shapes):
-            axis, dtype = grows[k] if grows else 0, dtypes[k] if dtypes else np.float32
-            shape = [size * scale if number == axis else size for number, size in enumerate(shape)]
-            is_integer = np.issubdtype(dtype, np.integer)
-            arrays.append(random.integers(2, size=shape) if is_integer else normal(random, *shape, dtype=dtype))
-        return library.operator(function_of(library)), [library.array(x) for x in arrays]
-
-    return Case(build, moved, flops)
+def _any_layout(draw, shape, dtype="float32"):
+    return Operand(shape, dtype, layout=draw.choice("", "", "transposed", "sliced"))
 
 
-def _gather(library, random, scale):
-    table, rows = normal(random, 30_000, 256), random.integers(30_000, size=8192 * scale)
-    return library.operator(library.take_rows), [library.array(table), library.array(rows)]
+def _pair(draw, size, dtype, other_dtype):
+    """A whole operand, and one that is whole too or is broadcast over it."""
+    pattern = draw.choice("whole", "row", "column", "keys")
+    if pattern == "keys":  # as a padding mask is over attention's scores
+        heads, length = draw.size(4, 12), draw.size(48, 200)
+        batch = draw.near(size / (heads * length**2))
+        return Operand((batch, heads, length, length), dtype), Operand((batch, 1, 1, length), other_dtype)
+    rows, columns = shape = matrix(draw, size)
+    others = {
+        "whole": Operand(shape, other_dtype),
+        "row": Operand((columns,), other_dtype, grows=None),
+        "column": Operand((rows, 1), other_dtype),
+    }
+    return _any_layout(draw, shape, dtype), others[pattern]
 
 
-def _add(_):
-    return operator.add
+def _binary(function, a, b):
+    return call(everywhere(function), a, b, moved=a.bytes + b.bytes + 4 * max(a.size, b.size))
 
 
-def _matmul(_):
-    return operator.matmul
+def _small_sum(draw):
+    return call(everywhere(operator.add), *[Operand((draw.size(3, 50),))] * 2)
+
+
+def _transposed_sum(draw):
+    shape = matrix(draw, draw.size(2 * M, 5 * M), (500, 4000))
+    return _binary(operator.add, Operand(shape, layout="transposed"), Operand(shape))
+
+
+def _masking(draw):
+    x, mask = _pair(draw, draw.size(M // 2, 2 * M), "float32", "int64")
+    return _binary(operator.mul, mask, x)
+
+
+def _unary(function_of):
+    def drawn(draw):
+        x = _any_layout(draw, matrix(draw, draw.size(M // 2, 2 * M)))
+        return call(function_of, x, moved=2 * x.bytes)
+
+    return drawn
+
+
+def _reduction(function_of):
+    def drawn(draw):
+        x = _any_layout(draw, matrix(draw, draw.size(2 * M, 6 * M)))
+        return call(function_of, x, moved=x.bytes)
+
+    return drawn
+
+
+def _softmax(draw):
+    x = Operand(matrix(draw, draw.size(M // 2, 2 * M), (50, 5000)), layout=draw.choice("", "", "sliced"))
+    return call(lambda library: library.softmax, x, moved=2 * x.bytes)
+
+
+def _layer_norm(draw):
+    x = Operand(matrix(draw, draw.size(M, 3 * M), (128, 1600)))
+    per_column = Operand(x.shape[1:], grows=None)
+    return call(lambda library: library.layer_norm, x, per_column, per_column, moved=2 * x.bytes, drawn=str(x))
+
+
+def _row_gather(draw):
+    height, (count, width) = draw.size(10_000, 50_000), matrix(draw, draw.size(M, 3 * M), (48, 768))
+    return gather(height, Operand((count,), "int64", integers(0, height)), width)
+
+
+def _product(draw, batch, rows, inner, columns):
+    a = Operand((*batch, rows, inner), layout=draw.choice("", "", "transposed"))
+    b = Operand((*batch, inner, columns), layout=draw.choice("", "transposed"), grows=0 if batch else None)
+    return call(everywhere(operator.matmul), a, b, flops=2 * a.size * columns)
+
+
+def _batched_product(draw):
+    length, width = draw.size(48, 256), draw.size(32, 128)
+    return _product(draw, [draw.size(24, 96)], length, *draw.choice((width, length), (length, width)))
+
+
+def _convolution(draw):
+    inputs, side = draw.size(32, 128), draw.size(14, 64)
+    w = Operand((draw.choice(1, 1, 2) * inputs, inputs, 3, 3), grows=None)
+    x = Operand((draw.near(9e8 / (w.size * side**2)), inputs, side, side), layout=draw.choice("", "channels last"))
+    return call(lambda library: library.conv, x, w, flops=2 * math.prod([x.shape[0], side, side, w.size]))
 
 
 CASES = {
-    "a + b, 10": _case(_add, [10], [10]),
-    "a + b, 4M": _case(_add, [4 * M], [4 * M], moved=48 * M),
-    "a.T + b, 2000 x 2000": _case(lambda _: lambda a, b: a.T + b, *[[2000, 2000]] * 2, grows=(1, 0), moved=48 * M),
-    "float16 / float32, 1M": _case(lambda _: operator.truediv, [M], [M], dtypes=("f2", "f4"), moved=10 * M),
-    "int64 mask * float32, 1M": _case(lambda _: operator.mul, [M], [M], dtypes=("i8", "f4"), moved=16 * M),
-    "exp, 1M": _case(lambda library: library.xp.exp, [M], moved=8 * M),
-    "tanh, 1M": _case(lambda library: library.xp.tanh, [M], moved=8 * M),
-    "gelu, 1M": _case(lambda library: library.gelu, [M], moved=8 * M),
-    "sum, 4M": _case(lambda library: library.xp.sum, [4 * M], moved=16 * M),
-    "sum over axis 0, 4096 x 1024": _case(lambda _: lambda x: x.sum(0), [4096, 1024], moved=16 << 20),
-    "softmax, 1024 x 1000": _case(lambda library: library.softmax, [1024, 1000], moved=8 * 1024 * 1000),
-    "layer norm, 2048 x 768": _case(
-        lambda library: library.layer_norm, [2048, 768], [768], [768], grows=(0, None, None), moved=8 * 2048 * 768
+    "a + b, small": _small_sum,
+    "a + b, large": lambda draw: _binary(operator.add, *_pair(draw, draw.size(2 * M, 6 * M), "float32", "float32")),
+    "a.T + b": _transposed_sum,
+    "float16 / float32": lambda draw: _binary(
+        operator.truediv, *_pair(draw, draw.size(M // 2, 2 * M), "float16", "float32")
     ),
-    "row gather, 8192 x 256": Case(_gather, moved=8 * 8192 * 256),
-    "matmul, 1024 x 1024": _case(_matmul, [1024, 1024], [1024, 1024], grows=(0, None), flops=2 * 1024**3),
-    "batched matmul, 64 x 128 x 64": _case(_matmul, [64, 128, 64], [64, 64, 128], flops=2 * 64**2 * 128**2),
-    "3x3 convolution, 8 x 64 x 56 x 56": _case(
-        lambda library: library.conv,
-        [8, 64, 56, 56],
-        [64, 64, 3, 3],
-        grows=(0, None),
-        flops=2 * math.prod([8, 64, 56, 56, 64, 3, 3]),
-    ),
+    "int64 mask * float32": _masking,
+    "exp": _unary(lambda library: library.xp.exp),
+    "tanh": _unary(lambda library: library.xp.tanh),
+    "gelu": _unary(lambda library: library.gelu),
+    "sum": _reduction(lambda library: library.xp.sum),
+    "sum over axis 0": _reduction(everywhere(lambda x: x.sum(0))),
+    "softmax": _softmax,
+    "layer norm": _layer_norm,
+    "row gather": _row_gather,
+    "matmul": lambda draw: _product(draw, [], *(draw.size(500, 1500) for _ in range(3))),
+    "batched matmul": _batched_product,
+    "3x3 convolution": _convolution,
 }
 
 

@@ -59,8 +59,7 @@ def _cases(on_numbers, on_arrays, *ranges):
         return [random.uniform(*each, 1_000_000 * scale) for each in ranges]
 
     def with_gradients(library, random, scale):
-        if isinstance(library, Jax):
-            library.jax.config.update("jax_enable_x64", True)
+        library.allow_float64(True)
         ours = isinstance(library, Numbagrad)
         function = library.xp.elementwise(on_numbers) if ours else lambda *x: on_arrays(library, *x)
         return library.step(lambda x: function(*x).sum()), [list(map(library.parameter, inputs(random, scale)))]

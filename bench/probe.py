@@ -56,10 +56,11 @@ def _workload(kind, *arguments):
         import numpy as np
 
         from bench import libraries, steps
+        from bench.drawing import Draw
 
         library = libraries.Numbagrad(compiled=True, device="cpu")
         library.start(threads=1)
-        case = next(case for name, case in steps.CASES.items() if name.startswith(arguments[0]))
+        case = steps.CASES[arguments[0]](Draw(0, arguments[0]))  # the same sizes for every commit
         step, data = case.build(library, np.random.default_rng(0), 1)
         return lambda: step(*data)
     if kind == "program":

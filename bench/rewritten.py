@@ -191,8 +191,7 @@ def likelihood(library, parameters, x, y):
 
 def _peers_step(library, rewritten, x, rest, has_loop=False):
     """Arrays stay arguments, so that JAX cannot fold them. Numbers are constants."""
-    if isinstance(library, Jax):
-        library.jax.config.update("jax_enable_x64", True)
+    library.allow_float64(True)
     arrays = [library.array(each) for each in rest if isinstance(each, np.ndarray)]
     numbers = [each for each in rest if not isinstance(each, np.ndarray)]
     make_step = library.step_with_loops if has_loop else library.step

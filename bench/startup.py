@@ -1,4 +1,4 @@
-"""From the start of a process to the first gradient of a two-layer network."""
+"""From the start of a process to the first gradient of a two-layer network, and to a transformer's first step."""
 
 import compileall
 import os
@@ -27,6 +27,33 @@ import jax
 gradients = jax.jit(jax.grad(lambda w: (jax.numpy.tanh(x @ w[0]) @ w[1]).mean()))([w1, w2])
 """,
 }
+TRANSFORMER = """
+import numbagrad as ng
+from numbagrad.gluon import HybridBlock, Trainer, loss, nn
+
+class Layer(HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.project, self.mix, self.widen, self.narrow = (nn.Dense(n, flatten=False) for n in (192, 64, 256, 64))
+        self.first_norm, self.second_norm, self.dropout = nn.LayerNorm(), nn.LayerNorm(), nn.Dropout(0.1)
+
+    def forward(self, x):
+        heads = (part.reshape(*x.shape[:2], 4, -1).swapaxes(1, 2) for part in ng.split(self.project(x), 3, -1))
+        mixed = ng.nn.scaled_dot_product_attention(*heads).swapaxes(1, 2).reshape(x.shape)
+        x = self.first_norm(x + self.dropout(self.mix(mixed)))
+        return self.second_norm(x + self.dropout(self.narrow(ng.nn.gelu(self.widen(x)))))
+
+net = nn.HybridSequential(nn.Embedding(1000, 64), Layer(), Layer(), nn.Dense(1000, flatten=False))
+net.initialize()
+net.hybridize()
+trainer = Trainer(net.collect_params(), "adam")
+tokens = ng.array(np.random.default_rng(0).integers(1000, size=(8, 32)))
+with ng.autograd.record():
+    losses = loss.SoftmaxCrossEntropyLoss()(net(tokens), tokens)
+losses.backward()
+trainer.step(8)
+gradients = [net[0].weight.grad().asnumpy()]
+"""
 REPORT = "import time; print(float(gradients[0].sum()), time.time())"
 ROUNDS = 3
 
@@ -37,6 +64,11 @@ def _run(program, cache):
     printed = subprocess.check_output([sys.executable, "-c", SETUP + program + REPORT], env=environment)
     total, finished = map(float, printed.split())
     return total, finished - started
+
+
+def _transformer_from_nothing():
+    with tempfile.TemporaryDirectory() as cache:
+        return _run(TRANSFORMER, cache)[1]
 
 
 def run():
@@ -53,3 +85,5 @@ def run():
     tables.head("Start to first gradient", "time", "over the faster peer's")
     for name, seconds in taken.items():
         tables.row(name, tables.shown(seconds), seconds / min(map(taken.get, PEERS)))
+    seconds = statistics.median(_transformer_from_nothing() for _ in range(ROUNDS))
+    tables.row("a Gluon transformer's set-up and first training step from an empty cache", tables.shown(seconds), "")

@@ -1,49 +1,24 @@
 """Training steps: a loss and all its gradients."""
 
-import functools
 import itertools
 
 import numpy as np
 
 from bench.case import Case, normal
-
-CASES = {}
-
-
-def step(name, batch):
-    """The decorated function returns a loss, its parameters and its data."""
-
-    def register(describe):
-        def build(library, random, scale):
-            loss, parameters, data = describe(library, random, batch * scale)
-            return library.step(loss), [[library.parameter(p) for p in parameters], *map(library.array, data)]
-
-        CASES[name] = Case(build)
-        return describe
-
-    return register
+from bench.training import filters, layer, step
 
 
-def layer(random, inputs, outputs):
-    return [normal(random, inputs, outputs, scale=inputs**-0.5), normal(random, outputs, scale=0.1)]
-
-
-def mlp(library, random, batch, sizes):
+def mlp(library, random, batch, inputs, width, classes):
     def loss(parameters, x, labels):
         for k in range(0, len(parameters), 2):
             x = library.linear(library.nn.relu(x) if k else x, parameters[k], parameters[k + 1])
         return library.cross_entropy(x, labels)
 
-    parameters = [p for k in range(len(sizes) - 1) for p in layer(random, *sizes[k : k + 2])]
-    return loss, parameters, [normal(random, batch, sizes[0]), random.integers(sizes[-1], size=batch)]
+    parameters = [p for each in itertools.pairwise([inputs, width, width, classes]) for p in layer(random, *each)]
+    return loss, parameters, [normal(random, batch, inputs), random.integers(classes, size=batch)]
 
 
-step("small MLP", batch=32)(functools.partial(mlp, sizes=(64, 64, 64, 10)))
-step("wide MLP", batch=256)(functools.partial(mlp, sizes=(784, 1024, 1024, 10)))
-
-
-@step("GRU, 20 steps", batch=32)
-def gru(library, random, batch, inputs=64, hidden=128, steps=20):
+def gru(library, random, batch, steps, inputs, hidden):
     def loss(parameters, xs, h):
         for t in range(steps):
             x_reset, x_update, x_new = library.thirds(library.linear(xs[t], *parameters[:2]))
@@ -56,8 +31,7 @@ def gru(library, random, batch, inputs=64, hidden=128, steps=20):
     return loss, parameters, [normal(random, steps, batch, inputs), normal(random, batch, hidden)]
 
 
-@step("masked span head", batch=16)
-def span_head(library, random, batch, length=128, width=256):
+def span_head(library, random, batch, length, width):
     def loss(parameters, mask, starts, ends):
         x, total = parameters[0], 0
         for k, labels in ((1, starts), (3, ends)):
@@ -70,8 +44,7 @@ def span_head(library, random, batch, length=128, width=256):
     return loss, parameters, [mask, *random.integers(length // 2, size=(2, batch))]
 
 
-@step("transformer layer", batch=8)
-def encoder_layer(library, random, batch, length=128, width=256, heads=4):
+def encoder_layer(library, random, batch, length, width, heads):
     def loss(parameters, x):
         project, mix, widen, narrow, first_norm, second_norm = zip(parameters[::2], parameters[1::2], strict=True)
         parts = (part.reshape(batch, length, heads, -1) for part in library.thirds(library.linear(x, *project)))
@@ -84,24 +57,20 @@ def encoder_layer(library, random, batch, length=128, width=256, heads=4):
     return loss, parameters, [normal(random, batch, length, width)]
 
 
-@step("small CNN", batch=64)
-def cnn(library, random, batch, channels=(1, 16, 32)):
+def cnn(library, random, batch, side, colours, channels):
     def loss(parameters, x, labels):
         for k in (0, 2):
             x = library.pool(library.nn.relu(library.conv(x, parameters[k], parameters[k + 1])))
         return library.cross_entropy(library.linear(x.reshape(batch, -1), *parameters[4:]), labels)
 
     parameters = []
-    for inputs, outputs in itertools.pairwise(channels):
-        parameters += [
-            normal(random, outputs, inputs, 3, 3, scale=inputs**-0.5 / 3),
-            normal(random, outputs, scale=0.1),
-        ]
-    parameters += layer(random, channels[-1] * 7 * 7, 10)
-    return loss, parameters, [normal(random, batch, channels[0], 28, 28), random.integers(10, size=batch)]
+    for inputs, outputs in itertools.pairwise([colours, channels, 2 * channels]):
+        parameters += [library.images(filters(random, outputs, inputs, 3)), normal(random, outputs, scale=0.1)]
+    parameters += layer(random, 2 * channels * (side // 4) ** 2, 10)
+    images = library.images(normal(random, batch, colours, side, side))
+    return loss, parameters, [images, random.integers(10, size=batch)]
 
 
-@step("curve fit", batch=200_000)
 def curve_fit(library, random, points):
     def loss(parameters, t, y):
         height, decay, pitch, phase, level = parameters
@@ -109,6 +78,33 @@ def curve_fit(library, random, points):
 
     parameters = [np.array(value, np.float32) for value in (1.5, 0.3, 2.0, 0.5, 0.1)]
     return loss, parameters, [np.linspace(0, 10, points, dtype=np.float32), normal(random, points)]
+
+
+def _drawn(describe, has_kinks=False, **ranges):
+    return lambda draw: step(describe, {name: draw.size(*each) for name, each in ranges.items()}, has_kinks=has_kinks)
+
+
+def _encoder_layer(draw):
+    length, heads = draw.size(64, 200), draw.size(3, 6)
+    width = heads * draw.choice(32, 48, 64)
+    sizes = {"batch": draw.near(2.6e5 / (length * width)), "length": length, "width": width, "heads": heads}
+    return step(encoder_layer, sizes)
+
+
+def _cnn(draw):
+    sizes = {"batch": draw.size(32, 96), "side": draw.size(24, 36), "colours": draw.choice(1, 3)}
+    return step(cnn, {**sizes, "channels": draw.size(12, 24)}, has_kinks=True)
+
+
+CASES = {
+    "small MLP": _drawn(mlp, has_kinks=True, batch=(16, 64), inputs=(20, 100), width=(32, 128), classes=(3, 20)),
+    "wide MLP": _drawn(mlp, has_kinks=True, batch=(128, 384), inputs=(400, 1000), width=(700, 1300), classes=(5, 100)),
+    "GRU": _drawn(gru, batch=(16, 64), steps=(14, 24), inputs=(32, 100), units=(80, 200)),
+    "masked span head": _drawn(span_head, batch=(8, 32), length=(96, 384), width=(128, 768)),
+    "transformer layer": _encoder_layer,
+    "small CNN": _cnn,
+    "curve fit": _drawn(curve_fit, points=(80_000, 500_000)),
+}
 
 
 def attention(library, random, length, batch=4, width=64):

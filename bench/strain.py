@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 from bench import tables
+from bench.suites import SUITES
 from bench.workers import WorkerProcess
 
 _SECONDS, _ROUNDS = 0.2, 5
@@ -51,4 +52,5 @@ def run(cases, threads):
             crowded = statistics.median(_time_beside_a_busy_core(shared) / _time(alone) for _ in range(_ROUNDS))
         time, memory = _growth(ours, threads, case)  # its kernels are on disk by now, so no compiler's memory counts
         growths = (time, _growth("torch", threads, case)[0], memory)
-        tables.row(case[1], *(f"{each:.1f}x" for each in growths), crowded)
+        key, name, seed = case
+        tables.row(SUITES[key].case(name, seed).label(name), *(f"{each:.1f}x" for each in growths), crowded)

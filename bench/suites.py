@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from bench import applications, gpu, models, operators, own_code, rewritten, steps, transforms
+from bench import applications, calls, gpu, inference, models, operators, own_code, rewritten, steps, transforms
 from bench.case import Case
 from bench.drawing import Draw
+from bench.sweep import beside_numpy, beside_torch
 
 
 class Suite(NamedTuple):
@@ -15,6 +16,7 @@ class Suite(NamedTuple):
     rounds: int = 5
     tolerance: float = 1e-3  # of the results' scale
     published: str = ""  # the title of the cases' published figures
+    threads: int = 0  # in place of the number that is asked for
 
     def case(self, name, seed):
         case = self.cases[name]
@@ -31,15 +33,22 @@ _EAGER, _COMPILED = ("numbagrad", ["torch"]), ("numbagrad.jit", ["torch"])
 # Plain Numba computes only the value, so the first ratio says how many of its runs a gradient costs.
 _IN_RUNS = {"runs of numba": ("numba", ["numbagrad"])}
 _PROGRAMS = {**_IN_RUNS, "vs fastest": ("numbagrad", _ALL)}
+_ONE_PEER = {"vs the peer": ("numbagrad", ["numpy", "torch"])}
 SUITES = {
-    "operators": Suite("Single operators", operators.CASES, {"vs fastest": ("numbagrad", ["torch", "jax.jit"])}, 0.25),
+    "operators": Suite("Single operators", operators.CASES, {"vs fastest": ("numbagrad", ["torch", "jax.jit"])}, 0.15),
     "steps": Suite(
         "Loss and all gradients",
         steps.CASES,
         {"eager vs torch": _EAGER, "jit vs fastest": ("numbagrad.jit", _ALL)},
-        0.4,
+        0.2,
     ),
-    "applications": Suite("Steps of other kinds", applications.CASES, {"vs fastest": ("numbagrad.jit", _ALL)}, 0.3),
+    "applications": Suite("Steps of other kinds", applications.CASES, {"vs fastest": ("numbagrad.jit", _ALL)}, 0.2),
+    "inference": Suite("Inference", inference.CASES, {"vs ONNX Runtime": ("numbagrad.jit", ["onnxruntime"])}, 1, 3),
+    "calls": Suite(
+        "Everyday calls, on one thread", calls.CASES, {"vs NumPy": ("numbagrad", ["numpy"])}, 0.06, threads=1
+    ),
+    "other calls": Suite("Other calls, on one thread", calls.OTHERS, _ONE_PEER, 0.06, threads=1),
+    "sweep": Suite("The slowest operators", beside_numpy.CASES | beside_torch.CASES, _ONE_PEER, 0.04, 3, threads=1),
     "lengths": Suite("First calls", steps.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 3),
     "tracing": Suite("Tracing a loop", transforms.FIRST_CALLS, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0, 5),
     "transforms": Suite("Transformations", transforms.CASES, {"vs jax.jit": ("numbagrad.jit", ["jax.jit"])}, 0.3),
@@ -77,3 +86,11 @@ SUITES = {
         3,
     ),
 }
+
+
+def chosen(key, words):
+    """The names of a suite's cases that these words ask for. The last word of a suite's key asks for all."""
+    if not words or key in words or key.split()[-1] in words:
+        return list(SUITES[key].cases)
+    parts = [word for word in words if word not in SUITES and word != "start"]
+    return [name for name in SUITES[key].cases if any(part in name for part in parts)]

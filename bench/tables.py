@@ -10,5 +10,9 @@ def head(*titles):
     print(f"\n| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|")
 
 
+def _written(cell):
+    return cell if isinstance(cell, str) else f"{cell:.2f}" if cell >= 0.1 else f"{cell:.2g}"
+
+
 def row(*cells):
-    print(f"| {' | '.join(f'{cell:.2f}' if isinstance(cell, float) else cell for cell in cells)} |", flush=True)
+    print(f"| {' | '.join(map(_written, cells))} |", flush=True)

@@ -55,17 +55,7 @@ def _lstm_at_new_lengths(library, random, scale):
     weights = [normal(random, *shape, scale=0.1) for shape in [(4 * width, width)] * 2 + [(4 * width,)] * 2]
     data, xp = normal(random, 200 * scale, batch, width), library.xp
     if isinstance(library, Jax):
-
-        def loss(weights, xs):
-            def advance(state, from_input):
-                i, f, g, o = xp.split(from_input + state[0] @ weights[1].T, 4, -1)
-                memory = library.nn.sigmoid(f) * state[1] + library.nn.sigmoid(i) * xp.tanh(g)
-                return (h := library.nn.sigmoid(o) * xp.tanh(memory), memory), h
-
-            zeros = xp.zeros((batch, width))
-            return library.jax.lax.scan(advance, (zeros, zeros), xs @ weights[0].T + weights[2] + weights[3])[1].sum()
-
-        step = library.step(loss)
+        step = library.step(lambda weights, xs: library.lstm(xs, xp.zeros((batch, width)), *weights).sum())
         return lambda: step(weights, data[: next(lengths)])[1], []
     layer = xp.gluon.rnn.LSTM(width, input_size=width)
     layer.initialize()

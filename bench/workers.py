@@ -5,6 +5,7 @@ import os
 import re
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -91,9 +92,10 @@ class WorkerProcess:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, name, threads, device))
-        self._process.start()
+        with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS=str(threads)):  # which is read as NumPy is imported
+            self._process.start()
         theirs.close()
-        self._pause = 0.03 if device == "cpu" else 0  # for its threads to stop spinning
+        self._pause = 0.03 if device == "cpu" and threads > 1 else 0  # for its threads to stop spinning
 
     def tell(self, method, *arguments):
         self._connection.send((method, *arguments))

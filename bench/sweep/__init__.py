@@ -1,0 +1,1 @@
+"""Every public operator, once, beside NumPy or else PyTorch."""
