@@ -11,6 +11,7 @@ from numbagrad.ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
 from numbagrad.ops.linalg.norms import matrix_norm, norm, vector_norm
 from numbagrad.ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from numbagrad.ops.linalg.solving import det, inv, matrix_power, slogdet, solve
+from numbagrad.ops.linalg.substitution import solve_triangular
 from numbagrad.ops.linalg.triangular import cholesky, qr
 from numbagrad.ops.products import matmul
 from numbagrad.ops.shaping import matrix_transpose
@@ -37,6 +38,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -37,12 +37,16 @@ class Target(Protocol):
     SEARCH_CHUNK: int  # and of a binary search's
     RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
+    TRIANGLE_BLOCK: int  # the most rows of a triangle that one kernel solves with; products do the rest
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
     PACKS_FACTORS: bool
 
     def attention_block(self, weights_per_query: int) -> int:
         """How many queries attention takes at a time."""
+
+    def panel_width(self, dtype: DType) -> int:
+        """How many columns of a few rows one thread keeps in registers."""
 
     def scan(self, step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
         """Along the last axis, `out[0] = values[0]` and `out[i] = step(out[i - 1], values[i], factors[i])`.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from numbagrad.base.layout import Shape
+from numbagrad.cpu.gemm import panel_width as panel_width
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.ir.tasks import Access, Displacement, Task
 
 MERGE_CHUNK = SEARCH_CHUNK = 1024
 RANKED_RUN = 1
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
+TRIANGLE_BLOCK = 256
 PACKS_FACTORS = True
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
 _ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache

@@ -1,11 +1,13 @@
 """A GPU's side of `core.targets.Target`."""
 
+from numbagrad.base.dtypes import DType
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
 
 MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
 RANKED_RUN = 256
 CONVOLUTION_PIECE = 1 << 24
+TRIANGLE_BLOCK = 32
 PACKS_FACTORS = False
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass
 _ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work in tiles
@@ -13,3 +15,7 @@ _ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work
 
 def attention_block(weights_per_query: int) -> int:
     return _ATTENTION_QUERIES * max(1, _ATTENTION_WEIGHTS // weights_per_query // _ATTENTION_QUERIES)
+
+
+def panel_width(dtype: DType) -> int:
+    return 1

@@ -92,7 +92,8 @@ def potrf(A: Array, lower: bool = True) -> Array:
 @_operator
 def potri(A: Array, lower: bool = True) -> Array:
     """The inverse of the matrix whose Cholesky factor is `A`."""
-    inverse = linalg.inv(ops.tril(_transposed(A, not lower)))
+    identity = ops.eye(A.shape[-1], dtype=bool, device=A.device)
+    inverse = linalg.solve_triangular(_transposed(A, not lower), identity, lower=True)
     return inverse.mT @ inverse
 
 
@@ -110,8 +111,8 @@ def trsm(
     A: Array, B: Array, transpose: bool = False, rightside: bool = False, lower: bool = True, alpha: float = 1.0
 ) -> Array:
     """The `X` with `A @ X == alpha * B`, or `X @ A == alpha * B`, with one triangle of `A`."""
-    factor = _transposed(_triangle(A, lower), transpose != rightside)
-    solution = linalg.solve(factor, _transposed(B, rightside))
+    flips = transpose != rightside
+    solution = linalg.solve_triangular(_transposed(A, flips), _transposed(B, rightside), bool(lower) != flips)
     return _scaled(ops.copy(solution.mT) if rightside else solution, alpha)
 
 

@@ -11,6 +11,7 @@ from numbagrad.base.deferred import differ
 from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
+from numbagrad.core.operators import Operator
 from numbagrad.ops.casting import astype
 from numbagrad.ops.complex_parts import imag
 from numbagrad.ops.creation import full
@@ -28,7 +29,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-def _solve_result(x1: Layout, x2: Layout) -> Result:
+def solution_of(x1: Layout, x2: Layout) -> Result:
     if differ(x1.shape[-1], x2.shape[-2]):
         raise ValueError(f"the matrix has {x1.shape[-1]} rows, but the right-hand side has {x2.shape[-2]}")
     return (*broadcast(x1.shape[:-2], x2.shape[:-2]), *x2.shape[-2:]), x1.dtype
@@ -42,20 +43,25 @@ def _solve_matrix_vjp(g: Array, x1: Array, out: Array) -> Array:
     return -_solve_right_side_vjp(g, x1) @ matrix_transpose(out)
 
 
-@hosted("solve", _solve_result, _solve_matrix_vjp, _solve_right_side_vjp, holomorphic=True)
+@hosted("solve", solution_of, _solve_matrix_vjp, _solve_right_side_vjp, holomorphic=True)
 def _solve(x1: NumPyArray, x2: NumPyArray, /) -> Any:
     return np.linalg.solve(x1, x2)
 
 
+def solve_with(solver: Operator[Any], a: ArrayLike, b: ArrayLike, *parameters: Any) -> Array:
+    """Applies an operator that takes stacks of matrices of one dtype, in single or double precision."""
+    a, b = as_square_matrices(a, solver.label), as_array(b)
+    if not b.ndim:
+        raise ValueError(f"{solver.label}: the right-hand side needs an axis, got {b._layout}")
+    if b.ndim == 1:
+        return solve_with(solver, a, expand_dims(b, 1), *parameters)[..., 0]
+    dtype = floating(a._layout, b._layout).result
+    return rounded(solver(*(astype(x, dtype.compute, copy=False) for x in (a, b)), parameters=parameters), dtype)
+
+
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The `x` with `x1 @ x == x2`, where `x2` is one vector or else a stack of matrices."""
-    x1, x2 = as_square_matrices(x1, "solve"), as_array(x2)
-    if not x2.ndim:
-        raise ValueError(f"solve: the right-hand side needs an axis, got {x2._layout}")
-    if x2.ndim == 1:
-        return solve(x1, expand_dims(x2, 1))[..., 0]
-    dtype = floating(x1._layout, x2._layout).result
-    return rounded(_solve(*(astype(x, dtype.compute, copy=False) for x in (x1, x2))), dtype)
+    return solve_with(_solve, x1, x2)
 
 
 @hosted("inv", like_first, lambda g, out: -matrix_transpose(out) @ g @ matrix_transpose(out), holomorphic=True)

@@ -13,8 +13,8 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.hosted import Result, hosted, like_first, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.factors import thin_part, zeros_if_unused
-from numbagrad.ops.linalg.solving import solve
 from numbagrad.ops.linalg.stacks import adjoint, as_matrices, as_square_matrices, on_diagonal
+from numbagrad.ops.linalg.substitution import solve_triangular
 from numbagrad.ops.manipulation import tril, triu
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.slicing import concat
@@ -33,7 +33,7 @@ def _mirrored(x: Array) -> Array:
 
 def _cholesky_vjp(g: Array, out: Array) -> Array:
     upper = adjoint(out)
-    return solve(upper, adjoint(solve(upper, _mirrored(upper @ tril(g))))) * 0.5
+    return solve_triangular(upper, adjoint(solve_triangular(upper, _mirrored(upper @ tril(g))))) * 0.5
 
 
 @hosted("cholesky", like_first, _cholesky_vjp)
@@ -59,7 +59,7 @@ def _qr_results(x: Layout, mode: str) -> list[Result]:
 def _square_r_vjp(q: Array, r: Array, grad_q: Array, grad_r: Array) -> Array:
     """The gradient of `q @ r`, where `r` is square."""
     hermitian = _mirrored(r @ adjoint(triu(grad_r)) - adjoint(grad_q) @ q)
-    return adjoint(solve(r, adjoint(grad_q + q @ hermitian)))
+    return adjoint(solve_triangular(r, adjoint(grad_q + q @ hermitian)))
 
 
 def _qr_vjp(g: Sequence[Array | None], out: Sequence[Array]) -> tuple[Array]:

@@ -47,6 +47,7 @@ TESTED_ELSEWHERE = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
 ]
