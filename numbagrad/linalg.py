@@ -6,13 +6,14 @@ Factorizations run in LAPACK, on the host. Half precision goes through float32, 
 from numpy.linalg import LinAlgError
 
 from numbagrad.ops.linalg.array_api import cross, diagonal, outer, trace
+from numbagrad.ops.linalg.cholesky import cholesky
 from numbagrad.ops.linalg.contraction import tensordot, vecdot
 from numbagrad.ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
 from numbagrad.ops.linalg.norms import matrix_norm, norm, vector_norm
+from numbagrad.ops.linalg.qr import qr
 from numbagrad.ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from numbagrad.ops.linalg.solving import det, inv, matrix_power, slogdet, solve
 from numbagrad.ops.linalg.substitution import solve_triangular
-from numbagrad.ops.linalg.triangular import cholesky, qr
 from numbagrad.ops.products import matmul
 from numbagrad.ops.shaping import matrix_transpose
 

@@ -18,6 +18,8 @@ MOVED = (
     ("layout", "base.layout", "TooBigError"),
     ("ops.arranging", "", "broadcast_arrays pad repeat roll tile tril triu unstack"),
     ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
+    ("ops.linalg.triangular", "linalg", "cholesky qr"),
+    ("ops.linalg.triangular", "ops.linalg.qr", "QRResult"),
     ("ops.parts", "", "imag real"),
     ("ops.sorting", "ops.selection", "TopK topk"),
     ("training", "", "autocast checkpoint"),

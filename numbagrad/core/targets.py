@@ -38,6 +38,7 @@ class Target(Protocol):
     RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
     TRIANGLE_BLOCK: int  # the most rows of a triangle that one kernel solves with; products do the rest
+    CHOLESKY_BLOCK: int  # and that one kernel factorizes: a multiple of every panel's width
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
     PACKS_FACTORS: bool

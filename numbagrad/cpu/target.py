@@ -10,7 +10,7 @@ from numbagrad.ir.tasks import Access, Displacement, Task
 MERGE_CHUNK = SEARCH_CHUNK = 1024
 RANKED_RUN = 1
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
-TRIANGLE_BLOCK = 256
+TRIANGLE_BLOCK, CHOLESKY_BLOCK = 256, 64
 PACKS_FACTORS = True
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
 _ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache

@@ -7,7 +7,7 @@ from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as tr
 MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
 RANKED_RUN = 256
 CONVOLUTION_PIECE = 1 << 24
-TRIANGLE_BLOCK = 32
+TRIANGLE_BLOCK = CHOLESKY_BLOCK = 32
 PACKS_FACTORS = False
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass
 _ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work in tiles

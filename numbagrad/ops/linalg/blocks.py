@@ -10,11 +10,9 @@ from numbagrad.core.operands import Ref
 from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Loop, Routine, Task, number, position
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.declaring.regions import strided
+from numbagrad.ops.declaring.regions import moved, strided
 from numbagrad.ops.linalg import panels
 from numbagrad.ops.products import MATMUL
-
-_FEW_COLUMNS = 3  # are solved one by one, as a panel would be mostly padding
 
 
 def block(x: Ref, rows: range, columns: range) -> Ref:
@@ -27,6 +25,10 @@ def rows_of(x: Ref, rows: range) -> Ref:
     return block(x, rows, range(x.shape[-1]))
 
 
+def transposed(x: Ref) -> Ref:
+    return moved(x, len(x.shape) - 1, len(x.shape) - 2)
+
+
 def halves(span: range, multiple: int) -> tuple[range, range]:
     """The first has a `multiple` of elements."""
     middle = -(-len(span) // (2 * multiple)) * multiple
@@ -34,7 +36,9 @@ def halves(span: range, multiple: int) -> tuple[range, range]:
 
 
 def panel_width(x: Ref) -> int:
-    return 1 if x.shape[-1] <= _FEW_COLUMNS else target_of(x.layout.spec.device).panel_width(x.dtype)
+    """Columns go one by one where a panel would be mostly padding."""
+    width = target_of(x.layout.spec.device).panel_width(x.dtype)
+    return width if 4 * x.shape[-1] > width else 1
 
 
 def workspace(like: Ref, width: int, tasks: list[Task]) -> Ref:

@@ -12,7 +12,9 @@ from numbagrad.core.arrays import Array
 from numbagrad.ops.creation import zeros_like
 from numbagrad.ops.declaring.hosted import hosted, like_first
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.stacks import adjoint, per_column
+from numbagrad.ops.linalg.stacks import adjoint, on_diagonal, per_column
+from numbagrad.ops.manipulation import tril
+from numbagrad.ops.maths.comparisons import where
 
 _RELATIVE_TOLERANCE = 0.02  # of a gradient's size: more than the rounding to half precision leaves
 _ABSOLUTE_TOLERANCE = 1e-5  # at a minimum, the whole gradient is rounding error
@@ -28,6 +30,11 @@ def finite(x: NumPyArray) -> NumPyArray:
 def recomposed(left: Array, values: Array, right: Array) -> Array:
     """`left @ diag(values) @ adjoint(right)`."""
     return (left * per_column(values)) @ adjoint(right)
+
+
+def lower_half(x: Array) -> Array:
+    """The lower triangle, with half of the diagonal."""
+    return where(on_diagonal(x), x * 0.5, tril(x))
 
 
 def zeros_if_unused(gradients: Sequence[Array | None], factors: Sequence[Array]) -> list[Array]:

@@ -14,7 +14,7 @@ from numbagrad.ops.linalg.solving import solution_of, solve_with
 from numbagrad.ops.manipulation import tril, triu
 from numbagrad.ops.shaping import matrix_transpose
 
-_SINGULAR = "the matrix is singular, as element {} of its diagonal is zero"
+_SINGULAR = "solve_triangular: the matrix is singular, as element {} of its diagonal is zero"
 
 
 class _SolveTriangular(Operator[tuple[bool]]):

@@ -27,7 +27,7 @@ from numbagrad.ops.creation import asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, integer
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.declaring.rules import floating
-from numbagrad.ops.linalg.triangular import cholesky
+from numbagrad.ops.linalg.cholesky import cholesky
 from numbagrad.ops.maths.arithmetic import add, minimum, multiply, subtract
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, log, sqrt

@@ -1,4 +1,4 @@
-"""Factorizations with a triangular factor."""
+"""The QR factorization."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ import numpy as np
 from numbagrad.base.deferred import size_from
 from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.ops.declaring.hosted import Result, hosted, like_first, multi_hosted, rounded, to_working_precision
+from numbagrad.ops.declaring.hosted import Result, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
-from numbagrad.ops.linalg.factors import thin_part, zeros_if_unused
-from numbagrad.ops.linalg.stacks import adjoint, as_matrices, as_square_matrices, on_diagonal
+from numbagrad.ops.linalg.factors import lower_half, thin_part, zeros_if_unused
+from numbagrad.ops.linalg.stacks import adjoint, as_matrices
 from numbagrad.ops.linalg.substitution import solve_triangular
-from numbagrad.ops.manipulation import tril, triu
-from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.manipulation import triu
 from numbagrad.ops.slicing import concat
 
 
@@ -27,27 +26,8 @@ class QRResult(NamedTuple):
 
 def _mirrored(x: Array) -> Array:
     """The Hermitian matrix with the lower triangle of `x`."""
-    lower = where(on_diagonal(x), x * 0.5, tril(x))
+    lower = lower_half(x)
     return lower + adjoint(lower)
-
-
-def _cholesky_vjp(g: Array, out: Array) -> Array:
-    upper = adjoint(out)
-    return solve_triangular(upper, adjoint(solve_triangular(upper, _mirrored(upper @ tril(g))))) * 0.5
-
-
-@hosted("cholesky", like_first, _cholesky_vjp)
-def _cholesky(x: NumPyArray, /) -> Any:
-    return np.linalg.cholesky(x)
-
-
-def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
-    """The lower triangular `L` with `L @ conj(L.mT) == x`, or if `upper` its conjugate transpose.
-
-    Only that triangle of `x` is read. The gradient is Hermitian, as `x` is taken to be.
-    """
-    x, dtype = to_working_precision(as_square_matrices(x, "cholesky"))
-    return rounded(adjoint(_cholesky(adjoint(x))) if upper else _cholesky(x), dtype)
 
 
 def _qr_results(x: Layout, mode: str) -> list[Result]:
