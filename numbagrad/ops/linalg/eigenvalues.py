@@ -16,6 +16,7 @@ from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.array_api import diagonal
 from numbagrad.ops.linalg.factors import finite, recomposed, require_invariant
 from numbagrad.ops.linalg.solving import solve
+from numbagrad.ops.linalg.lapack import calls_lapack
 from numbagrad.ops.linalg.stacks import (
     adjoint,
     as_square_matrices,
@@ -61,6 +62,7 @@ def _eigh_vjp(g: Sequence[Any], out: Sequence[Array]) -> tuple[Array]:
 
 
 @multi_hosted("eigh", lambda x: [(x.shape[:-1], x.dtype.real), (x.shape, x.dtype)], _eigh_vjp)
+@calls_lapack(10)
 def _eigh(x: NumPyArray, /) -> Any:
     return np.linalg.eigh(finite(np.tril(x)))
 
@@ -81,6 +83,7 @@ def _eigvalsh_vjp(g: Array, x: Array) -> Array:
 
 
 @hosted("eigvalsh", lambda x: (x.shape[:-1], x.dtype.real), _eigvalsh_vjp)
+@calls_lapack(4)
 def _eigvalsh(x: NumPyArray, /) -> Any:
     return np.linalg.eigvalsh(finite(np.tril(x)))
 
@@ -107,6 +110,7 @@ def _eig_vjp(g: Sequence[Any], out: Sequence[Array]) -> tuple[Array]:
 
 
 @multi_hosted("eig", _eig_results, _eig_vjp)
+@calls_lapack(40)
 def _eig(x: NumPyArray, /) -> Any:
     return np.linalg.eig(finite(x))
 

@@ -13,6 +13,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.declaring.hosted import Result, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.factors import lower_half, thin_part, zeros_if_unused
+from numbagrad.ops.linalg.lapack import calls_lapack
 from numbagrad.ops.linalg.stacks import adjoint, as_matrices
 from numbagrad.ops.linalg.substitution import solve_triangular
 from numbagrad.ops.manipulation import triu
@@ -54,6 +55,7 @@ def _qr_vjp(g: Sequence[Array | None], out: Sequence[Array]) -> tuple[Array]:
 
 
 @multi_hosted("qr", _qr_results, _qr_vjp)
+@calls_lapack(5)
 def _qr(x: NumPyArray, /, mode: Literal["reduced", "complete"]) -> Any:
     return np.linalg.qr(x, mode)
 

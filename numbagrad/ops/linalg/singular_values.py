@@ -18,6 +18,7 @@ from numbagrad.ops.declaring.hosted import Result, hosted, multi_hosted, rounded
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.array_api import diagonal
 from numbagrad.ops.linalg.factors import finite, recomposed, require_invariant, thin_part, zeros_if_unused
+from numbagrad.ops.linalg.lapack import calls_lapack
 from numbagrad.ops.linalg.stacks import (
     adjoint,
     as_matrices,
@@ -75,6 +76,7 @@ def _svd_vjp(g: Sequence[Any], out: Sequence[Array]) -> tuple[Array]:
 
 
 @multi_hosted("svd", _svd_results, _svd_vjp)
+@calls_lapack(20)
 def _svd(x: NumPyArray, /, is_full: bool) -> Any:
     return np.linalg.svd(finite(x), full_matrices=is_full)
 
@@ -95,6 +97,7 @@ def _svdvals_vjp(g: Array, x: Array) -> Array:
 
 
 @hosted("svdvals", lambda x: ((*x.shape[:-2], size_from(min, *x.shape[-2:])), x.dtype.real), _svdvals_vjp)
+@calls_lapack(8)
 def _svdvals(x: NumPyArray, /) -> Any:
     return np.linalg.svdvals(finite(x))
 
@@ -124,6 +127,7 @@ def _pinv_vjp(g: Array, x: Array, out: Array) -> Array:
 
 
 @hosted("pinv", _pinv_result, _pinv_vjp, None)
+@calls_lapack(20)
 def _pinv(x: NumPyArray, rtol: NumPyArray, /) -> Any:
     return np.linalg.pinv(finite(x), rtol=rtol)
 

@@ -19,6 +19,7 @@ from numbagrad.ops.declaring.axes import broadcast, integer
 from numbagrad.ops.declaring.hosted import Result, hosted, like_first, multi_hosted, rounded, to_working_precision
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.interchange import NumPyArray
+from numbagrad.ops.linalg.lapack import calls_lapack
 from numbagrad.ops.linalg.stacks import adjoint, as_square_matrices, is_complex, on_diagonal, per_matrix
 from numbagrad.ops.maths.arithmetic import conj
 from numbagrad.ops.shaping import expand_dims, matrix_transpose
@@ -44,6 +45,7 @@ def _solve_matrix_vjp(g: Array, x1: Array, out: Array) -> Array:
 
 
 @hosted("solve", solution_of, _solve_matrix_vjp, _solve_right_side_vjp, holomorphic=True)
+@calls_lapack(1)
 def _solve(x1: NumPyArray, x2: NumPyArray, /) -> Any:
     return np.linalg.solve(x1, x2)
 
@@ -65,6 +67,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @hosted("inv", like_first, lambda g, out: -matrix_transpose(out) @ g @ matrix_transpose(out), holomorphic=True)
+@calls_lapack(3)
 def _inv(x: NumPyArray, /) -> Any:
     return np.linalg.inv(x)
 
@@ -112,6 +115,7 @@ def _no_third_derivative(g: Array) -> NoReturn:
 
 
 @hosted("det", like_first, _no_third_derivative, lambda g, x: _cofactors_jvp(x, g), holomorphic=True)
+@calls_lapack(30)
 def _cofactors_jvp(x: NumPyArray, direction: NumPyArray, /) -> Any:
     """The derivative of the cofactors along `direction`. As a Hessian is symmetric, this is also their VJP."""
     u, s, vh, phase = _decomposed(x)
@@ -123,6 +127,7 @@ def _cofactors_jvp(x: NumPyArray, direction: NumPyArray, /) -> Any:
 
 
 @hosted("det", like_first, lambda g, x: _cofactors_jvp(x, g), holomorphic=True)
+@calls_lapack(3)
 def _cofactors(x: NumPyArray, /) -> Any:
     determinants = np.linalg.det(x)[..., None, None]
     if np.all(np.isfinite(determinants) & (np.abs(determinants) >= np.finfo(x.dtype).tiny)):
@@ -134,6 +139,7 @@ def _cofactors(x: NumPyArray, /) -> Any:
 
 
 @hosted("det", lambda x: (x.shape[:-2], x.dtype), lambda g, x: per_matrix(g) * _cofactors(x), holomorphic=True)
+@calls_lapack(1)
 def _det(x: NumPyArray, /) -> Any:
     return np.linalg.det(x)
 
@@ -153,6 +159,7 @@ def _slogdet_vjp(g: Sequence[Array | None], x: Array, out: Sequence[Array]) -> t
 
 
 @multi_hosted("slogdet", lambda x: [(x.shape[:-2], x.dtype), (x.shape[:-2], x.dtype.real)], _slogdet_vjp)
+@calls_lapack(1)
 def _slogdet(x: NumPyArray, /) -> Any:
     return np.linalg.slogdet(x)
 
