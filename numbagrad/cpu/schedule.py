@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from numbagrad.base.storage import allocator
-from numbagrad.cpu import jumps, loader, products, runtime, threads, tiling
+from numbagrad.cpu import jumps, loader, products, runtime, scatters, threads, tiling
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
 from numbagrad.cpu.jumps import JumpLaunch, Launches
 from numbagrad.ir.memory_planning import plan_memory
@@ -102,7 +102,7 @@ def _launches(task: Task, name: str, is_repeated: bool = False) -> Launches:
     if isinstance(task, ControlFlow):
         return jumps.launches(task, partial(_launches, is_repeated=is_repeated or Repeat in map(type, task.steps)))
     if isinstance(task, Loop):
-        return tiling.launches(task, name, is_repeated)
+        return scatters.launches(task, name) or tiling.launches(task, name, is_repeated)
     if isinstance(task, Product):
         return products.launches(task, name)
     if 0 in task.shape:

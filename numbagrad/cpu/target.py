@@ -21,5 +21,5 @@ def attention_block(weights_per_query: int) -> int:
 
 
 def keep_last(shape: Shape, displacements: Access, indexed: Shape, displacement: Displacement) -> list[Task]:
-    """Nothing to do: a scatter runs in order."""
+    """Nothing to do: the stores to any one element run in order."""
     return []

@@ -14,6 +14,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.core.targets import target_of
+from numbagrad.ir.displacements import Displacements
 from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -47,7 +48,9 @@ class _Indexed:
         index_shape = self.shape[first : len(self.shape) - len(x.shape) + last]
         self._checked = [*map(_checked_index, indices, self.sizes, named_axes)]
         terms = self._terms(x.layout.strides[first:last])
-        displacements = self.displacements = x.scratch(index_shape, dtypes.int64)
+        plain = x.scratch(index_shape, dtypes.int64)
+        buffer = Displacements(plain.buffer.nbytes, x.layout.spec.size * x.dtype.size)
+        displacements = self.displacements = plain._replace(buffer=buffer)
         self.checks = [Loop(index_shape, (displacements.store(sum(terms[1:], terms[0])),))]
         for index, term in zip(indices, terms, strict=True):
             if 0 in index_shape and not index.shape:  # NumPy checks a lone integer even if nothing is selected
@@ -126,6 +129,22 @@ class _ScatterAdd(Operator[_ScatterAddParameters]):
         return [check, zeros, *rest]
 
 
+class _AddAt(Operator[_IndexParameters]):
+    """A copy of `x`, to which each value is added, in order. It passes over less memory than `x + scatter_add(...)`."""
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _IndexParameters) -> ArraySpec:
+        x, values, *indices = operands
+        first, _ = parameters
+        check_broadcasts_to(values.shape, gathered_shape(x.shape, first, indices))
+        return x.spec
+
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _IndexParameters) -> Sequence[Task]:
+        x, values, *indices = operands
+        first, named_axes = parameters
+        copy = Loop(out.shape, (out.store(x.load()),))
+        return [copy, *_scatter(out, values, indices, first, named_axes, Opcode.ACCUMULATE)]
+
+
 class _Scatter(Operator[_IndexParameters]):
     """Writes. Among repeated indices the last wins."""
 
@@ -155,5 +174,12 @@ def _scatter_add_vjp(g: Array, first: int, named_axes: tuple[int, ...], *indices
 gather = _Gather("index", ("x", "*indices"), ("first", "named_axes"), (_gather_vjp, None))
 scatter_add = _ScatterAdd(
     "scatter_add", ("values", "*indices"), ("first", "named_axes", "to_shape"), (_scatter_add_vjp, None)
+)
+add_at = _AddAt(
+    "add_at",
+    ("x", "values", "*indices"),
+    ("first", "named_axes"),
+    (lambda g: g, _scatter_add_vjp, None),
+    label="scatter_add",
 )
 scatter = _Scatter("scatter", ("x", "values", "*indices"), ("first", "named_axes"), label="assign")

@@ -16,6 +16,7 @@ from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype, result_type
 from numbagrad.ops.creation import asarray, full, full_like
 from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rules import summed
 from numbagrad.ops.maths.arithmetic import subtract
 from numbagrad.ops.maths.comparisons import not_equal
@@ -38,6 +39,9 @@ class _Scan(Operator[tuple[()]]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         x, *_ = operands
         return x.spec
+
+    def result_strides(self, spec: ArraySpec, operands: Sequence[Layout]) -> Sequence[int] | None:
+        return follow_operands(spec, operands)
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
         x, *factors = operands

@@ -15,8 +15,8 @@ from numbagrad.ops.declaring.hosted import Result, hosted, multi_hosted, rounded
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.linalg.array_api import diagonal
 from numbagrad.ops.linalg.factors import finite, recomposed, require_invariant
-from numbagrad.ops.linalg.solving import solve
 from numbagrad.ops.linalg.lapack import calls_lapack
+from numbagrad.ops.linalg.solving import solve
 from numbagrad.ops.linalg.stacks import (
     adjoint,
     as_square_matrices,
