@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from numbagrad.base.storage import allocator
-from numbagrad.cpu import jumps, loader, nesting, products, runtime, threads, tiling
+from numbagrad.cpu import jumps, loader, nesting, products, runtime, scatters, threads, tiling
 from numbagrad.cpu.chains import chained
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
 from numbagrad.cpu.jumps import JumpLaunch, Launches
@@ -118,7 +118,7 @@ def _kernel_launches(task: Task, name: str, threads: int, is_repeated: bool = Fa
     if isinstance(task, Tiled):
         return nesting.launches(task, name, threads, _kernel_launches)
     if isinstance(task, Loop):
-        return tiling.launches(task, name, is_repeated)
+        return scatters.launches(task, name) or tiling.launches(task, name, is_repeated)
     if isinstance(task, Product):
         return products.launches(task, name, threads)
     assert isinstance(task, Routine)

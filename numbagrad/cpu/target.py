@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbagrad.base.layout import Shape
+from numbagrad.cpu.gemm import panel_width as panel_width
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.ir.tasks import Access, Displacement, Task
 
@@ -10,6 +11,7 @@ MERGE_CHUNK = SEARCH_CHUNK = 1024
 RANKED_RUN = 1
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
 LANES = 16
+TRIANGLE_BLOCK, CHOLESKY_BLOCK = 256, 64
 PACKS_FACTORS = True
 LARGE_MATRIX = 1 << 12
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
@@ -21,5 +23,5 @@ def attention_block(weights_per_query: int) -> int:
 
 
 def keep_last(shape: Shape, displacements: Access, indexed: Shape, displacement: Displacement) -> list[Task]:
-    """Nothing to do: a scatter runs in order."""
+    """Nothing to do: the stores to any one element run in order."""
     return []

@@ -1,5 +1,6 @@
 """A GPU's side of `core.targets.Target`."""
 
+from numbagrad.base.dtypes import DType
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
 
@@ -7,6 +8,7 @@ MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
 RANKED_RUN = 256
 CONVOLUTION_PIECE = 1 << 24
 LANES = 1
+TRIANGLE_BLOCK = CHOLESKY_BLOCK = 32
 PACKS_FACTORS = False
 LARGE_MATRIX = 1 << 62
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass
@@ -15,3 +17,7 @@ _ATTENTION_QUERIES = 64  # a block has a multiple of these, as tensor cores work
 
 def attention_block(weights_per_query: int) -> int:
     return _ATTENTION_QUERIES * max(1, _ATTENTION_WEIGHTS // weights_per_query // _ATTENTION_QUERIES)
+
+
+def panel_width(dtype: DType) -> int:
+    return 1
