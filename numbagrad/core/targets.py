@@ -11,7 +11,7 @@ from numbagrad.base.layout import Layout, Shape, WeakLayout, is_gpu
 from numbagrad.core.operands import Ref
 from numbagrad.cpu import schedule as cpu
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Task
+from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Loop, Product, Task
 
 if TYPE_CHECKING:
     from numbagrad.cuda.staging import Extent
@@ -38,6 +38,7 @@ class Target(Protocol):
     SEARCH_CHUNK: int  # and of a binary search's
     RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
+    FEWEST_WINOGRAD_TILES: int  # that repay transforming a convolution's weights
     LANES: int  # the elements of a row that a kernel takes at a time, as fusion reckons
     TRIANGLE_BLOCK: int  # the most rows of a triangle that one kernel solves with; products do the rest
     CHOLESKY_BLOCK: int  # and that one kernel factorizes: a multiple of every panel's width
@@ -51,6 +52,9 @@ class Target(Protocol):
 
     def panel_width(self, dtype: DType) -> int:
         """How many columns of a few rows one thread keeps in registers."""
+
+    def prepacked(self, product: Product, steady: Collection[Buffer | None]) -> tuple[list[Loop], Product]:
+        """The loops that pack an operand in a `steady` buffer, if that pays, and the product that reads the result."""
 
     def scan(self, step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
         """Along the last axis, `out[0] = values[0]` and `out[i] = step(out[i - 1], values[i], factors[i])`.

@@ -15,7 +15,7 @@ from numbagrad.cpu.host import processor
 from numbagrad.cpu.system import call_address
 from numbagrad.kernels import memory
 from numbagrad.kernels.control import choose, repeat, when
-from numbagrad.kernels.maths.elementary import multiply_add
+from numbagrad.kernels.maths.elementary import add_product
 from numbagrad.kernels.primitive import Words, bind, primitive, skip
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value, constant, lift
@@ -59,7 +59,8 @@ def panel_width(dtype: DType) -> int:
 
 def multiply(dtype: DType) -> Callable[..., None]:
     width, lanes, size = panel_width(dtype), vector_lanes(dtype), dtype.size
-    whole, narrow = (bind(_multiply_strip, dtype=dtype, width=each) for each in (width, lanes))
+    blocks = (STRIP_ROWS, width), (STRIP_ROWS // 2, width), (STRIP_ROWS, lanes)
+    whole, low, narrow = (bind(_multiply_strip, dtype=dtype, height=rows, width=columns) for rows, columns in blocks)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
         rows = least(words[ROWS_LEFT], parameters[_ROWS])
@@ -90,12 +91,14 @@ def multiply(dtype: DType) -> Callable[..., None]:
                         panel = words[RIGHT] + k * step + (first + j - j % width) * parameters[_RIGHT_ACROSS]
                         panel += j % width * size
                     out = words[OUT] + i * out_down + j * size
-                    if columns - j > width // 2:
-                        whole(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
-                        j += width
-                    else:
+                    if columns - j <= width // 2:
                         narrow(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
-                        j += lanes
+                        j += lanes - width
+                    elif rows - i <= STRIP_ROWS // 2:
+                        low(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
+                    else:
+                        whole(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
+                    j += width
 
     return kernel
 
@@ -115,12 +118,13 @@ def _multiply_strip(
     adds: Value,
     *,
     dtype: DType,
+    height: int,
     width: int,
 ) -> None:
-    """STRIP_ROWS by `width` results, summed in registers. Only `rows` by `columns` are stored."""
-    offsets = [least(lift(row), rows - 1) * down for row in range(STRIP_ROWS)]  # missing rows repeat the last
+    """`height` by `width` results, summed in registers. Only `rows` by `columns` are stored."""
+    offsets = [least(lift(row), rows - 1) * down for row in range(height)]  # missing rows repeat the last
 
-    for row in range(STRIP_ROWS):
+    for row in range(height):
         memory.prefetch(out + row * out_down + (width - 1) * dtype.size)
 
     # Not unrolled: with strides known only at run time, the extra addresses would spill.
@@ -128,9 +132,9 @@ def _multiply_strip(
         memory.prefetch(panel + _AHEAD * step, width * dtype.size)
         right = memory.load(panel, dtype, width)
         lefts = (memory.load(strip + offset, dtype) for offset in offsets)
-        return [strip + along, panel + step, *map(_add_product, lefts, [right] * STRIP_ROWS, sums)]
+        return [strip + along, panel + step, *map(add_product, lefts, [right] * height, sums)]
 
-    sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * STRIP_ROWS)[2:]
+    sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * height)[2:]
     add_or_store(sums, out, out_down, rows, least(columns, width), adds)
 
 
@@ -144,7 +148,3 @@ def add_or_store(sums: Sequence[Value], out: Value, out_down: Value, rows: Value
 
     for row, total in enumerate(sums):
         when(rows > row, partial(put, row, total))
-
-
-def _add_product(a: Value, b: Value, total: Value) -> Value:
-    return multiply_add(a, b, total) if a.dtype.kind == "float" else a * b + total

@@ -95,17 +95,25 @@ def run_cells(launch: Words, slots: Words, start: int, stop: int, scratch: int, 
     accesses = skip(calls, 3 * launch[CALLS])
     parameters = skip(accesses, count * (2 + rank))
     words = stack_words(count)
-    for cell in range(start, stop):
-        for k in range(count):
-            slot = accesses[k * (2 + rank)]
-            words[k] = (scratch if slot == SCRATCH_SLOT else slots[slot]) + accesses[k * (2 + rank) + 1]
-        rest, axis = cell, rank
-        while rest > 0:
-            axis -= 1
-            extent = launch[EXTENTS + axis]
+    cell, left = start, 0  # the cells that follow along the last axis
+    while cell < stop:
+        if left > 0:
+            left -= 1
             for k in range(count):
-                words[k] += rest % extent * accesses[k * (2 + rank) + 2 + axis]
-            rest //= extent
+                words[k] += accesses[k * (2 + rank) + 1 + rank]
+        else:
+            for k in range(count):
+                slot = accesses[k * (2 + rank)]
+                words[k] = (scratch if slot == SCRATCH_SLOT else slots[slot]) + accesses[k * (2 + rank) + 1]
+            rest, axis = cell, rank
+            left = launch[EXTENTS + rank - 1] - 1 if rank > 0 else 0
+            while rest > 0:
+                axis -= 1
+                index, rest = rest % launch[EXTENTS + axis], rest // launch[EXTENTS + axis]
+                left -= index if axis == rank - 1 else 0
+                for k in range(count):
+                    words[k] += index * accesses[k * (2 + rank) + 2 + axis]
+        cell += 1
         for k in range(0, 3 * launch[CALLS], 3):
             call_address(calls[k], skip(words, calls[k + 1]), skip(parameters, calls[k + 2]), scratch, fault)
         if fault[0] != 0:

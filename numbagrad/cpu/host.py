@@ -40,10 +40,10 @@ def processor() -> Processor:
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else _host_features())
     has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if {"avx512f", "avx512bw", "avx512vl"} <= has:
-        target = TargetInfo(vector_bytes=64, converts_float16=True, smallest_masked=1, masks_stores=True)
+        target = TargetInfo(vector_bytes=64, converts_float16=True, has_masks=True)
         return Processor(name, features + ",-prefer-256-bit", target, 32, _X86)
     if "avx2" in has:
-        target = TargetInfo(vector_bytes=32, converts_float16="f16c" in has, smallest_masked=4)
+        target = TargetInfo(vector_bytes=32, converts_float16="f16c" in has, page_bytes=4096)
         return Processor(name, features, target, 16, _X86)
     return Processor(name, features, TargetInfo(vector_bytes=16, converts_float16=_ARM), 32 if _ARM else 16, _X86)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from numbagrad.base.layout import Shape
 from numbagrad.cpu.gemm import panel_width as panel_width
+from numbagrad.cpu.prepacking import prepacked as prepacked
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.ir.tasks import Access, Displacement, Task
 
 MERGE_CHUNK = SEARCH_CHUNK = 1024
 RANKED_RUN = 1
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
+FEWEST_WINOGRAD_TILES = 32
 LANES = 16
 TRIANGLE_BLOCK, CHOLESKY_BLOCK = 256, 64
 PACKS_FACTORS = True

@@ -91,8 +91,8 @@ class _CpuWriter(SourceWriter):
         """For each instruction, whether its value is known to be the same all along a row."""
         same: list[bool] = []
         for instruction in self.instructions:
-            moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and (
-                self.across or self.stride_classes[instruction.operand] is not StrideClass.BROADCAST
+            moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and self.stride_classes[instruction.operand] not in (
+                (StrideClass.SCALAR,) if self.across else (StrideClass.SCALAR, StrideClass.BROADCAST)
             )
             is_store = instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
             same.append(

@@ -172,7 +172,11 @@ class Tiles(NamedTuple):
         is_repeated: bool = False,
         spans_rows: bool = False,
     ) -> Tiles:
-        program = Program(code.instructions, stride_classes(code, kept if across else along), across, 0, spans_rows)
+        classes = [
+            StrideClass.SCALAR if operand.opcode is Opcode.WORD and not operand.access.strides else stride_class
+            for operand, stride_class in zip(code.operands, stride_classes(code, kept if across else along), strict=True)
+        ]
+        program = Program(code.instructions, tuple(classes), across, 0, spans_rows)
         if is_repeated:
             program = program._replace(lanes=_fitting_lanes(program, (kept if across else along).extent))
         if kernel := loader.loaded(_generate, (program,)):  # which then needs no description

@@ -1,12 +1,16 @@
 """A GPU's side of `core.targets.Target`."""
 
+from collections.abc import Collection
+
 from numbagrad.base.dtypes import DType
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
+from numbagrad.ir.tasks import Buffer, Loop, Product
 
 MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
 RANKED_RUN = 256
 CONVOLUTION_PIECE = 1 << 24
+FEWEST_WINOGRAD_TILES = 1 << 62
 LANES = 1
 TRIANGLE_BLOCK = CHOLESKY_BLOCK = 32
 PACKS_FACTORS = False
@@ -21,3 +25,8 @@ def attention_block(weights_per_query: int) -> int:
 
 def panel_width(dtype: DType) -> int:
     return 1
+
+
+def prepacked(product: Product, steady: Collection[Buffer | None]) -> tuple[list[Loop], Product]:
+    """cuBLAS reads matrices where they lie."""
+    return [], product

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 from numbagrad.base.deferred import Deferred, resolve
@@ -18,9 +19,13 @@ from numbagrad.graph import segments
 from numbagrad.graph.effects import Effect, is_report
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.graph.passes.packing import Packing
 from numbagrad.graph.passes.simplify import without_common_subexpressions, without_dead_code, without_views
+from numbagrad.graph.weights import PackedWeights, counts_all_writes
 from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.copies import copying
+
+_MOST_CHANGES = 3
 
 
 class Frame:
@@ -140,7 +145,7 @@ def _written_slots(equations: Iterable[Equation], inputs: dict[Buffer, int]) -> 
     return [inputs[buffer] for buffer in dict.fromkeys(written) if buffer in inputs]
 
 
-def _lowered(graph: Graph) -> Iterator[tuple[list[Equation], segments.Segment | None, set[Buffer]]]:
+def _lowered(graph: Graph, weights: Collection[Buffer]) -> Iterator[tuple[list[Equation], segments.Segment | None, set[Buffer]]]:
     """Each run of host steps, or of one target's with their segment; and its buffers that matter later."""
     runs = [list(equations) for _, equations in itertools.groupby(_with_reports_put_off(graph.equations), _runner)]
     last_use = {buffer: number for number, run in enumerate(runs) for buffer in _buffers(run)}
@@ -148,18 +153,43 @@ def _lowered(graph: Graph) -> Iterator[tuple[list[Equation], segments.Segment | 
     last_use |= dict.fromkeys(inputs | graph.returned, len(runs))
     for number, run in enumerate(runs):
         kept = {buffer for buffer in _buffers(run) if last_use[buffer] > number}
-        segment = None if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written)
+        segment = None if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written, weights)
         yield run, segment, kept
 
 
+def _weights(graph: Graph, captured: Iterable[tuple[Ref, Array]]) -> set[Buffer]:
+    """Those inputs that cannot change during a run, or unseen between two. An effect may write to any."""
+    if any(isinstance(each.operator, Effect) and not is_report(each) for each in graph.equations):
+        return set()
+    return {ref.buffer for ref, x in captured if counts_all_writes(x._storage)} - graph.written
+
+
+def _packer(packing: Packing, segment: segments.Segment) -> Callable[[Storage, int], Storage]:
+    @cache
+    def planned() -> NativeCall:
+        """Not needed if another trace has made the panels."""
+        return NativeCall(packing.tasks, segment, {packing.source: 0}, {packing.panels})
+
+    def pack(storage: Storage, address: int) -> Storage:
+        planned()(frame := Frame([storage], [address], {}))
+        return frame.storages[-1]
+
+    return pack
+
+
 class Executable:
-    def __init__(self, graph: Graph, captured: Sequence[Array]) -> None:
-        """`captured` are the graph's last inputs, of which the constants are worked on here, once."""
+    def __init__(self, graph: Graph, captured: Sequence[Array], packs_weights: bool = False) -> None:
+        """`captured` are the graph's last inputs, of which the constants are worked on here, once.
+
+        If it `packs_weights`, it expects the others to change seldom.
+        """
+        self._without_packing = cache(partial(Executable, graph, captured))
         graph = without_dead_code(without_common_subexpressions(without_views(graph)), graph.inputs)
         inputs = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
         slots = dict(inputs)
         self._numbers = graph.numbers
-        runs = list(_lowered(graph))
+        pairs = zip(graph.inputs[::-1], captured[::-1] if packs_weights else (), strict=False)
+        runs = list(_lowered(graph, _weights(graph, pairs)))
 
         arguments = [None] * (len(graph.inputs) - len(captured))
         frame = Frame([*arguments, *(x._storage for x in captured)], [*arguments, *(x._address for x in captured)], {})
@@ -172,6 +202,13 @@ class Executable:
                 self.preludes[-1](frame)
         self._storages: list[Storage] = frame.storages[len(graph.inputs) :]
         self._addresses: list[int] = frame.addresses[len(graph.inputs) :]
+
+        self._weights: list[PackedWeights] = []
+        self._changes = 0  # how many calls in a row have found weights changed
+        for _, segment, _ in runs:
+            for packing in segment.packings if segment is not None else ():
+                slots[packing.panels] = len(slots)
+                self._weights.append(PackedWeights(inputs[packing.source], packing.recipe, _packer(packing, segment)))
 
         self.steps: list[NativeCall | HostStep] = []
         written: list[list[int]] = []
@@ -187,11 +224,28 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array], numbers: Sequence[Any]) -> list[Any]:
         """On the graph's inputs and numbers."""
+        if self._weights and not self._may_keep_packing(arrays):
+            return self._without_packing()(arrays, numbers)
         storages = [x._storage for x in arrays] + self._storages
         values = dict(zip(map(id, self._numbers), numbers, strict=True)) if numbers else {}
         frame = Frame(storages, [x._address for x in arrays] + self._addresses, values)
+        for each in self._weights:
+            storages.append(each.panels(storages[each.slot], frame.addresses[each.slot]))
+            frame.addresses.append(storages[-1].address)
         for step, written in self._program:
             for slot in written:  # not sooner: by these counts an effect tells which gradients are fresh
                 storages[slot].version += 1
             step(frame)
         return [fetch(frame) for fetch in self._outputs]
+
+    def _may_keep_packing(self, arrays: Sequence[Array]) -> bool:
+        """Never again, once the weights turn out to be in training, or open to writes that are not counted."""
+        weights = [(each, arrays[each.slot]) for each in self._weights]
+        if self._changes < _MOST_CHANGES:
+            is_changed = any(each.is_stale(x._storage, x._address) for each, x in weights)
+            are_counted = all(counts_all_writes(x._storage) for _, x in weights)
+            self._changes = (self._changes + 1) * is_changed if are_counted else _MOST_CHANGES
+        if self._changes >= _MOST_CHANGES:
+            for each in self._weights:
+                each.forget()
+        return self._changes < _MOST_CHANGES

@@ -17,6 +17,7 @@ from numbagrad.graph.passes.constants import split_off_constants
 from numbagrad.graph.passes.inlining import inline_maps, remove_dead_stores
 from numbagrad.graph.passes.merging import merge_loops, multiply_in_place
 from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.graph.passes.packing import Packing, pack_ahead, share_packing
 from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.writing import ASSIGN
 
@@ -24,6 +25,7 @@ from numbagrad.ops.writing import ASSIGN
 class Segment(NamedTuple):
     once: list[NamedTask]  # on constants, ahead of all runs
     always: list[NamedTask]
+    packings: list[Packing]  # of weights, which `always` reads
     scalars: dict[Buffer, Weak]  # the words that Python scalars are passed in
     equations: Sequence[Equation]
 
@@ -39,8 +41,12 @@ def lower_segment(
     inputs: Collection[Buffer],
     constants: Collection[Buffer],
     written: Collection[Buffer],
+    weights: Collection[Buffer] = (),
 ) -> Segment:
-    """`kept` are the buffers that matter after the segment, the graph's `inputs` among them."""
+    """`kept` are the buffers that matter after the segment, the graph's `inputs` among them.
+
+    `weights` are inputs that will stay the same for many runs.
+    """
     scalars: dict[Buffer, Weak] = {}
 
     def as_ref(operand: Any) -> Ref:
@@ -54,14 +60,20 @@ def lower_segment(
     for equation in _without_copies(equations, kept):
         tasks = lower(equation.operator, equation.made, list(map(as_ref, equation.operands)), equation.parameters)
         named_tasks += [NamedTask((equation.operator.label,), task) for task in tasks]
-    lanes = target_of(equations[0].device).LANES
+    target = target_of(equations[0].device)
+    lanes = target.LANES
     named_tasks = remove_dead_stores(inline_maps(named_tasks, kept, lanes), kept)
     literals = [buffer for buffer, scalar in scalars.items() if type(scalar.value) is not Deferred]
     once, always = split_off_constants(
         named_tasks, [*constants, *literals], lambda buffer: buffer in kept or buffer in written
     )
     needed = {buffer for named in always for buffer in named.reads}
-    return Segment(_merged(once, needed, inputs, lanes), _merged(always, kept, inputs, lanes), scalars, equations)
+    always, packings = _merged(always, kept, inputs, lanes), list[Packing]()
+    if weights:
+        packings, always = pack_ahead(always, weights, target, through_maps=True)
+        always = remove_dead_stores(always, kept)
+    always = share_packing(always, target)
+    return Segment(_merged(once, needed, inputs, lanes), always, packings, scalars, equations)
 
 
 def _without_copies(equations: Sequence[Equation], kept: Collection[Buffer]) -> Iterator[Equation]:

@@ -100,7 +100,7 @@ class Trace:
         self._given_grads = list(itertools.compress(self._attached, is_used[len(self._arrays) :]))
         self._captured = list(itertools.compress(tracer.captured, is_used[count:]))
         graph.inputs = list(itertools.compress(graph.inputs, is_used))
-        self.executable = Executable(graph, self._captured)
+        self.executable = Executable(graph, self._captured, packs_weights=not (self._rule or modes.is_training))
         self._call = Call(graph, "compiled function", self.executable)
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any], floats: dict[int, Deferred]) -> list[Any]:

@@ -56,6 +56,7 @@ class StrideClass(Enum):
     UNIT = "unit"
     BROADCAST = "broadcast"
     STRIDED = "strided"
+    SCALAR = "scalar"  # a word that is the same in all rows too. Only the CPU tells it from BROADCAST
 
     __hash__ = object.__hash__  # Enum's own is written in Python
 

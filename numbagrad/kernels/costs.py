@@ -16,6 +16,7 @@ NANOSECONDS = 0.05  # that a simple operation takes for each element of four byt
 STRIDED = 8  # a load or a store that goes lane by lane
 _DIVISION, _POLYNOMIAL = 5, 20
 _DIVIDING = {operator.truediv, scalar.sqrt}
+_SIMPLE = ("multiply_add", "add_product", "copysign")
 _POLYNOMIALS = ("numbagrad.kernels.maths.", "numbagrad.kernels.randomness")
 
 
@@ -41,7 +42,7 @@ def _of_body(body: Body, depth: int = 2) -> int:
         return _DIVISION
     if not isinstance(function, FunctionType) or not depth:
         return 1
-    if function.__module__.startswith(_POLYNOMIALS) and function.__name__ not in ("multiply_add", "copysign"):
+    if function.__module__.startswith(_POLYNOMIALS) and function.__name__ not in _SIMPLE:
         return _POLYNOMIAL
     named = (function.__globals__.get(name, vars(scalar).get(name)) for name in function.__code__.co_names)
     return max(1, sum(_of_body(each, depth - 1) for each in named if isinstance(each, Primitive | FunctionType)))

@@ -1,8 +1,9 @@
-"""Vector loads and stores. None of them touches memory beyond its first `count` lanes."""
+"""Vector loads and stores. None of them writes beyond its first `count` lanes, or reads a page that those are not in."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
 
@@ -54,11 +55,15 @@ def load(address: Value, dtype: DType, lanes: int = 1, count: Value | None = Non
         return Value(builder().load(pointer, align=alignment or dtype.size), dtype, lanes)
 
     def part(count: Value) -> Value:
-        if not _masks(dtype):
-            return _load_by_lane(lambda lane: address + lane * dtype.size, dtype, lanes, count)
-        zeros, mask = ir.Constant(ir_type(dtype, lanes), None), first_lanes(count, lanes)
-        name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
-        return Value(call(name, zeros.type, pointer, I32(dtype.size), mask.ir, zeros), dtype, lanes)
+        zeros, mask = constant(0, dtype, lanes), first_lanes(count, lanes)
+        if target().has_masks:
+            name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
+            return Value(call(name, zeros.ir.type, pointer, I32(dtype.size), mask.ir, zeros.ir), dtype, lanes)
+        by_lane = partial(_load_by_lane, lambda lane: address + lane * dtype.size, dtype, lanes, count)
+        if not target().page_bytes:
+            return by_lane()
+        is_in_page = (count > 0) & (address & target().page_bytes - 1 <= target().page_bytes - lanes * dtype.size)
+        return choose(is_in_page, lambda: select(mask, whole(), zeros), by_lane)
 
     return whole() if count is None or lanes == 1 else choose(count == lanes, whole, lambda: part(count))
 
@@ -79,7 +84,7 @@ def store(address: Value, value: Value, count: Value | None = None, alignment: i
         builder().store(value.ir, pointer, align=alignment or dtype.size)
 
     def part(count: Value) -> None:
-        if not target().masks_stores:
+        if not target().has_masks:
             return _store_by_halves(address, value, count)
         name = f"llvm.masked.store.{type_suffix(dtype, lanes)}.p0"
         call(name, ir.VoidType(), value.ir, pointer, I32(dtype.size), first_lanes(count, lanes).ir)
@@ -127,7 +132,7 @@ def load_spaced(first: Value, step: Value, dtype: DType, lanes: int, count: Valu
     def every_other() -> Value:
         return load(first, dtype, 2 * lanes, select(count > 0, 2 * count - 1, count)).shuffle(range(0, 2 * lanes, 2))
 
-    if lanes == 1 or dtype.kind != "float" or not _masks(dtype):
+    if lanes == 1 or dtype.kind != "float" or not target().vector_bytes:
         return one_by_one()
     return choose(step != 2 * dtype.size, one_by_one, every_other)
 
@@ -178,8 +183,3 @@ def _staging(dtype: DType, lanes: int) -> Value:
 
 def _pointer(address: Value, dtype: DType, lanes: int) -> ir.Value:
     return builder().inttoptr(address.ir, ir_type(dtype, lanes).as_pointer(target().address_space))
-
-
-def _masks(dtype: DType) -> bool:
-    smallest = target().smallest_masked
-    return smallest is not None and dtype.size >= smallest

@@ -82,6 +82,8 @@ def greatest(a: Any, b: Any) -> Any:
 
 @primitive
 def word(words: Words, parameters: Words, i: Value, j: Value, count: Value, *, operand: TileOperand) -> Value:
+    if operand.stride_class is StrideClass.SCALAR:  # so that what is computed from it can leave all loops
+        return Value(words.fixed(FIRST_OPERAND + operand.index).ir, dtypes.int64).view(operand.dtype)
     first, step = operand.locate(words, parameters, i, j)
     lanes = 1 if operand.stride_class is StrideClass.BROADCAST else operand.lanes
     return (memory.lane_numbers(lanes) * step + first).view(operand.dtype)

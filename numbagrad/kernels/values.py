@@ -28,8 +28,8 @@ class TargetInfo:
 
     vector_bytes: int = 0  # 0: no SIMD
     converts_float16: bool = False
-    smallest_masked: int | None = None  # element size from which masked loads are fast
-    masks_stores: bool = False  # AVX2 can, but on AMD's processors several plain stores are quicker
+    has_masks: bool = False  # for loads and stores. AVX2's are left unused: AMD's processors are slow at them
+    page_bytes: int = 0  # if a load may read on beyond an array's end, as far as the end of its page
     library_prefix: str = ""  # of the maths library's symbols
     prefers_library: bool = False  # to our polynomials and to LLVM's intrinsics
     address_space: int = 0  # of arrays

@@ -28,16 +28,16 @@ def test_a_processor_without_extensions():
 
 
 @pytest.mark.parametrize(
-    ("vector_bytes", "smallest_masked", "registers"), [(64, 1, 32), (32, 4, 16)], ids=["AVX-512", "AVX2"]
+    ("vector_bytes", "has_masks", "registers"), [(64, True, 32), (32, False, 16)], ids=["AVX-512", "AVX2"]
 )
-def test_the_lanes_and_tiles_of_another_processor(vector_bytes, smallest_masked, registers):
+def test_the_lanes_and_tiles_of_another_processor(vector_bytes, has_masks, registers):
     """LLVM splits vectors that are too wide, so the logic can be run anywhere."""
     setup = f"""
     import numbagrad
     from numbagrad.cpu.host import processor
 
     vars(processor()).update(vector_registers={registers})
-    vars(processor().target).update(vector_bytes={vector_bytes}, smallest_masked={smallest_masked})
+    vars(processor().target).update(vector_bytes={vector_bytes}, has_masks={has_masks})
     """
     assert run_python(setup + CHECKS) == "passed"
 
@@ -54,5 +54,5 @@ def test_avx512_gets_whole_registers_without_spills():
     """
     features = "+avx512f,+avx512bw,+avx512vl,+avx2,+fma,+f16c"
     assert (
-        run_python(source, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES=features) == "30 True"
-    )  # 6 rows of 4, and of 1
+        run_python(source, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES=features) == "42 True"
+    )  # 6 rows of 4, 3 of 4, and 6 of 1

@@ -55,6 +55,12 @@ def multiply_add(a: Number, b: Number, c: Number) -> Value:
 
 
 @primitive
+def add_product(a: Value, b: Value, total: Value) -> Value:
+    """For every dtype."""
+    return multiply_add(a, b, total) if a.dtype.kind == "float" else a * b + total
+
+
+@primitive
 def copysign(size: Number, sign: Value) -> Value:
     return llvm_intrinsic("copysign", size, sign)
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.core.operands import Ref
@@ -46,6 +47,11 @@ class Row(NamedTuple):
     def positions(self) -> Expr:
         """Each element's number within its row."""
         return position(dense_strides(tuple([n if axis in self.axes else 1 for axis, n in enumerate(self.shape)]), 1))
+
+
+def index_dtype(count: int) -> DType:
+    """Enough for so many positions. A vector holds twice as many int32."""
+    return dtypes.int32 if count < 1 << 31 else dtypes.int64
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:

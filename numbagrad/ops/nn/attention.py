@@ -26,7 +26,7 @@ from numbagrad.ops.declaring.axes import broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.regions import dense, strided
-from numbagrad.ops.declaring.rows import SUM, reduction_loop
+from numbagrad.ops.declaring.rows import SUM, index_dtype, reduction_loop
 from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.softmax import kept_if, masked_softmax, softmax_or_zeros
@@ -85,7 +85,7 @@ class _QueryBlock:
         logits = self.product(query, _transposed(key)).load() * number(scale, self.dtype)
         logits = logits.map(kept_if, mask.load()) if mask.dtype is dtypes.bool_ else logits + mask.load().to(self.dtype)
         if is_causal:
-            lead = position((1, -1), self.queries.start)  # of the query over the key
+            lead = position((1, -1), self.queries.start).to(index_dtype(self.queries.stop))  # of the query over the key
             logits = logits.map(kept_if, lead.map(is_not_negative, dtype=dtypes.bool_))
         return softmax_or_zeros(logits)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from numbagrad.base.layout import ArraySpec, Layout, Shape
@@ -16,10 +17,13 @@ from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Loop, Task, number
 from numbagrad.ops.declaring.axes import integer, per_axis
+from numbagrad.ops.declaring.regions import contiguous, grouped, moved, part, reshaped
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.nn import depthwise, unfolding
+from numbagrad.ops.nn import depthwise, unfolding, winograd
 from numbagrad.ops.nn.windows import WindowAxes, WindowAxis, counts, fit_windows, spatial, taps
+from numbagrad.ops.products import factor_dtype
 from numbagrad.ops.shaping import reshape
+from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["conv", "conv_transpose"]
 
@@ -30,6 +34,12 @@ def _is_empty(*refs: Ref) -> bool:
 
 def _empty_sum(out: Ref, bias: Ref | None = None) -> list[Task]:
     return [Loop(out.shape, (out.store(number(0) if bias is None else bias.load()),))]
+
+
+def _method(y: Ref, w: Ref, window_axes: WindowAxes, groups: int) -> ModuleType:
+    if depthwise.is_suitable(w.shape, groups):
+        return depthwise
+    return winograd if winograd.is_suitable(y, w, window_axes, groups) else unfolding
 
 
 _ConvParameters = tuple[WindowAxes, int]
@@ -49,8 +59,7 @@ class _Conv(Operator[_ConvParameters]):
         bias = biases[0] if biases else None
         if _is_empty(x, w):
             return _empty_sum(y, bias)
-        method = depthwise.forward if depthwise.is_suitable(w.shape, groups) else unfolding.forward
-        return method(y, x, w, bias, window_axes, groups)
+        return _method(y, w, window_axes, groups).forward(y, x, w, bias, window_axes, groups)
 
 
 class _ConvTranspose(Operator[_ConvParameters]):
@@ -68,8 +77,27 @@ class _ConvTranspose(Operator[_ConvParameters]):
         bias = biases[0] if biases else None
         if _is_empty(y, w):
             return _empty_sum(x, bias)
-        method = depthwise.transposed if depthwise.is_suitable(w.shape, groups) else unfolding.transposed
-        return method(x, y, w, bias, window_axes, groups)
+        if depthwise.is_suitable(w.shape, groups):
+            return depthwise.transposed(x, y, w, bias, window_axes, groups)
+        if any(axis.stride > 1 or axis.padding >= axis.extent for axis in window_axes):
+            return unfolding.transposed(x, y, w, bias, window_axes, groups)
+        return _as_mirrored(x, y, w, bias, window_axes, groups)
+
+
+def _as_mirrored(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
+    """Without strides, the transpose is a convolution with mirrored weights."""
+    tasks: list[Task] = []
+    mirrored = part(moved(grouped(w, 0, groups), 1, 2), WHOLE, WHOLE, WHOLE, *[(None, None, -1)] * len(window_axes))
+    if groups > 1:
+        mirrored = contiguous(mirrored, factor_dtype(x, y, w), tasks)
+    weights = reshaped(mirrored, (x.shape[1], *mirrored.shape[2:]))
+    back = tuple(
+        [
+            axis._replace(size=axis.windows, windows=axis.size, padding=axis.extent - 1 - axis.padding)
+            for axis in window_axes
+        ]
+    )
+    return tasks + _method(x, weights, back, groups).forward(x, y, weights, bias, back, groups)
 
 
 class _ConvWeightGradient(Operator[_ConvParameters]):
@@ -85,8 +113,7 @@ class _ConvWeightGradient(Operator[_ConvParameters]):
         window_axes, groups = parameters
         if _is_empty(x, y):
             return _empty_sum(w)
-        method = depthwise.weight_gradient if depthwise.is_suitable(w.shape, groups) else unfolding.weight_gradient
-        return method(w, x, y, window_axes, groups)
+        return _method(y, w, window_axes, groups).weight_gradient(w, x, y, window_axes, groups)
 
 
 CONV: _Conv = _Conv(

@@ -12,14 +12,17 @@ from collections.abc import Iterator, Sequence
 
 from numbagrad.base.layout import Shape
 from numbagrad.core.operands import Ref
-from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
-from numbagrad.ops.declaring.regions import grouped, padded, part
+from numbagrad.core.targets import target_of
+from numbagrad.ir.tasks import Loop, Opcode, Task, number
+from numbagrad.kernels.maths.elementary import add_product
+from numbagrad.ops.declaring.regions import grouped, padded, part, strided
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.nn.windows import WindowAxes, WindowAxis, margins, windows_of
 from numbagrad.ops.slicing import WHOLE
 
 _TERMS_PER_LOOP = 9
 _MAX_CHANNEL_PAIRS = 4  # of one group
+_SHORT_ROW = 64
 _MAX_TAPS = 1024  # planning takes time for each
 
 
@@ -32,18 +35,39 @@ def _indices(shape: Shape) -> list[tuple[int, ...]]:
 
 
 def _sum_of_products(out: Ref, pairs: Sequence[tuple[Ref, Ref]], bias: Ref | None) -> Iterator[Task]:
+    """Each pair is an image, all of which have the same strides, and a weight."""
     dtype = out.dtype.compute
-    terms = [a.load().to(dtype) * b.load().to(dtype) for a, b in pairs]
-    carried = [] if bias is None else [bias.load().to(dtype)]
+    if len(pairs) > 1 and (pitch := _pitch(pairs[0][0])):
+        wide = out.scratch((*out.shape[:-1], pitch), dtype)
+        results = part(wide, *[WHOLE] * (len(out.shape) - 1), (0, out.shape[-1], None))
+        joined = [(_as_one_row(image, pitch), _as_one_row(weight, pitch)) for image, weight in pairs]
+        yield from _sum_of_products(_as_one_row(results, pitch), joined, bias and _as_one_row(bias, pitch))
+        yield Loop(out.shape, (out.store(results.load()),))
+        return
+    total = None if bias is None else bias.load().to(dtype)
     so_far = out.scratch(out.shape, dtype)
-    while len(terms) > _TERMS_PER_LOOP:
-        yield Loop(out.shape, (so_far.store(_total([*carried, *terms[:_TERMS_PER_LOOP]])),))
-        carried, terms = [so_far.load()], terms[_TERMS_PER_LOOP:]
-    yield Loop(out.shape, (out.store(_total([*carried, *terms])),))
+    for count, (image, weight) in enumerate(pairs):
+        if total and count and count % _TERMS_PER_LOOP == 0:
+            yield Loop(out.shape, (so_far.store(total),))
+            total = so_far.load()
+        a, b = image.load().to(dtype), weight.load().to(dtype)
+        total = a * b if total is None else a.map(add_product, b, total)
+    yield Loop(out.shape, (out.store(total or number(0)),))
 
 
-def _total(terms: Sequence[Expr]) -> Expr:
-    return sum(terms[1:], terms[0]) if terms else number(0)
+def _pitch(image: Ref) -> int | None:
+    """The elements from row to row, if those are so short and so close that they are better taken as one."""
+    if len(image.shape) < 5 or 1 in image.shape[-2:] or target_of(image.layout.spec.device).LANES == 1:
+        return None
+    width, (down, along) = image.shape[-1], image.layout.strides[-2:]
+    is_close = along == image.dtype.size and down % along == 0 and width * along <= down < 2 * width * along
+    return down // along if is_close and width < _SHORT_ROW else None
+
+
+def _as_one_row(x: Ref, pitch: int) -> Ref:
+    """With the gaps between its rows, where nothing of use is computed."""
+    (*outer, height, width), (*strides, _, along) = x.shape, x.layout.strides
+    return strided(x, (*outer, 1, (height - 1) * pitch + width), (*strides, 0, along))
 
 
 def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:

@@ -19,7 +19,7 @@ from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.numpy_values import watched
-from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction_loop, rowwise
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, index_dtype, reduced_shape, reduction_loop, rowwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.layers import IN_RANGE
@@ -44,7 +44,8 @@ def _check_labels(logits: Array, labels: Array, axis: int, ignore_index: int | N
 
 
 def _is_label(labels: Expr, row: Row) -> Expr:
-    return row.positions().map(operator.eq, labels, dtype=dtypes.bool_)
+    dtype = index_dtype(row.shape[row.axes[0]])  # the labels have been checked
+    return row.positions().to(dtype).map(operator.eq, labels.to(dtype), dtype=dtypes.bool_)
 
 
 def _if_label(is_label: Scalar, x: Scalar) -> Scalar:

@@ -64,7 +64,8 @@ def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int
     tasks: list[Task] = []
     dtype, rank, batch = w.dtype.compute, len(window_axes), x.shape[0]
     factors = factor_dtype(w, x, y)
-    whole = padded(x, margins(window_axes), tasks, dtype=factors, channels_last=True)
+    is_pointwise = all(axis.taps == axis.stride == 1 for axis in window_axes)  # then packing transposes it
+    whole = padded(x, margins(window_axes), tasks, dtype=factors, channels_last=not is_pointwise)
     windows = grouped(windows_of(whole, window_axes), 1, groups)
     for _ in range(rank):
         windows = moved(windows, len(windows.shape) - 1, 2)
@@ -80,22 +81,6 @@ def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int
         unsummed, partial_sums = partial_sums, w.scratch((1, *partial_sums.shape[1:]), dtype)
         tasks.append(reduction_loop(partial_sums, unsummed.load().fold(SUM), unsummed.shape, (0,)))
     return [*tasks, Loop(w.shape, (w.store(moved(part(partial_sums, 0), len(w.shape) - 1, 1).load()),))]
-
-
-def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
-    """Without strides it is a convolution with mirrored weights. With them, columns are added to their windows."""
-    if any(axis.stride > 1 or axis.padding >= axis.extent for axis in window_axes):
-        return _transposed_by_col2im(x, y, w, bias, window_axes, groups)
-    tasks: list[Task] = []
-    mirrored = part(moved(grouped(w, 0, groups), 1, 2), WHOLE, WHOLE, WHOLE, *[(None, None, -1)] * len(window_axes))
-    weights = reshaped(contiguous(mirrored, factor_dtype(x, y, w), tasks), (x.shape[1], *mirrored.shape[2:]))
-    back = tuple(
-        [
-            axis._replace(size=axis.windows, windows=axis.size, padding=axis.extent - 1 - axis.padding)
-            for axis in window_axes
-        ]
-    )
-    return tasks + forward(x, y, weights, bias, back, groups)
 
 
 def _pieces(x: Ref, y: Ref, w: Ref, window_axes: WindowAxes) -> Iterator[tuple[Ref, Ref]]:
@@ -116,7 +101,8 @@ def _pieces(x: Ref, y: Ref, w: Ref, window_axes: WindowAxes) -> Iterator[tuple[R
         yield part(windows, *[WHOLE] * (1 + len(window_axes)), *key), part(y, WHOLE, *key)
 
 
-def _transposed_by_col2im(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
+def transposed(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
+    """Columns are added to their windows (col2im)."""
     dtype, factors = x.dtype.compute, factor_dtype(x, y, w)
     sums = x.scratch((*x.shape[:2], *[axis.size + sum(axis.margins) for axis in window_axes]), dtype)
     tasks: list[Task] = [Loop(sums.shape, (sums.store(number(0)),))]

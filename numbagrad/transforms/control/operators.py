@@ -14,6 +14,9 @@ from numbagrad.base.layout import ArraySpec, Layout, is_gpu
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, Ref
 from numbagrad.core.operators import MultiOperator, P
+from numbagrad.core.targets import target_of
+from numbagrad.graph.passes.named_tasks import NamedTask
+from numbagrad.graph.passes.packing import pack_ahead
 from numbagrad.ir.recurrences import as_recurrence
 from numbagrad.ir.tasks import Access, Bind, Branch, Buffer, ControlFlow, Loop, Repeat, Step, Task
 from numbagrad.ops.slicing import sliced
@@ -28,6 +31,7 @@ from numbagrad.transforms.control.subgraphs import (
     stack_of,
 )
 
+_MANY_STEPS = 3
 _KEPT = 256  # operators, with their compiled code
 
 
@@ -121,9 +125,22 @@ class LoopOperator(ControlOperator[_LoopParameters]):
             stride = stack.layout.strides[0]
             before.append(Bind(buffer, Access(stack.buffer, stack.offset + reverse * (length - 1) * stride)))
             strides[buffer] = -stride if reverse else stride
+        body = self._with_packing_ahead(body, length, before)
         steps = [] if self.body.is_on_gpu else _in_one_task(body, carries, length, strides)
         steps = steps or _in_turn(body, results[:carries], length, strides)
         return self._task([*before, *steps], results, operands)
+
+    def _with_packing_ahead(self, body: LoweredBody, length: int | None, before: list[Step]) -> LoweredBody:
+        """The products' operands that are the same at each step are packed just once, by tasks added to `before`."""
+        if self.body.is_on_gpu or self.written or (length is not None and length < _MANY_STEPS):
+            return body
+        tasks = [NamedTask((name,), task) for name, task in body.steps]
+        steady = [buffer for buffers in body.inputs[self.shared :] for buffer in buffers]
+        packings, tasks = pack_ahead(tasks, steady, target_of("cpu"))
+        for packing in packings:  # a Bind keeps the panels for as long as the loop runs
+            before.append(Bind(packing.panels, Access(Buffer(packing.panels.nbytes))))
+            before += [(each.names[0], each.task) for each in packing.tasks]
+        return body._replace(steps=[(each.names[0], each.task) for each in tasks])
 
     def run_on_host(self, operands: Sequence[Any], parameters: _LoopParameters) -> Sequence[Array]:
         (length, reverse), count = parameters, self.carries
