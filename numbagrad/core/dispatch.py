@@ -208,7 +208,10 @@ def execute(operator: BaseOperator[Any], operands: tuple[Any, ...], parameters: 
     storage = operands[0]._storage
     if launch is not None:
         storage.version += 1
-        launch(0, *words)
+        try:
+            launch(0, *words)
+        finally:  # again, so that what another thread has made of the half-written array is seen to be stale
+            storage.version += 1
     out = make(layout, storage, words[0] + offset)
     if operands[0]._seen is DETACHED:
         out._seen = DETACHED

@@ -20,7 +20,6 @@ _Named = tuple[str, Task]
 _LARGE = 1 << 15  # the elements of a task that may start a chain
 _LONGEST, _MOST_PASSED = 128, 12  # tasks in a chain, and others between two of them
 _FEWEST_PIECES, _ENOUGH_PIECES = 4, 16
-_SHORTEST_ROW = 256  # that a cut may leave
 _LONG_SUM, _FEW_SUMS, _MOST_CHUNKS = 1 << 13, 1 << 12, 1 << 10
 _ALIGNMENT = 48  # whole vectors, and whole strips of a product
 
@@ -70,6 +69,7 @@ class _Chain:
             if (
                 agreed
                 and all(each in agreed for each in shared if each in self.written or each in cut.written)
+                and cut.extent >= min(self.count, _FEWEST_PIECES) * cut.shortest
                 and (count == self.count or count >= 2 * _FEWEST_PIECES)
             ):
                 return cut
@@ -122,9 +122,7 @@ class _Chain:
     def units(self) -> int:
         """How many of `count` make a piece."""
         fitting = self.count * level2_cache_bytes() // (2 * self.footprint)
-        fewest = max(
-            [-(-_SHORTEST_ROW * self.count // cut.extent) for _, cut in self.members if cut.is_innermost] or [1]
-        )
+        fewest = max(-(-cut.shortest * self.count // cut.extent) for _, cut in self.members)
         units = -(-self.count // -(-self.count // max(fewest, min(fitting, self.count // _ENOUGH_PIECES))))
         return -(-units // _ALIGNMENT) * _ALIGNMENT if units > 2 * _ALIGNMENT else units
 

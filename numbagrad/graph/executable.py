@@ -235,7 +235,11 @@ class Executable:
         for step, written in self._program:
             for slot in written:  # not sooner: by these counts an effect tells which gradients are fresh
                 storages[slot].version += 1
-            step(frame)
+            try:
+                step(frame)
+            finally:  # as in `execute`
+                for slot in written:
+                    storages[slot].version += 1
         return [fetch(frame) for fetch in self._outputs]
 
     def _may_keep_packing(self, arrays: Sequence[Array]) -> bool:

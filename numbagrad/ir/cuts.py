@@ -13,6 +13,7 @@ from numbagrad.ir.partial_folds import SUM, in_two_steps
 from numbagrad.ir.program import STORES, linearize, pass_count
 from numbagrad.ir.tasks import REQUIRE, WORD, Access, Buffer, Loop, Matrices, Opcode, Product, Task, walk
 
+_SHORTEST_SIDE, _SHORTEST_ROW = 48, 256  # of a product, and of an array that has many
 Periods = dict[Buffer, int | None]
 
 
@@ -37,7 +38,7 @@ class Cut(NamedTuple):
     moving: dict[Buffer, int]  # the bytes that are divided among the pieces
     fixed: int  # and those that each piece touches again
     is_reduced: bool  # so each piece has a partial result
-    is_innermost: bool  # for some operand, whose rows it would shorten
+    shortest: int  # the extent that a piece needs, to be worked on efficiently
 
 
 def cuts_of(task: Task) -> list[Cut]:
@@ -92,7 +93,8 @@ def _over_all_axes(product: Product) -> tuple[Access, Access, Access]:
 def _cut(task: Loop | Product, shape: Shape, axis: int, touches: Sequence[_Touch]) -> Cut:
     is_reduced = axis in task.reduced if isinstance(task, Loop) else axis == len(task.shape)
     periods: Periods = {}
-    written, moving, fixed, is_innermost = set[Buffer](), dict[Buffer, int](), 0, False
+    written, moving, fixed = set[Buffer](), dict[Buffer, int](), 0
+    shortest = _SHORTEST_SIDE if isinstance(task, Product) and axis >= len(task.shape) - 2 else 1
     for touch in touches:
         buffer, strides = touch.access.buffer, touch.access.strides
         nbytes = touch.size * math.prod([size for size, stride in zip(shape, strides, strict=True) if stride])
@@ -105,10 +107,11 @@ def _cut(task: Loop | Product, shape: Shape, axis: int, touches: Sequence[_Touch
         written |= {buffer} if touch.is_written else set()
         if strides[axis]:
             moving[buffer] = max(nbytes, moving.get(buffer, 0))
-            is_innermost |= abs(strides[axis]) == touch.size and nbytes > 16 * touch.size * shape[axis]
+            if abs(strides[axis]) == touch.size and nbytes > 16 * touch.size * shape[axis]:
+                shortest = _SHORTEST_ROW
         else:  # panels are not packed again
             fixed += nbytes // 4 if touch.others is None else nbytes
-    return Cut(task, axis, shape[axis], periods, written, moving, fixed, is_reduced, is_innermost)
+    return Cut(task, axis, shape[axis], periods, written, moving, fixed, is_reduced, shortest)
 
 
 def _period(touch: _Touch, shape: Shape, axis: int) -> int | None:
