@@ -1,6 +1,7 @@
 """Linear algebra on stacks of matrices, which lie in the last two axes.
 
-Factorizations run in LAPACK, on the host. Half precision goes through float32, and integers give the default float.
+Factorizations other than Cholesky's run in LAPACK, on the host. Half precision goes through float32, and integers give
+the default float.
 """
 
 from numpy.linalg import LinAlgError

@@ -13,6 +13,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.core.targets import target_of
+from numbagrad.cuda import synchronize
 from numbagrad.ir.tasks import Access, Expr, Loop, Routine, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
@@ -156,4 +157,6 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     Only that triangle of `x` is read. The gradient is Hermitian, as `x` is taken to be.
     """
     x, dtype = to_working_precision(as_square_matrices(x, "cholesky"))
-    return rounded(adjoint(_CHOLESKY(adjoint(x))) if upper else _CHOLESKY(x), dtype)
+    factor = adjoint(_CHOLESKY(adjoint(x))) if upper else _CHOLESKY(x)
+    synchronize(x.device)  # callers catch the error, and try again with a larger diagonal
+    return rounded(factor, dtype)

@@ -8,6 +8,7 @@ from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
+from numbagrad.cuda import synchronize
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.linalg import blocks
 from numbagrad.ops.linalg.solving import solution_of, solve_with
@@ -54,4 +55,6 @@ def solve_triangular(a: ArrayLike, b: ArrayLike, lower: bool = False) -> Array:
 
     Only that triangle of `a` is read. A zero on its diagonal is a LinAlgError.
     """
-    return solve_with(_SOLVE, a, b, bool(lower))
+    x = solve_with(_SOLVE, a, b, bool(lower))
+    synchronize(x.device)  # to raise here, as `solve` does
+    return x
