@@ -33,9 +33,9 @@ class Schedule(Protocol):
 class Target(Protocol):
     """The algorithms and sizes that differ by kind of device. The modules `cpu.target` and `cuda.target` have them."""
 
-    MERGE_CHUNK: int  # the results that one call of a sort's kernel makes: a power of two
-    SEARCH_CHUNK: int  # and of a binary search's
-    RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
+    SEARCH_CHUNK: int  # the results that one call of a binary search's kernel makes
+    SEARCH_LANES: int  # and how many of those searches run side by side
+    SHORT_ROW: int  # is sorted as quickly as its best elements are selected
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
@@ -49,6 +49,14 @@ class Target(Protocol):
 
         The accesses have strides for all axes.
         """
+
+    def argsort(self, dtype: DType, shape: Shape, values: Access, descending: bool, out: Access) -> list[Task]:
+        """Fill the contiguous `out` with the positions that sort each row, stably. The shape is not empty."""
+
+    def sort(
+        self, dtype: DType, shape: Shape, values: Access, descending: bool, window: range, out: Access
+    ) -> list[Task] | None:
+        """Fill `out` with the elements at the `window` of those positions, or None if that takes a gather by them."""
 
     def true_positions(self, mask: Access, length: int, out: Access, count: int) -> list[Task]:
         """Fill a contiguous int64 vector with the positions of the `count` true elements of a vector of bools."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from numbagrad.base.layout import Shape
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
+from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task
 
-MERGE_CHUNK = SEARCH_CHUNK = 1024
-RANKED_RUN = 1
+SEARCH_CHUNK, SEARCH_LANES = 1024, 16
+SHORT_ROW = 128
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
 PACKS_FACTORS = True
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys

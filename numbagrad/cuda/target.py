@@ -2,9 +2,10 @@
 
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
+from numbagrad.cuda.sorting import argsort as argsort, sort as sort
 
-MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
-RANKED_RUN = 256
+SEARCH_CHUNK = SEARCH_LANES = 1  # a GPU needs many threads
+SHORT_ROW = 1024
 CONVOLUTION_PIECE = 1 << 24
 PACKS_FACTORS = False
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass

@@ -46,11 +46,15 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Arra
     axis, index = one_axis(axis, x.ndim, "take_along_axis"), as_integers(indices, x.device, "take_along_axis")
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: {x._layout} and its indices {index._layout} differ in rank")
-    picks = [
+    return gathering.gather(x, *along_axis(x, index, axis), parameters=(0, tuple(range(x.ndim))))
+
+
+def along_axis(x: Array, index: Array, axis: int) -> list[Array]:
+    """An index array for each axis of `x`: `index` for one, and for the others every position."""
+    return [
         index if each == axis else reshape(arange(size, device=x.device), (size, *[1] * (x.ndim - each - 1)))
         for each, size in enumerate(x.shape)
     ]
-    return gathering.gather(x, *picks, parameters=(0, tuple(range(x.ndim))))
 
 
 def scatter_add(x: ArrayLike, indices: ArrayLike, values: ArrayLike, /, axis: int = 0) -> Array:

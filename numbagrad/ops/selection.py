@@ -16,7 +16,7 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator
 from numbagrad.core.targets import target_of
-from numbagrad.ir.tasks import Expr, Fold, Loop, Task, number, position
+from numbagrad.ir.tasks import Fold, Loop, Task, number, position
 from numbagrad.kernels.scalar import Scalar, select
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.regions import grouped, part
@@ -24,12 +24,11 @@ from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
 from numbagrad.ops.scattering import take_along_axis
 from numbagrad.ops.shaping import moveaxis
 from numbagrad.ops.slicing import WHOLE
-from numbagrad.ops.sorting import row_strides, sorting_tasks
+from numbagrad.ops.sorting import in_row, sorted_positions
 
 __all__ = ["topk"]
 
 _NARROWEST_GROUP = 4
-_SHORT_ROW = 128  # is as quickly sorted
 
 
 def _lesser_number(a: Scalar, b: Scalar) -> Scalar:
@@ -47,39 +46,29 @@ def _columns(x: Ref, start: int, stop: int) -> Ref:
     return part(x, *[WHOLE] * (len(x.shape) - 1), (start, stop, None))
 
 
-def _at(x: Ref, index: Expr, rank: int = 1) -> Expr:
-    return x.load(row_strides(x, rank), index * number(x.layout.strides[-1]))
-
-
-def _sorted_positions(x: Ref, descending: bool, tasks: list[Task]) -> Ref:
-    order = x.scratch(x.shape, int64)
-    tasks += sorting_tasks(order, x, descending)
-    return order
-
-
 def _best_positions(x: Ref, k: int, largest: bool, tasks: list[Task]) -> Ref:
     *rows, length = x.shape
     width, last = 1 << math.isqrt(length // k).bit_length() - 1, len(rows)
-    is_short = length <= max(_SHORT_ROW, 4 * target_of(x.layout.spec.device).RANKED_RUN)
+    is_short = length <= target_of(x.layout.spec.device).SHORT_ROW
     if is_short or width < _NARROWEST_GROUP or x.dtype.kind == "complex":
-        return _columns(_sorted_positions(x, largest, tasks), 0, k)
+        return _columns(sorted_positions(x, largest, tasks), 0, k)
     count, rest = divmod(length, width)
     groups, bests = grouped(_columns(x, 0, length - rest), last, count), x.scratch((*rows, count), x.dtype)
     best = groups.load().to(x.dtype.compute).fold(MAX if largest else _FIRST_IN_ORDER)
     tasks.append(reduction_loop(bests, best, groups.shape, (last + 1,)))
     chosen = _best_positions(bests, k, largest, tasks)
-    in_turn = _sorted_positions(chosen, False, tasks)
+    in_turn = sorted_positions(chosen, False, tasks)
 
     places, values = (x.scratch((*rows, k * width + rest), dtype) for dtype in (int64, x.dtype))
-    place = _at(chosen, in_turn.load((*in_turn.layout.strides, 0)), 2) * number(width) + position((1,))
+    place = in_row(chosen, in_turn.load((*in_turn.layout.strides, 0)), 2) * number(width) + position((1,))
     to_places, to_values = (grouped(_columns(each, 0, k * width), last, k) for each in (places, values))
-    tasks.append(Loop(to_places.shape, (to_places.store(place), to_values.store(_at(x, place, 2)))))
+    tasks.append(Loop(to_places.shape, (to_places.store(place), to_values.store(in_row(x, place, 2)))))
     to_places, to_values = (_columns(each, k * width, k * width + rest) for each in (places, values))
     stores = to_places.store(position((1,), length - rest)), to_values.store(_columns(x, length - rest, length).load())
     tasks += [Loop(to_places.shape, stores)] if rest else []
 
     among, found = _best_positions(values, k, largest, tasks), x.scratch((*rows, k), int64)
-    tasks.append(Loop(found.shape, (found.store(_at(places, among.load())),)))
+    tasks.append(Loop(found.shape, (found.store(in_row(places, among.load())),)))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout
@@ -12,115 +13,42 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.core.targets import target_of
-from numbagrad.ir.tasks import Access, Body, Loop, Routine, Task, position
-from numbagrad.kernels.elements import holds, read
-from numbagrad.kernels.primitive import Words, bind, words_at
-from numbagrad.kernels.scalar import Scalar
-from numbagrad.kernels.tile import greatest, least
+from numbagrad.ir.tasks import Access, Body, Expr, Loop, Routine, Task, number
+from numbagrad.kernels import memory
+from numbagrad.kernels.control import repeat
+from numbagrad.kernels.conversion import convert
+from numbagrad.kernels.ordering import precedes
+from numbagrad.kernels.primitive import Words, bind, primitive
+from numbagrad.kernels.tile import least
+from numbagrad.kernels.values import Value, select
+from numbagrad.ops import gathering
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.axes import one_axis
+from numbagrad.ops.declaring.regions import moved, part
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.scattering import take, take_along_axis
+from numbagrad.ops.scattering import along_axis, take, take_along_axis
 from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.slicing import WHOLE, sliced, sliced_shape
 
 __all__ = ["argsort", "searchsorted", "sort"]
 
 
-def _precedes(a: Scalar, b: Scalar) -> Any:
-    return holds((a < b) | ((b != b) & (a == a)))
+def in_row(x: Ref, index: Expr, rank: int = 1) -> Expr:
+    """The element at `index`, in a task that has `rank` axes after those of the rows."""
+    *rows, stride = x.layout.strides
+    return x.load((*rows, *[0] * rank), index * number(stride))
 
 
-def _merge_pass(dtype: DType) -> Body:
-    element = bind(read, dtype=dtype)
-
-    def right_goes_first(right: int, left: int, descending: int) -> Any:
-        a, b = element(left), element(right)
-        return _precedes(a, b) if descending else _precedes(b, a)
-
-    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        """Merge the sorted runs of `width` positions in pairs, as far as that fills one chunk of one row."""
-        values, source, first, merged = words[0], words_at(words[1]), words[2], words_at(words[3])
-        length, stride, width, chunk, descending = (
-            parameters[0],
-            parameters[1],
-            parameters[2],
-            parameters[3],
-            parameters[4],
-        )
-        end = least(first + chunk, length)
-        for start in range(first & -2 * width, end, 2 * width):
-            middle, stop = least(start + width, length), least(start + 2 * width, length)
-            # Where a chunk starts within a pair of runs, bisect for how much of each comes before it.
-            before = greatest(first - start, 0)
-            left, limit = start + greatest(before - (stop - middle), 0), least(start + before, middle)
-            while left < limit:
-                probe = (left + limit) // 2
-                right_probe = middle + before - (probe - start) - 1
-                if right_goes_first(values + source[right_probe] * stride, values + source[probe] * stride, descending):
-                    limit = probe
-                else:
-                    left = probe + 1
-            right = middle + before - (left - start)
-            for slot in range(start + before, least(stop, end)):
-                takes_right = left == middle
-                if left < middle and right < stop:
-                    takes_right = right_goes_first(
-                        values + source[right] * stride, values + source[left] * stride, descending
-                    )
-                merged[slot] = source[right if takes_right else left]
-                left, right = left + 1 - takes_right, right + takes_right
-
-    return kernel
+def _sorting_tasks(out: Ref, x: Ref, descending: bool) -> list[Task]:
+    target = target_of(x.layout.spec.device)
+    return [] if 0 in x.shape else target.argsort(x.dtype, x.shape, x.access(), descending, out.access())
 
 
-def _ranking(dtype: DType) -> Body:
-    element = bind(read, dtype=dtype)
-
-    def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        """Put one position in its place within its run, which is after all that go before it."""
-        values, index, ranked = words[0], words[1], words_at(words[2])
-        length, stride, run, descending = parameters[0], parameters[1], parameters[2], parameters[3]
-        own, start, place = element(values + index * stride), index & -run, index
-        for other in range(start, least(start + run, length)):
-            value = element(values + other * stride)
-            if other < index:
-                place -= _precedes(value, own) if descending else _precedes(own, value)
-            else:
-                place += _precedes(own, value) if descending else _precedes(value, own)
-        ranked[place] = index
-
-    return kernel
-
-
-def row_strides(ref: Ref, rank: int = 1) -> tuple[int, ...]:
-    """Strides that stay at the start of each row, for a task that has `rank` axes after those of the rows."""
-    return (*ref.layout.strides[:-1], *[0] * rank)
-
-
-def sorting_tasks(out: Ref, x: Ref, descending: bool) -> list[Task]:
-    """The positions that sort each row, stably, by a merge sort with one launch per doubling."""
-    (*rows, length), target, stride = x.shape, target_of(out.layout.spec.device), x.layout.strides[-1]
-    run, chunk, values = target.RANKED_RUN, target.MERGE_CHUNK, x.access(row_strides(x))
-    passes, spare = (max(length - 1, 0) // run).bit_length(), Ref.temporary(out.layout)
-    source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`
-    tasks: list[Task] = [Loop(out.shape, (source.store(position((1,))),))]
-    if run > 1:
-        reads, writes = (values, Access(None, 0, (1,))), (source.access(row_strides(source)),)
-        tasks = [Routine(_ranking, (x.dtype,), x.shape, reads, writes, (length, stride, run, descending), run)]
-    for width in (run << number for number in range(passes)):
-        tasks.append(
-            Routine(
-                _merge_pass,
-                (x.dtype,),
-                shape=(*rows, -(-length // chunk)),
-                reads=(values, source.access(row_strides(source)), Access(None, 0, (chunk,))),
-                writes=(merged.access(row_strides(merged)),),
-                parameters=(length, stride, width, chunk, descending),
-                cost=5 * min(chunk, length),
-            )
-        )
-        source, merged = merged, source
-    return tasks
+def sorted_positions(x: Ref, descending: bool, tasks: list[Task]) -> Ref:
+    """A temporary with the positions that sort each row, which tasks that are added to `tasks` fill."""
+    order = x.scratch(x.shape, dtypes.int64)
+    tasks += _sorting_tasks(order, x, descending)
+    return order
 
 
 class _Argsort(Operator[tuple[bool]]):
@@ -130,7 +58,7 @@ class _Argsort(Operator[tuple[bool]]):
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
         (x,), (descending,) = operands, parameters
-        return sorting_tasks(out, x, descending)
+        return _sorting_tasks(out, x, descending)
 
 
 _ARGSORT = _Argsort("argsort", ("x",), ("descending",))
@@ -141,38 +69,96 @@ def argsort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False,
     x = as_array(x)
     x = reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(-1 if axis is None else axis, x.ndim, "argsort")
+    if axis == x.ndim - 1:
+        return _ARGSORT(x, parameters=(bool(descending),))
     return moveaxis(_ARGSORT(moveaxis(x, axis, -1), parameters=(bool(descending),)), -1, axis)
+
+
+Window = tuple[int | None, int | None, None]  # a slice, as in a slicing Key
+_SortParameters = tuple[int, bool, Window]
+
+
+class _Sort(Operator[_SortParameters]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: _SortParameters) -> ArraySpec:
+        (x,), (axis, _, window) = operands, parameters
+        return ArraySpec(sliced_shape(x.shape, (*[WHOLE] * axis, window)), x.dtype, device)
+
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SortParameters) -> Sequence[Task]:
+        (x,), (axis, descending, window), last = operands, parameters, len(out.shape) - 1
+        if 0 in out.shape:
+            return []
+        x, out, wanted = moved(x, axis, last), moved(out, axis, last), range(x.shape[axis])[slice(*window)]
+        tasks = target_of(x.layout.spec.device).sort(x.dtype, x.shape, x.access(), descending, wanted, out.access())
+        if tasks is None:
+            order = part(sorted_positions(x, descending, tasks := []), *[WHOLE] * last, window)
+            tasks.append(Loop(out.shape, (out.store(in_row(x, order.load())),)))
+        return tasks
+
+
+def _sources(x: Array, axis: int, descending: bool, window: Window) -> Array:
+    order = argsort(x, axis, descending=descending)
+    return order if window == WHOLE else sliced(order, (*[WHOLE] * axis, window))
+
+
+def _sort_vjp(g: Array, x: Array, axis: int, descending: bool, window: Window) -> Array:
+    picks = along_axis(x, _sources(x, axis, descending, window), axis)
+    return gathering.scatter_add(g, *picks, parameters=(0, tuple(range(x.ndim)), x.shape))
+
+
+_SORT = _Sort("sort", ("x",), ("axis", "descending", "window"), (_sort_vjp,))
+
+
+def sorted_part(x: Array, axis: int, window: Window, descending: bool = False) -> Array:
+    """A slice of the sorted array, which takes less time than all of it. `axis` is not negative."""
+    if is_differentiated(x):  # the gradient needs the positions, and one sort then serves for both
+        return take_along_axis(x, _sources(x, axis, descending, window), axis=axis)
+    return _SORT(x, parameters=(axis, descending, window))
 
 
 def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
     """A sorted copy. Each element's gradient goes to the position that it came from."""
     x = reshape(x, -1) if axis is None else as_array(x)
-    axis = one_axis(-1 if axis is None else axis, x.ndim, "sort")
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis=axis)
+    return sorted_part(x, one_axis(-1 if axis is None else axis, x.ndim, "sort"), WHOLE, bool(descending))
 
 
-def _bisection(dtype: DType) -> Body:
-    element = bind(read, dtype=dtype)
+@primitive
+def _bisect(
+    table: Any,
+    length: Any,
+    stride: Any,
+    steps: Any,
+    values: Any,
+    value_stride: Any,
+    count: Any,
+    out: Any,
+    **statics: Any,
+) -> None:
+    """The searches of all lanes take the same steps, without a branch, so that their loads overlap."""
+    dtype, lanes, rightmost = statics["dtype"], statics["lanes"], statics["rightmost"]
+    value = memory.gather(lambda lane: values + least(lane, count - 1) * value_stride, dtype, lanes)
+    value = convert(value, dtype=dtype.compute)
+
+    def step(_: Value, low: Value, span: Value) -> list[Value]:
+        """The answer is among the `span` positions from `low` on."""
+        half = span >> 1
+        probes = table + (half - 1) * stride
+        entry = convert(memory.gather(lambda lane: probes + low.lane(lane) * stride, dtype, lanes), dtype=dtype.compute)
+        is_passed = ~precedes(value, entry) if rightmost else precedes(entry, value)
+        return [low + select(is_passed, half, 0), span - half]
+
+    zeros = memory.lane_numbers(lanes) * 0
+    memory.store(out, repeat(steps, step, zeros, length + 1)[0], count)
+
+
+def _bisection(dtype: DType, lanes: int, rightmost: bool) -> Body:
+    bisect = bind(_bisect, dtype=dtype, lanes=lanes, rightmost=rightmost)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        table, values, first, positions = words[0], words[1], words[2], words_at(words[3])
-        length, table_stride, count, stride, rightmost = (
-            parameters[0],
-            parameters[1],
-            parameters[2],
-            parameters[3],
-            parameters[4],
-        )
-        for index in range(first, least(first + parameters[5], count)):
-            value, low, high = element(values + index * stride), 0, length
-            while low < high:
-                middle = (low + high) // 2
-                entry = element(table + middle * table_stride)
-                if not _precedes(value, entry) if rightmost else _precedes(entry, value):
-                    low = middle + 1
-                else:
-                    high = middle
-            positions[index] = low
+        table, values, first, positions = words[0], words[1], words[2], words[3]
+        length, table_stride, count, stride = parameters[0], parameters[1], parameters[2], parameters[3]
+        for index in range(first, least(first + parameters[4], count), lanes):
+            some, out = least(lanes, count - index), positions + 8 * index
+            bisect(table, length, table_stride, parameters[5], values + index * stride, stride, some, out)
 
     return kernel
 
@@ -187,12 +173,14 @@ class _SearchSorted(Operator[tuple[bool]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
         table, values = operands
         (rightmost,) = parameters
-        chunk = target_of(out.layout.spec.device).SEARCH_CHUNK
+        target = target_of(out.layout.spec.device)
+        chunk, statics = target.SEARCH_CHUNK, (table.dtype, target.SEARCH_LANES, rightmost)
+        steps = table.shape[0].bit_length()
         reads = (table.access(()), values.access(()), Access(None, 0, (chunk,)))
-        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, rightmost, chunk)
-        cost = 5 * min(chunk, values.shape[0]) * table.shape[0].bit_length()
+        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, chunk, steps)
+        cost = min(chunk, values.shape[0]) * (steps + 1)
         grid = (-(-values.shape[0] // chunk),)
-        return [Routine(_bisection, (table.dtype,), grid, reads, (out.access(()),), geometry, cost)]
+        return [Routine(_bisection, statics, grid, reads, (out.access(()),), geometry, cost)]
 
 
 _SEARCHSORTED = _SearchSorted("searchsorted", ("table", "values"), ("rightmost",))
