@@ -58,7 +58,9 @@ from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.products import *
+from numbagrad.ops.quantiles import *
 from numbagrad.ops.reductions import *
+from numbagrad.ops.repeating import *
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *

@@ -19,6 +19,8 @@ MOVED = (
     ("ops.arranging", "", "broadcast_arrays pad repeat roll tile tril triu unstack"),
     ("ops.linalg.matrices", "linalg", "cross diagonal outer trace"),
     ("ops.parts", "", "imag real"),
+    ("ops.manipulation", "ops.repeating", "repeat"),
+    ("ops.statistics", "ops.quantiles", "median nanmedian nanquantile quantile"),
     ("ops.sorting", "ops.selection", "TopK topk"),
     ("training", "", "autocast checkpoint"),
     ("user.differentiable", "user.implicit", "implicit"),

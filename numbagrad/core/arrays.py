@@ -165,7 +165,7 @@ class Array:
 
     def item(self) -> Any:
         """The only element, as a Python scalar."""
-        return ops.on_host(self).item()
+        return ops.only_element(self)
 
     def tolist(self) -> Any:
         return ops.on_host(self).tolist()

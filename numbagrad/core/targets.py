@@ -33,8 +33,8 @@ class Schedule(Protocol):
 class Target(Protocol):
     """The algorithms and sizes that differ by kind of device. The modules `cpu.target` and `cuda.target` have them."""
 
-    SEARCH_CHUNK: int  # the results that one call of a binary search's kernel makes
-    SEARCH_LANES: int  # and how many of those searches run side by side
+    ROUTINE_CHUNK: int  # the results that one call of a kernel makes, in a binary search or `repeat`
+    ROUTINE_LANES: int  # and how many of those it may make at once
     SHORT_ROW: int  # is sorted as quickly as its best elements are selected
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
@@ -57,6 +57,11 @@ class Target(Protocol):
         self, dtype: DType, shape: Shape, values: Access, descending: bool, window: range, out: Access
     ) -> list[Task] | None:
         """Fill `out` with the elements at the `window` of those positions, or None if that takes a gather by them."""
+
+    def find_members(
+        self, dtype: DType, values: Access, count: int, members: Access, length: int, out: Access
+    ) -> list[Task] | None:
+        """Mark in `out` those of the `count` values that equal a member; or None, to sort and search instead."""
 
     def true_positions(self, mask: Access, length: int, out: Access, count: int) -> list[Task]:
         """Fill a contiguous int64 vector with the positions of the `count` true elements of a vector of bools."""

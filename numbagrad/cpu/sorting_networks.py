@@ -11,7 +11,7 @@ from numbagrad.base.dtypes import DType, int32, int64, uint8
 from numbagrad.kernels import memory
 from numbagrad.kernels.control import stack_slot
 from numbagrad.kernels.primitive import WORD, primitive
-from numbagrad.kernels.values import Value, builder, call, from_lanes, ir_type, select, target
+from numbagrad.kernels.values import Value, builder, call, count_lanes, from_lanes, ir_type, lane_bits, select, target
 
 VECTOR_BYTES = 32  # on every processor, as the table of permutations has an entry for each set of lanes
 _GOLDEN = 40503  # 2 ** 16 over the golden ratio, whose multiples fall into no period
@@ -145,11 +145,10 @@ def _permuted(vector: Value, order_at: Value) -> Value:
 
 
 def _distribute(vector: Value, is_greater: Value, left: Value, right: Value) -> tuple[Value, Value]:
-    flags = builder().zext(builder().bitcast(is_greater.ir, ir.IntType(vector.lanes)), WORD)
-    arranged = _permuted(vector, _permutations(vector.lanes) + 8 * Value(flags, int64, weak=True))
+    arranged = _permuted(vector, _permutations(vector.lanes) + 8 * lane_bits(is_greater))
     memory.store(left, arranged)
     memory.store(right - VECTOR_BYTES, arranged)
-    moved = Value(call("llvm.ctpop.i64", WORD, flags), int64, weak=True) * vector.dtype.size
+    moved = count_lanes(is_greater) * vector.dtype.size
     return left + VECTOR_BYTES - moved, right - moved
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from numbagrad.base.dtypes import DType, int64
 from numbagrad.base.layout import Shape, dense_strides
-from numbagrad.cpu.quicksort import SEGMENT_WORDS, either, integer_at, put_integer, quicksort
+from numbagrad.cpu.quicksort import SEGMENT_WORDS, integer_at, put_integer, quicksort
+from numbagrad.cpu.sorting_networks import VECTOR_BYTES
 from numbagrad.ir.tasks import Access, Body, Buffer, Routine, Task
 from numbagrad.kernels import memory, ordering
+from numbagrad.kernels.control import repeat
 from numbagrad.kernels.primitive import Words, bind, primitive, words_at
 from numbagrad.kernels.tile import least
-from numbagrad.kernels.values import Value
+from numbagrad.kernels.values import Value, count_lanes, lift, select
 
 _GROUP = 2048  # elements of short rows that one call takes
 _SHORTEST_PIECE, _LONGEST_PIECE = 1 << 12, 1 << 23  # of a row, on average; Ctrl-C is looked for between pieces
@@ -60,7 +62,7 @@ def _stage(dtype: DType) -> Body:
         row, length, stage, stack = words[1], parameters[1], parameters[4], words_at(new_stack())
         rows = least(words[0], parameters[0])
         while rows > 0:
-            if stage == _FIRST_SPLIT or stage == _WHOLE_ROWS:  # noqa: PLR1714, SIM109
+            if stage == _FIRST_SPLIT or stage == _WHOLE_ROWS:  # noqa: SIM109
                 begin(stack, row, row + length * size)
             else:
                 for word in range(SEGMENT_WORDS):
@@ -124,35 +126,48 @@ def sort_by_low_bits(pairs: Access, shape: Shape, index_bits: int, keys: Access,
 
 
 @primitive
-def _exact_key_at(address: Any, *, dtype: DType) -> Any:
-    return Value(ordering.exact_key(memory.load(address, dtype)).cast(int64).ir, int64, weak=True)
+def key_at(address: Any, *, key: Body, dtype: DType) -> Any:
+    return Value(key(memory.load(address, dtype)).cast(int64).ir, int64, weak=True)
+
+
+@primitive
+def _census(keys: Any, length: Any, inverter: Any, *, dtype: DType) -> Any:
+    """How many of the keys lie below the zeros, above them, and among the NaNs."""
+    keyed, (negative_zero, zero), nans = ordering.key_dtype(dtype), ordering.zero_keys(dtype), ordering.nan_keys(dtype)
+    lanes = VECTOR_BYTES // keyed.size
+
+    def count(block: Value, *totals: Value) -> list[Value]:
+        live = least(length - block * lanes, lanes)
+        key = memory.load(keys + block * VECTOR_BYTES, keyed, lanes, live) ^ inverter
+        key = select(memory.first_lanes(live, lanes), key, zero)
+        found = (key < negative_zero, key > zero, key >= nans[0])
+        return [total + count_lanes(flags) for total, flags in zip(totals, found, strict=True)]
+
+    return tuple(repeat(length + lanes - 1 >> lanes.bit_length() - 1, count, *[lift(0)] * 3))
 
 
 def _restoration(dtype: DType) -> Body:
     keyed = ordering.key_dtype(dtype)
     get, put, size = bind(integer_at, dtype=keyed), bind(put_integer, dtype=keyed), keyed.size
-    key_at, zeros, first_nan = bind(_exact_key_at, dtype=dtype), ordering.zero_keys(dtype), ordering.nan_keys(dtype)[0]
-    negative_zero, zero = zeros
+    exact_key_at, census = bind(key_at, key=ordering.exact_key, dtype=dtype), bind(_census, dtype=dtype)
+    negative_zero, (first_nan, last_nan) = ordering.zero_keys(dtype)[0], (ordering.nan_keys(dtype)[k] for k in (0, -1))
+
+    def refill(slot: int, count: int, low: int, high: int, values: int, parameters: Words) -> None:
+        """Each key is stored, but kept only if it lies between `low` and `high`, which saves a branch."""
+        end, left, stride, inverter = slot + count * size, parameters[1], parameters[4], parameters[5]
+        while slot < end and left > 0:
+            key = exact_key_at(values)
+            put(slot, key ^ inverter)
+            slot, values, left = slot + ((key >= low) & (key <= high)) * size, values + stride, left - 1
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        length, stride, inverter = parameters[1], parameters[4], parameters[5]
+        length, inverter = parameters[1], parameters[5]
         for row in range(least(words[0], parameters[0]) if get(words[2]) else 0):
             keys, values = words[1] + row * parameters[2], words[3] + row * parameters[3]
-            negatives = positives = nans = 0
-            for k in range(length):
-                key = get(keys + k * size) ^ inverter
-                negatives, positives, nans = (
-                    negatives + (key < negative_zero),
-                    positives + (key > zero),
-                    nans + (key >= first_nan),
-                )
-            next_zero, next_nan = (positives, 0) if inverter else (negatives, length - nans)
-            for k in range(length):
-                key = key_at(values + k * stride)
-                is_zero, is_nan = (key >= negative_zero) & (key <= zero), key >= first_nan
-                if is_zero | is_nan:
-                    put(keys + either(is_nan, next_nan, next_zero) * size, key ^ inverter)
-                    next_zero, next_nan = next_zero + is_zero, next_nan + is_nan
+            negatives, positives, nans = census(keys, length, inverter)
+            first = keys + (positives if inverter else negatives) * size
+            refill(first, length - negatives - positives, negative_zero, negative_zero + 1, values, parameters)
+            refill(keys + (0 if inverter else length - nans) * size, nans, first_nan, last_nan, values, parameters)
 
     return kernel
 

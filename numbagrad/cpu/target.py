@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from numbagrad.base.layout import Shape
+from numbagrad.cpu.membership import find_members as find_members
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task
 
-SEARCH_CHUNK, SEARCH_LANES = 1024, 16
+ROUTINE_CHUNK, ROUTINE_LANES = 4096, 16
 SHORT_ROW = 128
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
 PACKS_FACTORS = True

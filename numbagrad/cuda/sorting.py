@@ -112,3 +112,7 @@ def argsort(dtype: DType, shape: Shape, values: Access, descending: bool, out: A
 
 def sort(dtype: DType, shape: Shape, values: Access, descending: bool, window: range, out: Access) -> None:
     """Only by way of `argsort`."""
+
+
+def find_members(dtype: DType, values: Access, count: int, members: Access, length: int, out: Access) -> None:
+    """Only by sorting and searching."""

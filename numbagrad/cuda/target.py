@@ -2,9 +2,9 @@
 
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
-from numbagrad.cuda.sorting import argsort as argsort, sort as sort
+from numbagrad.cuda.sorting import argsort as argsort, find_members as find_members, sort as sort
 
-SEARCH_CHUNK = SEARCH_LANES = 1  # a GPU needs many threads
+ROUTINE_CHUNK = ROUTINE_LANES = 1  # a GPU needs many threads
 SHORT_ROW = 1024
 CONVOLUTION_PIECE = 1 << 24
 PACKS_FACTORS = False

@@ -27,9 +27,12 @@ def convert(x: Value, *, dtype: DType) -> Value:
 
 def _saturate(x: Value, dtype: DType) -> Value:
     least, greatest = dtype.bounds
-    above, below = x >= greatest + 1, x < least  # both limits are powers of two, hence exact
-    inside = select(above | below | (x != x), 0, x).cast(dtype)
-    return select(above, greatest, select(below, least, inside))
+    spare_bits = max(0, int(greatest).bit_length() - (53 if x.dtype is float64 else 24))
+    top = int(greatest) >> spare_bits << spare_bits  # the greatest float that fits
+    inside = select(x == x, x, 0)
+    inside = select(inside > least, inside, least)  # in this form, each bound is one instruction
+    inside = select(inside < top, inside, top).cast(int32 if dtype.size < 4 else dtype).cast(dtype)
+    return select(x > top, greatest, inside) if spare_bits else inside
 
 
 def _round_to_odd(x: Value) -> Value:

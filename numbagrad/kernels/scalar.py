@@ -11,6 +11,8 @@ import math
 from numbagrad.base.dtypes import DType, bool_, int32
 from numbagrad.kernels import values
 from numbagrad.kernels.control import choose, repeat
+from numbagrad.kernels.division import floor_quotient
+from numbagrad.kernels.elements import holds
 from numbagrad.kernels.maths.circular import acos, asin, atan, atan2, cos, hypot, sin, tan
 from numbagrad.kernels.maths.elementary import copysign, exp, expm1, log, log1p, sqrt, tanh
 from numbagrad.kernels.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh
@@ -27,7 +29,7 @@ from numbagrad.kernels.maths.special import (
 )
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import ceil, floor, nextafter, rint, round_to, signbit, trunc
-from numbagrad.kernels.values import Number, Value as Scalar, aligned, constant, library, make_complex
+from numbagrad.kernels.values import Number, Value as Scalar, aligned, all_lanes, constant, library, lift, make_complex
 
 __all__ = [
     "Scalar",
@@ -172,21 +174,11 @@ def remainder(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    a, b = aligned(a, b)
-    return _float_divmod(a, b) if a.dtype.kind == "float" else _integer_divmod(a, b)
-
-
-def _integer_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    """Division by 0 gives 0, as in NumPy. The processor would trap on it, and on the least integer / -1."""
-    if a.dtype.kind == "unsigned":
-        quotient = a.like(values.builder().udiv(a.ir, select(b == 0, 1, b).ir))
-        return select(b == 0, 0, quotient), select(b == 0, 0, a - quotient * b)
-    divisor = select((b == 0) | (b == -1), 1, b)
-    quotient = a.like(values.builder().sdiv(a.ir, divisor.ir))
-    rest = a - quotient * divisor
-    overshot = (rest != 0) & ((rest < 0) != (b < 0))
-    quotient = select(b == 0, 0, select(b == -1, -a, select(overshot, quotient - 1, quotient)))
-    return quotient, select(overshot, rest + b, rest)
+    a, divisors = aligned(a, b)
+    if a.dtype.kind == "float":
+        return _float_divmod(a, divisors)
+    quotient = floor_quotient(a, divisors.lane(0) if lift(b).lanes == 1 else divisors)
+    return quotient, select(divisors == 0, 0, a - quotient * divisors)
 
 
 def _float_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
@@ -218,28 +210,60 @@ def _fits_shift(count: Scalar) -> Scalar:
 @primitive
 def power(base: Scalar, exponent: Scalar) -> Scalar:
     """An integer exponent must not be negative."""
+    base, exponent = lift(base), lift(exponent)
+    if exponent.lanes > 1 or base.lanes == 1:
+        return _power(base, exponent)
+    return choose(exponent == 2, lambda: _square(base), lambda: _power(base, exponent))  # too common for the long way
+
+
+def _square(base: Scalar) -> Scalar:
+    """As `_by_squaring` has it: a complex 1 is not neutral to infinities and zeros."""
+    return 1 * (base * base) if base.dtype.kind == "complex" else base * base
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
     if base.dtype.kind == "float":
         if exponent.lanes > 1:
             return real_power(base, exponent)
         whole = select((exponent >= 0) & (exponent <= 4), exponent, 0).cast(int32)
-        is_small = whole.cast(exponent.dtype) == exponent  # `x ** 2` is too common for the long way
+        is_small = whole.cast(exponent.dtype) == exponent
         return choose(is_small, lambda: _by_squaring(base, whole, bits=3), lambda: real_power(base, exponent))
-    base, exponent = aligned(base, exponent)
+    base, exponents = aligned(base, exponent)
+    exponent = exponents.lane(0) if exponent.lanes == 1 else exponents
     if base.dtype.kind != "complex":
-        return _by_squaring(base, exponent, bits=8 * base.dtype.size)
+        return _by_squaring(base, exponent, _bits_for(exponent))
     return _complex_power(base, exponent)
 
 
-def _by_squaring(base: Scalar, exponent: Scalar, bits: int) -> Scalar:
-    def step(bit: Scalar, result: Scalar, square: Scalar) -> list[Scalar]:
-        return [select((exponent >> bit) & 1, result * square, result), square * square]
+def _bits_for(exponent: Scalar) -> Scalar:
+    """Enough of them to hold every lane."""
+    bits = lift(8 * exponent.dtype.size)
+    for fewer in (7, 4, 2):
+        bits = values.select(holds(all_lanes(exponent >> fewer == 0)), fewer, bits)
+    return bits
 
-    return repeat(bits, step, constant(1, base.dtype, base.lanes), base)[0]
+
+def _by_squaring(base: Scalar, exponent: Scalar, bits: Scalar | int) -> Scalar:
+    def step(bit: Scalar, result: Scalar, square: Scalar) -> list[Scalar]:
+        square = square * square
+        return [select((exponent >> bit + 1) & 1, result * square, result), square]
+
+    one = constant(1, base.dtype, base.lanes)
+    return repeat(bits - 1, step, select(exponent & 1, one * base, one), base)[0]
 
 
 def _complex_power(base: Scalar, exponent: Scalar) -> Scalar:
     size = abs(exponent.real)
     is_small_integer = (exponent.imag == 0) & (size < 128) & (floor(size) == size)
-    product = _by_squaring(base, select(is_small_integer, size, 0).cast(int32), bits=7)
-    general = select((base == 0) & (exponent.real > 0), 0, exp(exponent * log(base)))
-    return select(is_small_integer, select(exponent.real < 0, 1 / product, product), general)
+    whole = select(is_small_integer, size, 0).cast(int32)
+    product = _by_squaring(base, whole, _bits_for(whole))
+
+    def in_general() -> Scalar:
+        general = select((base == 0) & (exponent.real > 0), 0, exp(exponent * log(base)))
+        return select(is_small_integer, with_sign(), general)
+
+    def with_sign() -> Scalar:
+        is_inverted = exponent.real < 0
+        return choose(all_lanes(~is_inverted), lambda: product, lambda: select(is_inverted, 1 / product, product))
+
+    return choose(all_lanes(is_small_integer), with_sign, in_general)

@@ -297,6 +297,22 @@ def select(condition: Value, chosen: Number, otherwise: Number) -> Value:
     return Value(picked, a.dtype, lanes, a.weak and condition.weak)
 
 
+def lane_bits(flags: Value) -> Value:
+    """A plain integer with a bit for each lane that is true."""
+    bits = builder().bitcast(flags.ir, ir.IntType(flags.lanes))
+    return Value(builder().zext(bits, ir_type(dtypes.int64)), dtypes.int64, weak=True)
+
+
+def count_lanes(flags: Value) -> Value:
+    """How many are true."""
+    bits = lane_bits(flags)
+    return bits.like(call("llvm.ctpop.i64", bits.ir.type, bits.ir))
+
+
+def all_lanes(flags: Value) -> Value:
+    return flags if flags.lanes == 1 else lane_bits(~flags) == 0
+
+
 def _compare(relation: str, left: Number, right: Number) -> Value:
     strong = [number for number in (left, right) if isinstance(number, Value) and not number.weak]
     if {value.dtype for value in strong} == {dtypes.int64, dtypes.uint64}:

@@ -24,6 +24,7 @@ from numbagrad.ops.interchange import (
     cuda_array_interface as cuda_array_interface,
     describe as describe,
     on_host as on_host,
+    only_element as only_element,
 )
 from numbagrad.ops.linalg.contraction import *
 from numbagrad.ops.manipulation import *
@@ -36,7 +37,9 @@ from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
 from numbagrad.ops.overrides import call_function as call_function, call_ufunc as call_ufunc
 from numbagrad.ops.products import *
+from numbagrad.ops.quantiles import *
 from numbagrad.ops.reductions import *
+from numbagrad.ops.repeating import *
 from numbagrad.ops.restriding import cleared as cleared, restrided as restrided
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *

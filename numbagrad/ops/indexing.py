@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known, size_from
-from numbagrad.base.layout import Shape
+from numbagrad.base.layout import ArraySpec, Layout, Placement, Shape
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import DETACHED, Array, ArrayLike, make
+from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import as_array, value_of
 from numbagrad.ops.casting import astype, copy, stop_gradient
 from numbagrad.ops.checks import checked
+from numbagrad.ops.copies import copying
 from numbagrad.ops.creation import arange, asarray, fill, full, storable, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
@@ -186,7 +189,37 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
     return view, nonzero(mask)
 
 
+@lru_cache(maxsize=256)
+def _inner_layout(layout: Layout, rank: int) -> Layout | None:
+    """Of what `rank` integers select, if they can, and if that has elements."""
+    if layout.placement is not Placement.REAL or not 0 < rank <= len(layout.shape) or not layout.spec.size:
+        return None
+    spec = ArraySpec(layout.shape[rank:], layout.dtype, layout.spec.device)
+    return Layout(spec, layout.strides[rank:], layout.is_writable)
+
+
+def _at_integers(x: Array, key: tuple[Any, ...]) -> Array | None:
+    """`x[key]` for integers within bounds, without dispatch: in a loop over elements, each would need its own plan."""
+    layout, address = x._layout, x._address
+    if (inner := _inner_layout(layout, len(key))) is None:
+        return None
+    for index, size, stride in zip(key, layout.shape, layout.strides):  # noqa: B905 - the keyword is slow
+        if type(index) is not int or not -size <= index < size:
+            return None
+        address += index % size * stride
+    view = make(inner, x._storage, address)
+    if not inner.shape:
+        return execute(*copying(view))
+    if x._seen is DETACHED:
+        view._seen = DETACHED
+    return view
+
+
 def get_item(x: Array, key: Any) -> Array:
+    if modes.run is execute and type(x) is Array:  # no interceptor needs to see the call
+        first = key[0] if type(key) is tuple and key else key
+        if type(first) is int and (found := _at_integers(x, key if type(key) is tuple else (key,))) is not None:
+            return found
     view, indices, first, original_axes, is_element, is_slice = _select(as_array(x), key)
     if indices:
         picked = gather(view, *indices, parameters=(first, original_axes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -24,6 +25,11 @@ from numbagrad.ops.conversions import warn_of_lost_gradient
 from numbagrad.ops.transfers import keep_until_idle, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
+_C_TYPES: dict[dtypes.DType, Any] = {
+    dtypes.float32: ctypes.c_float,
+    dtypes.float64: ctypes.c_double,
+    **{dtype: getattr(ctypes, f"c_{dtype}") for dtype in dtypes.ALL if dtype.is_integer},
+}
 
 # By the id of the object that owns the memory, so that all arrays over it share one write counter.
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
@@ -77,6 +83,15 @@ def on_host(x: Array) -> NumPyArray:
     """The values, for the library to read: a view if they are in the host's memory, and else a copy."""
     check_has_data(x)
     return over_address(transferred(x, "cpu") if is_gpu(x._layout.spec.device) else x)
+
+
+def only_element(x: Array) -> Any:
+    """As a Python scalar. Most are read directly, as making a NumPy array takes ten times as long."""
+    spec = x._layout.spec
+    if (kind := _C_TYPES.get(spec.dtype)) is None or spec.device != "cpu" or is_tracing() or spec.size != 1:
+        return on_host(x).item()
+    check_has_data(x)
+    return kind.from_address(x._address).value
 
 
 def as_numpy(x: Array) -> NumPyArray:

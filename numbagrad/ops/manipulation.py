@@ -1,4 +1,4 @@
-"""Copies that repeat, shift, pad or mask an array."""
+"""Copies that tile, shift, pad or mask an array."""
 
 from __future__ import annotations
 
@@ -9,22 +9,17 @@ import numpy as np
 
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
-from numbagrad.ops import reductions
-from numbagrad.ops.casting import astype, copy
-from numbagrad.ops.checks import checked
-from numbagrad.ops.counts import size_of
+from numbagrad.ops.casting import copy
 from numbagrad.ops.creation import arange, full
 from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import greater_equal, less_equal, where
-from numbagrad.ops.scans import cumsum
-from numbagrad.ops.scattering import as_integers, take
+from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import concat, split
-from numbagrad.ops.sorting import searchsorted
 
-__all__ = ["broadcast_arrays", "pad", "repeat", "roll", "tile", "tril", "triu", "unstack"]
+__all__ = ["broadcast_arrays", "pad", "roll", "tile", "tril", "triu", "unstack"]
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
@@ -40,36 +35,14 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple([x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])])
 
 
-def _repeated(x: Array, counts: Sequence[int], *, each_element: bool) -> Array:
-    """Along each axis, repeat every element, or else the whole, that many times."""
-    pairs = list(zip(x.shape, counts, strict=True))
-    spaced = reshape(x, [n for size, _ in pairs for n in ((size, 1) if each_element else (1, size))])
-    repeated = broadcast_to(
-        spaced, [n for size, count in pairs for n in ((size, count) if each_element else (count, size))]
-    )
-    return reshape(repeated, [size * count for size, count in pairs], copy=True)
-
-
 def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Array:
     """`x` laid side by side as often as `repetitions` says for each of the last axes."""
     x, counts = as_array(x), as_shape(repetitions, "tile")
     rank = max(x.ndim, len(counts))
-    x = reshape(x, (1,) * (rank - x.ndim) + x.shape)
-    return _repeated(x, (1,) * (rank - len(counts)) + counts, each_element=False)
-
-
-def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
-    """Each element along `axis`, or of the flattened array, `repeats` times: one count, or one for each."""
-    x = as_array(x)
-    x = reshape(x, -1) if axis is None or not x.ndim else x
-    axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
-    if isinstance(repeats, int | np.integer):
-        (count,) = as_shape(repeats, "repeat")
-        return _repeated(x, [count if each == axis else 1 for each in range(x.ndim)], each_element=True)
-    counts = broadcast_to(astype(as_integers(repeats, x.device, "repeat"), "int64"), (x.shape[axis],))
-    counts = checked(counts, counts >= 0, "repeat: counts must not be negative, got {}")
-    positions = arange(size_of(reductions.sum(counts)), device=x.device)
-    return take(x, searchsorted(cumsum(counts), positions, "right"), axis)
+    shape, counts = ((1,) * (rank - len(each)) + each for each in (x.shape, counts))
+    spaced = reshape(x, [n for size in shape for n in (1, size)])
+    pairs = list(zip(counts, shape, strict=True))
+    return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs], copy=True)
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Array:

@@ -42,6 +42,8 @@ def with_kept_axes(result: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
 
 def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with `axes` moved to the end and merged into one."""
+    if axes == (x.ndim - 1,):
+        return x
     moved = moveaxis(x, axes, range(-len(axes), 0))
     kept = x.ndim - len(axes)
     return reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))

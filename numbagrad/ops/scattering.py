@@ -6,16 +6,13 @@ from numbagrad.base import dtypes
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops import gathering, reductions
-from numbagrad.ops.casting import astype, result_type
-from numbagrad.ops.checks import checked
-from numbagrad.ops.counts import size_of
-from numbagrad.ops.creation import arange, asarray, convert, full, zeros
+from numbagrad.ops import gathering
+from numbagrad.ops.casting import astype
+from numbagrad.ops.counts import BINS_NEEDED, size_of
+from numbagrad.ops.creation import arange, asarray, convert
 from numbagrad.ops.declaring.axes import integer, one_axis
-from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.maths.arithmetic import multiply
+from numbagrad.ops.declaring.rules import common_dtype, floating
 from numbagrad.ops.shaping import reshape
-from numbagrad.ops.slicing import concat
 
 __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
 
@@ -75,7 +72,6 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
         raise ValueError(f"bincount: needs a vector and a minlength of 0 or more, got {x._layout} and {minlength}")
     if weights is not None and (weights := as_array(weights, x)).shape != x.shape:
         raise ValueError(f"bincount: the weights have shape {weights.shape}, but x has {x.shape}")
-    bins = checked(astype(x, dtypes.int64, copy=False), x >= 0, "bincount: x must not be negative, got {}")
-    length = size_of(reductions.max(concat([bins + 1, full(1, minlength, device=x.device)])))
-    amounts = 1 if weights is None else multiply(weights, 1.0)
-    return scatter_add(zeros(length, result_type(amounts), device=x.device), bins, amounts)
+    length = size_of(BINS_NEEDED(x, operand(integer(minlength, "bincount", "minlength"))))
+    amounts = operand(1) if weights is None else astype(weights, floating(weights._layout).result, copy=False)
+    return gathering.scatter_add(amounts, x, parameters=(0, (0,), (length,)))

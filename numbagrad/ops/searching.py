@@ -48,7 +48,7 @@ class _TruePositions(Operator[tuple[()]]):
 
 
 _COMPACT = _Compact("compact", ("mask",), ("count",), label="nonzero")
-_TRUE_POSITIONS = _TruePositions("nonzero", ("mask",))
+TRUE_POSITIONS = _TruePositions("nonzero", ("mask",))
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
@@ -56,7 +56,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     x = as_array(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d array has no indices; reshape it first")
-    rest = _TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
+    rest = TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
     inner = []
     for size in reversed(x.shape[1:]):
         rest, index = rest // size, rest

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.base import dtypes
+from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.operands import as_array, operand
-from numbagrad.ops.creation import arange, asarray, full, zeros_like
-from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.scans import cumsum, diff
-from numbagrad.ops.scattering import scatter_add, take
-from numbagrad.ops.searching import nonzero
+from numbagrad.core.operands import Ref, as_array, operand
+from numbagrad.core.operators import Operator
+from numbagrad.core.targets import target_of
+from numbagrad.ir.tasks import Expr, Loop, Task, number
+from numbagrad.kernels import scalar
+from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops import gathering
+from numbagrad.ops.declaring.regions import part
+from numbagrad.ops.declaring.rows import SUM, reduction_loop
+from numbagrad.ops.scans import cumsum
+from numbagrad.ops.scattering import take
+from numbagrad.ops.searching import TRUE_POSITIONS
 from numbagrad.ops.shaping import reshape
-from numbagrad.ops.slicing import concat
-from numbagrad.ops.sorting import argsort, searchsorted, sort
+from numbagrad.ops.sorting import argsort, in_row, of_one_dtype, search, sort, sort_rows
 
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
+
+_FEW_MEMBERS = 24  # are quickest compared with each value
 
 
 class UniqueAll(NamedTuple):
@@ -36,36 +47,80 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
-class _Runs:
-    """The runs of equal elements in the sorted array."""
+def _flat(x: Array) -> Array:
+    return x if x.ndim == 1 else reshape(x, -1)
 
-    def __init__(self, x: ArrayLike, equal_nan: bool = False) -> None:
-        self.shape, flat = as_array(x).shape, reshape(x, -1)
-        self.order = argsort(flat)
-        ordered = take(flat, self.order)
-        earlier = concat([ordered[:1], ordered[:-1]])
-        differs = (ordered != earlier) & (earlier == earlier) if equal_nan else ordered != earlier
-        self.is_start = differs | (arange(flat.shape[0], device=flat.device) == 0)
-        (self.starts,) = nonzero(self.is_start)
-        self.values = take(ordered, self.starts)
+
+def _differs(x: Scalar, earlier: Scalar) -> Scalar:
+    return x != earlier
+
+
+def _differs_unless_nan(x: Scalar, earlier: Scalar) -> Scalar:
+    return (x != earlier) & (earlier == earlier)
+
+
+class _RunStarts(Operator[tuple[bool]]):
+    """Marks the first of each run of equal elements in a sorted vector."""
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[bool]) -> ArraySpec:
+        return ArraySpec(operands[0].shape, dtypes.bool_, device)
+
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
+        (x,), (equal_nan,) = operands, parameters
+        first, rest = part(out, (None, 1, None)), part(out, (1, None, None))
+        later, earlier = (part(x, key).load().to(x.dtype.compute) for key in ((1, None, None), (None, -1, None)))
+        differs = later.map(_differs_unless_nan if equal_nan else _differs, earlier, dtype=dtypes.bool_)
+        return [Loop(first.shape, (first.store(number(1)),)), Loop(rest.shape, (rest.store(differs),))]
+
+
+class _RunLengths(Operator[tuple[()]]):
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        return operands[0].spec
+
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        starts, end = operands
+        pieces = ((None, -1, None), part(starts, (1, None, None))), ((-1, None, None), end)
+        return [
+            Loop(part(out, key).shape, (part(out, key).store(stops.load() - part(starts, key).load()),))
+            for key, stops in pieces
+        ]
+
+
+_RUN_LENGTHS = _RunLengths("run_lengths", ("starts", "end"), label="unique")
+RUN_STARTS = _RunStarts("run_starts", ("x",), ("equal_nan",), label="unique")
+
+
+class _Runs:
+    """The runs of equal elements in the sorted array. Sorting is quicker without `keeps_order`."""
+
+    def __init__(self, x: ArrayLike, *, equal_nan: bool = False, keeps_order: bool = False) -> None:
+        x = as_array(x)
+        self.shape, flat = x.shape, _flat(x)
+        if keeps_order:
+            self.order = argsort(flat)
+        ordered = take(flat, self.order, 0) if keeps_order else sort(flat)
+        self.is_start = RUN_STARTS(ordered, parameters=(equal_nan,))
+        self.starts = TRUE_POSITIONS(self.is_start)
+        self.values = gathering.gather(ordered, self.starts, parameters=(0, (0,)))
 
     def indices(self) -> Array:
-        return take(self.order, self.starts)
+        return take(self.order, self.starts, 0)
 
     def inverse(self) -> Array:
-        run_numbers = cumsum(self.is_start) - 1
-        return reshape(scatter_add(zeros_like(self.order), self.order, run_numbers), self.shape)
+        run_numbers = cumsum(self.is_start, 0) - 1
+        return reshape(
+            gathering.scatter_add(run_numbers, self.order, parameters=(0, (0,), self.order.shape)), self.shape
+        )
 
     def counts(self) -> Array:
-        end = full(1, self.order.shape[0], dtypes.int64, device=self.order.device)
-        return diff(concat([self.starts, end]))
+        return _RUN_LENGTHS(self.starts, operand(self.is_start.shape[0]))
 
 
 def unique(
     x: ArrayLike, /, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
     """The distinct elements, with all NaNs as one; and if asked, first indices, inverse indices and counts."""
-    runs = _Runs(x, equal_nan=True)
+    runs = _Runs(x, equal_nan=True, keeps_order=return_index or return_inverse)
     wanted = zip((return_index, return_inverse, return_counts), (runs.indices, runs.inverse, runs.counts), strict=True)
     extras = [compute() for is_wanted, compute in wanted if is_wanted]
     return (runs.values, *extras) if extras else runs.values
@@ -84,20 +139,49 @@ def unique_counts(x: ArrayLike, /) -> UniqueCounts:
 
 def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
     """`unique_values`, and the indices into them that give `x` back."""
-    runs = _Runs(x)
+    runs = _Runs(x, keeps_order=True)
     return UniqueInverse(runs.values, runs.inverse())
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAll:
     """`unique_values`, with first indices, inverse indices and counts."""
-    runs = _Runs(x)
+    runs = _Runs(x, keeps_order=True)
     return UniqueAll(runs.values, runs.indices(), runs.inverse(), runs.counts())
+
+
+def _are_equal(a: Expr, b: Expr) -> Expr:
+    return a.to(a.dtype.compute).map(operator.eq, b.to(b.dtype.compute), dtype=dtypes.bool_)
+
+
+class _IsIn(Operator[tuple[()]]):
+    """Both operands are vectors of one dtype."""
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
+        return ArraySpec(operands[0].shape, dtypes.bool_, device)
+
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
+        values, members = operands
+        (count,), (length,) = values.shape, members.shape
+        if not (count and length):
+            return [Loop(out.shape, (out.store(number(0)),))]
+        if length <= _FEW_MEMBERS:
+            matches = _are_equal(values.load(), members.load((*members.layout.strides, 0))).to(dtypes.int32)
+            return [reduction_loop(out, matches.fold(SUM), (length, count), (0,))]
+        target = target_of(out.layout.spec.device)
+        if tasks := target.find_members(values.dtype, values.access(), count, members.access(), length, out.access()):
+            return tasks
+        table, places = members.scratch(members.shape, members.dtype), out.scratch(out.shape, dtypes.int64)
+        nearest = in_row(table, places.load().map(scalar.minimum, number(length - 1)))
+        compare = Loop(out.shape, (out.store(_are_equal(values.load(), nearest)),))
+        return [*sort_rows(table, members), search(places, table, values, rightmost=False), compare]
+
+
+_IS_IN = _IsIn("isin", ("values", "members"))
 
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals some element of `x2`."""
-    dtype = common_dtype(operand(x1)._layout, operand(x2)._layout)
-    device = next((x.device for x in (x1, x2) if isinstance(x, Array)), None)
-    values, table = asarray(x1, dtype, device), sort(asarray(x2, dtype, device), axis=None)
-    found = (searchsorted(table, values, "right") > searchsorted(table, values)) & (values == values)
+    values, members = of_one_dtype(x1, x2)
+    found = _IS_IN(_flat(values), _flat(members))
+    found = found if values.ndim == 1 else reshape(found, values.shape)
     return ~found if invert else found

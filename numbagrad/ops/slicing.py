@@ -6,7 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from numbagrad.autograd.nodes import Patch
+from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ, is_known, size_from
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
@@ -18,6 +21,7 @@ from numbagrad.ir.tasks import Loop, Opcode, Task, number
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import common_dtype
+from numbagrad.ops.interchange import adopted
 from numbagrad.ops.shaping import reshape
 
 __all__ = ["concat", "split", "stack"]
@@ -25,6 +29,7 @@ __all__ = ["concat", "split", "stack"]
 # Per axis an int, None for a new axis, or a slice as a tuple. Missing axes are taken whole.
 Key = tuple[Any, ...]
 WHOLE = (None, None, None)
+_SMALL_PIECE = 1 << 18  # bytes
 
 
 def _range(size: int, entry: tuple[Any, ...]) -> range:
@@ -161,16 +166,32 @@ def assemble(spec: ArraySpec, keys: Sequence[Key], pieces: Sequence[Array]) -> A
     return modes.run(_ASSEMBLE, tuple(pieces), (tuple(keys), spec.shape, spec.dtype))
 
 
-def _joinable(arrays: Sequence[ArrayLike], caller: str) -> tuple[list[Array], DType]:
-    arrays = list(arrays)
-    pieces = [x if type(x) is Array else as_array(x, *arrays) for x in arrays]
-    if not pieces:
+def _joined_by_numpy(join: Callable[..., Any], arrays: list[ArrayLike], axis: int | None) -> Array | None:
+    """For small NumPy arrays of one dtype, as it takes longer to wrap one than to copy it."""
+    if modes.tracer is not None or modes.device != "cpu" or {*map(type, arrays)} != {np.ndarray}:
+        return None
+    first = arrays[0]
+    if type(axis) is not int or first.nbytes > _SMALL_PIECE or len({x.dtype for x in arrays}) > 1:
+        return None
+    try:
+        return adopted(np.ascontiguousarray(join(arrays, axis), dtypes.as_dtype(first.dtype).numpy))
+    except (ValueError, OverflowError):  # the usual way raises it in our words
+        return None
+
+
+def _joinable(arrays: list[ArrayLike], caller: str) -> tuple[list[Array], DType]:
+    if {*map(type, arrays)} != {Array}:
+        peers = {(type(x), x._layout.dtype, x.device): x for x in arrays if isinstance(x, Array)}.values()
+        arrays = [as_array(x, *peers) for x in arrays]
+    if not arrays:
         raise ValueError(f"{caller}: needs at least one array")
-    return pieces, common_dtype(*(x._layout for x in pieces))
+    return arrays, common_dtype(*{x._layout: None for x in arrays})
 
 
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     """The arrays one after the other along `axis`; with None, flattened first."""
+    if (joined := _joined_by_numpy(np.concatenate, arrays := list(arrays), axis)) is not None:
+        return joined
     pieces, dtype = _joinable(arrays, "concat")
     pieces = [reshape(x, -1) for x in pieces] if axis is None else pieces
     shape = pieces[0].shape
@@ -184,6 +205,8 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
 
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
     """Arrays of one shape, joined along a new axis."""
+    if (joined := _joined_by_numpy(np.stack, arrays := list(arrays), axis)) is not None:
+        return joined
     pieces, dtype = _joinable(arrays, "stack")
     shape = pieces[0].shape
     axis = one_axis(axis, len(shape) + 1, "stack")

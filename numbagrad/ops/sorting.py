@@ -78,6 +78,15 @@ Window = tuple[int | None, int | None, None]  # a slice, as in a slicing Key
 _SortParameters = tuple[int, bool, Window]
 
 
+def sort_rows(out: Ref, x: Ref, descending: bool = False, window: Window = WHOLE) -> list[Task]:
+    wanted = range(x.shape[-1])[slice(*window)]
+    tasks = target_of(x.layout.spec.device).sort(x.dtype, x.shape, x.access(), descending, wanted, out.access())
+    if tasks is None:
+        order = part(sorted_positions(x, descending, tasks := []), *[WHOLE] * (len(x.shape) - 1), window)
+        tasks.append(Loop(out.shape, (out.store(in_row(x, order.load())),)))
+    return tasks
+
+
 class _Sort(Operator[_SortParameters]):
     def infer(self, device: str, operands: Sequence[Layout], parameters: _SortParameters) -> ArraySpec:
         (x,), (axis, _, window) = operands, parameters
@@ -85,14 +94,7 @@ class _Sort(Operator[_SortParameters]):
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SortParameters) -> Sequence[Task]:
         (x,), (axis, descending, window), last = operands, parameters, len(out.shape) - 1
-        if 0 in out.shape:
-            return []
-        x, out, wanted = moved(x, axis, last), moved(out, axis, last), range(x.shape[axis])[slice(*window)]
-        tasks = target_of(x.layout.spec.device).sort(x.dtype, x.shape, x.access(), descending, wanted, out.access())
-        if tasks is None:
-            order = part(sorted_positions(x, descending, tasks := []), *[WHOLE] * last, window)
-            tasks.append(Loop(out.shape, (out.store(in_row(x, order.load())),)))
-        return tasks
+        return [] if 0 in out.shape else sort_rows(moved(out, axis, last), moved(x, axis, last), descending, window)
 
 
 def _sources(x: Array, axis: int, descending: bool, window: Window) -> Array:
@@ -122,19 +124,15 @@ def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, st
 
 
 @primitive
-def _bisect(
-    table: Any,
-    length: Any,
-    stride: Any,
-    steps: Any,
-    values: Any,
-    value_stride: Any,
-    count: Any,
-    out: Any,
-    **statics: Any,
-) -> None:
+def _bisect(words: Words, parameters: Words, first: Any, *, dtype: DType, lanes: int, rightmost: bool) -> None:
     """The searches of all lanes take the same steps, without a branch, so that their loads overlap."""
-    dtype, lanes, rightmost = statics["dtype"], statics["lanes"], statics["rightmost"]
+    length, stride, total, value_stride, _, steps = (parameters[k] for k in range(6))
+    table, values, out, count = (
+        words[0],
+        words[1] + first * value_stride,
+        words[3] + 8 * first,
+        least(lanes, total - first),
+    )
     value = memory.gather(lambda lane: values + least(lane, count - 1) * value_stride, dtype, lanes)
     value = convert(value, dtype=dtype.compute)
 
@@ -154,13 +152,21 @@ def _bisection(dtype: DType, lanes: int, rightmost: bool) -> Body:
     bisect = bind(_bisect, dtype=dtype, lanes=lanes, rightmost=rightmost)
 
     def kernel(words: Words, parameters: Words, scratch: int, fault: Words) -> None:
-        table, values, first, positions = words[0], words[1], words[2], words[3]
-        length, table_stride, count, stride = parameters[0], parameters[1], parameters[2], parameters[3]
-        for index in range(first, least(first + parameters[4], count), lanes):
-            some, out = least(lanes, count - index), positions + 8 * index
-            bisect(table, length, table_stride, parameters[5], values + index * stride, stride, some, out)
+        for first in range(words[2], least(words[2] + parameters[4], parameters[2]), lanes):
+            bisect(words, parameters, first)
 
     return kernel
+
+
+def search(out: Ref, table: Ref, values: Ref, rightmost: bool) -> Routine:
+    target = target_of(out.layout.spec.device)
+    chunk, statics = target.ROUTINE_CHUNK, (table.dtype, target.ROUTINE_LANES, rightmost)
+    steps = table.shape[0].bit_length()
+    reads = (table.access(()), values.access(()), Access(None, 0, (chunk,)))
+    geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, chunk, steps)
+    cost = min(chunk, values.shape[0]) * (steps + 1)
+    grid = (-(-values.shape[0] // chunk),)
+    return Routine(_bisection, statics, grid, reads, (out.access(()),), geometry, cost)
 
 
 class _SearchSorted(Operator[tuple[bool]]):
@@ -173,17 +179,20 @@ class _SearchSorted(Operator[tuple[bool]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
         table, values = operands
         (rightmost,) = parameters
-        target = target_of(out.layout.spec.device)
-        chunk, statics = target.SEARCH_CHUNK, (table.dtype, target.SEARCH_LANES, rightmost)
-        steps = table.shape[0].bit_length()
-        reads = (table.access(()), values.access(()), Access(None, 0, (chunk,)))
-        geometry = (*table.shape, *table.layout.strides, *values.shape, *values.layout.strides, chunk, steps)
-        cost = min(chunk, values.shape[0]) * (steps + 1)
-        grid = (-(-values.shape[0] // chunk),)
-        return [Routine(_bisection, statics, grid, reads, (out.access(()),), geometry, cost)]
+        return [search(out, table, values, rightmost)]
 
 
 _SEARCHSORTED = _SearchSorted("searchsorted", ("table", "values"), ("rightmost",))
+
+
+def of_one_dtype(x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
+    """Data that is no Array yet goes to the device of the other."""
+    if type(x1) is Array and type(x2) is Array and x1._layout.dtype is x2._layout.dtype:
+        return x1, x2
+    dtype = common_dtype(operand(x1)._layout, operand(x2)._layout)
+    device = next((x.device for x in (x1, x2) if isinstance(x, Array)), None)
+    first, second = (asarray(x, dtype, None if isinstance(x, Array) else device) for x in (x1, x2))
+    return first, second
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Array:
@@ -191,7 +200,7 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     table = as_array(x1)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError(f"searchsorted: needs a vector and side 'left' or 'right', got {table._layout} and {side!r}")
-    dtype = common_dtype(table._layout, operand(x2)._layout)
-    table = asarray(table if sorter is None else take(table, sorter), dtype)
-    values = asarray(x2, dtype, None if isinstance(x2, Array) else table.device)
+    table, values = of_one_dtype(table if sorter is None else take(table, sorter), x2)
+    if values.ndim == 1:
+        return _SEARCHSORTED(table, values, parameters=(side == "right",))
     return reshape(_SEARCHSORTED(table, reshape(values, -1), parameters=(side == "right",)), values.shape)

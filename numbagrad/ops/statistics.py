@@ -1,17 +1,12 @@
-"""Variances, quantiles, `logsumexp`, and the reductions that ignore NaN."""
+"""Variances, `logsumexp`, and the reductions that ignore NaN."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
-from numbagrad.core.dispatch import is_tracing
 from numbagrad.core.operands import as_array
 from numbagrad.ir.tasks import Expr
 from numbagrad.kernels import scalar
@@ -20,35 +15,27 @@ from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype, stop_gradient, widened
 from numbagrad.ops.checks import checked
 from numbagrad.ops.complex_parts import imag, real
-from numbagrad.ops.creation import asarray, full
+from numbagrad.ops.creation import full
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.numpy_values import watched
-from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduction
 from numbagrad.ops.declaring.rules import floating, real_floating
-from numbagrad.ops.manipulation import pad
 from numbagrad.ops.maths.arithmetic import conj, maximum
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, sqrt
-from numbagrad.ops.reductions import as_rows, reduce_with, with_kept_axes
-from numbagrad.ops.scattering import take_along_axis
-from numbagrad.ops.shaping import moveaxis, reshape
-from numbagrad.ops.sorting import sort
+from numbagrad.ops.reductions import reduce_with, with_kept_axes
 
 __all__ = [
     "logsumexp",
-    "median",
     "nanargmax",
     "nanargmin",
     "nanmax",
     "nanmean",
-    "nanmedian",
     "nanmin",
     "nanprod",
-    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
-    "quantile",
     "std",
     "var",
 ]
@@ -121,55 +108,6 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: floa
 
 def _root(variance: Array) -> Array:
     return sqrt(where(variance == 0, 0, variance))
-
-
-def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, caller: str, *, skips_nan: bool) -> Array:
-    x, fractions = as_array(x), np.asarray(q, "float64")
-    # A compiled function reads an array of floats on each run.
-    is_data = is_tracing() and type(q) is np.ndarray and q.dtype.char in "fd"
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"{caller}: q must lie between 0 and 1, got {q}")
-    if x._layout.dtype.kind == "complex":
-        raise TypeError(f"{caller}: not defined for {x._layout.dtype}")
-    axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
-    rows = astype(as_rows(x, axes), dtype.compute, copy=False)
-    count = reductions.sum(rows == rows, -1, keepdims=True)
-    # One more NaN at the end of each row is the answer for a row with no numbers, or with a NaN that counts.
-    rows = pad(sort(rows), [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=math.nan)
-    if is_data:
-        shares = reshape(asarray(q, dtypes.float64, x.device), -1)
-        count = checked(count, (shares >= 0) & (shares <= 1), f"{caller}: q must lie between 0 and 1")
-    else:
-        watched(q)
-        shares = asarray(fractions.ravel().tolist(), dtypes.float64, x.device)
-    positions = (count - 1) * shares
-    positions = where((count > 0) if skips_nan else (count > 0) & (count == rows.shape[-1] - 1), positions, -1)
-    below = positions // 1
-    weight = astype(positions - below, dtype.compute)
-    low, high = (take_along_axis(rows, astype(below, dtypes.int64) + step) for step in (0, weight > 0))
-    values = where(weight == 0, low, (1 - weight) * low + weight * high)
-    shape = (*fractions.shape, *reduced_shape(x.shape, axes, keepdims))
-    return reshape(moveaxis(astype(values, dtype, copy=False), -1, 0), shape)
-
-
-def quantile(x: ArrayLike, q: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The values below which the fractions `q` of the elements lie, interpolated linearly. `q`'s axes come first."""
-    return _quantile(x, q, axis, keepdims, "quantile", skips_nan=False)
-
-
-def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The middle element over `axis`, or the mean of the middle two."""
-    return _quantile(x, 0.5, axis, keepdims, "median", skips_nan=False)
-
-
-def nanquantile(x: ArrayLike, q: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`quantile` of the elements that are not NaN."""
-    return _quantile(x, q, axis, keepdims, "nanquantile", skips_nan=True)
-
-
-def nanmedian(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`median` of the elements that are not NaN."""
-    return _quantile(x, 0.5, axis, keepdims, "nanmedian", skips_nan=True)
 
 
 def _nan_as(x: ArrayLike, value: float) -> Array:

@@ -31,7 +31,7 @@ def any_bits(random, shape, dtype):
     special = np.array([0, 1, top - 1, top, top + 1, 2 * top - 1, *bits.flat[:3]], bits.dtype)
     near = random.choice(special, shape) ^ random.choice(np.array([0, 0, 1, 5], bits.dtype), shape)
     bits = np.where(random.random(shape) < 0.4, near, bits)
-    return bits % 2 == 1 if dtype == bool else bits.view(dtype)
+    return bits % 2 == 1 if dtype.kind == "b" else bits.view(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16", "int64", "uint64", "uint8", "bool"])

@@ -15,13 +15,16 @@ from numbagrad.ops.casting import astype, stop_gradient
 from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import arange, asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, integer, one_axis
+from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import log
 from numbagrad.ops.random.sampling import Size, integers, uniform, with_gumbel_noise
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import scatter_add, take
+from numbagrad.ops.sets import RUN_STARTS
 from numbagrad.ops.shaping import reshape, squeeze
-from numbagrad.ops.sorting import argsort, searchsorted
+from numbagrad.ops.sorting import argsort, searchsorted, sorted_part
 
+_SPARSE, _SPARE_DRAWS = 16, 64  # a draw repeats an earlier one with a chance of at most 1 in `_SPARSE`
 _SUM_TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 4e-4}  # what rounding explains
 
 
@@ -52,6 +55,17 @@ def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Array | None, int
 
 def _shuffled(count: int, device: str | None) -> Array:
     return argsort(integers(-(2**63), 2**63, (count,), device=device))  # too many keys for ties to matter
+
+
+def _distinct(count: int, wanted: int, device: str | None) -> Array:
+    """`wanted` different integers below `count`, in random order."""
+    if type(count) is not int or type(wanted) is not int or _SPARSE * (wanted + _SPARE_DRAWS) > count:
+        return _shuffled(count, device)[:wanted]
+    # The first different ones among independent draws. The chance that there are too few is below 2 ** -128.
+    draws = integers(count, size=2 * wanted + _SPARE_DRAWS, device=device)
+    order = argsort(draws)
+    is_first = RUN_STARTS(take(draws, order, 0), parameters=(False,))
+    return take(draws, sorted_part(where(is_first, order, draws.shape[0]), 0, (0, wanted, None)), 0)
 
 
 def permutation(x: ArrayLike, /, axis: int = 0) -> Array:
@@ -91,7 +105,7 @@ def choice(
     if p is not None:
         chosen = _weighted(stop_gradient(asarray(p, device=device)), count, shape, replace)
     else:
-        chosen = integers(count, size=wanted, device=device) if replace else _shuffled(count, device)[:wanted]
+        chosen = integers(count, size=wanted, device=device) if replace else _distinct(count, wanted, device)
     chosen = reshape(chosen, shape)
     return chosen if candidates is None else take(candidates, chosen, axis)
 
