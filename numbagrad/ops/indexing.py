@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,14 +14,14 @@ from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known, size_from
-from numbagrad.base.layout import ArraySpec, Layout, Placement, Shape
+from numbagrad.base.layout import ArraySpec, Layout, Placement, Shape, is_gpu
 from numbagrad.base.modes import modes
+from numbagrad.base.storage import Storage, allocator
 from numbagrad.core.arrays import DETACHED, Array, ArrayLike, make
 from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import as_array, value_of
 from numbagrad.ops.casting import astype, copy, stop_gradient
 from numbagrad.ops.checks import checked
-from numbagrad.ops.copies import copying
 from numbagrad.ops.creation import arange, asarray, fill, full, storable, zeros
 from numbagrad.ops.declaring.axes import integer
 from numbagrad.ops.gathering import gather, gathered_shape, scatter
@@ -190,26 +191,33 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
 
 
 @lru_cache(maxsize=256)
-def _inner_layout(layout: Layout, rank: int) -> Layout | None:
-    """Of what `rank` integers select, if they can, and if that has elements."""
-    if layout.placement is not Placement.REAL or not 0 < rank <= len(layout.shape) or not layout.spec.size:
+def _inner_layout(layout: Layout, rank: int) -> tuple[Layout, Callable[[], Storage] | None] | None:
+    """Of what `rank` integers select, with an allocator if that is an element, and so a copy. None if it is not simple."""
+    is_element, device = rank == len(layout.shape), layout.spec.device
+    if layout.placement is not Placement.REAL or rank > len(layout.shape) or not layout.spec.size:
         return None
-    spec = ArraySpec(layout.shape[rank:], layout.dtype, layout.spec.device)
-    return Layout(spec, layout.strides[rank:], layout.is_writable)
+    spec = ArraySpec(layout.shape[rank:], layout.dtype, device)
+    if is_element:
+        return None if is_gpu(device) else (Layout(spec), allocator(layout.dtype.size))
+    return Layout(spec, layout.strides[rank:], layout.is_writable), None
 
 
 def _at_integers(x: Array, key: tuple[Any, ...]) -> Array | None:
     """`x[key]` for integers within bounds, without dispatch: in a loop over elements, each would need its own plan."""
-    layout, address = x._layout, x._address
-    if (inner := _inner_layout(layout, len(key))) is None:
+    layout, address, axis = x._layout, x._address, 0
+    if (found := _inner_layout(layout, len(key))) is None:
         return None
-    for index, size, stride in zip(key, layout.shape, layout.strides):  # noqa: B905 - the keyword is slow
+    for index in key:
+        size = layout.shape[axis]
         if type(index) is not int or not -size <= index < size:
             return None
-        address += index % size * stride
+        address, axis = address + index % size * layout.strides[axis], axis + 1
+    inner, allocate = found
+    if allocate is not None:
+        storage = allocate()
+        ctypes.memmove(storage.address, address, inner.dtype.size)
+        return make(inner, storage, storage.address)
     view = make(inner, x._storage, address)
-    if not inner.shape:
-        return execute(*copying(view))
     if x._seen is DETACHED:
         view._seen = DETACHED
     return view

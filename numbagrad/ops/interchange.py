@@ -88,7 +88,7 @@ def on_host(x: Array) -> NumPyArray:
 def only_element(x: Array) -> Any:
     """As a Python scalar. Most are read directly, as making a NumPy array takes ten times as long."""
     spec = x._layout.spec
-    if (kind := _C_TYPES.get(spec.dtype)) is None or spec.device != "cpu" or is_tracing() or spec.size != 1:
+    if (kind := _C_TYPES.get(spec.dtype)) is None or spec.device != "cpu" or spec.shape:
         return on_host(x).item()
     check_has_data(x)
     return kind.from_address(x._address).value

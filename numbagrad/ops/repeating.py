@@ -12,23 +12,23 @@ from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, restride
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
-from numbagrad.core.operators import Operator
+from numbagrad.core.operators import MultiOperator, Operator
 from numbagrad.core.targets import target_of
-from numbagrad.ir.tasks import Access, Body, Loop, Routine, Task
+from numbagrad.ir.tasks import Access, Body, Expr, Loop, Routine, Task, number
 from numbagrad.kernels import memory
 from numbagrad.kernels.ordering import SIGNED
 from numbagrad.kernels.primitive import Words, bind, primitive, words_at
 from numbagrad.kernels.tile import least
 from numbagrad.ops import gathering, reductions
-from numbagrad.ops.casting import astype
-from numbagrad.ops.checks import checked
 from numbagrad.ops.counts import size_of
 from numbagrad.ops.creation import arange
-from numbagrad.ops.declaring.axes import as_shape, one_axis
+from numbagrad.ops.declaring.axes import as_shape, check_broadcasts_to, one_axis
+from numbagrad.ops.declaring.elementwise import is_not_negative
 from numbagrad.ops.declaring.regions import contiguous, grouped, reshaped
-from numbagrad.ops.scans import cumsum
+from numbagrad.ops.declaring.rows import MAX, reduction_loop
+from numbagrad.ops.scans import running_sum
 from numbagrad.ops.scattering import as_integers, take
-from numbagrad.ops.shaping import broadcast_to, reshape
+from numbagrad.ops.shaping import reshape
 
 __all__ = ["repeat"]
 
@@ -106,6 +106,28 @@ def _repeat_each_vjp(g: Array, shape: Shape, axis: int, count: int) -> Array:
     return reductions.sum(reshape(g, (*shape[: axis + 1], count, *shape[axis + 1 :])), axis + 1)
 
 
+def _checked(count: Expr, message: str) -> Expr:
+    return count.require(count.map(is_not_negative, dtype=dtypes.bool_), ValueError, f"repeat: {message}")
+
+
+class _RunEnds(MultiOperator[tuple[int]]):
+    """The running sums of the counts, which are broadcast to a `length`, and their total."""
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[int]) -> Sequence[ArraySpec]:
+        check_broadcasts_to(operands[0].shape, parameters)
+        return [ArraySpec(shape, dtypes.int64, device) for shape in (parameters, ())]
+
+    def lower(self, results: Sequence[Ref], operands: Sequence[Ref], parameters: tuple[int]) -> Sequence[Task]:
+        (ends, total), given, target = results, operands[0].load(), target_of(results[0].layout.spec.device)
+        if 0 in ends.shape:
+            return [Loop((), (total.store(number(0)),))]
+        counts = ends.scratch(ends.shape, dtypes.int64)
+        check = counts.store(_checked(given.to(dtypes.int64), "counts must not be negative, got {}"))
+        sums = target.scan(running_sum, dtypes.int64, ends.shape, counts.access(), counts.access(), ends.access())
+        greatest = _checked(ends.load(), "the sum of the counts is too large").fold(MAX)
+        return [Loop(ends.shape, (check,)), *sums, reduction_loop(total, greatest, ends.shape, (0,))]
+
+
 class _RepeatUntil(Operator[tuple[int]]):
     """Along the last axis, by the running sums of the counts."""
 
@@ -129,6 +151,7 @@ def _repeat_until_vjp(g: Array, ends: Array, total: int, shape: Shape) -> Array:
     return gathering.scatter_add(g, _sources(ends, total), parameters=(len(shape) - 1, (len(shape) - 1,), shape))
 
 
+_RUN_ENDS = _RunEnds("run_ends", ("counts",), ("length",), label="repeat")
 _REPEAT_EACH = _RepeatEach("repeat", ("x",), ("axis", "count"), (_repeat_each_vjp,))
 _REPEAT_UNTIL = _RepeatUntil("repeat_until", ("x", "ends"), ("total",), (_repeat_until_vjp, None), label="repeat")
 
@@ -140,9 +163,6 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
     axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
     if isinstance(repeats, int | np.integer):
         return _REPEAT_EACH(x, parameters=(axis, *as_shape(repeats, "repeat")))
-    counts = astype(as_integers(repeats, x.device, "repeat"), dtypes.int64, copy=False)
-    counts = broadcast_to(counts, (x.shape[axis],))
-    ends = cumsum(checked(counts, counts >= 0, "repeat: counts must not be negative, got {}"), 0)
-    ends = checked(ends, ends >= 0, "repeat: the sum of the counts is too large")
-    total = size_of(reductions.sum(ends[-1:]))
+    ends, longest = _RUN_ENDS(as_integers(repeats, x.device, "repeat"), parameters=(x.shape[axis],))
+    total = size_of(longest)
     return _REPEAT_UNTIL(x, ends, parameters=(total,)) if axis == x.ndim - 1 else take(x, _sources(ends, total), axis)

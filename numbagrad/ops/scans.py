@@ -45,7 +45,7 @@ class _Scan(Operator[tuple[()]]):
         return target_of(out.layout.spec.device).scan(self.step, out.dtype, out.shape, values, by, out.access())
 
 
-def _add(total: Scalar, x: Scalar, _: Scalar) -> Scalar:
+def running_sum(total: Scalar, x: Scalar, _: Scalar) -> Scalar:
     return total + x
 
 
@@ -67,7 +67,7 @@ def _reverse_recurrence(g: Array, factors: Array) -> Array:
     return flip(_RECURRENCE(flip(g, -1), shifted_right(flip(factors, -1), 0)), -1)
 
 
-_SUM = _Scan("cumsum", _add, lambda g: flip(_SUM(flip(g, -1)), -1), precision=Precision.SINGLE)
+_SUM = _Scan("cumsum", running_sum, lambda g: flip(_SUM(flip(g, -1)), -1), precision=Precision.SINGLE)
 _PRODUCT = _Scan(
     "cumprod",
     _multiply,

@@ -36,7 +36,7 @@ class _Compact(Operator[tuple[int]]):
 class _TruePositions(Operator[tuple[()]]):
     """The same, with the count found from the data."""
 
-    runs_on_host = True
+    runs_on_host = checks_operands_itself = True  # any vector of bools will do
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         return ArraySpec((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
@@ -44,7 +44,7 @@ class _TruePositions(Operator[tuple[()]]):
     def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
         (mask,) = operands
         mask = stop_gradient(mask)
-        return execute(_COMPACT, (mask,), (int(reductions.sum(mask)),))
+        return execute(_COMPACT, (mask,), (reductions.sum(mask).item(),))
 
 
 _COMPACT = _Compact("compact", ("mask",), ("count",), label="nonzero")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from numbagrad.base import dtypes
@@ -17,7 +18,6 @@ from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import gathering
 from numbagrad.ops.declaring.regions import part
-from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import take
 from numbagrad.ops.searching import TRUE_POSITIONS
@@ -27,7 +27,7 @@ from numbagrad.ops.sorting import argsort, in_row, of_one_dtype, search, sort, s
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
-_FEW_MEMBERS = 24  # are quickest compared with each value
+_FEW_MEMBERS = (4, 16)  # are quickest compared with each value, by a kernel for each of these counts
 
 
 class UniqueAll(NamedTuple):
@@ -164,9 +164,9 @@ class _IsIn(Operator[tuple[()]]):
         (count,), (length,) = values.shape, members.shape
         if not (count and length):
             return [Loop(out.shape, (out.store(number(0)),))]
-        if length <= _FEW_MEMBERS:
-            matches = _are_equal(values.load(), members.load((*members.layout.strides, 0))).to(dtypes.int32)
-            return [reduction_loop(out, matches.fold(SUM), (length, count), (0,))]
+        if few := next((size for size in _FEW_MEMBERS if length <= size), 0):
+            value, each = values.load(), (part(members, min(k, length - 1)).load() for k in range(few))
+            return [Loop(out.shape, (out.store(reduce(operator.add, [_are_equal(value, one) for one in each])),))]
         target = target_of(out.layout.spec.device)
         if tasks := target.find_members(values.dtype, values.access(), count, members.access(), length, out.access()):
             return tasks

@@ -62,7 +62,7 @@ def test_membership_among_few_and_many(dtype):
     random = generator(dtype)
     pool = np.arange(-300, 300) << 32 if dtype == "int64" else [*range(-300, 300), *[-0.0, np.nan, -np.nan] * 20]
     values = random.choice(pool, (2, 1500)).astype(dtype)
-    for length in (0, 1, 24, 25, 700):
+    for length in (0, 1, 15, 17, 700):
         members = random.choice(pool, 2 * length).astype(dtype)[::2]
         assert_same(ng.isin(values, members), np.isin(values, members))
     assert_same(ng.vmap(ng.isin)(values, values[::-1, :99]), np.array([*map(np.isin, values, values[::-1, :99])]))
