@@ -5,11 +5,13 @@ from __future__ import annotations
 from numbagrad.base.layout import Shape
 from numbagrad.cpu.gemm import panel_width as panel_width
 from numbagrad.cpu.prepacking import prepacked as prepacked
+from numbagrad.cpu.membership import find_members as find_members
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
+from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task
 
-MERGE_CHUNK = SEARCH_CHUNK = 1024
-RANKED_RUN = 1
+ROUTINE_CHUNK, ROUTINE_LANES = 4096, 16
+SHORT_ROW = 128
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
 FEWEST_WINOGRAD_TILES = 32
 LANES = 16

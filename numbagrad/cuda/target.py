@@ -6,9 +6,10 @@ from numbagrad.base.dtypes import DType
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
 from numbagrad.ir.tasks import Buffer, Loop, Product
+from numbagrad.cuda.sorting import argsort as argsort, find_members as find_members, sort as sort
 
-MERGE_CHUNK, SEARCH_CHUNK = 8, 1  # small, as a GPU needs many threads
-RANKED_RUN = 256
+ROUTINE_CHUNK = ROUTINE_LANES = 1  # a GPU needs many threads
+SHORT_ROW = 1024
 CONVOLUTION_PIECE = 1 << 24
 FEWEST_WINOGRAD_TILES = 1 << 62
 LANES = 1

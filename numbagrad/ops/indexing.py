@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +14,11 @@ from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known, size_from
-from numbagrad.base.layout import Shape
+from numbagrad.base.layout import ArraySpec, Layout, Placement, Shape, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.base.storage import Storage, allocator
+from numbagrad.core.arrays import DETACHED, Array, ArrayLike, make
+from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import as_array, value_of
 from numbagrad.ops.casting import astype, copy, stop_gradient
 from numbagrad.ops.checks import checked
@@ -186,7 +190,44 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
     return view, nonzero(mask)
 
 
+@lru_cache(maxsize=256)
+def _inner_layout(layout: Layout, rank: int) -> tuple[Layout, Callable[[], Storage] | None] | None:
+    """Of what `rank` integers select, with an allocator if that is an element, and so a copy. None if it is not simple."""
+    is_element, device = rank == len(layout.shape), layout.spec.device
+    if layout.placement is not Placement.REAL or rank > len(layout.shape) or not layout.spec.size:
+        return None
+    spec = ArraySpec(layout.shape[rank:], layout.dtype, device)
+    if is_element:
+        return None if is_gpu(device) else (Layout(spec), allocator(layout.dtype.size))
+    return Layout(spec, layout.strides[rank:], layout.is_writable), None
+
+
+def _at_integers(x: Array, key: tuple[Any, ...]) -> Array | None:
+    """`x[key]` for integers within bounds, without dispatch: in a loop over elements, each would need its own plan."""
+    layout, address, axis = x._layout, x._address, 0
+    if (found := _inner_layout(layout, len(key))) is None:
+        return None
+    for index in key:
+        size = layout.shape[axis]
+        if type(index) is not int or not -size <= index < size:
+            return None
+        address, axis = address + index % size * layout.strides[axis], axis + 1
+    inner, allocate = found
+    if allocate is not None:
+        storage = allocate()
+        ctypes.memmove(storage.address, address, inner.dtype.size)
+        return make(inner, storage, storage.address)
+    view = make(inner, x._storage, address)
+    if x._seen is DETACHED:
+        view._seen = DETACHED
+    return view
+
+
 def get_item(x: Array, key: Any) -> Array:
+    if modes.run is execute and type(x) is Array:  # no interceptor needs to see the call
+        first = key[0] if type(key) is tuple and key else key
+        if type(first) is int and (found := _at_integers(x, key if type(key) is tuple else (key,))) is not None:
+            return found
     view, indices, first, original_axes, is_element, is_slice = _select(as_array(x), key)
     if indices:
         picked = gather(view, *indices, parameters=(first, original_axes))

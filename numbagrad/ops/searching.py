@@ -36,7 +36,7 @@ class _Compact(Operator[tuple[int]]):
 class _TruePositions(Operator[tuple[()]]):
     """The same, with the count found from the data."""
 
-    runs_on_host = True
+    runs_on_host = checks_operands_itself = True  # any vector of bools will do
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: tuple[()]) -> ArraySpec:
         return ArraySpec((Deferred(int),), dtypes.int64, device)  # type: ignore[arg-type]
@@ -44,11 +44,11 @@ class _TruePositions(Operator[tuple[()]]):
     def run_on_host(self, operands: Sequence[Operand], parameters: tuple[()]) -> Array:
         (mask,) = operands
         mask = stop_gradient(mask)
-        return execute(_COMPACT, (mask,), (int(reductions.sum(mask)),))
+        return execute(_COMPACT, (mask,), (reductions.sum(mask).item(),))
 
 
 _COMPACT = _Compact("compact", ("mask",), ("count",), label="nonzero")
-_TRUE_POSITIONS = _TruePositions("nonzero", ("mask",))
+TRUE_POSITIONS = _TruePositions("nonzero", ("mask",))
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
@@ -56,7 +56,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     x = as_array(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d array has no indices; reshape it first")
-    rest = _TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
+    rest = TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
     inner = []
     for size in reversed(x.shape[1:]):
         rest, index = rest // size, rest
