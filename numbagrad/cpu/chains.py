@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import islice
 
 from numbagrad.cpu.host import level2_cache_bytes
+from numbagrad.cpu.prepacking import packed_for_pieces
 from numbagrad.ir.accesses import buffers_of
 from numbagrad.ir.cuts import Cut, Periods, Pieces, cuts_of
 from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Product, Task, Tiled
@@ -151,7 +152,10 @@ def chained(tasks: Sequence[_Named], inputs: Collection[Buffer], results: Collec
     """The same work, with a `Tiled` for each chain that is worth one. All other buffers are temporaries."""
     if not any(_is_large(task) for _, task in tasks):
         return tasks
-    waiting, done = deque(_Step(*each) for each in tasks), list[_Named]()
+    waiting, done = deque[_Step](), list[_Named]()
+    for name, task in tasks:
+        packing, task = packed_for_pieces(task) if isinstance(task, Product) and len(tasks) > 2 else ([], task)
+        waiting += [_Step(name, each) for each in (*packing, task)]
     users = Counter(buffer for step in waiting for buffer in step.buffers)
     while waiting:
         first = waiting.popleft()

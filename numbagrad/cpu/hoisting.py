@@ -12,7 +12,7 @@ from numbagrad.kernels import costs
 
 _REPEATS = 8  # the fewest that repay storing a value
 _WORTH_A_LAUNCH = 4_000  # nanoseconds
-_FROM_INT64 = 8  # AVX2 has no instruction for it
+_FROM_INT64 = 4  # AVX2 has no instruction for it
 _CHEAP = 2  # operations, which cost no more than the load that would replace them
 
 

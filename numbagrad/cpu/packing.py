@@ -20,6 +20,8 @@ from numbagrad.kernels.primitive import Words, bind, primitive, skip
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value
 
+_prefetch = primitive(memory.prefetch)
+_STEPS_AHEAD = 8
 _AXES = 4  # of a CompositeAxis, at most: samples or channels, and three of space
 
 
@@ -38,7 +40,9 @@ def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideCla
         for k in range(depth):
             for line in range(0, count, width):
                 destination = panels + (line * depth + k * width) * size
-                copy(source + (first + line) * across + (start + k) * along, across, count - line, destination)
+                corner = source + (first + line) * across + (start + k) * along
+                _prefetch(corner + _STEPS_AHEAD * along)
+                copy(corner, across, count - line, destination)
 
     def along_lines(source: int, geometry: Words, first: int, count: int, start: int, depth: int, panels: int) -> None:
         across, along = geometry[0], geometry[1]
@@ -136,6 +140,8 @@ def _transpose(
     """`block` elements of each of `width` lines, transposed in registers. Missing lines repeat the last."""
     for first in range(0, width, block):
         addresses = transpose.line_addresses(source, across, lines, range(first, first + block))
+        for line in addresses:
+            memory.prefetch(line + width * across)
         vectors = [convert(memory.load(line, source_dtype, block), dtype=dtype) for line in addresses]
         for k, vector in enumerate(transpose.transposed(vectors)):
             memory.store(panel + (k * width + first) * dtype.size, vector.shuffle(range(min(block, width - first))))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 
 from numbagrad.base.dtypes import DType
 from numbagrad.cpu import gemm, products
+from numbagrad.cpu.host import level2_cache_bytes
 from numbagrad.ir.accesses import load, store, temporary
 from numbagrad.ir.tasks import Access, Buffer, Loop, Matrices, Product, number
 
@@ -16,23 +18,45 @@ _STREAMED_BYTES = 1 << 19  # a left operand that comes from memory is best read 
 
 def prepacked(product: Product, steady: Collection[Buffer | None]) -> tuple[list[Loop], Product]:
     """The loops that pack an operand that lies in a `steady` buffer, if that pays, and the product that reads them."""
-    (*batch, rows, columns), dtype = product.shape, product.out.dtype
-    if 0 in product.shape or products.as_thin(product) is not None:
+    *batch, rows, columns = product.shape
+    if product.right.access.buffer in steady:
+        is_batched = any(product.right.access.over(len(product.shape))[:-2])
+        return _right(product) if rows < _MANY_USES or is_batched else ([], product)
+    is_streamed = rows * product.depth * product.out.dtype.size >= _STREAMED_BYTES
+    if product.left.access.buffer not in steady or product.left.is_packed or columns >= _MANY_USES:
         return [], product
-    left, right = (each.access.over(len(product.shape)) for each in (product.left, product.right))
-    width = gemm.panel_width(dtype)
-    if product.right.access.buffer in steady and not (product.right.composite_axes or product.right.is_packed):
-        is_ragged = columns % width != 0
-        if (products.packs_right(product) or is_ragged) and (rows < _MANY_USES or any(right[:-2])):
-            loops, packed = _packed(product.right, dtype, batch, (columns, right[-1]), (product.depth, right[-2]), width)
-            *outer, across, down = packed.strides
-            return loops, replace(product, right=Matrices(packed.with_strides((*outer, down, across)), dtype, None, True))
-    elif product.left.access.buffer in steady and not product.left.is_packed and columns < _MANY_USES:
-        if products.packs_left(product) or rows * product.depth * dtype.size >= _STREAMED_BYTES:
-            lines, depth = (rows, left[-2]), (product.depth, left[-1])
-            loops, packed = _packed(product.left, dtype, batch, lines, depth, gemm.STRIP_ROWS)
-            return loops, replace(product, left=Matrices(packed, dtype, None, True))
-    return [], product
+    if not _is_by_panels(product) or not (is_streamed or products.packs_left(product)):
+        return [], product
+    down, along = product.left.access.over(len(product.shape))[-2:]
+    loops, packed = _packed(
+        product.left, product.out.dtype, batch, (rows, down), (product.depth, along), gemm.STRIP_ROWS
+    )
+    return loops, replace(product, left=Matrices(packed, product.out.dtype, is_packed=True))
+
+
+def packed_for_pieces(product: Product) -> tuple[list[Loop], Product]:
+    """Likewise for a tall product whose right operand fits the cache, and would be packed again for each piece."""
+    *batch, rows, columns = product.shape
+    outer = product.right.access.over(len(product.shape))[:-2]
+    count = math.prod([size for size, stride in zip(batch, outer, strict=True) if stride])
+    fits = count * product.depth * columns * product.out.dtype.size <= level2_cache_bytes()
+    return _right(product) if fits and rows >= _MANY_USES else ([], product)
+
+
+def _is_by_panels(product: Product) -> bool:
+    return 0 not in product.shape and products.as_thin(product) is None
+
+
+def _right(product: Product) -> tuple[list[Loop], Product]:
+    (*batch, _, columns), right, dtype = product.shape, product.right, product.out.dtype
+    width, (down, across) = gemm.panel_width(dtype), right.access.over(len(product.shape))[-2:]
+    if right.composite_axes or right.is_packed or not _is_by_panels(product):
+        return [], product
+    if columns % width == 0 and not products.packs_right(product):
+        return [], product
+    loops, packed = _packed(right, dtype, batch, (columns, across), (product.depth, down), width)
+    *outer, across, down = packed.strides
+    return loops, replace(product, right=Matrices(packed.with_strides((*outer, down, across)), dtype, is_packed=True))
 
 
 def _packed(

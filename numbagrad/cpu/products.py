@@ -123,7 +123,9 @@ def _tile_size(product: Product, threads: int) -> tuple[int, int]:
     *batch, rows, columns = product.shape
     size, width, cost = product.out.dtype.size, gemm.panel_width(product.out.dtype), sum_cost(product)
     cached = min(level2_cache_bytes(), SCRATCH_BYTES) // 2
-    widest = min(cached // (_depth_block(product) * size), cached // 256) if rows > _ENOUGH_ROWS else cached // _DEPTH_BYTES
+    widest = (
+        min(cached // (_depth_block(product) * size), cached // 256) if rows > _ENOUGH_ROWS else cached // _DEPTH_BYTES
+    )
     down, across = 1, -(-columns // widest)
     if product.epilogue:  # which should find the results in the cache
         down = -(-rows // max(_ENOUGH_ROWS, cached // (2 * size * -(-columns // across))))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from numbagrad.base.layout import Shape
 from numbagrad.cpu.gemm import panel_width as panel_width
-from numbagrad.cpu.prepacking import prepacked as prepacked
 from numbagrad.cpu.membership import find_members as find_members
+from numbagrad.cpu.prepacking import prepacked as prepacked
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task

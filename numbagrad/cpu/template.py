@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numbagrad.ir.program import Program, StrideClass, pass_count, passes_before
+from numbagrad.ir.program import Instruction, Program, StrideClass, pass_count, passes_before
 from numbagrad.ir.tasks import Body, Opcode
 from numbagrad.kernels import tile
 from numbagrad.kernels.primitive import bind
@@ -76,6 +76,8 @@ class _CpuWriter(SourceWriter):
             with self.loop("i", "0", "rows", self.row_lanes):
                 if self.across:
                     self.line(f"count = least({self.lanes}, rows - i)")
+                else:
+                    self.write_prefetches()
                 for number, indices in enumerate(passes):
                     self.write_pass(number, indices)
                     if len(passes) == 1:
@@ -91,9 +93,9 @@ class _CpuWriter(SourceWriter):
         """For each instruction, whether its value is known to be the same all along a row."""
         same: list[bool] = []
         for instruction in self.instructions:
-            moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and self.stride_classes[instruction.operand] not in (
-                (StrideClass.SCALAR,) if self.across else (StrideClass.SCALAR, StrideClass.BROADCAST)
-            )
+            moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and self.stride_classes[
+                instruction.operand
+            ] not in ((StrideClass.SCALAR,) if self.across else (StrideClass.SCALAR, StrideClass.BROADCAST))
             is_store = instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
             same.append(
                 instruction.opcode is Opcode.FOLD
@@ -240,6 +242,19 @@ class _CpuWriter(SourceWriter):
     def write_extent(self, variable: str, of: int) -> None:
         self.line(f"{variable} = {self.name(f'count_{variable}', bind(tile.extent, of=of))}(words, parameters)")
 
+    def write_prefetches(self) -> None:
+        for index in self.having(Opcode.LOAD, range(len(self.instructions))):
+            load = self.instructions[index]
+            for by in self.having(Opcode.LOAD, load.arguments):
+                if self.hoisted[by] and not self.instructions[by].arguments and not self.hoisted[index]:
+                    operands = {"operand": self.operand(load, self.lanes), "by": self.operand(self.instructions[by], 1)}
+                    name = self.name(f"prefetch{load.operand}", bind(tile.prefetch_row, **operands))
+                    self.line(f"{name}(words, parameters, i, rows, length)")
+
+    def operand(self, instruction: Instruction, lanes: int) -> tile.TileOperand:
+        number = instruction.operand
+        return tile.TileOperand(number, instruction.dtype, self.stride_classes[number], lanes, self.across)
+
     def write_for_row(self, index: int) -> None:
         if index not in self.of_row:
             for argument in self.instructions[index].arguments:
@@ -260,9 +275,8 @@ class _CpuWriter(SourceWriter):
                 self.line("return")
             value = arguments[0]
         else:
-            number = instruction.operand
-            operand = tile.TileOperand(number, dtype, self.stride_classes[number], lanes, self.across)
-            name = self.name(f"{opcode.value}{number}_{dtype}", bind(_ACCESSORS[opcode], operand=operand))
+            accessor = bind(_ACCESSORS[opcode], operand=self.operand(instruction, lanes))
+            name = self.name(f"{opcode.value}{instruction.operand}_{dtype}", accessor)
             value = f"{name}({', '.join(['words, parameters, i', j, count, *arguments])})"
             if opcode not in (Opcode.LOAD, Opcode.WORD):
                 return self.line(value)

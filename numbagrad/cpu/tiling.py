@@ -174,7 +174,9 @@ class Tiles(NamedTuple):
     ) -> Tiles:
         classes = [
             StrideClass.SCALAR if operand.opcode is Opcode.WORD and not operand.access.strides else stride_class
-            for operand, stride_class in zip(code.operands, stride_classes(code, kept if across else along), strict=True)
+            for operand, stride_class in zip(
+                code.operands, stride_classes(code, kept if across else along), strict=True
+            )
         ]
         program = Program(code.instructions, tuple(classes), across, 0, spans_rows)
         if is_repeated:

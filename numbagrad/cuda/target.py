@@ -5,8 +5,8 @@ from collections.abc import Collection
 from numbagrad.base.dtypes import DType
 from numbagrad.cuda.scans import scan as scan
 from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as true_positions
-from numbagrad.ir.tasks import Buffer, Loop, Product
 from numbagrad.cuda.sorting import argsort as argsort, find_members as find_members, sort as sort
+from numbagrad.ir.tasks import Buffer, Loop, Product
 
 ROUTINE_CHUNK = ROUTINE_LANES = 1  # a GPU needs many threads
 SHORT_ROW = 1024

@@ -145,7 +145,9 @@ def _written_slots(equations: Iterable[Equation], inputs: dict[Buffer, int]) -> 
     return [inputs[buffer] for buffer in dict.fromkeys(written) if buffer in inputs]
 
 
-def _lowered(graph: Graph, weights: Collection[Buffer]) -> Iterator[tuple[list[Equation], segments.Segment | None, set[Buffer]]]:
+def _lowered(
+    graph: Graph, weights: Collection[Buffer]
+) -> Iterator[tuple[list[Equation], segments.Segment | None, set[Buffer]]]:
     """Each run of host steps, or of one target's with their segment; and its buffers that matter later."""
     runs = [list(equations) for _, equations in itertools.groupby(_with_reports_put_off(graph.equations), _runner)]
     last_use = {buffer: number for number, run in enumerate(runs) for buffer in _buffers(run)}
@@ -153,7 +155,9 @@ def _lowered(graph: Graph, weights: Collection[Buffer]) -> Iterator[tuple[list[E
     last_use |= dict.fromkeys(inputs | graph.returned, len(runs))
     for number, run in enumerate(runs):
         kept = {buffer for buffer in _buffers(run) if last_use[buffer] > number}
-        segment = None if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written, weights)
+        segment = (
+            None if run[0].on_host else segments.lower_segment(run, kept, inputs, graph.constants, written, weights)
+        )
         yield run, segment, kept
 
 

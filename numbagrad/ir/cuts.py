@@ -100,7 +100,7 @@ def _cut(task: Loop | Product, shape: Shape, axis: int, touches: Sequence[_Touch
         nbytes = touch.size * math.prod([size for size, stride in zip(shape, strides, strict=True) if stride])
         nbytes *= math.prod([size for size, _ in touch.others or ()])
         if buffer is None or (is_reduced and touch.is_folded):  # that is for the second step
-            fixed += 3 * nbytes * touch.is_written  # stored in memory, and read again
+            fixed += 2 * nbytes * touch.is_written  # stored in memory, and read again
             continue
         period = _period(touch, shape, axis)
         periods[buffer] = period if periods.get(buffer, period) == period else None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from numbagrad.base.dtypes import DType, bfloat16, float16, float32, float64, int32, uint16, uint32
+from numbagrad.base.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint16, uint32
+from numbagrad.kernels.control import choose
 from numbagrad.kernels.primitive import primitive
-from numbagrad.kernels.values import Value, builder, ir_type, select, target
+from numbagrad.kernels.values import Value, all_lanes, builder, ir_type, select, target
 
 
 @primitive
@@ -22,6 +23,9 @@ def convert(x: Value, *, dtype: DType) -> Value:
         return _to_float16(single) if dtype is float16 else _to_bfloat16(single)
     if dtype.is_integer and x.dtype.is_inexact:
         return _saturate(x.real, dtype)
+    if x.dtype is int64 and dtype.kind == "float" and x.lanes > 1 and target().vector_bytes == 32:
+        # AVX2 converts int64 lane by lane, but masks, counts and labels fit an int32.
+        return choose(all_lanes((x + (1 << 31)) >> 32 == 0), lambda: x.cast(int32).cast(dtype), lambda: x.cast(dtype))
     return x.cast(dtype)
 
 

@@ -20,11 +20,12 @@ from numbagrad.ir.program import StrideClass
 from numbagrad.kernels import memory
 from numbagrad.kernels.control import choose, repeat, when
 from numbagrad.kernels.primitive import Words, primitive
-from numbagrad.kernels.values import Value, builder, constant, select
+from numbagrad.kernels.values import Value, builder, constant, lift, select
 
 SCRATCH_BYTES = 4 << 20  # what each thread may use while it runs a tile
 PIECE_BYTES = 4 << 20  # what follows that, for the temporaries of a `Tiled`
 THREAD_BYTES = SCRATCH_BYTES + PIECE_BYTES + 64  # with room to align them
+_BYTES_AHEAD, _ROWS_AHEAD = 512, 6  # by which prefetching leads
 # Words: how many rows, elements and partial results are left from this tile on; then the operands.
 ROWS, LENGTH, PARTS, FIRST_OPERAND = range(4)
 
@@ -102,7 +103,20 @@ def load(
         return memory.load_spaced(first, step, operand.dtype, operand.lanes, count)
     if operand.stride_class is StrideClass.BROADCAST or operand.lanes == 1:
         return memory.load(first, operand.dtype)
+    if not (operand.across_rows or displacement):  # the processor's own prefetching stops at each page
+        memory.prefetch(first + _BYTES_AHEAD, operand.lanes * operand.dtype.size)
     return memory.load(first, operand.dtype, operand.lanes, count)
+
+
+@primitive
+def prefetch_row(
+    words: Words, parameters: Words, i: Value, rows: Value, length: Value, *, operand: TileOperand, by: TileOperand
+) -> None:
+    """The start of a later row of an `operand` that is gathered `by` one displacement for each row."""
+    later, zero = least(i + _ROWS_AHEAD, rows - 1), lift(0)
+    first = operand.locate(words, parameters, later, zero)[0] + load(words, parameters, later, zero, zero, operand=by)
+    lines = (least(length * operand.dtype.size, 2 * _BYTES_AHEAD) + 2 * memory.CACHE_LINE - 2) >> 6
+    repeat(lines, lambda line: memory.prefetch(first + line * memory.CACHE_LINE))
 
 
 @primitive

@@ -62,19 +62,27 @@ def _packed(
     tasks = [*before, *(NamedTask(named.names[:1], loop) for loop in loops)]
     (panels,), recipe = tasks[-1].writes, _recipe(tasks)
     known = packings.setdefault((source, recipe), Packing(source, panels, tasks, recipe))
-    return NamedTask(named.names, with_accesses(packed, lambda x: x._replace(buffer=known.panels) if x.buffer is panels else x))
+    return NamedTask(
+        named.names, with_accesses(packed, lambda x: x._replace(buffer=known.panels) if x.buffer is panels else x)
+    )
 
 
 def _recipe(tasks: Sequence[NamedTask]) -> Hashable:
     numbers: dict[Buffer | None, int] = {None: 0}
     codes = [linearize(named.stores) for named in tasks]
-    places = [[(numbers.setdefault(x.access.buffer, len(numbers)), *x.access[1:]) for x in code.operands] for code in codes]
-    return tuple([(each.task.shape, code.instructions, *own) for each, code, own in zip(tasks, codes, places, strict=True)])
+    places = [
+        [(numbers.setdefault(x.access.buffer, len(numbers)), *x.access[1:]) for x in code.operands] for code in codes
+    ]
+    return tuple(
+        [(each.task.shape, code.instructions, *own) for each, code, own in zip(tasks, codes, places, strict=True)]
+    )
 
 
 def share_packing(named_tasks: list[NamedTask], target: Target) -> list[NamedTask]:
     """For small right operands that many products read and no task writes, as an unrolled recurrence's weights."""
-    uses = Counter(each.task.right.access for each in named_tasks if isinstance(each.task, Product) and _is_small(each.task))
+    uses = Counter(
+        each.task.right.access for each in named_tasks if isinstance(each.task, Product) and _is_small(each.task)
+    )
     shared = {access.buffer for access, count in uses.items() if count >= _SHARED and access.buffer}
     if not (steady := shared.difference(*(named.writes for named in named_tasks))):
         return named_tasks

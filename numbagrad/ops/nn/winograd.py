@@ -88,9 +88,11 @@ def _points_first(x: Ref) -> Ref:
 
 def _per_tile(like: Ref, tiles: Shape, channels: int) -> tuple[Ref, Ref]:
     """New memory, as (4, 4, *tiles, channels) and as 16 matrices. A tile's values lie together."""
-    memory = like.scratch((*tiles, 4, 4, channels), like.dtype.compute)
-    matrices = moved(reshaped(memory, (math.prod(tiles), 16, channels)), 1, 0)
-    return moved(moved(memory, 3, 0), 4, 1), matrices
+    size = 16 * channels
+    spaced = like.scratch((math.prod(tiles), size + 16), like.dtype.compute)  # so that rows fall into different sets
+    memory = part(spaced, WHOLE, (0, size, None))
+    points = reshaped(memory, (*tiles, 4, 4, channels))
+    return moved(moved(points, 3, 0), 4, 1), moved(reshaped(memory, (math.prod(tiles), 16, channels)), 1, 0)
 
 
 def _transformed(like: Ref, x: Ref, tiles: WindowAxes, transform: _Transform, tasks: list[Task]) -> Ref:
