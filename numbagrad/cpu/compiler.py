@@ -1,4 +1,4 @@
-"""Python function to object code: Numba types and lowers it, LLVM optimizes and emits it.
+"""Python functions to LLVM IR: Numba reads, types and lowers them.
 
 Numba's usual route would also optimize and load each function into its own engine, which doubles
 the time and keeps a megabyte per kernel for good. Imported only on a cache miss.
@@ -8,115 +8,46 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import extending
-from numba.core import compiler, cpu, typed_passes, types, typing, untyped_passes
-from numba.core.codegen import CodeLibrary
+from numba.core import bytecode, compiler, funcdesc, interpreter, ir as numba_ir, targetconfig, types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
 
 from numbagrad.cpu.host import processor, target_machine
+from numbagrad.cpu.inference import BareTyping, infer
+from numbagrad.cpu.lowering import BareContext, Lowering
 from numbagrad.kernels import binding
 from numbagrad.kernels.primitive import WORD
 
-
-class _BareTyping(typing.Context):
-    def load_additional_registries(self) -> None:
-        pass
+_context = BareContext(BareTyping())
 
 
-class _BareContext(cpu.CPUContext):
-    """Numba's CPU target with numbers and loops only.
-
-    Without arrays and reference counts it starts in a tenth of the time, and its code needs no
-    symbol of Numba's runtime, so a later process can load it with llvmlite alone.
-    """
-
-    def load_additional_registries(self) -> None:
-        for module in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
-            import_module(f"numba.cpython.{module}")
-
-    def post_lowering(self, module: ir.Module, library: CodeLibrary) -> None:
-        pass
-
-
-_context = _BareContext(_BareTyping())
-
-
-class _Modules(CodeLibrary):
-    """A Numba code library that only collects IR."""
+class _Library:
+    """Stands for a Numba code library: one function's IR, and the functions that it calls."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(_context.codegen(), name)
-        self.modules: list[ir.Module] = []
-        self.callees: list[_Modules] = []
+        self.module = ir.Module(name)
+        self.callees: dict[_Lowered, None] = {}
 
     def create_ir_module(self, name: str) -> ir.Module:
-        return ir.Module(name)
+        return self.module
 
     def add_ir_module(self, module: ir.Module) -> None:
-        self.modules.append(module)
-
-    def add_linking_library(self, library: CodeLibrary) -> None:
-        if not isinstance(library, _Modules):
-            raise TypeError(f"{self.name} needs {library.name}, which is part of Numba's own runtime")
-        self.callees.append(library)
-
-    def reachable(self) -> list[_Modules]:
-        return list(dict.fromkeys([self, *(library for callee in self.callees for library in callee.reachable())]))
-
-    def finalize(self) -> None:
         pass
 
-    def get_llvm_str(self) -> str:
-        return "\n".join(map(str, self.modules))
-
-    def get_function(self, name: str) -> Any:
-        raise NotImplementedError
-
-    get_asm_str = get_llvm_str
+    def texts(self) -> list[str]:
+        """Of this module, and of all that it needs."""
+        return list(dict.fromkeys([str(self.module), *(text for callee in self.callees for text in callee.texts)]))
 
 
-class _Pipeline(compiler.CompilerBase):
-    """The few passes that code without arrays, closures or exceptions needs."""
-
-    def define_pipelines(self) -> list[PassManager]:
-        passes = PassManager("numbagrad")
-        for stage in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            typed_passes.NopythonTypeInference,
-            typed_passes.NativeLowering,
-            _Finish,
-        ):
-            passes.add_pass(stage)
-        passes.finalize()
-        return [passes]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Lowered:
-    library: _Modules
     descriptor: Any
-    result: types.Type
-
-
-@typed_passes.register_pass(mutates_CFG=False, analysis_only=True)
-class _Finish(typed_passes.AnalysisPass):
-    _name = "numbagrad_finish"
-
-    def __init__(self) -> None:
-        super().__init__()
-
-    def run_pass(self, state: Any) -> bool:
-        state.cr = _Lowered(state.library, state.cr.fndesc, state.return_type)
-        return False
+    texts: list[str]
 
 
 @dataclass(frozen=True)
@@ -132,60 +63,56 @@ class _PlainFunction:
 
 class _PlainFunctionType(binding.Emitted):
     def result_type(self, arguments: tuple[types.Type, ...]) -> types.Type:
-        return _lower_callee(self.callee.function, arguments).result
+        return _lower_callee(self.callee.function, arguments).descriptor.restype
 
     def lower(self, context: Any, builder: ir.IRBuilder, argument_types: Any, arguments: Any) -> ir.Value:
         callee = _lower_callee(self.callee.function, argument_types)
         return _call(callee, context.active_code_library, builder, arguments)
 
 
-binding.declare_target(_BareContext, processor().target)
+binding.declare_target(BareContext, processor().target)
 extending.register_model(_PlainFunctionType)(extending.models.OpaqueModel)
 extending.typeof_impl.register(_PlainFunction)(lambda callee, _: _PlainFunctionType(callee))
 
 
+def _read(function: FunctionType) -> numba_ir.FunctionIR:
+    identity = bytecode.FunctionIdentity.from_function(binding.with_callees(function, _PlainFunction))
+    return interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+
+
 def _lower(function: FunctionType, arguments: tuple[types.Type, ...]) -> _Lowered:
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
-    flags.nrt = flags.debuginfo = False
-    flags.error_model = "numpy"
-    lowered: _Lowered = compiler.compile_extra(
-        _context.typing_context,
-        _context,
-        binding.with_callees(function, _PlainFunction),
-        arguments,
-        None,
-        flags,
-        {},
-        library=_Modules(function.__name__),
-        pipeline_class=_Pipeline,
-    )
-    return lowered
+    flags.debuginfo = False
+    with targetconfig.ConfigStack().enter(flags):
+        code, library = _read(function), _Library(function.__name__)
+        typed = infer(_context.typing_context, _context.target, code, arguments)
+        descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            code, *typed, mangler=_context.mangler, inline=True, noalias=False, abi_tags=()
+        )
+        with _context.push_code_library(library):
+            Lowering(_context, library, descriptor, code).lower()
+    return _Lowered(descriptor, library.texts())
 
 
 _lower_callee = cache(_lower)
 
 
-def _call(callee: _Lowered, caller: _Modules, builder: ir.IRBuilder, arguments: Any) -> ir.Value:
-    descriptor = callee.descriptor
-    caller.add_linking_library(callee.library)
-    declared = _context.declare_function(builder.module, descriptor)
-    _, result = _context.call_conv.call_function(builder, declared, callee.result, descriptor.argtypes, arguments)
-    return result
+def _call(callee: _Lowered, caller: _Library, builder: ir.IRBuilder, arguments: Any) -> ir.Value:
+    caller.callees[callee] = None
+    return builder.call(_context.declare_function(builder.module, callee.descriptor), arguments)
 
 
-def _export(function: FunctionType, symbol: str, library: _Modules) -> None:
+def _export(function: FunctionType, symbol: str, library: _Library) -> None:
     """Define `symbol` as a C function that takes `function`'s annotated parameters and returns a word."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     pointers = [function.__annotations__[name] == "Words" for name in names]
     lowered = _lower(function, tuple(binding.WORDS if pointer else types.int64 for pointer in pointers))
     function_type = ir.FunctionType(WORD, [WORD.as_pointer() if pointer else WORD for pointer in pointers])
-    entry = ir.Function(library.create_ir_module(symbol), function_type, symbol)
+    entry = ir.Function(library.module, function_type, symbol)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     result = _call(lowered, library, builder, entry.args)
-    builder.ret(WORD(0) if lowered.result == types.none else result)
-    library.add_ir_module(entry.module)
+    builder.ret(WORD(0) if lowered.descriptor.restype == types.none else result)
 
 
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
@@ -199,10 +126,10 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 def optimized_module(exports: dict[str, FunctionType]) -> llvm.ModuleRef:
     """One LLVM module that defines each symbol as a C function with the given body."""
     with global_compiler_lock:
-        root = _Modules("exports")
+        root = _Library("exports")
         for symbol, function in exports.items():
             _export(function, symbol, root)
-        module, *others = (llvm.parse_assembly(str(m)) for library in root.reachable() for m in library.modules)
+        module, *others = map(llvm.parse_assembly, root.texts())
     for other in others:
         module.link_in(other)
     machine = _machine()
