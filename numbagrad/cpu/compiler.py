@@ -6,24 +6,26 @@ the time and keeps a megabyte per kernel for good. Imported only on a cache miss
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import extending
 from numba.core import bytecode, compiler, funcdesc, interpreter, ir as numba_ir, targetconfig, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from numbagrad.cpu.host import processor, target_machine
+from numbagrad.cpu import backend
+from numbagrad.cpu.host import processor
 from numbagrad.cpu.inference import BareTyping, infer
 from numbagrad.cpu.lowering import BareContext, Lowering
 from numbagrad.kernels import binding
 from numbagrad.kernels.primitive import WORD
 
-_context = BareContext(BareTyping())
+_context, _flags, _numbers = BareContext(BareTyping()), compiler.Flags(), itertools.count()
+_flags.debuginfo = False
 
 
 class _Library:
@@ -75,26 +77,41 @@ extending.register_model(_PlainFunctionType)(extending.models.OpaqueModel)
 extending.typeof_impl.register(_PlainFunction)(lambda callee, _: _PlainFunctionType(callee))
 
 
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, rewrites: Any, code: numba_ir.FunctionIR) -> numba_ir.FunctionIR:
+        """Kernels have no `with`, `try` or dictionaries. Only a long call or tuple is built in steps, from a list."""
+        if not any(each.opname == "BUILD_LIST" for each in self.bytecode):
+            return code
+        return super().post_process(rewrites, code)
+
+
 def _read(function: FunctionType) -> numba_ir.FunctionIR:
     identity = bytecode.FunctionIdentity.from_function(binding.with_callees(function, _PlainFunction))
-    return interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+    return _Interpreter(identity).interpret(bytecode.ByteCode(identity))
 
 
-def _lower(function: FunctionType, arguments: tuple[types.Type, ...]) -> _Lowered:
-    flags = compiler.Flags()
-    flags.debuginfo = False
-    with targetconfig.ConfigStack().enter(flags):
-        code, library = _read(function), _Library(function.__name__)
+def _new_symbol(*_: Any, **__: Any) -> str:
+    return f"body.{next(_numbers)}"
+
+
+def _lower(code: numba_ir.FunctionIR, arguments: tuple[types.Type, ...]) -> _Lowered:
+    with targetconfig.ConfigStack().enter(_flags):
+        library = _Library(code.func_id.func_name)
         typed = infer(_context.typing_context, _context.target, code, arguments)
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
-            code, *typed, mangler=_context.mangler, inline=True, noalias=False, abi_tags=()
+            code, *typed, mangler=_new_symbol, inline=True, noalias=False, abi_tags=()
         )
         with _context.push_code_library(library):
             Lowering(_context, library, descriptor, code).lower()
     return _Lowered(descriptor, library.texts())
 
 
-_lower_callee = cache(_lower)
+_read_callee = cache(_read)
+
+
+@cache
+def _lower_callee(function: FunctionType, arguments: tuple[types.Type, ...]) -> _Lowered:
+    return _lower(_read_callee(function), arguments)
 
 
 def _call(callee: _Lowered, caller: _Library, builder: ir.IRBuilder, arguments: Any) -> ir.Value:
@@ -106,7 +123,7 @@ def _export(function: FunctionType, symbol: str, library: _Library) -> None:
     """Define `symbol` as a C function that takes `function`'s annotated parameters and returns a word."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     pointers = [function.__annotations__[name] == "Words" for name in names]
-    lowered = _lower(function, tuple(binding.WORDS if pointer else types.int64 for pointer in pointers))
+    lowered = _lower(_read(function), tuple(binding.WORDS if pointer else types.int64 for pointer in pointers))
     function_type = ir.FunctionType(WORD, [WORD.as_pointer() if pointer else WORD for pointer in pointers])
     entry = ir.Function(library.module, function_type, symbol)
     entry.attributes.add("nounwind")
@@ -115,36 +132,10 @@ def _export(function: FunctionType, symbol: str, library: _Library) -> None:
     builder.ret(WORD(0) if lowered.descriptor.restype == types.none else result)
 
 
-def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    # Kernels are vectorized by construction, so LLVM's costly vectorizers and unroller stay off.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    with llvm.create_pass_builder(machine, options) as passes, passes.getModulePassManager() as manager:
-        manager.run(module, passes)
-
-
-def optimized_module(exports: dict[str, FunctionType]) -> llvm.ModuleRef:
-    """One LLVM module that defines each symbol as a C function with the given body."""
+def unit(exports: dict[str, FunctionType]) -> backend.Unit:
+    """IR that defines each symbol as a C function with the given body."""
     with global_compiler_lock:
         root = _Library("exports")
         for symbol, function in exports.items():
             _export(function, symbol, root)
-        module, *others = map(llvm.parse_assembly, root.texts())
-    for other in others:
-        module.link_in(other)
-    machine = _machine()
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in exports:
-            value.linkage = "internal"
-    module.verify()
-    _optimize(module, machine)
-    return module
-
-
-_machine = cache(target_machine)
-
-
-def object_code(exports: dict[str, FunctionType]) -> bytes:
-    with optimized_module(exports) as module:
-        return bytes(_machine().emit_object(module))
+        return backend.Unit(root.texts(), list(exports))

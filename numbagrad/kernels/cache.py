@@ -10,14 +10,15 @@ import re
 import stat
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite
 
+from numbagrad.base.collector import collecting_seldom
 from numbagrad.kernels import progress, toolchain
 from numbagrad.kernels.fingerprint import GENERATOR, digest
 
@@ -89,7 +90,7 @@ def is_writable() -> bool:
         return False
 
 
-def _write(key: str, code: bytes) -> None:
+def write(key: str, code: bytes) -> None:
     global _write_budget
     entry, temporary = digest(key, code).encode() + code, directory() / f"{key}.{os.urandom(8).hex()}.draft"
     if len(entry) > limit() or not is_writable():
@@ -111,15 +112,22 @@ def has(key: str) -> bool:
     return _read(key) is not None
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Goes around all compiling. Numba makes many objects, and most of them last until it is done."""
+    with progress.compiling(), collecting_seldom():
+        toolchain.check_version("numba")
+        yield
+
+
 def fetch(key: str, compile_code: Callable[[], bytes]) -> tuple[bytes, bool]:
     """The code stored under `key`, compiled and stored if need be, and whether it was compiled."""
     code = _read(key)
     if code is not None:
         return code, False
-    with progress.compiling():
-        toolchain.check_version("numba")
+    with compiling():
         code = compile_code()
-    _write(key, code)
+    write(key, code)
     return code, True
 
 

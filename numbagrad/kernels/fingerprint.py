@@ -13,7 +13,7 @@ from numbagrad.kernels.primitive import Primitive
 
 # The modules and packages whose files are part of every cache key. The rest of `base` only helps to plan launches,
 # and what that decides about a kernel's code is in its statics.
-GENERATOR = ("base.dtypes", "ir", "kernels", "cpu", "cuda")
+GENERATOR = ("base.collector", "base.dtypes", "ir", "kernels", "cpu", "cuda")
 _GENERATOR_MODULES = tuple(f"numbagrad.{name}." for name in GENERATOR)
 
 

@@ -39,14 +39,23 @@ def specializations() -> list[Specialization]:
 
 
 def find(
-    key: Hashable, load: Callable[[], tuple[Loaded, bool]], name: str, device: str, reads: Sequence[DType], layout: str
+    key: Hashable,
+    load: Callable[[], tuple[Loaded, bool]],
+    name: str,
+    device: str,
+    reads: Sequence[DType],
+    layout: str,
+    spent: float = 0,
 ) -> Loaded:
-    """What `load` returns for `key`, once, with whether it had to compile. The other arguments only describe it."""
+    """What `load` returns for `key`, once, with whether it had to compile. The other arguments only describe it.
+
+    `spent` is the seconds that have gone into it already.
+    """
     if (kernel := loaded.get(key)) is not None:
         return kernel
     with lock:
         if key not in loaded:
-            started = time.perf_counter()
+            started = time.perf_counter() - spent
             kernel, compiled = load()
             flags, seconds = tuple(dtype.flag for dtype in reads), time.perf_counter() - started
             _specializations.append(Specialization(name, device, flags, layout, compiled, seconds))

@@ -46,9 +46,9 @@ def test_the_lanes_and_tiles_of_another_processor(vector_bytes, smallest_masked,
 def test_avx512_gets_whole_registers_without_spills():
     source = """
         from numbagrad.base import dtypes
-        from numbagrad.cpu import compiler, gemm, host
+        from numbagrad.cpu import backend, compiler, gemm, host
 
-        module = compiler.optimized_module({"kernel": gemm.multiply(dtypes.float32)})
+        module = backend.optimized(compiler.unit({"kernel": gemm.multiply(dtypes.float32)}))
         products = [line for line in host.target_machine().emit_assembly(module).splitlines() if "vfmadd" in line]
         print(len(products), all("zmm" in line and "(%rsp)" not in line for line in products))
     """

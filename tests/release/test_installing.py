@@ -83,7 +83,7 @@ def test_a_slower_compiler_fails_the_warm_up_benchmarks_and_noise_does_not(clone
     commit(clone)
     run(*command, folder=clone)
     assert (clone / ".asv" / "html" / "index.html").exists()
-    compiler, call = clone / "numbagrad" / "cpu" / "compiler.py", "    _optimize(module, machine)\n"
+    compiler, call = clone / "numbagrad" / "cpu" / "backend.py", "    module.verify()\n"
     compiler.write_text(compiler.read_text().replace(call, "    sum(range(30_000_000))\n" + call))
     commit(clone)
     slowed = run(*command, folder=clone, check=False)
