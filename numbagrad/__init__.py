@@ -4,7 +4,6 @@ Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `gluon
 All else may change.
 """
 
-from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
 
@@ -26,20 +25,17 @@ from numpy import (
     uint64 as uint64,
 )
 
-from numbagrad import (
-    autograd as autograd,
-    cuda as cuda,
-    fft as fft,
-    linalg as linalg,
-    nn as nn,
-    random as random,
-    tree as tree,
-)
+from numbagrad.base.collector import collecting_seldom as _collecting_seldom
+from numbagrad.base.on_demand import imported as _imported
+
+with _collecting_seldom():  # modules make many objects, and next to no garbage
+    _imported("ops")
+
+from numbagrad import autograd as autograd, cuda as cuda, random as random, tree as tree
 from numbagrad.autograd.checking import gradcheck as gradcheck
 from numbagrad.autograd.functional import grad as grad, value_and_grad as value_and_grad, vjp as vjp
 from numbagrad.base import dtypes as _dtypes, moved as _moved
 from numbagrad.core.arrays import Array as Array
-from numbagrad.io import *
 from numbagrad.kernels.specializations import Specialization as Specialization, specializations as specializations
 from numbagrad.ops.casting import *
 from numbagrad.ops.complex_parts import *
@@ -75,22 +71,6 @@ from numbagrad.settings import (
     set_default_dtype as set_default_dtype,
     set_num_threads as set_num_threads,
 )
-from numbagrad.transforms.autocast import autocast as autocast
-from numbagrad.transforms.checkpoint import checkpoint as checkpoint
-from numbagrad.transforms.cond import cond as cond
-from numbagrad.transforms.forward import jvp as jvp
-from numbagrad.transforms.jacobians import (
-    hessian as hessian,
-    jacfwd as jacfwd,
-    jacobian as jacobian,
-    jacrev as jacrev,
-)
-from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
-from numbagrad.transforms.loops import fori_loop as fori_loop, scan as scan, while_loop as while_loop
-from numbagrad.transforms.nan_detection import detect_nan as detect_nan
-from numbagrad.transforms.objectives import scipy_objective as scipy_objective
-from numbagrad.transforms.profiler import profile as profile
-from numbagrad.transforms.vmap import vmap as vmap
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -105,7 +85,24 @@ _moved.add_old_names(__name__)
 if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a` above marks a name as public
     from ml_dtypes import bfloat16 as bfloat16
 
-    from numbagrad import gluon as gluon
+    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn
+    from numbagrad.io import genfromtxt as genfromtxt, load as load, save as save
+    from numbagrad.transforms.autocast import autocast as autocast
+    from numbagrad.transforms.checkpoint import checkpoint as checkpoint
+    from numbagrad.transforms.cond import cond as cond
+    from numbagrad.transforms.forward import jvp as jvp
+    from numbagrad.transforms.jacobians import (
+        hessian as hessian,
+        jacfwd as jacfwd,
+        jacobian as jacobian,
+        jacrev as jacrev,
+    )
+    from numbagrad.transforms.jit import jit as jit, set_jit_enabled as set_jit_enabled
+    from numbagrad.transforms.loops import fori_loop as fori_loop, scan as scan, while_loop as while_loop
+    from numbagrad.transforms.nan_detection import detect_nan as detect_nan
+    from numbagrad.transforms.objectives import scipy_objective as scipy_objective
+    from numbagrad.transforms.profiler import profile as profile
+    from numbagrad.transforms.vmap import vmap as vmap
     from numbagrad.user.custom import custom_op as custom_op
     from numbagrad.user.differentiable import (
         differentiable as differentiable,
@@ -114,28 +111,43 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
     from numbagrad.user.elementwise import elementwise as elementwise
     from numbagrad.user.implicit import implicit as implicit
 else:
-    # On demand, so that programs without them start quickly. Each with its module in `user`.
-    _DECORATORS = {
-        "custom_op": "custom",
-        "differentiable": "differentiable",
-        "elementwise": "elementwise",
-        "implicit": "implicit",
-        "njit_value_and_grad": "differentiable",
+    # On demand, so that programs without them start quickly. Each with its module.
+    _ON_DEMAND = {
+        name: module
+        for module, names in {
+            "io": "genfromtxt load save",
+            "transforms.autocast": "autocast",
+            "transforms.checkpoint": "checkpoint",
+            "transforms.cond": "cond",
+            "transforms.forward": "jvp",
+            "transforms.jacobians": "hessian jacfwd jacobian jacrev",
+            "transforms.jit": "jit set_jit_enabled",
+            "transforms.loops": "fori_loop scan while_loop",
+            "transforms.nan_detection": "detect_nan",
+            "transforms.objectives": "scipy_objective",
+            "transforms.profiler": "profile",
+            "transforms.vmap": "vmap",
+            "user.custom": "custom_op",
+            "user.differentiable": "differentiable njit_value_and_grad",
+            "user.elementwise": "elementwise",
+            "user.implicit": "implicit",
+        }.items()
+        for name in names.split()
     }
 
     def __getattr__(name: str) -> _Any:
         if name == "bfloat16":  # on demand, as ml_dtypes is slow to import
             return _dtypes.bfloat16.numpy.type
-        if name == "gluon":  # on demand, as programs without layers should start quickly
-            return _import_module("numbagrad.gluon")
         if name == "special":  # where SciPy looks for our operators, with SCIPY_ARRAY_API=1
-            return _import_module("numbagrad.ops.overrides").special
-        if name in _DECORATORS:
-            return getattr(getattr(_import_module("numbagrad.user"), _DECORATORS[name]), name)
+            return _imported("ops.overrides").special
+        if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn"):
+            module = _imported(_ON_DEMAND.get(name, name))
+            globals()[name] = getattr(module, name) if name in _ON_DEMAND else module
+            return globals()[name]
         raise AttributeError(f"module 'numbagrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
-    __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(nn))]
-    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", "tree", *_DECORATORS]
+    __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(tree))]
+    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", "tree", *_ON_DEMAND]

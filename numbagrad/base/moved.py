@@ -1,6 +1,8 @@
 """Keeps the pickles of earlier releases loadable. They name each class and function by the module that defined it."""
 
 import sys
+from functools import partial
+from importlib import import_module
 from types import ModuleType
 
 # The old module, the module that has the names now, and the names; `Old=New` for one that has changed.
@@ -23,7 +25,6 @@ MOVED = (
     ("training", "", "autocast checkpoint"),
     ("user.differentiable", "user.implicit", "implicit"),
     ("ops.random.sampling", "random", "get_state seed set_state"),
-    ("transforms.jacobians", "", "jvp"),
     ("gluon.data.dataset", "gluon.data.dataset", "_Selection=_Subset"),
     ("gluon.loss", "gluon.loss", "_Pointwise=_PointwiseLoss"),
     ("gluon.nn.convolution", "gluon.nn.convolution", "_Conv=_ConvLayer"),
@@ -48,10 +49,17 @@ def add_old_names(package: str) -> None:
 
     Pickle imports an old module's parents first, and so finds the one that this has put in `sys.modules`.
     """
-    for old, new, names in MOVED:
+    for old, _, _ in MOVED:
         part = old.partition(".")[0]
         if package == _full(part if part in _IMPORTED_ON_DEMAND else ""):
             module = sys.modules.setdefault(_full(old), ModuleType(_full(old)))
-            for name in names.split():
-                old_name, _, new_name = name.partition("=")
-                setattr(module, old_name, getattr(sys.modules[_full(new)], new_name or old_name))
+            vars(module)["__getattr__"] = partial(_find, old)  # the new module may not be imported yet
+
+
+def _find(module: str, wanted: str) -> object:
+    for old, new, names in MOVED:
+        for name in names.split() if old == module else ():
+            old_name, _, new_name = name.partition("=")
+            if old_name == wanted:
+                return getattr(import_module(_full(new)), new_name or old_name)
+    raise AttributeError(f"module {_full(module)!r} has no attribute {wanted!r}")

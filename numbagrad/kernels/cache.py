@@ -42,16 +42,23 @@ def limit() -> int:
     return int(setting) * 1_000_000
 
 
+def _sources(path: str) -> list[str]:
+    """The files of a module or a package. Each start pays for this, and `Path.glob` takes several times as long."""
+    if not os.path.isdir(path):
+        return [f"{path}.py"] if os.path.exists(f"{path}.py") else []
+    names = [name for name in sorted(os.listdir(path)) if name != "__pycache__"]
+    return [file for name in names for file in _sources(os.path.join(path, name.removesuffix(".py")))]
+
+
 @cache
 def _generator() -> str:
     """Identifies our generator and the compilers under it, without importing Numba."""
     package = Path(__file__).parent.parent
-    paths = [name.replace(".", "/") for name in GENERATOR]
-    files = [file for path in paths for pattern in (".py", "/**/*.py") for file in package.glob(path + pattern)]
+    files = [file for name in GENERATOR for file in _sources(os.path.join(package, *name.split(".")))]
     numba = find_spec("numba")
     if numba is not None and numba.origin is not None:
-        files.append(Path(numba.origin).with_name("_version.py"))
-    return digest(sys.version, llvmlite.__version__, *(file.read_bytes() for file in sorted(files)))
+        files.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
+    return digest(sys.version, llvmlite.__version__, *(Path(file).read_bytes() for file in files))
 
 
 def key_of(*description: str) -> str:

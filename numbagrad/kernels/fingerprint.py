@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dis
-import hashlib
 import warnings
+from _blake2 import blake2b  # hashlib's own, without the time that hashlib takes to load OpenSSL
 from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,7 +18,7 @@ _GENERATOR_MODULES = tuple(f"numbagrad.{name}." for name in GENERATOR)
 
 
 def digest(*parts: str | bytes) -> str:
-    hasher = hashlib.blake2b(digest_size=16)
+    hasher = blake2b(digest_size=16)
     for part in parts:
         encoded = part.encode() if isinstance(part, str) else part
         hasher.update(len(encoded).to_bytes(8, "little") + encoded)

@@ -73,11 +73,10 @@ def _in_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options:
 
 
 def call_function(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    namespace = (
-        sys.modules.get(function.__module__.replace("numpy", "numbagrad", 1))
-        if function.__module__ in _MODULES
-        else None
-    )
+    namespace = None
+    if function.__module__ in _MODULES:
+        package, part = sys.modules["numbagrad"], function.__module__.partition(".")[2]
+        namespace = getattr(package, part) if part else package  # which imports it
     ours = _ours(namespace, function.__name__, arguments, options)
     return _in_numpy(function, arguments, options) if ours is None else ours(*arguments, **options)
 

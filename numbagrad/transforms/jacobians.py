@@ -15,6 +15,7 @@ from numbagrad.autograd.nodes import Node, ancestry, next_order
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
+from numbagrad.transforms.forward import jvp as jvp  # where old pickles look for it
 from numbagrad.transforms.loops import run_scan
 from numbagrad.transforms.vmap import call_mapped
 

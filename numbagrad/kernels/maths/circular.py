@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 from numbagrad.base.dtypes import float32, float64
 from numbagrad.kernels.maths.elementary import (
@@ -25,7 +24,7 @@ from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.rounding import signbit
 from numbagrad.kernels.values import Value, constant, hypotenuse, library, make_complex, select, target
 
-_RIGHT_ANGLE = Fraction("3.14159265358979323846264338327950288419716939937510") / 2
+_PI = "3.14159265358979323846264338327950288419716939937510"
 _MAX_ANGLE_BITS = {float32: 24, float64: 20}  # bits of the largest angle that is not left to the library
 _PIECES = {float32: 2, float64: 3}  # of pi/2: enough for the angles closest to its multiples
 _TERMS = {float32: 4, float64: 8}  # of each Taylor series, after the first
@@ -33,7 +32,9 @@ _TERMS = {float32: 4, float64: 8}  # of each Taylor series, after the first
 
 def _right_angle_in_pieces(count: int, spare_bits: int) -> list[float]:
     """Doubles that add up to pi/2. All but the last have exact products with an integer of `spare_bits` bits."""
-    pieces, rest = [], _RIGHT_ANGLE
+    from fractions import Fraction  # slow to import, and needed only to compile
+
+    pieces, rest = [], Fraction(_PI) / 2
     for _ in range(count - 1):
         unit = Fraction(2) ** (math.frexp(rest)[1] - 53 + spare_bits)
         pieces.append(float(rest - rest % unit))
