@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
@@ -15,16 +14,12 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from numbagrad.cpu.host import target_machine
-from numbagrad.kernels import specializations
+from numbagrad.kernels.specializations import llvm_lock
 
 # The thread needs the interpreter's lock for a moment after each of its many calls into LLVM. By default it would
 # wait 5 ms each time.
 _SWITCH_SECONDS = 2e-5
 _machine = cache(target_machine)
-_busy = threading.RLock()  # held by the thread while it is in LLVM
-if hasattr(os, "register_at_fork"):
-    for _lock in (_busy, specializations.lock):  # taken last to first, as the holder of the last waits for the thread
-        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Unit(NamedTuple):
@@ -68,7 +63,7 @@ def compile_meanwhile(units: Iterable[Unit], finished: list[tuple[bytes, float]]
     def work() -> None:
         with suppress(Exception):
             for unit, spent in iter(waiting.get, None):
-                with _busy:
+                with llvm_lock:
                     if is_wanted:
                         started = time.perf_counter()
                         finished.append((object_code(unit), spent + time.perf_counter() - started))
@@ -90,5 +85,5 @@ def compile_meanwhile(units: Iterable[Unit], finished: list[tuple[bytes, float]]
         is_wanted = False
         waiting.put(None)
         sys.setswitchinterval(interval + 5e-7)  # it is cut to whole microseconds
-        with _busy:  # the exit must not find it inside LLVM, and a `join` that was interrupted cannot be repeated
+        with llvm_lock:  # the exit must not find it inside LLVM, and a `join` that was interrupted cannot be repeated
             pass

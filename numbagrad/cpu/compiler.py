@@ -97,7 +97,7 @@ def _new_symbol(*_: Any, **__: Any) -> str:
 def _lower(code: numba_ir.FunctionIR, arguments: tuple[types.Type, ...]) -> _Lowered:
     with targetconfig.ConfigStack().enter(_flags):
         library = _Library(code.func_id.func_name)
-        typed = infer(_context.typing_context, _context.target, code, arguments)
+        typed = infer(_context.typing_context, code, arguments)
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code, *typed, mangler=_new_symbol, inline=True, noalias=False, abi_tags=()
         )

@@ -7,9 +7,9 @@ import platform
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -22,7 +22,8 @@ _QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # i
 _MEMORY_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
-class Processor(NamedTuple):
+@dataclass(frozen=True)
+class Processor:
     name: str
     features: str
     target: TargetInfo

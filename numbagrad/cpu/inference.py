@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from numba.core import errors, ir, typeinfer, types, typing
-from numba.core.typing import builtins as _builtins, templates  # noqa: F401 (it registers Python's operators)
+from numba.core.typing import builtins, collections, templates  # noqa: F401 (they register Python's operators)
 
 # These compile their implementation for Numba's own CPU target, with its runtime. Merely asking one whether it
 # applies loads that whole target, and SciPy's LAPACK with it.
-_OVERLOADS = (templates._OverloadFunctionTemplate, templates._IntrinsicTemplate)
+_OVERLOADS = (templates._OverloadFunctionTemplate, templates._OverloadAttributeTemplate, templates._IntrinsicTemplate)
 
 
 class Typed(NamedTuple):
@@ -21,19 +22,22 @@ class Typed(NamedTuple):
 class BareTyping(typing.BaseContext):
     def init(self) -> None:
         self._signatures: dict[Any, templates.Signature | None] = {}
-        for template in templates.builtin_registry.functions:
-            if not issubclass(template, _OVERLOADS):
-                self.insert_function(template(self))
+        for template in filter(_is_plain, templates.builtin_registry.functions):
+            self.insert_function(template(self))
+        for template in filter(_is_plain, templates.builtin_registry.attributes):
+            self.insert_attributes(template(self))
         found: dict[Any, list[type]] = {}
         for value, known in templates.builtin_registry.globals:
             if isinstance(known, types.Function):
-                found.setdefault(value, []).extend(each for each in known.templates if _is_plain(each))
+                found.setdefault(value, []).extend(filter(_is_plain, known.templates))
         self._builtins = {value: types.Function(own) for value, own in found.items() if own}
 
     def refresh(self) -> None:
         """What users register with Numba later is not for kernels."""
 
     def resolve_value_type(self, value: Any) -> types.Type:
+        if isinstance(value, ModuleType):  # Numba would first import cffi, to ask whether it is a C library
+            return types.Module(value)
         return (callable(value) and self._builtins.get(value)) or super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> templates.Signature | None:
@@ -46,6 +50,8 @@ class BareTyping(typing.BaseContext):
 
     def _resolve(self, function: Any, arguments: tuple[types.Type, ...]) -> templates.Signature | None:
         function = self._builtins.get(function, function)
+        if isinstance(function, types.NumberClass):
+            function = self.resolve_getattr(function, "__call__")
         if isinstance(function, types.Callable):
             return function.get_call_type(self, arguments, {})
         return self._resolve_builtin_function_type(function, arguments, {})
@@ -68,12 +74,11 @@ class _Constraints(typeinfer.ConstraintNetwork):
         return failures
 
 
-def infer(context: BareTyping, target: Any, function: ir.FunctionIR, arguments: tuple[types.Type, ...]) -> Typed:
+def infer(context: BareTyping, function: ir.FunctionIR, arguments: tuple[types.Type, ...]) -> Typed:
     inferer = typeinfer.TypeInferer(context, function, None)
     inferer.constraints = _Constraints()
-    with context.callstack.register(target, inferer, function.func_id, arguments):
-        for index, (name, argument) in enumerate(zip(function.arg_names, arguments, strict=True)):
-            inferer.seed_argument(name, index, argument)
-        inferer.build_constraint()
-        inferer.propagate()
-        return Typed(*inferer.unify())
+    for index, (name, argument) in enumerate(zip(function.arg_names, arguments, strict=True)):
+        inferer.seed_argument(name, index, argument)
+    inferer.build_constraint()
+    inferer.propagate()
+    return Typed(*inferer.unify())

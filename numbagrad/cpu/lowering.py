@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from operator import getitem
 from typing import Any
@@ -43,6 +43,11 @@ class BareContext(cpu.CPUContext):
         for module in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
             import_module(f"numba.cpython.{module}")
         self.install_registry(imputils.builtin_registry)
+        self.implementation = cache(self._implementation)
+
+    def _implementation(self, operator: Any, arguments: tuple[types.Type, ...]) -> Any:
+        function = self.typing_context.resolve_value_type(operator)
+        return self.get_function(function, self.typing_context.resolve_function_type(function, arguments, {}))
 
     def refresh(self) -> None:
         """What users register with Numba later is not for kernels."""
@@ -131,10 +136,8 @@ class Lowering(lowering.Lower):
         return self.context.cast(self.builder, result, signature.return_type, result_type)
 
     def _apply(self, operator: Any, operands: Any, expression: numba_ir.Expr, result_type: types.Type) -> ir.Value:
-        typing, signature = self.context.typing_context, self.fndesc.calltypes[expression]
-        function = typing.resolve_value_type(operator)
-        implementation = self.context.get_function(function, typing.resolve_function_type(function, signature.args, {}))
-        result = implementation(self.builder, self._cast(operands, signature))
+        signature = self.fndesc.calltypes[expression]
+        result = self.context.implementation(operator, signature.args)(self.builder, self._cast(operands, signature))
         return self.context.cast(self.builder, result, signature.return_type, result_type)
 
     def _cast(self, variables: Any, signature: Any) -> list[ir.Value]:

@@ -27,10 +27,12 @@ class Specialization:
 
 
 lock = threading.RLock()
+llvm_lock = threading.RLock()  # held by the thread that runs LLVM for the holder of `lock`
 loaded: dict[Hashable, Any] = {}
 _specializations: list[Specialization] = []
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    for _lock in (llvm_lock, lock):  # a fork takes the last first
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def specializations() -> list[Specialization]:

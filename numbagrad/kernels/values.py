@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -55,6 +56,7 @@ def target() -> TargetInfo:
     return _emitting.get()[1]
 
 
+@cache
 def ir_type(dtype: DType, lanes: int = 1) -> ir.Type:
     """How `dtype` is held in registers. Half precision stays as its bits; complex parts are kept apart."""
     if dtype.kind == "complex":
@@ -64,6 +66,17 @@ def ir_type(dtype: DType, lanes: int = 1) -> ir.Type:
     else:
         element = ir.IntType(1 if dtype.kind == "bool" else 8 * dtype.size)
     return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+# llvmlite makes and prints a vector constant lane by lane, so these are shared.
+@cache
+def _zeros(dtype: DType, lanes: int) -> ir.Constant:
+    return ir.Constant(ir_type(dtype, lanes), None)
+
+
+@cache
+def _picks(*order: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(I32, len(order)), list(order))
 
 
 def _binary(emit: Callable[[Value, Value], Value]) -> tuple[Callable[[Value, Number], Value], ...]:
@@ -216,8 +229,7 @@ class Value:
             return self
         if self.dtype.kind == "complex":
             return make_complex(self.real.spread(lanes), self.imag.spread(lanes))
-        empty = ir.Constant(ir_type(self.dtype, lanes), None)
-        first = builder().insert_element(empty, self.ir, I32(0))
+        first = builder().insert_element(_zeros(self.dtype, lanes), self.ir, I32(0))
         return Value(first, self.dtype, lanes).shuffle([0] * lanes)
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
@@ -227,8 +239,7 @@ class Value:
             return make_complex(self.real.shuffle(order, rest.real), self.imag.shuffle(order, rest.imag))
         if len(order) == 1:
             return self.lane(order[0])
-        picks = ir.Constant(ir.VectorType(I32, len(order)), list(order))
-        picked = builder().shuffle_vector(self.ir, (self if other is None else other).ir, picks)
+        picked = builder().shuffle_vector(self.ir, (self if other is None else other).ir, _picks(*order))
         return Value(picked, self.dtype, len(order))
 
     def lane(self, index: Value | int) -> Value:
@@ -269,7 +280,7 @@ def from_lanes(lanes: Sequence[Value]) -> Value:
         return Value(lanes[0].ir, dtype)
     if dtype.kind == "complex":
         return make_complex(from_lanes([z.real for z in lanes]), from_lanes([z.imag for z in lanes]))
-    vector = ir.Constant(ir_type(dtype, len(lanes)), None)
+    vector = _zeros(dtype, len(lanes))
     for index, lane in enumerate(lanes):
         vector = builder().insert_element(vector, lane.ir, I32(index))
     return Value(vector, dtype, len(lanes))
