@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numbagrad.cpu import backend
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.inference import BareTyping, infer
-from numbagrad.cpu.lowering import BareContext, Lowering
+from numbagrad.cpu.lowering import BareContext, BareLowering
 from numbagrad.kernels import binding
 from numbagrad.kernels.primitive import WORD
 
@@ -28,7 +28,7 @@ _context, _flags, _numbers = BareContext(BareTyping()), compiler.Flags(), iterto
 _flags.debuginfo = False
 
 
-class _Library:
+class _Module:
     """Stands for a Numba code library: one function's IR, and the functions that it calls."""
 
     def __init__(self, name: str) -> None:
@@ -96,13 +96,13 @@ def _new_symbol(*_: Any, **__: Any) -> str:
 
 def _lower(code: numba_ir.FunctionIR, arguments: tuple[types.Type, ...]) -> _Lowered:
     with targetconfig.ConfigStack().enter(_flags):
-        library = _Library(code.func_id.func_name)
+        library = _Module(code.func_id.func_name)
         typed = infer(_context.typing_context, code, arguments)
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code, *typed, mangler=_new_symbol, inline=True, noalias=False, abi_tags=()
         )
         with _context.push_code_library(library):
-            Lowering(_context, library, descriptor, code).lower()
+            BareLowering(_context, library, descriptor, code).lower()
     return _Lowered(descriptor, library.texts())
 
 
@@ -114,12 +114,12 @@ def _lower_callee(function: FunctionType, arguments: tuple[types.Type, ...]) -> 
     return _lower(_read_callee(function), arguments)
 
 
-def _call(callee: _Lowered, caller: _Library, builder: ir.IRBuilder, arguments: Any) -> ir.Value:
+def _call(callee: _Lowered, caller: _Module, builder: ir.IRBuilder, arguments: Any) -> ir.Value:
     caller.callees[callee] = None
     return builder.call(_context.declare_function(builder.module, callee.descriptor), arguments)
 
 
-def _export(function: FunctionType, symbol: str, library: _Library) -> None:
+def _export(function: FunctionType, symbol: str, library: _Module) -> None:
     """Define `symbol` as a C function that takes `function`'s annotated parameters and returns a word."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     pointers = [function.__annotations__[name] == "Words" for name in names]
@@ -135,7 +135,7 @@ def _export(function: FunctionType, symbol: str, library: _Library) -> None:
 def unit(exports: dict[str, FunctionType]) -> backend.Unit:
     """IR that defines each symbol as a C function with the given body."""
     with global_compiler_lock:
-        root = _Library("exports")
+        root = _Module("exports")
         for symbol, function in exports.items():
             _export(function, symbol, root)
         return backend.Unit(root.texts(), list(exports))

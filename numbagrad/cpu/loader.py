@@ -118,7 +118,8 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def _key(made_from: tuple[Any, ...]) -> str:
-    return disk.key_of(llvm.get_process_triple(), repr(processor()), fingerprint(made_from))
+    with specializations.lock:  # as for every call into llvmlite, whose own lock a fork must not find taken
+        return disk.key_of(llvm.get_process_triple(), repr(processor()), fingerprint(made_from))
 
 
 def _symbol(key: str, number: int) -> str:

@@ -71,7 +71,7 @@ class BareContext(cpu.CPUContext):
         pass
 
 
-class Lowering(lowering.Lower):
+class BareLowering(lowering.Lower):
     """It also skips Numba's second typing of each operator, and makes no call into LLVM."""
 
     def init(self) -> None:
