@@ -10,14 +10,15 @@ import re
 import stat
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite
 
+from numbagrad.base.collector import collecting_seldom
 from numbagrad.kernels import progress, toolchain
 from numbagrad.kernels.fingerprint import GENERATOR, digest
 
@@ -41,16 +42,23 @@ def limit() -> int:
     return int(setting) * 1_000_000
 
 
+def _sources(path: str) -> list[str]:
+    """The files of a module or a package. Each start pays for this, and `Path.glob` takes several times as long."""
+    if not os.path.isdir(path):
+        return [f"{path}.py"] if os.path.exists(f"{path}.py") else []
+    names = [name for name in sorted(os.listdir(path)) if name != "__pycache__"]
+    return [file for name in names for file in _sources(os.path.join(path, name.removesuffix(".py")))]
+
+
 @cache
 def _generator() -> str:
     """Identifies our generator and the compilers under it, without importing Numba."""
     package = Path(__file__).parent.parent
-    paths = [name.replace(".", "/") for name in GENERATOR]
-    files = [file for path in paths for pattern in (".py", "/**/*.py") for file in package.glob(path + pattern)]
+    files = [file for name in GENERATOR for file in _sources(os.path.join(package, *name.split(".")))]
     numba = find_spec("numba")
     if numba is not None and numba.origin is not None:
-        files.append(Path(numba.origin).with_name("_version.py"))
-    return digest(sys.version, llvmlite.__version__, *(file.read_bytes() for file in sorted(files)))
+        files.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
+    return digest(sys.version, llvmlite.__version__, *(Path(file).read_bytes() for file in files))
 
 
 def key_of(*description: str) -> str:
@@ -89,7 +97,7 @@ def is_writable() -> bool:
         return False
 
 
-def _write(key: str, code: bytes) -> None:
+def write(key: str, code: bytes) -> None:
     global _write_budget
     entry, temporary = digest(key, code).encode() + code, directory() / f"{key}.{os.urandom(8).hex()}.draft"
     if len(entry) > limit() or not is_writable():
@@ -111,15 +119,22 @@ def has(key: str) -> bool:
     return _read(key) is not None
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Goes around all compiling. Numba makes many objects, and most of them last until it is done."""
+    with progress.compiling(), collecting_seldom():
+        toolchain.check_version("numba")
+        yield
+
+
 def fetch(key: str, compile_code: Callable[[], bytes]) -> tuple[bytes, bool]:
     """The code stored under `key`, compiled and stored if need be, and whether it was compiled."""
     code = _read(key)
     if code is not None:
         return code, False
-    with progress.compiling():
-        toolchain.check_version("numba")
+    with compiling():
         code = compile_code()
-    _write(key, code)
+    write(key, code)
     return code, True
 
 

@@ -27,10 +27,12 @@ class Specialization:
 
 
 lock = threading.RLock()
+llvm_lock = threading.RLock()  # held by the thread that runs LLVM for the holder of `lock`
 loaded: dict[Hashable, Any] = {}
 _specializations: list[Specialization] = []
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    for _lock in (llvm_lock, lock):  # a fork takes the last first
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def specializations() -> list[Specialization]:
@@ -39,14 +41,23 @@ def specializations() -> list[Specialization]:
 
 
 def find(
-    key: Hashable, load: Callable[[], tuple[Loaded, bool]], name: str, device: str, reads: Sequence[DType], layout: str
+    key: Hashable,
+    load: Callable[[], tuple[Loaded, bool]],
+    name: str,
+    device: str,
+    reads: Sequence[DType],
+    layout: str,
+    spent: float = 0,
 ) -> Loaded:
-    """What `load` returns for `key`, once, with whether it had to compile. The other arguments only describe it."""
+    """What `load` returns for `key`, once, with whether it had to compile. The other arguments only describe it.
+
+    `spent` is the seconds that have gone into it already.
+    """
     if (kernel := loaded.get(key)) is not None:
         return kernel
     with lock:
         if key not in loaded:
-            started = time.perf_counter()
+            started = time.perf_counter() - spent
             kernel, compiled = load()
             flags, seconds = tuple(dtype.flag for dtype in reads), time.perf_counter() - started
             _specializations.append(Specialization(name, device, flags, layout, compiled, seconds))
