@@ -22,6 +22,7 @@ from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.interchange import adopted
+from numbagrad.ops.overlaps import Box, added_by_regions
 from numbagrad.ops.shaping import reshape
 
 __all__ = ["concat", "split", "stack"]
@@ -113,6 +114,13 @@ def _covers_once(shape: Shape, keys: Sequence[Key]) -> bool:
     return not others and is_tiled and starts[-1] == shape[axis]
 
 
+def _box(shape: Shape, key: Key) -> Box | None:
+    """The indices that it takes, if it has only slices without steps."""
+    if any(type(entry) is not tuple or entry[2] not in (None, 1) for entry in key):
+        return None
+    return tuple(map(_range, shape, (*key, *[WHOLE] * len(shape))))
+
+
 def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
     """Tasks that start from zeros, let `add_into` add to them, and leave the sums in `out`."""
     is_direct = out.dtype is out.dtype.compute
@@ -150,7 +158,9 @@ class _Assemble(Operator[_AssembleParameters]):
 
         if _covers_once(out.shape, keys):
             return put(out, Opcode.STORE)
-        return added_up(out, lambda sums: put(sums, Opcode.ACCUMULATE))
+        boxes = [box for key in keys if (box := _box(out.shape, key))]
+        by_regions = len(boxes) == len(keys) > 0 and not out.dtype.is_half and added_by_regions(out, operands, boxes)
+        return by_regions or added_up(out, lambda sums: put(sums, Opcode.ACCUMULATE))
 
 
 _ASSEMBLE = _Assemble(
