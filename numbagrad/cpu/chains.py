@@ -138,6 +138,22 @@ class _Chain:
             after += [_Step(step.name, task) for task in combining]
         return Tiled((pieces.number,), pieces.views, whole, last if self.count % pieces.units else whole), after
 
+    def as_steps(self, users: Counter[Buffer]) -> list[_Step]:
+        """None at all if its pieces would be too few or too large. `users` counts those of each buffer."""
+        within = Counter(buffer for step, _ in self.members for buffer in step.buffers)
+        needed = {buffer for buffer, count in within.items() if count < users[buffer]}
+        tiled, combining = self.tiled(needed)
+        if read_later := {buffer for step in combining for buffer in step.reads & self.written} - needed:
+            tiled, combining = self.tiled(needed | read_later)
+        is_coarse = self.count < _ENOUGH_PIECES or 2 * self.footprint > self.count * level2_cache_bytes()
+        if is_coarse and tiled.shape == (self.count,) and not combining:
+            tiled = _cut_again(tiled)
+        pieces = math.prod(tiled.shape)
+        if pieces < _FEWEST_PIECES or self.footprint > 4 * pieces * level2_cache_bytes():
+            return []
+        names = dict.fromkeys(name for step, _ in self.members for name in step.name.split("+"))
+        return [_Step("+".join(names), tiled), *combining]
+
 
 def _stays(step: _Step, inputs: Collection[Buffer]) -> bool:
     """An input may overlap another buffer, and a write to it must keep its place among the checks."""
@@ -156,44 +172,29 @@ def chained(tasks: Sequence[_Named], inputs: Collection[Buffer], results: Collec
     for name, task in tasks:
         packing, task = packed_for_pieces(task) if isinstance(task, Product) and len(tasks) > 2 else ([], task)
         waiting += [_Step(name, each) for each in (*packing, task)]
-    users = Counter(buffer for step in waiting for buffer in step.buffers)
+    users = Counter([*inputs, *results, *(buffer for step in waiting for buffer in step.buffers)])
     while waiting:
         first = waiting.popleft()
-        chains = (
-            [_Chain(first, cut) for cut in first.cuts]
-            if waiting and _is_large(first.task) and not _stays(first, inputs)
-            else []
-        )
-        for chain in chains:
-            chain.grow(islice(waiting, 2 * _LONGEST), inputs)
-        for chain in sorted(filter(_is_worthwhile, chains), key=lambda each: -each.saved):
-            within = Counter(buffer for step, _ in chain.members for buffer in step.buffers)
-            needed = {
-                each for each, count in within.items() if count < users[each] or each in inputs or each in results
-            }
-            tiled, combining = chain.tiled(needed)
-            if any(not needed.issuperset(step.reads & chain.written) for step in combining):
-                needed |= {buffer for step in combining for buffer in step.reads}
-                tiled, combining = chain.tiled(needed)
-            footprint = chain.footprint // tiled.shape[0]
-            if (
-                chain.units() == 1
-                and not combining
-                and (footprint > level2_cache_bytes() // 2 or chain.count < _ENOUGH_PIECES)
-            ):
-                tiled = _cut_again(tiled)
-            pieces = math.prod(tiled.shape)
-            if pieces >= _FEWEST_PIECES and chain.footprint // pieces <= 4 * level2_cache_bytes():
+        for chain in _chains_from(first, waiting, inputs):
+            if steps := chain.as_steps(users):
                 for _ in range(len(chain.members) + len(chain.before) + len(chain.after) - 1):
                     waiting.popleft()
-                users.update(buffer for step in combining for buffer in step.buffers)
-                names = dict.fromkeys(name for step, _ in chain.members for name in step.name.split("+"))
-                waiting.extendleft([*chain.before, _Step("+".join(names), tiled), *combining, *chain.after][::-1])
-                users.update(needed)
+                waiting.extendleft([*chain.before, *steps, *chain.after][::-1])
+                users.update(buffer for step in steps for buffer in step.buffers)
                 break
         else:
             done += _in_chunks(first.name, first.task)
     return done
+
+
+def _chains_from(first: _Step, following: deque[_Step], inputs: Collection[Buffer]) -> list[_Chain]:
+    """One for each way to cut `first`, if it is worthwhile; the best first."""
+    if not (following and _is_large(first.task)) or _stays(first, inputs):
+        return []
+    chains = [_Chain(first, cut) for cut in first.cuts]
+    for chain in chains:
+        chain.grow(islice(following, 2 * _LONGEST), inputs)
+    return sorted(filter(_is_worthwhile, chains), key=lambda chain: -chain.saved)
 
 
 def _is_worthwhile(chain: _Chain) -> bool:

@@ -33,7 +33,7 @@ def launches(product: Product, name: str, threads: int) -> list[CpuLaunch]:
         return []
     if (oriented := as_thin(product)) is not None:
         return _thin(oriented, name)
-    *batch, rows, columns = product.shape
+    rows, columns = product.shape[-2:]
     dtype, rank = product.out.dtype, len(product.shape)
     left, right, out = (matrices.access.over(rank) for matrices in (product.left, product.right, product.out))
     tile_rows, tile_columns = _tile_size(product, threads)

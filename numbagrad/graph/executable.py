@@ -21,11 +21,9 @@ from numbagrad.graph.equations import Equation, Graph
 from numbagrad.graph.passes.named_tasks import NamedTask
 from numbagrad.graph.passes.packing import Packing
 from numbagrad.graph.passes.simplify import without_common_subexpressions, without_dead_code, without_views
-from numbagrad.graph.weights import PackedWeights, counts_all_writes
+from numbagrad.graph.weights import PackedWeights, Packer, counts_all_writes
 from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.copies import copying
-
-_MOST_CHANGES = 3
 
 
 class Frame:
@@ -187,7 +185,6 @@ class Executable:
 
         If it `packs_weights`, it expects the others to change seldom.
         """
-        self._without_packing = cache(partial(Executable, graph, captured))
         graph = without_dead_code(without_common_subexpressions(without_views(graph)), graph.inputs)
         inputs = {ref.buffer: slot for slot, ref in enumerate(graph.inputs)}
         slots = dict(inputs)
@@ -207,12 +204,12 @@ class Executable:
         self._storages: list[Storage] = frame.storages[len(graph.inputs) :]
         self._addresses: list[int] = frame.addresses[len(graph.inputs) :]
 
-        self._weights: list[PackedWeights] = []
-        self._changes = 0  # how many calls in a row have found weights changed
-        for _, segment, _ in runs:
-            for packing in segment.packings if segment is not None else ():
-                slots[packing.panels] = len(slots)
-                self._weights.append(PackedWeights(inputs[packing.source], packing.recipe, _packer(packing, segment)))
+        packings = [(each, segment) for _, segment, _ in runs if segment is not None for each in segment.packings]
+        slots.update(zip([each.panels for each, _ in packings], itertools.count(len(slots))))
+        packers = [Packer(inputs[each.source], each.recipe, _packer(each, segment)) for each, segment in packings]
+        self._weights = PackedWeights(packers) if packers else None
+        if packers:
+            self._without_packing = cache(partial(Executable, graph, captured))
 
         self.steps: list[NativeCall | HostStep] = []
         written: list[list[int]] = []
@@ -228,14 +225,14 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array], numbers: Sequence[Any]) -> list[Any]:
         """On the graph's inputs and numbers."""
-        if self._weights and not self._may_keep_packing(arrays):
-            return self._without_packing()(arrays, numbers)
         storages = [x._storage for x in arrays] + self._storages
         values = dict(zip(map(id, self._numbers), numbers, strict=True)) if numbers else {}
         frame = Frame(storages, [x._address for x in arrays] + self._addresses, values)
-        for each in self._weights:
-            storages.append(each.panels(storages[each.slot], frame.addresses[each.slot]))
-            frame.addresses.append(storages[-1].address)
+        if self._weights is not None:
+            if (panels := self._weights.panels(arrays)) is None:
+                return self._without_packing()(arrays, numbers)
+            storages += panels
+            frame.addresses += [each.address for each in panels]
         for step, written in self._program:
             for slot in written:  # not sooner: by these counts an effect tells which gradients are fresh
                 storages[slot].version += 1
@@ -245,15 +242,3 @@ class Executable:
                 for slot in written:
                     storages[slot].version += 1
         return [fetch(frame) for fetch in self._outputs]
-
-    def _may_keep_packing(self, arrays: Sequence[Array]) -> bool:
-        """Never again, once the weights turn out to be in training, or open to writes that are not counted."""
-        weights = [(each, arrays[each.slot]) for each in self._weights]
-        if self._changes < _MOST_CHANGES:
-            is_changed = any(each.is_stale(x._storage, x._address) for each, x in weights)
-            are_counted = all(counts_all_writes(x._storage) for _, x in weights)
-            self._changes = (self._changes + 1) * is_changed if are_counted else _MOST_CHANGES
-        if self._changes >= _MOST_CHANGES:
-            for each in self._weights:
-                each.forget()
-        return self._changes < _MOST_CHANGES

@@ -70,7 +70,8 @@ def lower_segment(
     needed = {buffer for named in always for buffer in named.reads}
     always, packings = _merged(always, kept, inputs, lanes), list[Packing]()
     if weights:
-        packings, always = pack_ahead(always, weights, target, through_maps=True)
+        private = {buffer for named in always for buffer in named.writes}.difference(kept, written)
+        packings, always = pack_ahead(always, weights, target, private)
         always = remove_dead_stores(always, kept)
     always = share_packing(always, target)
     return Segment(_merged(once, needed, inputs, lanes), always, packings, scalars, equations)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from numbagrad.base.storage import Storage, borrowed
+from numbagrad.core.arrays import Array
 from numbagrad.ops.transfers import shared_storages
 
-# By the weights' memory; then by their address, their version and the recipe. So traces for many sizes share one copy.
+_MOST_CHANGES = 3  # calls in a row that find the weights changed, which must then be in training
+_State = tuple[Storage, int, int]  # of a weight: its memory, address and version
+
+# By a weight's memory; then by the rest of its state, and the recipe. So traces for many sizes share one copy.
 _panels: WeakKeyDictionary[Storage, WeakValueDictionary[Hashable, Storage]] = WeakKeyDictionary()
 
 
@@ -18,23 +22,34 @@ def counts_all_writes(storage: Storage) -> bool:
     return storage not in shared_storages and storage not in borrowed
 
 
+class Packer(NamedTuple):
+    position: int  # of the weight among the inputs
+    recipe: Hashable
+    pack: Callable[[Storage, int], Storage]  # from its memory and address to new panels
+
+    def panels(self, storage: Storage, address: int, version: int) -> Storage:
+        known, key = _panels.setdefault(storage, WeakValueDictionary()), (address, version, self.recipe)
+        panels = known[key] = known.get(key) or self.pack(storage, address)
+        return panels
+
+
 class PackedWeights:
-    def __init__(self, slot: int, recipe: Hashable, pack: Callable[[Storage, int], Storage]) -> None:
-        """`slot` is the weights' among the inputs. `pack` takes their memory and address, and makes new panels."""
-        self.slot, self._recipe, self._pack = slot, recipe, pack
-        self._latest: tuple[Any, Any] = None, None  # one attribute, as threads may share this
+    def __init__(self, packers: Sequence[Packer]) -> None:
+        self._packers, self._changes = packers, 0
+        self._latest: tuple[list[_State], list[Storage]] = [], []  # one attribute, as threads may share this
 
-    def is_stale(self, storage: Storage, address: int) -> bool:
-        return self._latest[0] not in (None, (storage, address, storage.version))
-
-    def forget(self) -> None:
-        self._latest = None, None
-
-    def panels(self, storage: Storage, address: int) -> Storage:
-        (state, panels), version = self._latest, storage.version
-        if state != (storage, address, version):
-            known = _panels.setdefault(storage, WeakValueDictionary())
-            key = address, version, self._recipe
-            panels = known[key] = known.get(key) or self._pack(storage, address)
-            self._latest = (storage, address, version), panels
+    def panels(self, inputs: Sequence[Array]) -> list[Storage] | None:
+        """None for good, once the weights turn out to be in training, or open to writes that are not counted."""
+        weights, (before, panels) = [inputs[each.position] for each in self._packers], self._latest
+        states = [(x._storage, x._address, x._storage.version) for x in weights]
+        if self._changes < _MOST_CHANGES and all(counts_all_writes(x._storage) for x in weights):
+            self._changes = self._changes + 1 if before and states != before else 0
+        else:
+            self._changes = _MOST_CHANGES
+        if self._changes == _MOST_CHANGES:
+            self._latest = [], []
+            return None
+        if states != before:
+            panels = [each.panels(*state) for each, state in zip(self._packers, states, strict=True)]
+            self._latest = states, panels
         return panels

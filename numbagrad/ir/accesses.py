@@ -54,12 +54,12 @@ def changed(roots: Sequence[Expr], change: Change) -> tuple[Expr, ...]:
 def with_accesses(task: Kind, change: Change) -> Kind:
     """For a Loop, a Product or a Routine."""
     if isinstance(task, Loop):
-        return replace(task, stores=changed(task.stores, change))  # type: ignore[return-value]
+        return replace(task, stores=changed(task.stores, change))
     if isinstance(task, Routine):
-        return replace(task, reads=tuple(map(change, task.reads)), writes=tuple(map(change, task.writes)))  # type: ignore[return-value]
+        return replace(task, reads=tuple(map(change, task.reads)), writes=tuple(map(change, task.writes)))
     assert isinstance(task, Product)
     left, right, out = (each._replace(access=change(each.access)) for each in (task.left, task.right, task.out))
-    return replace(task, left=left, right=right, out=out, epilogue=changed(task.epilogue, change))  # type: ignore[return-value]
+    return replace(task, left=left, right=right, out=out, epilogue=changed(task.epilogue, change))
 
 
 def transposed(product: Product) -> Product:

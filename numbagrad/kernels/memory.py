@@ -1,4 +1,4 @@
-"""Vector loads and stores. None of them writes beyond its first `count` lanes, or reads a page that those are not in."""
+"""Vector loads and stores. None writes beyond its first `count` lanes, or reads a page that those are not in."""
 
 from __future__ import annotations
 

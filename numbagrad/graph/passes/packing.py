@@ -12,6 +12,7 @@ from numbagrad.ir.accesses import with_accesses
 from numbagrad.ir.program import linearize
 from numbagrad.ir.tasks import Buffer, Product
 
+_Origins = dict[Buffer | None, tuple[Buffer, list[NamedTask]]]  # the source of a buffer, and the tasks between
 _SHARED = 3  # products of one operand, which repay a pass over it
 _SMALL_BYTES = 1 << 19  # panels that are no larger stay in the cache between them
 
@@ -26,23 +27,24 @@ class Packing(NamedTuple):
 
 
 def pack_ahead(
-    named_tasks: Sequence[NamedTask], steady: Collection[Buffer], target: Target, through_maps: bool = False
+    named_tasks: Sequence[NamedTask], steady: Collection[Buffer], target: Target, private: Collection[Buffer] = ()
 ) -> tuple[list[Packing], list[NamedTask]]:
     """For operands that lie in `steady` buffers, which no task writes.
 
-    `through_maps`, also for those that one map makes from one such buffer. What this leaves unread is for `remove_dead_stores`.
+    Also for `private` ones that a map makes of one such buffer, as a cast or Winograd's transform does. Those maps are
+    then for `remove_dead_stores`.
     """
     writers = Counter(buffer for named in named_tasks for buffer in named.writes)
-    origins: dict[Buffer | None, tuple[Buffer, list[NamedTask]]] = {buffer: (buffer, []) for buffer in steady}
+    origins: _Origins = {buffer: (buffer, []) for buffer in steady}
     packings: dict[Hashable, Packing] = {}
     result = []
     for named in named_tasks:
-        if through_maps and named.is_map and named.is_regular and len(named.reads) == len(named.writes) == 1:
+        if named.is_map and named.is_regular and len(named.reads) == len(named.writes) == 1:
             (source,), (made,) = named.reads, named.writes
-            if source in steady and writers[made] == 1:
+            if source in steady and made in private and writers[made] == 1:
                 origins[made] = source, [named]
-        elif isinstance(named.task, Product) and (found := _packed(named, named.task, origins, packings, target)):
-            named = found
+        elif isinstance(named.task, Product):
+            named = _packed(named, named.task, origins, packings, target) or named
         result.append(named)
     return list(packings.values()), result
 
@@ -50,7 +52,7 @@ def pack_ahead(
 def _packed(
     named: NamedTask,
     product: Product,
-    origins: dict[Buffer | None, tuple[Buffer, list[NamedTask]]],
+    origins: _Origins,
     packings: dict[Hashable, Packing],
     target: Target,
 ) -> NamedTask | None:

@@ -10,16 +10,12 @@ from numbagrad.ir.tasks import Body
 from numbagrad.kernels import memory, scalar
 from numbagrad.kernels.control import repeat, when
 from numbagrad.kernels.elements import read, write
-from numbagrad.kernels.maths.elementary import multiply_add
+from numbagrad.kernels.maths.elementary import add_product
 from numbagrad.kernels.primitive import Words, bind, primitive
 from numbagrad.kernels.tile import least
 from numbagrad.kernels.values import Value, constant, lift, make_complex, select
 
 _STRIP = 6  # rows that are held in registers
-
-
-def _add_product(a: Value, b: Value, total: Value) -> Value:
-    return multiply_add(a, b, total) if a.dtype.kind == "float" else a * b + total
 
 
 def substitution(dtype: DType, width: int) -> Body:
@@ -55,13 +51,13 @@ def _solve_strip(
     def add_products(_: Value, strip: Value, panel: Value, *sums: Value) -> list[Value]:
         known = memory.load(panel, dtype, width)
         factors = (memory.load(strip + offset, dtype) for offset in offsets)
-        return [strip + along, panel + step, *map(_add_product, factors, [known] * _STRIP, sums)]
+        return [strip + along, panel + step, *map(add_product, factors, [known] * _STRIP, sums)]
 
     corner, first, *sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * _STRIP)
     solved: list[Value] = []
     for line, offset, total in zip(lines, offsets, sums, strict=True):
         for column, known in zip(lines, solved, strict=False):
-            total = _add_product(memory.load(corner + offset + column * along, dtype), known, total)
+            total = add_product(memory.load(corner + offset + column * along, dtype), known, total)
         pivot = memory.load(corner + offset + line * along, dtype)
         solved.append((memory.load(first + line * step, dtype, width) - total) / pivot)
     for row in range(_STRIP):
@@ -121,11 +117,11 @@ def _residual(
 ) -> Value:
     """What is at `given`, less `count` of the `rows` times their `factors`."""
 
-    def add_product(k: Value, total: Value) -> list[Value]:
+    def step(k: Value, total: Value) -> list[Value]:
         factor, row = memory.load(factors + k * along, dtype), memory.load(rows + k * down, dtype, width)
-        return [_add_product(factor, row, total)]
+        return [add_product(factor, row, total)]
 
-    return memory.load(given, dtype, width) - repeat(count, add_product, constant(0, dtype, width))[0]
+    return memory.load(given, dtype, width) - repeat(count, step, constant(0, dtype, width))[0]
 
 
 @primitive
