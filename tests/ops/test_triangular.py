@@ -9,7 +9,7 @@ import numbagrad as ng
 from numbagrad import linalg
 from numbagrad.ops.linalg import lapack
 
-pytestmark = pytest.mark.every_device(share=0.2)
+pytestmark = pytest.mark.every_device(share=0.1)
 each_dtype = pytest.mark.parametrize(
     "dtype", ["float64", "complex64", *(pytest.param(each, marks=pytest.mark.nightly) for each in ("f4", "c16"))]
 )

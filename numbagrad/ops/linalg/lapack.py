@@ -24,7 +24,7 @@ _WORTH_THREADS = 2e9  # operations on one matrix: about as long as the workers s
 def thread_controls() -> tuple[Callable[[], int], Callable[[int], None]] | None:
     """The functions that get and set the number of threads, if NumPy is linked to OpenBLAS."""
     try:
-        library = ctypes.PyDLL(np.linalg._umath_linalg.__file__)  # type: ignore[attr-defined]
+        library = ctypes.PyDLL(np.linalg._umath_linalg.__file__)
     except (AttributeError, OSError):
         return None
     for prefix, suffix in itertools.product(("scipy_", ""), ("64_", "")):
