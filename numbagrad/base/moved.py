@@ -21,6 +21,8 @@ MOVED = (
     ("ops.linalg.triangular", "linalg", "cholesky qr"),
     ("ops.linalg.triangular", "ops.linalg.qr", "QRResult"),
     ("ops.parts", "", "imag real"),
+    ("ops.manipulation", "ops.repeating", "repeat"),
+    ("ops.statistics", "ops.quantiles", "median nanmedian nanquantile quantile"),
     ("ops.sorting", "ops.selection", "TopK topk"),
     ("training", "", "autocast checkpoint"),
     ("user.differentiable", "user.implicit", "implicit"),

@@ -11,13 +11,14 @@ from numbagrad.base.layout import Layout, Shape, WeakLayout, is_gpu
 from numbagrad.core.operands import Ref
 from numbagrad.cpu import schedule as cpu
 from numbagrad.cuda.gpu import gpu_named
-from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Task
+from numbagrad.ir.tasks import Access, Body, Buffer, Displacement, Loop, Product, Task
 
 if TYPE_CHECKING:
     from numbagrad.cuda.staging import Extent
 
 
 class Schedule(Protocol):
+    tasks: Sequence[tuple[str, Task]]  # as it runs them, which need not be as they were given
     workspace_bytes: int
 
     def launcher(self) -> Callable[..., Any]:
@@ -33,15 +34,18 @@ class Schedule(Protocol):
 class Target(Protocol):
     """The algorithms and sizes that differ by kind of device. The modules `cpu.target` and `cuda.target` have them."""
 
-    MERGE_CHUNK: int  # the results that one call of a sort's kernel makes: a power of two
-    SEARCH_CHUNK: int  # and of a binary search's
-    RANKED_RUN: int  # a sort first orders runs this long, a power of two, by counting what precedes each element
+    ROUTINE_CHUNK: int  # the results that one call of a kernel makes, in a binary search or `repeat`
+    ROUTINE_LANES: int  # and how many of those it may make at once
+    SHORT_ROW: int  # is sorted as quickly as its best elements are selected
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
+    FEWEST_WINOGRAD_TILES: int  # that repay transforming a convolution's weights
+    LANES: int  # the elements of a row that a kernel takes at a time, as fusion reckons
     TRIANGLE_BLOCK: int  # the most rows of a triangle that one kernel solves with; products do the rest
     CHOLESKY_BLOCK: int  # and that one kernel factorizes: a multiple of every panel's width
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
     PACKS_FACTORS: bool
+    LARGE_MATRIX: int  # the elements from which a matrix times a vector is a Product, and not a fold
 
     def attention_block(self, weights_per_query: int) -> int:
         """How many queries attention takes at a time."""
@@ -49,11 +53,27 @@ class Target(Protocol):
     def panel_width(self, dtype: DType) -> int:
         """How many columns of a few rows one thread keeps in registers."""
 
+    def prepacked(self, product: Product, steady: Collection[Buffer | None]) -> tuple[list[Loop], Product]:
+        """The loops that pack an operand in a `steady` buffer, if that pays, and the product that reads the result."""
+
     def scan(self, step: Body, dtype: DType, shape: Shape, values: Access, factors: Access, out: Access) -> list[Task]:
         """Along the last axis, `out[0] = values[0]` and `out[i] = step(out[i - 1], values[i], factors[i])`.
 
         The accesses have strides for all axes.
         """
+
+    def argsort(self, dtype: DType, shape: Shape, values: Access, descending: bool, out: Access) -> list[Task]:
+        """Fill the contiguous `out` with the positions that sort each row, stably. The shape is not empty."""
+
+    def sort(
+        self, dtype: DType, shape: Shape, values: Access, descending: bool, window: range, out: Access
+    ) -> list[Task] | None:
+        """Fill `out` with the elements at the `window` of those positions, or None if that takes a gather by them."""
+
+    def find_members(
+        self, dtype: DType, values: Access, count: int, members: Access, length: int, out: Access
+    ) -> list[Task] | None:
+        """Mark in `out` those of the `count` values that equal a member; or None, to sort and search instead."""
 
     def true_positions(self, mask: Access, length: int, out: Access, count: int) -> list[Task]:
         """Fill a contiguous int64 vector with the positions of the `count` true elements of a vector of bools."""
@@ -111,7 +131,7 @@ def schedule(
     """`arguments` get a word at each run: an address, or for those that are Python's `scalars`, what Weak holds."""
     floats = {buffer for buffer, layout in scalars.items() if layout.dtype is dtypes.float64}
     if not is_gpu(device):
-        return cpu.CpuSchedule(tasks, arguments, floats)
+        return cpu.CpuSchedule(tasks, arguments, floats, footprint.made)
     from numbagrad.cuda import schedule as cuda  # on demand, to keep the start quick
 
     complexes = {buffer for buffer, layout in scalars.items() if layout.dtype.kind == "complex"}

@@ -46,10 +46,6 @@ class Instruction(NamedTuple):
         return self.detail
 
     @property
-    def cost(self) -> int:
-        return getattr(self.detail, "cost", 1)
-
-    @property
     def is_bundle(self) -> bool:
         return getattr(self.detail, "is_bundle", False)
 
@@ -60,6 +56,7 @@ class StrideClass(Enum):
     UNIT = "unit"
     BROADCAST = "broadcast"
     STRIDED = "strided"
+    SCALAR = "scalar"  # a word that is the same in all rows too. Only the CPU tells it from BROADCAST
 
     __hash__ = object.__hash__  # Enum's own is written in Python
 
@@ -71,6 +68,7 @@ class Program(NamedTuple):
     stride_classes: tuple[StrideClass, ...]  # one per operand
     lanes_across_rows: bool  # whether lanes run along the kept axis, not the reduced one
     lanes: int = 0  # if not as many as suit the target
+    spans_rows: bool = False  # whether its folds run over the whole tile
 
 
 class LinearCode(NamedTuple):

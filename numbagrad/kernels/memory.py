@@ -1,8 +1,9 @@
-"""Vector loads and stores. None of them touches memory beyond its first `count` lanes."""
+"""Vector loads and stores. None of them writes beyond its first `count` lanes, or reads a page that those are not in."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
 
@@ -25,6 +26,7 @@ from numbagrad.kernels.values import (
     type_suffix,
 )
 
+CACHE_LINE = 64
 AddressOf = Callable[[Value], Value]  # of a lane
 
 
@@ -53,11 +55,15 @@ def load(address: Value, dtype: DType, lanes: int = 1, count: Value | None = Non
         return Value(builder().load(pointer, align=alignment or dtype.size), dtype, lanes)
 
     def part(count: Value) -> Value:
-        if not _masks(dtype):
-            return _load_by_lane(lambda lane: address + lane * dtype.size, dtype, lanes, count)
-        zeros, mask = ir.Constant(ir_type(dtype, lanes), None), first_lanes(count, lanes)
-        name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
-        return Value(call(name, zeros.type, pointer, I32(dtype.size), mask.ir, zeros), dtype, lanes)
+        zeros, mask = constant(0, dtype, lanes), first_lanes(count, lanes)
+        if target().has_masks:
+            name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
+            return Value(call(name, zeros.ir.type, pointer, I32(dtype.size), mask.ir, zeros.ir), dtype, lanes)
+        by_lane = partial(_load_by_lane, lambda lane: address + lane * dtype.size, dtype, lanes, count)
+        if not target().page_bytes:
+            return by_lane()
+        is_in_page = (count > 0) & (address & target().page_bytes - 1 <= target().page_bytes - lanes * dtype.size)
+        return choose(is_in_page, lambda: select(mask, whole(), zeros), by_lane)
 
     return whole() if count is None or lanes == 1 else choose(count == lanes, whole, lambda: part(count))
 
@@ -78,12 +84,32 @@ def store(address: Value, value: Value, count: Value | None = None, alignment: i
         builder().store(value.ir, pointer, align=alignment or dtype.size)
 
     def part(count: Value) -> None:
-        if not _masks(dtype):
-            return scatter(lambda lane: address + lane * dtype.size, value, count)
+        if not target().has_masks:
+            return _store_by_halves(address, value, count)
         name = f"llvm.masked.store.{type_suffix(dtype, lanes)}.p0"
         call(name, ir.VoidType(), value.ir, pointer, I32(dtype.size), first_lanes(count, lanes).ir)
 
     return whole() if count is None or lanes == 1 else when(count == lanes, whole, lambda: part(count))
+
+
+def _store_by_halves(address: Value, value: Value, count: Value) -> None:
+    """Fewer than all lanes, with one plain store for each bit of `count`."""
+    half = 1 << (value.lanes - 1).bit_length() - 1
+    low, high = (value.shuffle([min(lane, value.lanes - 1) for lane in range(k, k + half)]) for k in (0, half))
+
+    def after_low() -> Value:
+        store(address, low)
+        return high
+
+    rest = choose((count & half) != 0, after_low, lambda: low)
+    if half > 1:
+        _store_by_halves(address + (count & half) * value.dtype.size, rest, count)
+
+
+def prefetch(address: Value, nbytes: int = 1) -> None:
+    """Ask for memory that will soon be read. The address need not be valid."""
+    for offset in range(0, nbytes, CACHE_LINE):
+        call("llvm.prefetch.p0", ir.VoidType(), _pointer(address + offset, dtypes.uint8, 1), I32(0), I32(3), I32(1))
 
 
 def gather(address_of: AddressOf, dtype: DType, lanes: int, count: Value | None = None) -> Value:
@@ -106,7 +132,7 @@ def load_spaced(first: Value, step: Value, dtype: DType, lanes: int, count: Valu
     def every_other() -> Value:
         return load(first, dtype, 2 * lanes, select(count > 0, 2 * count - 1, count)).shuffle(range(0, 2 * lanes, 2))
 
-    if lanes == 1 or dtype.kind != "float" or not _masks(dtype):
+    if lanes == 1 or dtype.kind != "float" or not target().vector_bytes:
         return one_by_one()
     return choose(step != 2 * dtype.size, one_by_one, every_other)
 
@@ -122,6 +148,16 @@ def scatter(
         store(address, element if combine is None else combine(load(address, value.dtype), element))
 
     repeat(count, put)
+
+
+def store_spaced(first: Value, step: Value, value: Value, count: Value) -> None:
+    """To elements that are `step` bytes apart."""
+
+    def whole() -> None:
+        for lane in range(value.lanes):
+            store(first + lane * step, value.lane(lane))
+
+    when(count == value.lanes, whole, lambda: scatter(lambda lane: first + lane * step, value, count))
 
 
 def spill(value: Value) -> Callable[[Value], Value]:
@@ -147,8 +183,3 @@ def _staging(dtype: DType, lanes: int) -> Value:
 
 def _pointer(address: Value, dtype: DType, lanes: int) -> ir.Value:
     return builder().inttoptr(address.ir, ir_type(dtype, lanes).as_pointer(target().address_space))
-
-
-def _masks(dtype: DType) -> bool:
-    smallest = target().smallest_masked
-    return smallest is not None and dtype.size >= smallest

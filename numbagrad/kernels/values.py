@@ -28,7 +28,8 @@ class TargetInfo:
 
     vector_bytes: int = 0  # 0: no SIMD
     converts_float16: bool = False
-    smallest_masked: int | None = None  # element size from which masked loads and stores are fast
+    has_masks: bool = False  # for loads and stores. AVX2's are left unused: AMD's processors are slow at them
+    page_bytes: int = 0  # if a load may read on beyond an array's end, as far as the end of its page
     library_prefix: str = ""  # of the maths library's symbols
     prefers_library: bool = False  # to our polynomials and to LLVM's intrinsics
     address_space: int = 0  # of arrays
@@ -295,6 +296,22 @@ def select(condition: Value, chosen: Number, otherwise: Number) -> Value:
     lanes = max(condition.lanes, a.lanes)
     picked = builder().select(condition.spread(lanes).ir, a.spread(lanes).ir, b.spread(lanes).ir)
     return Value(picked, a.dtype, lanes, a.weak and condition.weak)
+
+
+def lane_bits(flags: Value) -> Value:
+    """A plain integer with a bit for each lane that is true."""
+    bits = builder().bitcast(flags.ir, ir.IntType(flags.lanes))
+    return Value(builder().zext(bits, ir_type(dtypes.int64)), dtypes.int64, weak=True)
+
+
+def count_lanes(flags: Value) -> Value:
+    """How many are true."""
+    bits = lane_bits(flags)
+    return bits.like(call("llvm.ctpop.i64", bits.ir.type, bits.ir))
+
+
+def all_lanes(flags: Value) -> Value:
+    return flags if flags.lanes == 1 else lane_bits(~flags) == 0
 
 
 def _compare(relation: str, left: Number, right: Number) -> Value:

@@ -7,18 +7,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator, Precision, Vjp
+from numbagrad.ir.partial_folds import SUM as SUM
 from numbagrad.ir.tasks import Expr, Fold, Loop, Opcode, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.ops.declaring.elementwise import follow_operands
 from numbagrad.ops.declaring.rules import Rule, Signature
-
-
-def _zero(dtype: DType) -> float:
-    return 0
 
 
 def _one(dtype: DType) -> float:
@@ -33,7 +31,7 @@ def _greatest(dtype: DType) -> complex:
     return complex(math.inf, math.inf) if dtype.kind == "complex" else dtype.bounds[1]
 
 
-SUM, PRODUCT = Fold(operator.add, _zero), Fold(operator.mul, _one)
+PRODUCT = Fold(operator.mul, _one)
 MAX, MIN = Fold(scalar.maximum, _least), Fold(scalar.minimum, _greatest)
 
 
@@ -49,6 +47,11 @@ class Row(NamedTuple):
     def positions(self) -> Expr:
         """Each element's number within its row."""
         return position(dense_strides(tuple([n if axis in self.axes else 1 for axis, n in enumerate(self.shape)]), 1))
+
+
+def index_dtype(count: int) -> DType:
+    """Enough for so many positions. A vector holds twice as many int32."""
+    return dtypes.int32 if count < 1 << 31 else dtypes.int64
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
