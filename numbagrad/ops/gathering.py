@@ -129,22 +129,6 @@ class _ScatterAdd(Operator[_ScatterAddParameters]):
         return [check, zeros, *rest]
 
 
-class _AddAt(Operator[_IndexParameters]):
-    """A copy of `x`, to which each value is added, in order. It passes over less memory than `x + scatter_add(...)`."""
-
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _IndexParameters) -> ArraySpec:
-        x, values, *indices = operands
-        first, _ = parameters
-        check_broadcasts_to(values.shape, gathered_shape(x.shape, first, indices))
-        return x.spec
-
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _IndexParameters) -> Sequence[Task]:
-        x, values, *indices = operands
-        first, named_axes = parameters
-        copy = Loop(out.shape, (out.store(x.load()),))
-        return [copy, *_scatter(out, values, indices, first, named_axes, Opcode.ACCUMULATE)]
-
-
 class _Scatter(Operator[_IndexParameters]):
     """Writes. Among repeated indices the last wins."""
 
@@ -174,12 +158,5 @@ def _scatter_add_vjp(g: Array, first: int, named_axes: tuple[int, ...], *indices
 gather = _Gather("index", ("x", "*indices"), ("first", "named_axes"), (_gather_vjp, None))
 scatter_add = _ScatterAdd(
     "scatter_add", ("values", "*indices"), ("first", "named_axes", "to_shape"), (_scatter_add_vjp, None)
-)
-add_at = _AddAt(
-    "add_at",
-    ("x", "values", "*indices"),
-    ("first", "named_axes"),
-    (lambda g: g, _scatter_add_vjp, None),
-    label="scatter_add",
 )
 scatter = _Scatter("scatter", ("x", "values", "*indices"), ("first", "named_axes"), label="assign")

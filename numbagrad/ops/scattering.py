@@ -59,8 +59,10 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, values: ArrayLike, /, axis: in
     x = as_array(x)
     axis, dtype = one_axis(axis, x.ndim, "scatter_add"), common_dtype(x._layout, operand(values)._layout)
     addends = asarray(values, dtype.compute, None if isinstance(values, Array) else x.device)
-    start, index = astype(x, dtype.compute, copy=False), as_integers(indices, x.device, "scatter_add")
-    return astype(gathering.add_at(start, addends, index, parameters=(axis, (axis,))), dtype, copy=False)
+    sums = gathering.scatter_add(
+        addends, as_integers(indices, x.device, "scatter_add"), parameters=(axis, (axis,), x.shape)
+    )
+    return astype(x + sums, dtype, copy=False)
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
@@ -106,8 +107,10 @@ class _Cholesky(Operator[tuple[()]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[()]) -> Sequence[Task]:
         if 0 in out.shape:
             return []
-        (x,), width, tasks = operands, blocks.panel_width(out), list[Task]()
-        work = blocks.workspace(out, width, tasks)
+        # In double precision, as NumPy does: a nearly singular matrix of float32 would otherwise lose its last pivots.
+        wide = out.scratch(out.shape, dtypes.promote(out.dtype, dtypes.float64))
+        (x,), width, tasks = operands, blocks.panel_width(wide), list[Task]()
+        work = blocks.workspace(wide, width, tasks)
         tasks += [Loop(out.shape, (work.store(transposed(x).load()),)), *_factorize(work, width)]
         checked = blocks.checked_diagonal(work, _INDEFINITE, tasks)
         row = checked.load((*checked.layout.strides, 0))
