@@ -36,6 +36,7 @@ class Target(Protocol):
     ROUTINE_CHUNK: int  # the results that one call of a kernel makes, in a binary search or `repeat`
     ROUTINE_LANES: int  # and how many of those it may make at once
     SHORT_ROW: int  # is sorted as quickly as its best elements are selected
+    GROUP_COST: int  # of finding the best in one more group of a row, as a number of candidates to select from
     CONVOLUTION_PIECE: int  # the fewest elements of columns that a convolution makes at a time
     # Whether a product converts and gathers its operands as it reads them. If not, it wants dense matrices, and
     # is much faster if those and its result stay in half precision.
@@ -50,8 +51,13 @@ class Target(Protocol):
         The accesses have strides for all axes.
         """
 
-    def argsort(self, dtype: DType, shape: Shape, values: Access, descending: bool, out: Access) -> list[Task]:
-        """Fill the contiguous `out` with the positions that sort each row, stably. The shape is not empty."""
+    def argsort(
+        self, dtype: DType, shape: Shape, values: Access, descending: bool, wanted: int, out: Access
+    ) -> list[Task]:
+        """Fill the contiguous `out` with the positions that sort each row, stably: at least the first `wanted`.
+
+        The shape is not empty.
+        """
 
     def sort(
         self, dtype: DType, shape: Shape, values: Access, descending: bool, window: range, out: Access

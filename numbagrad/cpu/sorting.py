@@ -95,8 +95,8 @@ def _pair(key: Value, index: Value, index_bits: Value) -> Value:
     return key << index_bits | index
 
 
-def _positions(key: Expr, key_bits: int, shape: Shape, tasks: list[Task]) -> Expr:
-    """Those that sort each row of signed keys."""
+def _positions(key: Expr, key_bits: int, shape: Shape, wanted: int, tasks: list[Task]) -> Expr:
+    """Those that sort each row of signed keys, of which the first `wanted` count."""
     index_bits = (shape[-1] - 1).bit_length()
     dtype, is_cut = int32 if key_bits + index_bits <= 32 else int64, key_bits + index_bits > 64
     if is_cut:
@@ -105,7 +105,7 @@ def _positions(key: Expr, key_bits: int, shape: Shape, tasks: list[Task]) -> Exp
         tasks.append(Loop((), (dropped.store(magnitude.load().map(_excess_bits, number(index_bits))),)))
         key = keys.load().map(operator.rshift, dropped.load())
     pairs = _stored(key.to(dtype).map(_pair, position((1,)).to(dtype), number(index_bits, dtype)), shape, tasks)
-    tasks += sort_keys(pairs.access, dtype, shape, range(shape[-1]))
+    tasks += sort_keys(pairs.access, dtype, shape, range(shape[-1] if is_cut else wanted))
     if is_cut:
         tasks.append(sort_by_low_bits(pairs.access, shape, index_bits, keys.access, dropped.access))
     return pairs.load().map(operator.and_, number((1 << index_bits) - 1, dtype)).to(int64)
@@ -129,13 +129,14 @@ def _criteria(dtype: DType, length: int) -> tuple[Sequence[Callable[..., Value]]
     return [bind(_digit, key=key, shift=shift) for key in keys for shift in shifts], _DIGIT_BITS + 1
 
 
-def argsort(dtype: DType, shape: Shape, values: Access, descending: bool, out: Access) -> list[Task]:
+def argsort(dtype: DType, shape: Shape, values: Access, descending: bool, wanted: int, out: Access) -> list[Task]:
     tasks: list[Task] = []
     x, (criteria, bits), order = _Elements(values, dtype), _criteria(dtype, shape[-1]), None
     for criterion in criteria:
         earlier = None if order is None else _stored(order, shape, tasks)
         key = (x.at(earlier.load()) if earlier else x.load()).map(criterion, dtype=ordering.key_dtype(dtype.real))
-        order = _positions(_inverted_if(descending, key), bits, shape, tasks)
+        is_last = criterion is criteria[-1]
+        order = _positions(_inverted_if(descending, key), bits, shape, wanted if is_last else shape[-1], tasks)
         order = earlier.at(order) if earlier else order
     assert order is not None
-    return [*tasks, Loop(shape, (_Elements(out, int64).store(order),))]
+    return [*tasks, Loop((*shape[:-1], wanted), (_Elements(out, int64).store(order),))]

@@ -9,7 +9,7 @@ from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task
 
 ROUTINE_CHUNK, ROUTINE_LANES = 4096, 16
-SHORT_ROW = 128
+SHORT_ROW, GROUP_COST = 512, 16
 CONVOLUTION_PIECE = 1 << 18  # these stay in the cache
 PACKS_FACTORS = True
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys

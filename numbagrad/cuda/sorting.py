@@ -88,7 +88,7 @@ def _row_starts(access: Access) -> Access:
     return access.with_strides((*access.strides[:-1], 0))
 
 
-def argsort(dtype: DType, shape: Shape, values: Access, descending: bool, out: Access) -> list[Task]:
+def argsort(dtype: DType, shape: Shape, values: Access, descending: bool, wanted: int, out: Access) -> list[Task]:
     (*rows, length), stride, values, out = shape, values.strides[-1], _row_starts(values), _row_starts(out)
     passes, spare = ((length - 1) // _RUN).bit_length(), Access(Buffer(8 * math.prod(shape)), 0, out.strides)
     source, merged = (spare, out) if passes % 2 else (out, spare)  # so that the last pass fills `out`

@@ -5,7 +5,7 @@ from numbagrad.cuda.scatters import keep_last as keep_last, true_positions as tr
 from numbagrad.cuda.sorting import argsort as argsort, find_members as find_members, sort as sort
 
 ROUTINE_CHUNK = ROUTINE_LANES = 1  # a GPU needs many threads
-SHORT_ROW = 1024
+SHORT_ROW, GROUP_COST = 1024, 1
 CONVOLUTION_PIECE = 1 << 24
 PACKS_FACTORS = False
 _ATTENTION_WEIGHTS = 3 << 25  # each takes 12 to 16 bytes of workspace in the backward pass

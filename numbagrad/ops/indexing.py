@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known, size_from
 from numbagrad.base.layout import ArraySpec, Layout, Placement, Shape, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import Storage, allocator
+from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import DETACHED, Array, ArrayLike, make
 from numbagrad.core.dispatch import execute
 from numbagrad.core.operands import as_array, value_of
@@ -33,6 +33,9 @@ from numbagrad.ops.slicing import WHOLE, concat, sliced
 from numbagrad.ops.writing import assign, assignable, copied_if_overlapping, involves_history, overwrite, prepare_write
 
 __all__ = ["index_update"]
+
+_ELEMENT_TYPES: dict[int, Any] = {size: getattr(ctypes, f"c_uint{8 * size}") for size in (1, 2, 4, 8)}
+_ELEMENT_TYPES[16] = ctypes.c_uint64 * 2
 
 
 class _Selection(NamedTuple):
@@ -191,32 +194,31 @@ def _positions(view: Array, at: int, mask: Array, axis: int) -> tuple[Array, tup
 
 
 @lru_cache(maxsize=256)
-def _inner_layout(layout: Layout, rank: int) -> tuple[Layout, Callable[[], Storage] | None] | None:
-    """Of what `rank` integers select, with an allocator if that is an element, and so a copy. None if it is not simple."""
-    is_element, device = rank == len(layout.shape), layout.spec.device
+def _inner_layout(layout: Layout, rank: int) -> Layout | None:
+    """Of what `rank` integers select, if `_at_integers` can make that."""
+    shape, device = layout.shape[rank:], layout.spec.device
     if layout.placement is not Placement.REAL or rank > len(layout.shape) or not layout.spec.size:
         return None
-    spec = ArraySpec(layout.shape[rank:], layout.dtype, device)
-    if is_element:
-        return None if is_gpu(device) else (Layout(spec), allocator(layout.dtype.size))
-    return Layout(spec, layout.strides[rank:], layout.is_writable), None
+    if not shape and is_gpu(device):
+        return None
+    return Layout(ArraySpec(shape, layout.dtype, device), layout.strides[rank:], layout.is_writable or not shape)
 
 
 def _at_integers(x: Array, key: tuple[Any, ...]) -> Array | None:
     """`x[key]` for integers within bounds, without dispatch: in a loop over elements, each would need its own plan."""
     layout, address, axis = x._layout, x._address, 0
-    if (found := _inner_layout(layout, len(key))) is None:
+    if (inner := _inner_layout(layout, len(key))) is None:
         return None
     for index in key:
         size = layout.shape[axis]
         if type(index) is not int or not -size <= index < size:
             return None
         address, axis = address + index % size * layout.strides[axis], axis + 1
-    inner, allocate = found
-    if allocate is not None:
-        storage = allocate()
-        ctypes.memmove(storage.address, address, inner.dtype.size)
-        return make(inner, storage, storage.address)
+    if not inner.shape:  # an element is a copy, too small to be worth a block of the pool
+        kind = _ELEMENT_TYPES[inner.dtype.size]
+        element = kind.from_buffer_copy(kind.from_address(address))
+        address = ctypes.addressof(element)
+        return make(inner, Storage.at(address, element), address)
     view = make(inner, x._storage, address)
     if x._seen is DETACHED:
         view._seen = DETACHED

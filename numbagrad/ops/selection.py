@@ -28,7 +28,7 @@ from numbagrad.ops.sorting import in_row, sorted_positions
 
 __all__ = ["topk"]
 
-_NARROWEST_GROUP = 4
+_LEAST_GAIN = 4  # how many times shorter than the row both lists must be
 
 
 def _lesser_number(a: Scalar, b: Scalar) -> Scalar:
@@ -47,17 +47,16 @@ def _columns(x: Ref, start: int, stop: int) -> Ref:
 
 
 def _best_positions(x: Ref, k: int, largest: bool, tasks: list[Task]) -> Ref:
-    *rows, length = x.shape
-    width, last = 1 << math.isqrt(length // k).bit_length() - 1, len(rows)
-    is_short = length <= target_of(x.layout.spec.device).SHORT_ROW
-    if is_short or width < _NARROWEST_GROUP or x.dtype.kind == "complex":
-        return _columns(sorted_positions(x, largest, tasks), 0, k)
+    (*rows, length), target = x.shape, target_of(x.layout.spec.device)
+    width, last = 1 << math.isqrt(target.GROUP_COST * length // k).bit_length() - 1, len(rows)
+    if length <= target.SHORT_ROW or min(width, length // (k * width)) < _LEAST_GAIN or x.dtype.kind == "complex":
+        return sorted_positions(x, largest, k, tasks)
     count, rest = divmod(length, width)
     groups, bests = grouped(_columns(x, 0, length - rest), last, count), x.scratch((*rows, count), x.dtype)
     best = groups.load().to(x.dtype.compute).fold(MAX if largest else _FIRST_IN_ORDER)
     tasks.append(reduction_loop(bests, best, groups.shape, (last + 1,)))
     chosen = _best_positions(bests, k, largest, tasks)
-    in_turn = sorted_positions(chosen, False, tasks)
+    in_turn = sorted_positions(chosen, False, k, tasks)
 
     places, values = (x.scratch((*rows, k * width + rest), dtype) for dtype in (int64, x.dtype))
     place = in_row(chosen, in_turn.load((*in_turn.layout.strides, 0)), 2) * number(width) + position((1,))

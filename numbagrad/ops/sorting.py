@@ -39,16 +39,16 @@ def in_row(x: Ref, index: Expr, rank: int = 1) -> Expr:
     return x.load((*rows, *[0] * rank), index * number(stride))
 
 
-def _sorting_tasks(out: Ref, x: Ref, descending: bool) -> list[Task]:
+def _sorting_tasks(out: Ref, x: Ref, descending: bool, wanted: int) -> list[Task]:
     target = target_of(x.layout.spec.device)
-    return [] if 0 in x.shape else target.argsort(x.dtype, x.shape, x.access(), descending, out.access())
+    return [] if 0 in x.shape else target.argsort(x.dtype, x.shape, x.access(), descending, wanted, out.access())
 
 
-def sorted_positions(x: Ref, descending: bool, tasks: list[Task]) -> Ref:
-    """A temporary with the positions that sort each row, which tasks that are added to `tasks` fill."""
+def sorted_positions(x: Ref, descending: bool, wanted: int, tasks: list[Task]) -> Ref:
+    """A temporary with the first `wanted` positions that sort each row, which tasks that are added to `tasks` fill."""
     order = x.scratch(x.shape, dtypes.int64)
-    tasks += _sorting_tasks(order, x, descending)
-    return order
+    tasks += _sorting_tasks(order, x, descending, wanted)
+    return part(order, *[WHOLE] * (len(x.shape) - 1), (0, wanted, None))
 
 
 class _Argsort(Operator[tuple[bool]]):
@@ -58,7 +58,7 @@ class _Argsort(Operator[tuple[bool]]):
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[bool]) -> Sequence[Task]:
         (x,), (descending,) = operands, parameters
-        return _sorting_tasks(out, x, descending)
+        return _sorting_tasks(out, x, descending, x.shape[-1])
 
 
 _ARGSORT = _Argsort("argsort", ("x",), ("descending",))
@@ -82,7 +82,8 @@ def sort_rows(out: Ref, x: Ref, descending: bool = False, window: Window = WHOLE
     wanted = range(x.shape[-1])[slice(*window)]
     tasks = target_of(x.layout.spec.device).sort(x.dtype, x.shape, x.access(), descending, wanted, out.access())
     if tasks is None:
-        order = part(sorted_positions(x, descending, tasks := []), *[WHOLE] * (len(x.shape) - 1), window)
+        order = sorted_positions(x, descending, wanted.stop, tasks := [])
+        order = part(order, *[WHOLE] * (len(x.shape) - 1), (wanted.start, None, None))
         tasks.append(Loop(out.shape, (out.store(in_row(x, order.load())),)))
     return tasks
 

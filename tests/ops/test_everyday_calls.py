@@ -95,6 +95,8 @@ def test_integers_select_copies_of_elements_and_views_of_rows():
     for key in (2, -3, (0, 3), (0, 0, 0, 0)):
         with pytest.raises(IndexError):
             x[key]
+    for dtype in ("bool", "float16", "float32", "uint64", "complex128"):
+        assert [v.item() for v in ng.asarray(data[0, 1].astype(dtype))] == data[0, 1].astype(dtype).tolist()
     element, row = x[0, 0, 0], x[0, 0]
     x[0, 0, 0] = -1
     assert (element.item(), [int(v) for v in row]) == (12, [-1, 14])
