@@ -113,7 +113,7 @@ def _short_sort(dtype: DType) -> Body:
 def quicksort(dtype: DType) -> Quicksort:
     get, median = bind(integer_at, dtype=dtype), bind(vectors.sample_median, dtype=dtype)
     partition, sort_short = _partition(dtype), _short_sort(dtype)
-    (lowest, highest), size, size_bits = dtype.bounds, dtype.size, dtype.size.bit_length() - 1
+    (lowest, highest), size, size_bits = map(int, dtype.bounds), dtype.size, dtype.size.bit_length() - 1
 
     def begin(segment: Words, start: int, stop: int) -> None:
         at = start + size

@@ -15,9 +15,9 @@ from numbagrad.base.layout import Shape, dense_strides
 from numbagrad.cpu.sorting_routines import restore_ties, sort_by_low_bits, sort_keys
 from numbagrad.ir.tasks import Access, Body, Buffer, Expr, Fold, Loop, Opcode, Task, number, position
 from numbagrad.kernels import ordering
-from numbagrad.kernels.primitive import WORD, bind, primitive
+from numbagrad.kernels.primitive import bind, primitive
 from numbagrad.kernels.tile import greatest
-from numbagrad.kernels.values import Value, call, lift
+from numbagrad.kernels.values import Value, call, lift, type_suffix
 
 _MOST_INDEX_BITS = 31  # beside which the bits that a pair dropped fit a second pair
 _DIGIT_BITS = 22  # longer rows are sorted by one such part of the keys after the other
@@ -88,7 +88,8 @@ def _magnitude(key: Value) -> Value:
 @primitive
 def _excess_bits(magnitude: Value, index_bits: Value) -> Value:
     """By how many a key, its sign and an index exceed a word."""
-    return greatest(index_bits + 1 - magnitude.like(call("llvm.ctlz.i64", WORD, magnitude.ir, lift(False).ir)), 0)
+    name = f"llvm.ctlz.{type_suffix(int64, magnitude.lanes)}"
+    return greatest(index_bits + 1 - magnitude.like(call(name, magnitude.ir.type, magnitude.ir, lift(False).ir)), 0)
 
 
 def _pair(key: Value, index: Value, index_bits: Value) -> Value:

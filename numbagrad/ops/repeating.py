@@ -162,7 +162,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
     x = reshape(x, -1) if x.ndim != 1 and (axis is None or not x.ndim) else x
     axis = one_axis(0 if axis is None else axis, x.ndim, "repeat")
     if isinstance(repeats, int | np.integer):
-        return _REPEAT_EACH(x, parameters=(axis, *as_shape(repeats, "repeat")))
+        return _REPEAT_EACH(x, parameters=(axis, as_shape(repeats, "repeat")[0]))
     ends, longest = _RUN_ENDS(as_integers(repeats, x.device, "repeat"), parameters=(x.shape[axis],))
     total = size_of(longest)
     return _REPEAT_UNTIL(x, ends, parameters=(total,)) if axis == x.ndim - 1 else take(x, _sources(ends, total), axis)

@@ -89,3 +89,8 @@ def test_a_sort_that_was_traced_without_its_gradient_has_one():
         lambda x: ng.vmap(lambda column: ng.sort(column, descending=True))(x.T).T,
     ):
         assert np.array_equal(ng.grad(lambda x, f=transformed: (f(x) * weights).sum())(ng.array(data)).asnumpy(), want)
+
+
+def test_each_example_drops_as_many_bits_of_its_keys_as_it_must():
+    data = any_bits(generator(4), (3, 9000), "int64") >> np.array([[0], [50], [7]])
+    assert np.array_equal(ng.vmap(ng.argsort)(ng.asarray(data)).asnumpy(), stable_order(data))
