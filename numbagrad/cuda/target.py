@@ -9,7 +9,7 @@ from numbagrad.cuda.sorting import argsort as argsort, find_members as find_memb
 from numbagrad.ir.tasks import Buffer, Loop, Product
 
 ROUTINE_CHUNK = ROUTINE_LANES = 1  # a GPU needs many threads
-SHORT_ROW = 1024
+SHORT_ROW, GROUP_COST = 1024, 1
 CONVOLUTION_PIECE = 1 << 24
 FEWEST_WINOGRAD_TILES = 1 << 62
 LANES = 1
