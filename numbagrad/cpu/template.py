@@ -39,7 +39,9 @@ def lane_count(program: Program, target: TargetInfo) -> int:
     computed = [each.dtype.size for each in instructions if each.opcode in (Opcode.APPLY, Opcode.FOLD)]
     is_bare_fold = [each.opcode for each in instructions] == [Opcode.LOAD, Opcode.FOLD, Opcode.STORE_ROW]
     registers = 4 if is_bare_fold else 1 if sum(each.opcode is Opcode.FOLD for each in instructions) > 4 else 2
-    return max(1, min(MAX_LANES, registers * target.vector_bytes // max([4, *computed])))
+    is_of_bytes = all(each.dtype.size == 1 for each in instructions if each.opcode is not Opcode.WORD)
+    widest = 1 if is_of_bytes else max([4, *computed])
+    return max(1, min(MAX_LANES, registers * target.vector_bytes // widest))
 
 
 def generate(program: Program, target: TargetInfo) -> Generated:
