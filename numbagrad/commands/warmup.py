@@ -50,6 +50,7 @@ def script(path: str, arguments: Sequence[str]) -> None:
                 _advance(bar, map(loader.compile_to_disk, recipes))
 
         runtime.entry()
+        runtime.load_pool()
         loader.compile_ahead = compile_together
         sys.argv, sys.path[0] = [path, *arguments], os.path.dirname(os.path.realpath(path))
         try:

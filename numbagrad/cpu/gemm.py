@@ -7,7 +7,6 @@ which it calls by address.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
@@ -23,7 +22,6 @@ from numbagrad.kernels.values import Value, constant, lift
 ROWS_LEFT, COLUMNS_LEFT, FIRST_COLUMN, LEFT, RIGHT, OUT = range(6)  # the words of `multiply`
 STRIP_ROWS = 6  # of the block of results that is held in registers
 STRIPS_PACKED = 16  # at a time
-_AHEAD = 16  # steps along the depth by which prefetching leads
 
 
 class GemmParameters(NamedTuple):
@@ -38,6 +36,7 @@ class GemmParameters(NamedTuple):
     pack_right: int  # or 0 if the operand has whole panels only, which are read where they are
     right_down: int  # 0 if all panels are packed; otherwise only a ragged last one is
     right_across: int  # from panel to panel, per column
+    right_ahead: int  # the bytes by which prefetching leads
     left_across: int  # from strip to strip, per row
     left_down: int
     left_along: int
@@ -45,7 +44,7 @@ class GemmParameters(NamedTuple):
 
 _GEOMETRY = len(GemmParameters._fields)
 _ROWS, _COLUMNS, _DEPTH, _DEPTH_BLOCK, _OUT_DOWN, _PACK_LEFT, _PACK_RIGHT = range(7)
-_RIGHT_DOWN, _RIGHT_ACROSS, _LEFT_ACROSS, _DOWN, _ALONG = range(7, _GEOMETRY)
+_RIGHT_DOWN, _RIGHT_ACROSS, _RIGHT_AHEAD, _LEFT_ACROSS, _DOWN, _ALONG = range(7, _GEOMETRY)
 
 
 def vector_lanes(dtype: DType) -> int:
@@ -91,13 +90,14 @@ def multiply(dtype: DType) -> Callable[..., None]:
                         panel = words[RIGHT] + k * step + (first + j - j % width) * parameters[_RIGHT_ACROSS]
                         panel += j % width * size
                     out = words[OUT] + i * out_down + j * size
-                    if columns - j <= width // 2:
-                        narrow(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
+                    ahead, height, rest = parameters[_RIGHT_AHEAD], rows - i, columns - j
+                    if rest <= width // 2:
+                        narrow(strip, down, along, panel, step, ahead, depth, out, out_down, height, rest, k > 0)
                         j += lanes - width
-                    elif rows - i <= STRIP_ROWS // 2:
-                        low(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
+                    elif height <= STRIP_ROWS // 2:
+                        low(strip, down, along, panel, step, ahead, depth, out, out_down, height, rest, k > 0)
                     else:
-                        whole(strip, down, along, panel, step, depth, out, out_down, rows - i, columns - j, k > 0)
+                        whole(strip, down, along, panel, step, ahead, depth, out, out_down, height, rest, k > 0)
                     j += width
 
     return kernel
@@ -110,6 +110,7 @@ def _multiply_strip(
     along: Value,
     panel: Value,
     step: Value,
+    ahead: Value,
     depth: Value,
     out: Value,
     out_down: Value,
@@ -122,29 +123,44 @@ def _multiply_strip(
     width: int,
 ) -> None:
     """`height` by `width` results, summed in registers. Only `rows` by `columns` are stored."""
-    offsets = [least(lift(row), rows - 1) * down for row in range(height)]  # missing rows repeat the last
+    lines = [least(lift(row), rows - 1) for row in range(height)]  # missing rows repeat the last
+    offsets = [line * down for line in lines]
 
-    for row in range(height):
-        memory.prefetch(out + row * out_down + (width - 1) * dtype.size)
+    count = least(columns, width)
+    for line in lines:
+        memory.prefetch(out + line * out_down + (count - 1) * dtype.size)
 
     # Not unrolled: with strides known only at run time, the extra addresses would spill.
     def add_products(_: Value, strip: Value, panel: Value, *sums: Value) -> list[Value]:
-        memory.prefetch(panel + _AHEAD * step, width * dtype.size)
+        memory.prefetch(panel + ahead, width * dtype.size)
         right = memory.load(panel, dtype, width)
         lefts = (memory.load(strip + offset, dtype) for offset in offsets)
         return [strip + along, panel + step, *map(add_product, lefts, [right] * height, sums)]
 
     sums = repeat(depth, add_products, strip, panel, *[constant(0, dtype, width)] * height)[2:]
-    add_or_store(sums, out, out_down, rows, least(columns, width), adds)
+    add_or_store(sums, out, out_down, rows, count, adds)
 
 
 def add_or_store(sums: Sequence[Value], out: Value, out_down: Value, rows: Value, columns: Value, adds: Value) -> None:
     """The first `rows` by `columns` of `sums`, which has a vector for each row."""
 
-    def put(row: int, total: Value) -> None:
-        address = out + row * out_down
-        so_far = choose(adds, lambda: memory.load(address, total.dtype, total.lanes, columns) + total, lambda: total)
-        memory.store(address, so_far, columns)
+    dtype, width = sums[0].dtype, sums[0].lanes
 
-    for row, total in enumerate(sums):
-        when(rows > row, partial(put, row, total))
+    def put(address: Value, total: Value, count: Value | None) -> None:
+        so_far = choose(adds, lambda: memory.load(address, dtype, width, count) + total, lambda: total)
+        memory.store(address, so_far, count)
+
+    def whole() -> None:
+        for row, total in enumerate(sums):
+            put(out + row * out_down, total, None)
+
+    def ragged() -> None:  # in a loop, as partial loads and stores are slow to compile
+        staging, size = memory.staging(dtype, len(sums) * width), width * dtype.size
+        for row, total in enumerate(sums):
+            memory.store(staging + row * size, total)
+        repeat(
+            least(rows, len(sums)),
+            lambda row: put(out + row * out_down, memory.load(staging + row * size, dtype, width), columns),
+        )
+
+    when((rows >= len(sums)) & (columns == width), whole, ragged)

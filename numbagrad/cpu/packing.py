@@ -18,7 +18,7 @@ from numbagrad.kernels import memory
 from numbagrad.kernels.conversion import convert
 from numbagrad.kernels.primitive import Words, bind, primitive, skip
 from numbagrad.kernels.tile import least
-from numbagrad.kernels.values import Value
+from numbagrad.kernels.values import Value, select
 
 _prefetch = primitive(memory.prefetch)
 _STEPS_AHEAD = 8
@@ -41,7 +41,7 @@ def plain(source_dtype: DType, dtype: DType, width: int, stride_class: StrideCla
             for line in range(0, count, width):
                 destination = panels + (line * depth + k * width) * size
                 corner = source + (first + line) * across + (start + k) * along
-                _prefetch(corner + _STEPS_AHEAD * along)
+                _prefetch(corner + least(_STEPS_AHEAD, depth - 1 - k) * along)
                 copy(corner, across, count - line, destination)
 
     def along_lines(source: int, geometry: Words, first: int, count: int, start: int, depth: int, panels: int) -> None:
@@ -141,7 +141,7 @@ def _transpose(
     for first in range(0, width, block):
         addresses = transpose.line_addresses(source, across, lines, range(first, first + block))
         for line in addresses:
-            memory.prefetch(line + width * across)
+            memory.prefetch(line + select(lines >= 2 * width, width, 0) * across)
         vectors = [convert(memory.load(line, source_dtype, block), dtype=dtype) for line in addresses]
         for k, vector in enumerate(transpose.transposed(vectors)):
             memory.store(panel + (k * width + first) * dtype.size, vector.shuffle(range(min(block, width - first))))

@@ -22,7 +22,7 @@ _FEW_COLUMNS = 4  # would leave half of a vector's lanes idle
 _FEW_PANELS = 2  # too few to repay packing the left operand
 _ENOUGH_ROWS = 32 * gemm.STRIP_ROWS  # to repay packing the right operand again
 _SMALL_BYTES = 32 << 10  # an operand that stays in the first-level cache however it lies
-_PAGE = 4096
+_PAGE, _AHEAD = 4096, 1024
 _SMALLEST_TILE = 4_000  # nanoseconds
 _LARGEST_TILE = 100_000_000  # nanoseconds: Ctrl-C is seen only between tiles
 _THIN_TILE = 1 << 15  # elements of the long operand
@@ -54,6 +54,7 @@ def launches(product: Product, name: str, threads: int) -> list[CpuLaunch]:
         pack_right,
         right_down=right[-2] if right_in_place else 0,
         right_across=right[-1],
+        right_ahead=_AHEAD if product.depth * columns * dtype.size > 4 * _SMALL_BYTES else 0,
         left_across=left[-2],
         left_down=dtype.size if product.left.is_packed else left[-2],
         left_along=left[-1],
@@ -205,6 +206,7 @@ def _thin(product: Product, name: str) -> list[CpuLaunch]:
         tile = _evenly(long, min(1024, max(256, long // 2, _THIN_TILE // depth)), width)
         depth_block = max(8, min(128, 2 * _PAGE // max(1, abs(b[-2]))))
         ahead = 256 if abs(b[-2]) > _PAGE // 2 else depth_block * b[-2]
+    ahead *= long * depth * dtype.size > _SMALL_BYTES
     words = (
         Access(None, long, (-tile,)),
         product.left.access.with_strides((*a[:-2], 0, 0)),

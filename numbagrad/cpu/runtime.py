@@ -14,8 +14,8 @@ from typing import Any
 from numbagrad.cpu import loader, system, threads
 from numbagrad.cpu.grid import CELL_COST, CELLS, CELLS_PER_CHUNK, SIZE, run_cells
 from numbagrad.cpu.jumps import LAUNCHES_AHEAD, WORDS_AHEAD, is_taken
-from numbagrad.cpu.system import exchange, stack_words
-from numbagrad.cpu.threads import SPARE_SCRATCH, run_cells_in_parallel, start_workers
+from numbagrad.cpu.system import call_address, exchange, stack_words
+from numbagrad.cpu.threads import SHARE_CODE, SPARE_SCRATCH, START_CODE, WORKER_CODE
 from numbagrad.kernels.primitive import Words, skip, words_at
 from numbagrad.kernels.tile import THREAD_BYTES, least
 
@@ -35,7 +35,7 @@ def _run(_: int, arguments: Words, count: int) -> int:
         return 0
     pool = words_at(schedule[POOL])
     if schedule[IS_PARALLEL]:
-        start_workers(pool)
+        call_address(pool[START_CODE], pool)
     scratch = 0
     if schedule[USES_SCRATCH]:
         scratch = exchange(pool, SPARE_SCRATCH, 0)
@@ -73,7 +73,10 @@ def _run_launches(schedule: Words, launch: Words, slots: Words, scratch: int, fa
             continue
         if stop * launch[CELL_COST] > _BETWEEN_SIGNALS:
             stop = least(stop, start + (_BETWEEN_SIGNALS // launch[CELL_COST] + 2) * pool[threads.THREADS])
-        if launch[CELLS_PER_CHUNK] == 0 or not run_cells_in_parallel(pool, launch, slots, start, stop, scratch):
+        if (
+            launch[CELLS_PER_CHUNK] == 0
+            or call_address(pool[SHARE_CODE], pool, launch, slots, start, stop, scratch) == 0
+        ):
             run_cells(launch, slots, start, stop, scratch, fault)
         spent += (stop - start) * launch[CELL_COST]
         fault[2], start = number, stop
@@ -94,9 +97,16 @@ class _MethodDef(ctypes.Structure):
 
 
 @cache
+def load_pool() -> None:
+    """For the first schedule that has work for several threads. A small program is spared compiling this."""
+    functions = threads.worker, threads.start_workers, threads.run_cells_in_parallel
+    threads.block[WORKER_CODE], threads.block[START_CODE], threads.block[SHARE_CODE] = loader.load_functions(*functions)
+
+
+@cache
 def entry() -> Callable[..., Any]:
     """The builtin `run`. A call costs a tenth of one through ctypes."""
-    run, threads.block[threads.WORKER_CODE] = loader.load_functions(_run, threads.worker)
+    (run,) = loader.load_functions(_run)
     definition = _MethodDef(b"run", run, _METH_FASTCALL, None)
     new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     # The builtin holds its definition as `self`, which keeps that alive.

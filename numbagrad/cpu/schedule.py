@@ -50,11 +50,13 @@ class CpuSchedule:
         self._words = self._encoded(self.launches)
 
     def _encoded(self, launches: Launches) -> Any:
+        if is_parallel := any(launch.is_parallel for launch in _of_kernels(launches)):
+            runtime.load_pool()
         header = [
             ctypes.addressof(threads.block),
             len(launches),
             sum(launch.cost for launch in launches) > _WORTH_UNLOCKING,
-            any(launch.is_parallel for launch in _of_kernels(launches)),
+            is_parallel,
             any(launch.uses_scratch for launch in _of_kernels(launches)),
             self._bound,
             False,  # the workspace is no float

@@ -46,10 +46,11 @@ def stack_words(count: Any) -> Words:
 
 
 @primitive
-def call_address(address: Any, *arguments: Any) -> None:
-    """Call the C function at `address`."""
+def call_address(address: Any, *arguments: Any) -> Any:
+    """Call the C function at `address`, which returns a word."""
     function_type = ir.FunctionType(WORD, [argument.ir.type for argument in arguments])
-    builder().call(builder().inttoptr(address.ir, function_type.as_pointer()), [argument.ir for argument in arguments])
+    function = builder().inttoptr(address.ir, function_type.as_pointer())
+    return _word(builder().call(function, [argument.ir for argument in arguments]))
 
 
 @primitive

@@ -22,7 +22,7 @@ MAX_THREADS = 256
 _SPINS = 4000  # about a tenth of a millisecond
 _LINE = 16  # words that different threads write are kept this far apart
 
-THREADS, WORKER_CODE, STARTED, SPARE_SCRATCH, TAKEN = range(5)
+THREADS, WORKER_CODE, START_CODE, SHARE_CODE, STARTED, SPARE_SCRATCH, TAKEN = range(7)
 EPOCH, LAUNCH, SLOTS, START, STOP, HAS_FAILED = range(_LINE, _LINE + 6)
 DONE, _THREAD_STATES = 2 * _LINE, 3 * _LINE
 # The words of each thread's own state. The caller's come first.
@@ -131,14 +131,14 @@ def _take_chunks(pool: Words, own: int, threads: int, scratch: int) -> None:
             fetch_add(pool, DONE, done)
 
 
-def run_cells_in_parallel(pool: Words, launch: Words, slots: Words, start: int, stop: int, scratch: int) -> bool:
+def run_cells_in_parallel(pool: Words, launch: Words, slots: Words, start: int, stop: int, scratch: int) -> int:
     """Run the cells on all threads.
 
-    Returns False if the caller is to run them alone: as another has the pool, or to find the first fault.
+    Returns 0 if the caller is to run them alone: as another has the pool, or to find the first fault.
     """
     threads = least(pool[THREADS], pool[STARTED] + 1)
     if threads == 1 or exchange(pool, TAKEN, 1) != 0:
-        return False
+        return 0
     chunks = (stop - start + launch[CELLS_PER_CHUNK] - 1) // launch[CELLS_PER_CHUNK]
     pool[LAUNCH], pool[SLOTS], pool[START], pool[STOP] = address_of(launch), address_of(slots), start, stop
     pool[DONE] = pool[HAS_FAILED] = 0
@@ -161,4 +161,4 @@ def run_cells_in_parallel(pool: Words, launch: Words, slots: Words, start: int, 
             system.yield_core()
     has_failed = atomic_load(pool, HAS_FAILED)
     exchange(pool, TAKEN, 0)
-    return has_failed == 0
+    return 1 - has_failed

@@ -107,7 +107,7 @@ def _store_by_halves(address: Value, value: Value, count: Value) -> None:
 
 
 def prefetch(address: Value, nbytes: int = 1) -> None:
-    """Ask for memory that will soon be read. The address need not be valid."""
+    """Ask for memory that will soon be read. The address need not be valid, but one that is not mapped is slow."""
     for offset in range(0, nbytes, CACHE_LINE):
         call("llvm.prefetch.p0", ir.VoidType(), _pointer(address + offset, dtypes.uint8, 1), I32(0), I32(3), I32(1))
 
@@ -164,19 +164,20 @@ def spill(value: Value) -> Callable[[Value], Value]:
     """Put `value` on the stack, to pick lanes from it by a number known only at run time."""
     if value.lanes == 1:
         return lambda _: value
-    staging = _staging(value.dtype, value.lanes)
-    store(staging, value)
-    return lambda lane: load(staging + lane * value.dtype.size, value.dtype)
+    slot = staging(value.dtype, value.lanes)
+    store(slot, value)
+    return lambda lane: load(slot + lane * value.dtype.size, value.dtype)
 
 
 def _load_by_lane(address_of: AddressOf, dtype: DType, lanes: int, count: Value) -> Value:
-    staging = _staging(dtype, lanes)
-    store(staging, constant(0, dtype, lanes))
-    repeat(count, lambda lane: store(staging + lane * dtype.size, load(address_of(lane), dtype)))
-    return load(staging, dtype, lanes)
+    slot = staging(dtype, lanes)
+    store(slot, constant(0, dtype, lanes))
+    repeat(count, lambda lane: store(slot + lane * dtype.size, load(address_of(lane), dtype)))
+    return load(slot, dtype, lanes)
 
 
-def _staging(dtype: DType, lanes: int) -> Value:
+def staging(dtype: DType, lanes: int) -> Value:
+    """The address of stack memory for so many elements."""
     slot = stack_slot(ir.ArrayType(WORD, -(-lanes * dtype.size // 8)))
     return Value(builder().ptrtoint(slot, WORD), dtypes.int64, weak=True)
 

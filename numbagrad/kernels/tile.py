@@ -26,6 +26,7 @@ SCRATCH_BYTES = 4 << 20  # what each thread may use while it runs a tile
 PIECE_BYTES = 4 << 20  # what follows that, for the temporaries of a `Tiled`
 THREAD_BYTES = SCRATCH_BYTES + PIECE_BYTES + 64  # with room to align them
 _BYTES_AHEAD, _ROWS_AHEAD = 512, 6  # by which prefetching leads
+_STREAMED = 2048  # elements of a tile
 # Words: how many rows, elements and partial results are left from this tile on; then the operands.
 ROWS, LENGTH, PARTS, FIRST_OPERAND = range(4)
 
@@ -104,8 +105,14 @@ def load(
     if operand.stride_class is StrideClass.BROADCAST or operand.lanes == 1:
         return memory.load(first, operand.dtype)
     if not (operand.across_rows or displacement):  # the processor's own prefetching stops at each page
-        memory.prefetch(first + _BYTES_AHEAD, operand.lanes * operand.dtype.size)
+        memory.prefetch(first + _lead(parameters, operand), operand.lanes * operand.dtype.size)
     return memory.load(first, operand.dtype, operand.lanes, count)
+
+
+def _lead(parameters: Words, operand: TileOperand) -> Value:
+    """0 for a small operand: its end may be near a page that is not mapped, where each prefetch is slow."""
+    rows, length, down = map(parameters.fixed, (ROWS, LENGTH, len(Sizes._fields) + 2 * operand.index))
+    return select(select(down == 0, length, rows * length) >= _STREAMED, _BYTES_AHEAD, 0)
 
 
 @primitive

@@ -18,7 +18,7 @@ from numbagrad.ir.tasks import Loop, Matrices, Product, Task, number
 from numbagrad.ops.declaring.axes import broadcast
 from numbagrad.ops.declaring.rows import SUM, reduction_loop
 from numbagrad.ops.declaring.rules import common_dtype
-from numbagrad.ops.shaping import RESHAPE, matrix_transpose, reshape
+from numbagrad.ops.shaping import matrix_transpose, reshape, with_shape
 
 __all__ = ["matmul"]
 
@@ -94,11 +94,6 @@ def _right_vjp(g: Array, x1: Array, shape: Shape) -> Array:
 MATMUL = _Matmul("matmul", ("x1", "x2"), (), (_left_vjp, _right_vjp), precision=Precision.HALF)
 
 
-def _viewed(x: Array, shape: Shape) -> Array:
-    """`reshape` without its checks, which would take longer than a small product."""
-    return modes.run(RESHAPE, (x,), (shape,))
-
-
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 @ x2`, over broadcast batch axes. A vector counts as a row on the left and a column on the right."""
     x1, x2 = as_array(x1, x2), as_array(x2, x1)
@@ -108,8 +103,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if not (rank1 and rank2):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): an operand has no axes; use `*` for scalars")
     if rank2 == 1:
-        rows, column = x1 if rank1 > 1 else _viewed(x1, (1, *x1.shape)), _viewed(x2, (*x2.shape, 1))
-        return _viewed(modes.run(MATMUL, (rows, column), ()), x1.shape[:-1])
+        rows, column = x1 if rank1 > 1 else with_shape(x1, (1, *x1.shape)), with_shape(x2, (*x2.shape, 1))
+        return with_shape(modes.run(MATMUL, (rows, column), ()), x1.shape[:-1])
     if differ(x1.shape[0], x2.shape[-2]):
         raise ValueError(f"matmul({x1._layout}, {x2._layout}): the vector's length is not the number of rows")
     return matmul(matrix_transpose(x2), x1)

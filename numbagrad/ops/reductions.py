@@ -14,10 +14,11 @@ from numbagrad.core.operands import as_array
 from numbagrad.core.operators import Operator, Precision
 from numbagrad.ir.tasks import Expr, Fold
 from numbagrad.kernels import scalar
+from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.axes import one_axis, some_axes
-from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.declaring.rows import MAX, MIN, PRODUCT, SUM, Row, index_dtype, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import floating, logical, positional, promoted, summed
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.scans import cumprod, shifted_right
@@ -128,12 +129,14 @@ def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reduce_with(_min, x, axis, keepdims)
 
 
+@primitive
 def position_if_chosen(x: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
-    return scalar.select((x == extreme) | (x != x), position, 0x7FFF_FFFF_FFFF_FFFF)
+    return scalar.select((x == extreme) | (x != x), position, position.dtype.bounds[1])
 
 
 def _first_position(x: Expr, extreme: Fold, row: Row) -> Expr:
-    return x.map(position_if_chosen, x.fold(extreme), row.positions(), dtype=dtypes.int64).fold(MIN)
+    dtype = index_dtype(math.prod([row.shape[axis] for axis in row.axes]))
+    return x.map(position_if_chosen, x.fold(extreme), row.positions().to(dtype), dtype=dtype).fold(MIN)
 
 
 def _arg_reduce(operator: Operator[Any], x: ArrayLike, axis: int | None, keepdims: bool) -> Array:

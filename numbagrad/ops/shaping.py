@@ -58,16 +58,21 @@ class _Reshape(Operator[tuple[Shape]]):
         return [Loop(x.shape, (out.store(x.load(), dense_strides(x.shape, x.dtype.size)),))]
 
 
-RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
+_RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
 
 
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
     """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
     x = as_array(x)
-    result = modes.run(RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
+    result = modes.run(_RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
     if copy is False and result._storage is not x._storage:
         raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
     return result
+
+
+def with_shape(x: Array, shape: Shape) -> Array:
+    """`reshape` for our own callers, without the checks, which take longer than a small kernel."""
+    return modes.run(_RESHAPE, (x,), (shape,))
 
 
 def ravel(x: ArrayLike, /) -> Array:
@@ -81,7 +86,7 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Array:
     x = as_array(x)
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     new, old = some_axes(axis if isinstance(axis, tuple | list) else (axis,), rank, "expand_dims"), iter(x.shape)
-    return reshape(x, [1 if each in new else next(old) for each in range(rank)])
+    return with_shape(x, tuple([1 if each in new else next(old) for each in range(rank)]))
 
 
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:

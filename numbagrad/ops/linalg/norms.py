@@ -9,26 +9,30 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
-from numbagrad.ir.tasks import Expr, number
+from numbagrad.ir.tasks import Expr, Fold, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.tile import greatest
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import stop_gradient
 from numbagrad.ops.creation import zeros
 from numbagrad.ops.declaring.axes import some_axes
 from numbagrad.ops.declaring.hosted import rounded, to_working_precision
 from numbagrad.ops.declaring.numpy_values import watched
-from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduced_shape, reduction
+from numbagrad.ops.declaring.rows import SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import magnitude
 from numbagrad.ops.linalg.singular_values import svdvals
 from numbagrad.ops.linalg.stacks import as_matrices, per_matrix
 from numbagrad.ops.maths import arithmetic
 from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.shaping import moveaxis, reshape, with_shape
 from numbagrad.ops.slicing import concat
 
 _SAFE_TO_SQUARE = {dtypes.float32: 2.0**45, dtypes.float64: 2.0**350}  # and so are their reciprocals
 _SAFE_EXPONENT = 40  # of 2: float32 holds the sum of powers of such a size, and its derivatives
+
+
+_LARGEST = Fold(greatest, SUM.identity)  # quicker than MAX, as it may drop a NaN: the sum still has that
 
 
 def _safe_factor(largest: Scalar, limit: Scalar) -> Scalar:
@@ -46,7 +50,7 @@ def _euclidean_norm_vjp(g: Array, x: Array, out: Array) -> Array:
 def _euclidean_norm(x: Expr, row: Row) -> Expr:
     """The usual order has a kernel, which needs no temporary arrays."""
     size = x.map(scalar.absolute, dtype=x.dtype.real)
-    factor = size.fold(MAX).map(_safe_factor, number(_SAFE_TO_SQUARE[size.dtype], size.dtype))
+    factor = size.fold(_LARGEST).map(_safe_factor, number(_SAFE_TO_SQUARE[size.dtype], size.dtype))
     scaled = size * factor
     return (scaled * scaled).fold(SUM).map(scalar.sqrt) / factor
 
@@ -105,7 +109,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
         raise ValueError(f"vector_norm: the order must be a real number, got {ord!r}")
     x, dtype = to_working_precision(x)
     axes = some_axes(axis, x.ndim, "vector_norm")
-    return rounded(reshape(_vector_norm(x, axes, float(ord)), reduced_shape(x.shape, axes, keepdims)), dtype.real)
+    return rounded(with_shape(_vector_norm(x, axes, float(ord)), reduced_shape(x.shape, axes, keepdims)), dtype.real)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
@@ -133,7 +137,7 @@ def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, kee
     x = as_array(x)
     axes = some_axes(axis, x.ndim, "norm")
     if ord is None and (axis is None or len(axes) in (1, 2)):
-        return vector_norm(x, axis=axes, keepdims=keepdims)
+        return vector_norm(x, axis=axis, keepdims=keepdims)
     if ord is None or len(axes) not in (1, 2):
         raise ValueError(f"norm: needs one axis or two, got axes {axes} of shape {x.shape}")
     if len(axes) == 2:

@@ -261,7 +261,7 @@ def run_chunks(shared: Words, tape: Words, kernel: int, job: int, is_concurrent:
         state = system.ensure_interpreter()
         start_workers(pool)
         system.leave_interpreter(state)
-    if is_concurrent == 0 or not run_cells_in_parallel(pool, launch, slots, 0, CHUNKS // step, 0):
+    if is_concurrent == 0 or run_cells_in_parallel(pool, launch, slots, 0, CHUNKS // step, 0) == 0:
         run_cells(launch, slots, 0, CHUNKS // step, 0, skip(slots, 1))
     for chunk in range(CHUNKS):
         work += _child(tape, chunk)[at.WORK]
@@ -293,7 +293,7 @@ def load() -> dict[str, int]:
 
 @cache
 def load_threads() -> None:
-    runtime.entry()  # which has the workers' code
+    runtime.load_pool()
     _publish(run_chunks)
 
 
