@@ -15,7 +15,7 @@ from numbagrad.cpu.host import level2_cache_bytes
 from numbagrad.cpu.prepacking import packed_for_pieces
 from numbagrad.ir.accesses import buffers_of
 from numbagrad.ir.cuts import Cut, Periods, Pieces, cuts_of
-from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Product, Task, Tiled
+from numbagrad.ir.tasks import Access, Buffer, ControlFlow, Loop, Product, Task, Tiled
 
 _Named = tuple[str, Task]
 _LARGE = 1 << 15  # the elements of a task that may start a chain
@@ -32,8 +32,16 @@ class _Step:
         self.buffers = self.reads | self.writes
 
     @cached_property
+    def packed(self) -> tuple[list[Loop], Task]:
+        """What must run ahead of a chain that has it, and its task within that."""
+        return packed_for_pieces(self.task) if isinstance(self.task, Product) else ([], self.task)
+
+    @cached_property
     def cuts(self) -> list[Cut]:
-        return [cut for cut in cuts_of(self.task) if cut.fixed <= level2_cache_bytes() // 4]
+        cuts = cuts_of(self.packed[1])
+        for cut in cuts:  # the chain must not write what is packed ahead of it
+            cut.periods.update(dict.fromkeys(buffer for loop in self.packed[0] for buffer in buffers_of(loop)[0]))
+        return [cut for cut in cuts if cut.fixed <= level2_cache_bytes() // 4]
 
     def conflicts_with(self, reads: set[Buffer], writes: set[Buffer]) -> bool:
         return not (writes.isdisjoint(self.buffers) and reads.isdisjoint(self.writes))
@@ -83,13 +91,14 @@ class _Chain:
         return cut is not None
 
     def grow(self, steps: Iterable[_Step], inputs: Collection[Buffer]) -> None:
-        passed = 0
+        moved, passed = (0, 0), 0
         for step in steps:
             if _stays(step, inputs) or passed > _MOST_PASSED or len(self.members) == _LONGEST:
                 break
-            passed = 0 if self.join(step) else passed + 1
-            if not passed:
+            if self.join(step):
+                moved, passed = (len(self.before), len(self.after)), 0
                 continue
+            passed += 1
             reads = self._later_reads | self.periods.keys()
             if step.conflicts_with(reads, self._later_writes | self.written):
                 self.after.append(step)
@@ -97,6 +106,7 @@ class _Chain:
                 self._later_writes |= step.writes
             else:
                 self.before.append(step)
+        del self.before[moved[0] :], self.after[moved[1] :]  # what follows the last member stays where it is
         self._take_in_sources()
 
     def _take_in_sources(self) -> None:
@@ -152,7 +162,8 @@ class _Chain:
         if pieces < _FEWEST_PIECES or self.footprint > 4 * pieces * level2_cache_bytes():
             return []
         names = dict.fromkeys(name for step, _ in self.members for name in step.name.split("+"))
-        return [_Step("+".join(names), tiled), *combining]
+        packing = [_Step(step.name, loop) for step, _ in self.members for loop in step.packed[0]]
+        return [*packing, _Step("+".join(names), tiled), *combining]
 
 
 def _stays(step: _Step, inputs: Collection[Buffer]) -> bool:
@@ -168,10 +179,7 @@ def chained(tasks: Sequence[_Named], inputs: Collection[Buffer], results: Collec
     """The same work, with a `Tiled` for each chain that is worth one. All other buffers are temporaries."""
     if not any(_is_large(task) for _, task in tasks):
         return tasks
-    waiting, done = deque[_Step](), list[_Named]()
-    for name, task in tasks:
-        packing, task = packed_for_pieces(task) if isinstance(task, Product) and len(tasks) > 2 else ([], task)
-        waiting += [_Step(name, each) for each in (*packing, task)]
+    waiting, done = deque(_Step(*each) for each in tasks), list[_Named]()
     users = Counter([*inputs, *results, *(buffer for step in waiting for buffer in step.buffers)])
     while waiting:
         first = waiting.popleft()
@@ -208,7 +216,7 @@ def _cut_again(outer: Tiled) -> Tiled:
     for cut in first.cuts:
         chain = _Chain(first, cut)
         chain.grow(others, ())
-        if chain.before or chain.after or len(chain.members) <= len(others):
+        if len(chain.members) <= len(others) or any(step.packed[0] for step, _ in chain.members):
             continue
         inner, combining = chain.tiled(outer.views)
         if not combining:

@@ -33,7 +33,7 @@ class GemmParameters(NamedTuple):
     depth_block: int
     out_down: int
     pack_left: int  # a kernel's address, or 0 to read the operand where it is
-    pack_right: int  # or 0 if the operand has whole panels only, which are read where they are
+    pack_right: int  # or 0 if the operand is packed already
     right_down: int  # 0 if all panels are packed; otherwise only a ragged last one is
     right_across: int  # from panel to panel, per column
     right_ahead: int  # the bytes by which prefetching leads

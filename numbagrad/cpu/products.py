@@ -25,6 +25,7 @@ _SMALL_BYTES = 32 << 10  # an operand that stays in the first-level cache howeve
 _PAGE, _AHEAD = 4096, 1024
 _SMALLEST_TILE = 4_000  # nanoseconds
 _LARGEST_TILE = 100_000_000  # nanoseconds: Ctrl-C is seen only between tiles
+LARGE_MATRIX = 1 << 12  # elements of the long operand of a thin product
 _THIN_TILE = 1 << 15  # elements of the long operand
 
 
@@ -42,7 +43,7 @@ def launches(product: Product, name: str, threads: int) -> list[CpuLaunch]:
     if packs_left(product):
         pack_left = _packer(product.left.dtype, dtype, gemm.STRIP_ROWS, left[-2], left[-1], name)
     right_in_place = not packs_right(product)
-    if not (product.right.is_packed or (right_in_place and columns % gemm.panel_width(dtype) == 0)):
+    if not product.right.is_packed:
         pack_right, geometry = _right_packer(product.right, dtype, name)
     parameters = gemm.GemmParameters(
         tile_rows,
@@ -171,7 +172,8 @@ def as_thin(product: Product) -> Product | None:
     """The product or its transpose, whichever has few rows, if a kernel of `thin` suits it."""
     dtype, (rows, columns), factors = product.out.dtype, product.shape[-2:], (product.left, product.right)
     is_plain = all(each.dtype is dtype and not (each.composite_axes or each.is_packed) for each in factors)
-    if not is_plain or dtype not in (dtypes.float32, dtypes.float64):
+    is_worth_a_kernel = max(rows, columns) * product.depth >= LARGE_MATRIX
+    if not (is_plain and is_worth_a_kernel and dtype in (dtypes.float32, dtypes.float64)):
         return None
     if columns <= _FEW_COLUMNS and columns < rows:
         product = transposed(product)

@@ -6,6 +6,7 @@ from numbagrad.base.layout import Shape
 from numbagrad.cpu.gemm import panel_width as panel_width
 from numbagrad.cpu.membership import find_members as find_members
 from numbagrad.cpu.prepacking import prepacked as prepacked
+from numbagrad.cpu.products import LARGE_MATRIX as LARGE_MATRIX
 from numbagrad.cpu.scans import scan as scan, true_positions as true_positions
 from numbagrad.cpu.sorting import argsort as argsort, sort as sort
 from numbagrad.ir.tasks import Access, Displacement, Task
@@ -17,7 +18,6 @@ FEWEST_WINOGRAD_TILES = 32
 LANES = 16
 TRIANGLE_BLOCK, CHOLESKY_BLOCK = 256, 64
 PACKS_FACTORS = True
-LARGE_MATRIX = 1 << 12
 _ATTENTION_MIN_QUERIES = 96  # enough to repay packing the keys
 _ATTENTION_WEIGHTS = 1 << 18  # about what fits the cache
 

@@ -184,7 +184,7 @@ class Tiles(NamedTuple):
         if kernel := loader.loaded(_generate, (program,)):  # which then needs no description
             return cls(code, program, kernel, kept, along)
         read = [
-            (operand.dtype, stride_class.value)
+            (operand.dtype, "broadcast" if stride_class is StrideClass.SCALAR else stride_class.value)
             for operand, stride_class in zip(code.operands, program.stride_classes, strict=True)
             if operand.opcode not in STORES
         ]

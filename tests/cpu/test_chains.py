@@ -9,7 +9,7 @@ from support import generator
 
 import numbagrad as ng
 from numbagrad.core import dispatch
-from numbagrad.cpu import chains, hoisting, prepacking, schedule, target, tiling
+from numbagrad.cpu import chains, hoisting, prepacking, products, schedule, target, tiling
 from numbagrad.graph.passes import estimates
 from numbagrad.ir import cuts
 from numbagrad.ir.tasks import Tiled
@@ -23,6 +23,7 @@ AS_IF_LARGE = {
     hoisting: {"_WORTH_A_LAUNCH": 0, "_REPEATS": 2},
     overlaps: {"_LARGE": 16},
     prepacking: {"_MANY_USES": 40},
+    products: {"LARGE_MATRIX": 1},
     target: {"FEWEST_WINOGRAD_TILES": 1, "LARGE_MATRIX": 1},
     tiling: {"_WORTH_REWRITING": 16},
     winograd: {"_FEWEST_CHANNELS": 3},

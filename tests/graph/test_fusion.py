@@ -102,8 +102,36 @@ def test_new_sizes_and_scalars_compile_nothing():
 
     step = ng.jit(ng.value_and_grad(loss), strict=True)
     parameters = [ng.ones((8, 16)), ng.ones(16), ng.ones((16, 3))]
-    sizes = []
-    for batch, length in ((4, 5), (2, 16), (3, 3), (16, 8), (37, 129), (1500, 40)):
+
+    def kernels_after(batch, length):
         step(parameters, ng.asarray(np.ones((batch, length, 8), "float32")), np.zeros(batch, "int64"), 1 / batch)
-        sizes.append(len(ng.specializations()))
-    assert len(set(sizes)) == 1
+        return len(ng.specializations())
+
+    small = [kernels_after(*sizes) for sizes in ((4, 5), (2, 16), (3, 3), (16, 8))]
+    assert len(set(small)) == 1
+    # Large arrays are taken in pieces, and their short axes unrolled. That takes a few more kernels, once.
+    large = [kernels_after(*sizes) for sizes in ((37, 129), (1500, 40), (41, 100), (1700, 33), (1100, 47))]
+    assert large[1] - small[0] <= 3
+    assert len(set(large[1:])) == 1
+
+
+def test_a_costly_map_is_not_computed_again_for_each_reader(capsys):
+    def smoothed(x):
+        y = ng.exp(x)
+        return y[2:] + y[1:-1] + y[:-2]
+
+    x = np.linspace(0, 1, 100_000)
+    np.testing.assert_allclose(ng.jit(smoothed)(x), np.convolve(np.exp(x), [1, 1, 1], "valid"), rtol=1e-14)
+    ng.jit(smoothed).explain(x)
+    assert capsys.readouterr().out.count("= exp(") == 1
+
+
+def test_a_cheap_map_of_small_operands_is_not_stored(capsys):
+    def spread(x):
+        offsets = x[:, None] - x
+        return abs(offsets).sum(0), (offsets * offsets).max(1)
+
+    x = np.arange(700.0)
+    assert np.array_equal(ng.jit(spread)(x), spread(x))
+    ng.jit(spread).explain(x)
+    assert int(capsys.readouterr().out.partition("native call: ")[2].split()[0]) < x.size**2
