@@ -75,6 +75,12 @@ class CpuLaunch(NamedTuple):
         return [EXTENTS + len(body), math.prod(self.grid), cell_cost, chunk, len(axes), len(self.calls), count, *body]
 
 
+def evenly(extent: int, most: int, multiple: int = 1) -> int:
+    """The size of equal pieces of `extent`, none much over `most`, as a multiple of `multiple`."""
+    pieces = -(-extent // most)
+    return -(-extent // (pieces * multiple)) * multiple
+
+
 def remaining(kept: Axis, along: Axis, sizes: Sizes) -> tuple[Access, Access]:
     """Words for a grid of tiles: how many rows, and how many elements of a row, there are from each tile on."""
     return Access(None, kept.extent, (-sizes.rows, 0)), Access(None, along.extent, (-sizes.length,))

@@ -44,7 +44,11 @@ def packed_for_pieces(product: Product) -> tuple[list[Loop], Product]:
 
 
 def _is_by_panels(product: Product) -> bool:
-    return 0 not in product.shape and products.as_thin(product) is None
+    """A thin product gains from panels too, if they stay in the cache and serve most of a strip."""
+    *_, rows, columns = product.shape
+    is_cached = product.depth * columns * product.out.dtype.size <= level2_cache_bytes()
+    fills_strip = is_cached and gemm.STRIP_ROWS // 2 < rows < columns
+    return 0 not in product.shape and (fills_strip or products.as_thin(product) is None)
 
 
 def _right(product: Product) -> tuple[list[Loop], Product]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.cpu import gemm, loader, packing, thin, tiling
-from numbagrad.cpu.grid import CpuLaunch, KernelCall
+from numbagrad.cpu.grid import CpuLaunch, KernelCall, evenly
 from numbagrad.cpu.host import level2_cache_bytes, processor
 from numbagrad.ir.accesses import load, store, temporary, transposed
 from numbagrad.ir.axes import Axis
@@ -93,7 +93,7 @@ def sum_cost(product: Product) -> float:
 
 
 def _depth_block(product: Product) -> int:
-    return _evenly(product.depth, _DEPTH_BYTES // product.out.dtype.size, 1)
+    return evenly(product.depth, _DEPTH_BYTES // product.out.dtype.size)
 
 
 def packs_left(product: Product) -> bool:
@@ -114,12 +114,6 @@ def packs_right(product: Product) -> bool:
     return product.shape[-2] > _FEW_ROWS and _depth_block(product) * abs(down) > _SMALL_BYTES
 
 
-def _evenly(extent: int, most: int, multiple: int) -> int:
-    """The size of equal pieces of `extent`, none much over `most`, as a multiple of `multiple`."""
-    pieces = -(-extent // most)
-    return -(-extent // (pieces * multiple)) * multiple
-
-
 def _tile_size(product: Product, threads: int) -> tuple[int, int]:
     """Large tiles pack least; there must still be enough of them to keep all threads equally busy."""
     *batch, rows, columns = product.shape
@@ -128,6 +122,7 @@ def _tile_size(product: Product, threads: int) -> tuple[int, int]:
     widest = (
         min(cached // (_depth_block(product) * size), cached // 256) if rows > _ENOUGH_ROWS else cached // _DEPTH_BYTES
     )
+    is_cached = product.depth * columns * size <= cached
     down, across = 1, -(-columns // widest)
     if product.epilogue:  # which should find the results in the cache
         down = -(-rows // max(_ENOUGH_ROWS, cached // (2 * size * -(-columns // across))))
@@ -141,7 +136,9 @@ def _tile_size(product: Product, threads: int) -> tuple[int, int]:
         is_smallest = tile_rows == gemm.STRIP_ROWS and tile_columns == width
         if is_smallest or tile_cost < 2 * _SMALLEST_TILE or (is_balanced and tile_cost < _LARGEST_TILE):
             return tile_rows, tile_columns
-        if tile_columns == width or (tile_rows > tile_columns and tile_rows > gemm.STRIP_ROWS):
+        # Rows first, where that packs nothing again: the tasks around it are shared by rows too.
+        is_tall = tile_rows > tile_columns or (not packs_right(product) and down < threads and is_cached)
+        if tile_columns == width or (is_tall and tile_rows > gemm.STRIP_ROWS):
             down += 1
         else:
             across += 1
@@ -199,13 +196,13 @@ def _thin(product: Product, name: str) -> list[CpuLaunch]:
         copy = temporary(shape, dtype)
         copying = tiling.launches(Loop(shape, (store(load(product.left.access, dtype), copy),)), name)
         return copying + _thin(replace(product, left=Matrices(copy, dtype)), name)
-    together = _evenly(few, thin.MOST_TOGETHER, 1)
+    together = evenly(few, thin.MOST_TOGETHER)
     width = thin.block_width(dtype, together, by_dots)
     if by_dots:
-        tile, depth_block = _evenly(long, max(4 * width, _THIN_TILE // depth), width), _evenly(depth, _PAGE, 1)
+        tile, depth_block = evenly(long, max(4 * width, _THIN_TILE // depth), width), evenly(depth, _PAGE)
         ahead = 512 if abs(b[-1]) > _PAGE // 2 else b[-1] * max(2 * width, _PAGE // 2 // max(1, abs(b[-1])))
     else:  # long rows are read as a few streams; short ones follow each other, and make one
-        tile = _evenly(long, min(1024, max(256, long // 2, _THIN_TILE // depth)), width)
+        tile = evenly(long, min(1024, max(256, long // 2, _THIN_TILE // depth)), width)
         depth_block = max(8, min(128, 2 * _PAGE // max(1, abs(b[-2]))))
         ahead = 256 if abs(b[-2]) > _PAGE // 2 else depth_block * b[-2]
     ahead *= long * depth * dtype.size > _SMALL_BYTES

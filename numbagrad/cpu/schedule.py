@@ -14,6 +14,7 @@ from numbagrad.cpu import jumps, loader, nesting, products, runtime, scatters, t
 from numbagrad.cpu.chains import chained
 from numbagrad.cpu.grid import SCRATCH, SCRATCH_SLOT, CpuLaunch, KernelCall
 from numbagrad.cpu.jumps import JumpLaunch, Launches
+from numbagrad.cpu.recurrent import shared_by_rows
 from numbagrad.ir.memory_planning import plan_memory
 from numbagrad.ir.tasks import Buffer, ControlFlow, Loop, Product, Repeat, Routine, Task, Tiled
 
@@ -112,7 +113,9 @@ def _run_checked(launches: Sequence[Any], *words: Any) -> None:
 def _launches(task: Task, name: str, threads: int, is_repeated: bool = False) -> Launches:
     if isinstance(task, ControlFlow):
         is_repeated = is_repeated or Repeat in map(type, task.steps)
-        return jumps.launches(task, partial(_launches, threads=threads, is_repeated=is_repeated))
+        return jumps.launches(
+            shared_by_rows(task, threads), partial(_launches, threads=threads, is_repeated=is_repeated)
+        )
     return _kernel_launches(task, name, threads, is_repeated)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from numbagrad.base.dtypes import DType
 from numbagrad.cpu import loader, template, transpose
-from numbagrad.cpu.grid import CpuLaunch, KernelCall, remaining, tile_starts
+from numbagrad.cpu.grid import CpuLaunch, KernelCall, evenly, remaining, tile_starts
 from numbagrad.cpu.hoisting import hoisted
 from numbagrad.cpu.host import processor
 from numbagrad.cpu.template import MAX_LANES
@@ -240,7 +240,7 @@ def _map(code: LinearCode, name: str, outer: list[Axis], is_repeated: bool) -> C
         return launch._replace(calls=(*staged.copies, *launch.calls), uses_scratch=bool(staged.copies))
     kept, elements = take_innermost(outer, code, is_reduced=False), _tile_elements(code)
     length = min(along.extent, elements)
-    sizes = Sizes(min(elements // length, kept.extent), length)
+    sizes = Sizes(evenly(kept.extent, elements // length), length)
     return Tiles.of(code, name, kept, along, is_repeated=is_repeated).launch(outer, sizes)
 
 

@@ -95,6 +95,8 @@ def _cut(task: Loop | Product, shape: Shape, axis: int, touches: Sequence[_Touch
     periods: Periods = {}
     written, moving, fixed = set[Buffer](), dict[Buffer, int](), 0
     shortest = _SHORTEST_SIDE if isinstance(task, Product) and axis >= len(task.shape) - 2 else 1
+    if isinstance(task, Product) and task.right.is_packed:  # then few rows cost no more packing
+        shortest = min(shortest, _SHORTEST_SIDE // 4)
     for touch in touches:
         buffer, strides = touch.access.buffer, touch.access.strides
         nbytes = touch.size * math.prod([size for size, stride in zip(shape, strides, strict=True) if stride])

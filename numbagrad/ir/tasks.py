@@ -254,6 +254,11 @@ class ControlFlow:
     writes: tuple[Access, ...]
     shape: tuple[int, ...] = ()
 
+    @property
+    def writes_operands(self) -> bool:
+        """If so, its steps may reach one array through several buffers."""
+        return not {each.buffer for each in self.reads}.isdisjoint(each.buffer for each in self.writes)
+
 
 @dataclass(frozen=True, eq=False)
 class Tiled:

@@ -9,7 +9,7 @@ from support import generator
 
 import numbagrad as ng
 from numbagrad.core import dispatch
-from numbagrad.cpu import chains, hoisting, prepacking, products, schedule, target, tiling
+from numbagrad.cpu import chains, hoisting, prepacking, products, recurrent, schedule, target, tiling
 from numbagrad.graph.passes import estimates
 from numbagrad.ir import cuts
 from numbagrad.ir.tasks import Tiled
@@ -202,3 +202,31 @@ def test_a_write_that_overlaps_its_source_is_no_chain(tiled):
     expected[1:] += expected[:-1].copy()
     assert np.array_equal(x, expected)
     assert not tiled
+
+
+@pytest.mark.parametrize("batch", [8, 13, 25])
+def test_a_recurrent_step_is_shared_by_rows(batch, threads, monkeypatch):
+    def run(xp, w, xs):
+        def advance(state, x):
+            gates = state[0] @ w.T + x
+            memory = xp.tanh(gates[:, :150]) * state[1] + gates[:, 150:] / 8
+            return (xp.tanh(memory), memory), memory
+
+        state = xp.ones((batch, 150), "float64"), xp.ones((batch, 150), "float64")
+        if xp is ng:
+            return ng.scan(advance, state, xs)[1].sum()
+        return sum((state := advance(state, x)[0])[1].sum() for x in xs)
+
+    random, found, shared = generator("recurrent", batch), [], []
+    w, xs = random.standard_normal((300, 150)) / 12, random.standard_normal((7, batch, 300))
+    monkeypatch.setattr(recurrent, "Tiled", lambda *fields: shared.append(fields) or Tiled(*fields))
+    for count in 1, 2, 3:
+        threads(count)
+        found.append(ng.jit(ng.value_and_grad(lambda w: run(ng, w, xs)))(w))
+    assert shared
+    for value, gradient in found[1:]:
+        assert value == found[0][0]
+        assert np.array_equal(gradient, found[0][1])
+    direction = random.standard_normal(w.shape)
+    expected = run(np, w + 1e-30j * direction, xs)
+    assert [float(value), float((gradient * direction).sum())] == pytest.approx([expected.real, expected.imag * 1e30])
