@@ -177,7 +177,7 @@ def as_thin(product: Product) -> Product | None:
     elif rows > 8:
         return None
     if _is_by_dots(product):
-        return product if product.depth >= 2 * gemm.vector_lanes(dtype) * min(rows, columns, 2) else None
+        return product if product.depth >= (5 if min(rows, columns) == 1 else 4 * gemm.vector_lanes(dtype)) else None
     are_rows_dense = product.right.access.strides[-1:] == product.out.access.strides[-1:] == (dtype.size,)
     is_large = product.depth * product.shape[-1] * dtype.size > _SMALL_BYTES
     return product if are_rows_dense and product.shape[-2] <= (6 if is_large else thin.MOST_TOGETHER) else None

@@ -35,7 +35,7 @@ def _has_own_kernel(matrix: Ref, column: Ref) -> bool:
     (*_, rows, depth), (*_, down, along), size = matrix.shape, matrix.layout.strides, matrix.dtype.size
     is_large = rows * depth >= target_of(matrix.layout.spec.device).LARGE_MATRIX
     is_plain = matrix.dtype is column.dtype and matrix.dtype in (dtypes.float32, dtypes.float64)
-    return is_large and is_plain and rows >= 4 and (down == size or (along == size and depth >= 32))
+    return is_large and is_plain and rows >= 4 and (down == size or (along == size and depth > 4))
 
 
 class _Matmul(Operator[tuple[()]]):
