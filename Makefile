@@ -6,7 +6,7 @@ LATER_PYTHON ?= python3.12 -m venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
-.PHONY: demo test test-cuda gpu test-peers test-arm nightly warmup-bench fuzz lint bench
+.PHONY: demo test test-cuda test-ptx gpu test-peers test-arm nightly warmup-bench fuzz lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -14,9 +14,11 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(PYTEST)
 
-# Also with a later Python and NumPy 2.5, which numba-cuda does not expect. There, NVVM's own output is run.
-test-cuda: $(VENV)/.test $(VENV)/.cuda $(VENV)/later/.cuda
+test-cuda: $(VENV)/.test $(VENV)/.cuda test-ptx
 	$(PYTEST) -m "cuda and not nightly" --stand-in
+
+# The same tests with a later Python and NumPy 2.5, which numba-cuda does not expect, and on NVVM's own output.
+test-ptx: $(VENV)/later/.cuda
 	$(VENV)/later/bin/python -m pytest -q -n auto -m "cuda and not nightly" --stand-in --ptx
 
 # On a machine with a GPU. The peers are builds for CUDA, and so have an environment of their own.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numbagrad.base.dtypes import DType, float32, float64, int32, int64
 from numbagrad.kernels.control import choose
-from numbagrad.kernels.values import Value, all_lanes, builder, constant, select
+from numbagrad.kernels.values import Value, all_lanes, builder, constant, select, target
 
 _LOW_BITS = 16  # of a 64-bit dividend, which a second step divides, as in long division
 _LARGEST_DIVISOR = 1 << 32  # that leaves the second step's dividend small enough
@@ -12,8 +12,8 @@ _LARGEST_DIVISOR = 1 << 32  # that leaves the second step's dividend small enoug
 
 def floor_quotient(a: Value, b: Value) -> Value:
     """Division by 0 gives 0, as in NumPy. `b` may have one lane, and is then inverted just once."""
-    if a.lanes == 1:
-        return _by_instruction(a, b)
+    if a.lanes == 1 or target().prefers_library:  # a GPU's float64 is slower than its integer division
+        return _by_instruction(a, b.spread(a.lanes))
     if a.dtype.size < 8:
         exact = float64 if a.dtype.size == 4 else float32
         return _as_integer(_shifted_quotient(a.cast(exact), b.cast(exact))).cast(a.dtype)
