@@ -163,7 +163,8 @@ def _weights(graph: Graph, captured: Iterable[tuple[Ref, Array]]) -> set[Buffer]
     """Those inputs that cannot change during a run, or unseen between two. An effect may write to any."""
     if any(isinstance(each.operator, Effect) and not is_report(each) for each in graph.equations):
         return set()
-    return {ref.buffer for ref, x in captured if counts_all_writes(x._storage)} - graph.written
+    handed_out = _buffers(each for each in graph.equations if each.on_host)  # perhaps to a user's kernel
+    return {ref.buffer for ref, x in captured if counts_all_writes(x._storage)} - graph.written - handed_out
 
 
 def _packer(packing: Packing, segment: segments.Segment) -> Callable[[Storage, int], Storage]:

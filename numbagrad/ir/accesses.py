@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeVar
 
 from numbagrad.base.dtypes import DType
@@ -27,6 +28,17 @@ def load(access: Access, dtype: DType) -> Expr:
 
 def store(value: Expr, access: Access, opcode: Opcode = Opcode.STORE) -> Expr:
     return Expr(opcode, value.dtype, (value,), access)
+
+
+@lru_cache(maxsize=1024)
+def is_one_to_one(strides: tuple[int, ...], shape: Shape) -> bool:
+    """Whether each index is sure to have an element of its own."""
+    span = 0
+    for stride, size in sorted(zip(map(abs, Access(None, 0, strides).over(len(shape))), shape, strict=True)):
+        if size > 1 and stride <= span:
+            return False
+        span += stride * (size - 1)
+    return True
 
 
 def expressions_of(task: Task) -> tuple[Expr, ...]:

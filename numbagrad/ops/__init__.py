@@ -23,6 +23,7 @@ from numbagrad.ops.interchange import (
     as_numpy as as_numpy,
     cuda_array_interface as cuda_array_interface,
     describe as describe,
+    for_callback as for_callback,
     on_host as on_host,
     only_element as only_element,
 )

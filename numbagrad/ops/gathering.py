@@ -14,6 +14,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.core.targets import target_of
+from numbagrad.ir.accesses import is_one_to_one
 from numbagrad.ir.displacements import Displacements
 from numbagrad.ir.tasks import Expr, Loop, Opcode, Task, number
 from numbagrad.kernels import scalar
@@ -50,7 +51,8 @@ class _Indexed:
         terms = self._terms(x.layout.strides[first:last])
         plain = x.scratch(index_shape, dtypes.int64)
         buffer = Displacements(plain.buffer.nbytes, x.layout.spec.size * x.dtype.size)
-        displacements = self.displacements = plain._replace(buffer=buffer)
+        is_distinct = is_one_to_one(x.layout.strides, x.shape)  # NumPy's stride tricks can make elements coincide
+        displacements = self.displacements = plain._replace(buffer=buffer) if is_distinct else plain
         self.checks = [Loop(index_shape, (displacements.store(sum(terms[1:], terms[0])),))]
         for index, term in zip(indices, terms, strict=True):
             if 0 in index_shape and not index.shape:  # NumPy checks a lone integer even if nothing is selected

@@ -94,6 +94,12 @@ def only_element(x: Array) -> Any:
     return kind.from_address(x._address).value
 
 
+def for_callback(x: Array) -> NumPyArray:
+    """`on_host`, for a user's function, which may write to it unseen."""
+    shared_storages.add(x._storage)
+    return on_host(x)
+
+
 def as_numpy(x: Array) -> NumPyArray:
     """For others to keep: the same memory; or from a GPU a copy, which is read-only, as a write would be lost."""
     values = on_host(x)

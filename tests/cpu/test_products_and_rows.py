@@ -117,3 +117,15 @@ def test_the_gradient_of_slices_that_mostly_overlap():
     gradient = ng.grad(lambda x: sum((x[key] * weight).sum() for key, weight in zip(keys, weights, strict=True)))
     assert np.array_equal(gradient(x), expected)
     assert np.array_equal(ng.jit(gradient)(x), expected)
+
+
+def test_a_huge_input_leaves_the_other_taps_gradients_exact():
+    x = np.ones((4, 32, 28, 28), "float32")
+    x[0, 0, 1, 1] = 1e12
+    gradient = ng.grad(lambda w: ng.nn.conv(x, w).sum())(ng.ones((32, 32, 3, 3)))
+    assert gradient[0, 0, 2].tolist() == [4 * 26 * 26] * 3
+
+
+def test_a_label_beyond_int32_is_no_class():
+    gradient = ng.jit(ng.grad(lambda z, labels: ng.nn.cross_entropy(z, labels)))
+    assert gradient(ng.zeros((1, 4)), ng.array([2**32 + 1])).tolist() == [[0.25] * 4]

@@ -67,3 +67,12 @@ def test_running_sums_along_each_axis(threads, monkeypatch, dtype, chunk):
         assert_same(
             ng.cumsum(ng.asarray(x)[::-1, 1:, :9], axis), x[::-1, 1:, :9].cumsum(axis, "float64"), dtype, ulps=0
         )
+
+
+def test_a_destination_that_overlaps_itself_is_written_in_order(threads):
+    threads(2)
+    memory, expected, columns = np.zeros(200_000, "float32"), np.zeros(200_000, "float32"), np.arange(0, 100_000, 2)
+    ng.asarray(np.lib.stride_tricks.as_strided(memory, (64, 100_000), (4, 4)))[:, columns] = ng.arange(64.0)[:, None]
+    for row in range(64):
+        expected[row + columns] = row
+    assert np.array_equal(memory, expected)

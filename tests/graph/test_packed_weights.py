@@ -5,6 +5,7 @@ import pytest
 from support import generator
 
 import numbagrad as ng
+from numbagrad import mxnet as mx
 from numbagrad.graph import executable
 
 
@@ -31,6 +32,8 @@ WRITES = {
     "through a view": lambda w: w.T.__setitem__(..., (W + 1).T),
     "compiled": ng.jit(lambda w: w.__iadd__(1)),
     "by NumPy": lambda w: np.asarray(w).__iadd__(1),
+    "by a kernel": ng.custom_op(lambda w, out: np.add(w, 1, out=w), out=lambda w: w),
+    "by a callback": lambda w: mx.np.apply_along_axis(lambda row: row.__iadd__(1), 1, w),
     "by DLPack": lambda w: np.from_dlpack(w).__iadd__(1),
 }
 
@@ -77,6 +80,14 @@ def test_a_write_within_the_call_is_seen():
     layer = ng.jit(lambda x, target: (x @ w.T, target.__iadd__(1), x @ w.T)[::2])
     layer(X, ng.array(W))
     assert np.array_equal(layer(X, w), [X @ W.T, X @ (W + 1).T])
+
+
+def test_a_kernels_write_within_the_call_is_seen():
+    def add_one(w, out):
+        w += 1
+
+    w, kernel = ng.array(W), ng.custom_op(add_one, out=lambda w: w)
+    assert np.array_equal(ng.jit(lambda x: (kernel(w), x @ w.T))(X)[1], X @ (W + 1).T)
 
 
 def test_a_network_follows_its_training_and_loading(packed):

@@ -28,10 +28,10 @@ def _as_arrays(arrays: Any) -> Any:
 
 
 def values_of(x: Any) -> NumPyArray:
-    """On the host, for reading only."""
+    """On the host. A custom metric hands them to the user's function."""
     if not isinstance(x, Array):
         return np.asarray(x)
-    return ops.on_host(x).astype(np.float32) if x._layout.dtype is dtypes.bfloat16 else ops.on_host(x)
+    return ops.on_host(x).astype(np.float32) if x._layout.dtype is dtypes.bfloat16 else ops.for_callback(x)
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:

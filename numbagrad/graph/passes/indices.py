@@ -20,17 +20,6 @@ def normalized(access: Access, shape: Shape) -> Access:
     return access.with_strides(strides)
 
 
-@lru_cache(maxsize=1024)
-def is_one_to_one(strides: Strides, shape: Shape) -> bool:
-    """Whether each index is sure to have an element of its own."""
-    span = 0
-    for stride, size in sorted(zip(map(abs, Access(None, 0, strides).over(len(shape))), shape, strict=True)):
-        if size > 1 and stride <= span:
-            return False
-        span += stride * (size - 1)
-    return True
-
-
 def reindex(
     roots: Sequence[Expr], shape: Shape, link: Access, new_shape: Shape, new_link: Access
 ) -> tuple[Expr, ...] | None:

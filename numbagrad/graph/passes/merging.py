@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from numbagrad.base.layout import Shape, dense_strides
 from numbagrad.graph.passes.estimates import LAUNCH, MARGIN, estimate, is_large
-from numbagrad.graph.passes.indices import are_disjoint, is_one_to_one, normalized, reindex
+from numbagrad.graph.passes.indices import are_disjoint, normalized, reindex
 from numbagrad.graph.passes.named_tasks import MAX_INSTRUCTIONS, NamedTask
-from numbagrad.ir.accesses import transposed
+from numbagrad.ir.accesses import is_one_to_one, transposed
 from numbagrad.ir.program import linearize, pass_count
 from numbagrad.ir.tasks import LOAD, Access, Buffer, Expr, Loop, Opcode, Product, Task, rewrite
 

@@ -70,7 +70,7 @@ def _to_numpy(value: Any, caller: str) -> Any:
     if isinstance(value, Array):
         if value._node is not None and value._layout.dtype.is_inexact and is_recording():
             raise not_supported(f"gradients through np.{caller} (detach its arguments)")
-        return ops.on_host(value)
+        return ops.for_callback(value)
     return type(value)(_to_numpy(item, caller) for item in value) if type(value) in (list, tuple) else value
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 from numbagrad.base.layout import ArraySpec, Layout, Shape
@@ -36,10 +35,11 @@ def _empty_sum(out: Ref, bias: Ref | None = None) -> list[Task]:
     return [Loop(out.shape, (out.store(number(0) if bias is None else bias.load()),))]
 
 
-def _method(y: Ref, w: Ref, window_axes: WindowAxes, groups: int) -> ModuleType:
-    if depthwise.is_suitable(w.shape, groups):
-        return depthwise
-    return winograd if winograd.is_suitable(y, w, window_axes, groups) else unfolding
+def _forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
+    if winograd.is_suitable(y, w, window_axes, groups):
+        return winograd.forward(y, x, w, bias, window_axes)
+    method = depthwise.forward if depthwise.is_suitable(w.shape, groups) else unfolding.forward
+    return method(y, x, w, bias, window_axes, groups)
 
 
 _ConvParameters = tuple[WindowAxes, int]
@@ -59,7 +59,7 @@ class _Conv(Operator[_ConvParameters]):
         bias = biases[0] if biases else None
         if _is_empty(x, w):
             return _empty_sum(y, bias)
-        return _method(y, w, window_axes, groups).forward(y, x, w, bias, window_axes, groups)
+        return _forward(y, x, w, bias, window_axes, groups)
 
 
 class _ConvTranspose(Operator[_ConvParameters]):
@@ -97,7 +97,7 @@ def _as_mirrored(x: Ref, y: Ref, w: Ref, bias: Ref | None, window_axes: WindowAx
             for axis in window_axes
         ]
     )
-    return tasks + _method(x, weights, back, groups).forward(x, y, weights, bias, back, groups)
+    return tasks + _forward(x, y, weights, bias, back, groups)
 
 
 class _ConvWeightGradient(Operator[_ConvParameters]):
@@ -113,7 +113,8 @@ class _ConvWeightGradient(Operator[_ConvParameters]):
         window_axes, groups = parameters
         if _is_empty(x, y):
             return _empty_sum(w)
-        return _method(y, w, window_axes, groups).weight_gradient(w, x, y, window_axes, groups)
+        method = depthwise.weight_gradient if depthwise.is_suitable(w.shape, groups) else unfolding.weight_gradient
+        return method(w, x, y, window_axes, groups)
 
 
 CONV: _Conv = _Conv(

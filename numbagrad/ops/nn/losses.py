@@ -12,7 +12,7 @@ from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator
-from numbagrad.ir.tasks import Expr, Task
+from numbagrad.ir.tasks import Expr, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
@@ -44,7 +44,9 @@ def _check_labels(logits: Array, labels: Array, axis: int, ignore_index: int | N
 
 
 def _is_label(labels: Expr, row: Row) -> Expr:
-    dtype = index_dtype(row.shape[row.axes[0]])  # the labels have been checked
+    count = row.shape[row.axes[0]]
+    labels = labels.map(scalar.clip, number(-1), number(count))  # a gradient alone may lose the check
+    dtype = index_dtype(count + 1)
     return row.positions().to(dtype).map(operator.eq, labels.to(dtype), dtype=dtypes.bool_)
 
 

@@ -2,7 +2,7 @@
 
 Maps transform the operands, 16 matrix products sum over the channels, and a map transforms back. The maps run along
 the channels, so they work on copies that have those last. Larger tiles would save more, but they lose digits, and
-spread a NaN beyond its windows.
+spread a NaN or a huge value beyond its windows. So would this method in the gradient of the weights.
 """
 
 from __future__ import annotations
@@ -53,16 +53,6 @@ def _to_results(a: Expr, b: Expr, c: Expr, d: Expr) -> Sequence[Expr]:
     return a + b + c, b - c - d
 
 
-def _of_gradients(a: Expr, b: Expr) -> Sequence[Expr]:
-    """With the next, the transposes of `_to_results` and `_of_weights`. They pass the last one's sign between them."""
-    return a, a + b, a - b, b
-
-
-def _to_weight_gradients(a: Expr, b: Expr, c: Expr, d: Expr) -> Sequence[Expr]:
-    mean = (b + c).map(_halved)
-    return a + mean, (b - c).map(_halved), mean - d
-
-
 def _mapped(out: Ref, x: Ref, transform: _Transform) -> Loop:
     """Along the first two axes of both."""
     sides, dtype = range(x.shape[0]), out.dtype.compute
@@ -95,34 +85,16 @@ def _per_tile(like: Ref, tiles: Shape, channels: int) -> tuple[Ref, Ref]:
     return moved(moved(points, 3, 0), 4, 1), moved(reshaped(memory, (math.prod(tiles), 16, channels)), 1, 0)
 
 
-def _transformed(like: Ref, x: Ref, tiles: WindowAxes, transform: _Transform, tasks: list[Task]) -> Ref:
-    whole = padded(x, margins(tiles), tasks, dtype=like.dtype.compute, channels_last=True)
-    points, matrices = _per_tile(like, (x.shape[0], *counts(tiles)), x.shape[1])
-    tasks.append(_mapped(points, _points_first(windows_of(whole, tiles)), transform))
-    return matrices
-
-
-def _taps_first(w: Ref) -> Ref:
-    return moved(moved(w, 2, 0), 3, 1)
-
-
-def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes, groups: int) -> list[Task]:
+def forward(y: Ref, x: Ref, w: Ref, bias: Ref | None, window_axes: WindowAxes) -> list[Task]:
     (batch, channels, height, width), dtype, tiles = y.shape, y.dtype.compute, _result_tiles(window_axes)
     weights = y.scratch((4, 4, *w.shape[:2]), dtype)
-    tasks: list[Task] = [_mapped(weights, _taps_first(w), _of_weights)]
-    inputs = _transformed(y, x, _tiles(window_axes), _of_inputs, tasks)
+    tasks: list[Task] = [_mapped(weights, moved(moved(w, 2, 0), 3, 1), _of_weights)]
+    whole = padded(x, margins(_tiles(window_axes)), tasks, dtype=dtype, channels_last=True)
+    points, inputs = _per_tile(y, (batch, *counts(tiles)), x.shape[1])
+    tasks.append(_mapped(points, _points_first(windows_of(whole, _tiles(window_axes))), _of_inputs))
     points, sums = _per_tile(y, (batch, *counts(tiles)), channels)
     tasks += MATMUL.lower(sums, (inputs, moved(reshaped(weights, (16, *w.shape[:2])), 1, 2)), ())
     results = moved(y.scratch((batch, *[2 * count for count in counts(tiles)], channels), dtype), 3, 1)
     tasks.append(_mapped(_points_first(windows_of(results, tiles)), points, _to_results))
     value = part(results, WHOLE, WHOLE, (0, height, None), (0, width, None)).load()
     return [*tasks, Loop(y.shape, (y.store(value if bias is None else value + bias.load().to(dtype)),))]
-
-
-def weight_gradient(w: Ref, x: Ref, y: Ref, window_axes: WindowAxes, groups: int) -> list[Task]:
-    tasks: list[Task] = []
-    inputs = _transformed(w, x, _tiles(window_axes), _of_inputs, tasks)
-    gradients = _transformed(w, y, _result_tiles(window_axes), _of_gradients, tasks)
-    sums = w.scratch((4, 4, *w.shape[:2]), w.dtype.compute)
-    tasks += MATMUL.lower(reshaped(sums, (16, *w.shape[:2])), (moved(gradients, 1, 2), inputs), ())
-    return [*tasks, _mapped(_taps_first(w), sums, _to_weight_gradients)]
