@@ -70,7 +70,7 @@ class CpuLaunch(NamedTuple):
                 if axes:
                     words += map(access.over(len(self.grid)).__getitem__, axes)
         cell_cost = math.ceil(self.cell_cost) + 10
-        chunk = -(-_CHUNK // cell_cost) if self.is_parallel else 0
+        chunk = min(-(-_CHUNK // cell_cost), math.prod(self.grid) // 2) if self.is_parallel else 0
         body = [*(self.grid[axis] for axis in axes), *calls, *words, *parameters]
         return [EXTENTS + len(body), math.prod(self.grid), cell_cost, chunk, len(axes), len(self.calls), count, *body]
 

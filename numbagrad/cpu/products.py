@@ -201,6 +201,8 @@ def _thin(product: Product, name: str) -> list[CpuLaunch]:
     if by_dots:
         tile, depth_block = evenly(long, max(4 * width, _THIN_TILE // depth), width), evenly(depth, _PAGE)
         ahead = 512 if abs(b[-1]) > _PAGE // 2 else b[-1] * max(2 * width, _PAGE // 2 // max(1, abs(b[-1])))
+    elif long * depth * dtype.size <= 2 * level2_cache_bytes():  # then the order of reading matters little
+        tile, depth_block, ahead = evenly(long, max(2 * width, long // 2), width), evenly(depth, 128), 4 * b[-2]
     else:  # long rows are read as a few streams; short ones follow each other, and make one
         tile = evenly(long, min(1024, max(256, long // 2, _THIN_TILE // depth)), width)
         depth_block = max(8, min(128, 2 * _PAGE // max(1, abs(b[-2]))))
@@ -217,4 +219,4 @@ def _thin(product: Product, name: str) -> list[CpuLaunch]:
     call = KernelCall(
         loader.kernel(thin.multiply, (dtype, together, by_dots), name, [dtype], layout), words, parameters
     )
-    return [_with_epilogue(product, call, Sizes(few, tile), sum_cost(product) * (1 + 4 / few), name)]
+    return [_with_epilogue(product, call, Sizes(few, tile), sum_cost(product) * (1 + 6 / few), name)]
