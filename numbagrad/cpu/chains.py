@@ -22,6 +22,7 @@ _LARGE = 1 << 15  # the elements of a task that may start a chain
 _LONGEST, _MOST_PASSED = 128, 12  # tasks in a chain, and others between two of them
 _FEWEST_PIECES, _ENOUGH_PIECES = 4, 16
 _LONG_SUM, _FEW_SUMS, _MOST_CHUNKS = 1 << 13, 1 << 12, 1 << 10
+_MOST_HELD = 2  # temporaries that a chain may keep alive together, counted by the largest
 _ALIGNMENT = 48  # whole vectors, and whole strips of a product
 
 
@@ -152,6 +153,11 @@ class _Chain:
         """None at all if its pieces would be too few or too large. `users` counts those of each buffer."""
         within = Counter(buffer for step, _ in self.members for buffer in step.buffers)
         needed = {buffer for buffer, count in within.items() if count < users[buffer]}
+        # Temporaries that it shares with the tasks that it moves came and went in turn, and would now exist at once.
+        nearby = within + Counter(buffer for step in (*self.before, *self.after) for buffer in step.buffers)
+        held = [buffer.nbytes for buffer in needed if nearby[buffer] == users[buffer]]
+        if sum(held) > max([_MOST_HELD * nbytes for nbytes in (*held, level2_cache_bytes())]):
+            return []
         tiled, combining = self.tiled(needed)
         if read_later := {buffer for step in combining for buffer in step.reads & self.written} - needed:
             tiled, combining = self.tiled(needed | read_later)
