@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 
 from numbagrad.cpu.host import level2_cache_bytes
 from numbagrad.cpu.prepacking import packed_for_pieces
@@ -22,7 +22,7 @@ _LARGE = 1 << 15  # the elements of a task that may start a chain
 _LONGEST, _MOST_PASSED = 128, 12  # tasks in a chain, and others between two of them
 _FEWEST_PIECES, _ENOUGH_PIECES = 4, 16
 _LONG_SUM, _FEW_SUMS, _MOST_CHUNKS = 1 << 13, 1 << 12, 1 << 10
-_MOST_HELD = 2  # temporaries that a chain may keep alive together, counted by the largest
+_MOST_GROWTH = 2  # of the memory that its temporaries need
 _ALIGNMENT = 48  # whole vectors, and whole strips of a product
 
 
@@ -58,6 +58,7 @@ class _Chain:
         self.count, self.periods, self.written = cut.extent, Periods(), set[Buffer]()
         self.moving: dict[Buffer, int] = {}
         self._later_reads, self._later_writes = set[Buffer](), set[Buffer]()
+        self._in_order = [first]
         self._add(first, cut, 0)
 
     def _add(self, step: _Step, cut: Cut, position: int) -> None:
@@ -96,6 +97,7 @@ class _Chain:
         for step in steps:
             if _stays(step, inputs) or passed > _MOST_PASSED or len(self.members) == _LONGEST:
                 break
+            self._in_order.append(step)
             if self.join(step):
                 moved, passed = (len(self.before), len(self.after)), 0
                 continue
@@ -149,14 +151,19 @@ class _Chain:
             after += [_Step(step.name, task) for task in combining]
         return Tiled((pieces.number,), pieces.views, whole, last if self.count % pieces.units else whole), after
 
+    def _piles_up(self, needed: Collection[Buffer], users: Counter[Buffer]) -> bool:
+        """Whether temporaries that it shares with the tasks that it moves came and went in turn, and no longer can."""
+        span = self._in_order[: len(self.members) + len(self.before) + len(self.after)]
+        nearby = Counter(buffer for step in span for buffer in step.buffers)
+        held = {buffer for buffer in needed if nearby[buffer] == users[buffer]}
+        before = max(accumulate(_changes(span, held)), default=0)
+        return sum(buffer.nbytes for buffer in held) > _MOST_GROWTH * max(before, level2_cache_bytes())
+
     def as_steps(self, users: Counter[Buffer]) -> list[_Step]:
         """None at all if its pieces would be too few or too large. `users` counts those of each buffer."""
         within = Counter(buffer for step, _ in self.members for buffer in step.buffers)
         needed = {buffer for buffer, count in within.items() if count < users[buffer]}
-        # Temporaries that it shares with the tasks that it moves came and went in turn, and would now exist at once.
-        nearby = within + Counter(buffer for step in (*self.before, *self.after) for buffer in step.buffers)
-        held = [buffer.nbytes for buffer in needed if nearby[buffer] == users[buffer]]
-        if sum(held) > max([_MOST_HELD * nbytes for nbytes in (*held, level2_cache_bytes())]):
+        if self._piles_up(needed, users):
             return []
         tiled, combining = self.tiled(needed)
         if read_later := {buffer for step in combining for buffer in step.reads & self.written} - needed:
@@ -170,6 +177,16 @@ class _Chain:
         names = dict.fromkeys(name for step, _ in self.members for name in step.name.split("+"))
         packing = [_Step(step.name, loop) for step, _ in self.members for loop in step.packed[0]]
         return [*packing, _Step("+".join(names), tiled), *combining]
+
+
+def _changes(steps: Sequence[_Step], buffers: set[Buffer]) -> Iterator[int]:
+    """The bytes of these that each step is the first to use, and then, negated, those that it is the last to use."""
+    last, seen = {buffer: step for step in steps for buffer in step.buffers & buffers}, set[Buffer]()
+    for step in steps:
+        own = step.buffers & buffers
+        yield sum(buffer.nbytes for buffer in own - seen)
+        yield -sum(buffer.nbytes for buffer in own if last[buffer] is step)
+        seen |= own
 
 
 def _stays(step: _Step, inputs: Collection[Buffer]) -> bool:
