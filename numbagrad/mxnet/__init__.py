@@ -9,28 +9,14 @@ from typing import Any as _Any
 from numbagrad.mxnet import ndarray, numpy, numpy_extension  # first, as they define the array classes
 from numbagrad.mxnet import autograd, base, context, gluon, image, initializer, io, kvstore, lr_scheduler, metric
 from numbagrad.mxnet import model, module, optimizer, random, registry, symbol, test_utils, unsupported, util
+from numbagrad.mxnet import amp, callback, monitor, operator, profiler, recordio, rnn, runtime, visualization
 
 # isort: on
 from numbagrad.base.moved import add_old_names as _add_old_names
 from numbagrad.mxnet.base import MXNetError
 from numbagrad.mxnet.context import *
 from numbagrad.mxnet.installing import install
-from numbagrad.mxnet.unsupported import (
-    attribute,
-    callback,
-    executor,
-    library,
-    monitor,
-    name,
-    onnx,
-    operator,
-    profiler,
-    recordio,
-    rnn,
-    rtc,
-    runtime,
-    visualization,
-)
+from numbagrad.mxnet.unsupported import attribute, executor, library, name, onnx, rtc
 from numbagrad.mxnet.util import (
     is_np_array,
     is_np_shape,
@@ -47,7 +33,12 @@ nd, np, npx, sym, mod, kv = ndarray, numpy, numpy_extension, symbol, module, kvs
 init, img, rnd, device, mon, viz = initializer, image, random, context, monitor, visualization
 AttrScope = attribute.AttrScope
 contrib = unsupported.AbsentModule(
-    "contrib", "mxnet.contrib", ndarray=ndarray.contrib, nd=ndarray.contrib, quantization=unsupported.quantization
+    "contrib",
+    "mxnet.contrib",
+    amp=amp,
+    ndarray=ndarray.contrib,
+    nd=ndarray.contrib,
+    quantization=unsupported.quantization,
 )
 # `F` is `nd`, also for those who write `F.np` and `F.npx`.
 vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsupported.sparse)

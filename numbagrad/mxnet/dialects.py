@@ -10,7 +10,8 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any, Protocol, Unpack
 
 from numbagrad import ops
 from numbagrad.autograd.saving import keep_saved_values
@@ -20,10 +21,10 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.mxnet.base import as_mxnet_error
+from numbagrad.mxnet.records import AnyFunction as AnyFunction, Facts, Record, by_op, records
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
 
-AnyFunction = Callable[..., Any]
-
+_GRAPH_PREFIXES = {"nd": "", "nd.contrib": "_contrib_", "nd.image": "_image_", "nd.linalg": "_linalg_"}
 _TUNING = frozenset({"name", "attr", "cudnn_off", "cudnn_tune", "workspace", "sparse_grad", "lazy_update", "stype"})
 _USE_FILES = frozenset({"genfromtxt", "loadtxt", "load", "save", "savez", "tofile", "imread"})
 
@@ -32,9 +33,6 @@ class Observer(Protocol):
     """Stands between a call of a dialect's function and its running. `export` is one."""
 
     def __call__(self, key: str, function: AnyFunction, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
-
-
-functions: dict[str, AnyFunction] = {}  # by keys such as "nd.dot". Exported models store these, so they must not change
 
 
 def plain(value: Any) -> Any:
@@ -86,9 +84,36 @@ class Namespace:
     def __init__(self, dialect: Dialect, prefix: str) -> None:
         self.dialect, self.prefix = dialect, prefix
 
-    def __call__(self, body: AnyFunction, name: str | None = None) -> AnyFunction:
+    def __call__(self, body: AnyFunction, name: str | None = None, **facts: Unpack[Facts]) -> AnyFunction:
         """As `@operator`, or as `exp = operator(ops.exp, "exp")`. A body with a parameter `out` handles that itself."""
-        key, wrap = f"{self.prefix}.{name or body.__name__}", self.dialect.wrap
+        name = name or body.__name__
+        function = self._wrapped(body, name)
+        facts.setdefault("op", self._op(name))
+        self._register(name, Record(function, **facts))
+        return function
+
+    def declare(self, **facts: Unpack[Facts]) -> Callable[[AnyFunction], AnyFunction]:
+        """The decorator, for an operator whose record says more than its signature does."""
+        return lambda body: self(body, **facts)
+
+    def synonym(self, function: AnyFunction, name: str) -> AnyFunction:
+        """A function of either dialect, under another name in this namespace."""
+        synonym = self._wrapped(inspect.unwrap(function), name)
+        original = record_of(function) or Record(function, self._op(name))
+        self._register(name, replace(original, function=synonym))
+        return synonym
+
+    def _op(self, name: str) -> str | None:
+        return _GRAPH_PREFIXES[self.prefix] + name if self.prefix in _GRAPH_PREFIXES else None
+
+    def _register(self, name: str, record: Record) -> None:
+        records[f"{self.prefix}.{name}"] = vars(record.function)["_record"] = record
+        for op in (record.op, self._op(name), *record.aliases.split()) if record.op else ():
+            if op is not None:
+                by_op.setdefault(op, record)
+
+    def _wrapped(self, body: AnyFunction, name: str) -> AnyFunction:
+        key, wrap = f"{self.prefix}.{name}", self.dialect.wrap
 
         @functools.cache
         def own_parameters() -> Iterable[str]:
@@ -114,13 +139,12 @@ class Namespace:
             observer = modes.mxnet_observer
             return run(*arguments, **options) if observer is None else observer(key, run, arguments, options)
 
-        function.__name__ = name or body.__name__
-        functions[key] = function
+        function.__name__ = name
         return function
 
-    def synonym(self, function: AnyFunction, name: str) -> AnyFunction:
-        """A function of either dialect, under another name in this namespace."""
-        return self(inspect.unwrap(function), name)
+
+def record_of(function: Any) -> Record | None:
+    return vars(function).get("_record") if inspect.isfunction(function) else None
 
 
 def _listed(value: Any) -> list[Any]:
@@ -141,7 +165,7 @@ nd_operator, np_operator, npx_operator = ND.namespace("nd"), NP.namespace("np"),
 
 def is_operator(value: Any) -> bool:
     """Whether a stored graph may call it: it is a dialect's function, and touches no file."""
-    return any(value is function for function in functions.values()) and value.__name__ not in _USE_FILES
+    return record_of(value) is not None and value.__name__ not in _USE_FILES
 
 
 def current() -> Dialect:

@@ -37,28 +37,14 @@ class AbsentModule(ModuleType):
         return vars(self).setdefault(name, absent(f"{self.__name__}.{name}", self._feature))
 
 
-def _register_nothing(_: str) -> Any:
-    """Libraries register custom operators as they are imported. Using one raises."""
-    return lambda properties: properties
-
-
 SPARSE, SYMBOLS, RECORDS = "sparse storage", "building graphs with mx.sym", "RecordIO and other file iterators"
 MODULES = "training with Module"
 
-recordio = AbsentModule("recordio", RECORDS)
-profiler = AbsentModule("profiler", "MXNet's profiler; see numbagrad.profile")
-operator = AbsentModule("operator", "CustomOp; see autograd.Function", register=_register_nothing)
-rnn = AbsentModule("rnn", SYMBOLS)
 executor = AbsentModule("executor", SYMBOLS)
 name = AbsentModule("name", SYMBOLS)
 attribute = AbsentModule("attribute", SYMBOLS)
-visualization = AbsentModule("visualization", SYMBOLS)
-callback = AbsentModule("callback", MODULES)
-monitor = AbsentModule("monitor", MODULES)
 library = AbsentModule("library", "operator libraries")
 rtc = AbsentModule("rtc", "CUDA source; see numbagrad.custom_op")
 onnx = AbsentModule("onnx", "ONNX")
-runtime = AbsentModule("runtime", "MXNet's build features")
 sparse = AbsentModule("ndarray.sparse", SPARSE)
 quantization = AbsentModule("contrib.quantization", "quantization")
-model_zoo = AbsentModule("gluon.model_zoo", "the model zoo; export a model, and use SymbolBlock.imports")

@@ -13,6 +13,7 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
 from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, Composite, HybridComposite, adapt
 from numbagrad.mxnet.gluon.block import Block, HybridBlock
+from numbagrad.mxnet.records import records
 from numbagrad.mxnet.versions import current_version
 
 __all__ = [
@@ -158,8 +159,8 @@ class _DialectConcatenate:
 
     def _join(self, outputs: list[Any]) -> Any:
         if dialects.dialect_of(outputs) is dialects.NP:
-            return dialects.functions["np.concatenate"](outputs, axis=self.axis)
-        return dialects.functions["nd.concat"](*outputs, dim=self.axis)
+            return records["np.concatenate"].function(outputs, axis=self.axis)
+        return records["nd.concat"].function(*outputs, dim=self.axis)
 
 
 class Concatenate(_DialectConcatenate, Sequential, nn.Concatenate):

@@ -15,6 +15,7 @@ from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
+from numbagrad.mxnet.records import records
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
 
@@ -82,7 +83,7 @@ class Constant(Parameter, native.Constant):
     def __init__(self, name: Any = "const", value: Any = None) -> None:
         if value is None:
             name, value = "const", name
-        values = value if isinstance(value, Array) else dialects.functions["nd.array"](value)
+        values = value if isinstance(value, Array) else records["nd.array"].function(value)
         native.Constant.__init__(self, dialects.plain(values), name)
 
 

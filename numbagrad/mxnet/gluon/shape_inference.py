@@ -10,7 +10,7 @@ from typing import Any
 from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.mxnet import dialects
+from numbagrad.mxnet.records import records
 
 
 class UnshapedParameter:
@@ -55,7 +55,7 @@ def infer_shapes_and_call(
 ) -> Any:
     """An Observer, which gives each UnshapedParameter among the arguments its shape and its array."""
     if any(type(each) is UnshapedParameter for each in (*arguments, *options.values())):
-        signature = inspect.signature(dialects.functions[key])
+        signature = inspect.signature(records[key].function)
         given = {name: each.default for name, each in signature.parameters.items()}
         given |= dict(zip(signature.parameters, arguments, strict=False)) | options
         operator = key.rpartition(".")[2].replace("_", "").lower()

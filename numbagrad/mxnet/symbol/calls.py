@@ -1,6 +1,6 @@
 """The nodes that our own `export` writes: calls of a dialect's function, or of one of the library's layers.
 
-`op` is a key of `dialects.functions`, or "layer.forward". The attribute "call" is JSON for
+`op` is a key of `records`, or "layer.forward". The attribute "call" is JSON for
 `[arguments, options]`, in which `{"input": k}` is the node's `k`th input.
 """
 
@@ -18,6 +18,7 @@ from numbagrad.gluon.init import Initializer
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context
+from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
 
 
@@ -73,7 +74,7 @@ def encode(value: Any, input_number: Callable[[Any], int]) -> Any:
     if value is ...:
         return {"ellipsis": None}
     if dialects.is_operator(value):
-        return {"function": next(key for key, each in dialects.functions.items() if each is value)}
+        return {"function": next(key for key, each in records.items() if each.function is value)}
     raise TypeError(f"it passes a {type(value).__name__}, which cannot be stored")
 
 
@@ -119,9 +120,9 @@ def _layer(name: str, made_with: NodeFunction, numbers: dict[str, int]) -> NodeF
 def _function(key: str) -> dialects.AnyFunction:
     if key == "layer.forward":
         return lambda layer, *arguments, **options: layer._native_forward(*arguments, **options)
-    if not dialects.is_operator(dialects.functions.get(key)):
+    if key not in records or not dialects.is_operator(records[key].function):
         raise not_supported(f"the operator {key!r}")
-    return dialects.functions[key]
+    return records[key].function
 
 
 def function_for(node: SymbolNode) -> NodeFunction:
