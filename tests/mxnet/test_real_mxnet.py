@@ -1,24 +1,14 @@
-"""Against the real MXNet 1.9.1, whose Python `make test-peers` names in MXNET_PYTHON, and the d2l book's library."""
+"""Against the real MXNet 1.9.1, and the d2l book's library."""
 
-import os
-import subprocess
-import textwrap
 
 import numpy as np
 import pytest
+from real_mxnet import in_real_mxnet
 from support import generator, run_python, sample
 
 from numbagrad import mxnet as mx
 
 pytestmark = pytest.mark.peers
-
-
-def in_real_mxnet(source, *arguments):
-    if "MXNET_PYTHON" not in os.environ:
-        pytest.skip("MXNET_PYTHON names no Python with MXNet 1.9.1")
-    program = "import sys, numpy, mxnet as mx\n" + textwrap.dedent(source)
-    done = subprocess.run([os.environ["MXNET_PYTHON"], "-c", program, *arguments], capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr.decode()
 
 
 def assert_close(got, want):
