@@ -28,6 +28,7 @@ from numbagrad.gluon.metric.base import Names
 from numbagrad.gluon.metric.classification import classes_of
 from numbagrad.gluon.metric.confusion import BinaryMetric, Outcomes
 from numbagrad.gluon.registry import Registry
+from numbagrad.mxnet import ndarray as ndarray  # GluonTS imports it from here
 from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.interchange import NumPyArray
 
