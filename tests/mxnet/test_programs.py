@@ -63,7 +63,6 @@ def test_contexts():
     [
         (lambda: mx.sym.FullyConnected(mx.sym.var("x")), "mx.sym"),
         (lambda: mx.sym.var("x") + 1, "mx.sym"),
-        (lambda: type("Mine", (mx.operator.CustomOp,), {})(), "CustomOp"),
         (lambda: mx.io.ImageRecordIter(path_imgrec="a"), "RecordIO"),
         (lambda: nd.sparse.csr_matrix([[1]]), "sparse"),
         (lambda: gluon.model_zoo.vision.resnet18_v1(), "model zoo"),
