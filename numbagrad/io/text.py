@@ -1,8 +1,10 @@
-"""Tables of numbers in text files."""
+"""Tables in text files."""
 
 from __future__ import annotations
 
-from typing import Any
+import csv
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.ops import asarray
+
+Row = TypeVar("Row")
 
 
 def genfromtxt(fname: Any, dtype: DTypeLike = None, **options: Any) -> Array:
@@ -20,3 +24,23 @@ def genfromtxt(fname: Any, dtype: DTypeLike = None, **options: Any) -> Array:
     wanted = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
     parsed = dtypes.promote(wanted, dtypes.float64) if wanted.is_inexact else wanted
     return asarray(np.genfromtxt(fname, parsed.numpy, **{"loose": False, "encoding": "utf-8-sig", **options}), wanted)
+
+
+def read_rows(path: str, delimiter: str, parse: Callable[[list[str]], Row]) -> list[Row]:
+    """`parse` of the fields of each line that has any. Its errors get the file's name and the line."""
+    rows = []
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        lines, fields = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True), []
+        try:
+            for fields in lines:
+                while fields and not fields[-1].strip():  # spreadsheets fill short rows up
+                    fields.pop()
+                if fields:
+                    rows.append(parse(fields))
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path!r} is no text in UTF-8 ({error.reason}); save it in that encoding") from None
+        except csv.Error as error:
+            raise ValueError(f"{path!r}, line {lines.line_num}: {error}") from None
+        except (ValueError, OverflowError) as error:
+            raise ValueError(f"{path!r}, line {lines.line_num} ({delimiter.join(fields)[:40]!r}): {error}") from None
+    return rows

@@ -1,6 +1,6 @@
 """`mxnet.image`: functions of images of shape (height, width, channels), which return the current dialect's arrays."""
 
-from numbagrad.mxnet.image import augmenters, functions, iterators
+from numbagrad.mxnet.image import augmenters, functions, image, iterators
 from numbagrad.mxnet.image.augmenters import *
 from numbagrad.mxnet.image.functions import *
 from numbagrad.mxnet.image.iterators import *

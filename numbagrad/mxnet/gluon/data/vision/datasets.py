@@ -7,13 +7,13 @@ from typing import Any
 
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import datasets as native
-from numbagrad.mxnet import dialects
+from numbagrad.io.files import PathLike
+from numbagrad.mxnet import dialects, recordio
 from numbagrad.mxnet.base import data_dir
-from numbagrad.mxnet.unsupported import RECORDS, absent
+from numbagrad.mxnet.gluon.data.dataset import RecordFileDataset
+from numbagrad.mxnet.image.functions import imdecode
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
-
-ImageRecordDataset = absent("ImageRecordDataset", RECORDS)
 
 
 class _DialectImages:
@@ -42,3 +42,18 @@ class CIFAR100(_DialectImages, native.CIFAR100):
 
 class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
     pass
+
+
+class ImageRecordDataset(RecordFileDataset):
+    """The images and labels of a `.rec` file. With `flag=0` the images are grey."""
+
+    def __init__(self, filename: PathLike, flag: int = 1, transform: native.SampleTransform = None) -> None:
+        super().__init__(filename)
+        self._flag, self._transform = flag, transform
+
+    def __getitem__(self, idx: Any) -> Any:
+        record, file = super().__getitem__(idx), self._record
+        with recordio.reading(recordio.place_of(file.uri, file.idx[file.keys[idx]])):
+            header, contents = recordio.unpack(record)
+            image = imdecode(contents, self._flag)
+        return (image, header.label) if self._transform is None else self._transform(image, header.label)
