@@ -5,6 +5,8 @@ VENV ?= .venv
 LATER_PYTHON ?= python3.12 -m venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
+# Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
+TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
 .PHONY: demo test test-cuda test-ptx gpu test-peers test-arm nightly warmup-bench fuzz lint bench
 
@@ -27,9 +29,9 @@ gpu: $(VENV)/gpu/.installed
 	$(<D)/bin/python -m pytest -q -n 4 -m cuda --require-gpu
 	$(<D)/bin/python -m bench --gpu
 
-test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet
+test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4 \
-		empymod==2.6.1 librosa==0.11.0 pylops==2.9.0 stumpy==1.14.1 tslearn==0.11.0
+		empymod==2.6.1 librosa==0.11.0 pylops==2.9.0 stumpy==1.14.1 tslearn==0.11.0 $(TOOLKITS)
 	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m peers
 
 test-arm: $(VENV)/arm
@@ -63,6 +65,12 @@ $(BIN)/python:
 $(VENV)/mxnet: | $(BIN)/python
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet "numpy<1.24" mxnet==1.9.1
+
+$(VENV)/mxnet/.toolkits: | $(VENV)/mxnet
+	$(@D)/bin/python -m pip install --quiet "numpy<1.24" "pandas<3" "opencv-python-headless<4.12" matplotlib packaging \
+		portalocker pydantic scipy toolz tqdm yacs
+	$(@D)/bin/python -m pip install --quiet --no-deps $(TOOLKITS)
+	touch $@
 
 $(VENV)/later/bin/python: | $(BIN)/python
 	$(LATER_PYTHON) $(abspath $(VENV)/later)

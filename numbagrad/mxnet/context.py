@@ -12,7 +12,18 @@ from numbagrad.mxnet.base import MXNetError
 __all__ = ["Context", "Device", "cpu", "cpu_pinned", "current_context", "current_device", "gpu", "num_gpus"]
 
 
-class Context:
+class _HasDefault(type):
+    @property
+    def default_ctx(cls) -> Context:
+        """The old spelling of `current_context()`, which can be assigned too."""
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, context: Context) -> None:
+        modes.device = as_device(context)
+
+
+class Context(metaclass=_HasDefault):
     """Within `with context:`, new arrays go there."""
 
     devtype2str: ClassVar = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}

@@ -35,11 +35,12 @@ _FINDER = _Finder()
 def _publish(name: str, module: ModuleType, above: tuple[ModuleType, ...] = ()) -> None:
     """Under MXNet's name, the very same module, so that no class exists twice."""
     sys.modules[name] = module
-    if hasattr(module, "__path__"):
-        for attribute, member in list(vars(module).items()):
-            is_ours = isinstance(member, ModuleType) and member.__name__.startswith(("numbagrad.", "mxnet."))
-            if is_ours and member not in above:
-                _publish(f"{name}.{attribute}", member, (*above, module))
+    for attribute, member in list(vars(module).items()):
+        is_ours = isinstance(member, ModuleType) and member.__name__.startswith(("numbagrad.", "mxnet."))
+        if member is module:  # one file here, and a package of several in MXNet
+            sys.modules[f"{name}.{attribute}"] = module
+        elif hasattr(module, "__path__") and is_ours and member not in above:
+            _publish(f"{name}.{attribute}", member, (*above, module))
 
 
 def install(version: str = "1.9", gpu_as_cpu: bool = False) -> None:

@@ -3,8 +3,15 @@
 from numbagrad.mxnet import metric
 from numbagrad.mxnet.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils
 from numbagrad.mxnet.gluon.block import Block, HybridBlock
-from numbagrad.mxnet.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from numbagrad.mxnet.gluon.parameter import (
+    Constant,
+    DeferredInitializationError,
+    Parameter,
+    ParameterDict,
+    tensor_types,
+)
 from numbagrad.mxnet.gluon.symbol_block import SymbolBlock
 from numbagrad.mxnet.gluon.trainer import Trainer
+from numbagrad.mxnet.toolkits import paths as _paths
 
 vars(nn)["SymbolBlock"] = vars(block)["SymbolBlock"] = SymbolBlock  # where MXNet has it too
