@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 from numbagrad import ops
 from numbagrad.autograd.imperative import keep_grad
@@ -13,7 +15,7 @@ from numbagrad.core.arrays import Array, alias
 from numbagrad.mxnet import autograd
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
-from numbagrad.mxnet.dialects import ND, NP, Dialect, Namespace, plain, write_result
+from numbagrad.mxnet.dialects import ND, NP, AnyFunction, Dialect, Namespace, plain, write_result
 from numbagrad.mxnet.versions import current_version
 
 # These return no array, or look after the wrapping themselves.
@@ -22,6 +24,8 @@ _UNWRAPPED = """shape ndim size dtype type_flag itemsize nbytes strides device c
     __new__ __init_subclass__ __len__ __repr__ __str__ __format__ __bool__ __int__ __float__ __complex__ __index__
     __hash__ __iter__ __contains__ __array__ __array_ufunc__ __array_function__ __array_namespace__ __dlpack__
     __dlpack_device__ __cuda_array_interface__ __reduce__ __deepcopy__""".split()
+_CONVERSIONS = ("astype", "as_in_context", "as_in_ctx", "to_device")
+_Body = TypeVar("_Body", bound=AnyFunction)
 
 
 def _is_operator(name: str) -> bool:
@@ -29,16 +33,50 @@ def _is_operator(name: str) -> bool:
 
 
 def _keeping_identity(method: Any) -> Any:
-    """After `x += y` in place, `x` is the object that it was."""
+    """After `x += y` in place, or a conversion that has nothing to do, `x` is the object that it was."""
 
-    def in_place(self: Array, other: Any) -> Any:
-        result = method(self, other)
+    @functools.wraps(method)
+    def keeping(self: Array, *arguments: Any, **options: Any) -> Any:
+        result = method(self, *arguments, **options)
         return self if isinstance(result, Array) and result._storage is self._storage else result
 
-    return in_place
+    return keeping
 
 
-class MXArray(Array):
+def out_at(position: int) -> Callable[[_Body], _Body]:
+    """Says where MXNet has `out` among a function's parameters, for an ArrayNamespace."""
+
+    def mark(body: _Body) -> _Body:
+        vars(body)["_out_position"] = position
+        return body
+
+    return mark
+
+
+class ArrayNamespace(Namespace):
+    """Its functions take `out` by position too, which is an array or None there."""
+
+    def _wrapped(self, body: AnyFunction, name: str) -> AnyFunction:
+        by_name, at = super()._wrapped(body, name), getattr(body, "_out_position", None)
+        if at is None:
+            return by_name
+
+        @functools.wraps(by_name)
+        def function(*arguments: Any, **options: Any) -> Any:
+            if len(arguments) > at and (arguments[at] is None or isinstance(arguments[at], Array)):
+                return by_name(*arguments[:at], *arguments[at + 1 :], **options, out=arguments[at])
+            return by_name(*arguments, **options)
+
+        return function
+
+
+class _ArrayClass(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        """MXNet derives `np.ndarray` from NDArray, and programs test for the one to find both."""
+        return type.__instancecheck__(MXArray if vars(cls).get("_dialect") is ND else cls, instance)
+
+
+class MXArray(Array, metaclass=_ArrayClass):
     """Declare a subclass with `dialect=`. Its methods and properties, inherited ones too, then become functions
     of that dialect: they get a plain Array as `self`, and their results are wrapped.
     """
@@ -51,14 +89,14 @@ class MXArray(Array):
         if dialect is None:
             return
         cls._dialect, dialect.array = dialect, cls
-        operator = Namespace(dialect, cls.__name__)
+        operator = ArrayNamespace(dialect, cls.__name__)
         for name in filter(_is_operator, dir(cls)):
             member = inspect.getattr_static(cls, name)
             if isinstance(member, property) and member.fget is not None:
                 setattr(cls, name, property(operator(member.fget, name)))
             elif inspect.isfunction(member):
-                is_in_place = name.startswith("__i") and hasattr(Array, f"__r{name[3:]}")
-                setattr(cls, name, (_keeping_identity if is_in_place else lambda f: f)(operator(member, name)))
+                keeps = name in _CONVERSIONS or (name.startswith("__i") and hasattr(Array, f"__r{name[3:]}"))
+                setattr(cls, name, (_keeping_identity if keeps else lambda f: f)(operator(member, name)))
 
     def __iter__(self) -> Any:
         return (self[index] for index in range(len(self)))

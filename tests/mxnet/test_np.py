@@ -48,6 +48,7 @@ REST = """
     np.take_along_axis(a, np.argsort(b), 1); np.compress(v > 0.5, a, 1); np.extract(i, a); np.isin(i, [1, 3])
     np.searchsorted(np.sort(v), a); np.interp(a, np.sort(v), v); np.indices((2, 3), dtype="int64"); np.flatnonzero(i)
     np.logspace(0, 1, 3, dtype="float64"); np.tri(2, 3, dtype="float64"); np.histogram(a, 3, (0, 1)); np.cov(a)
+    np.interp(t, v, v**2, period=0.5); np.cross(t, t[::-1], 1, 2, 0); np.mean(i, 1, "int32"); np.squeeze(v[0], -1)
     np.lcm(i, 4); np.union1d(i, i + 1); np.triu_indices(3)
 """
 
@@ -244,7 +245,13 @@ def test_arrays_from_tables_and_of_windows():
     ("expression", "cause"),
     [
         ("a.reshape(6, order='F')", "order='F'"),
-        ("np.quantile(a, 0.5, interpolation='lower')", "interpolation"),
+        ("np.quantile(a, 0.5, interpolation='cubic')", "interpolation"),
+        ("np.quantile(a, 1.5, interpolation='lower')", "out of range"),
+        ("np.sqrt(a, where=False)", "where=False"),
+        ("np.add(a, a, casting='any')", "casting"),
+        ("np.add(a, a, axis=0)", "axis"),
+        ("np.random.gamma(0)", "positive"),
+        ("np.random.weibull(a * 0)", "positive"),
         ("np.take(a, [0], mode='skip')", "mode"),
         ("a.astype('int32', casting='safe')", "casting"),
         ("np.insert(v, 4, 1)", "out of range"),
@@ -261,3 +268,86 @@ def test_functions_left_to_numpy_refuse_to_drop_a_gradient():
     x = leaf([1, 2])
     with mx.autograd.record(), pytest.raises(NotImplementedError, match=r"np\.cov"):
         np.cov(x)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    listed("""np.sqrt(a, out); np.add(a, 1, out); np.clip(a, 0.4, 0.6, out); a.clip(0.4, 0.6, out)
+        np.max(t, 2, out); t.sum(1, None, out); np.cumsum(a, 1, None, out); np.concatenate([a], 0, out)"""),
+)
+def test_out_by_position(expression):
+    out, wanted = np.zeros((2, 3), "float64"), numpy.zeros((2, 3))
+    assert results(expression, np, out=out)[0][0] is out
+    results(expression, numpy, out=wanted)
+    numpy.testing.assert_allclose(out.asnumpy(), wanted)
+
+
+def test_arguments_after_out_and_numpys_defaults():
+    x = np.array([1, 3])
+    assert (x.max(0, None, True).tolist(), np.var(x, 0, None, None, 1, True).tolist()) == ([3], [2])
+    assert np.square(x, where=True, casting="same_kind", order="K", dtype=None, subok=True).tolist() == [1, 9]
+
+
+@pytest.mark.parametrize("library", [mx.nd, np])
+def test_conversions_with_nothing_to_do_give_the_array_itself(library):
+    x = library.ones(2)
+    assert x.astype("float32", copy=False) is x.as_in_context(mx.cpu()) is x
+    assert x.astype("float32") is not x
+    assert isinstance(x, mx.nd.NDArray)
+    assert isinstance(x, np.ndarray) == (library is np)
+
+
+@pytest.mark.parametrize("method", ["lower", "higher", "nearest", "midpoint"])
+def test_quantiles_without_interpolation(method):
+    data, shares = numpy.where(DATA["t"] == DATA["t"].max(), numpy.nan, DATA["t"]), numpy.array([0, 0.3, 0.5, 1])
+    got = np.quantile(np.array(data), np.array(shares), (0, 2), interpolation=method, keepdims=True)
+    wanted = numpy.quantile(data, shares, (0, 2), method=method, keepdims=True)
+    numpy.testing.assert_allclose(got.asnumpy(), wanted, strict=True)
+
+
+def test_delete_ignores_positions_of_an_array_that_are_out_of_range():
+    assert np.delete(np.arange(4), np.array([-1, 1, 4], "int32")).tolist() == [0, 2, 3]
+
+
+def test_cross_of_vectors_of_two():
+    assert np.cross(np.array([1, 2]), np.array([4, 5])).item() == -3
+    assert np.cross(np.array([1, 2]), np.array([4, 5, 6])).tolist() == [12, -6, -3]
+
+
+@pytest.mark.parametrize(("shape", "wrap"), [((7, 2), True), ((7, 2), False), ((2, 4), True), ((3, 3, 3), False)])
+def test_fill_diagonal(shape, wrap):
+    got, wanted = np.zeros(shape), numpy.zeros(shape)
+    np.fill_diagonal(got, [1, 2, 3], wrap)
+    numpy.fill_diagonal(wanted, [1, 2, 3], wrap)
+    assert got.tolist() == wanted.tolist()
+
+
+def test_assignment_under_a_mask_of_later_axes():
+    x = np.zeros((2, 3))
+    np._internal.boolean_mask_assign_tensor(x, np.array([1, 0, 1]), np.array([5, 6]), start_axis=1, out=x)
+    assert x.tolist() == [[5, 0, 6]] * 2
+
+
+@pytest.mark.parametrize("when", [0, 1])
+def test_financial_functions_agree_with_a_loan_paid_step_by_step(when):
+    payment, balance = np.pmt(0.05, 4, 1000, 0, when).item(), 1000
+    for period in range(1, 5):
+        principal = payment + (0 if when and period == 1 else 0.05 * balance)
+        assert np.ppmt(0.05, period, 4, 1000, 0, when).item() == pytest.approx(principal)
+        balance += principal
+    assert balance == pytest.approx(0, abs=1e-9)
+    assert np.pv(0.05, 4, payment, 0, ["end", "begin"][when]).item() == pytest.approx(1000)
+    assert np.rate(4, payment, 1000, 0, when).item() == pytest.approx(0.05)
+    assert np.pv(0, 4, -10).item() == 40
+
+
+def test_values_of_cash_flows():
+    assert np.npv(0.1, [-100, 55, 121]).item() == pytest.approx(50)
+    assert np.mirr([-100, 50, 66], 0.3, 0.1).item() == pytest.approx(0.1)
+    assert numpy.isnan(np.mirr([1, 2], 0.1, 0.1).item())
+
+
+@pytest.mark.nightly
+def test_fishers_distribution_has_its_mean():
+    mx.random.seed(0)
+    assert np.random.f(5, 12, 40_000).mean().item() == pytest.approx(12 / 10, rel=0.03)

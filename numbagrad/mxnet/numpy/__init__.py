@@ -27,6 +27,7 @@ from numbagrad.mxnet.numpy import _internal, linalg, random
 from numbagrad.mxnet.numpy.creation import *
 from numbagrad.mxnet.numpy.elementwise import *
 from numbagrad.mxnet.numpy.fallback import *
+from numbagrad.mxnet.numpy.finance import *
 from numbagrad.mxnet.numpy.inspection import *
 from numbagrad.mxnet.numpy.joining import *
 from numbagrad.mxnet.numpy.multiarray import ndarray

@@ -10,7 +10,12 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.mxnet.arrays import ArrayNamespace
 from numbagrad.mxnet.base import not_supported
+from numbagrad.mxnet.dialects import NP
+
+np_operator = ArrayNamespace(NP, "np")
+_UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 
 
 def weak(value: Any) -> Any:
@@ -42,3 +47,20 @@ def require_default(caller: str, name: str, value: Any, *allowed: Any) -> None:
 
 def require_c_order(caller: str, order: str | None) -> None:
     require_default(caller, "order", order, "C", "K", "A", None)
+
+
+def require_ufunc_defaults(caller: str, options: dict[str, Any]) -> None:
+    """What NumPy itself would refuse is a TypeError."""
+    for name, value in options.items():
+        if name not in _UFUNC_DEFAULTS:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+        if name == "casting" and value not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+            raise TypeError(f"{caller}: {value!r} is no rule for casting")
+        if name == "dtype":
+            np.dtype(value)
+        require_default(caller, name, value, _UFUNC_DEFAULTS[name])
+
+
+def axis_unless_scalar(a: ArrayLike, axis: Any) -> Any:
+    """Some functions let an array without axes have the axis 0 or -1, which means the same as None."""
+    return None if isinstance(axis, int) and axis in (0, -1) and not ops.asarray(a).ndim else axis

@@ -13,8 +13,9 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
-from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import np_operator, or_float, require_c_order, require_default, weak
 from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.creation import ShapeLike
 
@@ -26,6 +27,7 @@ __all__ = [
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
     "genfromtxt",
@@ -64,6 +66,9 @@ def asarray(obj: ArrayLike, dtype: DTypeLike = None, device: Any = None, copy: b
     return ops.asarray(obj, dtype, device, copy=copy)
 
 
+from_dlpack = np_operator(lambda x: ops.from_dlpack(x), "from_dlpack")
+
+
 @np_operator
 def genfromtxt(*arguments: Any, device: Any = None, **options: Any) -> Array:
     table = np.genfromtxt(*arguments, **options)
@@ -75,12 +80,14 @@ def _constant(name: str) -> tuple[AnyFunction, AnyFunction]:
     create = getattr(ops, name)
 
     def of_shape(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", device: Any = None) -> Array:
-        require_c_order(name, order)
+        require_default(name, "order", order, "C", None)
         return create(shape, dtype, device=device)
 
+    @out_at(4)
     def like(a: ArrayLike, dtype: DTypeLike = None, order: str = "C", device: Any = None) -> Array:
+        require_c_order(f"{name}_like", order)
         a = ops.asarray(a)
-        return of_shape(a.shape, a.dtype if dtype is None else dtype, order, device or a.device)
+        return of_shape(a.shape, a.dtype if dtype is None else dtype, "C", device or a.device)
 
     return np_operator(of_shape, name), np_operator(like, f"{name}_like")
 
@@ -91,6 +98,7 @@ empty, empty_like = _constant("empty")
 
 
 @np_operator
+@out_at(5)
 def full(
     shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C", device: Any = None
 ) -> Array:
@@ -103,6 +111,7 @@ def full(
 
 
 @np_operator
+@out_at(5)
 def full_like(
     a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C", device: Any = None
 ) -> Array:

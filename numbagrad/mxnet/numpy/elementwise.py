@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
+from numbagrad.autograd.tape import is_recording
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
-from numbagrad.mxnet.numpy.conventions import weak
+from numbagrad.core.dispatch import is_tracing
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import np_operator, require_ufunc_defaults, weak
+from numbagrad.ops.writing import is_writable_in_place
 
 __all__ = [
     "abs",
@@ -123,7 +127,10 @@ _NUMBERS = frozenset({bool, int, float})
 def _unary(name: str, function: AnyFunction | None = None) -> AnyFunction:
     of_array, of_number = function or getattr(ops, name), getattr(np, name)
 
-    def unary(x: ArrayLike) -> Any:
+    @out_at(1)
+    def unary(x: ArrayLike, **options: Any) -> Any:
+        if options:
+            require_ufunc_defaults(name, options)
         return of_number(x) if type(x) in _NUMBERS or isinstance(x, np.generic) else of_array(x)
 
     return np_operator(unary, name)
@@ -132,7 +139,10 @@ def _unary(name: str, function: AnyFunction | None = None) -> AnyFunction:
 def _binary(name: str, function: AnyFunction | None = None) -> AnyFunction:
     of_arrays, of_numbers = function or getattr(ops, name), getattr(np, name)
 
-    def binary(x1: ArrayLike, x2: ArrayLike) -> Any:
+    @out_at(2)
+    def binary(x1: ArrayLike, x2: ArrayLike, **options: Any) -> Any:
+        if options:
+            require_ufunc_defaults(name, options)
         x1, x2 = weak(x1), weak(x2)
         return of_numbers(x1, x2) if type(x1) in _NUMBERS and type(x2) in _NUMBERS else of_arrays(x1, x2)
 
@@ -206,6 +216,7 @@ divmod = _binary("divmod", lambda x1, x2: (ops.floor_divide(x1, x2), ops.remaind
 
 
 @np_operator
+@out_at(2)
 def around(x: ArrayLike, decimals: int = 0) -> Any:
     """Ties go to the even neighbour."""
     return np.round(x, decimals) if type(weak(x)) in _NUMBERS else ops.round(x, decimals)
@@ -215,6 +226,7 @@ round = round_ = around
 
 
 @np_operator
+@out_at(3)
 def clip(a: ArrayLike, a_min: ArrayLike = None, a_max: ArrayLike = None) -> Any:
     a, low, high = ops.asarray(a), weak(a_min), weak(a_max)
     dtype = ops.result_type(a, *(bound for bound in (low, high) if isinstance(bound, Array | float)))
@@ -238,7 +250,8 @@ def nan_to_num(
         result = ops.where(ops.isnan(x), weak(nan), x)
         result = ops.where(x == math.inf, greatest if posinf is None else weak(posinf), result)
         result = ops.where(x == -math.inf, -greatest if neginf is None else weak(neginf), result)
-    if copy:
+    # A hybridized block cannot overwrite an input that needs its gradient, in MXNet as here.
+    if copy or (is_tracing() and is_recording() and not is_writable_in_place(x)):
         return ops.copy(x) if result is x else result
     x[...] = result
     return x
@@ -252,8 +265,22 @@ def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, 
 
 
 @np_operator
-def interp(x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: float | None = None, right: float | None = None) -> Array:
-    return ops.interp(x, xp, fp, left, right)
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: float | None = None,
+    right: float | None = None,
+    period: float | None = None,
+) -> Array:
+    if period is None:
+        return ops.interp(x, xp, fp, left, right)
+    if not (period := builtins.abs(period)):
+        raise ValueError("interp: the period must not be 0")
+    order = ops.argsort(points := ops.remainder(xp, period))
+    points, values = ops.take(points, order), ops.take(fp, order)
+    points = ops.concat([points[-1:] - period, points, points[:1] + period])
+    return ops.interp(ops.remainder(x, period), points, ops.concat([values[-1:], values, values[:1]]))
 
 
 @np_operator

@@ -10,7 +10,8 @@ from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
 from numbagrad.core.arrays import Array, on_device_of
 from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import np_operator
 
 __all__ = [
     "allclose",

@@ -10,7 +10,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, overlap
-from numbagrad.mxnet.dialects import np_operator
+from numbagrad.mxnet.numpy.conventions import np_operator
 
 __all__ = ["may_share_memory", "ndim", "promote_types", "real", "result_type", "shape", "shares_memory", "size"]
 

@@ -9,7 +9,9 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import np_operator
 from numbagrad.mxnet.numpy.shaping import with_rank
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import one_axis
@@ -37,6 +39,7 @@ Sections = int | Sequence[int]
 
 
 @np_operator
+@out_at(2)
 def concatenate(seq: Sequence[ArrayLike], axis: int | None = 0) -> Array:
     return ops.concat(list(seq), axis)
 
@@ -45,11 +48,13 @@ concat = concatenate
 
 
 @np_operator
+@out_at(2)
 def stack(arrays: Sequence[ArrayLike], axis: int = 0) -> Array:
     return ops.stack(list(arrays), axis)
 
 
 @np_operator
+@out_at(1)
 def vstack(arrays: Sequence[ArrayLike]) -> Array:
     return ops.concat([with_rank(each, 2) for each in arrays], 0)
 
@@ -119,9 +124,15 @@ def _positions(obj: Any, size: int, device: str) -> Array:
 
 @np_operator
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
+    """In an array of positions, those that are negative or too great are ignored."""
     arr, axis = _along(arr, axis, "delete")
-    is_kept = ops.ones(arr.shape[axis], dtypes.bool_, device=arr.device)
-    is_kept[_positions(obj, arr.shape[axis], arr.device)] = False
+    size = arr.shape[axis]
+    positions = _positions(obj, size, arr.device)
+    if isinstance(obj, Array | slice):
+        is_kept = ops.isin(ops.arange(size, device=arr.device), positions, invert=True)
+    else:
+        is_kept = ops.ones(size, dtypes.bool_, device=arr.device)
+        is_kept[positions] = False
     return ops.take(arr, ops.nonzero(is_kept)[0], axis)
 
 

@@ -137,4 +137,4 @@ def tensorinv(a: Array, ind: int = 2) -> Array:
 def tensorsolve(a: Array, b: Array, axes: Sequence[int] | None = None) -> Array:
     if axes:
         a = ops.moveaxis(a, axes, range(-len(axes), 0))
-    return ops.reshape(linalg.solve(ops.reshape(a, (b.size, -1)), ops.ravel(b)), a.shape[b.ndim :])
+    return ops.reshape(linalg.solve(ops.reshape(a, (b.size, -1)), ops.ravel(b)), a.shape[b.ndim - a.ndim :])

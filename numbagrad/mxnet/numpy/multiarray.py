@@ -14,7 +14,7 @@ from numbagrad.base.layout import Placement
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.arrays import MXArray
+from numbagrad.mxnet.arrays import MXArray, out_at
 from numbagrad.mxnet.dialects import NP, AnyFunction, plain
 from numbagrad.mxnet.numpy import elementwise, products, reductions, selecting, shaping
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
@@ -147,6 +147,9 @@ class ndarray(_Methods, dialect=NP):
         require_c_order("reshape", order)
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, copy=True)
 
+    def reshape_view(self, *shape: Any) -> Array:
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+
     def transpose(self, *axes: Any) -> Array:
         return ops.copy(Array.transpose(self, *axes))
 
@@ -158,5 +161,6 @@ class ndarray(_Methods, dialect=NP):
     def mT(self) -> Array:
         return ops.copy(ops.matrix_transpose(self))
 
+    @out_at(3)
     def clip(self, min: ArrayLike = None, max: ArrayLike = None) -> Array:
         return _plain_clip(self, min, max)

@@ -6,18 +6,49 @@ from typing import Any
 
 from numbagrad import linalg, ops
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.mxnet.dialects import np_operator
-from numbagrad.mxnet.numpy.conventions import or_integers_of, weak
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.numpy.conventions import np_operator, or_integers_of, weak
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes
 
 __all__ = ["cross", "dot", "einsum", "inner", "kron", "matmul", "outer", "tensordot", "trace", "vdot"]
 
-dot = np_operator(lambda a, b: ops.dot(weak(a), weak(b)), "dot")
-matmul = np_operator(lambda a, b: ops.matmul(a, b), "matmul")
 inner = np_operator(lambda a, b: ops.inner(a, b), "inner")
 outer = np_operator(lambda a, b: ops.outer(a, b), "outer")
 vdot = np_operator(lambda a, b: ops.vecdot(ops.ravel(a), ops.ravel(b)), "vdot")
 tensordot = np_operator(lambda a, b, axes=2: ops.tensordot(a, b, axes), "tensordot")
-cross = np_operator(lambda a, b, *, axis=-1: linalg.cross(a, b, axis=axis), "cross")
+
+
+def _summed_sizes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    """The last axis of `a` is as long as the last but one of `b`, or as its only one."""
+    a, b = shapes.get("a"), shapes.get("b")
+    if not a or not b:
+        return {}
+    axis = max(len(b) - 2, 0)
+    size = b[axis] if a[-1] == UNKNOWN else a[-1]
+    return {"a": (*a[:-1], size), "b": (*b[:axis], size, *b[axis + 1 :])}
+
+
+@np_operator.declare(inputs="a b", shapes=_summed_sizes)
+@out_at(2)
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    return ops.dot(weak(a), weak(b))
+
+
+@np_operator.declare(inputs="a b", shapes=_summed_sizes)
+@out_at(2)
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    return ops.matmul(a, b)
+
+
+@np_operator
+def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int = -1) -> Array:
+    """A vector of two has 0 for its third. Of two such vectors, only the third of the product is given."""
+    if axis not in (-1, None):
+        axisa = axisb = axisc = axis
+    pair = ops.moveaxis(a, axisa, -1), ops.moveaxis(b, axisb, -1)
+    padded = [ops.concat([x, ops.zeros_like(x[..., :1])], -1) if x.shape[-1] == 2 else x for x in pair]
+    product = linalg.cross(*padded)
+    return ops.copy(product[..., 2] if all(x.shape[-1] == 2 for x in pair) else ops.moveaxis(product, -1, axisc))
 
 
 @np_operator
@@ -28,6 +59,7 @@ def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False) -> Arra
 
 
 @np_operator
+@out_at(4)
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return ops.trace(a, offset, axis1, axis2, or_integers_of(a, None))
 

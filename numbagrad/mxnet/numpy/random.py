@@ -21,6 +21,7 @@ __all__ = [
     "chisquare",
     "choice",
     "exponential",
+    "f",
     "gamma",
     "gumbel",
     "laplace",
@@ -112,23 +113,28 @@ logistic = _by_location("logistic", _difference_of(standard_gumbel))
 laplace = _by_location("laplace", _difference_of(unit_exponential))
 
 
-def _from_exponential(
-    transform: AnyFunction, parameter: ArrayLike, what: str, size: Size, dtype: DTypeLike, device: Any
-) -> Array:
-    noise = _noise(unit_exponential, size, device, parameter)
-    return ops.astype(transform(noise, not_negative(parameter, what)), or_float(dtype))
+def _positive(value: ArrayLike, what: str) -> ArrayLike:
+    if isinstance(value := not_negative(value, what), Array):
+        return ops.where(checked(value > 0, value > 0, f"{what} must be positive"), value, 1)
+    if not value:
+        raise ValueError(f"{what} must be positive")
+    return value
+
+
+def _from_exponential(transform: AnyFunction, parameter: ArrayLike, size: Size, dtype: DTypeLike, device: Any) -> Array:
+    return ops.astype(transform(_noise(unit_exponential, size, device, parameter), parameter), or_float(dtype))
 
 
 def _by_scale(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(scale: ArrayLike = 1.0, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
-        return _from_exponential(transform, scale, f"{name}: scale", size, dtype, device)
+        return _from_exponential(transform, not_negative(scale, f"{name}: scale"), size, dtype, device)
 
     return _operator(sample, name)
 
 
 def _by_shape(name: str, transform: AnyFunction) -> AnyFunction:
     def sample(a: ArrayLike, size: Size = None, device: Any = None, *, dtype: DTypeLike = None) -> Array:
-        return _from_exponential(transform, a, f"{name}: a", size, dtype, device)
+        return _from_exponential(transform, _positive(a, f"{name}: a"), size, dtype, device)
 
     return _operator(sample, name)
 
@@ -144,12 +150,24 @@ weibull = _by_shape("weibull", lambda noise, a: ops.exp(ops.log(noise) / a))
 def gamma(
     shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, device: Any = None
 ) -> Array:
+    shape, scale = _positive(shape, "gamma: shape"), _positive(scale, "gamma: scale")
     return random.gamma(shape, scale, size, or_float(dtype), device=device)
 
 
 @_operator
 def chisquare(df: ArrayLike, size: Size = None, dtype: DTypeLike = None, device: Any = None) -> Array:
     return random.gamma(ops.asarray(df, device=device) / 2, 2.0, size, or_float(dtype), device=device)
+
+
+@_operator
+def f(dfnum: ArrayLike, dfden: ArrayLike, size: Size = None, device: Any = None) -> Array:
+    """Fisher's distribution."""
+    size = ops.broadcast_shapes(*map(inspection.shape, (dfnum, dfden))) if size is None else size
+    above, below = (
+        random.gamma(df / 2, 2 / df, size, dtypes.float64, device=device)
+        for df in (_positive(dfnum, "f: dfnum"), _positive(dfden, "f: dfden"))
+    )
+    return ops.astype(above / below, dtypes.default_float())
 
 
 @_operator
@@ -181,7 +199,12 @@ def shuffle(x: Array) -> None:
 @_operator
 def multinomial(n: int, pvals: ArrayLike, size: Size = None) -> Array:
     """As in NumPy, the last outcome has whatever probability the others leave."""
-    others = ops.asarray(pvals, dtypes.float64)[:-1]
+    pvals = ops.asarray(pvals, dtypes.float64)
+    if not pvals.size:
+        return ops.zeros(
+            (*(() if size is None else as_shape(size, "multinomial")), 0), dtypes.int64, device=pvals.device
+        )
+    others = pvals[:-1]
     total = ops.sum(others, keepdims=True)
     counts = random.multinomial(n, ops.concat([others, ops.maximum(1 - total, 0)]) / ops.maximum(total, 1), size)
     return checked(counts, total <= 1 + 1e-5, "multinomial: pvals sum to more than 1")

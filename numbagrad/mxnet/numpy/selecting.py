@@ -9,8 +9,9 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
-from numbagrad.mxnet.numpy.conventions import require_c_order, require_default
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import np_operator, require_c_order, require_default
 from numbagrad.mxnet.numpy.shaping import with_rank
 from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import ShapeLike
@@ -38,6 +39,7 @@ __all__ = [
 
 
 @np_operator
+@out_at(4)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Array:
     if mode not in ("raise", "clip", "wrap"):
         raise ValueError(f"take: mode must be 'raise', 'clip' or 'wrap', got {mode!r}")

@@ -11,8 +11,9 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.dialects import AnyFunction, np_operator
-from numbagrad.mxnet.numpy.conventions import owned, require_c_order
+from numbagrad.mxnet.arrays import out_at
+from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.numpy.conventions import axis_unless_scalar, np_operator, owned, require_c_order
 from numbagrad.ops.creation import ShapeLike
 from numbagrad.ops.declaring.axes import as_shape, one_axis
 
@@ -27,6 +28,7 @@ __all__ = [
     "diagflat",
     "diagonal",
     "expand_dims",
+    "fill_diagonal",
     "flip",
     "fliplr",
     "flipud",
@@ -73,7 +75,7 @@ def expand_dims(a: ArrayLike, axis: int) -> Array:
 
 @np_operator
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
-    return ops.copy(ops.squeeze(a, axis))
+    return ops.copy(ops.squeeze(a, axis_unless_scalar(a, axis)))
 
 
 @np_operator
@@ -135,6 +137,7 @@ atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
 
 
 @np_operator
+@out_at(2)
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     return ops.copy(ops.flip(m, axis))
 
@@ -203,6 +206,18 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
 @np_operator
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return ops.copy(ops.diagonal(a, offset, axis1, axis2))
+
+
+@np_operator
+def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
+    """In place, repeating `val`. With `wrap`, the diagonal of a tall matrix starts again below each square."""
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError(f"fill_diagonal: needs a matrix, or more axes of one size, got shape {a.shape}")
+    rows = np.arange(a.shape[0] if wrap else min(a.shape))
+    columns = rows % (a.shape[1] + 1)
+    rows, columns = rows[columns < a.shape[1]], columns[columns < a.shape[1]]
+    values = ops.ravel(ops.asarray(val, a.dtype, a.device))
+    a[rows, *[columns] * (a.ndim - 1)] = values[np.arange(len(rows)) % values.size]
 
 
 def _triangle_function(name: str) -> AnyFunction:
