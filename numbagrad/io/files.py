@@ -96,7 +96,7 @@ def _format_of_contents(path: str) -> str:
 def load(path: PathLike, *, mmap: bool = False) -> Any:
     """The dict of arrays in a safetensors, `.npz` or MXNet file, or the one array in an `.npy` file.
 
-    An MXNet file without names gives a list. Nothing is unpickled. A file that is damaged, or of
+    Arrays that `mx.nd.save` wrote without names give a list. Nothing is unpickled. A file that is damaged, or of
     another kind, is a ValueError. With `mmap`, a safetensors file is mapped instead of read; it must
     then not be overwritten in place, which `save` never does.
     """

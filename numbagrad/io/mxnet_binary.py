@@ -16,10 +16,10 @@ import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import MAX_RANK, Shape
+from numbagrad.io import sparse
 from numbagrad.ops.interchange import NumPyArray
 
 START = struct.pack("<QQ", 0x112, 0)
-MAX_DENSE_BYTES = 1 << 34  # of a sparse array, whose size the file's length does not bound
 
 _WITHOUT_STORAGE_TYPE, _LEGACY_SHAPES, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)
@@ -91,23 +91,8 @@ class _Reader:
 
     def _sparse(self, storage: int, shape: Shape, dtype: np.dtype[Any]) -> NumPyArray:
         parts = [(self.dtype(), self.shape()) for _ in range(storage)]  # its number is that of its index arrays
-        if any(kind.kind not in "iu" or len(sizes) != 1 for kind, sizes in parts) or len(shape) < storage:
-            raise ValueError("it is damaged: a sparse array's indices are no vectors of integers")
-        if math.prod(shape) * dtype.itemsize > MAX_DENSE_BYTES:
-            raise ValueError(f"a sparse array of shape {shape} would take over {MAX_DENSE_BYTES >> 30} GiB when dense")
         values = self.values((*parts[-1][1], *shape[storage:]), dtype)
-        indices = [self.values(sizes, kind).astype(np.int64) for kind, sizes in parts]
-        if storage == _CSR:
-            offsets = indices[0] if len(values) else np.zeros(1, np.int64)
-            lengths = np.diff(offsets)
-            if not len(offsets) or offsets[0] or offsets[-1] != len(values) or offsets.min() < 0 or (lengths < 0).any():
-                raise ValueError("it is damaged: a sparse array's row offsets do not add up")
-            indices[0] = np.repeat(np.arange(len(lengths)), lengths)
-        if any(((each < 0) | (each >= size)).any() for each, size in zip(indices, shape, strict=False)):
-            raise ValueError("it is damaged: a sparse array's indices are out of range")
-        dense = np.zeros(shape, dtype)
-        dense[tuple(indices)] = values
-        return dense
+        return sparse.to_dense(shape, values, [self.values(sizes, kind) for kind, sizes in parts])
 
 
 def read(path: str) -> list[NumPyArray] | dict[str, NumPyArray]:
@@ -124,8 +109,6 @@ def read(path: str) -> list[NumPyArray] | dict[str, NumPyArray]:
 def write(path: str, arrays: Sequence[NumPyArray], names: Sequence[str], *, numpy_shapes: bool = False) -> None:
     """MXNet reads a file only under the shape semantics that it was written for. A 0-d array needs NumPy's."""
     magic = _NUMPY_SHAPES if numpy_shapes or any(0 in x.shape or not x.ndim for x in arrays) else _LEGACY_SHAPES
-    if invalid := [name for name in names if not isinstance(name, str)]:
-        raise TypeError(f"save: the names of arrays must be strings, got {invalid[0]!r}")
     with open(path, "wb") as file:
         file.write(START + struct.pack("<Q", len(arrays)))
         for x in arrays:

@@ -133,3 +133,19 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
     if end > len(s):
         raise ValueError(f"a record of {len(s)} bytes claims {count} labels")
     return IRHeader(count, np.frombuffer(s, "<f4", count, _HEADER.size) if count else label, *ids), s[end:]
+
+
+def read_list(path: str) -> list[tuple[int, list[float], str]]:
+    """The lines of an `.lst` file, from which records are made: an id, labels and a file's name, between tabs."""
+    seen = set()
+
+    def entry(fields: list[str]) -> tuple[int, list[float], str]:
+        fields = fields[0].split() if len(fields) == 1 else fields
+        if len(fields) < 3:
+            raise ValueError("expected an id, labels and a file's name, with tabs between them")
+        if (key := int(fields[0])) in seen:
+            raise ValueError(f"an earlier line has the id {key} too")
+        seen.add(key)
+        return key, [float(each) for each in fields[1:-1]], fields[-1].strip()
+
+    return text.read_rows(path, "\t", entry)

@@ -2,7 +2,8 @@
 
 It has no complex128, which is stored as float64 with a last axis of size 2, and it keeps no order.
 So the metadata entry "numbagrad" holds, as JSON, `{"version": 1, "dtypes": {name: dtype, ...}}`,
-with the names in their order. Files without that entry are read as they are.
+with the names in their order. A list of arrays has numbers for names, and `"list": true`.
+Files without that entry are read as they are.
 """
 
 from __future__ import annotations
@@ -31,31 +32,35 @@ def _stored(data: NumPyArray) -> NumPyArray:
     return data[..., None].view(np.float64) if data.dtype == np.complex128 else data
 
 
-def write(path: str, arrays: Mapping[str, NumPyArray]) -> None:
+def write(path: str, arrays: Mapping[str, NumPyArray] | list[NumPyArray]) -> None:
     import json  # on demand, like the library, so that importing numbagrad stays quick
 
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
+    entry: dict[str, Any] = {"version": _VERSION}
+    if isinstance(arrays, list):
+        arrays, entry["list"] = {str(number): data for number, data in enumerate(arrays)}, True
     if "__metadata__" in arrays:
         raise ValueError("save: safetensors reserves the name '__metadata__'")
-    entry = {"version": _VERSION, "dtypes": {name: data.dtype.name for name, data in arrays.items()}}
+    entry["dtypes"] = {name: data.dtype.name for name, data in arrays.items()}
     try:
         save_file({name: _stored(data) for name, data in arrays.items()}, path, {_ENTRY: json.dumps(entry)})
     except SafetensorError as error:
         raise OSError(f"save: {error}") from None
 
 
-def _saved_dtypes(metadata: Mapping[str, str]) -> dict[str, str]:
+def _saved_dtypes(metadata: Mapping[str, str]) -> tuple[dict[str, str], bool]:
+    """And whether the arrays were a list."""
     import json
 
     if _ENTRY not in metadata:
-        return {}
+        return {}, False
     match json.loads(metadata[_ENTRY]):
         case {"version": version} if version != _VERSION:
             raise ValueError(f"its metadata has version {version}, and this numbagrad reads version {_VERSION}")
-        case {"dtypes": dict(saved)}:
-            return saved
+        case {"dtypes": dict(saved), **others}:
+            return saved, others.get("list") is True
     raise ValueError("its numbagrad metadata is damaged")
 
 
@@ -94,13 +99,14 @@ def _restored(file: Any, get: Callable[[str], NumPyArray], name: str, saved_dtyp
     return data.view(np.complex128)[..., 0]
 
 
-def read(path: str, mapped: bool = False) -> dict[str, NumPyArray]:
+def read(path: str, mapped: bool = False) -> dict[str, NumPyArray] | list[NumPyArray]:
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, framework="numpy") as file:
-            saved, present = _saved_dtypes(file.metadata() or {}), dict.fromkeys(file.keys())
+            (saved, is_list), present = _saved_dtypes(file.metadata() or {}), dict.fromkeys(file.keys())
             get = _mapped(path) if mapped else file.get_tensor
-            return {name: _restored(file, get, name, saved.get(name)) for name in saved | present if name in present}
+            found = {name: _restored(file, get, name, saved.get(name)) for name in saved | present if name in present}
+            return list(found.values()) if is_list else found
     except SafetensorError as error:
         raise ValueError(f"it is truncated, damaged or of another format ({error})") from None

@@ -9,7 +9,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
-from numbagrad.io import files, mxnet_binary, npy
+from numbagrad.io import files, mxnet_binary, npy, safetensors
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.dialects import ND, NP, Dialect
@@ -22,26 +22,35 @@ def _as_numpy(x: Any) -> Any:
     return ops.on_host(x)
 
 
-def save(fname: PathLike, data: Any) -> None:
-    """Write an array, a list of arrays or a dict of arrays in MXNet's binary format."""
+def _write(path: PathLike, data: Any, as_zip: bool = False) -> None:
+    path = os.fsdecode(path)
     names = list(data) if isinstance(data, Mapping) else []
-    arrays = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
-    with files.replacing(os.fsdecode(fname)) as temporary:
-        mxnet_binary.write(temporary, [_as_numpy(x) for x in arrays], names, numpy_shapes=modes.np_shape)
+    if invalid := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"save: the names of arrays must be strings, got {invalid[0]!r}")
+    given = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
+    arrays = [_as_numpy(x) for x in given]
+    named = dict(zip(names, arrays, strict=False))
+    with files.replacing(path) as temporary:
+        if path.lower().endswith(".safetensors"):
+            safetensors.write(temporary, named if isinstance(data, Mapping) else arrays)
+        elif as_zip:
+            npy.write_archive(temporary, named, for_mxnet=True)
+        else:
+            mxnet_binary.write(temporary, arrays, names, numpy_shapes=modes.np_shape)
+
+
+def save(fname: PathLike, data: Any) -> None:
+    """Write an array, a list or a dict of arrays in MXNet's binary format, unless the name ends in `.safetensors`."""
+    _write(fname, data)
 
 
 def savez(file: PathLike, *arrays: Array, **named: Array) -> None:
-    """Write a ZIP of .npy files, whatever the file is called."""
-    every = {f"arr_{number}": x for number, x in enumerate(arrays)} | named
-    with files.replacing(os.fsdecode(file)) as temporary:
-        npy.write_archive(temporary, {name: _as_numpy(x) for name, x in every.items()})
+    """Write a ZIP of .npy files, unless the name ends in `.safetensors`."""
+    _write(file, {f"arr_{number}": x for number, x in enumerate(arrays)} | named, as_zip=True)
 
 
 def save_parameters(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    if current_version().saves_zip:
-        savez(path, **arrays)
-    else:
-        save(path, arrays)
+    _write(path, arrays, as_zip=current_version().saves_zip)
 
 
 def _load(path: PathLike, dialect: Dialect) -> Any:

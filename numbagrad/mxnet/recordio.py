@@ -93,7 +93,9 @@ class MXRecordIO:
         """The offset of the record that is read or written next."""
         return self._offset
 
-    def _read_at(self, offset: int, place: str = "") -> bytes:
+    def read_at(self, offset: int, place: str = "") -> bytes:
+        """The record at `offset`. `place` says, in an error, where that number came from."""
+        self._require("r")
         with reading(place):
             record, self._offset = recordio.read(self.uri, offset)
         return record
@@ -101,7 +103,7 @@ class MXRecordIO:
     def read(self) -> bytes | None:
         """The next record, or None after the last."""
         self._require("r")
-        return None if self._offset == os.path.getsize(self.uri) else self._read_at(self._offset)
+        return None if self._offset == os.path.getsize(self.uri) else self.read_at(self._offset)
 
 
 class MXIndexedRecordIO(MXRecordIO):
@@ -124,8 +126,7 @@ class MXIndexedRecordIO(MXRecordIO):
         self._offset = self.idx[idx]
 
     def read_idx(self, idx: Any) -> bytes:
-        self._require("r")
-        return self._read_at(self.idx[idx], f"key {idx!r} of {self.idx_path!r}")
+        return self.read_at(self.idx[idx], f"key {idx!r} of {self.idx_path!r}")
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
         key, offset = self.key_type(idx), self.tell()

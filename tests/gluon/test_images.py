@@ -300,8 +300,6 @@ def test_augmenters_prepare_an_image_and_describe_themselves():
         (lambda: mx.image.imrotate(nd(TENSOR), [10, 20]), "do not match"),
         (lambda: mx.image.imrotate(nd(TENSOR), 10, True, True), "exclude each other"),
         (lambda: mx.image.HorizontalFlipAug(2)(nd(PHOTO)), "between 0 and 1"),
-        (lambda: mx.image.ImageIter(4, (3, 8, 8)), "does not support image.ImageIter"),
-        (lambda: mx.image.ImageDetIter(4, (3, 8, 8)), "does not support image.ImageDetIter"),
     ],
 )
 def test_bad_input_is_refused(call, message):

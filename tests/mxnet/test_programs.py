@@ -63,7 +63,7 @@ def test_contexts():
     [
         (lambda: mx.sym.FullyConnected(mx.sym.var("x")), "mx.sym"),
         (lambda: mx.sym.var("x") + 1, "mx.sym"),
-        (lambda: mx.io.ImageRecordIter(path_imgrec="a"), "RecordIO"),
+        (lambda: mx.io.LibSVMIter(data_libsvm="a"), "sparse"),
         (lambda: nd.sparse.csr_matrix([[1]]), "sparse"),
         (lambda: gluon.model_zoo.vision.resnet18_v1(), "model zoo"),
         (lambda: mx.profiler.set_state("run"), "profiler"),

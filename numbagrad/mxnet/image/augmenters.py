@@ -58,6 +58,15 @@ def _call(function: Any, *arguments: Any, **options: Any) -> Any:
     return function(*arguments, **options)
 
 
+def described(augmenter: object, settings: dict[str, Any]) -> str:
+    return json.dumps([type(augmenter).__name__.lower(), settings], default=lambda array: array.tolist())
+
+
+def statistics(mean: Any, std: Any) -> tuple[Any, Any]:
+    """With ImageNet's in place of True."""
+    return _IMAGENET_MEAN if mean is True else mean, _IMAGENET_STD if std is True else std
+
+
 class Augmenter:
     """A subclass defines `__call__`, and passes on the settings that `dumps` is to show."""
 
@@ -65,7 +74,7 @@ class Augmenter:
         self._kwargs = settings
 
     def dumps(self) -> Any:
-        return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda array: array.tolist())
+        return described(self, self._kwargs)
 
     def __call__(self, src: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
@@ -246,7 +255,7 @@ def CreateAugmenter(
     if rand_resize and not rand_crop:
         raise ValueError("CreateAugmenter: rand_resize needs rand_crop")
     size = data_shape[2], data_shape[1]
-    mean, std = _IMAGENET_MEAN if mean is True else mean, _IMAGENET_STD if std is True else std
+    mean, std = statistics(mean, std)
     steps = [
         (resize > 0, ResizeAug(resize, inter_method)),
         (rand_resize, RandomSizedCropAug(size, 0.08, (3 / 4, 4 / 3), inter_method)),

@@ -1,0 +1,100 @@
+"""Batches from arrays in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numbagrad import ops
+from numbagrad.mxnet.dialects import ND, plain
+from numbagrad.mxnet.io.batches import DataDesc, DataIter, check_last_batch_handle
+from numbagrad.mxnet.io.utils import Named, _init_data
+from numbagrad.ops.interchange import NumPyArray
+
+
+class NDArrayIter(DataIter):
+    """A short last batch we "pad" from the start, "discard", or "roll_over" into the next epoch.
+
+    The samples lie along the "N" of `layout`, or along the first axis of an array that lacks that one.
+    """
+
+    layout = "NCHW"
+    _order: NumPyArray | None = None  # of this epoch's samples
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "pad",
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        layout: str = "NCHW",
+    ) -> None:
+        super().__init__(batch_size)
+        if "N" not in layout:
+            raise ValueError(f"layout needs an 'N' for the axis of the samples, got {layout!r}")
+        self.shuffle, self.last_batch_handle, self.layout = shuffle, check_last_batch_handle(last_batch_handle), layout
+        self.data, self.label = _init_data(data, False, data_name), _init_data(label, True, label_name)
+        self.data_list = [x for _, x in self.data + self.label]
+        lengths = {name: x.shape[self._axis(x)] for name, x in self.data + self.label}
+        if len(set(lengths.values())) != 1 or batch_size < 1:
+            raise ValueError(f"NDArrayIter takes data of one length and a positive batch size, got {lengths}")
+        self.num_data, self.num_source = max(lengths.values()), len(self.data_list)
+        self.idx = np.arange(self.num_data)
+        self.hard_reset()
+
+    def _axis(self, x: Any) -> int:
+        axis = DataDesc.get_batch_axis(self.layout)
+        return axis if axis < x.ndim else 0
+
+    def _described(self, name: str, x: Any) -> DataDesc:
+        axis = self._axis(x)
+        shape = (*x.shape[:axis], self.batch_size, *x.shape[axis + 1 :])
+        return DataDesc(name, shape, plain(x).dtype.type, self.layout if axis == self.layout.find("N") else "N")
+
+    @property
+    def provide_data(self) -> list[DataDesc]:
+        return [self._described(name, x) for name, x in self.data]
+
+    @property
+    def provide_label(self) -> list[DataDesc]:
+        return [self._described(name, x) for name, x in self.label]
+
+    def hard_reset(self) -> None:
+        """Start again, without what was rolled over."""
+        self._left_over = self.idx[:0]
+        self.reset()
+
+    def reset(self) -> None:
+        carried, self._left_over = self._left_over, self.idx[:0]
+        if self.shuffle:
+            np.random.shuffle(self.idx)
+        # MXNet permutes what it has permuted before. So do we, for `numpy.random.seed` to give its very batches.
+        self._order = self._order[self.idx] if self.shuffle and self._order is not None else self.idx.copy()
+        self._waiting, self._carried = np.concatenate([carried, self._order]), len(carried)
+
+    def iter_next(self) -> bool:
+        self._rows, self._waiting = self._waiting[: self.batch_size], self._waiting[self.batch_size :]
+        self._pad, self._carried = self._carried or self.batch_size - len(self._rows), 0
+        if 0 < len(self._rows) < self.batch_size:
+            if self.last_batch_handle == "pad":
+                order = self.idx if self._order is None else self._order
+                self._rows = np.concatenate([self._rows, np.resize(order, self._pad)])
+            elif self.last_batch_handle == "roll_over":
+                self._left_over = self._rows
+        return len(self._rows) == self.batch_size
+
+    def _gathered(self, arrays: Named) -> list[Any]:
+        return [ND.wrap(ops.take(plain(x), self._rows, axis=self._axis(x))) for _, x in arrays]
+
+    def getdata(self) -> Any:
+        return self._gathered(self.data)
+
+    def getlabel(self) -> Any:
+        return self._gathered(self.label)
+
+    def getpad(self) -> Any:
+        return self._pad
