@@ -1,1 +1,0 @@
-"""`mxnet.gluon.model_zoo`."""
