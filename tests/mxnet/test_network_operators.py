@@ -465,8 +465,8 @@ def test_while_loop_fills_up_its_outputs():
         (lambda x: nd.SoftmaxOutput(x, x[0]), "does not fit"),
         (lambda x: nd.Crop(x, h_w=(2, 2), offset=(4, 0)), "does not fit"),
         (lambda x: nd.Custom(x, op_type="mine"), "CustomOp"),
-        (lambda x: nd.ROIPooling(x), "ROIPooling"),
-        (lambda x: contrib.box_nms(x), "box_nms"),
+        (lambda x: nd.ROIPooling(x, x, (2, 2), 1), "ROIPooling: rois must have shape"),
+        (lambda x: contrib.box_nms(x, coord_start=3), "box_nms: .* distinct columns"),
     ],
 )
 def test_errors_name_the_cause(call, message):

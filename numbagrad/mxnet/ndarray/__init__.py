@@ -2,6 +2,8 @@
 
 from numbagrad.mxnet.files import load_nd as load, save
 from numbagrad.mxnet.ndarray import _internal, contrib, image, linalg, random
+from numbagrad.mxnet.ndarray.custom import Custom
+from numbagrad.mxnet.ndarray.detection import ROIPooling as ROIPooling
 from numbagrad.mxnet.ndarray.flat_names import *
 from numbagrad.mxnet.ndarray.ndarray import NDArray
 from numbagrad.mxnet.ndarray.networks import *

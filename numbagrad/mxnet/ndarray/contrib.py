@@ -14,7 +14,7 @@ from numbagrad.autograd import is_training
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.ndarray import networks, tensors
+from numbagrad.mxnet.ndarray import detection, networks, tensors
 from numbagrad.mxnet.ndarray.contrib_updates import (
     adamw_update,
     group_adagrad_update,
@@ -24,6 +24,7 @@ from numbagrad.mxnet.ndarray.contrib_updates import (
     multi_mp_adamw_update,
     multi_mp_lamb_update,
 )
+from numbagrad.mxnet.ndarray.detection import *  # noqa: F403
 from numbagrad.mxnet.ndarray.networks.absent import refusing
 from numbagrad.mxnet.ndarray.networks.attention import (
     div_sqrt_dim,
@@ -82,6 +83,7 @@ __all__ = [
     "sign_ste",
     "while_loop",
 ]
+__all__ += detection.__all__
 
 _plain_batch_norm, _plain_round = unwrap(networks.BatchNorm), unwrap(tensors.round)
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from numbagrad.mxnet.base import not_supported
 
-__all__ = ["Custom", "IdentityAttachKLSparseReg", "ROIPooling"]
+__all__ = ["IdentityAttachKLSparseReg"]
 
 
 def refusing(name: str, feature: str = "the operator") -> Callable[..., NoReturn]:
@@ -18,6 +18,4 @@ def refusing(name: str, feature: str = "the operator") -> Callable[..., NoReturn
     return refuse
 
 
-Custom = refusing("nd.Custom", "CustomOp, and so")
 IdentityAttachKLSparseReg = refusing("nd.IdentityAttachKLSparseReg")
-ROIPooling = refusing("nd.ROIPooling", "the detection operator")
