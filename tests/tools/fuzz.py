@@ -12,13 +12,14 @@ import warnings
 from pathlib import Path
 
 import atheris
-from mxnet_bytes import RECORDS, container
+from mxnet_bytes import RECORDS, ZIP_MEMBERS, archive, container, part
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
+from numbagrad.io import recordio
 from numbagrad.mxnet.symbol.running import Program
 
-GUIDING = ("numbagrad.io", "numbagrad.mxnet.symbol", "numbagrad.gluon.trainer")
+GUIDING = ("numbagrad.io", "numbagrad.mxnet.recordio", "numbagrad.mxnet.symbol", "numbagrad.gluon.trainer")
 STORED = Path(__file__).parents[1] / "stored" / "0.1"
 
 
@@ -40,13 +41,33 @@ def read_states(path):
     ng.gluon.Trainer(layer.collect_params(), "adam", loss_scale=8).load_states(path)
 
 
+def read_records(path):
+    """The input is an index, a zero byte and the records."""
+    index, _, records = path.read_bytes().partition(b"\0")
+    path.write_bytes(records), path.with_suffix(".idx").write_bytes(index)
+    if index:
+        file = mx.recordio.MXIndexedRecordIO(path.with_suffix(".idx"), path, "r")
+        found = [file.read_idx(key) for key in file.keys]
+    else:
+        found = list(iter(mx.recordio.MXRecordIO(path, "r").read, None))
+        assert len(recordio.offsets(str(path))) == len(found)
+    for record in found:
+        assert len(record) < len(records)
+        with contextlib.suppress(ValueError):  # it has no file to name
+            mx.recordio.unpack(record)
+
+
+LABELLED = part(mx.recordio.pack((0, [1, 2], 3, 0), b"image")) + part(b"abcd", 1) + part(b"", 2) + part(b"e", 3)
+
+
 def stored(*patterns):
     return [path.read_bytes() for pattern in patterns for path in STORED.glob(pattern)]
 
 
 READERS = {
     "mxnet": (read_arrays, [container(record, names=[b"x"]) for record in RECORDS.values()]),
-    "numpy": (read_arrays, stored("*.npy", "*.npz")),
+    "numpy": (read_arrays, [*stored("*.npy", "*.npz"), archive(ZIP_MEMBERS)]),
+    "recordio": (read_records, [b"\0" + LABELLED, b"7\t0\n8\t48\n\0" + LABELLED]),
     "safetensors": (read_arrays, stored("*.safetensors")),
     "graph": (read_graph, stored("*.json")),
     "states": (read_states, stored("*.states")),

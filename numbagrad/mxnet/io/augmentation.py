@@ -179,7 +179,8 @@ class Augmentation(Options):
     def _recolour(self, image: NumPyArray, rng: Generator) -> NumPyArray:
         for number in rng.permutation(len(self._jitters)):
             adjust, amount = self._jitters[number]
-            image = _to_bytes(_through(adjust, image.astype(np.float32), 1 + rng.uniform(-amount, amount)))
+            reverse = image[..., ::-1].astype(np.float32)  # MXNet's grey has red's weight on blue, and blue's on red
+            image = _to_bytes(_through(adjust, reverse, 1 + rng.uniform(-amount, amount))[..., ::-1])
         if self._hsl.any():
             fractions = (rng.random(3) + 4 * rng.random(3)) / 5  # which makes the extremes rarer
             image = shifted_in_hsl(image, *((2 * fractions - 1) * self._hsl).astype(int).tolist())

@@ -77,18 +77,19 @@ class NDArrayIter(DataIter):
         self._waiting, self._carried = np.concatenate([carried, self._order]), len(carried)
 
     def iter_next(self) -> bool:
-        self._rows, self._waiting = self._waiting[: self.batch_size], self._waiting[self.batch_size :]
-        self._pad, self._carried = self._carried or self.batch_size - len(self._rows), 0
-        if 0 < len(self._rows) < self.batch_size:
+        rows, self._waiting = self._waiting[: self.batch_size], self._waiting[self.batch_size :]
+        self._pad, self._carried = self._carried or self.batch_size - len(rows), 0
+        if 0 < len(rows) < self.batch_size:
             if self.last_batch_handle == "pad":
-                order = self.idx if self._order is None else self._order
-                self._rows = np.concatenate([self._rows, np.resize(order, self._pad)])
+                rows = np.concatenate([rows, np.resize(self.idx if self._order is None else self._order, self._pad)])
             elif self.last_batch_handle == "roll_over":
-                self._left_over = self._rows
-        return len(self._rows) == self.batch_size
+                self._left_over = rows
+        self._rows = ops.asarray(rows, device="cpu")  # once for all arrays, as it costs more than a small gather
+        return len(rows) == self.batch_size
 
     def _gathered(self, arrays: Named) -> list[Any]:
-        return [ND.wrap(ops.take(plain(x), self._rows, axis=self._axis(x))) for _, x in arrays]
+        sources = [plain(x) for _, x in arrays]
+        return [ND.wrap(ops.take(x, ops.asarray(self._rows, device=x.device), self._axis(x))) for x in sources]
 
     def getdata(self) -> Any:
         return self._gathered(self.data)
