@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.autograd.imperative import grad_buffer
+from numbagrad.autograd.tape import Mode
+from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.graph import effects
@@ -48,3 +51,34 @@ class LossScale:
     def resume(self, progress: Sequence[Any]) -> None:
         if self._is_dynamic:
             self.factor, self._good_steps = progress
+
+
+class OptionalLossScale(LossScale):
+    """A dynamic scale for an existing Trainer, whose steps divide by only what the gradients really carry."""
+
+    def __init__(self, trainer: Any) -> None:
+        super().__init__("dynamic")
+        self._parameters, self._carried = trainer._params, 1.0
+        trainer._scale = self
+
+    def current_factor(self) -> float:
+        return self._carried
+
+    def begin(self) -> None:
+        """From now on the loss is scaled."""
+        self._carry(self.factor)
+
+    def unscale(self) -> None:
+        """Divide the gradients now, and not in the step."""
+        carried = self._carried
+        self._carry(1.0)
+        with Mode(False, None):
+            for parameter in self._parameters:
+                for x in parameter._arrays.values() if parameter._grad_req != "null" else ():
+                    if parameter._has_fresh_gradient(x):
+                        ops.assign(grad_buffer(x), grad_buffer(x) / carried)
+
+    def _carry(self, factor: float) -> None:
+        if is_tracing():
+            raise NeedsValue("it scales a loss with amp")
+        self._carried = factor

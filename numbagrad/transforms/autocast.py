@@ -36,7 +36,13 @@ class _Autocast(Interceptor):
         return below(operator, operands, parameters)
 
 
-_interceptor_for = cache(_Autocast)  # one for each dtype, as traces are kept by interceptor
+_interceptors = cache(_Autocast)  # one for each dtype, as traces are kept by interceptor
+
+
+def autocaster(dtype: DTypeLike) -> Interceptor:
+    if not (half := dtypes.as_dtype(dtype)).is_half:
+        raise ValueError(f"autocast: the dtype must be float16 or bfloat16, got {half}")
+    return _interceptors(half)
 
 
 def autocast(dtype: DTypeLike = "bfloat16") -> Switch:
@@ -44,6 +50,4 @@ def autocast(dtype: DTypeLike = "bfloat16") -> Switch:
 
     Sums, exponentials and softmax give float32. Parameters stay as they are, and so do their gradients' dtypes.
     """
-    if not (half := dtypes.as_dtype(dtype)).is_half:
-        raise ValueError(f"autocast: the dtype must be float16 or bfloat16, got {half}")
-    return Intercepting(_interceptor_for(half))
+    return Intercepting(autocaster(dtype))

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +31,15 @@ class Kernel:
     compile_seconds: float = 0.0  # or spent loading it from the cache
 
 
+def measured(run: Callable[[], Any]) -> tuple[Any, float, float]:
+    """The result, the start and the seconds, without compiling. A GPU is waited for, so that its time counts here."""
+    known, started = len(specializations()), time.perf_counter()
+    result = run()
+    cuda.synchronize()
+    started += sum(each.seconds for each in specializations()[known:])
+    return result, started, time.perf_counter() - started
+
+
 class Profile:
     """What ran in this thread. `str` gives a table."""
 
@@ -40,12 +49,8 @@ class Profile:
         self._last: int | None = None
 
     def _time(self, name: str, run: Callable[[], Any]) -> Any:
-        """A GPU is waited for, so that its time counts where it is spent."""
-        known, started = len(specializations()), time.perf_counter()
-        result = run()
-        cuda.synchronize()
-        compiling = sum(each.seconds for each in specializations()[known:])
-        self._events.append((name, started + compiling, time.perf_counter() - started - compiling))
+        result, start, seconds = measured(run)
+        self._events.append((name, start, seconds))
         return result
 
     @property
@@ -69,23 +74,39 @@ class Profile:
 
     def save_chrome_trace(self, path: PathLike) -> None:
         """For chrome://tracing or Perfetto."""
-        import json  # on demand, as it is slow to import
-
-        where = {"ph": "X", "pid": os.getpid(), "tid": threading.get_native_id()}
-        events = [
-            {"name": name, "ts": 1e6 * start, "dur": 1e6 * length, **where} for name, start, length in self._events
-        ]
-        with replacing(os.fsdecode(path)) as temporary:
-            Path(temporary).write_text(json.dumps({"traceEvents": events}))
+        write_chrome_trace(
+            path, [chrome_event("X", name, start, dur=1e6 * length) for name, start, length in self._events]
+        )
 
 
-class _Timer(Interceptor):
+def chrome_event(phase: str, name: str, start: float, **fields: Any) -> dict[str, Any]:
+    """`start` is a reading of `time.perf_counter`."""
+    return {
+        "name": name,
+        "ts": 1e6 * start,
+        "ph": phase,
+        "pid": os.getpid(),
+        "tid": threading.get_native_id(),
+        **fields,
+    }
+
+
+def write_chrome_trace(path: PathLike, events: Sequence[dict[str, Any]]) -> None:
+    import json  # on demand, as it is slow to import
+
+    with replacing(os.fsdecode(path)) as temporary:
+        Path(temporary).write_text(json.dumps({"traceEvents": events}))
+
+
+class Timer(Interceptor):
+    """Hands eager operators to `modes.kernel_timer`."""
+
     run = staticmethod(timed)  # type: ignore[assignment]
 
 
 class _Profiling(Intercepting):
     def __init__(self, show: bool) -> None:
-        super().__init__(_Timer())
+        super().__init__(Timer())
         self._show = show
 
     def __enter__(self) -> Profile:

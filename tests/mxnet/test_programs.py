@@ -65,7 +65,6 @@ def test_contexts():
         (lambda: mx.sym.var("x") + 1, "mx.sym"),
         (lambda: mx.io.LibSVMIter(data_libsvm="a"), "sparse"),
         (lambda: nd.sparse.csr_matrix([[1]]), "sparse"),
-        (lambda: mx.profiler.set_state("run"), "profiler"),
         (lambda: mx.contrib.quantization.quantize_net(None), "quantization"),
         (lambda: mx.mod.Module(mx.sym.var("data")).fit(None), "training with Module"),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -65,11 +66,10 @@ def get_mnist_ubyte(path: str = "data") -> None:
     """Puts MNIST's four files there, unpacked."""
     import gzip
 
-    for name, sha1 in MNIST._sha1s.items():
-        packed = Path(path, name)
-        if not (target := packed.with_suffix("")).exists():
-            if not packed.exists():
-                utils.download(MNIST._source + name, packed, sha1_hash=sha1, retries=1)
+    for part, kind in itertools.product(("train", "t10k"), ("images-idx3", "labels-idx1")):
+        if not (target := Path(path, f"{part}-{kind}-ubyte")).exists():
+            if not (packed := target.with_suffix(".gz")).exists():
+                MNIST(path, train=part == "train")  # which fetches it
             target.write_bytes(gzip.decompress(packed.read_bytes()))
 
 
