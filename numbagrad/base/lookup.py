@@ -16,8 +16,20 @@ if TYPE_CHECKING:
     from numbagrad.core.interceptors import Interceptors, Run, Tracing
     from numbagrad.mxnet.dialects import Observer
     from numbagrad.mxnet.gluon.naming import NameScope
+    from numbagrad.mxnet.name import NameManager
     from numbagrad.ops.random.keys import KeyStream
 else:
     ops = ModuleType("numbagrad.base.lookup.ops")
 
-__all__ = ["Interceptors", "KeyStream", "NameScope", "Node", "Observer", "Run", "Tracing", "WriteLog", "ops"]
+__all__ = [
+    "Interceptors",
+    "KeyStream",
+    "NameManager",
+    "NameScope",
+    "Node",
+    "Observer",
+    "Run",
+    "Tracing",
+    "WriteLog",
+    "ops",
+]

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptors, KeyStream, NameScope, Observer, Run, Tracing
+    from numbagrad.base.lookup import Interceptors, KeyStream, NameManager, NameScope, Observer, Run, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -55,6 +55,9 @@ class Modes(threading.local):
     np_array = False  # Gluon hands out `np` arrays, not `nd` ones
     mxnet_observer: Observer | None = None  # gets each call of a dialect's function or layer
     name_scope: _PerTask[NameScope | None] = _PerTask(None)  # names the blocks that are made now
+    name_manager: _PerTask[NameManager | None] = _PerTask(None)  # names symbols, and blocks outside those scopes
+    symbol_attributes: Mapping[str, str] = {}  # that new symbols get
+    is_exporting = False  # a block's code, which may have been written for arrays alone, is running on symbols
 
     def __init__(self) -> None:
         self.exits: dict[_Exit, None] = {}  # of the context managers that this thread is within, in order

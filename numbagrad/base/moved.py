@@ -39,7 +39,8 @@ MOVED = (
     ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "concat concatenate split split_v2 stack"),
     ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "slice slice_axis slice_like"),
     ("mxnet.symbol.graph", "mxnet.symbol.graph", "Entry=NodeEntry Node=SymbolNode"),
-    ("mxnet.symbol.running", "mxnet.symbol.running", "Program=Executor"),
+    ("mxnet.symbol.graph", "mxnet.symbol", "Group Symbol load load_json var"),
+    ("mxnet.symbol.running", "mxnet.symbol.running", "Executor=Runner Program=Runner"),
 )
 _IMPORTED_ON_DEMAND = ("gluon", "mxnet", "user")
 

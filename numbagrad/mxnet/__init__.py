@@ -7,8 +7,9 @@ from typing import Any as _Any
 
 # isort: off
 from numbagrad.mxnet import ndarray, numpy, numpy_extension  # first, as they define the array classes
+from numbagrad.mxnet import symbol, attribute, executor, name  # the executor needs the package of symbols
 from numbagrad.mxnet import autograd, base, context, gluon, image, initializer, io, kvstore, lr_scheduler, metric
-from numbagrad.mxnet import model, module, optimizer, random, registry, symbol, test_utils, unsupported, util
+from numbagrad.mxnet import model, module, optimizer, random, registry, test_utils, unsupported, util
 from numbagrad.mxnet import amp, callback, monitor, operator, profiler, recordio, rnn, runtime, visualization
 
 # isort: on
@@ -16,7 +17,7 @@ from numbagrad.base.moved import add_old_names as _add_old_names
 from numbagrad.mxnet.base import MXNetError
 from numbagrad.mxnet.context import *
 from numbagrad.mxnet.installing import install
-from numbagrad.mxnet.unsupported import attribute, executor, library, name, onnx, rtc
+from numbagrad.mxnet.unsupported import library, onnx, rtc
 from numbagrad.mxnet.util import (
     is_np_array,
     is_np_shape,
@@ -30,12 +31,15 @@ from numbagrad.mxnet.util import (
 from numbagrad.mxnet.versions import current_version as _current_version
 
 nd, np, npx, sym, mod, kv = ndarray, numpy, numpy_extension, symbol, module, kvstore
+np_symbol, npx_symbol = symbol.np, symbol.npx
 init, img, rnd, device, mon, viz = initializer, image, random, context, monitor, visualization
 AttrScope = attribute.AttrScope
 contrib = unsupported.AbsentModule(
     "contrib",
     "mxnet.contrib",
     amp=amp,
+    symbol=symbol.contrib,
+    sym=symbol.contrib,
     ndarray=ndarray.contrib,
     nd=ndarray.contrib,
     quantization=unsupported.quantization,

@@ -25,7 +25,7 @@ from numbagrad.mxnet.records import AnyFunction as AnyFunction, Facts, Record, b
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
 
 _GRAPH_PREFIXES = {"nd": "", "nd.contrib": "_contrib_", "nd.image": "_image_", "nd.linalg": "_linalg_"}
-_TUNING = frozenset({"name", "attr", "cudnn_off", "cudnn_tune", "workspace", "sparse_grad", "lazy_update", "stype"})
+TUNING = frozenset({"name", "attr", "cudnn_off", "cudnn_tune", "workspace", "sparse_grad", "lazy_update", "stype"})
 _USE_FILES = frozenset({"genfromtxt", "loadtxt", "load", "save", "savez", "tofile", "imread"})
 
 
@@ -58,9 +58,10 @@ def write_result(out: Array, result: Array) -> None:
 
 
 class Dialect:
-    """`nd` or `np`: an array class, and how results become arrays of it."""
+    """`nd` or `np`: a class of arrays and one of symbols, and how results become arrays of it."""
 
     array: type[Any]
+    symbol: type[Any]
 
     def __init__(self, has_scalars: bool) -> None:
         self._has_scalars = has_scalars
@@ -96,11 +97,11 @@ class Namespace:
         """The decorator, for an operator whose record says more than its signature does."""
         return lambda body: self(body, **facts)
 
-    def synonym(self, function: AnyFunction, name: str) -> AnyFunction:
+    def synonym(self, function: AnyFunction, name: str, **facts: Unpack[Facts]) -> AnyFunction:
         """A function of either dialect, under another name in this namespace."""
         synonym = self._wrapped(inspect.unwrap(function), name)
         original = record_of(function) or Record(function, self._op(name))
-        self._register(name, replace(original, function=synonym))
+        self._register(name, replace(original, function=synonym, **facts))
         return synonym
 
     def _op(self, name: str) -> str | None:
@@ -108,7 +109,8 @@ class Namespace:
 
     def _register(self, name: str, record: Record) -> None:
         records[f"{self.prefix}.{name}"] = vars(record.function)["_record"] = record
-        for op in (record.op, self._op(name), *record.aliases.split()) if record.op else ():
+        flat_name = f"linalg_{name}" if self.prefix == "nd.linalg" else None
+        for op in (record.op, self._op(name), flat_name, *record.aliases.split()) if record.op else ():
             if op is not None:
                 by_op.setdefault(op, record)
 
@@ -155,7 +157,7 @@ def _translated(options: dict[str, Any], own: Iterable[str]) -> dict[str, Any]:
     return {
         "device" if name == "ctx" else name: plain(value)
         for name, value in options.items()
-        if name in own or not (name in _TUNING or name.startswith("__"))
+        if name in own or not (name in TUNING or name.startswith("__"))
     }
 
 
@@ -174,9 +176,11 @@ def current() -> Dialect:
 
 
 def dialect_of(values: Iterable[Any]) -> Dialect:
-    """That of the first MXNet array among `values` and their lists, or else the current one."""
+    """That of the first MXNet array or symbol among `values` and their lists, or else the current one."""
     for value in values:
         for item in value if isinstance(value, list | tuple) else (value,):
             if isinstance(item, Array) and type(item) is not Array:
                 return NP if isinstance(item, NP.array) else ND
+            if isinstance(item, ND.symbol):
+                return NP if isinstance(item, NP.symbol) else ND
     return current()

@@ -9,7 +9,7 @@ from typing import Any
 from numbagrad.core.arrays import Array
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import files
-from numbagrad.mxnet.symbol import graph
+from numbagrad.mxnet.symbol import symbol as graph
 from numbagrad.mxnet.unsupported import MODULES, absent
 
 __all__ = ["load_checkpoint", "load_params", "save_checkpoint"]

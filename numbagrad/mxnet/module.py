@@ -15,7 +15,7 @@ from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import ND
 from numbagrad.mxnet.gluon.symbol_block import SymbolBlock
 from numbagrad.mxnet.io import DataBatch, DataDesc
-from numbagrad.mxnet.symbol import graph
+from numbagrad.mxnet.symbol import symbol as graph
 from numbagrad.mxnet.unsupported import MODULES, absent
 
 __all__ = ["Module"]

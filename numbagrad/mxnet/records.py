@@ -37,6 +37,7 @@ class Facts(TypedDict, total=False):
     shapes: ShapeRule
     dtypes: DTypeRule
     initializers: Mapping[str, str]
+    takes_text: bool
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Record:
     shapes: ShapeRule | None = None  # for inputs that nobody gives a shape, such as weights. Running it finds the rest
     dtypes: DTypeRule | None = None  # by default all are alike, but outputs follow an attribute `dtype`
     initializers: Mapping[str, str] | None = None  # for the variables that stand for inputs which a call leaves out
+    takes_text: bool = False  # its attributes are not parsed
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -61,7 +63,8 @@ class Record:
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
-        return {name: None if each.default is each.empty else each.default for name, each in self.parameters.items()}
+        named = [each for each in self.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        return {each.name: None if each.default is each.empty else each.default for each in named}
 
     def attributes(self, given: Attributes) -> Attributes:
         return {**self._defaults, **given}
@@ -72,10 +75,8 @@ class Record:
             return [f"arg{number}" for number in range(count)]
         if self.inputs is not None:
             return _listed(self.inputs, attributes)
-        needed = [each for each in self.parameters.values() if each.default is each.empty]
-        return [
-            each.name for each in needed if each.annotation in ("Array", each.empty) and each.kind < each.KEYWORD_ONLY
-        ]
+        placed = [each for each in self.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        return [each.name for each in placed if each.default is each.empty and each.annotation in ("Array", each.empty)]
 
     def state_names(self, attributes: Attributes) -> Sequence[str]:
         return _listed(self.states, attributes)

@@ -40,9 +40,6 @@ class AbsentModule(ModuleType):
 SPARSE, SYMBOLS, RECORDS = "sparse storage", "building graphs with mx.sym", "RecordIO and other file iterators"
 MODULES = "training with Module"
 
-executor = AbsentModule("executor", SYMBOLS)
-name = AbsentModule("name", SYMBOLS)
-attribute = AbsentModule("attribute", SYMBOLS)
 library = AbsentModule("library", "operator libraries")
 rtc = AbsentModule("rtc", "CUDA source; see numbagrad.custom_op")
 onnx = AbsentModule("onnx", "ONNX")

@@ -1,6 +1,5 @@
 """Against the real MXNet 1.9.1, and the d2l book's library."""
 
-
 import numpy as np
 import pytest
 from real_mxnet import in_real_mxnet

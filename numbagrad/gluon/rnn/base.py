@@ -69,16 +69,15 @@ class RecurrentCell(Stateful):
         """
         self.reset()
         axis = time_axis(layout)
-        count = inputs.shape[axis] if isinstance(inputs, Array) else len(inputs)
-        if not count or length not in (None, count):
+        steps = self._as_list(inputs, axis, length)
+        if not (count := len(steps)) or length not in (None, count):
             raise ValueError(f"unroll: needs `length` steps, and at least one; length is {length}, but got {count}")
-        steps = self._as_list(inputs, axis)
         states = self._zero_states(steps[0]) if begin_state is None else list(begin_state)
         outputs, states = self._unroll(steps, states, layout, valid_length)
         if valid_length is not None:
             outputs = self._compute(sequences.sequence_mask, self._as_array(outputs, axis), valid_length, 0, axis)
-        is_merged = isinstance(outputs, Array) if merge_outputs is None else merge_outputs
-        return self._as_array(outputs, axis) if is_merged else self._as_list(outputs, axis), states
+        is_merged = self._is_merged(outputs) if merge_outputs is None else merge_outputs
+        return self._as_array(outputs, axis) if is_merged else self._as_list(outputs, axis, count), states
 
     def _unroll(
         self, steps: list[Array], states: States, layout: str, lengths: Array | None
@@ -95,16 +94,23 @@ class RecurrentCell(Stateful):
         return outputs, states
 
     def _zero_states(self, step: Array) -> States:
+        """First states to go with this step."""
+
         def zeros(shape: tuple[int, ...], **_: Any) -> Array:
             return self._compute(sequences.zero_state, step, (-1, *shape[1:]) if shape[0] == len(step) else shape)
 
         return self.begin_state(batch_size=len(step), func=zeros)
 
-    def _as_list(self, steps: TimeSteps, axis: int) -> list[Array]:
-        return self._compute(sequences.split, steps, axis) if isinstance(steps, Array) else list(steps)
+    def _is_merged(self, steps: TimeSteps) -> bool:
+        """Whether the steps are one array."""
+        return isinstance(steps, Array)
 
-    def _as_array(self, steps: TimeSteps, axis: int) -> Array:
-        return steps if isinstance(steps, Array) else self._compute(sequences.merge, list(steps), axis)
+    def _as_list(self, steps: TimeSteps, axis: int, count: int | None) -> list[Array]:
+        """An array for each step. `count` is their number, for a dialect whose arrays do not know it."""
+        return self._compute(sequences.split, steps, axis) if self._is_merged(steps) else list(steps)
+
+    def _as_array(self, steps: Any, axis: int) -> Array:
+        return steps if self._is_merged(steps) else self._compute(sequences.merge, list(steps), axis)
 
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):

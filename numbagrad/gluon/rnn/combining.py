@@ -99,7 +99,8 @@ class BidirectionalCell(_CellGroup, HybridRecurrentCell):
         def backwards(items: list[Array]) -> list[Array]:
             if lengths is None:
                 return items[::-1]
-            return self._as_list(self._compute(sequences.sequence_reverse, self._as_array(items, 0), lengths), 0)
+            turned = self._compute(sequences.sequence_reverse, self._as_array(items, 0), lengths)
+            return self._as_list(turned, 0, len(items))
 
         (_, left_states), (_, right_states) = self._states_by_cell(states)
         left, left_states = self.l_cell.unroll(len(steps), steps, left_states, layout, False, lengths)
@@ -130,7 +131,7 @@ class DropoutCell(HybridRecurrentCell):
         merge_outputs: bool | None = None,
         valid_length: Array | None = None,
     ) -> tuple[Any, States]:
-        if isinstance(inputs, Array) if merge_outputs is None else merge_outputs:
+        if self._is_merged(inputs) if merge_outputs is None else merge_outputs:
             return self(self._as_array(inputs, time_axis(layout)), [])
         return super().unroll(length, inputs, begin_state, layout, merge_outputs)
 

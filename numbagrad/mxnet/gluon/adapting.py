@@ -24,7 +24,8 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.dialects import plain
-from numbagrad.mxnet.gluon.block import Block, HybridBlock, native_part
+from numbagrad.mxnet.gluon.block import Block, HybridBlock, has_symbols, native_part
+from numbagrad.mxnet.gluon.operator_forms import on_symbols
 from numbagrad.mxnet.symbol.calls import layers
 
 
@@ -80,12 +81,8 @@ class Adapted(HybridBlock):
             result = ops.copy(result)  # Flatten and Dropout copy in MXNet, and programs write to what they give
         return plain(result) if is_native_caller else wrap(result)
 
-    def _own_parameters(self) -> dict[str, Parameter]:
-        """By attribute name."""
-        return self._reg_params
-
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        if type(self).hybrid_forward is Adapted.hybrid_forward:
+        if type(self).hybrid_forward is Adapted.hybrid_forward and not has_symbols(inputs):
             return self._native_forward(*inputs, **options)
         return super().forward(*inputs, **options)
 
@@ -95,6 +92,9 @@ class Adapted(HybridBlock):
         count = len(inspect.signature(native_part(self).forward).parameters) if own else len(inputs)
         given = dict(zip(own, inputs[count:], strict=False))
         given |= {name: options.pop(name) for name in own if name in options}
+        if has_symbols(inputs):
+            variables = {name: given[name] if name in given else each.var() for name, each in own.items()}
+            return on_symbols(self, inputs[:count], options, variables)
         given = {name: x for name, x in given.items() if x is not None and not _holds(own[name], x)}
         if not given:
             return self._native_forward(*inputs[:count], **options)

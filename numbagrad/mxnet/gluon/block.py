@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from numbagrad.base import trees
@@ -11,12 +12,13 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
-from numbagrad.mxnet import dialects, files, ndarray
+from numbagrad.mxnet import dialects, files, ndarray, symbol
 from numbagrad.mxnet.gluon.exporting import export_files
 from numbagrad.mxnet.gluon.naming import NameScope, name_scope_for
 from numbagrad.mxnet.gluon.parameter import ParameterDict
 from numbagrad.mxnet.gluon.shape_inference import UnshapedParameter, infer_shapes_and_call
-from numbagrad.mxnet.symbol.recording import Example
+from numbagrad.mxnet.symbol.recording import Example, example_of
+from numbagrad.mxnet.symbol.symbol import Symbol
 from numbagrad.mxnet.versions import current_version
 
 
@@ -131,6 +133,17 @@ class Block(native.Block):
             return dialects.plain(super().__call__(*dialects.current().wrap(inputs), **options))
         return super().__call__(*inputs, **options)
 
+    def _run(self, /, *inputs: Any, **options: Any) -> Any:
+        return (self.forward if has_symbols(inputs) else super()._run)(*inputs, **options)
+
+
+def has_symbols(inputs: Sequence[Any]) -> bool:
+    """Whether the first array or symbol among them and their lists is a symbol."""
+    if inputs and isinstance(inputs[0], Array):
+        return False
+    leaves = trees.flatten(inputs, trees.is_opaque)[0]
+    return isinstance(next((each for each in leaves if isinstance(each, Array | Symbol)), None), Symbol)
+
 
 def native_part(block: Block) -> Any:
     """`block` with the methods of its native class, such as `gluon.nn.Dense`, in place of MXNet's.
@@ -142,7 +155,10 @@ def native_part(block: Block) -> Any:
 
 
 class HybridBlock(Block, native.HybridBlock):
-    """Define `forward`, or `hybrid_forward(self, F, x, ..., **parameters)`, where `F` is always `nd`."""
+    """Define `forward`, or `hybrid_forward(self, F, x, ..., **parameters)`, where `F` is `nd`.
+
+    It is `sym` only if the inputs are symbols, as they are for `export`.
+    """
 
     _example: Example | None = None  # the first call's inputs, as `export` needs them
 
@@ -150,9 +166,8 @@ class HybridBlock(Block, native.HybridBlock):
         return {name: value for name, value in super().__getstate__().items() if name != "_example"}
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if self._example is None:
-            leaves, structure = trees.flatten((inputs, options), trees.is_opaque)
-            self._example = structure, [(type(x), x._layout.spec) if isinstance(x, Array) else x for x in leaves]
+        if self._example is None and not has_symbols(inputs):
+            self._example = example_of(inputs, options)
         return super().__call__(*inputs, **options)
 
     def hybridize(self, active: bool = True, **tuning: Any) -> None:
@@ -163,8 +178,17 @@ class HybridBlock(Block, native.HybridBlock):
         self._example = None
         super().cast(dtype)
 
+    def _own_parameters(self) -> dict[str, Any]:
+        """By the names under which `hybrid_forward` gets them."""
+        return self._reg_params
+
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        wrap, own = dialects.dialect_of(inputs).wrap, self._reg_params
+        dialect, own = dialects.dialect_of(inputs), self._own_parameters()
+        if has_symbols(inputs):
+            with self.name_scope():
+                variables = {name: dialect.symbol._of(each.var()) for name, each in own.items()}
+                return self.hybrid_forward(symbol, *inputs, **options, **variables)
+        wrap = dialect.wrap
         if not any(each._deferred for each in own.values()):
             parameters = {name: wrap(each._on(None)) for name, each in own.items()}
             return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
@@ -183,7 +207,7 @@ class HybridBlock(Block, native.HybridBlock):
         self(x, *inputs)
 
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
-        """Write `path-symbol.json` and `path-0000.params`, for `SymbolBlock.imports`, and return their names."""
+        """Write `path-symbol.json` and `path-0000.params`, and return their names."""
         if self._example is None:
             raise RuntimeError("export: call the block once first, so that it knows its inputs")
-        return export_files(self, self._example, path, epoch)
+        return export_files(self, self._example, path, epoch, remove_amp_cast)

@@ -6,6 +6,7 @@ from collections import Counter
 
 from numbagrad.base.modes import Switch, modes
 from numbagrad.mxnet.gluon.parameter import ParameterDict
+from numbagrad.mxnet.name import NameManager, Prefix
 
 
 class NameScope:
@@ -16,17 +17,19 @@ class NameScope:
         self._counts: Counter[str] = Counter()
 
     def scope(self) -> Switch:
-        switch = Switch() if self._is_transparent else Switch(name_scope=self)
+        switch = Switch() if self._is_transparent else Switch(name_scope=self, name_manager=Prefix(self.prefix))
         switch.entered = self
         return switch
 
 
-_OUTERMOST = NameScope("", ParameterDict())  # one for all threads, so that their blocks' names differ
+_OUTERMOST = NameScope("", ParameterDict())
 
 
 def name_scope_for(kind: str, prefix: str | None, shared: ParameterDict | None) -> NameScope:
     outer = modes.name_scope or _OUTERMOST
-    if prefix is None:
+    if prefix is None and outer is _OUTERMOST:
+        prefix = f"{NameManager.current.get(None, kind)}_"
+    elif prefix is None:
         prefix = f"{kind}{outer._counts[kind]}_"
         outer._counts[kind] += 1
     if shared is None:

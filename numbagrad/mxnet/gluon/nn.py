@@ -10,9 +10,9 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import nn
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension
+from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension, symbol
 from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, Composite, HybridComposite, adapt
-from numbagrad.mxnet.gluon.block import Block, HybridBlock
+from numbagrad.mxnet.gluon.block import Block, HybridBlock, has_symbols
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.versions import current_version
 
@@ -158,6 +158,8 @@ class _DialectConcatenate:
     axis: int
 
     def _join(self, outputs: list[Any]) -> Any:
+        if has_symbols(outputs):
+            return type(outputs[0])._of(symbol.op.concat(*outputs, dim=self.axis))
         if dialects.dialect_of(outputs) is dialects.NP:
             return records["np.concatenate"].function(outputs, axis=self.axis)
         return records["nd.concat"].function(*outputs, dim=self.axis)
@@ -176,8 +178,10 @@ class _FunctionBlock(Composite):
         super().__init__(function=function, prefix=prefix)
 
     def _namespaces(self, inputs: tuple[Any, ...]) -> list[Any]:
-        numpy_style = [numpy, numpy_extension]
-        return [*numpy_style, ndarray] if dialects.dialect_of(inputs) is dialects.NP else [ndarray, *numpy_style]
+        first, *numpy_style = (
+            (symbol, symbol.np, symbol.npx) if has_symbols(inputs) else (ndarray, numpy, numpy_extension)
+        )
+        return [*numpy_style, first] if dialects.dialect_of(inputs) is dialects.NP else [first, *numpy_style]
 
 
 class Lambda(_FunctionBlock, nn.Lambda):

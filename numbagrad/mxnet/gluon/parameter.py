@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from numbagrad.base import trees
@@ -16,13 +18,18 @@ from numbagrad.mxnet import dialects, files
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
 from numbagrad.mxnet.records import records
+from numbagrad.mxnet.symbol.symbol import Symbol, var
+from numbagrad.mxnet.versions import current_version
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
 
-tensor_types = (Array,)
+tensor_types = (Symbol, Array)
+_variable_numbers = itertools.count()
 
 
 class Parameter(native.Parameter):
+    _var: Symbol | None = None
+
     def __init__(self, *arguments: Any, stype: str = "default", grad_stype: str = "default", **options: Any) -> None:
         """A sparse gradient is only a way to save time, so `grad_stype` changes nothing."""
         if stype != "default":
@@ -73,8 +80,18 @@ class Parameter(native.Parameter):
 
     list_row_sparse_data = row_sparse_data
 
-    def var(self) -> None:
-        raise not_supported("building graphs with mx.sym")
+    def var(self) -> Any:
+        """The variable that stands for it in graphs."""
+        initializer = self.init if isinstance(self.init, str) else None
+        with suppress(AttributeError, TypeError):  # not every one can be written down
+            initializer = self.init.dumps()
+        described = var(self.name, None, self.shape, self.lr_mult, self.wd_mult, self.dtype, initializer)
+        if self._var is None:
+            self._var = described
+            if current_version().keys_are_paths:  # there, many have one name
+                described._heads[0].node.name += f"_{next(_variable_numbers)}"
+        self._var._set_attr(**described.list_attr())
+        return dialects.current().symbol._of(self._var)
 
 
 class Constant(Parameter, native.Constant):

@@ -7,10 +7,13 @@ from typing import Any
 
 from numbagrad.gluon import rnn as native
 from numbagrad.gluon.rnn import sequences
-from numbagrad.mxnet import dialects
+from numbagrad.mxnet import dialects, symbol
 from numbagrad.mxnet.gluon.adapting import Adapted, Composite, HybridComposite, adapt
-from numbagrad.mxnet.gluon.block import Block, HybridBlock
+from numbagrad.mxnet.gluon.block import Block, HybridBlock, has_symbols
+from numbagrad.mxnet.gluon.operator_forms import BETWEEN_STEPS, open_size
+from numbagrad.mxnet.gluon.parameter import tensor_types
 from numbagrad.mxnet.gluon.rnn_parameters import VersionedParameters
+from numbagrad.mxnet.symbol.symbol import Symbol
 
 __all__ = [
     "GRU",
@@ -42,6 +45,8 @@ _OPERATORS = {
 
 class _DialectCell:
     def _compute(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if has_symbols(arguments):
+            return dialects.dialect_of(arguments).symbol._of(BETWEEN_STEPS[function](*arguments, **options))
         return _OPERATORS[dialects.dialect_of(arguments), function](*arguments, **options)
 
 
@@ -51,6 +56,30 @@ class RecurrentCell(_DialectCell, Block, native.RecurrentCell):
     # Subclasses read these: the first to guard `begin_state`, the others to name their operators.
     _modified = False
     _counter = _init_counter = -1
+
+    def begin_state(self, batch_size: int = 0, func: Callable[..., Any] | None = None, **options: Any) -> Any:
+        """A `func` of `sym` also gets a name for each state."""
+        if func is None or not getattr(func, "__module__", "").startswith(symbol.__name__):
+            return super().begin_state(batch_size, func, **options)
+
+        def named(**described: Any) -> Any:
+            self._init_counter += 1
+            return func(name=f"{self.prefix}begin_state_{self._init_counter}", **described)
+
+        return super().begin_state(batch_size, named, **options)
+
+    def _is_merged(self, steps: Any) -> bool:
+        return isinstance(steps, tensor_types)
+
+    def _as_list(self, steps: Any, axis: int, count: int | None) -> list[Any]:
+        if not isinstance(steps, Symbol):
+            return super()._as_list(steps, axis, count)
+        return list(type(steps)._of(symbol.op.split(steps, count, axis, squeeze_axis=True)))
+
+    def _zero_states(self, step: Any) -> list[Any]:
+        if not isinstance(step, Symbol):
+            return super()._zero_states(step)
+        return [type(step)._of(each) for each in self.begin_state(open_size(), symbol.zeros)]
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **options: Any) -> Any:
         return F.Activation(inputs, act_type=activation) if isinstance(activation, str) else activation(inputs)

@@ -10,7 +10,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import init
 from numbagrad.gluon.rnn.layers import FusedLayer
 from numbagrad.gluon.rnn.recurrence import RNNArchitecture, Weights
-from numbagrad.mxnet import dialects, ndarray
+from numbagrad.mxnet import dialects
 from numbagrad.mxnet.gluon.adapting import Adapted
 from numbagrad.mxnet.versions import current_version
 
@@ -62,13 +62,6 @@ class VersionedParameters(Adapted, FusedLayer):
     def _own_parameters(self) -> dict[str, Any]:
         names = {key: name for name, key in self._keys.items()}
         return {names.get(key, key): each for key, each in self._reg_params.items()}
-
-    def forward(self, *inputs: Any, **options: Any) -> Any:
-        if type(self).hybrid_forward is Adapted.hybrid_forward:
-            return super().forward(*inputs, **options)
-        wrap = dialects.dialect_of(inputs).wrap  # a subclass expects the parameters by name, not by key
-        parameters = {name: wrap(each._on(None)) for name, each in self._own_parameters().items()}
-        return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
 
     def _set_input_size(self, input_size: int) -> None:
         if self._is_flat:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
-import math
 from collections.abc import Callable
 from typing import Any
 
 from numbagrad.base.layout import Shape
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.mxnet.records import records
+from numbagrad.mxnet.records import PartialShape, records
+from numbagrad.mxnet.shape_rules import same_shape
+from numbagrad.mxnet.symbol.attributes import partial_shape
 
 
 class UnshapedParameter:
@@ -28,40 +29,28 @@ class UnshapedParameter:
         return getattr(self.array(), name)
 
 
-def _shape_for(operator: str, name: str, given: dict[str, Any]) -> Shape | None:
-    data = next((each.shape for each in given.values() if isinstance(each, Array)), None)
-    if data is None:
-        return None
-    if operator in ("fullyconnected", "convolution", "deconvolution"):
-        outputs = given.get("num_hidden") or given.get("num_filter") or -1
-        if name == "bias":
-            return (outputs,)
-        if operator == "fullyconnected":
-            return outputs, math.prod(data[1:]) if given["flatten"] else data[-1]
-        channels, groups = data[(given.get("layout") or "NC").index("C")], given["num_group"]
-        kernel = [given["kernel"]] if isinstance(given["kernel"], int) else given["kernel"]
-        return (outputs, channels // groups, *kernel) if operator == "convolution" else (channels, -1, *kernel)
-    if operator in ("batchnorm", "layernorm", "instancenorm", "leakyrelu"):
-        return (data[given.get("axis", 1)],)
-    if operator == "embedding":
-        return given["input_dim"], given["output_dim"]
-    if operator == "dot" and name == "rhs":
-        return (-1, data[-1]) if given["transpose_b"] else (data[-1], -1)
-    return data if operator.startswith(("elemwise", "add", "mul")) else None
+def _shapes_for(key: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[UnshapedParameter, PartialShape]:
+    record = records[key]
+    names = [f"arg{number}" for number in range(len(arguments))] if record.is_variadic else record.parameters
+    given = dict(zip(names, arguments, strict=False)) | options
+    unshaped = {name: each for name, each in given.items() if type(each) is UnshapedParameter}
+    shapes: dict[str, PartialShape] = {name: x.shape for name, x in given.items() if isinstance(x, Array)}
+    shapes |= {name: partial_shape(each.parameter.shape, modes.np_shape) for name, each in unshaped.items()}
+    attributes = record.attributes({name: value for name, value in given.items() if name not in shapes})
+    # On symbols, as which MXNet runs a block to find its shapes, these do not broadcast.
+    rule = record.shapes or (same_shape if key.rpartition(".")[2].strip("_").startswith(("add", "mul")) else None)
+    found = rule(attributes, shapes | dict.fromkeys(record.output_names(attributes))) if rule else {}
+    return {each: found.get(name) for name, each in unshaped.items()}
 
 
 def infer_shapes_and_call(
     key: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     """An Observer, which gives each UnshapedParameter among the arguments its shape and its array."""
-    if any(type(each) is UnshapedParameter for each in (*arguments, *options.values())):
-        signature = inspect.signature(records[key].function)
-        given = {name: each.default for name, each in signature.parameters.items()}
-        given |= dict(zip(signature.parameters, arguments, strict=False)) | options
-        operator = key.rpartition(".")[2].replace("_", "").lower()
-        for name, value in given.items():
-            if type(value) is UnshapedParameter:
-                value.array(_shape_for(operator, name, given))
-        arguments = tuple([each.array() if type(each) is UnshapedParameter else each for each in arguments])
-        options = {name: each.array() if type(each) is UnshapedParameter else each for name, each in options.items()}
+    given = (*arguments, *options.values())
+    if any(type(each) is UnshapedParameter and not each.parameter._has_shape for each in given):
+        for each, shape in _shapes_for(key, arguments, options).items():
+            each.array(shape)
+    arguments = tuple([each.array() if type(each) is UnshapedParameter else each for each in arguments])
+    options = {name: each.array() if type(each) is UnshapedParameter else each for name, each in options.items()}
     return function(*arguments, **options)

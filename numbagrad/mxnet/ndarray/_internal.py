@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from inspect import unwrap
 from typing import Any
 
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.dialects import AnyFunction, nd_operator
-from numbagrad.mxnet.ndarray import tensors
+from numbagrad.mxnet.dialects import AnyFunction, nd_operator, record_of
+from numbagrad.mxnet.ndarray import flat_names, random, tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.arithmetic import of_equal_shapes
 from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
+from numbagrad.mxnet.ndarray.tensors.common import several
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes, numbered, records, some
+from numbagrad.mxnet.shape_rules import (
+    same_shape,
+    size_along,
+)
 
 _plain_full, _plain_split_v2 = unwrap(tensors.full), unwrap(tensors.split_v2)
 _RULES = {
@@ -35,13 +42,18 @@ _RULES = {
     "logical_xor": binary.logical_xor,
 }
 _REFLECTED = ("minus", "div", "mod", "power")
+_ELEMWISE = {
+    "plus": tensors.elemwise_add,
+    "minus": tensors.elemwise_sub,
+    "mul": tensors.elemwise_mul,
+    "div": tensors.elemwise_div,
+}
 _SYNONYMS = {
     "_add": tensors.elemwise_add,
     "_grad_add": tensors.elemwise_add,
     "_sub": tensors.elemwise_sub,
     "_copy": tensors.identity,
     "_ravel_multi_index": tensors.ravel_multi_index,
-    "_rnn_param_concat": tensors.concat,
     "_unravel_index": tensors.unravel_index,
 }
 _CREATORS = {
@@ -58,7 +70,7 @@ def _with_scalar(rule: BinaryRule, name: str, is_reflected: bool = False) -> Any
         """`is_int` tells how the scalar was written, which changes nothing: it takes the dtype of `data`."""
         return rule(scalar, data) if is_reflected else rule(data, scalar)
 
-    return nd_operator(body, name)
+    return nd_operator(body, name, shapes=same_shape)
 
 
 def _device_unless_text(device: Any) -> Any:
@@ -69,7 +81,9 @@ def _device_unless_text(device: Any) -> Any:
 def _creator(function: AnyFunction, name: str) -> AnyFunction:
     body = unwrap(function)
     return nd_operator(
-        lambda *sizes, device=None, **options: body(*sizes, device=_device_unless_text(device), **options), name
+        lambda *sizes, device=None, **options: body(*sizes, device=_device_unless_text(device), **options),
+        name,
+        inputs="",
     )
 
 
@@ -78,12 +92,36 @@ def _full(shape: Sequence[int], device: Any = None, dtype: Any = None, *, value:
     return _plain_full(shape, value, _device_unless_text(device), dtype)
 
 
-@nd_operator
+@nd_operator.declare(
+    outputs=numbered(lambda attributes: min(attributes["sections"] or len(several(attributes["indices"])), 1 << 16))
+)
 def _split_v2(
     data: Array, indices: Sequence[int] = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Array | list[Array]:
     """`indices` has the start of each part, and so begins with 0."""
-    return _plain_split_v2(data, sections or tuple(indices[1:]), axis, squeeze_axis)
+    return _plain_split_v2(data, sections or several(indices)[1:], axis, squeeze_axis)
+
+
+def _rnn_param_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    """The parts of unknown size are the first layer's input weights, which are equally large."""
+    sizes = {name: size_along(shape, 0) for name, shape in shapes.items()}
+    total, unknown = sizes.pop("output"), [name for name, size in sizes.items() if size == UNKNOWN]
+    rest = total - sum(size for size in sizes.values() if size != UNKNOWN)
+    return {name: (rest // len(unknown),) for name in unknown if total != UNKNOWN}
+
+
+_rnn_param_concat = nd_operator.synonym(
+    tensors.concat, "_rnn_param_concat", op="_rnn_param_concat", shapes=_rnn_param_shapes
+)
+
+
+@nd_operator.declare(
+    inputs=some("data", bins=lambda attributes: attributes["bin_cnt"] is None),
+    outputs=numbered(2),
+    dtypes=lambda _, known: {"bins": known["data"], "output0": dtypes.int64, "output1": known["data"]},
+)
+def _histogram(data: Array, bins: Array | None = None, bin_cnt: int | None = None, range: Any = None) -> list[Array]:
+    return unwrap(tensors.histogram)(data, bin_cnt if bins is None else bins, range)
 
 
 def _operators() -> dict[str, AnyFunction]:
@@ -91,13 +129,20 @@ def _operators() -> dict[str, AnyFunction]:
     found |= {name: _creator(function, name) for name, function in _CREATORS.items()}
     for stem, rule in _RULES.items():  # each also in the capitals of the oldest graphs
         capitals = stem.title().replace("_", "")
-        found |= {name: of_equal_shapes(rule, name) for name in (f"_{stem}", f"_{stem.title()}")}
-        found |= {name: _with_scalar(rule, name) for name in (f"_{stem}_scalar", f"_{capitals}Scalar")}
+        spellings = [
+            (_ELEMWISE.get(stem) or of_equal_shapes(rule, f"_{stem}"), f"_{stem}", f"_{stem.title()}"),
+            (_with_scalar(rule, f"_{stem}_scalar"), f"_{stem}_scalar", f"_{capitals}Scalar"),
+        ]
         if stem in _REFLECTED:
-            found |= {name: _with_scalar(rule, name, True) for name in (f"_r{stem}_scalar", f"_R{capitals}Scalar")}
+            spellings.append((_with_scalar(rule, f"_r{stem}_scalar", True), f"_r{stem}_scalar", f"_R{capitals}Scalar"))
+        found |= {name: nd_operator.synonym(function, name) for function, *names in spellings for name in names}
+    for function in (*vars(flat_names).values(), *vars(random).values()):  # under the names that graphs have for them
+        if (record := record_of(function)) and record.op and record.op.startswith(("_random", "_sample", "_shuffle")):
+            found[record.op] = function
+            records[f"nd.{record.op}"] = record
     return found
 
 
 _DECLARED = _operators()
 globals().update(_DECLARED)
-__all__ = ["_full", "_split_v2", *_DECLARED]
+__all__ = ["_full", "_histogram", "_rnn_param_concat", "_split_v2", *_DECLARED]

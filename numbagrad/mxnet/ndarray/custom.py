@@ -99,7 +99,7 @@ def _known(shape: Shape) -> Shape | None:
 
 
 def _identity(attributes: Attributes) -> tuple[Any, type[CustomOpProp], _Texts]:
-    own = ("op_type", "_inputs", "_attributes", "name")
+    own = ("op_type", "name")
     texts = [(key, str(value)) for key, value in attributes.items() if key not in own and not key.startswith("__")]
     return attributes.get("op_type"), registered_prop(attributes.get("op_type")), tuple(texts)
 
@@ -251,6 +251,7 @@ _BACKWARD = _Backward("Custom backward", ("*arrays",), ("forward", "wanted", "tr
     outputs=lambda attributes: _described(attributes).outputs,
     shapes=_shape_rule,
     dtypes=_dtype_rule,
+    takes_text=True,
 )
 def Custom(*_inputs: Array, op_type: str | None = None, **_attributes: Any) -> Array | list[Array]:
     """Runs the operator that is registered as `op_type`, on its arguments and then its auxiliary states.

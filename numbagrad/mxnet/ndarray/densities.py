@@ -70,4 +70,4 @@ def declare(log_density: AnyFunction) -> AnyFunction:
         logarithm = log_density(sample, *(aligned(each, sample) for each in parameters))
         return logarithm if is_log else ops.exp(logarithm)
 
-    return nd_operator(density, name)
+    return nd_operator(density, name, op=f"_{name}", inputs=" ".join(signature.parameters))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, Unpack
 
 from numbagrad import ops, random
 from numbagrad.base import dtypes
@@ -14,6 +14,7 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import AnyFunction, Namespace
+from numbagrad.mxnet.records import Facts
 from numbagrad.mxnet.sampling import not_negative
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.random.sampling import Size
@@ -90,7 +91,9 @@ def _sample(
     return ops.astype(draw(*parameters, (*outer, *inner), dtype, device), dtype, copy=False)
 
 
-def declare(operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping[str, Any], order: str) -> AnyFunction:
+def declare(
+    operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping[str, Any], order: str, **facts: Unpack[Facts]
+) -> AnyFunction:
     """The operator `name`. In its signature, the distribution's parameters stand at the `*` of `order`.
 
     A default of None marks a parameter that must be given.
@@ -108,7 +111,7 @@ def declare(operator: Namespace, name: str, draw: AnyFunction, defaults: Mapping
         return _sample(draw, parameters, **given)
 
     body.__signature__ = signature  # type: ignore[attr-defined]
-    function = operator(body, name)
+    function = operator(body, name, **facts)
 
     @functools.wraps(function)
     def with_defaults_from_out(*arguments: Any, **options: Any) -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from numbagrad.base import dtypes
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray import densities, distributions, linalg, random
+from numbagrad.mxnet.shape_rules import gives, same_input_shapes
 
 __all__ = [
     "linalg_det",
@@ -57,12 +59,31 @@ __all__ = [
 
 def _from_numbers(name: str, **defaults: Any) -> AnyFunction:
     draw = getattr(distributions, name)
-    return distributions.declare(nd_operator, f"random_{name}", draw, defaults, "* shape device dtype")
+    return distributions.declare(
+        nd_operator,
+        f"random_{name}",
+        draw,
+        defaults,
+        "* shape device dtype",
+        op=f"_random_{name}",
+        aliases=name * (name in ("uniform", "normal")),
+        dtypes=gives(dtypes.int32 if name == "randint" else dtypes.float32),
+    )
 
 
 def _from_arrays(name: str, *parameters: str) -> AnyFunction:
     draw = getattr(distributions, name)
-    return distributions.declare(nd_operator, f"sample_{name}", draw, dict.fromkeys(parameters), "* shape dtype")
+    return distributions.declare(
+        nd_operator,
+        f"sample_{name}",
+        draw,
+        dict.fromkeys(parameters),
+        "* shape dtype",
+        op=f"_sample_{name}",
+        inputs=" ".join(parameters),
+        shapes=same_input_shapes,
+        dtypes=gives(dtypes.float32),
+    )
 
 
 uniform = random_uniform = _from_numbers("uniform", low=0, high=1)

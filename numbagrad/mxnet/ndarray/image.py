@@ -47,7 +47,7 @@ _BODIES: dict[str, AnyFunction] = {
 
 def operators(namespace: Namespace) -> dict[str, AnyFunction]:
     """The image operators of a dialect, by name."""
-    return {name: namespace(body, name) for name, body in _BODIES.items()}
+    return {name: namespace(body, name, inputs="data") for name, body in _BODIES.items()}
 
 
 __all__ = list(_BODIES)

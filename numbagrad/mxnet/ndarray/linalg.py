@@ -11,6 +11,7 @@ from numbagrad import linalg, ops
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND
 from numbagrad.mxnet.numpy.conventions import weak
+from numbagrad.mxnet.records import numbered
 
 __all__ = [
     "det",
@@ -121,13 +122,13 @@ def sumlogdiag(A: Array) -> Array:
     return ops.sum(ops.log(linalg.diagonal(A)), -1)
 
 
-@_operator
+@_operator.declare(outputs=numbered(2))
 def gelqf(A: Array) -> list[Array]:
     """`Q` with orthonormal rows and lower triangular `L`, with `L @ Q == A`."""
     return [ops.copy(factor.mT) for factor in linalg.qr(A.mT)]
 
 
-@_operator
+@_operator.declare(outputs=numbered(2))
 def syevd(A: Array) -> list[Array]:
     """The eigenvectors as rows, each with its largest entry positive, and the ascending eigenvalues."""
     values, columns = linalg.eigh(A)
@@ -136,7 +137,7 @@ def syevd(A: Array) -> list[Array]:
 
 
 det = _operator(lambda A: linalg.det(A), "det")
-slogdet = _operator(lambda A: list(linalg.slogdet(A)), "slogdet")
+slogdet = _operator(lambda A: list(linalg.slogdet(A)), "slogdet", outputs=numbered(2))
 inverse = _operator(lambda A: linalg.inv(A), "inverse")
 extractdiag = _operator(lambda A, offset=0: ops.copy(linalg.diagonal(A, offset=offset)), "extractdiag")
 

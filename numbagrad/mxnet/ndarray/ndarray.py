@@ -31,7 +31,7 @@ _plain_broadcast_like = unwrap(tensors.broadcast_like)
 _OPERANDS = (Array, float, int, np.generic, np.ndarray, list, tuple)
 
 # `x.name(...)` is `nd.name(x, ...)`.
-_FUNCTIONS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
+METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
     broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip floor log log10 log1p log2
     log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat
     reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis slice_like softmax
@@ -178,5 +178,5 @@ class NDArray(MXArray, dialect=ND):
     __le__ = _forward(binary.lesser_equal)
 
 
-for _name in _FUNCTIONS:
+for _name in METHODS:
     setattr(NDArray, _name, getattr(tensors if _name in tensors.__all__ else networks, _name))

@@ -8,6 +8,8 @@ from numbagrad import random
 from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import ND, AnyFunction
 from numbagrad.mxnet.ndarray import distributions
+from numbagrad.mxnet.records import numbered
+from numbagrad.mxnet.shape_rules import same_shape
 
 __all__ = [
     "exponential",
@@ -40,7 +42,16 @@ def _sampler(name: str, draw: AnyFunction | None = None, **defaults: Any) -> Any
 
 
 def _like(name: str, **defaults: Any) -> AnyFunction:
-    return distributions.declare(_operator, f"{name}_like", getattr(distributions, name), defaults, "data *")
+    return distributions.declare(
+        _operator,
+        f"{name}_like",
+        getattr(distributions, name),
+        defaults,
+        "data *",
+        op=f"_random_{name}_like",
+        inputs="data",
+        shapes=same_shape,
+    )
 
 
 def _both(name: str, **defaults: Any) -> tuple[AnyFunction, AnyFunction]:
@@ -58,8 +69,16 @@ generalized_negative_binomial, generalized_negative_binomial_like = _both(
 exponential = _sampler("exponential", distributions.exponential_by_scale, scale=1)
 exponential_like = _like("exponential", lam=1)
 randint = _sampler("randint", low=None, high=None)
-multinomial = _operator(sampling.categorical, "multinomial")
-shuffle = _operator(lambda data: random.permutation(data), "shuffle")
+multinomial = _operator(
+    sampling.categorical,
+    "multinomial",
+    op="_sample_multinomial",
+    aliases="sample_multinomial",
+    outputs=numbered(lambda attributes: 1 + bool(attributes["get_prob"])),
+)
+shuffle = _operator(
+    lambda data: random.permutation(data), "shuffle", op="_shuffle", aliases="shuffle", shapes=same_shape
+)
 
 
 def randn(*shape: int, **options: Any) -> Any:

@@ -1,21 +1,20 @@
-"""`mxnet.sym`: loaded graphs. Its operators exist, but building with them is not supported."""
+"""`mxnet.sym`: graphs of the operators that `nd` has."""
 
-from importlib.util import find_spec as _find_spec
-from typing import Any as _Any
+from numbagrad.mxnet import ndarray as _nd
+from numbagrad.mxnet.symbol import control as _control, numpy, random, symbol, wrappers as _wrappers
+from numbagrad.mxnet.symbol.namespaces import module_of as _module_of, operators_of as _operators_of
+from numbagrad.mxnet.symbol.symbol import *
+from numbagrad.mxnet.symbol.wrappers import *
+from numbagrad.mxnet.unsupported import SPARSE as _SPARSE, AbsentModule as _AbsentModule
 
-from numbagrad.mxnet.symbol.graph import Group, Symbol, load, load_json, var
-from numbagrad.mxnet.unsupported import SYMBOLS as _SYMBOLS, AbsentModule as _AbsentModule, absent as _absent
+op = _module_of("op", _operators_of(_nd))
+contrib = _module_of("contrib", _operators_of(_nd.contrib) | {name: vars(_control)[name] for name in _control.__all__})
+image = _module_of("image", _operators_of(_nd.image))
+linalg = _module_of("linalg", _operators_of(_nd.linalg))
+_internal = _module_of("_internal", _operators_of(_nd._internal))
+sparse = _AbsentModule("symbol.sparse", _SPARSE)
+np, npx = numpy, numpy.extension
+numpy_extension = npx
 
-__all__ = ["Group", "Symbol", "Variable", "fromjson", "load", "load_json", "var"]
-
-Variable, fromjson = var, load_json
-contrib, numpy, random, sparse = (
-    _AbsentModule(f"symbol.{n}", _SYMBOLS) for n in ("contrib", "numpy", "random", "sparse")
-)
-symbol = _AbsentModule("symbol.symbol", _SYMBOLS, Symbol=Symbol)
-
-
-def __getattr__(name: str) -> _Any:
-    if name.startswith("__") or _find_spec(f"{__name__}.{name}"):  # our own modules, which Python then imports
-        raise AttributeError(name)
-    return _absent(f"mxnet.sym.{name}", _SYMBOLS)
+__all__ = [*symbol.__all__, *_wrappers.__all__, *op.__all__]
+globals().update({name: vars(op)[name] for name in op.__all__})

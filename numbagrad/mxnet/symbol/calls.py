@@ -19,7 +19,7 @@ from numbagrad.mxnet import dialects
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context
 from numbagrad.mxnet.records import records
-from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
+from numbagrad.mxnet.symbol.graph import Graph, NodeFunction, SymbolNode
 
 
 class Layer(Protocol):
@@ -39,7 +39,7 @@ layers: dict[str, type[Layer]] = {}  # by class name. Exported models store thes
 
 
 def encode(value: Any, input_number: Callable[[Any], int]) -> Any:
-    """`input_number` makes an array or a parameter an input of the node."""
+    """`input_number` makes an array, a symbol or a parameter an input of the node."""
 
     def nested(item: Any) -> Any:
         return encode(item, input_number)
@@ -47,7 +47,7 @@ def encode(value: Any, input_number: Callable[[Any], int]) -> Any:
     match value:
         case None | bool() | int() | float() | str():
             return value
-        case Array() | np.ndarray():
+        case Array() | Graph() | np.ndarray():
             return {"input": input_number(value)}
         case np.generic():
             return value.item()

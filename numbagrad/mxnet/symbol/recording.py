@@ -11,18 +11,31 @@ from numbagrad import ops
 from numbagrad.autograd.tape import Mode
 from numbagrad.base import trees
 from numbagrad.base.deferred import NeedsValue
-from numbagrad.base.layout import ArraySpec, Shape
-from numbagrad.base.modes import Switch, modes
+from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array, alias, identity
 from numbagrad.core.dispatch import unintercepted
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.mxnet.symbol import calls
-from numbagrad.mxnet.symbol.graph import FORMAT_VERSION, NodeEntry, Symbol, SymbolNode
-from numbagrad.mxnet.versions import current_version
+from numbagrad.mxnet.symbol.graph import NodeEntry, SymbolNode
+from numbagrad.mxnet.symbol.symbol import Symbol
 
 Example = tuple[trees.Structure, Sequence[Any]]  # of a call's inputs, with (class, ArraySpec) in place of each array
+
+
+def example_of(inputs: Sequence[Any], options: Mapping[str, Any]) -> Example:
+    leaves, structure = trees.flatten((inputs, options), trees.is_opaque)
+    return structure, [(type(x), x._layout.spec) if isinstance(x, Array) else x for x in leaves]
+
+
+def arguments_like(example: Example, make: Callable[[str, Any, ArraySpec], Any]) -> Any:
+    """The inputs and the options of a call, with `make(name, class, spec)` for each array. The names are MXNet's."""
+    structure, leaves = example
+    count = sum(type(leaf) is tuple for leaf in leaves)
+    names = (f"data{number}" if count > 1 else "data" for number in range(count))
+    return trees.unflatten(structure, [make(next(names), *leaf) if type(leaf) is tuple else leaf for leaf in leaves])
 
 
 class SymbolRecording:
@@ -31,25 +44,19 @@ class SymbolRecording:
         self._entries: dict[Any, NodeEntry] = {}
         self._arrays = {x._storage: (name, each, x) for name, each in parameters.items() for x in each._arrays.values()}
         self._counts: Counter[str] = Counter()
-        structure, leaves = example
-        tracer, arguments = Tracer(), list(leaves)
-        positions = [position for position, leaf in enumerate(leaves) if type(leaf) is tuple]
-        self.inputs = [SymbolNode("null", f"data{k}" if len(positions) > 1 else "data") for k in range(len(positions))]
-        for position, node in zip(positions, self.inputs, strict=True):
-            kind, spec = leaves[position]
-            zeros = ops.broadcast_to(ops.zeros((), spec.dtype, device=spec.device), spec.shape)
-            arguments[position] = alias(tracer.argument(ops.copy(zeros)), kind)
-            self._entries[identity(arguments[position])] = NodeEntry(node, 0)
-        inputs, options = trees.unflatten(structure, arguments)
+        self.inputs: list[SymbolNode] = []
+        tracer = Tracer()
+
+        def traced(name: str, kind: type[Array], spec: ArraySpec) -> Array:
+            x = alias(tracer.placeholder(Layout(spec)), kind)
+            self.inputs.append(SymbolNode("null", name))
+            self._entries[identity(x)] = NodeEntry(self.inputs[-1], 0)
+            return x
+
+        inputs, options = arguments_like(example, traced)
         with Switch(mxnet_observer=self), Mode(False, False):
             outputs = tracer.trace(lambda: self._entries_of(block(*inputs, **options)))
-        major, minor, patch = map(int, current_version().number.split("."))
-        settings = {
-            "numbagrad": FORMAT_VERSION,
-            "mxnet_version": 10000 * major + 100 * minor + patch,
-            "is_np_shape": int(modes.np_shape),
-        }
-        self.symbol = Symbol(outputs, {name: ["int", value] for name, value in settings.items()})
+        self.symbol = Symbol(outputs)
 
     def _variable(self, name: str, x: Array, attrs: dict[str, str]) -> NodeEntry:
         self.stored[name] = ops.stop_gradient(x)

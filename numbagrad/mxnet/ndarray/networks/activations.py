@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 from numbagrad import nn, ops, random
 from numbagrad.autograd import is_training
@@ -26,20 +27,33 @@ from numbagrad.mxnet.ndarray.networks.common import (
     unshared,
 )
 from numbagrad.mxnet.ndarray.tensors.common import ArrayFunction, several
+from numbagrad.mxnet.records import Attributes, Facts, Shapes, some
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    keeps_shape,
+    per_channel,
+    same_shape,
+)
 from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = ["Activation", "Dropout", "LeakyReLU", "SoftmaxActivation", "log_softmax", "softmax", "softmin"]
 
+_SOFTMAX = Facts(inputs=some("data", length=itemgetter("use_length")), shapes=keeps_shape, dtypes=apart_from("length"))
 
-@nd_operator
+
+@nd_operator.declare(shapes=same_shape)
 def Activation(data: Array, act_type: str = "relu") -> Array:
     return functional.activation(act_type)(data)
 
 
+def _slope_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    has_channels = shapes.get("gamma") is None and len(shapes["data"] or ()) > 1
+    return (per_channel("gamma") if has_channels else keeps_shape)(attributes, shapes)
+
+
 def _learned_slopes(data: Array, gamma: Array) -> Array:
-    """A vector has a slope per channel. Any other shape broadcasts as usual."""
-    if gamma.ndim == 1:
-        gamma = ops.reshape(gamma, (*gamma.shape, *[1] * (data.ndim - 2)))
+    """A vector has a slope per channel. Any other shape lines up with the leading axes."""
+    gamma = ops.reshape(gamma, (*gamma.shape, *[1] * (data.ndim - max(gamma.ndim, 2))))
     return ops.broadcast_to(gamma, data.shape)
 
 
@@ -49,7 +63,11 @@ def _random_slopes(data: Array, lower: float, upper: float) -> Array | float:
     return random.uniform(lower, upper, data.shape, float_type(data), device=data.device)
 
 
-@nd_operator
+@nd_operator.declare(
+    inputs=some("data", gamma=lambda attributes: attributes["act_type"] == "prelu"),
+    shapes=_slope_shapes,
+    initializers={"gamma": '["Constant", {"value": 0.25}]'},
+)
 def LeakyReLU(
     data: Array,
     gamma: Array | None = None,
@@ -103,7 +121,7 @@ def _within_length(data: Array, length: Array | None, use_length: bool, axis: in
     return positions(data, axis) < ops.expand_dims(ops.reshape(as_indices(length), rows), axis)
 
 
-@nd_operator
+@nd_operator.declare(**_SOFTMAX)
 def softmax(
     data: Array,
     length: Array | None = None,
@@ -117,7 +135,7 @@ def softmax(
     return normalized(data, mask, axis, temperature, dtype, log=False)
 
 
-@nd_operator
+@nd_operator.declare(**_SOFTMAX)
 def log_softmax(
     data: Array,
     axis: int = -1,
@@ -130,7 +148,7 @@ def log_softmax(
     return normalized(data, mask, axis, temperature, dtype, log=True)
 
 
-@nd_operator
+@nd_operator.declare(**_SOFTMAX)
 def softmin(
     data: Array,
     axis: int = -1,
@@ -143,12 +161,12 @@ def softmin(
     return normalized(-to_float_type(data, data), mask, axis, temperature, dtype, log=False)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def SoftmaxActivation(data: Array, mode: str = "instance") -> Array:
     return nn.softmax(data, look_up(mode, {"instance": -1, "channel": 1}, "SoftmaxActivation", "mode"))
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def Dropout(data: Array, p: float = 0.5, mode: str = "training", axes: int | Sequence[int] | None = ()) -> Array:
     """All elements along `axes` are kept or dropped together."""
     check_choice(mode, ("training", "always"), "Dropout", "mode")

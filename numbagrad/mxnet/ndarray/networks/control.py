@@ -28,7 +28,10 @@ def _stack_steps(*steps: Array, length: int) -> Array:
     return ops.stack([*steps, *[ops.zeros_like(steps[0])] * (length - len(steps))])
 
 
-_STACK = {ND: nd_operator(_stack_steps), NP: npx_operator(_stack_steps)}  # operators, so that `export` sees them
+_STACK = {
+    ND: nd_operator(_stack_steps, op=None),
+    NP: npx_operator(_stack_steps),
+}  # operators, so that `export` sees them
 
 
 def _with_lists(value: Any) -> Any:

@@ -20,6 +20,10 @@ from numbagrad.mxnet.ndarray.networks.common import (
     unshared,
 )
 from numbagrad.mxnet.ndarray.tensors.common import check_count
+from numbagrad.mxnet.records import Attributes, Shapes
+from numbagrad.mxnet.shape_rules import (
+    size_along,
+)
 from numbagrad.ops.declaring.axes import per_axis
 
 __all__ = ["BilinearSampler", "Correlation", "Crop", "GridGenerator", "Pad", "SpatialTransformer", "UpSampling", "pad"]
@@ -67,7 +71,25 @@ def Crop(
     return ops.copy(data[0][:, :, top : top + sizes[0], left : left + sizes[1]])
 
 
-@nd_operator
+def _upsampling_inputs(attributes: Attributes) -> list[str]:
+    is_bilinear = attributes["sample_type"] == "bilinear"
+    return (
+        ["data", "weight"]
+        if is_bilinear
+        else [f"arg{number}" for number in range(min(attributes["num_args"] or 1, 1024))]
+    )
+
+
+def _bilinear_taps(scale: int) -> int:
+    return 2 * scale - scale % 2
+
+
+def _upsampling_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    taps = _bilinear_taps(attributes["scale"])
+    return {"weight": (size_along(shapes["data"], 1), 1, taps, taps)} if "weight" in shapes else {}
+
+
+@nd_operator.declare(inputs=_upsampling_inputs, shapes=_upsampling_shapes, initializers={"weight": '["bilinear", {}]'})
 def UpSampling(
     *inputs: Array,
     scale: int,
@@ -88,7 +110,7 @@ def UpSampling(
     if sample_type == "bilinear":
         if len(arrays) != 2:
             raise ValueError(f"UpSampling: 'bilinear' takes the images and a weight, got {len(arrays)} arrays")
-        channels, taps = arrays[0].shape[1], 2 * scale - scale % 2
+        channels, taps = arrays[0].shape[1], _bilinear_taps(scale)
         check_shape(arrays[1], (num_filter or channels, 1, taps, taps), "UpSampling", "weight")
         return nn.conv_transpose(arrays[0], arrays[1], stride=scale, padding=scale // 2, groups=channels)
     enlarged = [_repeated(x, *[scale * size for size in arrays[0].shape[2:]]) for x in arrays]
@@ -160,7 +182,7 @@ def GridGenerator(data: Array, transform_type: str, target_shape: OptionalPerAxi
     return to_float_type(generate(as_wide_floats(data), target_shape), data)
 
 
-@nd_operator
+@nd_operator.declare(shapes=lambda _, shapes: {"loc": (size_along(shapes["data"], 0), 6)})
 def SpatialTransformer(
     data: Array,
     loc: Array,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from numbagrad import nn, ops
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
@@ -15,13 +17,55 @@ from numbagrad.mxnet.ndarray.networks.common import (
     check_optional,
     check_shape,
 )
+from numbagrad.mxnet.ndarray.tensors.common import several
+from numbagrad.mxnet.records import UNKNOWN, Attributes, DTypes, PartialShape, Shapes, some
+from numbagrad.mxnet.shape_rules import (
+    merged,
+    product,
+    size_along,
+)
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn.windows import spatial
 
 __all__ = ["Convolution", "Convolution_v1", "Deconvolution", "Embedding", "FullyConnected", "col2im", "im2col"]
 
+WITH_BIAS = some("data weight", bias=lambda attributes: not attributes["no_bias"])
 
-@nd_operator
+
+def _dense_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    data, output, units = shapes["data"], shapes["output"], attributes["num_hidden"] or UNKNOWN
+    found: dict[str, PartialShape] = {} if shapes.get("bias") else {"bias": (units,)}  # which may be a column too
+    if not data:
+        return found | {"weight": (units, UNKNOWN)}
+    split = 1 if attributes["flatten"] else -1
+    rows = merged(data[:split], output and output[:-1]) or ()
+    return found | {"data": (*rows, *data[split:]), "weight": (units, product(data[split:])), "output": (*rows, units)}
+
+
+def _embedding_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    return {"weight": (attributes["input_dim"] or UNKNOWN, attributes["output_dim"] or UNKNOWN)}
+
+
+def _embedding_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    return dict.fromkeys(("weight", "output"), known["weight"] or dtypes.as_dtype(attributes["dtype"] or "float32"))
+
+
+def _filter_shapes(attributes: Attributes, shapes: Shapes, is_transposed: bool) -> Shapes:
+    data, groups, filters = shapes["data"], attributes["num_group"], attributes["num_filter"] or UNKNOWN
+    kernel, axis = list(several(attributes["kernel"])), (attributes.get("layout") or "NC").index("C")
+    kernel *= len(data) - 2 if data and len(kernel) == 1 else 1
+    channels = size_along(data, axis)
+    whole, grouped = (channels, filters) if is_transposed else (filters, channels)
+    weight = [whole, *kernel]
+    weight.insert(axis, UNKNOWN if grouped == UNKNOWN else grouped // groups)
+    return {"weight": tuple(weight), "bias": (filters,)}
+
+
+convolution_shapes = functools.partial(_filter_shapes, is_transposed=False)
+_deconvolution_shapes = functools.partial(_filter_shapes, is_transposed=True)
+
+
+@nd_operator.declare(inputs=WITH_BIAS, shapes=_dense_shapes)
 def FullyConnected(
     data: Array,
     weight: Array,
@@ -41,7 +85,7 @@ def FullyConnected(
     return nn.linear(data, weight, bias)
 
 
-@nd_operator
+@nd_operator.declare(shapes=_embedding_shapes, dtypes=_embedding_dtypes)
 def Embedding(
     data: Array, weight: Array, input_dim: int | None = None, output_dim: int | None = None, dtype: DTypeLike = None
 ) -> Array:
@@ -66,7 +110,7 @@ def _window_settings(
     return [per_axis(setting, rank, caller, name, default=default) for name, setting, default in named]
 
 
-@nd_operator
+@nd_operator.declare(inputs=WITH_BIAS, shapes=convolution_shapes)
 def Convolution(
     data: Array,
     weight: Array,
@@ -95,7 +139,7 @@ def Convolution(
 Convolution_v1 = nd_operator.synonym(Convolution, "Convolution_v1")
 
 
-@nd_operator
+@nd_operator.declare(inputs=WITH_BIAS, shapes=_deconvolution_shapes)
 def Deconvolution(
     data: Array,
     weight: Array,

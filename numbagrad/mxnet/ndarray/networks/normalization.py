@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from operator import itemgetter
 
 from numbagrad import nn, ops
 from numbagrad.autograd import is_training
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.gluon import functional
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result
 from numbagrad.mxnet.ndarray.networks.common import as_wide_floats, check_shape, look_up, to_float_type
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
+from numbagrad.mxnet.records import Attributes, DTypes, Facts, Names, Shapes, numbered, some
+from numbagrad.mxnet.shape_rules import (
+    gives,
+    per_channel,
+    same_shape,
+)
 from numbagrad.mxnet.versions import current_version
 
 __all__ = [
@@ -29,12 +37,40 @@ __all__ = [
 ]
 
 
+def _with_statistics(names: str) -> Names:
+    return some("output", **dict.fromkeys(names.split(), itemgetter("output_mean_var")))
+
+
+def _batch_norm_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    """Half precision is too coarse for the statistics."""
+    dtype = known["data"] or known["output"]
+    return {name: dtype if name in ("data", "output") else dtype.compute for name in known} if dtype else {}
+
+
+def _group_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    by_group = dict.fromkeys(("gamma", "beta"), (attributes["num_groups"],))
+    return {
+        **per_channel("gamma beta")(attributes, shapes),
+        **(by_group if current_version().group_norm_scales_groups else {}),
+    }
+
+
+BATCH_NORM = Facts(
+    inputs="data gamma beta moving_mean moving_var",
+    states="moving_mean moving_var",
+    outputs=_with_statistics("mean var"),
+    shapes=per_channel("gamma beta moving_mean moving_var"),
+    dtypes=_batch_norm_dtypes,
+    initializers={"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
+)
+
+
 def _moments(x: Array, axes: Axes, keepdims: bool = False) -> tuple[Array, Array]:
     x = as_wide_floats(x)
     return ops.mean(x, axes, keepdims=keepdims), ops.var(x, axes, keepdims=keepdims)
 
 
-@nd_operator
+@nd_operator.declare(**BATCH_NORM)
 def BatchNorm(
     data: Array,
     gamma: Array,
@@ -73,7 +109,7 @@ def _mean_and_deviation(x: Array, axis: int, eps: float, keepdims: bool) -> list
     return [to_float_type(mean, x), to_float_type(ops.sqrt(variance + eps), x)]
 
 
-@nd_operator
+@nd_operator.declare(outputs=_with_statistics("mean std"), shapes=per_channel("gamma beta"))
 def LayerNorm(
     data: Array, gamma: Array, beta: Array, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> Array | list[Array]:
@@ -82,7 +118,7 @@ def LayerNorm(
     return [result, *_mean_and_deviation(data, axis, eps, True)] if output_mean_var else result
 
 
-@nd_operator
+@nd_operator.declare(outputs=_with_statistics("mean std"), shapes=_group_shapes)
 def GroupNorm(
     data: Array, gamma: Array, beta: Array, num_groups: int = 1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> Array | list[Array]:
@@ -99,12 +135,12 @@ def GroupNorm(
     return [result, *_mean_and_deviation(ops.reshape(data, (data.shape[0], num_groups, -1)), 2, eps, False)]
 
 
-@nd_operator
+@nd_operator.declare(shapes=per_channel("gamma beta"))
 def InstanceNorm(data: Array, gamma: Array, beta: Array, eps: float = 1e-3) -> Array:
     return nn.instance_norm(data, gamma, beta, eps)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def L2Normalization(data: Array, eps: float = 1e-10, mode: str = "instance") -> Array:
     """`data / sqrt(sum(data**2) + eps)`, summing over all but the batch, over the channels, or over the space."""
     modes = {"instance": range(1, data.ndim), "channel": range(1, min(2, data.ndim)), "spatial": range(2, data.ndim)}
@@ -114,7 +150,7 @@ def L2Normalization(data: Array, eps: float = 1e-10, mode: str = "instance") -> 
     return to_float_type(x / ops.sqrt(ops.sum(x * x, axes, keepdims=True) + eps), data)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def LRN(data: Array, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0, nsize: int | None = None) -> Array:
     """`data / (knorm + alpha * m) ** beta`, where `m` is the mean square of the `nsize` channels around."""
     check_shape(data, (None,) * 4, "LRN", "data")
@@ -126,7 +162,7 @@ def LRN(data: Array, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0
     return to_float_type(x * (knorm + alpha / nsize * sums) ** -beta, data)
 
 
-@nd_operator
+@nd_operator.declare(outputs=numbered(2))
 def moments(data: Array, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> list[Array]:
     """The mean and the biased variance."""
     return [to_float_type(x, data) for x in _moments(data, several(axes) or None, keepdims)]
@@ -145,13 +181,13 @@ def _all_finite(arrays: Sequence[Array], init_output: bool, out: Array | None) -
     return out
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.float32))
 def all_finite(data: Array, init_output: bool = True, out: Array | None = None) -> Array:
     """[1] if no element is infinite or NaN, else [0]. Without `init_output`, a 0 in `out` stays."""
     return _all_finite([data], init_output, out)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.float32))
 def multi_all_finite(
     *data: Array, num_arrays: int | None = None, init_output: bool = True, out: Array | None = None
 ) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import itemgetter
 
 from numbagrad import nn, ops
 from numbagrad.core.arrays import Array
@@ -18,6 +19,15 @@ from numbagrad.mxnet.ndarray.networks.common import (
     check_shape,
     positions,
     to_float_type,
+)
+from numbagrad.mxnet.records import Attributes, Shapes, some
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    is_complete,
+    keeps_shape,
+    product,
+    same_shape,
+    size_along,
 )
 
 __all__ = [
@@ -38,13 +48,28 @@ __all__ = [
 _NORMALIZATIONS = ("null", "batch", "valid")
 
 
+def _class_label_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    """Several shapes of a label fit. This is the one that MXNet gives to a label that has none."""
+    data = keeps_shape(attributes, shapes)["data"]
+    if not data or shapes["label"] is not None:
+        return {"data": data, "output": data}
+    label = (data[0], product(data[2:])) if attributes.get("multi_output") else data[:-1]
+    return {"data": data, "output": data, "label": label if is_complete(label) else None}
+
+
+def _regression_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    data = keeps_shape(attributes, shapes)["data"]
+    label = data[:1] if data and data[1:] == (1,) else data
+    return {"data": data, "output": data, "label": label if shapes["label"] is None and is_complete(data) else None}
+
+
 def _labels_as(label: Array, shape: tuple[int, ...], data: Array, caller: str) -> Array:
     if label.size != math.prod(shape) or label.shape[:1] not in (data.shape[:1], shape[:1]):
         raise ValueError(f"{caller}: a label of shape {label.shape} does not fit data of shape {data.shape}")
     return ops.reshape(label, shape)
 
 
-@nd_operator
+@nd_operator.declare(shapes=_class_label_shapes)
 def SoftmaxOutput(
     data: Array,
     label: Array,
@@ -99,7 +124,7 @@ def _regression(
         output = CustomGradient(link, lambda _, result, label: derivative(result - label) * scale)
         return output(data, _labels_as(label, data.shape, data, name))
 
-    return nd_operator(body, name)
+    return nd_operator(body, name, shapes=_regression_shapes)
 
 
 LinearRegressionOutput = _regression("LinearRegressionOutput", ops.copy, ops.positive)
@@ -107,7 +132,7 @@ LogisticRegressionOutput = _regression("LogisticRegressionOutput", nn.sigmoid, o
 MAERegressionOutput = _regression("MAERegressionOutput", ops.copy, ops.sign)
 
 
-@nd_operator
+@nd_operator.declare(shapes=_class_label_shapes)
 def SVMOutput(
     data: Array, label: Array, margin: float = 1.0, regularization_coefficient: float = 1.0, use_linear: bool = False
 ) -> Array:
@@ -122,7 +147,7 @@ def SVMOutput(
     return CustomGradient(ops.copy, gradient)(data, _labels_as(label, (data.shape[0], 1), data, "SVMOutput"))
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: str = "null") -> Array:
     """`data`, with a constant gradient, whatever the output gradient is."""
     check_choice(normalization, _NORMALIZATIONS, "MakeLoss", "normalization")
@@ -136,10 +161,10 @@ def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, no
     return CustomGradient(ops.copy, gradient)(data)
 
 
-make_loss = nd_operator.synonym(MakeLoss, "make_loss")
+make_loss = nd_operator.synonym(MakeLoss, "make_loss", op="make_loss", outputs="loss")
 
 
-@nd_operator
+@nd_operator.declare(shapes=lambda _, shapes: {"label": (size_along(shapes["data"], 0),)})
 def softmax_cross_entropy(data: Array, label: Array) -> Array:
     """The sum over the batch."""
     check_shape(data, (None, None), "softmax_cross_entropy", "data")
@@ -147,7 +172,13 @@ def softmax_cross_entropy(data: Array, label: Array) -> Array:
     return ops.reshape(nn.cross_entropy(data, as_indices(label), reduction="sum"), (1,))
 
 
-@nd_operator
+@nd_operator.declare(
+    inputs=some(
+        "data label", data_lengths=itemgetter("use_data_lengths"), label_lengths=itemgetter("use_label_lengths")
+    ),
+    outputs="output0",
+    dtypes=apart_from("label data_lengths label_lengths"),
+)
 def CTCLoss(
     data: Array,
     label: Array,
@@ -168,7 +199,7 @@ def CTCLoss(
 ctc_loss = nd_operator.synonym(CTCLoss, "ctc_loss")
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def smooth_l1(data: Array, scalar: float = 1.0) -> Array:
     """`(scalar * data)**2 / 2` within `1 / scalar**2` of 0, and straight lines beyond."""
     size, bend = ops.abs(as_wide_floats(data)), 1 / scalar**2

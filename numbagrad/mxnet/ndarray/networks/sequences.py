@@ -2,14 +2,56 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.rnn.recurrence import GATES, Clip, RNNArchitecture
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import check_choice, check_optional, check_shape
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Facts, Shapes, some
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    keeps_shape,
+    size_along,
+)
 
 __all__ = ["RNN", "SequenceLast", "SequenceMask", "SequenceReverse"]
+
+
+_WITH_LENGTHS = Facts(
+    inputs=some("data", sequence_length=itemgetter("use_sequence_length")), dtypes=apart_from("sequence_length")
+)
+
+
+def _length_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    return (
+        {"sequence_length": (size_along(shapes["data"], 1 - attributes["axis"]),)}
+        if "sequence_length" in shapes
+        else {}
+    )
+
+
+def _sequence_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    return {**keeps_shape(attributes, shapes), **_length_shapes(attributes, shapes)}
+
+
+def _is_lstm(attributes: Attributes) -> bool:
+    return attributes["mode"] == "lstm"
+
+
+def _rnn_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    stack = RNNArchitecture(
+        *itemgetter("mode", "state_size", "num_layers", "bidirectional", "projection_size")(attributes)
+    )
+    batch, width = size_along(shapes["data"], 1), size_along(shapes["data"], 2)
+    states = dict(zip(("state", "state_cell"), stack.state_shapes(batch), strict=False))
+    return {
+        **states,
+        "parameters": (UNKNOWN if width == UNKNOWN else stack.flat_size(width),),
+        "sequence_length": (batch,),
+    }
 
 
 def _check_lengths(lengths: Array | None, is_used: bool, axis: int, caller: str) -> None:
@@ -17,7 +59,7 @@ def _check_lengths(lengths: Array | None, is_used: bool, axis: int, caller: str)
     check_choice(axis, (0, 1), caller, "axis")
 
 
-@nd_operator
+@nd_operator.declare(**_WITH_LENGTHS, shapes=_sequence_shapes)
 def SequenceMask(
     data: Array,
     sequence_length: Array | None = None,
@@ -30,7 +72,7 @@ def SequenceMask(
     return ops.copy(data) if sequence_length is None else functional.sequence_mask(data, sequence_length, value, axis)
 
 
-@nd_operator
+@nd_operator.declare(**_WITH_LENGTHS, shapes=_length_shapes)
 def SequenceLast(
     data: Array, sequence_length: Array | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Array:
@@ -40,7 +82,7 @@ def SequenceLast(
     return functional.sequence_last(data, sequence_length, axis)
 
 
-@nd_operator
+@nd_operator.declare(**_WITH_LENGTHS, shapes=_sequence_shapes)
 def SequenceReverse(
     data: Array, sequence_length: Array | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Array:
@@ -51,7 +93,16 @@ def SequenceReverse(
     return functional.sequence_reverse(data, sequence_length, axis)
 
 
-@nd_operator
+@nd_operator.declare(
+    inputs=some("data parameters state", state_cell=_is_lstm, sequence_length=itemgetter("use_sequence_length")),
+    outputs=some(
+        "output",
+        state_output=itemgetter("state_outputs"),
+        statecell_output=lambda attributes: attributes["state_outputs"] and _is_lstm(attributes),
+    ),
+    shapes=_rnn_shapes,
+    dtypes=apart_from("sequence_length"),
+)
 def RNN(
     data: Array,
     parameters: Array,

@@ -13,6 +13,9 @@ from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
 from numbagrad.mxnet.ndarray.tensors.common import check_count, check_same_shape
+from numbagrad.mxnet.shape_rules import (
+    same_shape,
+)
 
 __all__ = [
     "add", "add_n", "broadcast_add", "broadcast_div", "broadcast_equal", "broadcast_greater", "broadcast_greater_equal",
@@ -33,7 +36,8 @@ def _apply(rule: BinaryRule, lhs: Any, rhs: Any) -> Any:
 
 
 def _broadcasting(rule: BinaryRule, name: str) -> AnyFunction:
-    return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name)
+    """Only the spellings with "broadcast" are operators in graphs."""
+    return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name, op=name if "broadcast" in name else None)
 
 
 def of_equal_shapes(rule: BinaryRule, name: str) -> AnyFunction:
@@ -41,7 +45,7 @@ def of_equal_shapes(rule: BinaryRule, name: str) -> AnyFunction:
         check_same_shape(name, lhs, rhs)
         return rule(lhs, rhs)
 
-    return nd_operator(body, name)
+    return nd_operator(body, name, shapes=same_shape)
 
 
 add = _broadcasting(binary.add, "add")
@@ -86,12 +90,12 @@ elemwise_mul = of_equal_shapes(binary.multiply, "elemwise_mul")
 elemwise_div = of_equal_shapes(binary.divide, "elemwise_div")
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def power(base: Any, exp: Any) -> Any:
     return _apply(binary.power, base, exp)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def add_n(*args: Array, num_args: int | None = None) -> Array:
     check_count("add_n", args, num_args)
     check_same_shape("add_n", *args)

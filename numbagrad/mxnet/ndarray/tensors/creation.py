@@ -18,6 +18,9 @@ from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.files import load_nd
 from numbagrad.mxnet.ndarray.tensors.common import check_dense
+from numbagrad.mxnet.shape_rules import (
+    same_shape,
+)
 from numbagrad.ops.creation import ShapeLike
 
 __all__ = [
@@ -30,7 +33,7 @@ def _or_float32(dtype: DTypeLike) -> DTypeLike:
     return dtypes.float32 if dtype is None else dtype
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def array(source_array: Any, device: Any = None, dtype: DTypeLike = None) -> Array:
     """A copy. Only an NDArray keeps its dtype; NumPy's arrays become float32 as lists do."""
     if not isinstance(source_array, Array):
@@ -42,33 +45,33 @@ def array(source_array: Any, device: Any = None, dtype: DTypeLike = None) -> Arr
     return ops.array(source_array, dtype, as_device(device))
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def zeros(shape: ShapeLike, device: Any = None, dtype: DTypeLike = None, stype: str | None = None) -> Array:
     check_dense(stype)
     return ops.zeros(shape, _or_float32(dtype), device=device)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def ones(shape: ShapeLike, device: Any = None, dtype: DTypeLike = None) -> Array:
     return ops.ones(shape, _or_float32(dtype), device=device)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def full(shape: ShapeLike, val: float, device: Any = None, dtype: DTypeLike = None) -> Array:
     return ops.full(shape, val, _or_float32(dtype), device=device)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def zeros_like(data: Array) -> Array:
     return ops.zeros_like(data)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def ones_like(data: Array) -> Array:
     return ops.ones_like(data)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def arange(
     start: float,
     stop: float | None = None,
@@ -85,19 +88,19 @@ def arange(
     return numbers if repeat == 1 else ops.repeat(numbers, repeat)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, device: Any = None, dtype: DTypeLike = None
 ) -> Array:
     return ops.astype(ops.linspace(start, stop, num, endpoint, dtype=dtypes.float64, device=device), _or_float32(dtype))
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def eye(N: int, M: int = 0, k: int = 0, device: Any = None, dtype: DTypeLike = None) -> Array:
     return ops.eye(N, M or N, k, _or_float32(dtype), device=device)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def from_numpy(ndarray: np.ndarray[Any, Any], zero_copy: bool = True) -> Array:
     """The array in its own dtype; with `zero_copy`, over the same memory."""
     return ops.asarray(ndarray, device="cpu", copy=not zero_copy)
@@ -116,7 +119,7 @@ class _Capsule:
         return 1, 0  # kDLCPU
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def from_dlpack(dlpack: Any) -> Array:
     """An array over the memory of a DLPack capsule, or of another library's array."""
     if hasattr(dlpack, "__dlpack__"):
@@ -127,7 +130,7 @@ def from_dlpack(dlpack: Any) -> Array:
     return ops.asarray(np.asarray(SimpleNamespace(__array_interface__=interface, owner=held)).view(held.dtype))
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def to_dlpack_for_read(data: Array) -> Any:
     return data.__dlpack__()
 

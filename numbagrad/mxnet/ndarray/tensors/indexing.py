@@ -13,6 +13,12 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator, write_result
 from numbagrad.mxnet.ndarray.tensors.common import are_equal, check_same_shape, dtype_of, several
+from numbagrad.mxnet.records import Attributes, Shapes
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    is_complete,
+    same_shape,
+)
 from numbagrad.ops.checks import checked
 from numbagrad.ops.declaring.axes import as_shape, one_axis
 
@@ -38,7 +44,7 @@ def _within(indices: Array, size: int, mode: str, caller: str) -> Array:
     raise ValueError(f"{caller}: mode must be 'clip', 'wrap' or 'raise', got {mode!r}")
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("indices"))
 def take(a: Array, indices: Array, axis: int = 0, mode: str = "clip") -> Array:
     """By default an index outside the axis, a negative one too, stands for the nearest end."""
     axis = one_axis(axis, a.ndim, "take")
@@ -55,13 +61,13 @@ def _pick(data: Array, index: Array, axis: int, keepdims: bool, mode: str) -> Ar
     return picked if keepdims else ops.squeeze(picked, axis)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("index"))
 def pick(data: Array, index: Array, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> Array:
     """One element from each row along `axis`."""
     return _pick(data, index, axis, keepdims, mode)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("indices"))
 def batch_take(a: Array, indices: Array) -> Array:
     return _pick(a, indices, -1, False, "clip")
 
@@ -80,7 +86,7 @@ def one_hot(
     return ops.where(_is_hot(indices, depth), on, off)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def onehot_encode(indices: Array, out: Array) -> Array:
     write_result(out, _is_hot(indices, out.shape[-1]))
     return out
@@ -93,20 +99,25 @@ def fill_element_0index(lhs: Array, mhs: Array, rhs: Array) -> Array:
     return ops.index_update(lhs, (ops.arange(lhs.shape[0], device=lhs.device), as_indices(rhs)), mhs)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("indices"))
 def gather_nd(data: Array, indices: Array) -> Array:
     """`data[indices[0], indices[1], ...]`."""
     return data[tuple(ops.unstack(as_indices(indices)))]
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("indices"))
 def scatter_nd(data: Array, indices: Array, shape: Sequence[int]) -> Array:
     """Zeros, with `data` where `gather_nd` would read it. Among repeated indices the last wins."""
     blank = ops.zeros(shape, dtype_of(data), device=data.device)
     return ops.index_update(blank, tuple(ops.unstack(as_indices(indices))), data)
 
 
-@nd_operator
+def _where_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    found = same_shape(attributes, {name: shapes[name] for name in ("x", "y", "output")})
+    return {**found, "condition": found["x"] if shapes["condition"] is None and is_complete(found["x"]) else None}
+
+
+@nd_operator.declare(shapes=_where_shapes, dtypes=apart_from("condition"))
 def where(condition: Array, x: Array, y: Array) -> Array:
     """Nothing broadcasts, but a vector as the condition chooses whole rows."""
     check_same_shape("where", x, y)
@@ -121,7 +132,7 @@ def _strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-@nd_operator
+@nd_operator.declare(op="_ravel_multi_index")
 def ravel_multi_index(data: Array, shape: Sequence[int]) -> Array:
     """The flat index of each column of `data`."""
     strides = _strides(several(shape))
@@ -131,7 +142,7 @@ def ravel_multi_index(data: Array, shape: Sequence[int]) -> Array:
     return ops.astype(sum(terms[1:], terms[0]), dtype_of(data))
 
 
-@nd_operator
+@nd_operator.declare(op="_unravel_index")
 def unravel_index(data: Array, shape: Sequence[int]) -> Array:
     """The index along each axis of `shape`, in a new first axis."""
     flat, lengths = _wide(data), several(shape)

@@ -9,6 +9,9 @@ from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import ArrayFunction, dtype_of, operand_for, truncating
+from numbagrad.mxnet.shape_rules import (
+    same_shape,
+)
 
 __all__ = [
     "abs", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "cbrt", "ceil", "clip", "cos", "cosh",
@@ -19,11 +22,11 @@ __all__ = [
 
 
 def _exact(function: ArrayFunction, name: str) -> AnyFunction:
-    return nd_operator(lambda data: function(data), name)
+    return nd_operator(lambda data: function(data), name, shapes=same_shape)
 
 
 def _real(function: ArrayFunction, name: str) -> AnyFunction:
-    return nd_operator(lambda data: truncating(function, data), name)
+    return nd_operator(lambda data: truncating(function, data), name, shapes=same_shape)
 
 
 def _in_double(function: ArrayFunction) -> ArrayFunction:
@@ -102,7 +105,7 @@ sigmoid = _real(nn.sigmoid, "sigmoid")
 softsign = _real(nn.softsign, "softsign")
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def hard_sigmoid(data: Array, alpha: float = 0.2, beta: float = 0.5) -> Array:
     """`alpha * data + beta` between 0 and 1, with a derivative of 0 at those bounds."""
 
@@ -113,7 +116,7 @@ def hard_sigmoid(data: Array, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return truncating(bounded, data)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_shape)
 def clip(data: Array, a_min: float, a_max: float) -> Array:
     dtype = dtype_of(data)
     if dtype.is_integer:

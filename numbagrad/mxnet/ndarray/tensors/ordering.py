@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from numbagrad import ops
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of
+from numbagrad.mxnet.records import Attributes, DTypes, numbered
 
 __all__ = ["argsort", "sort", "topk"]
 
@@ -25,7 +27,13 @@ def argsort(data: Array, axis: int | None = -1, is_ascend: bool = True, dtype: D
     return ops.astype(ops.argsort(*_rows(data, axis), descending=not is_ascend), dtype)
 
 
-@nd_operator
+def _topk_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    indices = dtypes.as_dtype(attributes["dtype"])
+    values = indices if attributes["ret_typ"] == "indices" else known["data"]
+    return {"output": values, "output0": values, "output1": indices}
+
+
+@nd_operator.declare(outputs=numbered(lambda attributes: 1 + (attributes["ret_typ"] == "both")), dtypes=_topk_dtypes)
 def topk(
     data: Array,
     axis: int | None = -1,

@@ -9,11 +9,21 @@ from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import are_equal, check_count, check_dense, with_an_axis
+from numbagrad.mxnet.records import Attributes, Shapes
+from numbagrad.mxnet.shape_rules import (
+    size_along,
+    with_size,
+)
 
 __all__ = ["batch_dot", "dot", "khatri_rao"]
 
 
-@nd_operator
+def _dot_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    depth = size_along(shapes["lhs"], 0 if attributes["transpose_a"] else -1)
+    return {"rhs": with_size(shapes["rhs"], -1 if attributes["transpose_b"] else 0, depth)}
+
+
+@nd_operator.declare(shapes=_dot_shapes)
 def dot(
     lhs: Array, rhs: Array, transpose_a: bool = False, transpose_b: bool = False, forward_stype: str | None = None
 ) -> Array:

@@ -11,6 +11,9 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of, several, truncating, with_an_axis
+from numbagrad.mxnet.shape_rules import (
+    same_dtype,
+)
 from numbagrad.ops.declaring.axes import some_axes
 
 __all__ = [
@@ -51,7 +54,7 @@ max = _reduction(ops.max, "max")
 min = _reduction(ops.min, "min")
 
 
-@nd_operator
+@nd_operator.declare(dtypes=lambda attributes, known: same_dtype({"dtype": attributes["out_dtype"]}, known))
 def norm(data: Array, ord: int = 2, axis: Axes = None, out_dtype: DTypeLike = None, keepdims: bool = False) -> Array:
     """The norm of the elements over `axis` as one vector, also where that names two axes."""
     if ord not in (1, 2):
@@ -101,7 +104,7 @@ def _even_edges(values: Array, count: int, limits: Any) -> Array:
     return ops.linspace(low - margin, high + margin, count + 1)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def histogram(a: Array, bins: int | Array = 10, range: tuple[float, float] | None = None) -> list[Array]:
     """The counts and the edges. The counts are int64, but float32 where neither edges nor a range are given."""
     dtype = dtype_of(a) if dtype_of(a).is_inexact else dtypes.float32

@@ -13,6 +13,11 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import several
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    gives,
+    same_shape,
+)
 from numbagrad.ops.creation import ShapeLike
 from numbagrad.ops.declaring.axes import one_axis, sizes
 
@@ -64,7 +69,7 @@ def flat_shape(shape: Shape) -> Shape:
     return (*shape[:1], math.prod(shape[1:]))
 
 
-@nd_operator
+@nd_operator.declare(op="Reshape")
 def reshape(
     data: Array,
     shape: ShapeLike | None = None,
@@ -84,7 +89,7 @@ def reshape(
     return ops.reshape(data, decoded(shape, data.shape, reverse), copy=True)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("rhs"))
 def reshape_like(
     lhs: Array,
     rhs: Array,
@@ -99,7 +104,7 @@ def reshape_like(
     return ops.reshape(lhs, shape, copy=True)
 
 
-@nd_operator
+@nd_operator.declare(op="Flatten")
 def flatten(data: Array) -> Array:
     """A matrix, which keeps the first axis."""
     return ops.reshape(data, flat_shape(data.shape), copy=True)
@@ -120,17 +125,17 @@ def transpose(data: Array, axes: Axes = None) -> Array:
     return ops.copy(ops.transpose(data, several(axes) or None))
 
 
-@nd_operator
+@nd_operator.declare(op="SwapAxis")
 def swapaxes(data: Array, dim1: int = 0, dim2: int = 0) -> Array:
     return ops.copy(ops.swapaxes(data, dim1, dim2))
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def moveaxis(tensor: Array, source: ShapeLike, destination: ShapeLike) -> Array:
     return ops.copy(ops.moveaxis(tensor, source, destination))
 
 
-@nd_operator
+@nd_operator.declare(op="reverse", shapes=same_shape)
 def flip(data: Array, axis: ShapeLike) -> Array:
     return ops.copy(ops.flip(data, axis))
 
@@ -196,7 +201,7 @@ def broadcast_axis(data: Array, axis: Axes = (), size: ShapeLike = ()) -> Array:
     return _broadcast_along(data, several(axis), several(size), "broadcast_axis")
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("rhs"))
 def broadcast_like(lhs: Array, rhs: Array, lhs_axes: Axes = None, rhs_axes: Axes = None) -> Array:
     """`lhs` in the shape of `rhs`, or with only its `lhs_axes` as long as the `rhs_axes` of that."""
     if lhs_axes is None and rhs_axes is None:
@@ -205,11 +210,11 @@ def broadcast_like(lhs: Array, rhs: Array, lhs_axes: Axes = None, rhs_axes: Axes
     return _broadcast_along(lhs, several(lhs_axes), lengths, "broadcast_like")
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.int64))
 def shape_array(data: Array) -> Array:
     return ops.array(data.shape, dtypes.int64, data.device)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.int64))
 def size_array(data: Array) -> Array:
     return ops.array([data.size], dtypes.int64, data.device)

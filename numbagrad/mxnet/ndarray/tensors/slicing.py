@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -12,6 +13,15 @@ from numbagrad.base.deferred import is_known
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes
+from numbagrad.mxnet.shape_rules import (
+    apart_from,
+    merged,
+    product,
+    same_input_shapes,
+    size_along,
+    with_size,
+)
 from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = ["concat", "concatenate", "slice", "slice_axis", "slice_like", "split", "split_v2", "stack"]
@@ -47,7 +57,7 @@ def slice_axis(data: Array, axis: int, begin: int, end: int | None) -> Array:
     return _cut(data, {axis: (begin, end)})
 
 
-@nd_operator
+@nd_operator.declare(dtypes=apart_from("shape_like"))
 def slice_like(data: Array, shape_like: Array, axes: Axes = ()) -> Array:
     """The start of `data`, as long as `shape_like` along `axes`, by default along all."""
     chosen = [one_axis(axis, data.ndim, "slice_like") for axis in several(axes) or range(data.ndim)]
@@ -64,30 +74,61 @@ def _parts(data: Array, cuts: int | Sequence[int], axis: int, squeeze_axis: bool
     return parts if len(parts) > 1 else parts[0]
 
 
-@nd_operator
+def _part_names(attributes: Attributes) -> list[str]:
+    return [f"output{number}" for number in range(attributes["num_outputs"])]
+
+
+def _split_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    data, axis, count = shapes["data"], attributes["axis"], attributes["num_outputs"]
+    part = functools.reduce(merged, [shapes[name] for name in _part_names(attributes)])
+    if part is not None and attributes["squeeze_axis"]:
+        place = one_axis(axis, len(part) + 1, "split")
+        part = (*part[:place], 1, *part[place:]) if data is None or len(data) > 1 else (1,)
+    data = merged(data, with_size(part, axis, product((size_along(part, axis), count))))
+    if data is None:
+        return {}
+    sizes = list(data)
+    sizes[axis] = UNKNOWN if data[axis] == UNKNOWN else data[axis] // count
+    if attributes["squeeze_axis"]:
+        del sizes[axis]
+    return {"data": data, **dict.fromkeys(_part_names(attributes), tuple(sizes) or None)}
+
+
+def _concat_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    """The sizes along the axis add up, so any one follows from the others."""
+    axis = attributes["dim"]
+    others = functools.reduce(merged, [with_size(shape, axis, UNKNOWN) for shape in shapes.values()])
+    sizes = {name: size_along(shape, axis) for name, shape in shapes.items()}
+    if len(unknown := [name for name, size in sizes.items() if size == UNKNOWN]) == 1:
+        total = sum(size for name, size in sizes.items() if name not in ("output", *unknown))
+        sizes[unknown[0]] = total if unknown == ["output"] else max(sizes["output"] - total, 0)
+    return {name: with_size(others, axis, size) for name, size in sizes.items()}
+
+
+@nd_operator.declare(op="SliceChannel", outputs=_part_names, shapes=_split_shapes)
 def split(data: Array, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Array | list[Array]:
     return _parts(data, num_outputs, axis, squeeze_axis)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def split_v2(
     ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False
 ) -> Array | list[Array]:
     return _parts(ary, indices_or_sections, axis, squeeze_axis)
 
 
-@nd_operator
+@nd_operator.declare(op="Concat", shapes=_concat_shapes)
 def concat(*data: Array, dim: int = 1, num_args: int | None = None) -> Array:
     check_count("concat", data, num_args)
     return ops.concat(data, dim)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def concatenate(arrays: Sequence[Array], axis: int = 0, always_copy: bool = True) -> Array:
     return arrays[0] if len(arrays) == 1 and not always_copy else ops.concat(arrays, axis)
 
 
-@nd_operator
+@nd_operator.declare(shapes=same_input_shapes)
 def stack(*data: Array, axis: int = 0, num_args: int | None = None) -> Array:
     check_count("stack", data, num_args)
     return ops.stack(data, axis)

@@ -1,0 +1,303 @@
+"""`mxnet.executor`: a graph that is bound to arrays, and compiled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numbagrad import autograd, ops, random
+from numbagrad.autograd.nodes import ancestry
+from numbagrad.autograd.tape import Mode
+from numbagrad.base import dtypes
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import Shape, as_device
+from numbagrad.base.modes import Switch, modes
+from numbagrad.core.arrays import Array, with_node
+from numbagrad.mxnet.autograd import mark_variables
+from numbagrad.mxnet.base import as_mxnet_error, not_supported
+from numbagrad.mxnet.dialects import ND, NP, Dialect, plain
+from numbagrad.mxnet.ndarray.custom import keeping_instances
+from numbagrad.mxnet.records import PartialShape
+from numbagrad.mxnet.shape_rules import is_complete
+from numbagrad.mxnet.symbol.attributes import partial_shape
+from numbagrad.mxnet.symbol.graph import Graph, SymbolNode
+from numbagrad.mxnet.symbol.inference import ShapeInference, infer_dtypes, key_of
+from numbagrad.mxnet.symbol.running import Runner
+from numbagrad.transforms.jit import Jitted
+
+__all__ = ["Executor"]
+
+Requests = str | Sequence[str] | Mapping[str, str] | None
+
+
+def _in_order(arrays: Any, names: Sequence[str], what: str, may_lack: bool = False) -> list[Any]:
+    if not isinstance(arrays, Mapping | list | tuple):
+        raise TypeError(f"bind: {what} must be a list or a dict of arrays, got {type(arrays).__name__}")
+    listed = [arrays.get(name) for name in names] if isinstance(arrays, Mapping) else list(arrays)
+    if len(listed) != len(names):
+        raise ValueError(f"bind: {what} has {len(listed)} arrays, and the graph needs {list(names)}")
+    for name, x in zip(names, listed, strict=True):
+        if x is None and not may_lack:
+            raise ValueError(f"bind: {what} lacks {name!r}")
+        if not isinstance(x, Array | None):
+            raise TypeError(f"bind: {name!r} in {what} must be an NDArray, got {type(x).__name__}")
+    return listed
+
+
+def _requests(grad_req: Requests, names: Sequence[str]) -> list[str]:
+    if isinstance(grad_req, Mapping):
+        listed = [grad_req.get(name, "null") for name in names]
+    else:
+        listed = [grad_req or "null"] * len(names) if isinstance(grad_req, str | None) else list(grad_req)
+    if len(listed) != len(names) or not set(listed) <= {"write", "add", "null"}:
+        raise ValueError(f"grad_req must be 'write', 'add' or 'null' for each of {list(names)}, got {grad_req!r}")
+    return listed
+
+
+def _dialect(graph: Graph) -> Dialect:
+    return NP if isinstance(graph, NP.symbol) else ND
+
+
+def _over(x: Array | None, shape: Shape) -> Array | None:
+    """An array of this shape in the memory of `x`, if that is large enough."""
+    if x is None or x.size < math.prod(shape):
+        return None
+    return with_node(x, None) if x.shape == shape else ops.reshape(ops.ravel(plain(x))[: math.prod(shape)], shape)
+
+
+class Executor:
+    """`forward` reads `arg_arrays` and writes `outputs`, and `backward` writes `grad_arrays`, all in place."""
+
+    def __init__(
+        self,
+        symbol: Graph,
+        ctx: Any,
+        args: Any,
+        args_grad: Any = None,
+        grad_req: Requests = "write",
+        aux_states: Any = None,
+        group2ctx: Any = None,
+        shared_exec: Executor | None = None,
+    ) -> None:
+        """Everything runs in `ctx`, whatever `group2ctx` says. Temporaries come from the one pool."""
+        self._symbol, self._ctx, self._device, self._wrap = symbol, ctx, as_device(ctx), _dialect(symbol).wrap
+        arguments, states = symbol.list_arguments(), symbol.list_auxiliary_states()
+        self.arg_arrays = _in_order(args, arguments, "args")
+        self.grad_arrays = _in_order({} if args_grad is None else args_grad, arguments, "args_grad", may_lack=True)
+        self.aux_arrays = _in_order([] if aux_states is None else aux_states, states, "aux_states")
+        self.arg_dict = dict(zip(arguments, self.arg_arrays, strict=True))
+        self.grad_dict = dict(zip(arguments, self.grad_arrays, strict=True))
+        self.aux_dict = dict(zip(states, self.aux_arrays, strict=True))
+        self._requests = dict(zip(arguments, _requests(grad_req, arguments), strict=True))
+        # Handles of our own, so that the caller's arrays keep their gradients and histories.
+        self._variables = {name: with_node(x, None) for name, x in (self.arg_dict | self.aux_dict).items()}
+        self._learned = [
+            k for k, request in self._requests.items() if request != "null" and self.grad_dict[k] is not None
+        ]
+        for name in self._learned:
+            mark_variables(self._variables[name], with_node(self.grad_dict[name], None), self._requests[name])
+        self._runner = runner = Runner(symbol)
+        shapes = {name: x.shape for name, x in self._variables.items()}
+        self._inference = ShapeInference(symbol, shapes, {k: x._layout.dtype for k, x in self._variables.items()})
+        names, device, custom_ops = list(self._variables), self._device, dict[Any, Any]()
+
+        def run(*arrays: Array, **options: Any) -> Any:
+            here = ND.wrap([ops.asarray(x, device=device) for x in arrays])
+            with Switch(device=device), keeping_instances(custom_ops):
+                return plain(runner(dict(zip(names, here, strict=True)), **options))
+
+        self._run, self._compiled = run, Jitted(run, name="the executor")
+        self._outputs: list[Any] = [None] * len(symbol._heads)
+        self._recorded: list[Array] | None = None  # the outputs of the last pass, if it kept what backward needs
+        self._random_state = random.get_state()  # at the start of the last pass
+        self._monitor: tuple[Callable[..., Any], bool] | None = None
+
+    @property
+    def outputs(self) -> list[Any]:
+        """Each pass writes into the same arrays. Before the first they are zeros."""
+        for number, head in enumerate(self._symbol._heads):
+            if self._outputs[number] is None:
+                shape, dtype = self._inference.of(head), self._inference.dtypes.get(key_of(head))
+                sizes = shape if shape is not None and is_complete(shape) else (0,)  # then it depends on the data
+                self._outputs[number] = self._wrap(ops.zeros(sizes, dtype, device=self._device))
+        return list(self._outputs)
+
+    @property
+    def output_dict(self) -> dict[str, Any]:
+        return dict(zip(self._symbol.list_outputs(), self.outputs, strict=True))
+
+    def forward(self, is_train: bool = False, **arrays: Any) -> list[Any]:
+        """`arrays` are first copied into the arguments of their names."""
+        for name, x in arrays.items():
+            if name not in self.arg_dict:
+                raise TypeError(f"forward: there is no argument {name!r}; they are {list(self.arg_dict)}")
+            self._copy_into(name, x)
+        self._recorded, self._random_state = None, random.get_state()
+        is_recorded = bool(is_train and self._learned)
+        with Mode(is_recorded, bool(is_train)):
+            values = self._variables.values()
+            results = self._run(*values, watcher=self._report) if self._monitor else self._compiled(*values)
+        self._recorded = results if is_recorded else None
+        with Mode(False, None):
+            for number, (held, x) in enumerate(zip(self._outputs, results, strict=True)):
+                if held is not None and held._layout.spec is x._layout.spec:
+                    ops.assign(with_node(held, None), with_node(x, None))
+                else:
+                    self._outputs[number] = self._wrap(ops.copy(with_node(x, None)))
+        return list(self._outputs)
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """An output without a gradient gets ones, which the output operators ignore."""
+        if isinstance(out_grads, Mapping):
+            out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
+        given = [] if out_grads is None else [out_grads] if isinstance(out_grads, Array) else list(out_grads)
+        if len(given) > len(self._outputs):
+            raise ValueError(f"backward: got {len(given)} gradients for {len(self._outputs)} outputs")
+        if not self._learned:
+            return
+        if self._recorded is None:
+            self._recorded = self._repeated()
+        pairs = zip(self._recorded, [*plain(given), *[None] * len(self._outputs)], strict=False)
+        heads = [(x, gradient) for x, gradient in pairs if x._node is not None]
+        try:
+            autograd.backward([x for x, _ in heads], [gradient for _, gradient in heads], True, is_train)
+        except Exception as error:
+            raise as_mxnet_error(error) from error.__cause__
+        reached = set(ancestry([x._node for x, _ in heads if x._node is not None]))
+        for name in self._learned:
+            if self._requests[name] == "write" and self._variables[name]._node not in reached:
+                ops.assign(with_node(self.grad_dict[name], None), 0)
+
+    def _repeated(self) -> list[Array]:
+        """A pass for prediction keeps nothing, so backward runs it again, with the same random numbers."""
+        state = random.get_state()
+        random.set_state(self._random_state)
+        try:
+            with Mode(True, False):
+                return self._compiled(*self._variables.values())
+        finally:
+            random.set_state(state)
+
+    def _copy_into(self, name: str, values: Any) -> None:
+        held = self._variables[name]
+        if tuple(values.shape) != held.shape:
+            raise as_mxnet_error(ValueError(f"{name!r} is bound with shape {held.shape}, got {values.shape}"))
+        with Mode(False, None):
+            ops.assign(with_node(held, None), ops.asarray(plain(values), held.dtype, held.device))
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        for given, held in ((arg_params, self.arg_dict), (aux_params or {}, self.aux_dict)):
+            if (extra := [name for name in given if name not in held]) and not allow_extra_params:
+                raise ValueError(f"copy_params_from: {extra[0]!r} is not among {list(held)}")
+            for name in given.keys() & held.keys():
+                self._copy_into(name, given[name])
+
+    def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> Executor:
+        """An executor for other shapes, over the same memory wherever that is large enough."""
+        inference = _complete(self._symbol, shapes, self._inference.dtypes)
+
+        def resized(name: str, x: Array | None) -> Any:
+            shape: Any = inference.shapes[name]
+            if x is not None and shape != x.shape and name not in shapes and not partial_shaping:
+                raise as_mxnet_error(ValueError(f"reshape: {name!r} would change too; pass partial_shaping=True"))
+            if x is not None and x.size < math.prod(shape):
+                if not allow_up_sizing:
+                    raise as_mxnet_error(ValueError(f"reshape: {name!r} would grow; pass allow_up_sizing=True"))
+                return self._wrap(ops.zeros(shape, x.dtype, device=self._device))
+            return self._wrap(_over(x, shape))
+
+        args, grads, states = (
+            {k: resized(k, x) for k, x in d.items()} for d in (self.arg_dict, self.grad_dict, self.aux_dict)
+        )
+        other = Executor(self._symbol, self._ctx, args, grads, self._requests, states)
+        other._monitor = self._monitor
+        for number, (old, new) in enumerate(zip(self.outputs, other.outputs, strict=True)):
+            if (shared := _over(old, new.shape)) is not None:
+                other._outputs[number] = self._wrap(shared)
+        return other
+
+    def set_monitor_callback(self, callback: Callable[[bytes, Any], Any], monitor_all: bool = False) -> None:
+        """Call `callback(name, array)` with each operator's outputs, or its inputs too. Nothing is compiled then."""
+        self._monitor = callback, monitor_all
+
+    def _report(self, node: SymbolNode, inputs: list[Any], outputs: list[Any]) -> None:
+        assert self._monitor is not None
+        callback, with_inputs = self._monitor
+        seen: list[tuple[str, Array]] = []
+        for entry, name, x in zip(node.inputs, node.input_names, inputs, strict=True) if with_inputs else ():
+            seen += [(entry.name, x)] * entry.node.is_variable + [(f"{node.name}_{name}", x)]
+        seen += [] if node.is_variable else zip([entry.name for entry in node.outputs], outputs, strict=False)
+        with Mode(False, None):
+            for name, x in seen:
+                callback(name.encode(), self._wrap(ops.copy(with_node(x, None))))
+
+    def get_optimized_symbol(self) -> Graph:
+        """The bound symbol. What the compiler makes of it is no graph of MXNet's operators."""
+        return self._symbol
+
+    def debug_str(self) -> str:
+        return "".join(
+            f"{entry.name}: {self._inference.of(entry)}\n" for n in self._symbol._nodes() for entry in n.outputs
+        )
+
+
+def _complete(graph: Graph, shapes: Mapping[str, Any], types: Mapping[Any, DType]) -> ShapeInference:
+    given: dict[str, PartialShape] = {name: partial_shape(shape, modes.np_shape) for name, shape in shapes.items()}
+    inference = ShapeInference(graph, given, types)
+    if unknown := [name for name in graph.list_inputs() if not is_complete(inference.shapes.get(name))]:
+        raise as_mxnet_error(ValueError(f"the shapes of {', '.join(unknown[:10])} do not follow from {dict(shapes)}"))
+    return inference
+
+
+def allocate(
+    symbol: Graph,
+    ctx: Any,
+    grad_req: Requests = "write",
+    type_dict: Mapping[str, DTypeLike] | None = None,
+    stype_dict: Mapping[str, str] | None = None,
+    group2ctx: Any = None,
+    shared_arg_names: Sequence[str] | None = None,
+    shared_exec: Executor | None = None,
+    shared_buffer: dict[str, Any] | None = None,
+    **shapes: Any,
+) -> Executor:
+    """An executor over zeros.
+
+    It has the `shared_arg_names`, their gradients and the states of `shared_exec`. Other arrays lie in those of
+    `shared_buffer` that are large enough, and new ones are added to it.
+    """
+    if any(stype != "default" for stype in (stype_dict or {}).values()):
+        raise not_supported("sparse storage")
+    types = infer_dtypes(symbol, {k: dtypes.as_dtype(each) for k, each in (type_dict or {}).items()}, dtypes.float32)
+    inference = _complete(symbol, {k: each for k, each in shapes.items() if isinstance(each, tuple | list)}, types)
+    arguments, wrap = symbol.list_arguments(), _dialect(symbol).wrap
+
+    def array(name: str, shared: Any = None, key: str | None = None) -> Any:
+        shape: Any = inference.shapes[name]
+        if shared is not None:
+            if shared.shape != shape or shared._layout.dtype is not types[name]:
+                raise as_mxnet_error(ValueError(f"{name!r} needs {types[name]}{list(shape)}, not {shared._layout}"))
+            return shared
+        buffer = shared_buffer if shared_buffer is not None and key is not None else {}
+        found = _over(buffer.get(key or name), shape)
+        if found is not None and found._layout.dtype is types[name]:
+            return wrap(found)
+        buffer[key or name] = wrap(ops.zeros(shape, types[name], device=as_device(ctx)))
+        return buffer[key or name]
+
+    def argument(name: str, held: str, key: str) -> Any:
+        is_shared = name in (shared_arg_names or ())
+        return array(name, getattr(shared_exec, held, {}).get(name)) if is_shared else array(name, None, key)
+
+    requests = _requests(grad_req, arguments)
+    args = [argument(name, "arg_dict", name) for name in arguments]
+    learned = [name for name, request in zip(arguments, requests, strict=True) if request != "null"]
+    grads = {name: argument(name, "grad_dict", f"grad of {name}") for name in learned}
+    states = [array(name, getattr(shared_exec, "aux_dict", {}).get(name)) for name in symbol.list_auxiliary_states()]
+    return Executor(symbol, ctx, args, grads, requests, states)

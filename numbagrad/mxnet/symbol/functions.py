@@ -1,0 +1,56 @@
+"""What runs a node: its record's function, called with its inputs and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from numbagrad.base import trees
+from numbagrad.core.arrays import Array
+from numbagrad.mxnet.base import NotSupportedError, as_mxnet_error, not_supported
+from numbagrad.mxnet.records import Record
+from numbagrad.mxnet.symbol import calls, numpy_nodes
+from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
+
+_NO_EFFECT = ("num_args", "is_int", "ctx")  # a graph's arrays belong wherever it runs now
+_FAULTS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@contextmanager
+def naming_in_errors(node: SymbolNode) -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
+        raise as_mxnet_error(ValueError(f"node {node.name!r} ({node.op}): {error}")) from error
+
+
+def _options(record: Record, given: dict[str, Any]) -> dict[str, Any]:
+    """None stands for the default, except where it means all axes or an open end."""
+    if record.takes_text:
+        return given
+
+    def needs_value(name: str) -> bool:
+        parameter = record.parameters.get(name)
+        return parameter is not None and (name == "axis" or parameter.default is parameter.empty)
+
+    return {k: value for k, value in given.items() if k not in _NO_EFFECT and (value is not None or needs_value(k))}
+
+
+def _unknown(node: SymbolNode) -> NotSupportedError:
+    return not_supported(f"the operator {node.op!r}, of node {node.name!r}")
+
+
+def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
+    """It gives the list of the node's outputs."""
+    if (record := node.record) is not None:
+        options = _options(record, node.options | overrides)
+
+        def function(inputs: Sequence[Array]) -> Any:
+            return record.function(*inputs, **options)
+
+    elif found := (calls if node.is_own else numpy_nodes).function_for(node):
+        function = found  # type: ignore[assignment]
+    else:
+        raise _unknown(node)
+    return lambda inputs: [x for x in trees.flatten(function(inputs), trees.is_opaque)[0] if isinstance(x, Array)]
