@@ -253,6 +253,7 @@ class Block(VariableGroup):
             return self(*inputs, **options)
 
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
+        """What a call does between its hooks."""
         self._same_members.rely()
         with on_device_of(inputs):
             self._finish_deferred_init(inputs)

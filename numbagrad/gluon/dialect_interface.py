@@ -11,7 +11,7 @@ and compute only through hooks.
 
 from typing import NamedTuple
 
-from numbagrad.gluon import data, init, loss, metric, nn, optimizer
+from numbagrad.gluon import data, init, loss, metric, nn, optimizer, rnn
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.metric.base import Averaged, Pooled
 from numbagrad.gluon.parameter import Parameter
@@ -28,7 +28,7 @@ class Members(NamedTuple):
 INTERFACE: dict[type, Members] = {
     # Which parameters a block has, what they are called, and the class of the arrays that they hand out
     Block: Members(
-        hooks=("_parameter", "_parameters", "_register", "_match_stored"),
+        hooks=("_parameter", "_parameters", "_register", "_match_stored", "_run"),
         helpers=("_walk", "_by_path", "_reg_params"),
     ),
     Parameter: Members(
@@ -42,12 +42,27 @@ INTERFACE: dict[type, Members] = {
     nn.Concatenate: Members(hooks=("_join",)),
     nn.Lambda: Members(hooks=("_namespaces",), helpers=("_function",)),
     Stateful: Members(hooks=("_compute",)),
+    rnn.RecurrentCell: Members(hooks=("_is_merged", "_as_list", "_zero_states")),
+    # The layers' settings, from which a dialect builds their graphs
+    nn.Activation: Members(helpers=("_act_type",)),
+    nn.AvgPool2D: Members(
+        helpers=("_rank", "_reduction", "_layout", "_size", "_strides", "_padding", "_ceil_mode", "_count_include_pad")
+    ),
+    nn.BatchNorm: Members(helpers=("_axis", "_epsilon", "_momentum", "_scale", "_use_global_stats")),
+    nn.Conv2D: Members(helpers=("_channels", "_groups", "_kernel", "_sliding")),
+    nn.Dense: Members(helpers=("_units", "_flatten", "_activation")),
+    nn.Dropout: Members(helpers=("_rate", "_axes")),
+    nn.GELU: Members(helpers=("_approximation",)),
+    nn.LeakyReLU: Members(helpers=("_alpha",)),
+    nn.PixelShuffle2D: Members(helpers=("_factors",)),
+    nn.Swish: Members(helpers=("_beta",)),
+    rnn.LSTMCell: Members(helpers=("_recurrent_activation",)),
     # Layers and losses whose parameters or results differ
-    nn.Embedding: Members(hooks=("_indices",)),
+    nn.Embedding: Members(hooks=("_indices",), helpers=("_input_dim", "_output_dim")),
     nn.GroupNorm: Members(hooks=("_per_channel", "_affine"), helpers=("_num_groups",)),
     FusedLayer: Members(
         hooks=("_declare_parameters", "_set_input_size", "_input_size", "_weights"),
-        helpers=("_stack", "_names_by_field"),
+        helpers=("_stack", "_names_by_field", "_use_sequence_length"),
     ),
     loss.Loss: Members(hooks=("_reduce",), helpers=("_other_axes",)),
     loss.SoftmaxCrossEntropyLoss: Members(hooks=("_indices",)),
