@@ -46,7 +46,7 @@ warmup-bench: $(VENV)/.nightly
 	$(BIN)/python -m bench.regressions $(BASE)
 
 fuzz: $(VENV)/.test $(VENV)/.nightly
-	for reader in mxnet numpy safetensors graph states; do \
+	for reader in mxnet numpy safetensors graph states recordio; do \
 		$(BIN)/python tests/tools/fuzz.py $$reader -max_total_time=60 || exit; done
 
 lint: $(VENV)/.lint
@@ -55,8 +55,8 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.peers
-	$(BIN)/python -m bench $(CASES)
+bench: $(VENV)/.peers $(VENV)/mxnet
+	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(BIN)/python -m bench $(CASES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
