@@ -141,5 +141,6 @@ def test_has_the_names_of_mxnet():
         num_gpus one_hot pick pooling random relu reset_np reshape_like rnn seed set_np shape_array sigmoid slice
         smooth_l1 softmax stop_gradient topk use_np waitall"""
     assert set(names.split()) <= set(npx.__all__)
-    with pytest.raises(NotImplementedError, match="multibox_prior"):
-        npx.multibox_prior(array(SCORES))
+    anchors = npx.multibox_prior(mx.np.ones((1, 3, 1, 1)), sizes=[0.5])
+    assert (type(anchors), anchors.tolist()) == (mx.np.ndarray, [[[0.25, 0.25, 0.75, 0.75]]])
+    assert_close(npx.digamma(mx.np.ones(1)), [-0.5772157])

@@ -16,6 +16,7 @@ from numbagrad.ops.checks import checked
 
 __all__ = [
     "constraint_check",
+    "digamma",
     "index_add",
     "index_update",
     "masked_log_softmax",
@@ -132,3 +133,6 @@ def constraint_check(x: Array, msg: str = "Constraint violated.") -> Array:
     """True if all of `x` is, and otherwise an error that says `msg`."""
     holds = ops.all(x)
     return checked(holds, holds, msg.replace("{", "{{").replace("}", "}}"))
+
+
+digamma = npx_operator(lambda data: ops.digamma(data), "digamma", op="digamma")
