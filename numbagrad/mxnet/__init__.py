@@ -38,6 +38,7 @@ contrib = unsupported.AbsentModule(
     "contrib",
     "mxnet.contrib",
     amp=amp,
+    io=unsupported.AbsentModule("contrib.io", "this part of mxnet.contrib", DataLoaderIter=io.DataLoaderIter),
     symbol=symbol.contrib,
     sym=symbol.contrib,
     ndarray=ndarray.contrib,

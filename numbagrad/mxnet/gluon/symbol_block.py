@@ -45,7 +45,7 @@ class SymbolBlock(HybridBlock):
         self._program = Runner(self._symbol)
         types = infer_dtypes(self._symbol, infer_dtypes(variables, {}), dtypes.float32)  # type: ignore[arg-type]
         states, np_shape = set(self._symbol.list_auxiliary_states()), self._symbol._semantics()["np_shape"]
-        own = {node.name: node for node in self._symbol._variables() if node.name not in self._input_names}
+        own = {node.name: node for node in self._symbol._variable_nodes() if node.name not in self._input_names}
         # In 1.9, files of parameters have these names without the start that they share.
         start = "" if current_version().keys_are_paths else commonprefix(list(own))  # noqa: RUF071 (no paths)
         for name, node in own.items():

@@ -109,12 +109,20 @@ def in_order(heads: Sequence[NodeEntry], is_boundary: Callable[[SymbolNode], boo
     return list(ordered)
 
 
-def rebuilt(heads: Sequence[NodeEntry], replacements: Mapping[NodeEntry, NodeEntry]) -> list[NodeEntry]:
-    """A copy of the graph, with other entries in some places. Those are not copied."""
+def rebuilt(
+    heads: Sequence[NodeEntry], replacements: Mapping[NodeEntry, NodeEntry], skipped: Sequence[str] = ()
+) -> list[NodeEntry]:
+    """A copy of the graph, with other entries in some places. Those are not copied.
+
+    The outputs of the `skipped` operators are replaced by their inputs.
+    """
     copies: dict[SymbolNode, SymbolNode] = {}
 
     def new(entry: NodeEntry) -> NodeEntry:
-        return replacements.get(entry) or NodeEntry(copies[entry.node], entry.number)
+        if entry in replacements:
+            return replacements[entry]
+        copy = copies[entry.node]
+        return copy.inputs[entry.number] if copy.op in skipped else NodeEntry(copy, entry.number)
 
     replaced = {entry.node for entry in replacements}
     for node in in_order(heads, replaced.__contains__):
@@ -135,7 +143,7 @@ class Graph:
     def _nodes(self) -> list[SymbolNode]:
         return in_order(self._heads)
 
-    def _variables(self) -> list[SymbolNode]:
+    def _variable_nodes(self) -> list[SymbolNode]:
         return [node for node in self._nodes() if node.is_variable]
 
     def _setting(self, name: str) -> Any:
@@ -151,7 +159,7 @@ class Graph:
         return [output.name for output in self._heads]
 
     def list_inputs(self) -> list[str]:
-        return list(dict.fromkeys(node.name for node in self._variables()))
+        return list(dict.fromkeys(node.name for node in self._variable_nodes()))
 
     def list_auxiliary_states(self) -> list[str]:
         """The variables that are not learned, such as running statistics."""

@@ -86,7 +86,7 @@ class ShapeInference:
         self._changes = 0
         semantics = graph._semantics()
         self._np_shape = semantics["np_shape"]
-        for node in graph._variables():
+        for node in graph._variable_nodes():
             with naming_in_errors(node):
                 declared = parse(node.attrs.get("__shape__", "None")) if given.get(node.name) is None else None
                 self._learn(

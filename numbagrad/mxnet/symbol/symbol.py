@@ -29,6 +29,7 @@ from numbagrad.mxnet.symbol.inference import ShapeInference, infer_dtypes, key_o
 __all__ = ["Group", "Symbol", "Variable", "fromjson", "load", "load_json", "var"]
 
 Inferred = tuple[Any, Any, Any]  # lists, for the arguments, the outputs and the auxiliary states
+_AMP_CASTS = ("amp_cast", "amp_multicast")
 
 
 def operator(record: Record, name: str) -> AnyFunction:
@@ -162,7 +163,7 @@ class Symbol(Graph):
         if len(inputs) > len(names) or not named.keys() <= set(names):
             raise as_mxnet_error(ValueError(f"its variables are {names}; got {len(inputs) or list(named)}"))
         given = named or dict(zip(names, inputs, strict=False))
-        places = {NodeEntry(n, 0): only_entry(given[n.name]) for n in self._variables() if n.name in given}
+        places = {NodeEntry(n, 0): only_entry(given[n.name]) for n in self._variable_nodes() if n.name in given}
         heads = rebuilt(self._heads, places)
         if name and heads[0] not in places.values():
             heads[0].node.name = name
@@ -181,11 +182,7 @@ class Symbol(Graph):
         return _unpickled, (type(self), self.tojson(False))  # a deep graph would exceed the recursion limit
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
-        heads = self._heads
-        while remove_amp_cast and (
-            casts := [n for n in Graph(heads)._nodes() if n.op in ("amp_cast", "amp_multicast")]
-        ):
-            heads = rebuilt(heads, dict(zip(casts[0].outputs, casts[0].inputs, strict=True)))
+        heads = rebuilt(self._heads, {}, _AMP_CASTS) if remove_amp_cast else self._heads
         return json_format.write(Graph(heads, self._attrs))
 
     def save(self, fname: PathLike, remove_amp_cast: bool = True) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gzip
-import math
 import os
-import struct
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +15,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.dataset import Dataset
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.utils import download
+from numbagrad.io import idx
 from numbagrad.io.files import PathLike
 from numbagrad.ops.interchange import NumPyArray
 
@@ -88,14 +86,7 @@ class MNIST(Downloadable):
 
     def _idx(self, name: str, rank: int) -> NumPyArray:
         path = self._root / name if (self._root / name).is_file() else self._downloaded(f"{name}.gz")
-        try:
-            contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-            magic, *shape = struct.unpack_from(f">{1 + rank}I", contents)
-        except (gzip.BadGzipFile, EOFError, zlib.error, struct.error) as error:
-            raise ValueError(f"{path} is damaged: {error}") from None
-        if magic != 0x800 + rank or len(contents) != 4 + 4 * rank + math.prod(shape):
-            raise ValueError(f"{path} is damaged, or no IDX file of bytes with {rank} axes")
-        return np.frombuffer(contents, np.uint8, offset=4 + 4 * rank).reshape(shape)
+        return idx.read(str(path), rank)
 
 
 class FashionMNIST(MNIST):
