@@ -1,6 +1,7 @@
-"""Runs the benchmarks beside PyTorch, JAX, ONNX Runtime and NumPy, and prints their tables."""
+"""Runs the benchmarks beside PyTorch, JAX, ONNX Runtime, MXNet and NumPy, and prints their tables."""
 
 import argparse
+import os
 import secrets
 
 from bench import vector_width
@@ -43,6 +44,9 @@ def main():
     groups = {}
     for key, suite in SUITES.items():
         if key != "sweep" and key.startswith("gpu") == options.gpu and (names := chosen(key, words)):
+            if key == "module" and "MXNET_PYTHON" not in os.environ:
+                print(f"\n{suite.title}: left out, as MXNET_PYTHON names no Python with MXNet 1.9.1")
+                continue
             ratios = comparison.run(key, names, seed, options.threads, "cuda:0" if options.gpu else "cpu")
             groups[suite.title] = ratios[list(ratios)[-1]]
     if not options.gpu and (not words or "start" in words):

@@ -1,9 +1,14 @@
 """The libraries behind one small interface, each using its own best form of every building block."""
 
 import functools
+import json
 import os
+import subprocess
+from pathlib import Path
 
 import numpy as np
+
+from bench import fitting
 
 
 class Library:
@@ -102,6 +107,11 @@ class Numbagrad(Library):
     def step(self, loss):
         step = self.xp.value_and_grad(loss)
         return self.xp.jit(step, strict=True) if self.compiled else step
+
+    def fitting(self, *arguments):
+        from numbagrad import mxnet
+
+        return fitting.epoch(mxnet, *arguments)
 
 
 class Torch(Library):
@@ -319,6 +329,37 @@ class OnnxRuntime(Library):
         return self.xp.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
+class MXNet(Library):
+    """In the Python that MXNET_PYTHON names. A call is a whole epoch, beside which the pipe costs nothing."""
+
+    engine = "ThreadedEnginePerDevice"
+
+    def start(self, threads):
+        settings = {"OMP_NUM_THREADS": str(threads), "MXNET_ENGINE_TYPE": self.engine}
+        self._server = subprocess.Popen(
+            [os.path.abspath(os.environ["MXNET_PYTHON"]), "-m", "bench.fitting"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parents[1],
+            env=os.environ | settings,
+            text=True,
+        )
+
+    def _ask(self, request=None):
+        print(json.dumps(request), file=self._server.stdin, flush=True)
+        return json.loads(self._server.stdout.readline())
+
+    def fitting(self, *arguments):
+        self._ask(arguments)
+        return lambda: np.array(self._ask(), np.float32)
+
+
+class NaiveMXNet(MXNet):
+    """Without the engine's own threads, which is faster for small operators."""
+
+    engine = "NaiveEngine"
+
+
 IMPLEMENTATIONS = {
     "numbagrad": (Numbagrad, False),
     "numbagrad.jit": (Numbagrad, True),
@@ -326,6 +367,8 @@ IMPLEMENTATIONS = {
     "torch.compile": (Torch, True),
     "jax.jit": (Jax, True),
     "onnxruntime": (OnnxRuntime, True),
+    "mxnet": (MXNet, True),
+    "mxnet, naive engine": (NaiveMXNet, True),
     "numpy": (Numpy, False),
     "numba": (Numba, True),
     "numba.vectorize": (Numba, True),

@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from bench import applications, calls, gpu, inference, models, operators, own_code, rewritten, steps, transforms
+from bench import (
+    applications,
+    calls,
+    fitting,
+    gpu,
+    inference,
+    models,
+    operators,
+    own_code,
+    rewritten,
+    steps,
+    transforms,
+)
 from bench.case import Case
 from bench.drawing import Draw
 from bench.sweep import beside_numpy, beside_torch
@@ -71,6 +83,9 @@ SUITES = {
         1e-8,
     ),
     "models": Suite("Published models", models.CASES, {"vs torch": _COMPILED}, 1.5, 3),
+    "module": Suite(
+        "An epoch of Module.fit", fitting.CASES, {"vs MXNet": ("numbagrad", ["mxnet", "mxnet, naive engine"])}, 1, 3
+    ),
     "gpu operators": Suite(
         "Single operators",
         gpu.OPERATORS,

@@ -173,6 +173,11 @@ class Constant(Initializer):
         super().__init__(value=value)
         self.value = value
 
+    def dumps(self) -> str:
+        if hasattr(self.value, "tolist"):  # only now, as the array may be large
+            self._kwargs = {"value": self.value.tolist()}
+        return super().dumps()
+
     def _init_weight(self, name: str, arr: Array) -> None:
         _fill(arr, self.value)
 

@@ -38,7 +38,6 @@ class AbsentModule(ModuleType):
 
 
 SPARSE, SYMBOLS, RECORDS = "sparse storage", "building graphs with mx.sym", "RecordIO and other file iterators"
-MODULES = "training with Module"
 
 library = AbsentModule("library", "operator libraries")
 rtc = AbsentModule("rtc", "CUDA source; see numbagrad.custom_op")

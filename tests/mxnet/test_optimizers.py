@@ -350,7 +350,6 @@ def test_operators_compile_with_a_changing_rate():
         (lambda x: nd.multi_sgd_update(x, x, lrs=[1, 1], wds=[0, 0], num_weights=2), "takes 4 arrays"),
         (lambda x: nd.multi_sgd_update(x, x, lrs=[1, 1], wds=[0]), "1 each of lrs and wds"),
         (lambda x: nd.multi_sum_sq(x, num_arrays=2), "num_arrays=2"),
-        (lambda x: mx.optimizer.SGD(sym=x), "sym="),
     ],
 )
 def test_bad_input(call, message):

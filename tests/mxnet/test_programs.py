@@ -66,7 +66,6 @@ def test_contexts():
         (lambda: mx.io.LibSVMIter(data_libsvm="a"), "sparse"),
         (lambda: nd.sparse.csr_matrix([[1]]), "sparse"),
         (lambda: mx.contrib.quantization.quantize_net(None), "quantization"),
-        (lambda: mx.mod.Module(mx.sym.var("data")).fit(None), "training with Module"),
     ],
 )
 def test_what_is_left_out_says_so(use, feature):

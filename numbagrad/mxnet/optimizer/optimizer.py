@@ -16,7 +16,6 @@ from numbagrad.gluon.optimizer import base as native
 from numbagrad.gluon.optimizer.base import listed
 from numbagrad.gluon.optimizer.fusing import State, detached
 from numbagrad.gluon.registry import Registry
-from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import AnyFunction, Dialect, dialect_of
 from numbagrad.mxnet.versions import current_version
 
@@ -79,6 +78,7 @@ class Optimizer(native.Optimizer):
     opt_registry: ClassVar[Mapping[str, type]]
     _decayed_endings: ClassVar[tuple[str, ...]] = "_weight", "_gamma"
     _is_custom = False
+    sym_info: tuple[Any, ...] = ()  # the attributes and the arguments of `sym`
 
     def __init_subclass__(cls) -> None:
         for name, adapt in _ADAPTERS.items():
@@ -99,8 +99,7 @@ class Optimizer(native.Optimizer):
         lazy_update: bool = False,
         **options: Any,
     ) -> None:
-        if sym is not None:
-            raise not_supported("reading an optimizer's multipliers from a symbol (sym=)")
+        self.sym_info = () if sym is None else (sym.attr_dict(), sym.list_arguments())
         self._is_old = has_old_formulas()
         self.aggregate_num = (0 if self._is_old else 1) if aggregate_num is None else aggregate_num
         self.use_fused_step, self.lazy_update = use_fused_step, lazy_update
@@ -120,10 +119,18 @@ class Optimizer(native.Optimizer):
     def create_optimizer(name: Any, **kwargs: Any) -> Optimizer:
         return registry.create(name, **kwargs)
 
+    def _factors_in_symbol(self, attribute: str) -> dict[str, float]:
+        attrs, names = self.sym_info or ({}, ())
+        return {name: float(attrs[name][attribute]) for name in names if attribute in attrs.get(name, ())}
+
+    def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
+        """These override the factors that the variables of `sym` have."""
+        super().set_lr_mult({**self._factors_in_symbol("__lr_mult__"), **args_lr_mult})
+
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
         """In 1.9, of the parameters that `param_idx2name` names, only weights and gammas decay by default."""
         exempt = [name for name in self.idx2name.values() if self._is_old and not name.endswith(self._decayed_endings)]
-        super().set_wd_mult({**dict.fromkeys(exempt, 0.0), **args_wd_mult})
+        super().set_wd_mult({**dict.fromkeys(exempt, 0.0), **self._factors_in_symbol("__wd_mult__"), **args_wd_mult})
 
     def _get_lr(self, index: Hashable) -> float:
         return self._get_lrs([index])[0]
