@@ -98,7 +98,7 @@ def some(always: str, **optional: Callable[[Attributes], Any]) -> Names:
     return lambda attributes: [*always.split(), *(name for name, test in optional.items() if test(attributes))]
 
 
-def numbered(count: int | Callable[[Attributes], int]) -> Names:
+def numbered(count: int | Callable[[Attributes], int]) -> Callable[[Attributes], Sequence[str]]:
     """MXNet's names for the outputs of an operator that gives them none."""
 
     def names(attributes: Attributes) -> Sequence[str]:

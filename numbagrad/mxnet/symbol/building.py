@@ -17,7 +17,7 @@ from numbagrad.mxnet.symbol.attributes import as_text, stored_key
 from numbagrad.mxnet.symbol.graph import Graph, NodeEntry, SymbolNode, settings_of
 
 
-def annotations(attr: Mapping[str, Any] | None = None) -> dict[str, str]:
+def scoped_annotations(attr: Mapping[str, Any] | None = None) -> dict[str, str]:
     """Those of the attribute scopes that are open, and `attr`."""
     given = {**modes.symbol_attributes, **(attr or {})}
     if hasattr(given.get("__init__"), "dumps"):  # GluonCV gives the initializer itself
@@ -93,7 +93,7 @@ def operator_node(record: Record, hint: str, arguments: Sequence[Any], options: 
     """A node in MXNet's format. Unless the options have a `name`, it gets one that starts with `hint`."""
     assert record.op is not None
     options = dict(options)
-    name, attrs = NameManager.current.get(options.pop("name", None), hint), annotations(options.pop("attr", None))
+    name, attrs = NameManager.current.get(options.pop("name", None), hint), scoped_annotations(options.pop("attr", None))
     try:
         placed, named, attributes = _split_arguments(record, arguments, options)
         if "num_args" in record.parameters:
@@ -118,5 +118,5 @@ def own_node(key: str, arguments: Sequence[Any], options: Mapping[str, Any], out
         return len(graphs) - 1
 
     call = json.dumps(calls.encode([list(arguments), options], input_number))
-    attrs = annotations() | {"call": call, "num_outputs": str(output_count)}
+    attrs = scoped_annotations() | {"call": call, "num_outputs": str(output_count)}
     return Graph(SymbolNode(key, name, attrs, list(map(only_entry, graphs))).outputs, settings_of(graphs))

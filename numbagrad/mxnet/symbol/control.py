@@ -11,7 +11,7 @@ from numbagrad.mxnet.attribute import AttrScope
 from numbagrad.mxnet.name import NameManager
 from numbagrad.mxnet.symbol import control_nodes  # noqa: F401 (it has the records of these nodes)
 from numbagrad.mxnet.symbol.attributes import as_text
-from numbagrad.mxnet.symbol.building import annotations, only_entry
+from numbagrad.mxnet.symbol.building import only_entry, scoped_annotations
 from numbagrad.mxnet.symbol.graph import Graph, NodeEntry, SymbolNode, in_order, rebuilt
 from numbagrad.mxnet.symbol.inference import key_of
 from numbagrad.mxnet.symbol.symbol import Symbol
@@ -79,7 +79,7 @@ class _Node:
 
     def outputs(self, like: Sequence[Symbol], **attributes: Any) -> list[Symbol]:
         attributes |= {"num_args": len(self.inputs) + len(self._subgraphs), "num_outputs": len(like)}
-        attrs = annotations() | {key: as_text(value) for key, value in attributes.items()}
+        attrs = scoped_annotations() | {key: as_text(value) for key, value in attributes.items()}
         node = SymbolNode(self._op, self._name, attrs, self.inputs, self._subgraphs)
         return [each._with([entry]) for each, entry in zip(like, node.outputs, strict=True)]
 

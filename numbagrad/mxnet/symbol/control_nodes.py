@@ -121,7 +121,7 @@ def _record(function: Callable[..., Any], bodies_of: Callable[[Attributes], list
         return found
 
     def types(attributes: Attributes, known: DTypes) -> DTypes:
-        found = {}
+        found: dict[str, Any] = {}
         for body in bodies_of(attributes):
             names = {name: f"arg{number}" for name, number in body.variables().items()}
             inferred = infer_dtypes(body.graph, {k: dtype for k, name in names.items() if (dtype := known[name])})

@@ -50,7 +50,7 @@ def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
             return record.function(*inputs, **options)
 
     elif found := (calls if node.is_own else numpy_nodes).function_for(node):
-        function = found  # type: ignore[assignment]
+        function = found
     else:
         raise _unknown(node)
     return lambda inputs: [x for x in trees.flatten(function(inputs), trees.is_opaque)[0] if isinstance(x, Array)]

@@ -22,7 +22,7 @@ from numbagrad.mxnet.records import Record, records
 from numbagrad.mxnet.shape_rules import is_complete
 from numbagrad.mxnet.symbol import json_format
 from numbagrad.mxnet.symbol.attributes import as_text, partial_shape, stored_key, with_both_spellings, written_shape
-from numbagrad.mxnet.symbol.building import annotations, only_entry, operator_node
+from numbagrad.mxnet.symbol.building import only_entry, operator_node, scoped_annotations
 from numbagrad.mxnet.symbol.graph import Graph, NodeEntry, SymbolNode, rebuilt, settings_of
 from numbagrad.mxnet.symbol.inference import ShapeInference, infer_dtypes, key_of
 
@@ -173,10 +173,10 @@ class Symbol(Graph):
         self._heads = self(*inputs, **named)._heads
 
     def __copy__(self) -> Self:
-        return self()
+        return self._with(rebuilt(self._heads, {}))
 
     def __deepcopy__(self, memo: Any) -> Self:
-        return self()
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (type(self), self.tojson(False))  # a deep graph would exceed the recursion limit
@@ -343,11 +343,11 @@ def var(
         "__init__": init if isinstance(init, str | None) else init.dumps(),
         **others,
     }
-    attrs = annotations(attr) | {key: as_text(value) for key, value in given.items() if value is not None}
+    attrs = scoped_annotations(attr) | {key: as_text(value) for key, value in given.items() if value is not None}
     return Symbol([NodeEntry(SymbolNode("null", name, attrs), 0)])
 
 
-def Group(symbols: Sequence[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol:
+def Group(symbols: Symbol | Sequence[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol:
     listed = [symbols] if isinstance(symbols, Symbol) else list(symbols)
     if not listed or not all(isinstance(each, Symbol) for each in listed):
         raise TypeError("Group takes a list of symbols")
