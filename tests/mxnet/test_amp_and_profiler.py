@@ -102,3 +102,13 @@ def test_the_profiler_notes_kernels_and_marks_while_it_runs(tmp_path):
     profiler.dump()
     profiler.set_config()
     assert json.loads(profiler.dumps(format="json"))["Time"] == {}
+
+
+def test_a_converted_graph_has_casts_around_the_chosen_operators():
+    first = mx.sym.FullyConnected(mx.sym.var("x"), num_hidden=1, no_bias=True, name="first")
+    symbol = mx.sym.FullyConnected(first, num_hidden=1, no_bias=True, name="second")
+    arguments = {"x": mx.nd.array(X), "first_weight": mx.nd.ones((1, 2)), "second_weight": mx.nd.array([[1.0001]])}
+    for excluded, factor in ([], 1), (["second"], np.float32(1.0001)):
+        converted, *_ = amp.convert_model(symbol, arguments, {}, "float16", excluded_sym_names=excluded)
+        (out,) = converted.eval(mx.cpu(), **arguments)
+        assert (out.dtype, out.asnumpy().tolist()) == (np.float32, [[3 / 64 * factor], [7 / 64 * factor]])

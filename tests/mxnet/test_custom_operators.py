@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from numbagrad import mxnet as mx
-from numbagrad.mxnet.ndarray.custom import Custom
 
 calls = []
 
@@ -36,7 +35,7 @@ class Scaled(mx.operator.CustomOp):
 class ScaledProp(mx.operator.CustomOpProp):
     def __init__(self, factors):
         super().__init__()
-        assert isinstance(factors, str)
+        assert factors in ("[3, 0]", "[3,1e-3]", "1")
         self.factor = float(factors.strip("[]").split(",")[0])
 
     def list_arguments(self):
@@ -62,7 +61,7 @@ class Net(mx.gluon.HybridBlock):
         self.counts = self.params.get("counts", shape=(2,), init="zeros", grad_req="null")
 
     def hybrid_forward(self, F, a, b, counts):
-        product, _ = Custom(a * 2, b=b, counts=counts, factors=[3, 0], op_type="scaled")
+        product, _ = F.Custom(a * 2, b=b, counts=counts, factors=[3, 0], op_type="scaled")
         return product + 1
 
 
@@ -97,6 +96,24 @@ def test_each_call_runs_on_real_values_with_an_instance_of_its_own(is_compiled):
     assert calls[0][5]() is None
 
 
+def test_a_graph_learns_all_from_the_prop_and_its_executor_keeps_one_instance():
+    built = mx.sym.Custom(mx.sym.var("x") * 2, op_type="scaled", factors="[3,1e-3]", name="mine")
+    symbol = mx.sym.load_json(built.tojson())
+    names = symbol.list_arguments(), symbol.list_outputs(), symbol.list_auxiliary_states()
+    assert names == (["x", "mine_b"], ["mine_product", "mine_next"], ["mine_counts"])
+    assert symbol.infer_shape(x=(3,)) == ([(3,), (3,)], [(3,), (3,)], [(2,)])
+    assert symbol.infer_type(x="float64") == ([np.float64] * 2, [np.float64] * 2, [np.float64])
+    executor = symbol.simple_bind(mx.cpu(), x=(3,))
+    calls.clear()
+    for is_train, b in (True, 1), (False, 2), (True, 5):
+        product, _ = executor.forward(is_train, x=mx.nd.array([1, 2, 3]), mine_b=mx.nd.array([b] * 3))
+        assert product.asnumpy().tolist() == [6 * b, 12 * b, 18 * b]
+    executor.backward([mx.nd.array([1, 1, 2]), mx.nd.array([1, 0, 0])])
+    assert [x.asnumpy().tolist() for x in executor.grad_arrays] == [[32, 30, 60], [6, 12, 36]]
+    assert [(each[1], each[4]) for each in calls[:3]] == [(True, 1), (False, 2), (True, 3)]
+    assert executor.aux_arrays[0].asnumpy().tolist() == [3, 3]
+
+
 def test_a_loss_needs_no_gradient_from_above_and_may_record_inside():
     def forward(self, is_train, req, in_data, out_data, aux):
         self.x = in_data[0].copy()
@@ -115,11 +132,11 @@ def test_a_loss_needs_no_gradient_from_above_and_may_record_inside():
     x.attach_grad("add")
     for _ in range(2):
         with mx.autograd.record():
-            y = Custom(x, op_type="loss") * 100
+            y = mx.nd.Custom(x, op_type="loss") * 100
         y.backward()
     assert x.grad.asnumpy().tolist() == [6, 16, 30]
     with mx.autograd.record():
-        (gradient,) = mx.autograd.grad(Custom(x, op_type="loss"), x, create_graph=True)
+        (gradient,) = mx.autograd.grad(mx.nd.Custom(x, op_type="loss"), x, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         gradient.backward()
 
@@ -130,7 +147,7 @@ def test_an_operator_without_inputs():
 
     described = {"infer_shape": lambda *_: ([], [[3]]), "infer_type": lambda *_: ([], [np.int32])}
     register("ramp", forward, list_arguments=lambda _: [], **described)
-    out = Custom(op_type="ramp")
+    out = mx.nd.Custom(op_type="ramp")
     assert (out.asnumpy().tolist(), out.dtype) == ([0, 1, 2], np.int32)
 
 
@@ -146,7 +163,7 @@ def test_errors_name_their_cause():
         ([x, counts, counts], {"op_type": "scaled", "factors": 1}, r"wants float32\[3\] for b"),
     ]:
         with pytest.raises(mx.MXNetError, match=message):
-            Custom(*arguments, **options)
+            mx.nd.Custom(*arguments, **options)
     assert x.asnumpy().tolist() == [1, 2, 3]
     assert {"Activation", "Custom"} <= set(mx.operator.get_all_registered_operators())
 

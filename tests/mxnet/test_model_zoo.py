@@ -54,7 +54,7 @@ def test_pretrained_parameters_come_from_a_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.peers
-def test_every_model_has_the_parameters_and_graph_of_mxnet(tmp_path):
+def test_every_model_has_the_parameters_of_mxnet(tmp_path):
     describe = """
         import json
         def described(mx, name):
@@ -69,3 +69,40 @@ def test_every_model_has_the_parameters_and_graph_of_mxnet(tmp_path):
     assert len(theirs) == 34
     for name in makers:
         assert scope["described"](mx, name) == theirs[name], name
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A folder with each family's parameters, an input and its output, from MXNet."""
+    source = """
+        for name, side in zip(sys.argv[2::2], sys.argv[3::2]):
+            net = mx.gluon.model_zoo.vision.get_model(name, classes=7)
+            net.initialize(mx.init.MSRAPrelu("in"))
+            x = mx.nd.random.normal(shape=(1, 3, int(side), int(side)))
+            net(x)
+            for key, each in net.collect_params("(?!.*weight)").items():
+                middle = key.endswith(("gamma", "var"))
+                each.set_data(mx.nd.random.uniform(middle - 0.2, middle + 0.2, each.shape))
+            net.save_parameters(f"{sys.argv[1]}/{name}.params")
+            numpy.savez(f"{sys.argv[1]}/{name}.npz", x=x.asnumpy(), out=net(x).asnumpy())
+    """
+    folder = tmp_path_factory.mktemp("models")
+    in_real_mxnet(source, folder, *[str(each) for name in FAMILIES.split() for each in (name, side_for(name))])
+    return folder
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", FAMILIES.split())
+def test_each_family_gives_the_outputs_of_mxnet_which_reads_its_export(trained, name):
+    net = vision.get_model(name, pretrained=True, root=trained, classes=7)
+    with np.load(trained / f"{name}.npz") as values:
+        out, expected = net(mx.nd.array(values["x"])).asnumpy(), values["out"]
+    assert np.abs(out - expected).max() < 1e-4 * np.abs(expected).max()
+    net.export(str(trained / name))
+    source = """
+        stem = sys.argv[1]
+        net = mx.gluon.SymbolBlock.imports(stem + "-symbol.json", ["data"], stem + "-0000.params")
+        values = numpy.load(stem + ".npz")
+        assert abs(net(mx.nd.array(values["x"])).asnumpy() - values["out"]).max() < 1e-4 * abs(values["out"]).max()
+    """
+    in_real_mxnet(source, trained / name)

@@ -1,6 +1,8 @@
 """`mx.test_utils` must fail where MXNet's does, and only there."""
 
+import gzip
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -71,3 +73,43 @@ def test_optimizers_are_told_apart():
 
     assert holds(utils.compare_optimizer, sgd(0.1), sgd(0.1), [(3,), (4,)], "float32", ntensors=2)
     assert not holds(utils.compare_optimizer, sgd(0.1), sgd(0.2), (3,), "float32")
+
+
+A, B = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+
+
+@pytest.mark.parametrize("request_", ["write", "add", "null"])
+def test_checks_of_symbols_pass_the_truth_and_fail_the_rest(request_):
+    a, b = mx.sym.var("a"), mx.sym.var("b")
+    product, requests = a * b, {"a": "write", "b": request_}
+    assert np.array_equal(utils.simple_forward(product, a=A, b=B), A * B)
+    assert [holds(utils.check_symbolic_forward, product, [A, B], [x]) for x in (A * B, A * B + 0.01)] == [True, False]
+    for gradient, is_right in (A * A, True), (A * A + 0.01, request_ == "null"):
+        arguments = product, {"a": A, "b": B}, [A], [A * B, gradient]
+        assert holds(utils.check_symbolic_backward, *arguments, atol=1e-4, grad_req=requests) == is_right
+    for symbol, is_right in (product, True), (a * mx.sym.BlockGrad(b), request_ == "null"):
+        assert holds(utils.check_numeric_gradient, symbol, [A, B], atol=1e-2, grad_nodes=requests) == is_right
+
+
+def test_numeric_grad_and_consistency():
+    a, b = mx.sym.var("a"), mx.sym.var("b")
+    executor = (a * b).simple_bind(mx.cpu(), a=(3,))
+    found = utils.numeric_grad(executor, {"a": A, "b": B}, eps=0.5)
+    assert (found["a"].tolist(), found["b"].tolist()) == (B.tolist(), A.tolist())
+    ways = [{"ctx": mx.cpu(), "a": (3,), "type_dict": {"a": dtype}} for dtype in ("float32", "float64")]
+    truth = utils.check_consistency(a * b, ways, arg_params={"a": A, "b": B})
+    assert (truth["a"].dtype, truth["a"].asnumpy().tolist()) == (np.float64, (A * B * B).tolist())
+    twins = [mx.sym.elemwise_mul(a, each, name="out") for each in (b, mx.sym.BlockGrad(b))]
+    assert [holds(utils.check_consistency, twins, ways, grad_req=each) for each in ("null", "write")] == [True, False]
+    assert utils.check_speed(a * b, N=1, a=(3,)) > 0
+
+
+def test_mnist_is_unpacked_and_iterated(tmp_path):
+    for part in ("train", "t10k"):
+        images = struct.pack(">4I", 0x803, 2, 28, 28) + bytes([7] * 784 + [9] * 784)
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I2B", 0x801, 2, 7, 9))
+    endless = utils.DummyIter(utils.get_mnist_iterator(2, (784,), path=str(tmp_path))[0])
+    assert next(endless) is (batch := next(endless))
+    assert batch.data[0].shape == (2, 784)
+    assert (256 * batch.data[0].asnumpy()[:, 0]).round().tolist() == batch.label[0].asnumpy().tolist()

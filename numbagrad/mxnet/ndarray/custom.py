@@ -253,14 +253,14 @@ _BACKWARD = _Backward("Custom backward", ("*arrays",), ("forward", "wanted", "tr
     dtypes=_dtype_rule,
     takes_text=True,
 )
-def Custom(*_inputs: Array, op_type: str | None = None, **_attributes: Any) -> Array | list[Array]:
+def Custom(*data: Array, op_type: str | None = None, **attributes: Any) -> Array | list[Array]:
     """Runs the operator that is registered as `op_type`, on its arguments and then its auxiliary states.
 
     Keywords that are no arrays go to its CustomOpProp, as strings.
     """
-    named = {key: _attributes.pop(key) for key, value in list(_attributes.items()) if isinstance(value, Array)}
-    described = _Description(*_identity({**_attributes, "op_type": op_type}))
-    inputs = [*_inputs, *(named.pop(name) for name in described.inputs[len(_inputs) :] if name in named)]
+    named = {key: attributes.pop(key) for key, value in list(attributes.items()) if isinstance(value, Array)}
+    described = _Description(*_identity({**attributes, "op_type": op_type}))
+    inputs = [*data, *(named.pop(name) for name in described.inputs[len(data) :] if name in named)]
     if named or len(inputs) != len(described.inputs) or not all(isinstance(x, Array) for x in inputs):
         raise TypeError(f"Custom: {op_type!r} takes an array for each of {described.inputs}, and no other")
     specs = [ArraySpec(tuple(map(int, x.shape)), x._layout.dtype, x._layout.spec.device) for x in inputs]
