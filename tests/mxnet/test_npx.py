@@ -143,4 +143,4 @@ def test_has_the_names_of_mxnet():
     assert set(names.split()) <= set(npx.__all__)
     anchors = npx.multibox_prior(mx.np.ones((1, 3, 1, 1)), sizes=[0.5])
     assert (type(anchors), anchors.tolist()) == (mx.np.ndarray, [[[0.25, 0.25, 0.75, 0.75]]])
-    assert_close(npx.digamma(mx.np.ones(1)), [-0.5772157])
+    assert_close(npx.digamma(mx.np.ones(1, "float64")), [-np.euler_gamma])

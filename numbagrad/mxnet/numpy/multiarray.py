@@ -24,7 +24,7 @@ __all__ = ["ndarray"]
 _plain_clip = inspect.unwrap(elementwise.clip)
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _WITH_SCALARS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")]
-_LIKE_FUNCTIONS = {
+LIKE_FUNCTIONS = {
     elementwise: "round",
     products: "dot trace",
     reductions: "all any argmax argmin cumprod cumsum max mean min prod std sum var",
@@ -59,7 +59,7 @@ def _with_weak_scalars(method: AnyFunction) -> AnyFunction:
 def _with_shared_methods(cls: type[MXArray]) -> type[MXArray]:
     for name in _WITH_SCALARS:
         setattr(cls, name, _with_weak_scalars(getattr(Array, name)))
-    for module, names in _LIKE_FUNCTIONS.items():
+    for module, names in LIKE_FUNCTIONS.items():
         for name in names.split():
             setattr(cls, name, inspect.unwrap(getattr(module, name)))
     return cls

@@ -10,7 +10,7 @@ from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import NotSupportedError, as_mxnet_error, not_supported
 from numbagrad.mxnet.records import Record
-from numbagrad.mxnet.symbol import calls, numpy_nodes
+from numbagrad.mxnet.symbol import calls
 from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
 
 _NO_EFFECT = ("num_args", "is_int", "ctx")  # a graph's arrays belong wherever it runs now
@@ -49,8 +49,8 @@ def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
         def function(inputs: Sequence[Array]) -> Any:
             return record.function(*inputs, **options)
 
-    elif found := (calls if node.is_own else numpy_nodes).function_for(node):
-        function = found
+    elif node.is_own:
+        function = calls.function_for(node)
     else:
         raise _unknown(node)
     return lambda inputs: [x for x in trees.flatten(function(inputs), trees.is_opaque)[0] if isinstance(x, Array)]
