@@ -12,6 +12,8 @@ from numbagrad import mxnet as mx
 from numbagrad.mxnet.records import by_op
 from numbagrad.mxnet.symbol.numpy_forms import by_function
 
+pytestmark = pytest.mark.filterwarnings("ignore:jit runs the executor eagerly")  # NumPy computes gcd and lcm
+
 RANDOM = generator("mx.sym.np")
 DATA = {
     "a": RANDOM.uniform(0.2, 0.9, (2, 3)).astype("float32"),
@@ -54,8 +56,8 @@ SHARED = [
     np.arange(4); np.arange(1, 9, 3); np.linspace(0, 1, 4, False); np.logspace(0, 1, 3, base=2.0); np.eye(2, 3, 1)
     np.identity(2); np.indices((2, 3)); np.hanning(5); np.hamming(5); np.blackman(5); np.sum(t, (0, 2), "float64")
     t.prod(1); t.max(); np.min(t, 1, keepdims=True); t.argmax(1); np.argmin(t); np.all(i, 1); np.any(i)
-    t.mean((0, 1)); t.std(1, ddof=1); np.var(t, keepdims=True); np.average(a, 1, v, True); np.average(a)
-    np.percentile(t, 30.0, 1); np.percentile(t, v * 100, (0, 2), interpolation="lower")
+    t.mean((0, 1)); t.std(1, ddof=1); np.var(t, keepdims=True); np.average(a, 1, b, True); np.average(a, 1, v)
+    np.average(a); np.percentile(t, 30.0, 1); np.percentile(t, v * 100, (0, 2), interpolation="lower")
     np.quantile(a, 0.3, interpolation="midpoint"); a.cumsum(1); np.cumsum(a); np.diff(t, 2); np.ediff1d(a)
     np.ediff1d(a, v, b); np.ediff1d(a, 2.0, v); np.ediff1d(a, v, 2.0); np.matmul(a, t); np.tensordot(a, t)
     np.tensordot(a, t, [1, 1]); np.inner(a, b); np.outer(a, v); np.vdot(a, b); np.einsum("ij,kj->ik", a, b)
@@ -65,9 +67,9 @@ SHARED = [
     a.repeat(2, 1); np.repeat(a, 2); np.pad(a, ((1, 0), (0, 2))); np.pad(a, ((1, 1), (0, 2)), "reflect")
     np.diagonal(t, 1, 1, 2); np.atleast_1d(a); np.atleast_2d(v, a); np.atleast_3d(v); np.concatenate([a, b], 1)
     np.append(a, v); np.stack([a, b], -1); np.vstack([v, a]); np.hstack([a, b]); np.dstack([a, b])
-    np.column_stack([v, v]); np.split(t, 2); np.vsplit(a, 2); np.hsplit(t, [1]); np.dsplit(t, 2); np.delete(a, k, 1)
-    np.delete(v, slice(0, 2)); np.delete(a, -1, 1); np.insert(v, k, 5.0); np.insert(a, 1, v, 0); np.insert(v, 1, 5.0)
-    np.insert(v, slice(0, 3), v); np.insert(v, slice(0, 2), 5.0); np.insert(v, k, v[:2]); np.take(a, k, 1)
+    np.column_stack([v, v]); np.split(t, 2); np.vsplit(a, 2); np.hsplit(t, [1]); np.dsplit(t, 2)
+    np.insert(v.astype("float64"), k, 5.0); np.insert(a, 1, v, 0); np.insert(v, 1, 5.0); np.insert(v, slice(0, 3), v)
+    np.insert(v.astype("float64"), slice(0, 2), 5.0); np.insert(v, k, v[:2]); np.take(a, k, 1)
     np.take(a, i * 3, mode="wrap"); np.sort(t); np.sort(a, None); np.argsort(t, 1); np.unique(i, True, True, True)
     np.bincount(k, minlength=4); np.bincount(i[1], v); np.diag_indices_from(s); np.histogram(a, 3, (0, 1)); t[0]
     t[:, -1]; t[1:]; np.linalg.norm(t); np.linalg.norm(a, axis=1); np.linalg.norm(a, 3, 0, True)
@@ -75,17 +77,18 @@ SHARED = [
     np.linalg.cholesky(s); np.linalg.det(s); np.linalg.slogdet(s); np.linalg.solve(s, v); np.linalg.pinv(a)
     np.linalg.pinv(a, v[0] / 100); np.linalg.tensorinv(s, 1); np.linalg.tensorsolve(s, v); np.linalg.svd(a)[1]
     np.sort(np.linalg.eig(s)[0]); np.sort(np.linalg.eigvals(s)); np.linalg.eigh(s, "U")[0]; np.linalg.eigvalsh(s)
+    np.sort(np._internal.shuffle(v)); np._internal.share_memory(a, b); npx.image.flip_left_right(t[:, :, :3])
     npx.nonzero(i); npx.constraint_check(a > 0, "1, 2"); npx.relu(t); npx.pick(a, k); npx.batch_flatten(t)
     npx.one_hot(k, 3); npx.fully_connected(a, b, no_bias=True, num_hidden=2); np._internal.boolean_mask(a, k)
-    np.array_split(t, 3, 2)[0][-2]; np._internal.boolean_mask_assign_scalar(a, a > b, 7, 0)
-    np._internal.boolean_mask_assign_tensor(a, k > 1, v, 0)
-    """),
+    np.array_split(t, 2, 2)[0][-2]; np._internal.slice_assign(v, v[1:], (0,), (2,))
+    np._internal.slice_assign_scalar(a, 7, (0, 1), (1, 3))
+"""),
 ]
 # MXNet 1.9 reads these, but has no such spelling.
 WRITTEN = listed("""
     t[-1]; t[None, 0, :, None]; a @ s; abs(t); np.pad(a, ((1, 0), (0, 2)), constant_values=2); np.array_split(t, 3, 2)
 """)
-# Only 2.0 has their operators.
+# Only 2.0 has their operators, or 1.9 cannot run them in a graph.
 LATER = [
     *with_numbers("floor_divide fmod fmax fmin logaddexp logical_and logical_or logical_xor"),
     *with_numbers("gcd bitwise_left_shift bitwise_right_shift", "i", "i + 1", 6),
@@ -95,7 +98,10 @@ LATER = [
     np.linalg.matrix_rank(a); np.linalg.cholesky(s); np.linalg.matrix_rank(s, v[0]); npx.masked_softmax(a, i)
     npx.masked_log_softmax(a, i + 1); npx.index_add(v, k, v[:2]); npx.index_update(v, k, v[:2])
     np._internal.fill_diagonal(a, [1, 2]); np._internal.tril_indices(3)
-    """),
+    np._internal.boolean_mask_assign_scalar(a, a > b, 7, 0); np._internal.boolean_mask_assign_tensor(a, k > 1, v, 0)
+    np.delete(a, k, 1); np.delete(v, slice(0, 2)); np.delete(a, -1, 1)
+    np._internal.scatter_set_nd(v, v[1:], k[None], (3,))
+"""),
 ]
 OWN = listed("""
     t[..., 0]; np.meshgrid(v, v)[1]; np.linalg.norm(a, 'inf'); np.nanmax(a, 0); np.divmod(a, b)[1]
@@ -120,6 +126,7 @@ SAMPLERS = {
     "np.random.randint(5, size=n)": 2,
     "np.random.choice(3, n)": 1,
     "np.random.choice(np.arange(1, 4), n, p=np.arange(3) / 3)": 8 / 3,
+    "np.random.multinomial(4, [0.25, 0.75], n)[:, 1]": 3,
     "npx.random.bernoulli(0.7, size=n)": 0.7,
     "npx.random.bernoulli(logit=one, size=n)": 1 / (1 + numpy.exp(-1)),
     "npx.random.uniform_n(one, 3, n)": 2,
@@ -220,6 +227,7 @@ def test_attributes_as_mxnet_spells_them():
     full = graph_of("_npi_full", "", shape="[2]", dtype="int64", int_value="7", double_value="0", value_type="0")
     assert_equal(run(full), [numpy.full(2, 7)])
     assert run(graph_of("_npi_normal", "v", loc="None", scale="1", size="[-2,5]", ctx="cpu(0)"))[0].shape == (5, 3)
+    assert run(graph_of("_cvimresize", "t", w="6", h="4", interp="0"))[0].shape == (4, 6, 4)
 
 
 @pytest.mark.parametrize(
@@ -281,10 +289,12 @@ def as_list(value):
 def run(text):
     graph = mx.sym.load_json(text)
     arrays = [mx.np.array(data[name], data[name].dtype).as_nd_ndarray() for name in graph.list_inputs()]
-    results = mx.nd.CachedOp(graph)(*arrays) if arrays else graph.bind(mx.cpu(), {}).forward()
+    is_cached = any(op in text for op in ("_unique", "_nonzero", "_bincount", "_boolean_mask"))  # sizes depend on data
+    results = mx.nd.CachedOp(graph)(*arrays) if is_cached else graph.bind(mx.cpu(), arrays).forward()
     return [(x.asnumpy().tolist(), x.asnumpy().dtype.name, x.shape) for x in as_list(results)]
 
 names = {"np": mx.sym.np, "npx": mx.sym.npx, "n": 20000, "one": mx.sym.np.ones(())}
+mx.sym.np.random.multinomial = lambda n, pvals, size: mx.sym.np._internal.multinomial(n=n, pvals=pvals, size=size)
 names.update({name: mx.sym.var(name).as_np_ndarray() for name in data})
 found = {"ops": mx.operator.get_all_registered_operators()}
 for expression, (ours, is_shared) in cases.items():
@@ -340,6 +350,7 @@ def test_samplers_go_both_ways(real, expression):
 def test_every_operator_is_known_and_each_of_the_table_is_compared(real):
     theirs = {op for op in real["ops"] if re.match("_np[ix]?_", op) and "backward" not in op}
     assert theirs - by_op.keys() == {"_npi_cvimread"}  # it would let a graph read files
-    written = set().union(*(ops_in(built(each).tojson()) for each in [*SHARED, *WRITTEN, *SAMPLERS]))
+    written = set().union(*(ops_in(built(each).tojson()) for each in [*SHARED, *WRITTEN, *LATER, *SAMPLERS]))
     functions = [forms for forms in by_function.values() if forms and forms[0].op in theirs]
-    assert {forms[0].op for forms in functions if not written & {each.op for each in forms}} == set()
+    unwritten = {forms[0].op for forms in functions if not written & {each.op for each in forms}}
+    assert unwritten == {"_npi_cvimdecode", "_npi_cvimresize"}  # `sym.np` has no function for these

@@ -9,6 +9,7 @@ from typing import Any
 
 from numbagrad.mxnet import numpy as np, numpy_extension as npx
 from numbagrad.mxnet.dialects import AnyFunction, record_of
+from numbagrad.mxnet.image.functions import imdecode, imresize
 from numbagrad.mxnet.numpy import _internal, linalg, random
 from numbagrad.mxnet.records import Attributes, by_op
 from numbagrad.mxnet.symbol.numpy_forms import Spelling, form, only_if
@@ -209,7 +210,7 @@ _PAIRS = Spelling(
 )
 _PAD_MODE = Spelling("mode", lambda mode: only_if(mode != "wrap", [mode]))
 
-form(_both("copy"), np.copy, "a")
+form(f"{_both('copy')} _npi_copyto _copyto", np.copy, "a")
 form("_np_reshape", np.reshape, "a", "newshape order")
 form("_np_reshape", np.ravel, "x", newshape=-1)
 form("_npi_expand_dims", np.expand_dims, "a", axis=_integer("axis"))
@@ -307,6 +308,9 @@ form(
     "start_axis",
     value=_number("value"),
 )
+form("_npi_slice_assign _slice_assign", _internal.slice_assign, "lhs rhs", "begin end step")
+form("_npi_slice_assign_scalar _slice_assign_scalar", _internal.slice_assign_scalar, "data", "scalar begin end step")
+form("_npi_scatter_set_nd _scatter_set_nd", _internal.scatter_set_nd, "lhs rhs indices", "shape")
 
 # Linear algebra
 
@@ -404,11 +408,13 @@ form("_npx_index_add", npx.index_add, "a ind val")
 form("_npx_index_update", npx.index_update, "a ind val")
 for _name in ("masked_softmax", "masked_log_softmax"):
     form(f"{_name} _npx_{_name}", getattr(npx, _name), "data mask", "axis temperature normalize")
+form("_npi_cvimdecode _cvimdecode", imdecode, "buf", "flag to_rgb", gives="uint8")
+form("_npi_cvimresize _cvimresize", imresize, "src", "w h interp")
 
 # The rest are other names for operators of `nd`.
 
-_SAME = """Custom all_finite amp_cast amp_multicast gather_nd multi_all_finite slice _copyto _cvimdecode _cvimresize
-    _histogram _rnn_param_concat _scatter_set_nd _slice_assign _slice_assign_scalar _unravel_index"""
+_SAME = """Custom all_finite amp_cast amp_multicast gather_nd multi_all_finite slice _histogram _rnn_param_concat
+    _unravel_index"""
 
 
 def _declare_aliases() -> None:
