@@ -93,7 +93,10 @@ def operator_node(record: Record, hint: str, arguments: Sequence[Any], options: 
     """A node in MXNet's format. Unless the options have a `name`, it gets one that starts with `hint`."""
     assert record.op is not None
     options = dict(options)
-    name, attrs = NameManager.current.get(options.pop("name", None), hint), scoped_annotations(options.pop("attr", None))
+    name, attrs = (
+        NameManager.current.get(options.pop("name", None), hint),
+        scoped_annotations(options.pop("attr", None)),
+    )
     try:
         placed, named, attributes = _split_arguments(record, arguments, options)
         if "num_args" in record.parameters:
