@@ -83,6 +83,10 @@ class Block(VariableGroup):
                 registry.pop(name, None)
         self._same_members = self._same_members.renewed()
 
+    def _forget_traces(self) -> None:
+        """Have whatever was compiled with this block in it traced again."""
+        self._same_members = self._same_members.renewed()
+
     def register_child(self, block: Block, name: str | None = None) -> None:
         """Make `block` a part of this one, under `name` or the next number."""
         if not isinstance(block, Block):
@@ -101,7 +105,14 @@ class Block(VariableGroup):
 
     def _by_path(self) -> dict[str, Parameter]:
         """All parameters by attribute path. A shared one comes under each of its paths."""
-        return {path + name: each for path, block in self._walk() for name, each in block._reg_params.items()}
+        walk = self._walk()
+        return {
+            path + block._name_in_paths(name): each for path, block in walk for name, each in block._reg_params.items()
+        }
+
+    def _name_in_paths(self, name: str) -> str:
+        """The end of the path of this block's parameter `name`."""
+        return name
 
     def _parameters(self) -> list[Parameter]:
         """All of them, each once."""
@@ -123,7 +134,11 @@ class Block(VariableGroup):
 
     def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Self:
         """Use these parameters, given by attribute path, in place of this block's own."""
-        places = {path + name: (block, name) for path, block in self._walk() for name in block._reg_params}
+        places = {
+            path + block._name_in_paths(name): (block, name)
+            for path, block in self._walk()
+            for name in block._reg_params
+        }
         if unknown := [path for path in shared or () if path not in places]:
             raise ValueError(f"share_parameters: this block has no {', '.join(unknown)}; it has {', '.join(places)}")
         for path, parameter in (shared or {}).items():
@@ -262,10 +277,14 @@ class Block(VariableGroup):
     def _finish_deferred_init(self, inputs: tuple[Any, ...]) -> None:
         for parameter in self._reg_params.values():
             if parameter._deferred is not None:
-                self.infer_shape(*inputs)
+                self._infer_own_shapes(inputs)
                 for each in self._reg_params.values():
                     each._finish_deferred_init()
                 return
+
+    def _infer_own_shapes(self, inputs: tuple[Any, ...]) -> None:
+        """Before `forward`, while a parameter's shape is unknown."""
+        self.infer_shape(*inputs)
 
     def register_forward_pre_hook(self, hook: Callable[[Any, tuple[Any, ...]], None]) -> HookHandle:
         """Call `hook(block, inputs)` before each call."""
@@ -310,12 +329,20 @@ class HybridBlock(Block):
         self._is_hybridized, self._compiled = bool(active), None
         super().hybridize(active, **tuning)
 
+    def _forget_traces(self) -> None:
+        self._compiled = None
+        super()._forget_traces()
+
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
         if not self._is_hybridized or is_tracing() or (Block._hook_count and self._has_hooks_within()):
             return super()._run(*inputs, **options)
         if self._compiled is None:
-            self._compiled = Jitted(super()._run, name=type(self).__name__).warning_of_retraces(ignores_sizes=True)
+            self._compiled = Jitted(self._run_traced, name=type(self).__name__).warning_of_retraces(ignores_sizes=True)
         return self._compiled(*inputs, **options)
+
+    def _run_traced(self, /, *inputs: Any, **options: Any) -> Any:
+        """The function that is compiled."""
+        return super()._run(*inputs, **options)
 
     def _has_hooks_within(self) -> bool:
         """Hooks are to see every call and real values, so the blocks around them are not compiled."""

@@ -12,7 +12,7 @@ and compute only through hooks.
 from typing import NamedTuple
 
 from numbagrad.gluon import data, init, loss, metric, nn, optimizer, rnn
-from numbagrad.gluon.block import Block
+from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.metric.base import Averaged, Pooled
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.rnn.base import Stateful
@@ -28,12 +28,13 @@ class Members(NamedTuple):
 INTERFACE: dict[type, Members] = {
     # Which parameters a block has, what they are called, and the class of the arrays that they hand out
     Block: Members(
-        hooks=("_parameter", "_parameters", "_register", "_match_stored", "_run"),
-        helpers=("_walk", "_by_path", "_reg_params"),
+        hooks=("_parameter", "_parameters", "_name_in_paths", "_match_stored", "_run", "_infer_own_shapes"),
+        helpers=("_walk", "_by_path", "_reg_params", "_children", "_register", "_forget_traces"),
     ),
+    HybridBlock: Members(hooks=("_run_traced",)),
     Parameter: Members(
-        hooks=("_handle", "_on_device_of"),
-        helpers=("_on", "_all", "_arrays", "_has_shape", "_deferred", "_is_differentiable"),
+        hooks=("_handle", "_on_device_of", "_absent_error", "_shape", "_deferred"),
+        helpers=("_on", "_all", "_arrays", "_has_shape", "_hold", "_is_differentiable"),
     ),
     init.Initializer: Members(hooks=("_init_weight",)),
     Trainer: Members(hooks=("_optimizers", "_apply")),
@@ -48,8 +49,8 @@ INTERFACE: dict[type, Members] = {
     nn.AvgPool2D: Members(
         helpers=("_rank", "_reduction", "_layout", "_size", "_strides", "_padding", "_ceil_mode", "_count_include_pad")
     ),
-    nn.BatchNorm: Members(helpers=("_axis", "_epsilon", "_momentum", "_scale", "_use_global_stats")),
-    nn.Conv2D: Members(helpers=("_channels", "_groups", "_kernel", "_sliding")),
+    nn.BatchNorm: Members(helpers=("_axis", "_epsilon", "_momentum", "_center", "_scale", "_use_global_stats")),
+    nn.Conv2D: Members(helpers=("_channels", "_groups", "_kernel", "_sliding", "_weight_shape", "_in_channels")),
     nn.Dense: Members(helpers=("_units", "_flatten", "_activation")),
     nn.Dropout: Members(helpers=("_rate", "_axes")),
     nn.GELU: Members(helpers=("_approximation",)),

@@ -172,6 +172,7 @@ class Parameter(Variable):
                 backdate(x)
 
     def _hold(self, arrays: list[Array]) -> list[Array]:
+        """Make these its arrays, one for each device, with new gradients."""
         if is_tracing() and arrays:
             raise NeedsValue(f"it replaces the array of parameter {self.name!r}")
         for x in arrays:
@@ -232,7 +233,8 @@ class Parameter(Variable):
         """`x` as users get it. A dialect wraps it."""
         return x
 
-    def _absent_error(self) -> RuntimeError:
+    def _absent_error(self) -> Exception:
+        """What reading it raises while it has no values."""
         if self._deferred is not None:
             return DeferredInitializationError(
                 f"parameter {self.name!r} has no values yet, as its shape {self.shape} is inferred by its block's "
@@ -277,7 +279,7 @@ class Parameter(Variable):
                 "move the input, or call reset_device"
             ) from None
 
-    def _on_device_of(self, x: ArrayLike) -> Array:
+    def _on_device_of(self, x: ArrayLike | None) -> Array:
         """The plain Array on the device of `x`. This is how the library's layers read their parameters."""
         return self._on(x._layout.spec.device if isinstance(x, Array) else None)
 

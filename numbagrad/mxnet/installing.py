@@ -59,5 +59,7 @@ def install(version: str = "1.9", gpu_as_cpu: bool = False) -> None:
             setattr(Modes, name, value)
     set_lasting(**chosen)
     _publish("mxnet", package)
+    for name in [each for each in sys.modules if each.startswith(f"{_PACKAGE}.")]:  # those that a function's name hides
+        sys.modules.setdefault(name.removeprefix("numbagrad."), sys.modules[name])
     if is_first:
         sys.meta_path.insert(0, _FINDER)

@@ -54,6 +54,7 @@ class _ConvLayer(HybridBlock):
         self.bias = self._parameter("bias", shape=(channels,), init=bias_initializer, dtype=dtype) if use_bias else None
 
     def _weight_shape(self, in_channels: int) -> Shape:
+        """For that many channels of the input, or 0 if they are unknown."""
         if in_channels % self._groups or self._channels % self._groups:
             counts = f"{known(in_channels)} -> {self._channels}"
             raise ValueError(f"the channels, {counts}, do not divide into {self._groups} groups")
@@ -66,6 +67,7 @@ class _ConvLayer(HybridBlock):
         return self._channels, in_channels
 
     def _in_channels(self) -> int:
+        """Not positive while they are unknown."""
         return self.weight.shape[self._axis] * self._groups
 
     def infer_shape(self, x: Array, *_: Any) -> None:

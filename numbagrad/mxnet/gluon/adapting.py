@@ -27,6 +27,7 @@ from numbagrad.mxnet.dialects import plain
 from numbagrad.mxnet.gluon.block import Block, HybridBlock, has_symbols, native_part
 from numbagrad.mxnet.gluon.operator_forms import on_symbols
 from numbagrad.mxnet.symbol.calls import layers
+from numbagrad.mxnet.toolkits.settings import LayerMembers
 
 
 class _ArrayAsParameter:
@@ -44,7 +45,7 @@ def _holds(parameter: Parameter, x: Array) -> bool:
     return identity(own) == identity(x) and own._node is x._node
 
 
-class Adapted(HybridBlock):
+class Adapted(LayerMembers, HybridBlock):
     """Comes before the native class among the bases."""
 
     _name_stem: ClassVar[str | None] = None
@@ -56,10 +57,13 @@ class Adapted(HybridBlock):
             layers[cls.__name__] = cls
 
     def __init__(self, *arguments: Any, prefix: str | None = None, params: Any = None, **options: Any) -> None:
+        changes = options.pop("_kwargs", None)  # from an exported graph, if they were made since construction
         self._made_with = arguments, options
         Block.__init__(self, prefix, params)
         with self.name_scope():
             native_part(self).__init__(*arguments, **options)
+        if changes:
+            self._kwargs.update(changes)
 
     def _alias(self) -> str:
         return self._name_stem or super()._alias()
@@ -82,13 +86,14 @@ class Adapted(HybridBlock):
         return plain(result) if is_native_caller else wrap(result)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
+        vars(self).update(self._reg_params)  # GluonNLP replaces them there, and the native code reads attributes
         if type(self).hybrid_forward is Adapted.hybrid_forward and not has_symbols(inputs):
             return self._native_forward(*inputs, **options)
         return super().forward(*inputs, **options)
 
     def hybrid_forward(self, F: Any, *inputs: Any, **options: Any) -> Any:
         """For subclasses, which may pass other arrays for the parameters: by name, or after the inputs."""
-        own = self._own_parameters()
+        own = self._reg_params
         count = len(inspect.signature(native_part(self).forward).parameters) if own else len(inputs)
         given = dict(zip(own, inputs[count:], strict=False))
         given |= {name: options.pop(name) for name in own if name in options}
@@ -107,12 +112,12 @@ class Adapted(HybridBlock):
 
     def _by_key(self) -> dict[str, Any]:
         """By key, each parameter, or the array that is given in its place."""
-        held = [vars(self).get(name, each) for name, each in self._own_parameters().items()]
-        return {key: getattr(each, "_values", each) for key, each in zip(self._reg_params, held, strict=True)}
+        held = {self._name_in_paths(name): vars(self).get(name, each) for name, each in self._reg_params.items()}
+        return {key: getattr(each, "_values", each) for key, each in held.items()}
 
     def _with_arrays(self, arrays: dict[str, Array]) -> Self:
         """A shallow copy whose native code reads these arrays in place of the parameters of those names or keys."""
-        names = dict(zip(self._reg_params, self._own_parameters(), strict=True))
+        names = {self._name_in_paths(name): name for name in self._reg_params}
         layer = copy.copy(self)
         vars(layer).update({names.get(key, key): _ArrayAsParameter(values) for key, values in arrays.items()})
         return layer

@@ -9,20 +9,24 @@ from typing import Any
 from numbagrad.base import trees
 from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files, ndarray, symbol
+from numbagrad.mxnet.gluon import leftovers
 from numbagrad.mxnet.gluon.exporting import export_files
 from numbagrad.mxnet.gluon.naming import NameScope, name_scope_for
 from numbagrad.mxnet.gluon.parameter import ParameterDict
-from numbagrad.mxnet.gluon.shape_inference import UnshapedParameter, infer_shapes_and_call
+from numbagrad.mxnet.gluon.shape_inference import UnshapedParameter, infer_from_graph, infer_shapes_and_call
 from numbagrad.mxnet.symbol.recording import Example, example_of
 from numbagrad.mxnet.symbol.symbol import Symbol
+from numbagrad.mxnet.toolkits.formats import format_of
+from numbagrad.mxnet.toolkits.members import BlockMembers, HybridBlockMembers
 from numbagrad.mxnet.versions import current_version
 
 
-class Block(native.Block):
+class Block(BlockMembers, native.Block):
     _names: NameScope
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
@@ -81,9 +85,6 @@ class Block(native.Block):
         chosen.update({key: each for key, each in every.items() if select is None or re.match(select, key)})
         return chosen
 
-    def _collect_params_with_prefix(self) -> dict[str, NativeParameter]:
-        return self._by_path()
-
     def initialize(
         self,
         init: Any = None,
@@ -99,7 +100,7 @@ class Block(native.Block):
         self.reset_device(ctx)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
-        files.save_parameters(filename, parameter_files.gather(self._by_path(), deduplicate))
+        files.save_parameters(filename, parameter_files.gather(self._collect_params_with_prefix(), deduplicate))
 
     def save_params(self, filename: PathLike) -> None:
         self.collect_params().save(filename, strip_prefix=self.prefix)
@@ -122,7 +123,8 @@ class Block(native.Block):
             if isinstance(block, Block):
                 block._translate_stored(path, stored)
         named = self._by_name()
-        choices = (self._by_path(), named, {name.removeprefix(self.prefix): each for name, each in named.items()})
+        unprefixed = {name.removeprefix(self.prefix): each for name, each in named.items()}
+        choices = self._collect_params_with_prefix(), self._by_path(), named, unprefixed
         return max(choices, key=lambda parameters: len(parameters.keys() & stored.keys())), stored
 
     def _translate_stored(self, path: str, stored: dict[str, Array]) -> None:
@@ -145,6 +147,10 @@ def has_symbols(inputs: Sequence[Any]) -> bool:
     return isinstance(next((each for each in leaves if isinstance(each, Array | Symbol)), None), Symbol)
 
 
+def _with_new_lists(value: Any) -> Any:
+    return type(value)(map(_with_new_lists, value)) if type(value) in (list, tuple) else value
+
+
 def native_part(block: Block) -> Any:
     """`block` with the methods of its native class, such as `gluon.nn.Dense`, in place of MXNet's.
 
@@ -154,7 +160,7 @@ def native_part(block: Block) -> Any:
     return super(Block, block)
 
 
-class HybridBlock(Block, native.HybridBlock):
+class HybridBlock(HybridBlockMembers, Block, native.HybridBlock):
     """Define `forward`, or `hybrid_forward(self, F, x, ..., **parameters)`, where `F` is `nd`.
 
     It is `sym` only if the inputs are symbols, as they are for `export`.
@@ -163,12 +169,21 @@ class HybridBlock(Block, native.HybridBlock):
     _example: Example | None = None  # the first call's inputs, as `export` needs them
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_example"}
+        state = {k: value for k, value in super().__getstate__().items() if k not in ("_example", "_seen_formats")}
+        leftovers.undo(state)
+        return state
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if self._example is None and not has_symbols(inputs):
-            self._example = example_of(inputs, options)
-        return super().__call__(*inputs, **options)
+        if self._example is not None or has_symbols(inputs):
+            return super().__call__(*inputs, **options)
+        self._example = example_of(inputs, options)
+        outputs = super().__call__(*inputs, **options)
+        self._seen_formats = format_of(inputs), format_of(outputs)
+        return outputs
+
+    def _run_traced(self, /, *inputs: Any, **options: Any) -> Any:
+        """As in MXNet, it gets lists of its own, into which programs write their new states."""
+        return super()._run_traced(*map(_with_new_lists, inputs), **options)
 
     def hybridize(self, active: bool = True, **tuning: Any) -> None:
         self._example = None
@@ -178,22 +193,48 @@ class HybridBlock(Block, native.HybridBlock):
         self._example = None
         super().cast(dtype)
 
-    def _own_parameters(self) -> dict[str, Any]:
-        """By the names under which `hybrid_forward` gets them."""
-        return self._reg_params
+    def _infer_own_shapes(self, inputs: tuple[Any, ...]) -> None:
+        """Without a rule of its own, the operators of `hybrid_forward` infer them as it runs."""
+        has_own_rule = type(self).infer_shape is not HybridBlock.infer_shape
+        (self if has_own_rule else native_part(self)).infer_shape(*inputs)
+
+    def infer_shape(self, *inputs: Any) -> None:
+        """Set the shapes of all parameters, its children's too, from the graph that it builds on such inputs."""
+        native_rule = native_part(self).infer_shape
+        is_as_in_1_9 = type(self).hybrid_forward is not HybridBlock.hybrid_forward
+        if is_as_in_1_9 and native_rule.__func__ is native.Block.infer_shape:
+            infer_from_graph(self, inputs, "shape")
+        else:
+            native_rule(*inputs)
+
+    def infer_type(self, *inputs: Any) -> None:
+        """Give all parameters the dtypes that go with those of the inputs."""
+        infer_from_graph(self, inputs, "dtype")
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        dialect, own = dialects.dialect_of(inputs), self._own_parameters()
-        if has_symbols(inputs):
+        is_on_symbols = has_symbols(inputs)
+        if "_leftovers" in vars(self):
+            leftovers.undo_if_stale(self, is_on_symbols)
+        if not (is_on_symbols or is_tracing()):
+            return self._forward_with_parameters(False, inputs, options)
+        before = dict(vars(self))
+        try:
+            return self._forward_with_parameters(is_on_symbols, inputs, options)
+        finally:
+            leftovers.note(self, before)
+
+    def _forward_with_parameters(self, is_on_symbols: bool, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        dialect, own = dialects.dialect_of(inputs), self._reg_params
+        if is_on_symbols:
             with self.name_scope():
                 variables = {name: dialect.symbol._of(each.var()) for name, each in own.items()}
                 return self.hybrid_forward(symbol, *inputs, **options, **variables)
         wrap = dialect.wrap
         if not any(each._deferred for each in own.values()):
-            parameters = {name: wrap(each._on(None)) for name, each in own.items()}
+            parameters = {name: wrap(each._on_device_of(None)) for name, each in own.items()}
             return self.hybrid_forward(ndarray, *inputs, **options, **parameters)
         parameters = {
-            name: UnshapedParameter(each, wrap) if each._deferred else wrap(each._on(None))
+            name: UnshapedParameter(each, wrap) if each._deferred else wrap(each._on_device_of(None))
             for name, each in own.items()
         }
         with Switch(mxnet_observer=infer_shapes_and_call):

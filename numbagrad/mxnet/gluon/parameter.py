@@ -15,10 +15,11 @@ from numbagrad.gluon import parameter as native, parameter_files
 from numbagrad.gluon.parameter import UNKNOWN, DeferredInitializationError
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files
-from numbagrad.mxnet.base import not_supported
+from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.context import Context, context_of
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol.symbol import Symbol, var
+from numbagrad.mxnet.toolkits.members import ParameterDictMembers, ParameterMembers
 from numbagrad.mxnet.versions import current_version
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
@@ -27,7 +28,7 @@ tensor_types = (Symbol, Array)
 _variable_numbers = itertools.count()
 
 
-class Parameter(native.Parameter):
+class Parameter(ParameterMembers, native.Parameter):
     _var: Symbol | None = None
 
     def __init__(self, *arguments: Any, stype: str = "default", grad_stype: str = "default", **options: Any) -> None:
@@ -72,6 +73,15 @@ class Parameter(native.Parameter):
 
     list_ctx = list_device
 
+    def _absent_error(self) -> Exception:
+        error = super()._absent_error()
+        return as_mxnet_error(error) if isinstance(error, DeferredInitializationError) else error
+
+    def reset_device(self, device: Any) -> None:
+        if not self._arrays and self._deferred is None:
+            raise as_mxnet_error(ValueError(str(self._absent_error())))
+        super().reset_device(device)
+
     def reset_ctx(self, ctx: Any) -> None:
         self.reset_device(ctx)
 
@@ -104,7 +114,7 @@ class Constant(Parameter, native.Constant):
         native.Constant.__init__(self, dialects.plain(values), name)
 
 
-class ParameterDict(dict[str, Any]):
+class ParameterDict(ParameterDictMembers, dict[str, Any]):
     """Parameters by their full names. `get` makes them, or finds them here or in `shared`."""
 
     def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:

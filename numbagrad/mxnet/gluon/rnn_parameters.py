@@ -39,7 +39,7 @@ class VersionedParameters(Adapted, FusedLayer):
     _keys: dict[str, str]  # by attribute name, what 1.9 calls each parameter in a file
 
     def _declare_parameters(self, input_size: int, initializers: dict[str, Any], dtype: DTypeLike) -> None:
-        self._keys = {name: self._key(name) for names in self._names_by_field() for name in names.values()}
+        self._keys = {name: self._name_in_paths(name) for names in self._names_by_field() for name in names.values()}
         self._is_flat = current_version().rnn_has_flat_parameter
         if self._is_flat:
             size = self._stack.flat_size(input_size) if input_size else 0
@@ -47,21 +47,14 @@ class VersionedParameters(Adapted, FusedLayer):
         else:
             super()._declare_parameters(input_size, initializers, dtype)
 
-    def _key(self, name: str) -> str:
-        return re.sub(r"([lr])(\d+)_", r"_unfused.\2.\1_cell." if self._stack.bidirectional else r"_unfused.\2.", name)
+    def _name_in_paths(self, name: str) -> str:
+        cell = r"_unfused.\2.\1_cell." if self._stack.bidirectional else r"_unfused.\2."
+        return re.sub(r"^([lr])(\d+)_", cell, name)
 
-    # A parameter is registered under its key, as that makes its path; it may be assigned under either name.
-
-    def _register(self, name: str, member: Any) -> None:
-        super()._register(vars(self).get("_keys", {}).get(name, name), member)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        names = {key: each for each, key in vars(self).get("_keys", {}).items()}
-        super().__setattr__(names.get(name, name), value)
-
-    def _own_parameters(self) -> dict[str, Any]:
-        names = {key: name for name, key in self._keys.items()}
-        return {names.get(key, key): each for key, each in self._reg_params.items()}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1 registered the parameters under their keys."""
+        names = {key: name for name, key in state["_keys"].items()}
+        vars(self).update(state, _reg_params={names.get(key, key): each for key, each in state["_reg_params"].items()})
 
     def _set_input_size(self, input_size: int) -> None:
         if self._is_flat:

@@ -9,9 +9,11 @@ from numbagrad.base.layout import Shape
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.parameter import Parameter
+from numbagrad.mxnet.gluon.exporting import on_variables
 from numbagrad.mxnet.records import PartialShape, records
 from numbagrad.mxnet.shape_rules import same_shape
 from numbagrad.mxnet.symbol.attributes import partial_shape
+from numbagrad.mxnet.symbol.recording import example_of
 
 
 class UnshapedParameter:
@@ -54,3 +56,19 @@ def infer_shapes_and_call(
     arguments = tuple([each.array() if type(each) is UnshapedParameter else each for each in arguments])
     options = {name: each.array() if type(each) is UnshapedParameter else each for name, each in options.items()}
     return function(*arguments, **options)
+
+
+def infer_from_graph(block: Any, inputs: tuple[Any, ...], attribute: str) -> None:
+    """Set the "shape" or the "dtype" of all its parameters, without running it."""
+    graph, specs = on_variables(block, example_of(inputs, {}))
+    used = {name: spec for name, spec in specs.items() if name in graph.list_inputs()}
+    if attribute == "shape":
+        arguments, _, states = graph.infer_shape_partial(**{name: spec.shape for name, spec in used.items()})
+    else:
+        for node in graph._variables():
+            node.attrs.pop("__dtype__", None)
+        arguments, _, states = graph.infer_type_partial(**{name: spec.dtype.numpy for name, spec in used.items()})
+    found = dict(zip([*graph.list_arguments(), *graph.list_auxiliary_states()], [*arguments, *states], strict=True))
+    for key, parameter in block.collect_params().items():
+        if found.get(key):
+            setattr(parameter, attribute, found[key])

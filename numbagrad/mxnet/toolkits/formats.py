@@ -35,3 +35,11 @@ def regroup(args: Sequence[Any], fmt: Format) -> Any:
         return taken if form > 0 else taken[0]
 
     return take(iter(args), fmt)
+
+
+def format_of(args: Any) -> Format | None:
+    """None if there is more in them than MXNet's hybridized blocks can take or give."""
+    try:
+        return flatten(args)[1]
+    except ValueError:
+        return None
