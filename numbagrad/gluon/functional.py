@@ -249,10 +249,11 @@ def ctc_loss(
     spaced = ops.reshape(ops.stack([ops.full_like(labels, blank), labels], 2), (batch, 2 * labels.shape[1]))
     spaced = ops.pad(spaced, [(0, 0), (0, 1)], constant_values=blank)
     may_skip = spaced != ops.pad(spaced, [(0, 0), (2, 0)], constant_values=blank)[:, :-2]
-    emitted = ops.take_along_axis(nn.log_softmax(widened(logits)), spaced[None], axis=2)
+    is_running = None if logit_lengths is None else ops.less(*_steps_and_lengths(logits, logit_lengths, 0, "ctc_loss"))
+    scores = logits if is_running is None else ops.where(is_running, logits, 0)  # padding may hold NaN or infinities
+    emitted = ops.take_along_axis(nn.log_softmax(widened(scores)), spaced[None], axis=2)
     places = ops.arange(spaced.shape[1], device=logits.device)
     log_alpha = ops.broadcast_to(ops.astype(ops.where(places == 0, 0.0, -math.inf), emitted.dtype), spaced.shape)
-    is_running = None if logit_lengths is None else ops.less(*_steps_and_lengths(logits, logit_lengths, 0, "ctc_loss"))
 
     def advance(last: Array, row: Sequence[Any]) -> tuple[Array, None]:
         before = ops.pad(last, [(0, 0), (2, 0)], constant_values=-math.inf)

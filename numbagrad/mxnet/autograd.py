@@ -81,7 +81,7 @@ def grad(
 
 
 def get_symbol(x: Array) -> None:
-    raise not_supported("building graphs with mx.sym")
+    raise not_supported("autograd.get_symbol, as its tape holds numbagrad's operators; call the block on symbols")
 
 
 class Function(autograd.Function):

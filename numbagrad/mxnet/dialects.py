@@ -82,8 +82,10 @@ class Dialect:
 class Namespace:
     """A decorator for the functions of one module, or the methods of one class."""
 
-    def __init__(self, dialect: Dialect, prefix: str) -> None:
+    def __init__(self, dialect: Dialect, prefix: str, keeps_scalars: bool = False) -> None:
+        """With `keeps_scalars`, each function returns one array, which has no axes if its body's has none."""
         self.dialect, self.prefix = dialect, prefix
+        self._wrap = (lambda x: alias(x, dialect.array)) if keeps_scalars else dialect.wrap
 
     def __call__(self, body: AnyFunction, name: str | None = None, **facts: Unpack[Facts]) -> AnyFunction:
         """As `@operator`, or as `exp = operator(ops.exp, "exp")`. A body with a parameter `out` handles that itself."""
@@ -115,7 +117,7 @@ class Namespace:
                 by_op.setdefault(op, record)
 
     def _wrapped(self, body: AnyFunction, name: str) -> AnyFunction:
-        key, wrap = f"{self.prefix}.{name}", self.dialect.wrap
+        key, wrap = f"{self.prefix}.{name}", self._wrap
 
         @functools.cache
         def own_parameters() -> Iterable[str]:

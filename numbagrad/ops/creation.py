@@ -281,7 +281,10 @@ def _as_number(x: Array | np.generic) -> Any:
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
-    """The numbers from `start`, by default 0, up to but without `stop`, `step` apart."""
+    """The numbers from `start`, by default 0, up to but without `stop`, `step` apart.
+
+    For an integer `dtype` the first two are truncated, and their distance is the step, as in NumPy.
+    """
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (_as_number(n) if isinstance(n, Array | np.generic) else n for n in given)
     if not all(isinstance(n, int | float) for n in (start, stop, step)):
@@ -292,6 +295,8 @@ def arange(
         else dtypes.as_dtype(dtype)
     )
     count = size_from(_count, start, stop, step)
+    if dtype.is_integer and not (isinstance(start, int) and isinstance(step, int)):
+        start, step = int(start), int(start + step) - int(start)
     if type(count) is int and count:
         check_fits(dtype, operand(start)._layout, operand(start + (count - 1) * step)._layout)
     return _RANGE(operand(start), operand(step), parameters=(count, dtype, as_device(device)))

@@ -54,8 +54,9 @@ def dirichlet(sample: Array, alpha: Array) -> Array:
 
 def declare(log_density: AnyFunction) -> AnyFunction:
     """Each element of the parameters has its own samples, which lie along the further axes of `sample`."""
-    name, signature = f"random_pdf_{log_density.__name__}", inspect.signature(log_density)
-    count = len(signature.parameters)
+    name, inputs = f"random_pdf_{log_density.__name__}", inspect.signature(log_density).parameters
+    flag = inspect.Parameter("is_log", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=False)
+    signature = inspect.Signature([*inputs.values(), flag])
 
     def aligned(parameter: Array, sample: Array) -> Array:
         outer = parameter.ndim - (log_density is dirichlet)
@@ -63,11 +64,12 @@ def declare(log_density: AnyFunction) -> AnyFunction:
             raise ValueError(f"{name}: a parameter of shape {parameter.shape} does not fit samples of {sample.shape}")
         return ops.expand_dims(parameter, tuple(range(outer, outer + sample.ndim - parameter.ndim)))
 
-    def density(*arguments: Any, is_log: bool = False, **options: Any) -> Array:
-        if len(arguments) == count + 1:
-            arguments, is_log = arguments[:-1], arguments[-1]
-        sample, *parameters = signature.bind(*arguments, **options).args
+    def density(*arguments: Any, **options: Any) -> Array:
+        given = signature.bind(*arguments, **options)
+        given.apply_defaults()
+        sample, *parameters, is_log = given.args
         logarithm = log_density(sample, *(aligned(each, sample) for each in parameters))
         return logarithm if is_log else ops.exp(logarithm)
 
-    return nd_operator(density, name, op=f"_{name}", inputs=" ".join(signature.parameters))
+    density.__signature__ = signature  # type: ignore[attr-defined]
+    return nd_operator(density, name, op=f"_{name}")

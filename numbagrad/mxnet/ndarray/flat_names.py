@@ -6,7 +6,7 @@ from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
-from numbagrad.mxnet.ndarray import densities, distributions, linalg, random
+from numbagrad.mxnet.ndarray import distributions, linalg, random
 from numbagrad.mxnet.shape_rules import gives, same_input_shapes
 
 __all__ = [
@@ -104,14 +104,14 @@ sample_negative_binomial = _from_arrays("negative_binomial", "k", "p")
 sample_generalized_negative_binomial = _from_arrays("generalized_negative_binomial", "mu", "alpha")
 sample_multinomial, shuffle = random.multinomial, random.shuffle
 
-random_pdf_uniform = densities.declare(densities.uniform)
-random_pdf_normal = densities.declare(densities.normal)
-random_pdf_gamma = densities.declare(densities.gamma)
-random_pdf_exponential = densities.declare(densities.exponential)
-random_pdf_poisson = densities.declare(densities.poisson)
-random_pdf_negative_binomial = densities.declare(densities.negative_binomial)
-random_pdf_generalized_negative_binomial = densities.declare(densities.generalized_negative_binomial)
-random_pdf_dirichlet = densities.declare(densities.dirichlet)
+random_pdf_uniform = random.pdf_uniform
+random_pdf_normal = random.pdf_normal
+random_pdf_gamma = random.pdf_gamma
+random_pdf_exponential = random.pdf_exponential
+random_pdf_poisson = random.pdf_poisson
+random_pdf_negative_binomial = random.pdf_negative_binomial
+random_pdf_generalized_negative_binomial = random.pdf_generalized_negative_binomial
+random_pdf_dirichlet = random.pdf_dirichlet
 
 linalg_gemm, linalg_gemm2 = linalg.gemm, linalg.gemm2
 linalg_potrf, linalg_potri = linalg.potrf, linalg.potri

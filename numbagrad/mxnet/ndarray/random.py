@@ -7,7 +7,7 @@ from typing import Any
 from numbagrad import random
 from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import ND, AnyFunction
-from numbagrad.mxnet.ndarray import distributions
+from numbagrad.mxnet.ndarray import densities, distributions
 from numbagrad.mxnet.records import numbered
 from numbagrad.mxnet.shape_rules import same_shape
 
@@ -23,6 +23,14 @@ __all__ = [
     "negative_binomial_like",
     "normal",
     "normal_like",
+    "pdf_dirichlet",
+    "pdf_exponential",
+    "pdf_gamma",
+    "pdf_generalized_negative_binomial",
+    "pdf_negative_binomial",
+    "pdf_normal",
+    "pdf_poisson",
+    "pdf_uniform",
     "poisson",
     "poisson_like",
     "randint",
@@ -79,6 +87,15 @@ multinomial = _operator(
 shuffle = _operator(
     lambda data: random.permutation(data), "shuffle", op="_shuffle", aliases="shuffle", shapes=same_shape
 )
+
+pdf_uniform = densities.declare(densities.uniform)
+pdf_normal = densities.declare(densities.normal)
+pdf_gamma = densities.declare(densities.gamma)
+pdf_exponential = densities.declare(densities.exponential)
+pdf_poisson = densities.declare(densities.poisson)
+pdf_negative_binomial = densities.declare(densities.negative_binomial)
+pdf_generalized_negative_binomial = densities.declare(densities.generalized_negative_binomial)
+pdf_dirichlet = densities.declare(densities.dirichlet)
 
 
 def randn(*shape: int, **options: Any) -> Any:

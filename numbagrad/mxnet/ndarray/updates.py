@@ -12,8 +12,20 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.fusing import Coefficients, detached, working_dtype
 from numbagrad.gluon.optimizer.layerwise import lars_ratio
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
-from numbagrad.mxnet.ndarray.updating import REQUIRED, coefficients_of, limit, run_updates, update_operator
+from numbagrad.mxnet.ndarray.updating import (
+    REQUIRED,
+    coefficients_of,
+    facts_of,
+    facts_of_many,
+    in_single_precision,
+    limit,
+    rows_of,
+    run_updates,
+    update_operator,
+)
 from numbagrad.mxnet.optimizer import builtin
+from numbagrad.mxnet.records import Attributes, DTypes, Facts
+from numbagrad.mxnet.shape_rules import gives
 
 __all__ = [
     "adam_update",
@@ -50,7 +62,7 @@ _COMMON = {"wd": 0.0, "rescale_grad": 1.0, "clip_gradient": -1.0}
 
 
 def _operator(*arguments: Any, **fixed: Any) -> AnyFunction:
-    return nd_operator(update_operator(*arguments, **fixed))
+    return update_operator(nd_operator, *arguments, **fixed)
 
 
 _PLAIN = {"lr": REQUIRED, **_COMMON}
@@ -84,7 +96,7 @@ rmspropalex_update = _operator(
 def _multi_sgd(name: str) -> AnyFunction:
     """For each weight it takes the arrays of the single operator. A "preloaded" one then takes rates and decays."""
     has_momentum, has_master, is_preloaded = "_mom_" in name, "_mp_" in name, name.startswith("preloaded")
-    width = 2 + has_momentum + has_master
+    states, others = "mom " * has_momentum + "weight32" * has_master, "lrs wds" * is_preloaded
 
     def body(
         *data: Array,
@@ -96,8 +108,7 @@ def _multi_sgd(name: str) -> AnyFunction:
         num_weights: int = 1,
         out: Any = None,
     ) -> Any:
-        if len(data) != (expected := num_weights * width + 2 * is_preloaded):
-            raise ValueError(f"{name} takes {expected} arrays for num_weights={num_weights}, got {len(data)}")
+        given = rows_of(name, data, num_weights, states, others)
         if is_preloaded:
             lrs, wds = detached(data[-2:])
         if not len(lrs) == len(wds) == num_weights:
@@ -105,13 +116,12 @@ def _multi_sgd(name: str) -> AnyFunction:
         if momentum and not has_momentum:
             raise TypeError(f"{name} takes no momentum")
         sgd, rows = builtin.SGD(momentum=momentum, rescale_grad=rescale_grad), []
-        for k in range(num_weights):
-            weight, grad, *rest = data[k * width : (k + 1) * width]
+        for k, (weight, grad, *rest) in enumerate(given):
             state, master = rest[0] if has_momentum else None, rest[-1] if has_master else None
             rows.append((weight, grad, state, master, coefficients_of(sgd, lrs[k], wds[k], clip_gradient)))
         return run_updates(sgd, rows, out)
 
-    return nd_operator(body, name)
+    return nd_operator(body, name, **facts_of_many("num_weights", states, others))
 
 
 multi_sgd_update = _multi_sgd("multi_sgd_update")
@@ -159,18 +169,26 @@ def _lamb_moved(
     return ops.astype(weight - lr * lamb._trust(r1, r2) * g, weight.dtype, copy=False)
 
 
-lamb_update_phase1 = nd_operator(_lamb_direction, "lamb_update_phase1")
+def _master_direction_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    return in_single_precision(known, ["weight", "grad"])
+
+
+def _master_step_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    return in_single_precision(known, ["weight", "output"])
+
+
+lamb_update_phase1 = nd_operator(_lamb_direction, "lamb_update_phase1", **facts_of("mean var"))
 lamb_update_phase2 = nd_operator(_lamb_moved, "lamb_update_phase2")
 
 
-@nd_operator
+@nd_operator.declare(**facts_of("mean var", "weight32") | Facts(dtypes=_master_direction_dtypes))
 def mp_lamb_update_phase1(
     weight: Array, grad: Array, mean: Array, var: Array, weight32: Array, *arguments: Any, **options: Any
 ) -> Array:
     return _lamb_direction(weight32, grad, mean, var, *arguments, **options)
 
 
-@nd_operator
+@nd_operator.declare(states="weight32", dtypes=_master_step_dtypes)
 def mp_lamb_update_phase2(
     weight: Array, g: Array, r1: Array, r2: Array, weight32: Array, *arguments: Any, **options: Any
 ) -> Array:
@@ -184,7 +202,7 @@ def _counted(name: str, arrays: Sequence[Array], num_arrays: int | None) -> Sequ
     return arrays
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.float32))
 def multi_sum_sq(*data: Array, num_arrays: int | None = None) -> Array:
     """The sum of squares of each array, in float32."""
     wide = [ops.astype(x, dtypes.float32, copy=False) for x in _counted("multi_sum_sq", data, num_arrays)]
@@ -205,7 +223,7 @@ def multi_lars(
     return lrs * lars_ratio(ops.sqrt(weights_sum_sq), ops.sqrt(grads_sum_sq) * rescale_grad, wds, eta, eps)
 
 
-@nd_operator
+@nd_operator.declare(op=None)
 def reset_arrays(*data: Array, num_arrays: int | None = None) -> list[Array]:
     """Fill the arrays with zeros."""
     for x in _counted("reset_arrays", data, num_arrays):

@@ -3,21 +3,86 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numbagrad import ops
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import ParameterUpdate, State, as_float, detached
-from numbagrad.mxnet.dialects import AnyFunction, write_result
+from numbagrad.mxnet.dialects import AnyFunction, Namespace, write_result
 from numbagrad.mxnet.optimizer.optimizer import Optimizer
+from numbagrad.mxnet.records import Attributes, DTypes, Facts, numbered
+from numbagrad.mxnet.shape_rules import same_dtype, same_shape
 from numbagrad.ops.writing import is_same_view
 
-__all__ = ["REQUIRED", "coefficients_of", "limit", "run_updates", "update_operator"]
+__all__ = [
+    "REQUIRED",
+    "coefficients_of",
+    "facts_of",
+    "facts_of_many",
+    "in_single_precision",
+    "limit",
+    "rows_of",
+    "run_updates",
+    "update_operator",
+]
 
 REQUIRED = inspect.Parameter.empty
 _SPELLINGS = {"rho": "gamma1", "momentum": "gamma2", "clip_gradient": "clip_grad"}  # where an operator has the second
+_MAY_BE_HALF = re.compile(r"(weight|grad)(_\d+)?|output\d*")  # beside a master copy of the weight
+_MAX_WEIGHTS = 1024  # MXNet takes at most 60 at once
+
+
+def in_single_precision(known: DTypes, but: Iterable[str]) -> DTypes:
+    """All are float32, `but` for some that share a dtype of their own."""
+    return {**dict.fromkeys(known, dtypes.float32), **same_dtype({}, {name: known[name] for name in but})}
+
+
+def _update_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    if not known.keys() & {"weight32", "weight32_0"}:
+        return same_dtype({}, known)
+    return in_single_precision(known, filter(_MAY_BE_HALF.fullmatch, known))
+
+
+def facts_of(states: str, others: str = "") -> Facts:
+    """Of an operator that takes a weight, its gradient, `states` of their shape which it writes, and `others`."""
+    alike = ["weight", "grad", *states.replace("history", "").split(), "output"]  # which has one number for each row
+    return Facts(
+        inputs=f"weight grad {states} {others}",
+        states=states,
+        shapes=lambda attributes, shapes: same_shape(attributes, {name: shapes[name] for name in alike}),
+        dtypes=_update_dtypes,
+    )
+
+
+def facts_of_many(count: str, states: str, others: str = "") -> Facts:
+    """The same for several weights, whose arrays come one weight after the other. `count` names an attribute."""
+
+    def total(attributes: Attributes) -> int:
+        if not 0 < attributes[count] <= _MAX_WEIGHTS:
+            raise ValueError(f"{count} must be between 1 and {_MAX_WEIGHTS}, got {attributes[count]}")
+        return attributes[count]
+
+    def for_each(names: str, attributes: Attributes) -> list[str]:
+        return [f"{name}_{k}" for k in range(total(attributes)) for name in names.split()]
+
+    return Facts(
+        inputs=lambda attributes: [*for_each(f"weight grad {states}", attributes), *others.split()],
+        states=lambda attributes: for_each(states, attributes),
+        outputs=numbered(total),
+        dtypes=_update_dtypes,
+    )
+
+
+def rows_of(caller: str, data: Sequence[Array], count: int, states: str, others: str = "") -> list[Sequence[Array]]:
+    """The arrays of each weight, among the inputs that `facts_of_many` describes."""
+    width = 2 + len(states.split())
+    if len(data) != (expected := count * width + len(others.split())):
+        raise ValueError(f"{caller} takes {expected} arrays for {count} weights, got {len(data)}")
+    return [data[k * width : (k + 1) * width] for k in range(count)]
 
 
 def limit(bound: float | None) -> float | None:
@@ -50,6 +115,7 @@ def run_updates(optimizer: Optimizer, rows: Sequence[tuple[Array, Array, State, 
 
 
 def update_operator(
+    operator: Namespace,
     name: str,
     kind: type[Optimizer],
     arrays: str,
@@ -92,4 +158,4 @@ def update_operator(
 
     body.__signature__ = signature  # type: ignore[attr-defined]
     body.__name__, body.__doc__ = name, f"One step of {kind.__name__}."
-    return body
+    return operator(body, **facts_of(arrays))

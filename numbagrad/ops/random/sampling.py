@@ -12,7 +12,8 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import naming_in_errors
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
-from numbagrad.ir.tasks import Expr, Loop, Task, position
+from numbagrad.ir.tasks import Expr, Loop, Task, number, position
+from numbagrad.kernels import scalar
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
     integer_between,
@@ -36,7 +37,7 @@ from numbagrad.ops.random.keys import fresh_key
 Size = int | Sequence[int] | None
 Bits = Callable[[int], Expr]  # an element's first or second random word
 
-_SIGNIFICANT_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 52}
+_LAST_BELOW_ONE = {dtypes.float16: 1 - 2.0**-11, dtypes.bfloat16: 1 - 2.0**-8}
 
 
 def bits_for(key: Expr, shape: Shape) -> Bits:
@@ -44,7 +45,10 @@ def bits_for(key: Expr, shape: Shape) -> Bits:
 
 
 def uniform_from(bits: Bits, dtype: DType) -> Expr:
-    return bits(0).map(bind(unit_uniform, dtype=dtype.compute, precision=_SIGNIFICANT_BITS[dtype]), dtype=dtype.compute)
+    """In [0, 1). Half precision is rounded from single: it resolves small numbers far more finely than those near 1."""
+    wide = dtype.compute
+    draw = bits(0).map(bind(unit_uniform, dtype=wide, precision=52 if wide is dtypes.float64 else 24), dtype=wide)
+    return draw if dtype is wide else draw.map(scalar.minimum, number(_LAST_BELOW_ONE[dtype], wide))
 
 
 _SampleParameters = tuple[Shape, DType, str]
@@ -98,9 +102,10 @@ class _Sample(Operator[_SampleParameters]):
     def draw(self, location: ArrayLike, scale: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
         """`location + scale * sample`, in operators, so that gradients reach both."""
         dtype = self.float_dtype(dtype, location, scale)
-        sample = self.sample(self.shape_for(size, location, scale), dtype, _device_for(device, location, scale))
+        shape, device = self.shape_for(size, location, scale), _device_for(device, location, scale)
         if all(type(each) in (int, float) for each in (location, scale)) and (location, scale) == (0, 1):
-            return sample
+            return self.sample(shape, dtype, device)
+        sample = self.sample(shape, dtype.compute, device)  # rounded first, too many would cancel to exactly 0
         return astype(add(location, multiply(scale, sample)), dtype, copy=False)
 
 

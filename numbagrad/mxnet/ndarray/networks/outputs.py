@@ -7,6 +7,7 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from numbagrad import nn, ops
+from numbagrad.autograd import is_training
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices
@@ -25,6 +26,7 @@ from numbagrad.mxnet.shape_rules import (
     apart_from,
     is_complete,
     keeps_shape,
+    per_channel,
     product,
     same_shape,
     size_along,
@@ -32,6 +34,7 @@ from numbagrad.mxnet.shape_rules import (
 
 __all__ = [
     "CTCLoss",
+    "IdentityAttachKLSparseReg",
     "LinearRegressionOutput",
     "LogisticRegressionOutput",
     "MAERegressionOutput",
@@ -162,6 +165,20 @@ def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, no
 
 
 make_loss = nd_operator.synonym(MakeLoss, "make_loss", op="make_loss", outputs="loss")
+
+
+@nd_operator.declare(states="moving_avg", shapes=per_channel("moving_avg"), initializers={"moving_avg": '["zero", {}]'})
+def IdentityAttachKLSparseReg(
+    data: Array, moving_avg: Array, sparseness_target: float = 0.1, penalty: float = 0.001, momentum: float = 0.9
+) -> Array:
+    """`data`, whose gradient gains that of the KL divergence between the target and each unit's moving average."""
+    check_shape(data, (None, None), "IdentityAttachKLSparseReg", "data")
+    check_shape(moving_avg, data.shape[1:], "IdentityAttachKLSparseReg", "moving_avg")
+    average = ops.stop_gradient(momentum * moving_avg + (1 - momentum) * ops.mean(data, 0))
+    if is_training():
+        ops.assign(ops.stop_gradient(moving_avg), average)
+    pull = penalty * ((1 - sparseness_target) / (1 - average) - sparseness_target / average)
+    return CustomGradient(ops.copy, lambda gradient, _, pull: gradient + pull)(data, pull)
 
 
 @nd_operator.declare(shapes=lambda _, shapes: {"label": (size_along(shapes["data"], 0),)})

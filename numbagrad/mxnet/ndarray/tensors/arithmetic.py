@@ -37,11 +37,13 @@ def _apply(rule: BinaryRule, lhs: Any, rhs: Any) -> Any:
 
 def _broadcasting(rule: BinaryRule, name: str) -> AnyFunction:
     """Only the spellings with "broadcast" are operators in graphs."""
-    return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name, op=name if "broadcast" in name else None)
+    if "broadcast" in name:
+        return nd_operator(lambda lhs, rhs, **ignored: _apply(rule, lhs, rhs), name)
+    return nd_operator(lambda lhs, rhs: _apply(rule, lhs, rhs), name, op=None)
 
 
 def of_equal_shapes(rule: BinaryRule, name: str) -> AnyFunction:
-    def body(lhs: Array, rhs: Array) -> Array:
+    def body(lhs: Array, rhs: Array, **ignored: Any) -> Array:
         check_same_shape(name, lhs, rhs)
         return rule(lhs, rhs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from operator import itemgetter
+from typing import Any
 
 from numbagrad import ops
 from numbagrad.base import dtypes
@@ -22,12 +23,12 @@ __all__ = [
 
 
 @nd_operator.declare(op="_copy", shapes=same_shape)
-def identity(data: Array) -> Array:
+def identity(data: Array, **ignored: Any) -> Array:
     return ops.copy(data)
 
 
 @nd_operator.declare(op="BlockGrad", shapes=same_shape)
-def stop_gradient(data: Array) -> Array:
+def stop_gradient(data: Array, **ignored: Any) -> Array:
     """A copy that stays in the recorded graph, so that what lies behind it gets zeros and not a stale gradient."""
     constant = ops.stop_gradient(data)
     return ops.where(data, constant, constant)

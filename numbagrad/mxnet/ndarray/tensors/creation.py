@@ -14,8 +14,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.base import not_supported
-from numbagrad.mxnet.dialects import nd_operator
+from numbagrad.mxnet.dialects import ND, Namespace, nd_operator
 from numbagrad.mxnet.files import load_nd
 from numbagrad.mxnet.ndarray.tensors.common import check_dense
 from numbagrad.mxnet.shape_rules import (
@@ -28,12 +27,14 @@ __all__ = [
     "to_dlpack_for_read", "waitall", "zeros", "zeros_like",
 ]  # fmt: skip
 
+_converter = Namespace(ND, "nd", keeps_scalars=True)
+
 
 def _or_float32(dtype: DTypeLike) -> DTypeLike:
     return dtypes.float32 if dtype is None else dtype
 
 
-@nd_operator.declare(op=None)
+@_converter.declare(op=None)
 def array(source_array: Any, device: Any = None, dtype: DTypeLike = None) -> Array:
     """A copy. Only an NDArray keeps its dtype; NumPy's arrays become float32 as lists do."""
     if not isinstance(source_array, Array):
@@ -62,12 +63,12 @@ def full(shape: ShapeLike, val: float, device: Any = None, dtype: DTypeLike = No
 
 
 @nd_operator.declare(shapes=same_shape)
-def zeros_like(data: Array) -> Array:
+def zeros_like(data: Array, **ignored: Any) -> Array:
     return ops.zeros_like(data)
 
 
 @nd_operator.declare(shapes=same_shape)
-def ones_like(data: Array) -> Array:
+def ones_like(data: Array, **ignored: Any) -> Array:
     return ops.ones_like(data)
 
 
@@ -81,10 +82,16 @@ def arange(
     device: Any = None,
     dtype: DTypeLike = None,
 ) -> Array:
-    """The range, with each number `repeat` times."""
-    if infer_range:
-        raise not_supported("arange with infer_range")
-    numbers = ops.arange(start, stop, step, _or_float32(dtype), device=device)
+    """The range, with each number `repeat` times. For integers, `start` and `step` each lose their fraction."""
+    if infer_range and stop is None:
+        raise ValueError("arange: only a symbol can infer its `stop`, from the graph around it")
+    dtype = dtypes.as_dtype(_or_float32(dtype))
+    if dtype.is_integer and not (isinstance(start, int) and isinstance(step, int)):
+        first, count = 0 if stop is None else int(start), ops.arange(start, stop, step, device=device).size
+        start, stop, step = first, first + count * int(step), int(step)
+        if not step:
+            return ops.full(count * repeat, first, dtype, device=device)
+    numbers = ops.arange(start, stop, step, dtype, device=device)
     return numbers if repeat == 1 else ops.repeat(numbers, repeat)
 
 
@@ -100,7 +107,7 @@ def eye(N: int, M: int = 0, k: int = 0, device: Any = None, dtype: DTypeLike = N
     return ops.eye(N, M or N, k, _or_float32(dtype), device=device)
 
 
-@nd_operator.declare(op=None)
+@_converter.declare(op=None)
 def from_numpy(ndarray: np.ndarray[Any, Any], zero_copy: bool = True) -> Array:
     """The array in its own dtype; with `zero_copy`, over the same memory."""
     return ops.asarray(ndarray, device="cpu", copy=not zero_copy)
@@ -119,7 +126,7 @@ class _Capsule:
         return 1, 0  # kDLCPU
 
 
-@nd_operator.declare(op=None)
+@_converter.declare(op=None)
 def from_dlpack(dlpack: Any) -> Array:
     """An array over the memory of a DLPack capsule, or of another library's array."""
     if hasattr(dlpack, "__dlpack__"):

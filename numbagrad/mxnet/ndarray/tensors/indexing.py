@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from numbagrad import ops
 from numbagrad.base import dtypes
@@ -118,7 +119,7 @@ def _where_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
 
 
 @nd_operator.declare(shapes=_where_shapes, dtypes=apart_from("condition"))
-def where(condition: Array, x: Array, y: Array) -> Array:
+def where(condition: Array, x: Array, y: Array, **ignored: Any) -> Array:
     """Nothing broadcasts, but a vector as the condition chooses whole rows."""
     check_same_shape("where", x, y)
     if condition.ndim == 1 and x.ndim > 1 and not differ(condition.shape[0], x.shape[0]):

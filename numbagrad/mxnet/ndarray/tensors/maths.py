@@ -1,4 +1,7 @@
-"""Functions of each element. Integers keep their dtype, so what is no whole number is truncated."""
+"""Functions of each element. Integers keep their dtype, so what is no whole number is truncated.
+
+Like all of MXNet's operators that have no attributes, they take any keyword and ignore it. Its toolkits pass some.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +25,11 @@ __all__ = [
 
 
 def _exact(function: ArrayFunction, name: str) -> AnyFunction:
-    return nd_operator(lambda data: function(data), name, shapes=same_shape)
+    return nd_operator(lambda data, **ignored: function(data), name, shapes=same_shape)
 
 
 def _real(function: ArrayFunction, name: str) -> AnyFunction:
-    return nd_operator(lambda data: truncating(function, data), name, shapes=same_shape)
+    return nd_operator(lambda data, **ignored: truncating(function, data), name, shapes=same_shape)
 
 
 def _in_double(function: ArrayFunction) -> ArrayFunction:

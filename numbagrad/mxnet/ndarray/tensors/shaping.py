@@ -105,7 +105,7 @@ def reshape_like(
 
 
 @nd_operator.declare(op="Flatten")
-def flatten(data: Array) -> Array:
+def flatten(data: Array, **ignored: Any) -> Array:
     """A matrix, which keeps the first axis."""
     return ops.reshape(data, flat_shape(data.shape), copy=True)
 
