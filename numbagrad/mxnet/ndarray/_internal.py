@@ -192,7 +192,10 @@ def _split_v2(
     data: Array, indices: Sequence[int] = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Array | list[Array]:
     """`indices` has the start of each part, and so begins with 0."""
-    return _plain_split_v2(data, sections or several(indices)[1:], axis, squeeze_axis)
+    if sections:  # the first parts are longer by one, if they cannot all be equal
+        length, longer = divmod(data.shape[axis], sections)
+        indices = [k * length + min(k, longer) for k in range(sections)]
+    return _plain_split_v2(data, several(indices)[1:], axis, squeeze_axis)
 
 
 def _rnn_param_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:

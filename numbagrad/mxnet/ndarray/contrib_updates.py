@@ -192,7 +192,7 @@ def _forms_in_graphs(stem: str, states: str) -> dict[str, AnyFunction]:
 
     return {
         single: nd_operator(one_by_adamw, single, **facts_of(states, "rescale_grad")),
-        adamw: nd_operator(many_by_adamw, adamw, **facts_of_many("num_weights", states, "rescale_grad_tensor")),
+        adamw: nd_operator(many_by_adamw, adamw, **facts_of_many("num_weights", states, "rescale_grad")),
         lamb: nd_operator(many_by_lamb, lamb, **facts_of_many("num_tensors", states)),
     }
 

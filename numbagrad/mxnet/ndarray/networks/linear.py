@@ -16,6 +16,7 @@ from numbagrad.mxnet.ndarray.networks.common import (
     OptionalPerAxis,
     check_optional,
     check_shape,
+    contrib_operator,
 )
 from numbagrad.mxnet.ndarray.tensors.common import several
 from numbagrad.mxnet.records import UNKNOWN, Attributes, DTypes, PartialShape, Shapes, some
@@ -95,6 +96,9 @@ def Embedding(
     """
     check_shape(weight, (input_dim, output_dim), "Embedding", "weight")
     return ops.take(weight, ops.clip(ops.astype(as_indices(data), "int64", copy=False), 0, weight.shape[0] - 1), 0)
+
+
+SparseEmbedding = contrib_operator.synonym(Embedding, "SparseEmbedding")  # its gradient is dense here too
 
 
 def _window_settings(

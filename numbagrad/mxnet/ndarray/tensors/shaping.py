@@ -13,10 +13,13 @@ from numbagrad.base.layout import Shape
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import several
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes
 from numbagrad.mxnet.shape_rules import (
     apart_from,
     gives,
+    is_complete,
     same_shape,
+    with_size,
 )
 from numbagrad.ops.creation import ShapeLike
 from numbagrad.ops.declaring.axes import one_axis, sizes
@@ -69,7 +72,16 @@ def flat_shape(shape: Shape) -> Shape:
     return (*shape[:1], math.prod(shape[1:]))
 
 
-@nd_operator.declare(op="Reshape")
+def _reshape_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    """One unknown size of the input follows from the size of the output."""
+    data, output = shapes["data"], shapes["output"]
+    if data is None or data.count(UNKNOWN) != 1 or output is None or not is_complete(output) or 0 in data:
+        return {}
+    rest = math.prod([size for size in data if size != UNKNOWN])
+    return {"data": with_size(data, data.index(UNKNOWN), math.prod(output) // rest)}
+
+
+@nd_operator.declare(op="Reshape", shapes=_reshape_shapes)
 def reshape(
     data: Array,
     shape: ShapeLike | None = None,

@@ -96,7 +96,8 @@ def _split_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
 
 def _concat_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
     """The sizes along the axis add up, so any one follows from the others."""
-    axis = attributes["dim"]
+    if (axis := attributes["dim"]) is None:
+        return {}
     others = functools.reduce(merged, [with_size(shape, axis, UNKNOWN) for shape in shapes.values()])
     sizes = {name: size_along(shape, axis) for name, shape in shapes.items()}
     if len(unknown := [name for name, size in sizes.items() if size == UNKNOWN]) == 1:
@@ -118,7 +119,8 @@ def split_v2(
 
 
 @nd_operator.declare(op="Concat", shapes=_concat_shapes)
-def concat(*data: Array, dim: int = 1, num_args: int | None = None) -> Array:
+def concat(*data: Array, dim: int | None = 1, num_args: int | None = None) -> Array:
+    """With `dim=None`, of the flattened arrays."""
     check_count("concat", data, num_args)
     return ops.concat(data, dim)
 
