@@ -14,7 +14,7 @@ from numbagrad.mxnet.name import NameManager
 from numbagrad.mxnet.numpy import _internal, elementwise, fallback, random
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol import numpy_table  # noqa: F401 (it declares the forms)
-from numbagrad.mxnet.symbol.building import annotations, only_entry, operator_node, own_node
+from numbagrad.mxnet.symbol.building import only_entry, operator_node, own_node, scoped_annotations
 from numbagrad.mxnet.symbol.graph import Graph, SymbolNode, settings_of
 from numbagrad.mxnet.symbol.numpy_forms import Misfit, by_function, only_if
 
@@ -52,7 +52,7 @@ def _node(function: AnyFunction, given: dict[str, Any], naming: dict[str, Any]) 
         except Misfit:
             continue
         name = NameManager.current.get(naming.get("name"), form.op)
-        node = SymbolNode(form.op, name, annotations(naming.get("attr")) | attrs, list(map(only_entry, inputs)))
+        node = SymbolNode(form.op, name, scoped_annotations(naming.get("attr")) | attrs, list(map(only_entry, inputs)))
         return _as_symbols(function, Graph(node.outputs, settings_of(inputs)))
     raise Misfit
 
