@@ -103,7 +103,10 @@ def read_index(path: str, records: str, key_type: Callable[[str], Any] = int) ->
             )
         return key, offset
 
-    return text.read_rows(path, "\t", entry)
+    entries = text.read_rows(path, "\t", entry)
+    if size and not entries:
+        raise ValueError(f"{path!r} is empty, though {records!r} has {size} bytes from offset 0 on")
+    return entries
 
 
 class IRHeader(NamedTuple):

@@ -86,6 +86,7 @@ def test_damage_names_the_file_and_the_offset(tmp_path, rest, message):
     ("index", "message"),
     [
         (b"0\t0\n1\t24\n", r"a.idx', line 2.*offset 24 of .*a.rec', which has 24 bytes"),
+        (b"", "a.idx' is empty"),
         (b"0\t-4\n", "line 1.*offset -4"),
         (b"0\t0\n1", "line 2.*expected a key, a tab and an offset"),
         (b"key\toffset\n", "line 1.*'key'"),

@@ -71,6 +71,9 @@ class ImageIter(BatchIter):
         with reading():
             self.seq = self._open(path_imgrec, path_imgidx, path_imglist, imglist, dtype)
         self.num_image = len(self.seq) // num_parts
+        if not self.num_image:
+            source = os.fsdecode(path_imgrec or path_imglist or "imglist")
+            raise ValueError(f"{source!r} has {len(self.seq)} images, too few for num_parts={num_parts}")
         self.seq = self.seq[part_index * self.num_image :][: self.num_image]
         self._place = "the first image"  # of the latest sample, for errors
         self.hard_reset()
