@@ -50,16 +50,16 @@ def _warped(image: NumPyArray, matrix: NumPyArray, size: NumPyArray, method: int
 
 def shifted_in_hsl(image: NumPyArray, hue: int, saturation: int, lightness: int) -> NumPyArray:
     """By steps of OpenCV's scales, which end at 180 for the hue and 255 for the others. All three saturate."""
-    red, green, blue = values = np.moveaxis(image, -1, 0).astype(np.float32)
+    red, green, blue = values = np.moveaxis(image, -1, 0).astype(np.float32, order="C")
     top, bottom = values.max(axis=0), values.min(axis=0)
     chroma, middle = top - bottom, (top + bottom) / 2
     sixths = np.select([top == red, top == green], [green - blue, blue - red + 2 * chroma], red - green + 4 * chroma)
-    sixths = np.clip(np.rint(sixths / np.maximum(chroma, 1) % 6 * 30) + hue, 0, 180) / 30
+    sixths = np.clip(np.rint(30 * sixths / np.maximum(chroma, 1)) + (sixths < 0) * np.float32(180) + hue, 0, 180) / 30
     fraction = np.rint(255 * chroma / np.maximum(2 * np.minimum(middle, 255 - middle), 1))
     middle = np.clip(np.rint(middle) + lightness, 0, 255)
     reach = np.clip(fraction + saturation, 0, 255) / 255 * np.minimum(middle, 255 - middle)
-    away = np.abs((sixths[..., None] - np.float32([0, 2, 4]) + 3) % 6 - 3)  # from each channel's own hue
-    return _to_bytes(middle[..., None] + reach[..., None] * np.clip(3 - 2 * away, -1, 1))
+    away = np.abs(sixths - np.reshape([0, 2, 4], (3, 1, 1)).astype(np.float32))  # from each channel's own hue
+    return np.moveaxis(_to_bytes(middle + reach * np.clip(3 - 2 * np.minimum(away, 6 - away), -1, 1)), 0, -1)
 
 
 @dataclass
