@@ -65,7 +65,7 @@ class ImageIter(BatchIter):
         self.shuffle, self.last_batch_handle = shuffle, check_last_batch_handle(last_batch_handle)
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]
         self.provide_label = [DataDesc(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))]
-        self.auglist = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+        self.auglist: Sequence[Any] = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
         self.imglist: Any = None
         self.imgrec: Any = None
         with reading():
