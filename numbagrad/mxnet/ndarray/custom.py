@@ -54,7 +54,7 @@ def _users(op_type: str, method: str) -> Iterator[None]:
 class _Description:
     """What the user's Prop says for some attributes, checked."""
 
-    def __init__(self, op_type: str, kind: type[CustomOpProp], texts: _Texts) -> None:
+    def __init__(self, op_type: str, kind: Callable[..., CustomOpProp], texts: _Texts) -> None:
         self.op_type = op_type
         with _users(op_type, "the CustomOpProp"):
             self.prop = kind(**dict(texts))
@@ -98,7 +98,7 @@ def _known(shape: Shape) -> Shape | None:
     return shape if shape and min(shape) >= (0 if modes.np_shape else 1) else None
 
 
-def _identity(attributes: Attributes) -> tuple[Any, type[CustomOpProp], _Texts]:
+def _identity(attributes: Attributes) -> tuple[Any, Any, _Texts]:
     own = ("op_type", "name")
     texts = [(key, str(value)) for key, value in attributes.items() if key not in own and not key.startswith("__")]
     return attributes.get("op_type"), registered_prop(attributes.get("op_type")), tuple(texts)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.mxnet.context import current_context
-from numbagrad.mxnet.ndarray import waitall
+from numbagrad.mxnet.ndarray.tensors.creation import waitall
 from numbagrad.mxnet.test_utils.comparing import Tolerance, assert_almost_equal, get_tols
 from numbagrad.mxnet.test_utils.samples import nd_array
 
@@ -68,9 +68,9 @@ def check_consistency(
                     continue
                 # A gradient is no more precise than the output that it came from.
                 coarse = _narrowest(x, executor.outputs[0], best.outputs[0]) if with_gradients else x
-                tolerances = np.maximum(get_tols(x, truth[name], rtol, atol), get_tols(x, coarse, rtol, atol))
+                relative, absolute = map(max, get_tols(x, truth[name], rtol, atol), get_tols(x, coarse, rtol, atol))
                 try:
-                    assert_almost_equal(x, truth[name], *tolerances.tolist(), (f"{name} {number}", "true"), equal_nan)
+                    assert_almost_equal(x, truth[name], relative, absolute, (f"{name} {number}", "true"), equal_nan)
                 except AssertionError as error:
                     if raise_on_err:
                         raise

@@ -24,7 +24,7 @@ class Classifier(HybridBlock):
     features: Any
     output: Any
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
         return self.output(self.features(x))
 
 

@@ -52,7 +52,7 @@ def _normalized(channels: int, size: int = 1, stride: int = 1, groups: int = 1) 
 
 
 class RELU6(HybridBlock):
-    def hybrid_forward(self, F: Any, x: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.np.clip(x, 0, 6) if is_np_array() else F.clip(x, 0, 6, name="relu6")
 
 
@@ -67,7 +67,7 @@ class LinearBottleneck(HybridBlock):
             self.out.add(*_normalized(wide), RELU6(), *_normalized(wide, 3, stride, wide), RELU6())
             self.out.add(*_normalized(channels))
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
         if not self.use_shortcut:
             return self.out(x)
         return self.out(x) + x if is_np_array() else F.elemwise_add(self.out(x), x)

@@ -78,7 +78,7 @@ class _ResidualV1(_Residual):
             self.body.add(relu(), conv, nn.BatchNorm())
         self.downsample = None if shortcut is None else sequence(shortcut, nn.BatchNorm())
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
         return rectified(F, self.body(x) + (x if self.downsample is None else self.downsample(x)))
 
 
@@ -89,7 +89,7 @@ class _ResidualV2(_Residual):
             setattr(self, f"conv{number}", conv)
         self.downsample, self._depth = shortcut, len(convolutions)
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
         shortcut = x
         for number in range(1, self._depth + 1):
             x = rectified(F, getattr(self, f"bn{number}")(x))
@@ -162,7 +162,7 @@ class ResNetV2(_ResNet):
 
 
 resnet_net_versions = [ResNetV1, ResNetV2]
-resnet_block_versions = [
+resnet_block_versions: list[dict[str, Any]] = [
     {"basic_block": BasicBlockV1, "bottle_neck": BottleneckV1},
     {"basic_block": BasicBlockV2, "bottle_neck": BottleneckV2},
 ]
