@@ -464,7 +464,7 @@ def test_while_loop_fills_up_its_outputs():
         (lambda x: nd.softmax(x, x, use_length=True), r"length must have shape \(2, 4, 5\)"),
         (lambda x: nd.SoftmaxOutput(x, x[0]), "does not fit"),
         (lambda x: nd.Crop(x, h_w=(2, 2), offset=(4, 0)), "does not fit"),
-        (lambda x: nd.Custom(x, op_type="mine"), "CustomOp"),
+        (lambda x: nd.Custom(x, op_type="mine"), "op_type='mine'"),
         (lambda x: nd.ROIPooling(x, x, (2, 2), 1), "ROIPooling: rois must have shape"),
         (lambda x: contrib.box_nms(x, coord_start=3), "box_nms: .* distinct columns"),
     ],

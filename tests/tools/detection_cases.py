@@ -3,6 +3,10 @@
 import numpy as np
 
 RUN = """
+def head_gradient(shape):
+    return numpy.cos(numpy.arange(numpy.prod(shape))).reshape(shape).astype("float16")
+
+
 def run(name, inputs, options, backward=True, dtype="float32"):
     arrays = [mx.nd.array(numpy.array(x), dtype=dtype) for x in inputs]
     for x in arrays:
@@ -11,8 +15,7 @@ def run(name, inputs, options, backward=True, dtype="float32"):
         outs = getattr(mx.nd if name == "ROIPooling" else mx.nd.contrib, name)(*arrays, **options)
     outs = list(outs) if isinstance(outs, (list, tuple)) else [outs]
     if backward:
-        heads = [mx.nd.array(numpy.cos(numpy.arange(y.size)).reshape(y.shape), dtype=dtype) for y in outs]
-        mx.autograd.backward(outs, heads)
+        mx.autograd.backward(outs, [mx.nd.array(head_gradient(y.shape), dtype=dtype) for y in outs])
         outs += [x.grad for x in arrays]
     return [x.asnumpy() for x in outs]
 """

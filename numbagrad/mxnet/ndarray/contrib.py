@@ -11,6 +11,7 @@ import numpy as np
 
 from numbagrad import nn, ops
 from numbagrad.autograd import is_training
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.base import not_supported
@@ -46,6 +47,9 @@ from numbagrad.mxnet.ndarray.networks.common import (
 )
 from numbagrad.mxnet.ndarray.networks.control import cond, foreach, while_loop
 from numbagrad.mxnet.ndarray.networks.images import IMAGES
+from numbagrad.mxnet.ndarray.networks.normalization import BATCH_NORM
+from numbagrad.mxnet.records import some
+from numbagrad.mxnet.shape_rules import apart_from, gives, same_shape
 from numbagrad.ops.declaring.axes import one_axis, per_axis
 
 __all__ = [
@@ -109,7 +113,7 @@ def arange_like(
     return ops.reshape(ops.astype(values, data.dtype, copy=False), shape)
 
 
-@contrib_operator
+@contrib_operator.declare(dtypes=apart_from("index"))
 def boolean_mask(data: Array, index: Array, axis: int = 0) -> Array:
     """The slices along `axis` where the vector `index` is not zero."""
     axis = one_axis(axis, data.ndim, "boolean_mask")
@@ -117,7 +121,7 @@ def boolean_mask(data: Array, index: Array, axis: int = 0) -> Array:
     return ops.take(data, ops.nonzero(index)[0], axis)
 
 
-@contrib_operator
+@contrib_operator.declare(dtypes=apart_from("index_vector"))
 def index_copy(old_tensor: Array, index_vector: Array, new_tensor: Array) -> Array:
     """A copy of `old_tensor`, with the rows of `new_tensor` at `index_vector`."""
     check_shape(index_vector, (None,), "index_copy", "index_vector")
@@ -125,7 +129,7 @@ def index_copy(old_tensor: Array, index_vector: Array, new_tensor: Array) -> Arr
     return ops.index_update(old_tensor, as_indices(index_vector), new_tensor)
 
 
-@contrib_operator
+@contrib_operator.declare(dtypes=gives(dtypes.int64))
 def index_array(data: Array, axes: Sequence[int] | None = None) -> Array:
     """Along a new last axis, the index of each element on each of `axes`."""
     listed = range(data.ndim) if axes is None else [one_axis(axis, data.ndim, "index_array") for axis in axes]
@@ -140,7 +144,7 @@ def AdaptiveAvgPooling2D(data: Array, output_size: OptionalPerAxis = ()) -> Arra
     return nn.adaptive_avg_pool(data, per_axis(output_size, 2, "AdaptiveAvgPooling2D", "output_size", default=1))
 
 
-@contrib_operator
+@contrib_operator.declare(inputs=some("data", like=lambda attributes: attributes["mode"] == "like"))
 def BilinearResize2D(
     data: Array,
     like: Array | None = None,
@@ -176,7 +180,7 @@ def _scaled_size(size: int, scale: float) -> int:
     return int(np.float32(size) * np.float32(scale))
 
 
-@contrib_operator
+@contrib_operator.declare(**BATCH_NORM)
 def SyncBatchNorm(
     data: Array,
     gamma: Array,
@@ -198,9 +202,9 @@ def SyncBatchNorm(
     return _plain_batch_norm(data, gamma, beta, moving_mean, moving_var, *settings)
 
 
-@contrib_operator
-def BatchNormWithReLU(*inputs: Any, **options: Any) -> Any:
-    result = _plain_batch_norm(*inputs, **options)
+@contrib_operator.declare(**BATCH_NORM)
+def BatchNormWithReLU(*inputs: Any, output_mean_var: bool = False, **options: Any) -> Any:
+    result = _plain_batch_norm(*inputs, **options, **({"output_mean_var": True} if output_mean_var else {}))
     return [nn.relu(result[0]), *result[1:]] if isinstance(result, list) else nn.relu(result)
 
 
@@ -208,13 +212,13 @@ CTCLoss, ctc_loss = (contrib_operator.synonym(networks.CTCLoss, name) for name i
 
 
 def _predicate(test: Callable[[Array], Array]) -> Callable[..., Array]:
-    return contrib_operator(lambda data: ops.astype(test(data), data.dtype), test.__name__)
+    return contrib_operator(lambda data: ops.astype(test(data), data.dtype), test.__name__, op=None)
 
 
 isfinite, isinf, isnan = map(_predicate, (ops.isfinite, ops.isinf, ops.isnan))
 
 
-@contrib_operator
+@contrib_operator.declare(dtypes=gives(dtypes.uint8))
 def allclose(a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Array:
     """1 if `abs(a - b) <= atol + rtol * abs(b)` everywhere, else 0."""
     check_shape(b, a.shape, "allclose", "b")
@@ -223,24 +227,24 @@ def allclose(a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_n
     return ops.astype(ops.all(is_close | (ops.isnan(x) & ops.isnan(y)) if equal_nan else is_close), "uint8")
 
 
-@contrib_operator
+@contrib_operator.declare(shapes=same_shape)
 def quadratic(data: Array, a: float = 0, b: float = 0, c: float = 0) -> Array:
     return (a * data + b) * data + c
 
 
-@contrib_operator
+@contrib_operator.declare(shapes=same_shape)
 def gradientmultiplier(data: Array, scalar: float = 1, is_int: bool = True) -> Array:
     """`data`, whose gradient is multiplied by `scalar`. `is_int` only tells a graph how the scalar was written."""
     return CustomGradient(ops.copy, lambda gradient, _: gradient * scalar)(data)
 
 
-@contrib_operator
+@contrib_operator.declare(shapes=same_shape)
 def round_ste(data: Array) -> Array:
     """`nd.round`, through which the gradient passes unchanged."""
     return CustomGradient(_plain_round, lambda gradient, _: gradient)(data)
 
 
-@contrib_operator
+@contrib_operator.declare(shapes=same_shape)
 def sign_ste(data: Array) -> Array:
     """`nd.sign`, through which the gradient passes unchanged."""
     return CustomGradient(ops.sign, lambda gradient, _: gradient)(data)

@@ -159,7 +159,7 @@ def _sampling(dtype: DType, adds: bool, lanes: int) -> Body:
 _Parameters = tuple[Shape, tuple[int, int]]  # of the images; and whether to take the derivative by y, and by x
 
 
-class _Sample(Operator[_Parameters]):
+class _SampleBins(Operator[_Parameters]):
     linear_inputs = 1
 
     def infer(self, device: str, operands: Sequence[Layout], parameters: _Parameters) -> ArraySpec:
@@ -174,7 +174,7 @@ class _Sample(Operator[_Parameters]):
         return [*tasks, panels.over_panels(_sampling, (out.dtype, False), *refs, *slopes)]
 
 
-class _Spread(Operator[_Parameters]):
+class _SpreadBins(Operator[_Parameters]):
     """The transpose of sampling."""
 
     linear_inputs = 1
@@ -220,8 +220,8 @@ def _spread_by(axis: int) -> Callable[..., Array]:
 
 
 _FIELDS, _NAMES = ("image", "y", "x", "*grid"), ("size", "slopes")
-_SAMPLE = _Sample("sample_bins", ("images", *_FIELDS), _NAMES, (_sample_vjp, None, *map(_sample_by, (0, 1)), None))
-_SPREAD = _Spread("spread_bins", ("values", *_FIELDS), _NAMES, (_spread_vjp, None, *map(_spread_by, (0, 1)), None))
+_SAMPLE = _SampleBins("sample_bins", ("images", *_FIELDS), _NAMES, (_sample_vjp, None, *map(_sample_by, (0, 1)), None))
+_SPREAD = _SpreadBins("spread_bins", ("values", *_FIELDS), _NAMES, (_spread_vjp, None, *map(_spread_by, (0, 1)), None))
 
 
 def sample_bins(images: Array, bins: Bins) -> Array:

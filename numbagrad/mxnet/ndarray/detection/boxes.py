@@ -29,6 +29,7 @@ from numbagrad.mxnet.ndarray.networks.common import (
     to_float_type,
 )
 from numbagrad.mxnet.records import numbered
+from numbagrad.mxnet.shape_rules import same_shape
 from numbagrad.ops.detection.greedy import match, suppress
 
 __all__ = ["bipartite_matching", "box_decode", "box_encode", "box_iou", "box_nms", "box_non_maximum_suppression"]
@@ -38,7 +39,7 @@ def _check_matrices(x: Array, columns: int | None, caller: str, name: str) -> No
     check_shape(x, (*[None] * max(x.ndim - 1, 1), columns), caller, name)
 
 
-@contrib_operator
+@contrib_operator.declare(outputs="output0", shapes=same_shape)  # MXNet has a second output, which it hides
 def box_nms(
     data: Array,
     overlap_thresh: float = 0.5,

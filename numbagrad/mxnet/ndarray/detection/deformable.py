@@ -16,18 +16,12 @@ from numbagrad.mxnet.ndarray.networks.common import (
     positions,
 )
 from numbagrad.mxnet.ndarray.networks.images import IMAGES
-from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes, some
+from numbagrad.mxnet.ndarray.networks.linear import convolution_shapes
+from numbagrad.mxnet.records import Attributes, some
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.detection.sampling import Bins, sample_bins
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
-
-
-def _weight_shapes(attributes: Attributes, known: Shapes) -> Shapes:
-    data, filters = known["data"], attributes["num_filter"]
-    channels = data[1] // attributes["num_group"] if data and len(data) > 1 else UNKNOWN  # which stays UNKNOWN
-    kernel = per_axis(attributes["kernel"], 2, "DeformableConvolution", "kernel")
-    return {"weight": (filters, channels, *kernel), **({} if attributes["no_bias"] else {"bias": (filters,)})}
 
 
 def _has_bias(attributes: Attributes) -> bool:
@@ -92,7 +86,7 @@ def _convolved(
     return nn.conv(columns, ops.reshape(weight, (weight.shape[0], -1, 1, 1)), bias, groups=groups)
 
 
-@contrib_operator.declare(inputs=some("data offset weight", bias=_has_bias), shapes=_weight_shapes)
+@contrib_operator.declare(inputs=some("data offset weight", bias=_has_bias), shapes=convolution_shapes)
 def DeformableConvolution(
     data: Array,
     offset: Array,
@@ -114,7 +108,7 @@ def DeformableConvolution(
     return _convolved("DeformableConvolution", (data, offset, None, weight, bias), *settings)
 
 
-@contrib_operator.declare(inputs=some("data offset mask weight", bias=_has_bias), shapes=_weight_shapes)
+@contrib_operator.declare(inputs=some("data offset mask weight", bias=_has_bias), shapes=convolution_shapes)
 def ModulatedDeformableConvolution(
     data: Array,
     offset: Array,

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from inspect import unwrap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,19 @@ from numbagrad.mxnet.ndarray.detection.geometry import ZeroGradient, decoded, ro
 from numbagrad.mxnet.ndarray.networks.common import check_shape, contrib_operator, positions
 from numbagrad.mxnet.ndarray.networks.images import IMAGES
 from numbagrad.mxnet.ndarray.tensors.common import several
-from numbagrad.mxnet.records import UNKNOWN, some
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Facts, Shapes, some
+from numbagrad.mxnet.shape_rules import product
 from numbagrad.ops.detection.greedy import suppress
 
 __all__ = ["MultiProposal", "Proposal"]
 
-_OUTPUTS = some("output", score=lambda attributes: attributes["output_score"])
+
+def _shapes(attributes: Attributes, known: Shapes) -> Shapes:
+    batch, scores, *size = known["cls_prob"] or (UNKNOWN,) * 4
+    return {"bbox_pred": (batch, product((2, scores)), *size), "im_info": (batch, 3)}
+
+
+_FACTS = Facts(outputs=some("output", score=itemgetter("output_score")), shapes=_shapes)
 
 
 def _anchor_sizes(stride: int, scales: Sequence[float], ratios: Sequence[float]) -> list[list[float]]:
@@ -53,7 +61,7 @@ def _candidates(
     return ops.reshape(ops.stack(rows, -1), (scores.shape[0], math.prod(scores.shape[1:]), 5))
 
 
-@contrib_operator.declare(outputs=_OUTPUTS, shapes=lambda attributes, known: _shapes(known["cls_prob"]))
+@contrib_operator.declare(**_FACTS)
 def MultiProposal(
     cls_prob: Array,
     bbox_pred: Array,
@@ -95,13 +103,7 @@ def MultiProposal(
     return ZeroGradient(compute)(cls_prob, bbox_pred, im_info)
 
 
-def _shapes(scores: tuple[int, ...] | None) -> dict[str, tuple[int, ...]]:
-    if scores is None or len(scores) != 4:
-        return {}
-    return {"bbox_pred": (scores[0], max(2 * scores[1], UNKNOWN), *scores[2:]), "im_info": (scores[0], 3)}
-
-
-@contrib_operator.declare(outputs=_OUTPUTS, shapes=lambda attributes, known: _shapes(known["cls_prob"]))
+@contrib_operator.declare(**_FACTS)
 @functools.wraps(unwrap(MultiProposal), assigned=())
 def Proposal(cls_prob: Array, *inputs: Any, **options: Any) -> Any:
     """`MultiProposal`, for one image."""

@@ -173,7 +173,7 @@ def DeformablePSROIPooling(
     if spatial_scale is None or output_dim is None or group_size is None or pooled_size is None:
         raise ValueError(f"{caller}: spatial_scale, output_dim, group_size and pooled_size are required")
     image, axes = _sensitive_bins(data, rois, spatial_scale, 0.5, pooled_size, group_size, caller)
-    images, classes = _by_position(data, group_size**2, caller, output_dim), 1
+    images, classes = _by_position(as_wide_floats(data), group_size**2, caller, output_dim), 1
     y, x = (index * (span / pooled_size) + start for index, start, span in axes)
     (row, _, height), (column, _, width) = axes
     if not no_trans:
