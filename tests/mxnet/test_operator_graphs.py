@@ -1,0 +1,84 @@
+"""Each operator's record beside the real MXNet 1.9.1: names, shapes and dtypes, and what each makes of the other's JSON."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import operator_graphs
+import pytest
+from operator_graphs import CASES, build, described, dtypes_in_half, is_random, results
+from real_mxnet import in_real_mxnet
+
+from numbagrad import mxnet as mx
+
+pytestmark = pytest.mark.peers
+
+IN_MXNET = """
+import json
+sys.path.append(sys.argv[2])
+from operator_graphs import *
+
+def attempt(function, *arguments):
+    try:
+        return function(*arguments)
+    except (mx.MXNetError, TypeError):
+        return None
+
+def run(symbol, name):  # many operators have no gradient
+    return attempt(results, mx, symbol, name, True) or results(mx, symbol, name, False)
+
+found = {}
+for name, (text, runs) in json.load(open(sys.argv[1] + "/ours")).items():
+    symbol, ours = build(mx, name), mx.sym.load_json(text)
+    print(name, file=sys.stderr, flush=True)
+    found[name] = {
+        "json": symbol.tojson(False),
+        "facts": described(symbol, name),
+        "facts of ours": described(ours, name),
+        "half": attempt(dtypes_in_half, symbol, name),
+        "results": runs and run(symbol, name),
+        "results of ours": runs and run(ours, name),
+    }
+json.dump(found, open(sys.argv[1] + "/theirs", "w"))
+"""
+NEED_A_GPU = {"contrib.fft", "contrib.ifft", "contrib.count_sketch"}
+RUNNING = [name for name in CASES if name not in NEED_A_GPU]
+
+
+@pytest.fixture(scope="module")
+def theirs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graphs")
+    (folder / "ours").write_text(json.dumps({name: (build(mx, name).tojson(False), name in RUNNING) for name in CASES}))
+    in_real_mxnet(IN_MXNET, folder, Path(operator_graphs.__file__).parent)
+    return json.loads((folder / "theirs").read_text())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_names_shapes_and_dtypes(name, theirs):
+    symbol, found = build(mx, name), theirs[name]
+    assert described(symbol, name) == described(mx.sym.load_json(found["json"]), name) == found["facts"]
+    assert found["facts of ours"] == found["facts"]
+    if found["half"] is not None:
+        assert dtypes_in_half(symbol, name) == found["half"]
+
+
+def assert_same_results(got, want, name):
+    assert got.keys() == want.keys()
+    for key, (dtype, values) in want.items():
+        assert (got[key][0], np.shape(got[key][1])) == (dtype, np.shape(values)), key
+        if not is_random(name):
+            np.testing.assert_allclose(got[key][1], values, 1e-4, 1e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("name", RUNNING)
+def test_mxnet_runs_our_graph(name, theirs):
+    assert_same_results(theirs[name]["results of ours"], theirs[name]["results"], name)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.nightly] if k % 5 else []) for k, name in enumerate(RUNNING)]
+)
+def test_we_run_the_graph_of_mxnet(name, theirs):
+    want = theirs[name]["results"]
+    has_gradients = any(key.startswith("gradient") for key in want)
+    assert_same_results(results(mx, mx.sym.load_json(theirs[name]["json"]), name, has_gradients), want, name)
