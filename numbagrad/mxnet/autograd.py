@@ -10,10 +10,12 @@ from numbagrad.autograd.tape import Mode
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import as_mxnet_error, not_supported
-from numbagrad.mxnet.dialects import dialect_of, plain
+from numbagrad.mxnet.dialects import ND, dialect_of, plain
 
 __all__ = [
     "Function",
+    "NDArray",  # noqa: F822
+    "Symbol",  # noqa: F822
     "backward",
     "get_symbol",
     "grad",
@@ -27,6 +29,13 @@ __all__ = [
     "set_training",
     "train_mode",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Programs get these two classes by `from mxnet.autograd import *`. They are defined after this module."""
+    if name not in ("NDArray", "Symbol"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return ND.array if name == "NDArray" else ND.symbol
 
 
 def set_recording(is_recording: bool) -> bool:

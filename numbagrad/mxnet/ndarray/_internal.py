@@ -23,6 +23,7 @@ from numbagrad.mxnet.ndarray.zipfian import _sample_unique_zipfian
 from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes, numbered, records, some
 from numbagrad.mxnet.shape_rules import (
     apart_from,
+    gives,
     keeps_shape,
     same_dtype,
     same_shape,
@@ -93,15 +94,16 @@ def _creator(function: AnyFunction, name: str) -> AnyFunction:
         lambda *sizes, device=None, **options: body(*sizes, device=_device_unless_text(device), **options),
         name,
         inputs="",
+        dtypes=gives(dtypes.float32),
     )
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.float32))
 def _full(shape: Sequence[int], device: Any = None, dtype: Any = None, *, value: float) -> Array:
     return _plain_full(shape, value, _device_unless_text(device), dtype)
 
 
-@nd_operator
+@nd_operator.declare(dtypes=gives(dtypes.float32))
 def _arange(
     start: float,
     stop: float | None = None,

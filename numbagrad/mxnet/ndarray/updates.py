@@ -24,8 +24,8 @@ from numbagrad.mxnet.ndarray.updating import (
     update_operator,
 )
 from numbagrad.mxnet.optimizer import builtin
-from numbagrad.mxnet.records import Attributes, DTypes, Facts
-from numbagrad.mxnet.shape_rules import gives
+from numbagrad.mxnet.records import Attributes, DTypes
+from numbagrad.mxnet.shape_rules import gives, same_shape
 
 __all__ = [
     "adam_update",
@@ -181,14 +181,16 @@ lamb_update_phase1 = nd_operator(_lamb_direction, "lamb_update_phase1", **facts_
 lamb_update_phase2 = nd_operator(_lamb_moved, "lamb_update_phase2")
 
 
-@nd_operator.declare(**facts_of("mean var", "weight32") | Facts(dtypes=_master_direction_dtypes))
+@nd_operator.declare(
+    inputs="weight grad mean var weight32", states="mean var", shapes=same_shape, dtypes=_master_direction_dtypes
+)
 def mp_lamb_update_phase1(
     weight: Array, grad: Array, mean: Array, var: Array, weight32: Array, *arguments: Any, **options: Any
 ) -> Array:
     return _lamb_direction(weight32, grad, mean, var, *arguments, **options)
 
 
-@nd_operator.declare(states="weight32", dtypes=_master_step_dtypes)
+@nd_operator.declare(inputs="weight g r1 r2 weight32", states="weight32", dtypes=_master_step_dtypes)
 def mp_lamb_update_phase2(
     weight: Array, g: Array, r1: Array, r2: Array, weight32: Array, *arguments: Any, **options: Any
 ) -> Array:

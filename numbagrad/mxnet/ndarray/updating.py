@@ -14,7 +14,7 @@ from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import ParameterUpdate, State, as_float, detached
 from numbagrad.mxnet.dialects import AnyFunction, Namespace, write_result
 from numbagrad.mxnet.optimizer.optimizer import Optimizer
-from numbagrad.mxnet.records import Attributes, DTypes, Facts, numbered
+from numbagrad.mxnet.records import Attributes, DTypes, Facts, PartialShape, Shapes, numbered
 from numbagrad.mxnet.shape_rules import same_dtype, same_shape
 from numbagrad.ops.writing import is_same_view
 
@@ -69,10 +69,18 @@ def facts_of_many(count: str, states: str, others: str = "") -> Facts:
     def for_each(names: str, attributes: Attributes) -> list[str]:
         return [f"{name}_{k}" for k in range(total(attributes)) for name in names.split()]
 
+    def shapes(attributes: Attributes, known: Shapes) -> Shapes:
+        found: dict[str, PartialShape] = {}
+        for k, output in enumerate(numbered(total)(attributes)):
+            alike = [output, *(f"{name}_{k}" for name in f"weight grad {states}".split())]
+            found |= same_shape(attributes, {name: known[name] for name in alike})
+        return found
+
     return Facts(
         inputs=lambda attributes: [*for_each(f"weight grad {states}", attributes), *others.split()],
         states=lambda attributes: for_each(states, attributes),
         outputs=numbered(total),
+        shapes=shapes,
         dtypes=_update_dtypes,
     )
 

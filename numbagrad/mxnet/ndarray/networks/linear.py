@@ -35,9 +35,9 @@ WITH_BIAS = some("data weight", bias=lambda attributes: not attributes["no_bias"
 
 def _dense_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
     data, output, units = shapes["data"], shapes["output"], attributes["num_hidden"] or UNKNOWN
-    found: dict[str, PartialShape] = {} if shapes.get("bias") else {"bias": (units,)}  # which may be a column too
     if not data:
-        return found | {"weight": (units, UNKNOWN)}
+        return {}
+    found: dict[str, PartialShape] = {} if shapes.get("bias") else {"bias": (units,)}  # which may be a column too
     split = 1 if attributes["flatten"] else -1
     rows = merged(data[:split], output and output[:-1]) or ()
     return found | {"data": (*rows, *data[split:]), "weight": (units, product(data[split:])), "output": (*rows, units)}

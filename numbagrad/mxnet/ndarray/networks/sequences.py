@@ -10,7 +10,7 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.rnn.recurrence import GATES, Clip, RNNArchitecture
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import check_choice, check_optional, check_shape
-from numbagrad.mxnet.records import UNKNOWN, Attributes, Facts, Shapes, some
+from numbagrad.mxnet.records import UNKNOWN, Attributes, Facts, ShapeRule, Shapes, some
 from numbagrad.mxnet.shape_rules import (
     apart_from,
     keeps_shape,
@@ -20,9 +20,9 @@ from numbagrad.mxnet.shape_rules import (
 __all__ = ["RNN", "SequenceLast", "SequenceMask", "SequenceReverse"]
 
 
-_WITH_LENGTHS = Facts(
-    inputs=some("data", sequence_length=itemgetter("use_sequence_length")), dtypes=apart_from("sequence_length")
-)
+def _with_lengths(shapes: ShapeRule) -> Facts:
+    inputs = some("data", sequence_length=itemgetter("use_sequence_length"))
+    return Facts(inputs=inputs, shapes=shapes, dtypes=apart_from("sequence_length"))
 
 
 def _length_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
@@ -59,7 +59,7 @@ def _check_lengths(lengths: Array | None, is_used: bool, axis: int, caller: str)
     check_choice(axis, (0, 1), caller, "axis")
 
 
-@nd_operator.declare(**_WITH_LENGTHS, shapes=_sequence_shapes)
+@nd_operator.declare(**_with_lengths(_sequence_shapes))
 def SequenceMask(
     data: Array,
     sequence_length: Array | None = None,
@@ -72,7 +72,7 @@ def SequenceMask(
     return ops.copy(data) if sequence_length is None else functional.sequence_mask(data, sequence_length, value, axis)
 
 
-@nd_operator.declare(**_WITH_LENGTHS, shapes=_length_shapes)
+@nd_operator.declare(**_with_lengths(_length_shapes))
 def SequenceLast(
     data: Array, sequence_length: Array | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Array:
@@ -82,7 +82,7 @@ def SequenceLast(
     return functional.sequence_last(data, sequence_length, axis)
 
 
-@nd_operator.declare(**_WITH_LENGTHS, shapes=_sequence_shapes)
+@nd_operator.declare(**_with_lengths(_sequence_shapes))
 def SequenceReverse(
     data: Array, sequence_length: Array | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Array:

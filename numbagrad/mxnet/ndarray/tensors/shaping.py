@@ -10,6 +10,7 @@ from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.base.layout import Shape
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import several
@@ -154,6 +155,8 @@ def flip(data: Array, axis: ShapeLike) -> Array:
 
 @nd_operator
 def tile(data: Array, reps: ShapeLike) -> Array:
+    if not modes.np_shape and any(_is(count, 0) for count in several(reps)):
+        raise ValueError(f"tile: without NumPy's shapes, each of reps must be positive, got {reps}")
     return ops.tile(data, several(reps))
 
 
