@@ -68,19 +68,18 @@ SHARED = [
     np.diagonal(t, 1, 1, 2); np.atleast_1d(a); np.atleast_2d(v, a); np.atleast_3d(v); np.concatenate([a, b], 1)
     np.append(a, v); np.stack([a, b], -1); np.vstack([v, a]); np.hstack([a, b]); np.dstack([a, b])
     np.column_stack([v, v]); np.split(t, 2); np.vsplit(a, 2); np.hsplit(t, [1]); np.dsplit(t, 2)
-    np.insert(v.astype("float64"), k, 5.0); np.insert(a, 1, v, 0); np.insert(v, 1, 5.0); np.insert(v, slice(0, 3), v)
-    np.insert(v.astype("float64"), slice(0, 2), 5.0); np.insert(v, k, v[:2]); np.take(a, k, 1)
-    np.take(a, i * 3, mode="wrap"); np.sort(t); np.sort(a, None); np.argsort(t, 1); np.unique(i, True, True, True)
-    np.bincount(k, minlength=4); np.bincount(i[1], v); np.diag_indices_from(s); np.histogram(a, 3, (0, 1)); t[0]
-    t[:, -1]; t[1:]; np.linalg.norm(t); np.linalg.norm(a, axis=1); np.linalg.norm(a, 3, 0, True)
-    np.linalg.norm(t, "nuc", (1, 2)); np.linalg.inv(s); np.linalg.norm(t, 2, (1, 2)); np.linalg.norm(t, 1, (1, 2))
-    np.linalg.cholesky(s); np.linalg.det(s); np.linalg.slogdet(s); np.linalg.solve(s, v); np.linalg.pinv(a)
-    np.linalg.pinv(a, v[0] / 100); np.linalg.tensorinv(s, 1); np.linalg.tensorsolve(s, v); np.linalg.svd(a)[1]
-    np.sort(np.linalg.eig(s)[0]); np.sort(np.linalg.eigvals(s)); np.linalg.eigh(s, "U")[0]; np.linalg.eigvalsh(s)
-    np.sort(np._internal.shuffle(v)); np._internal.share_memory(a, b); npx.image.flip_left_right(t[:, :, :3])
-    npx.nonzero(i); npx.constraint_check(a > 0, "1, 2"); npx.relu(t); npx.pick(a, k); npx.batch_flatten(t)
-    npx.one_hot(k, 3); npx.fully_connected(a, b, no_bias=True, num_hidden=2); np._internal.boolean_mask(a, k)
-    np.array_split(t, 2, 2)[0][-2]; np._internal.slice_assign(v, v[1:], (0,), (2,))
+    np.insert(a, 1, v, 0); np.insert(v, 1, 5.0); np.insert(v, slice(0, 3), v); np.insert(v, k, v[:2])
+    np.take(a, k, 1); np.take(a, i * 3, mode="wrap"); np.sort(t); np.sort(a, None); np.argsort(t, 1)
+    np.unique(i, True, True, True); np.bincount(k, minlength=4); np.bincount(i[1], v); np.diag_indices_from(s)
+    np.histogram(a, 3, (0, 1)); t[0]; t[:, -1]; t[1:]; np.linalg.norm(t); np.linalg.norm(a, axis=1)
+    np.linalg.norm(a, 3, 0, True); np.linalg.norm(t, "nuc", (1, 2)); np.linalg.inv(s); np.linalg.norm(t, 2, (1, 2))
+    np.linalg.norm(t, 1, (1, 2)); np.linalg.cholesky(s); np.linalg.det(s); np.linalg.slogdet(s); np.linalg.solve(s, v)
+    np.linalg.pinv(a); np.linalg.pinv(a, v[0] / 100); np.linalg.tensorinv(s, 1); np.linalg.tensorsolve(s, v)
+    np.linalg.svd(a)[1]; np.sort(np.linalg.eig(s)[0]); np.sort(np.linalg.eigvals(s)); np.linalg.eigh(s, "U")[0]
+    np.linalg.eigvalsh(s); np.sort(np._internal.shuffle(v)); np._internal.share_memory(a, b)
+    npx.image.flip_left_right(t[:, :, :3]); npx.nonzero(i); npx.constraint_check(a > 0, "1, 2"); npx.relu(t)
+    npx.pick(a, k); npx.batch_flatten(t); npx.one_hot(k, 3); npx.fully_connected(a, b, no_bias=True, num_hidden=2)
+    np._internal.boolean_mask(a, k); np.array_split(t, 2, 2)[0][-2]; np._internal.slice_assign(v, v[1:], (0,), (2,))
     np._internal.slice_assign_scalar(a, 7, (0, 1), (1, 3))
 """),
 ]
@@ -99,8 +98,8 @@ LATER = [
     npx.masked_log_softmax(a, i + 1); npx.index_add(v, k, v[:2]); npx.index_update(v, k, v[:2])
     np._internal.fill_diagonal(a, [1, 2]); np._internal.tril_indices(3)
     np._internal.boolean_mask_assign_scalar(a, a > b, 7, 0); np._internal.boolean_mask_assign_tensor(a, k > 1, v, 0)
-    np.delete(a, k, 1); np.delete(v, slice(0, 2)); np.delete(a, -1, 1)
-    np._internal.scatter_set_nd(v, v[1:], k[None], (3,))
+    np.delete(a, k, 1); np.insert(v, k, 5.0); np.insert(v, slice(0, 2), 5.0); np.delete(v, slice(0, 2))
+    np.delete(a, -1, 1); np._internal.scatter_set_nd(v, v[1:], k[None], (3,))
 """),
 ]
 OWN = listed("""

@@ -165,12 +165,16 @@ def _record(first: Form) -> Record:
         found = rule({}, {name: known.get(key) for name, key in names.items()}) if rule else {}
         return {names[name]: shape for name, shape in found.items()}
 
+    def types(attrs: Attributes, known: DTypes) -> DTypes:
+        count = sum(name.startswith("arg") for name in known)
+        return next((each for each in _by_op[first.op] if len(each.inputs) == count), first).dtype_rule(attrs, known)
+
     return Record(
         run,
         first.op,
         outputs=numbered(lambda attrs: first.output_count({k: v for k, v in attrs.items() if v is not None})),
         shapes=shapes,
-        dtypes=first.dtype_rule,
+        dtypes=types,
         takes_text=True,
     )
 
