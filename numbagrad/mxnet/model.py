@@ -27,7 +27,7 @@ def _names(descriptions: Any) -> list[str]:
 
 
 def _counting_from_one(callbacks: Any) -> Callable[[BatchEndParam], None]:
-    return lambda param: call_each(callbacks, param._replace(nbatch=param.nbatch + 1))
+    return lambda param: call_each(callbacks, BatchEndParam(param.epoch, param.nbatch + 1, *param[2:]))
 
 
 def _joined(batches: list[list[Any]]) -> Any:

@@ -1,6 +1,13 @@
-"""The store within one process."""
+"""The store, within one process and across MPI ranks."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from support import ROOT
 
 from numbagrad import mxnet as mx
 from numbagrad.mxnet import nd
@@ -66,3 +73,26 @@ def test_misuse(use, message):
     store.init(0, nd.ones(2))
     with pytest.raises(mx.MXNetError, match=message):
         use(store)
+
+
+RANKS = """
+import json, sys, numpy as np
+from numbagrad import mxnet as mx
+
+store = mx.kv.create("dist_sync")
+store.init("a", mx.nd.full(2, 5 + store.rank))
+store.pull("a", first := mx.nd.empty(2))
+store.pushpull("a", total := mx.nd.full(2, 1 + store.rank))
+scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, no_bias=True, name="fc")
+module = mx.mod.Module(mx.sym.LinearRegressionOutput(scores, name="softmax"))
+data, start = mx.io.NDArrayIter(np.eye(2)[[store.rank]], np.zeros(1)), {"fc_weight": mx.nd.full((1, 2), 4 + store.rank)}
+module.fit(data, None, "mse", kvstore="dist_sync", optimizer_params={"learning_rate": 1}, arg_params=start, num_epoch=1)
+sys.stdout.write(json.dumps([x.tolist() for x in (first, total, module.get_params()[0]["fc_weight"])]) + "\\n")
+"""
+
+
+def test_ranks_start_from_the_first_and_sum_their_gradients():
+    command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, "-c", RANKS]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment, check=False)
+    assert list(map(json.loads, done.stdout.splitlines())) == [[[5, 5], [3, 3], [[2, 2]]]] * 2, done.stderr

@@ -290,3 +290,11 @@ def test_feed_forward(tmp_path):
 def test_misuse(use, message):
     with pytest.raises((mx.MXNetError, TypeError, ValueError), match=message):
         use()
+
+
+def test_outputs_of_inference_outlast_the_next_batch():
+    module, kept = bound(regression()), []
+    for each in batches():
+        module.forward(each, is_train=False)
+        kept += module.get_outputs()
+    assert_close(nd.concat(*kept, dim=0), X @ W.T + B)

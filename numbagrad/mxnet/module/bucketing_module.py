@@ -54,13 +54,14 @@ class BucketingModule(BaseModule):
         self._sym_gen, self._default_bucket_key = sym_gen, default_bucket_key
         self._settings = logger, context, work_load_list, fixed_param_names, state_names, group2ctxs, compression_params
         self._monitor: Any = None
-        self._stored: dict[Hashable, Any] = {}  # symbols from files, which replace those of `sym_gen`
+        self._grad_req = "write"
+        self._saved_symbols: dict[Hashable, Any] = {}  # from files, in place of those of `sym_gen`
         self._start_with(self._module_for(default_bucket_key))
 
     def _module_for(self, key: Hashable) -> Module:
         with NameManager():  # so that layers without a name get the same one in all buckets
             symbol, data_names, label_names = self._sym_gen(key)
-        return Module(self._stored.get(key, symbol), data_names, label_names, *self._settings)
+        return Module(self._saved_symbols.get(key, symbol), data_names, label_names, *self._settings)
 
     def _start_with(self, default: Module) -> None:
         self._buckets = {self._default_bucket_key: default}
@@ -86,6 +87,7 @@ class BucketingModule(BaseModule):
         if not self._ignores("bind", self.binded and not force_rebind, "force_rebind"):
             self._default.bind(data_shapes, label_shapes, for_training, inputs_need_grad, True, None, grad_req)
             self._start_with(self._default)
+            self._grad_req = grad_req
             self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
 
     def _bucket(self, key: Hashable, data_shapes: Sequence[Any], label_shapes: Any) -> Module:
@@ -93,7 +95,7 @@ class BucketingModule(BaseModule):
         if key not in self._buckets:
             module, default = self._module_for(key), self._default
             modes = self.for_training, self.inputs_need_grad
-            module.bind(data_shapes, label_shapes, *modes, shared_module=default, grad_req=default._grad_req)
+            module.bind(data_shapes, label_shapes, *modes, shared_module=default, grad_req=self._grad_req)
             if self._monitor is not None:
                 module.install_monitor(self._monitor)
             self._buckets[key] = module
@@ -156,7 +158,7 @@ class BucketingModule(BaseModule):
         if sym_dict is None or sym_gen is None or arg_params is None:
             raise ValueError("loading a BucketingModule needs its symbols, sym_gen and its parameters")
         module = BucketingModule(sym_gen, default_bucket_key, **options)
-        module._stored = dict(sym_dict)
+        module._saved_symbols = dict(sym_dict)
         module._start_with(module._module_for(default_bucket_key))
         module.set_params(arg_params, aux_params, allow_missing=True, allow_extra=True)
         return module

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -277,8 +278,10 @@ class Module(BaseModule):
         self._updates.apply(self._exec_group)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        """With an optimizer, these are the executors' own arrays, which the next pass overwrites; else copies."""
         self._require("get_outputs")
-        return self._exec_group.get_outputs(merge_multi_context)
+        outputs = self._exec_group.get_outputs(merge_multi_context)
+        return outputs if self.optimizer_initialized else copy.deepcopy(outputs)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         self._require("get_input_grads")

@@ -41,6 +41,12 @@ class RNNParams:
             self._params[name] = sym.Variable(name, **kwargs)
         return self._params[name]
 
+    def _lend_to(self, other: RNNParams) -> None:
+        other._borrow(self._params)
+
+    def _borrow(self, variables: Mapping[str, Any]) -> None:
+        self._params.update(variables)
+
 
 class BaseRNNCell:
     """A subclass defines `state_info`, and `__call__` for one step."""

@@ -23,8 +23,8 @@ class _CellGroup(BaseRNNCell):
         if self._lends_params:
             if not cell._own_params:
                 raise ValueError(f"give params to a {type(self).__name__} or to its cells, not to both")
-            cell.params._params.update(self.params._params)
-        self.params._params.update(cell.params._params)
+            self.params._lend_to(cell.params)
+        cell.params._lend_to(self.params)
         self._cells = [*self._cells, cell]
 
     @property
