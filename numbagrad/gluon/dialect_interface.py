@@ -84,7 +84,7 @@ INTERFACE: dict[type, Members] = {
     # Other formulas for metrics
     metric.EvalMetric: Members(hooks=("_score_of",), helpers=("_add", "_kwargs")),
     metric.CompositeEvalMetric: Members(hooks=("_registry",)),
-    metric.CrossEntropy: Members(hooks=("_likelihoods",)),
+    metric.CrossEntropy: Members(hooks=("_likelihoods", "_classes")),
     Averaged: Members(hooks=("_per_sample",)),
     Pooled: Members(hooks=("_statistics",), helpers=("_score", "_gathered")),
 }

@@ -226,3 +226,7 @@ class Perplexity(native.Perplexity):
             arguments, options = (), dict(**_by_name(arguments, "ignore_label", "axis", *_NAMES), **options)
             options.setdefault("eps", 1e-10)
         super().__init__(*arguments, **options)
+
+    def _classes(self, label: NumPyArray, count: int) -> NumPyArray:
+        """As in `pick`, a label out of range stands for the nearest class. Padding is often such a label."""
+        return label.clip(0, count - 1)

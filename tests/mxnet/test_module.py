@@ -298,3 +298,9 @@ def test_outputs_of_inference_outlast_the_next_batch():
         module.forward(each, is_train=False)
         kept += module.get_outputs()
     assert_close(nd.concat(*kept, dim=0), X @ W.T + B)
+
+
+def test_perplexity_takes_the_nearest_class_for_a_label_out_of_range():
+    metric = mx.metric.Perplexity(ignore_label=7)
+    metric.update([nd.array([-1, 2, 7])], [nd.array([[0.25, 0.75], [0.75, 0.25], [0.5, 0.5]])])
+    assert metric.get()[1] == pytest.approx(4)

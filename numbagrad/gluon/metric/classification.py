@@ -113,11 +113,16 @@ class CrossEntropy(Averaged):
         """The probability of each true class that is not ignored."""
         label, rows = rows_of(self.name, label, pred, self.axis)
         kept = np.arange(label.size) if self.ignore_label is None else np.flatnonzero(label != self.ignore_label)
-        check_classes(self.name, label[kept], rows.shape[1])
+        classes = self._classes(label[kept], rows.shape[1])
         if self.from_logits:
             rows = np.exp(rows.astype(np.float64) - rows.max(axis=1, keepdims=True))
             rows /= rows.sum(axis=1, keepdims=True)
-        return rows[kept, label[kept]].astype(np.float64)
+        return rows[kept, classes].astype(np.float64)
+
+    def _classes(self, label: NumPyArray, count: int) -> NumPyArray:
+        """Those that the labels stand for, of `count`."""
+        check_classes(self.name, label, count)
+        return label
 
     def _per_sample(self, label: NumPyArray, pred: NumPyArray) -> NumPyArray:
         return -np.log(np.maximum(self._likelihoods(label, pred), self.eps))
