@@ -15,6 +15,7 @@ from numbagrad.mxnet import amp, callback, monitor, operator, profiler, recordio
 # isort: on
 from numbagrad.base.moved import add_old_names as _add_old_names
 from numbagrad.mxnet.base import MXNetError
+from numbagrad.mxnet.cached_op import CachedOp as _CachedOp
 from numbagrad.mxnet.context import *
 from numbagrad.mxnet.installing import install
 from numbagrad.mxnet.unsupported import library, onnx, rtc
@@ -46,7 +47,7 @@ contrib = unsupported.AbsentModule(
     quantization=unsupported.quantization,
 )
 # `F` is `nd`, also for those who write `F.np` and `F.npx`.
-vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsupported.sparse)
+vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsupported.sparse, CachedOp=_CachedOp)
 _add_old_names(__name__)
 
 

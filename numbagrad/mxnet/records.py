@@ -66,6 +66,11 @@ class Record:
         named = [each for each in self.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         return {each.name: None if each.default is each.empty else each.default for each in named}
 
+    def keeps_none(self, name: str) -> bool:
+        """Whether None for this attribute means all axes or an open end. Elsewhere it stands for the default."""
+        parameter = self.parameters.get(name)
+        return parameter is not None and (name in ("axis", "dim") or parameter.default is parameter.empty)
+
     def attributes(self, given: Attributes) -> Attributes:
         return {**self._defaults, **given}
 

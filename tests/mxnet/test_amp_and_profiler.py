@@ -112,3 +112,17 @@ def test_a_converted_graph_has_casts_around_the_chosen_operators():
         converted, *_ = amp.convert_model(symbol, arguments, {}, "float16", excluded_sym_names=excluded)
         (out,) = converted.eval(mx.cpu(), **arguments)
         assert (out.dtype, out.asnumpy().tolist()) == (np.float32, [[3 / 64 * factor], [7 / 64 * factor]])
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_output_operator_gets_the_scale_although_it_ignores_its_gradient(mixed, is_compiled):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(dense(), mx.gluon.nn.HybridLambda(lambda F, x: F.LinearRegressionOutput(x, F.zeros_like(x))))
+    net.hybridize(is_compiled)
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1})
+    amp.init_trainer(trainer)
+    for weight in 1, 1, -1:  # twice the scale overflows until that is 16384
+        with mx.autograd.record(), amp.scale_loss(net(mx.nd.array([[1, 1]])), trainer) as scaled:
+            scaled.backward()
+        trainer.step(1)
+        assert net[0].weight.data().asnumpy().tolist() == [[weight] * 2]

@@ -176,3 +176,19 @@ def test_features_tell_of_this_library():
     assert features.is_enabled("CUDA") == (mx.context.num_gpus() > 0)
     with pytest.raises(RuntimeError, match="no feature 'FIRE'"):
         features.is_enabled("FIRE")
+
+
+def test_the_prop_gives_deferred_parameters_their_shapes():
+    class Deferring(mx.gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.b = self.params.get("b", shape=(0,), init="ones", allow_deferred_init=True)
+            self.counts = self.params.get("counts", shape=(0,), init="zeros", allow_deferred_init=True)
+
+        def hybrid_forward(self, F, a, b, counts):
+            return F.Custom(a, b, counts=counts, factors=1, op_type="scaled")[0]
+
+    net = Deferring()
+    net.initialize()
+    assert net(mx.nd.array([1, 2, 3])).asnumpy().tolist() == [1, 2, 3]
+    assert (net.b.shape, net.counts.data().asnumpy().tolist()) == ((3,), [1, 0])

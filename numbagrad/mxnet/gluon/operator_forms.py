@@ -178,27 +178,33 @@ def _instance_norm(layer: Any, x: Any, gamma: Any, beta: Any) -> Any:
 
 @_form_of(rnn.RNNCell, rnn.LSTMCell, rnn.LSTMPCell, rnn.GRUCell)
 def _cell(layer: Any, x: Any, states: Sequence[Any], h2r_weight: Any = None, **weights: Any) -> Any:
-    def act(y: Any) -> Any:
-        return _activated(y, layer._activation)
+    def act(y: Any, name: str | None = None) -> Any:
+        return _activated(y, layer._activation, name)
 
     def gate(y: Any) -> Any:
         return _activated(y, layer._recurrent_activation)
 
-    units = layer.i2h_bias.shape[0]
-    from_input = F.FullyConnected(x, weights["i2h_weight"], weights["i2h_bias"], units)
-    from_state = F.FullyConnected(states[0], weights["h2h_weight"], weights["h2h_bias"], units)
+    layer._counter += 1
+    units, step = layer.i2h_bias.shape[0], f"t{layer._counter}_"
+    from_input = F.FullyConnected(x, weights["i2h_weight"], weights["i2h_bias"], units, name=f"{step}i2h")
+    from_state = F.FullyConnected(states[0], weights["h2h_weight"], weights["h2h_bias"], units, name=f"{step}h2h")
     if isinstance(layer, rnn.RNNCell):
-        stepped = [act(from_input + from_state)]
+        stepped = [act(from_input + from_state, f"{step}out")]
     elif isinstance(layer, rnn.GRUCell):
         reset, update, new = zip(F.split(from_input, 3), F.split(from_state, 3), strict=True)
         candidate = act(new[0] + gate(reset[0] + reset[1]) * new[1])
-        stepped = [candidate + gate(update[0] + update[1]) * (states[0] - candidate)]
+        stepped = [F.elemwise_add(candidate, gate(update[0] + update[1]) * (states[0] - candidate), name=f"{step}out")]
     else:
         input_gate, forget_gate, candidate, output_gate = F.split(from_input + from_state, 4)
-        memory = gate(forget_gate) * states[1] + gate(input_gate) * act(candidate)
-        stepped = [gate(output_gate) * act(memory), memory]
+        memory = F.elemwise_add(gate(forget_gate) * states[1], gate(input_gate) * act(candidate), name=f"{step}state")
+        stepped = [
+            F.elemwise_mul(gate(output_gate), act(memory), name=step + ("out" if h2r_weight is None else "hidden")),
+            memory,
+        ]
     if h2r_weight is not None:
-        stepped[0] = F.FullyConnected(stepped[0], h2r_weight, num_hidden=layer.h2r_weight.shape[0], no_bias=True)
+        stepped[0] = F.FullyConnected(
+            stepped[0], h2r_weight, num_hidden=layer.h2r_weight.shape[0], no_bias=True, name=f"{step}out"
+        )
     return stepped[0], stepped
 
 
@@ -240,7 +246,7 @@ def _mask(x: Any, rate: float) -> Any:
 
 BETWEEN_STEPS: dict[Callable[..., Any], Callable[..., Any]] = {
     sequences.dropout: _dropout,
-    sequences.join: lambda left, right: F.concat(left, right, dim=1),
+    sequences.join: functools.partial(F.concat, dim=1),
     sequences.merge: lambda steps, axis: F.stack(*steps, axis=axis),
     sequences.sequence_last: lambda x, lengths: F.SequenceLast(x, lengths, True),
     sequences.sequence_mask: lambda x, lengths, value, axis: F.SequenceMask(x, lengths, True, value, axis),

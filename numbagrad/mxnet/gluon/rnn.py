@@ -57,6 +57,10 @@ class RecurrentCell(_DialectCell, Block, native.RecurrentCell):
     _modified = False
     _counter = _init_counter = -1
 
+    def reset(self) -> None:
+        super().reset()
+        self._counter = self._init_counter = -1
+
     def begin_state(self, batch_size: int = 0, func: Callable[..., Any] | None = None, **options: Any) -> Any:
         """A `func` of `sym` also gets a name for each state."""
         if func is None or not getattr(func, "__module__", "").startswith(symbol.__name__):
@@ -106,8 +110,17 @@ class HybridSequentialRNNCell(HybridComposite, HybridRecurrentCell, native.Hybri
 class BidirectionalCell(HybridComposite, HybridRecurrentCell, native.BidirectionalCell):
     """Unrolls `l_cell` forwards and `r_cell` backwards, and joins their outputs."""
 
+    _output_prefix = "bi_"  # which older pickles lack
+
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
         super().__init__(l_cell, r_cell, output_prefix, prefix="")
+        self._output_prefix = output_prefix
+
+    def _compute(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if function is sequences.join and has_symbols(arguments):
+            self._counter += 1
+            options["name"] = f"{self._output_prefix}t{self._counter}"
+        return super()._compute(function, *arguments, **options)
 
 
 class DropoutCell(HybridComposite, HybridRecurrentCell, native.DropoutCell):

@@ -32,15 +32,18 @@ class UnshapedParameter:
 
 
 def _shapes_for(key: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[UnshapedParameter, PartialShape]:
-    record = records[key]
-    names = [f"arg{number}" for number in range(len(arguments))] if record.is_variadic else record.parameters
+    namespace, _, function = key.rpartition(".")
+    record = records.get(f"np.{function}" if namespace == "ndarray" else key) or records[key]  # `x.dot(w)` is `np.dot`
+    names: Any = [f"arg{number}" for number in range(len(arguments))] if record.is_variadic else record.parameters
+    if record.takes_text:  # its inputs are named by its attributes, not by its signature
+        names = record.input_names({k: x for k, x in options.items() if not isinstance(x, Array | UnshapedParameter)})
     given = dict(zip(names, arguments, strict=False)) | options
     unshaped = {name: each for name, each in given.items() if type(each) is UnshapedParameter}
     shapes: dict[str, PartialShape] = {name: x.shape for name, x in given.items() if isinstance(x, Array)}
     shapes |= {name: partial_shape(each.parameter.shape, modes.np_shape) for name, each in unshaped.items()}
     attributes = record.attributes({name: value for name, value in given.items() if name not in shapes})
     # On symbols, as which MXNet runs a block to find its shapes, these do not broadcast.
-    rule = record.shapes or (same_shape if key.rpartition(".")[2].strip("_").startswith(("add", "mul")) else None)
+    rule = record.shapes or (same_shape if function.strip("_").startswith(("add", "mul")) else None)
     found = rule(attributes, shapes | dict.fromkeys(record.output_names(attributes))) if rule else {}
     return {each: found.get(name) for name, each in unshaped.items()}
 

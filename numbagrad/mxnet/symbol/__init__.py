@@ -1,6 +1,7 @@
 """`mxnet.sym`: graphs of the operators that `nd` has."""
 
 from numbagrad.mxnet import ndarray as _nd
+from numbagrad.mxnet.ndarray.zipfian import rand_zipfian_over as _rand_zipfian_over
 from numbagrad.mxnet.symbol import control as _control, numpy, random, symbol, wrappers as _wrappers
 from numbagrad.mxnet.symbol.namespaces import module_of as _module_of, operators_of as _operators_of
 from numbagrad.mxnet.symbol.symbol import *
@@ -9,6 +10,7 @@ from numbagrad.mxnet.unsupported import SPARSE as _SPARSE, AbsentModule as _Abse
 
 op = _module_of("op", _operators_of(_nd))
 contrib = _module_of("contrib", _operators_of(_nd.contrib) | {name: vars(_control)[name] for name in _control.__all__})
+vars(contrib)["rand_zipfian"] = _rand_zipfian_over(random.uniform)
 image = _module_of("image", _operators_of(_nd.image))
 linalg = _module_of("linalg", _operators_of(_nd.linalg))
 _internal = _module_of("_internal", _operators_of(_nd._internal))

@@ -57,7 +57,7 @@ def _attrs(record: Record, attributes: Mapping[str, Any]) -> dict[str, str]:
         key, parameter = stored_key("ctx" if name == "device" else name), parameters.get(name)
         if not (is_open or parameter or key.startswith("__") or key == "ctx" or name in TUNING or name == "out"):
             raise TypeError(f"it has no attribute {name!r}")
-        if value is not None or (parameter and (name == "axis" or parameter.default is parameter.empty)):
+        if value is not None or record.keeps_none(name):
             attrs[key] = str(value) if record.takes_text else as_text(value)
     return attrs
 

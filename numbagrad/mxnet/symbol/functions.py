@@ -8,7 +8,7 @@ from typing import Any
 
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet.base import NotSupportedError, as_mxnet_error, not_supported
+from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.records import Record
 from numbagrad.mxnet.symbol import calls
 from numbagrad.mxnet.symbol.graph import NodeFunction, SymbolNode
@@ -26,19 +26,11 @@ def naming_in_errors(node: SymbolNode) -> Iterator[None]:
 
 
 def _options(record: Record, given: dict[str, Any]) -> dict[str, Any]:
-    """None stands for the default, except where it means all axes or an open end."""
     if record.takes_text:
         return given
-
-    def needs_value(name: str) -> bool:
-        parameter = record.parameters.get(name)
-        return parameter is not None and (name == "axis" or parameter.default is parameter.empty)
-
-    return {k: value for k, value in given.items() if k not in _NO_EFFECT and (value is not None or needs_value(k))}
-
-
-def _unknown(node: SymbolNode) -> NotSupportedError:
-    return not_supported(f"the operator {node.op!r}, of node {node.name!r}")
+    return {
+        k: value for k, value in given.items() if k not in _NO_EFFECT and (value is not None or record.keeps_none(k))
+    }
 
 
 def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
@@ -52,5 +44,5 @@ def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
     elif node.is_own:
         function = calls.function_for(node)
     else:
-        raise _unknown(node)
+        raise not_supported(f"the operator {node.op!r}, of node {node.name!r}")
     return lambda inputs: [x for x in trees.flatten(function(inputs), trees.is_opaque)[0] if isinstance(x, Array)]

@@ -50,8 +50,11 @@ class SymbolNode:
     @cached_property
     def attributes(self) -> Attributes:
         """The options with their defaults, for the record's rules."""
-        given = {key: value for key, value in self.options.items() if value is not None or key == "axis"}
-        return given if self.record is None else self.record.attributes(given)
+        if (record := self.record) is None:
+            return self.options
+        return record.attributes(
+            {k: value for k, value in self.options.items() if value is not None or record.keeps_none(k)}
+        )
 
     @cached_property
     def input_names(self) -> Sequence[str]:

@@ -69,6 +69,8 @@ def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None
 
 def open_shape(node: SymbolNode, np_shape: bool) -> PartialShape:
     """That of an array which is made from nothing, such as a first state, if it leaves a size to be inferred."""
+    if node.options.get("infer_range") and node.options.get("stop") is None:
+        return (UNKNOWN,)
     if node.inputs or node.record is None or not isinstance(node.options.get("shape"), tuple | int):
         return None
     shape = partial_shape(node.options["shape"], np_shape)

@@ -64,7 +64,7 @@ class Runner:
         for node, shape in shapes.items():
             if not is_complete(shape):
                 with naming_in_errors(node):
-                    raise ValueError(f"its shape {node.attrs['shape']} has a size that does not follow from the graph")
+                    raise ValueError(f"its shape {shape} has a size that does not follow from the graph")
         return {node: function_for(node, shape=shape) for node, shape in shapes.items()}
 
 

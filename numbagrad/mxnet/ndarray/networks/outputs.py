@@ -12,6 +12,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import nd_operator
+from numbagrad.mxnet.head_scale import head_scale
 from numbagrad.mxnet.ndarray.networks.common import (
     CustomGradient,
     as_wide_floats,
@@ -109,7 +110,7 @@ def SoftmaxOutput(
         return errors / (places * rows if normalization == "batch" else places)
 
     def gradient(output_gradient: Array, probabilities: Array, label: Array) -> Array:
-        scale = grad_scale * output_gradient if out_grad else grad_scale
+        scale = grad_scale * (output_gradient if out_grad else head_scale())
         return loss_gradient(as_wide_floats(probabilities), label) * scale
 
     scores = ops.reshape(data, (rows, classes, places))
@@ -124,7 +125,9 @@ def _regression(
 ) -> Callable[..., Array]:
     def body(data: Array, label: Array, grad_scale: float = 1.0) -> Array:
         scale = grad_scale / max(math.prod(data.shape[1:]), 1)
-        output = CustomGradient(link, lambda _, result, label: derivative(result - label) * scale)
+        output = CustomGradient(
+            link, lambda _, result, label: as_wide_floats(derivative(result - label)) * (scale * head_scale())
+        )
         return output(data, _labels_as(label, data.shape, data, name))
 
     return nd_operator(body, name, shapes=_regression_shapes)
@@ -145,7 +148,8 @@ def SVMOutput(
     def gradient(_: Array, scores: Array, label: Array) -> Array:
         side = ops.where(positions(scores, 1) == as_indices(label), 1, -1)
         violation = nn.relu(margin - side * scores)
-        return -side * (ops.sign(violation) if use_linear else 2 * violation) * regularization_coefficient
+        slope = as_wide_floats(ops.sign(violation) if use_linear else 2 * violation)
+        return -side * slope * (regularization_coefficient * head_scale())
 
     return CustomGradient(ops.copy, gradient)(data, _labels_as(label, (data.shape[0], 1), data, "SVMOutput"))
 
@@ -156,7 +160,7 @@ def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, no
     check_choice(normalization, _NORMALIZATIONS, "MakeLoss", "normalization")
 
     def gradient(_: Array, losses: Array) -> Array:
-        scales = ops.full_like(as_wide_floats(losses), grad_scale)
+        scales = ops.full_like(as_wide_floats(losses), grad_scale * head_scale())
         if normalization == "valid":
             return scales / ops.maximum(ops.sum(losses > valid_thresh), 1)
         return scales / losses.shape[0] if normalization == "batch" else scales
