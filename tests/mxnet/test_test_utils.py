@@ -91,6 +91,14 @@ def test_checks_of_symbols_pass_the_truth_and_fail_the_rest(request_):
         assert holds(utils.check_numeric_gradient, symbol, [A, B], atol=1e-2, grad_nodes=requests) == is_right
 
 
+def test_the_expected_gradient_sets_the_tolerance_whatever_the_argument_is():
+    arguments = mx.sym.var("a") * 2, [A], [A]
+    found = [
+        holds(utils.check_symbolic_backward, *arguments, [np.float64(A) * x], dtype="asnumpy") for x in (2, 2.0001)
+    ]
+    assert found == [True, False]
+
+
 def test_numeric_grad_and_consistency():
     a, b = mx.sym.var("a"), mx.sym.var("b")
     executor = (a * b).simple_bind(mx.cpu(), a=(3,))

@@ -125,18 +125,21 @@ def check_symbolic_backward(
     arguments, states = _inputs(sym, location, aux_states, ctx, dtype)
     names = sym.list_arguments()
     expected = _by_name(names, expected)
-    noise = {name: np.random.normal(size=expected[name].shape) for name in sorted(expected)}
-    arrays = {name: _converted(x, ctx, dtype, expected[name]) for name, x in noise.items()}
-    gradients = _Gradients(
-        noise, arrays, _by_name(names, [grad_req] * len(names) if type(grad_req) is str else grad_req)
-    )
+    arrays = {
+        name: nd_array(np.random.normal(size=expected[name].shape), arguments[name].dtype, ctx)
+        for name in sorted(expected)
+    }
+    requests = _by_name(names, [grad_req] * len(names) if isinstance(grad_req, str) else grad_req)
+    gradients = _Gradients({name: values_of(x).astype(float) for name, x in arrays.items()}, arrays, requests)
     executor = sym.bind(ctx or current_context(), arguments, arrays, gradients.requests, states)
     executor.forward(is_train=True)
     if isinstance(out_grads, Mapping):
         out_grads = [out_grads[name] for name in sym.list_outputs()]
     executor.backward(None if out_grads is None else [_bindable(x, ctx, dtype) for x in out_grads])
+    # A gradient has its argument's dtype, but the tolerances follow the one that was asked for.
+    gradients.arrays = {name: _converted(x, ctx, dtype, expected[name]) for name, x in arrays.items()}
     gradients.check(expected, rtol, atol, equal_nan)
-    return arrays
+    return gradients.arrays
 
 
 def _differences(
