@@ -182,6 +182,14 @@ def test_arrays_with_time_first():
     ]
 
 
+def test_a_recorded_batch_keeps_its_rows():
+    (x := mx.nd.zeros(4)).attach_grad()
+    with mx.autograd.record():
+        one, _ = mx.io.NDArrayIter(x, batch_size=2)
+    one.data[0].backward()
+    assert x.grad.asnumpy().tolist() == [1, 1, 0, 0]
+
+
 def test_prefetching_joins_and_renames():
     batches = mx.io.PrefetchingIter([counting(3), counting(3)], [{"data": "a"}, {"data": "b"}])
     assert batches.provide_data == [("a", (2, 2)), ("b", (2, 2))]

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
+from numbagrad.autograd.tape import is_recording
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import ND, plain
 from numbagrad.mxnet.io.batches import DataDesc, DataIter, check_last_batch_handle
 from numbagrad.mxnet.io.utils import Named, _init_data
@@ -21,6 +23,7 @@ class NDArrayIter(DataIter):
 
     layout = "NCHW"
     _order: NumPyArray | None = None  # of this epoch's samples
+    _index: Array | None = None  # of this batch's. It is refilled, as a new array costs more than a small gather
 
     def __init__(
         self,
@@ -84,12 +87,19 @@ class NDArrayIter(DataIter):
                 rows = np.concatenate([rows, np.resize(self.idx if self._order is None else self._order, self._pad)])
             elif self.last_batch_handle == "roll_over":
                 self._left_over = rows
-        self._rows = ops.asarray(rows, device="cpu")  # once for all arrays, as it costs more than a small gather
-        return len(rows) == self.batch_size
+        if len(rows) < self.batch_size:
+            return False
+        if self._index is None or len(self._index) != len(rows):
+            self._index = ops.array(rows, device="cpu")
+        ops.on_host(self._index)[:] = rows
+        return True
 
     def _gathered(self, arrays: Named) -> list[Any]:
+        if self._index is None:
+            raise RuntimeError("NDArrayIter has no batch before `iter_next` has found one")
+        index = ops.copy(self._index) if is_recording() else self._index  # the tape may keep it
         sources = [plain(x) for _, x in arrays]
-        return [ND.wrap(ops.take(x, ops.asarray(self._rows, device=x.device), self._axis(x))) for x in sources]
+        return [ND.wrap(ops.take(x, ops.asarray(index, device=x.device), self._axis(x))) for x in sources]
 
     def getdata(self) -> Any:
         return self._gathered(self.data)
