@@ -309,6 +309,10 @@ def test_delete_ignores_positions_of_an_array_that_are_out_of_range():
     assert np.delete(np.arange(4), np.array([-1, 1, 4], "int32")).tolist() == [0, 2, 3]
 
 
+def test_an_integer_range_drops_the_fractions_of_its_start_and_step():
+    assert np.arange(0.5, 7, 1.7, "int32").tolist() == [0, 1, 2, 3]
+
+
 def test_cross_of_vectors_of_two():
     assert np.cross(np.array([1, 2]), np.array([4, 5])).item() == -3
     assert np.cross(np.array([1, 2]), np.array([4, 5, 6])).tolist() == [12, -6, -3]

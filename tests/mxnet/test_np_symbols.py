@@ -79,8 +79,7 @@ SHARED = [
     np.linalg.eigvalsh(s); np.sort(np._internal.shuffle(v)); np._internal.share_memory(a, b)
     npx.image.flip_left_right(t[:, :, :3]); npx.nonzero(i); npx.constraint_check(a > 0, "1, 2"); npx.relu(t)
     npx.pick(a, k); npx.batch_flatten(t); npx.one_hot(k, 3); npx.fully_connected(a, b, no_bias=True, num_hidden=2)
-    np._internal.boolean_mask(a, k); np.array_split(t, 2, 2)[0][-2]; np._internal.slice_assign(v, v[1:], (0,), (2,))
-    np._internal.slice_assign_scalar(a, 7, (0, 1), (1, 3))
+    np._internal.boolean_mask(a, k); np.array_split(t, 3, 2)[0][-2]
 """),
 ]
 # MXNet 1.9 reads these, but has no such spelling.
@@ -99,7 +98,7 @@ LATER = [
     np._internal.fill_diagonal(a, [1, 2]); np._internal.tril_indices(3)
     np._internal.boolean_mask_assign_scalar(a, a > b, 7, 0); np._internal.boolean_mask_assign_tensor(a, k > 1, v, 0)
     np.delete(a, k, 1); np.insert(v, k, 5.0); np.insert(v, slice(0, 2), 5.0); np.delete(v, slice(0, 2))
-    np.delete(a, -1, 1); np._internal.scatter_set_nd(v, v[1:], k[None], (3,))
+    np.delete(a, -1, 1)
 """),
 ]
 OWN = listed("""
@@ -269,6 +268,7 @@ def test_symbols_with_several_outputs_are_lists():
     assert mx.sym.np.split(x, 1)[0].infer_shape(x=(4, 2))[1] == [(4, 2)]
     assert type(parts.as_nd_ndarray()) is mx.sym.Symbol
     assert mx.sym.np.sqrt(4) == 2
+    assert (mx.sym.np.sum(x, name="total").name, mx.sym.np.outer(x, x, name="table").name) == ("total", "table")
 
 
 def test_a_weights_open_size_follows_from_dot():
@@ -353,3 +353,44 @@ def test_every_operator_is_known_and_each_of_the_table_is_compared(real):
     functions = [forms for forms in by_function.values() if forms and forms[0].op in theirs]
     unwritten = {forms[0].op for forms in functions if not written & {each.op for each in forms}}
     assert unwritten == {"_npi_cvimdecode", "_npi_cvimresize"}  # `sym.np` has no function for these
+
+
+class Attending(mx.gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.mix = (
+            mx.gluon.nn.Dense(4, flatten=False),
+            self.params.get("mix", shape=(-1, 2), allow_deferred_init=True),
+        )
+
+    def hybrid_forward(self, F, x, mix):
+        query, key = F.np.split(self.dense(x), 2, -1)
+        weights = F.npx.softmax(F.np.matmul(query, key.transpose(0, 2, 1)) / 2)
+        return F.np.concatenate([F.np.matmul(weights, x), x], -1)[:, -1].dot(mix)
+
+
+def exported(folder):
+    net, x = Attending(), mx.np.array(DATA["t"])
+    net.initialize(mx.init.Normal(1))
+    wanted = net(x).asnumpy()
+    return net.export(folder / "net"), wanted
+
+
+def test_a_block_of_np_is_exported_in_mxnets_format(tmp_path):
+    (graph, parameters), wanted = exported(tmp_path)
+    assert {"_np_dot", "FullyConnected"} < ops_in(mx.sym.load(graph).tojson())
+    net = mx.gluon.SymbolBlock.imports(graph, ["data"], parameters)
+    assert_equal([net(mx.np.array(DATA["t"])).asnumpy()], [wanted])
+
+
+@pytest.mark.peers
+def test_mxnet_runs_an_exported_block_of_np(tmp_path):
+    files, wanted = exported(tmp_path)
+    numpy.save(tmp_path / "x.npy", DATA["t"])
+    program = """
+        mx.npx.set_np()
+        net = mx.gluon.SymbolBlock.imports(sys.argv[1], ["data"], sys.argv[2])
+        numpy.save(sys.argv[3], net(mx.np.array(numpy.load(sys.argv[3]))).asnumpy())
+    """
+    in_real_mxnet(program, *files, str(tmp_path / "x.npy"))
+    assert_equal([numpy.load(tmp_path / "x.npy")], [wanted])

@@ -8,9 +8,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike, overlap
-from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.dialects import NP
-from numbagrad.mxnet.ndarray.tensors.slicing import Bounds, slicing_key
 from numbagrad.mxnet.numpy import fallback, random, selecting, shaping
 from numbagrad.mxnet.numpy.multiarray import ndarray
 from numbagrad.ops.declaring.axes import one_axis
@@ -25,11 +23,8 @@ __all__ = [
     "choice",
     "diag_indices_from",
     "fill_diagonal",
-    "scatter_set_nd",
     "share_memory",
     "shuffle",
-    "slice_assign",
-    "slice_assign_scalar",
     "tril_indices",
 ]
 
@@ -76,22 +71,3 @@ def choice(a: Any, size: Size = None, replace: bool = True, p: ArrayLike = None)
 def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> Array:
     unwrap(shaping.fill_diagonal)(filled := ops.copy(a), val, wrap)
     return filled
-
-
-@_operator
-def slice_assign(lhs: Array, rhs: ArrayLike, begin: Bounds, end: Bounds, step: Bounds = ()) -> Array:
-    """A copy of `lhs`, with `rhs` in that slice."""
-    return ops.index_update(lhs, slicing_key(begin, end, step), rhs)
-
-
-@_operator
-def slice_assign_scalar(
-    data: Array, scalar: float = 0, begin: Bounds = (), end: Bounds = (), step: Bounds = ()
-) -> Array:
-    return ops.index_update(data, slicing_key(begin, end, step), scalar)
-
-
-@_operator
-def scatter_set_nd(lhs: Array, rhs: Array, indices: Array, shape: Any = None) -> Array:
-    """A copy of `lhs`, whose shape is `shape`, with `rhs` where `gather_nd` would read it."""
-    return ops.index_update(lhs, tuple(ops.unstack(as_indices(indices))), rhs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
+from numbagrad.mxnet.ndarray import tensors
 from numbagrad.mxnet.numpy.conventions import np_operator, or_float, require_c_order, require_default, weak
 from numbagrad.mxnet.versions import current_version
 from numbagrad.ops.creation import ShapeLike
@@ -124,7 +126,7 @@ def arange(
     start: float, stop: float | None = None, step: float | None = 1, dtype: DTypeLike = None, device: Any = None
 ) -> Array:
     """Float32 by default, even between integers."""
-    return ops.arange(start, stop, 1 if step is None else step, or_float(dtype), device=device)
+    return unwrap(tensors.arange)(start, stop, 1 if step is None else step, device=device, dtype=or_float(dtype))
 
 
 def _spaced(

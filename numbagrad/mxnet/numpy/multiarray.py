@@ -14,7 +14,7 @@ from numbagrad.base.layout import Placement
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.functional import as_indices
-from numbagrad.mxnet.arrays import MXArray, out_at
+from numbagrad.mxnet.arrays import ArrayNamespace, MXArray, out_at
 from numbagrad.mxnet.dialects import NP, AnyFunction, plain
 from numbagrad.mxnet.numpy import elementwise, products, reductions, selecting, shaping
 from numbagrad.mxnet.numpy.conventions import or_float, require_c_order, weak
@@ -164,3 +164,6 @@ class ndarray(_Methods, dialect=NP):
     @out_at(3)
     def clip(self, min: ArrayLike = None, max: ArrayLike = None) -> Array:
         return _plain_clip(self, min, max)
+
+
+ndarray.dot = ArrayNamespace(NP, "ndarray").synonym(products.dot, "dot")  # with its rule for shapes

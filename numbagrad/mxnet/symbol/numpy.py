@@ -10,7 +10,8 @@ from typing import Any, NoReturn, Self
 from numbagrad.mxnet import numpy, numpy_extension
 from numbagrad.mxnet.dialects import NP, AnyFunction, is_operator, record_of
 from numbagrad.mxnet.ndarray.ndarray import METHODS
-from numbagrad.mxnet.numpy.multiarray import LIKE_FUNCTIONS
+from numbagrad.mxnet.numpy.multiarray import LIKE_FUNCTIONS, ndarray
+from numbagrad.mxnet.numpy_extension import shared
 from numbagrad.mxnet.symbol import control, symbol
 from numbagrad.mxnet.symbol.namespaces import module_of
 from numbagrad.mxnet.symbol.numpy_calls import call, indexed
@@ -41,8 +42,8 @@ _OTHER_METHODS = {
     "__pos__": numpy.copy,
     "__abs__": numpy.abs,
     "__invert__": numpy.invert,
-    "astype": numpy.ndarray.astype,
-    "detach": numpy_extension.stop_gradient,
+    "astype": ndarray.astype,
+    "detach": shared.OPERATORS["stop_gradient"],
     "flatten": numpy.ravel,
 }
 _NEED_ARRAYS = ("may_share_memory", "ndarray", "ndim", "shape", "shares_memory", "size", "waitall")
@@ -79,7 +80,7 @@ class _Symbol(symbol.Symbol):
         part = super().__getitem__(key)
         return [part] if isinstance(key, slice) and part.num_outputs == 1 else part  # which stays a list
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, *_: Any) -> NoReturn:
         raise NotImplementedError("nothing can be written to a symbol")
 
     @property
@@ -107,13 +108,13 @@ def _absent(name: str) -> property:
 
 
 def _add_methods() -> None:
-    shared = {name: getattr(numpy, name) for names in LIKE_FUNCTIONS.values() for name in names.split()}
-    for name, function in (shared | _OTHER_METHODS).items():
+    alike = {name: getattr(numpy, name) for names in LIKE_FUNCTIONS.values() for name in names.split()}
+    for name, function in (alike | _OTHER_METHODS).items():
         setattr(_Symbol, name, _on_symbols(function))
     for name, function in _ARITHMETIC.items():
         setattr(_Symbol, f"__{name}__", _on_symbols(function))
         setattr(_Symbol, f"__r{name}__", functools.partialmethod(_reflected, function))
-        setattr(_Symbol, f"__i{name}__", symbol.Symbol.__iadd__)
+        setattr(_Symbol, f"__i{name}__", _Symbol.__setitem__)
     for name in set(METHODS) - vars(_Symbol).keys():  # those of `nd` follow other rules
         setattr(_Symbol, name, _absent(name))
 

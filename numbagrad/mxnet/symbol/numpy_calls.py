@@ -12,6 +12,7 @@ from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.dialects import NP, AnyFunction, record_of
 from numbagrad.mxnet.name import NameManager
 from numbagrad.mxnet.numpy import _internal, elementwise, fallback, random
+from numbagrad.mxnet.numpy_extension import shared
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol import numpy_table  # noqa: F401 (it declares the forms)
 from numbagrad.mxnet.symbol.building import only_entry, operator_node, own_node, scoped_annotations
@@ -61,6 +62,14 @@ def _as_node(function: AnyFunction, **given: Any) -> Any:
     return _node(function, given, {})
 
 
+def _named(result: Any, naming: dict[str, Any]) -> Any:
+    """The last of several nodes is the one that the call names."""
+    node = (result if isinstance(result, Graph) else result[0])._heads[0].node
+    node.name = NameManager.current.get(naming["name"], node.op) if naming.get("name") else node.name
+    node.attrs |= scoped_annotations(naming.get("attr"))
+    return result
+
+
 def _flat(a: Any) -> Any:
     return _as_node(np.ravel, x=a)
 
@@ -72,9 +81,8 @@ def _arange(start: Any, stop: Any = None, step: Any = None, **options: Any) -> A
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, **options: Any) -> Any:
     if isinstance(fill_value, Graph):
-        spread = _as_node(
-            np.broadcast_to, array=fill_value, shape=shape, **{k: v for k, v in options.items() if k != "order"}
-        )
+        only_if(options.get("order", "C") == "C")
+        spread = _as_node(np.broadcast_to, array=fill_value, shape=shape)
         return spread if dtype is None else spread.astype(dtype)
     dtype = np.full((), only_if(isinstance(fill_value, Number), fill_value)).dtype if dtype is None else dtype
     return _as_node(np.full, shape=shape, fill_value=fill_value, dtype=dtype, **options)
@@ -93,11 +101,8 @@ def _choice(a: Any, **options: Any) -> Any:
 def _histogram(arguments: Sequence[Any], options: dict[str, Any] | None = None) -> Any:
     given = dict(zip(("a", "bins", "range"), arguments, strict=False)) | (options or {})
     a, bins, span = given.pop("a"), given.pop("bins", 10), given.pop("range", None)
-    only_if(
-        len(arguments) < 4
-        and not any(given.values())
-        and (isinstance(bins, Graph) or (span and isinstance(bins, Integral)))
-    )
+    only_if(len(arguments) < 4 and all(value is None or value is False for value in given.values()))
+    only_if(isinstance(bins, Graph) or (span and isinstance(bins, Integral)))
     inputs, attributes = ([a, bins], {}) if isinstance(bins, Graph) else ([a], {"bin_cnt": bins, "range": span})
     return NP.symbol._of(operator_node(records["nd._histogram"], "_npi_histogram", inputs, attributes))
 
@@ -149,13 +154,15 @@ def call(function: AnyFunction, /, *arguments: Any, **options: Any) -> Any:
     assert record is not None
     if record.op is not None and function not in by_function:  # it is an operator of `nd` too
         return NP.symbol._of(operator_node(record, function.__name__, arguments, options))
-    naming = {key: options.pop(key) for key in ("name", "attr") if key in options}
+    naming: dict[str, Any] = {key: options.pop(key) for key in ("name", "attr") if key in options}
     bound = _bound(function, arguments, options)
     given = dict(bound.arguments)
     if function.__module__ == elementwise.__name__ and all(isinstance(each, Number) for each in given.values()):
         return function(*bound.args, **bound.kwargs)
     try:
-        return _REWRITTEN[function](**given) if function in _REWRITTEN else _node(function, given, naming)
+        return (
+            _named(_REWRITTEN[function](**given), naming) if function in _REWRITTEN else _node(function, given, naming)
+        )
     except Misfit:
         pass
     gives_several = any(form.outputs for form in by_function.get(function, ())) or given.get("retstep")
@@ -169,7 +176,7 @@ def _sliced(data: Any, entries: Sequence[Any]) -> Any:
     """An integer becomes a slice of one, and then its axis is dropped."""
     bounds = [(k, k + 1 or None, 1) if isinstance(k, Integral) else (k.start, k.stop, k.step) for k in entries]
     begin, end, step = zip(*bounds, strict=True)
-    part = call(npx.slice, data, begin=begin, end=end, step=step)
+    part = call(shared.OPERATORS["slice"], data, begin=begin, end=end, step=step)
     codes = [-3 if isinstance(k, Integral) else -2 for k in entries]
     return call(npx.reshape, part, (*codes, -4)) if -3 in codes else part
 

@@ -110,7 +110,7 @@ class Form:
                 given[name] = spelling.read(*map(attributes.get, spelling.names.split()))
             rest = {key: value for key, value in rest.items() if key not in spelling.names.split()}
         only_if(all(value == self.fixed.get(name) for name, value in rest.items()))
-        return inspect.BoundArguments(self.signature, given)  # type: ignore[arg-type]
+        return inspect.BoundArguments(self.signature, given)
 
     def output_count(self, attrs: Mapping[str, str]) -> int:
         count = 1 if self.outputs is None else self.outputs(_parsed(attrs))

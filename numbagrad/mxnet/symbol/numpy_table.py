@@ -4,50 +4,34 @@ from __future__ import annotations
 
 import itertools
 import math
-from numbers import Integral, Real
 from typing import Any
 
 from numbagrad.mxnet import numpy as np, numpy_extension as npx
 from numbagrad.mxnet.dialects import AnyFunction, record_of
 from numbagrad.mxnet.image.functions import imdecode, imresize
 from numbagrad.mxnet.numpy import _internal, linalg, random
+from numbagrad.mxnet.numpy.multiarray import ndarray
 from numbagrad.mxnet.records import Attributes, by_op
-from numbagrad.mxnet.symbol.numpy_forms import Spelling, form, only_if
-
-
-def _as_number(value: Any) -> Any:
-    only_if(isinstance(value, Real))
-    return int(value) if isinstance(value, Integral) else float(value)
-
-
-def _whole_if_possible(value: Any) -> Any:
-    """MXNet writes most scalars as floats, which must not widen an array of integers."""
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53 and repr(value) != "-0.0"
-    return int(value) if is_whole else value
-
-
-def _number(name: str) -> Spelling:
-    return Spelling(name, lambda value: [_as_number(value)], _whole_if_possible)
-
-
-def _optional_number(name: str) -> Spelling:
-    return Spelling(name, lambda value: [None if value is None else _as_number(value)])
-
-
-def _integer(name: str) -> Spelling:
-    return Spelling(name, lambda value: only_if(isinstance(value, Integral), [value]))
-
-
-def _negated(name: str) -> Spelling:
-    return Spelling(name, lambda value: [not value], lambda value: not value)
-
-
-def _by_kind(prefix: str = "", suffix: str = "") -> Spelling:
-    """2.0 has an attribute for each kind of number, and `value_type` says which counts."""
-    names = " ".join(f"{prefix}{kind}{suffix}" for kind in ("int", "uint", "double"))
-    return Spelling(
-        f"{names} value_type", lambda value: (0, 0, float(_as_number(value)), 2), lambda *each: each[each[3] or 0]
-    )
+from numbagrad.mxnet.symbol.numpy_forms import Spelling, form
+from numbagrad.mxnet.symbol.numpy_spellings import (
+    BATCH,
+    ONE_OR_EACH,
+    ORDER,
+    PAD_MODE,
+    PAIRS,
+    RCOND,
+    SCALAR,
+    SECTIONS,
+    SIZE,
+    SLICE,
+    SUMMED_AXES,
+    bound,
+    by_kind,
+    integer,
+    negated,
+    number,
+    optional_number,
+)
 
 
 def _both(name: str) -> str:
@@ -60,11 +44,6 @@ def _flagged(flags: str, always: int = 1) -> Any:
 
 # Elementwise functions
 
-_SCALAR = Spelling(
-    "scalar is_int",
-    lambda value: (_as_number(value), isinstance(value, Integral)),
-    lambda scalar, is_int: _whole_if_possible(scalar) if is_int else float(scalar),
-)
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal", "greater": "less", "greater_equal": "less_equal"}
 _ORDERED = (
     "subtract true_divide floor_divide mod fmod power arctan2 copysign ldexp bitwise_left_shift bitwise_right_shift"
@@ -90,54 +69,48 @@ def _declare_elementwise() -> None:
     binary = [(name, gives) for gives, names in _BINARY.items() for name in names.split()]
     for name, gives in binary:
         form(f"_npi_{name}", getattr(np, name), "x1 x2", gives=gives)
-        form(f"_npi_{name}_scalar", getattr(np, name), "x1", gives=gives, x2=_SCALAR)
+        form(f"_npi_{name}_scalar", getattr(np, name), "x1", gives=gives, x2=SCALAR)
     for name, gives in binary:
         reflected = f"r{name}" if name in _ORDERED.split() else _MIRRORED.get(name, name)
-        form(f"_npi_{reflected}_scalar", getattr(np, name), "x2", gives=gives, x1=_SCALAR)
-
-
-def _bound(name: str, absent: float) -> Spelling:
-    return Spelling(name, lambda v: [absent if v is None else _as_number(v)], lambda v: None if v == absent else v)
+        form(f"_npi_{reflected}_scalar", getattr(np, name), "x2", gives=gives, x1=SCALAR)
 
 
 _declare_elementwise()
 form("_npi_around", np.around, "x", "decimals")
-form("_npi_cast", np.ndarray.astype, "self", "dtype")
-form("_npi_clip", np.clip, "a", a_min=_bound("a_min", -math.inf), a_max=_bound("a_max", math.inf))
+form("_npi_cast", ndarray.astype, "self", "dtype")
+form("_npi_clip", np.clip, "a", a_min=bound("a_min", -math.inf), a_max=bound("a_max", math.inf))
 form("_npi_nan_to_num", np.nan_to_num, "x", "nan posinf neginf")
 form("_npi_polyval", np.polyval, "p x")
 form("_npi_where", np.where, "condition x y")
-form("_npi_where_lscalar", np.where, "condition y", x=_number("scalar"))
-form("_npi_where_rscalar", np.where, "condition x", y=_number("scalar"))
-form("_npi_where_scalar2", np.where, "condition", x=_number("x"), y=_number("y"))
+form("_npi_where_lscalar", np.where, "condition y", x=number("scalar"))
+form("_npi_where_rscalar", np.where, "condition x", y=number("scalar"))
+form("_npi_where_scalar2", np.where, "condition", x=number("x"), y=number("y"))
 form("_npi_interp", np.interp, "xp fp x", "left right period", gives="floating", x_scalar=0.0, x_is_scalar=False)
-form("_npi_interp", np.interp, "xp fp", "left right period", gives="floating", x=_number("x_scalar"), x_is_scalar=True)
+form("_npi_interp", np.interp, "xp fp", "left right period", gives="floating", x=number("x_scalar"), x_is_scalar=True)
 
 # Creation
 
 form("_npi_zeros", np.zeros, "", "shape dtype")
 form("_npi_zeros", np.empty, "", "shape dtype")
 form("_npi_ones", np.ones, "", "shape dtype")
-form("_npi_full", np.full, "", "shape dtype", version="1.9", fill_value=_number("value"))
-form("_npi_full", np.full, "", "shape dtype", version="2.0", fill_value=_by_kind(suffix="_value"))
-form("_npi_full_like", np.full_like, "a", "dtype", fill_value=_number("fill_value"))
+form("_npi_full", np.full, "", "shape dtype", version="1.9", fill_value=number("value"))
+form("_npi_full", np.full, "", "shape dtype", version="2.0", fill_value=by_kind(suffix="_value"))
+form("_npi_full_like", np.full_like, "a", "dtype", fill_value=number("fill_value"))
 form("_npi_full_like", np.zeros_like, "a", "dtype", fill_value=0)
 form("_npi_full_like", np.empty_like, "a", "dtype", fill_value=0)
 form("_npi_full_like", np.ones_like, "a", "dtype", fill_value=1)
 form("_npi_arange", np.arange, "", "start stop step dtype", repeat=1)
-form(
-    "_npi_linspace", np.linspace, "", "num endpoint dtype", version="1.9", start=_number("start"), stop=_number("stop")
-)
+form("_npi_linspace", np.linspace, "", "num endpoint dtype", version="1.9", start=number("start"), stop=number("stop"))
 form(
     "_npi_linspace",
     np.linspace,
     "",
     "num endpoint dtype",
     version="2.0",
-    start=_by_kind("start_"),
-    stop=_by_kind("stop_"),
+    start=by_kind("start_"),
+    stop=by_kind("stop_"),
 )
-form("_npi_logspace", np.logspace, "", "num endpoint base dtype", start=_number("start"), stop=_number("stop"))
+form("_npi_logspace", np.logspace, "", "num endpoint base dtype", start=number("start"), stop=number("stop"))
 form("_npi_eye", np.eye, "", "N M k dtype")
 form("_npi_tri", np.tri, "", "N M k dtype")
 form("_npi_identity", np.identity, "", "dtype", n=Spelling("shape", lambda n: [(n, n)], lambda shape: shape[0]))
@@ -170,28 +143,19 @@ form(
 )
 form("_npi_average", np.average, "a", "axis returned", outputs=_flagged("returned"), gives="floating", weighted=False)
 form("_npi_percentile", np.percentile, "a q", "axis interpolation keepdims", gives="floating")
-form("_npi_percentile", np.percentile, "a", "axis interpolation keepdims", gives="floating", q=_number("q_scalar"))
+form("_npi_percentile", np.percentile, "a", "axis interpolation keepdims", gives="floating", q=number("q_scalar"))
 form(_both("cumsum"), np.cumsum, "a", "axis dtype")
 form("_npi_diff", np.diff, "a", "n axis")
-for _begin, _end in itertools.product((True, False), repeat=2):
-    _ends = {"to_begin": _begin, "to_end": _end}
-    form(
-        "_npi_ediff1d",
-        np.ediff1d,
-        " ".join(["ary", *(name for name, is_input in _ends.items() if is_input)]),
-        **{name: _optional_number(f"{name}_scalar") for name, is_input in _ends.items() if not is_input},
-        **{f"{name}_arr_given": is_input for name, is_input in _ends.items()},
-    )
-
-
-def _pair(axes: Any) -> list[Any]:
-    return [(each,) if isinstance(each, Integral) else each for each in only_if(isinstance(axes, list | tuple), axes)]
+for _inputs in ("to_begin to_end", "to_begin", "to_end", ""):
+    _ends: dict[str, Any] = {f"{end}_arr_given": end in _inputs for end in ("to_begin", "to_end")}
+    _ends |= {end: optional_number(f"{end}_scalar") for end in ("to_begin", "to_end") if end not in _inputs}
+    form("_npi_ediff1d", np.ediff1d, f"ary {_inputs}", **_ends)
 
 
 form(_both("dot"), np.dot, "a b")
 form("_npi_matmul", np.matmul, "a b")
-form("_npi_tensordot_int_axes", np.tensordot, "a b", axes=_integer("axes"))
-form("_npi_tensordot", np.tensordot, "a b", axes=Spelling("a_axes_summed b_axes_summed", _pair, lambda *pair: pair))
+form("_npi_tensordot_int_axes", np.tensordot, "a b", axes=integer("axes"))
+form("_npi_tensordot", np.tensordot, "a b", axes=SUMMED_AXES)
 form("_npi_tensordot", np.inner, "a b", a_axes_summed=(-1,), b_axes_summed=(-1,))
 form("_npi_einsum", np.einsum, "*operands", "subscripts")
 form(_both("trace"), np.trace, "a", "offset axis1 axis2")
@@ -200,20 +164,11 @@ form("_npi_kron", np.kron, "a b")
 
 # Shapes
 
-_ONE_OR_EACH = Spelling(
-    "repeats",
-    lambda value: [[_as_number(each) for each in (value if isinstance(value, list | tuple) else [value])]],
-    lambda counts: counts[0] if len(counts) == 1 else counts,
-)
-_PAIRS = Spelling(
-    "pad_width", lambda v: only_if(isinstance(v, list | tuple) and all(isinstance(p, list | tuple) for p in v), [v])
-)
-_PAD_MODE = Spelling("mode", lambda mode: only_if(mode != "wrap", [mode]))
 
 form(f"{_both('copy')} _npi_copyto _copyto", np.copy, "a")
 form("_np_reshape", np.reshape, "a", "newshape order")
 form("_np_reshape", np.ravel, "x", newshape=-1)
-form("_npi_expand_dims", np.expand_dims, "a", axis=_integer("axis"))
+form("_npi_expand_dims", np.expand_dims, "a", axis=integer("axis"))
 form(_both("squeeze"), np.squeeze, "a", "axis")
 form(_both("transpose"), np.transpose, "a", "axes")
 form("_npi_swapaxes", np.swapaxes, "a", "axis1:dim1 axis2:dim2")
@@ -226,8 +181,8 @@ form("_npi_flip", np.fliplr, "m", axis=1)
 form("_npi_rot90", np.rot90, "m", "k axes")
 form(_both("roll"), np.roll, "a", "shift axis")
 form("_npi_tile", np.tile, "A", "reps")
-form(_both("repeat"), np.repeat, "a", "axis", repeats=_integer("repeats"))
-form("_npi_repeats", np.repeat, "a", "axis", repeats=_ONE_OR_EACH)
+form(_both("repeat"), np.repeat, "a", "axis", repeats=integer("repeats"))
+form("_npi_repeats", np.repeat, "a", "axis", repeats=ONE_OR_EACH)
 for _version, _name in (("1.9", "constant_value"), ("2.0", "constant_values")):
     form(
         "_npi_pad",
@@ -235,9 +190,9 @@ for _version, _name in (("1.9", "constant_value"), ("2.0", "constant_values")):
         "x",
         "reflect_type",
         version=_version,
-        pad_width=_PAIRS,
-        mode=_PAD_MODE,
-        constant_values=_number(_name),
+        pad_width=PAIRS,
+        mode=PAD_MODE,
+        constant_values=number(_name),
     )
 form(_both("diag"), np.diag, "v", "k")
 form(_both("diagflat"), np.diagflat, "v", "k")
@@ -246,24 +201,16 @@ form("_npi_tril", np.tril, "m", "k")
 form("_npi_triu", np.triu, "m", "k")
 form("_npi_fill_diagonal", _internal.fill_diagonal, "a", "val wrap")
 for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
-    form(_both(_name), getattr(np, _name), "*arys", outputs=lambda attributes: attributes.get("num_args"))
+    form(_both(_name), getattr(np, _name), "*arys", outputs=lambda attributes: attributes.get("num_args", 1))
 
 # Joining and splitting
-
-
-def _starts_or_count(value: Any) -> tuple[Any, ...]:
-    return ((), value) if isinstance(value, Integral) else ((0, *only_if(isinstance(value, list | tuple), value)), 0)
 
 
 def _parts(attributes: Attributes) -> int:
     return attributes.get("sections") or len(attributes.get("indices") or ())
 
 
-_SECTIONS = Spelling("indices sections", _starts_or_count, lambda starts, count: count or starts[1:])
-_SPLIT: dict[str, Any] = {"indices_or_sections": _SECTIONS, "squeeze_axis": False, "outputs": _parts}
-_SLICE = Spelling(
-    "start stop step", lambda s: (s.start, s.stop, s.step or 1) if isinstance(s, slice) else only_if(False), slice
-)
+_SPLIT: dict[str, Any] = {"indices_or_sections": SECTIONS, "squeeze_axis": False, "outputs": _parts}
 
 form("_npi_concatenate", np.concatenate, "*seq", "axis", version="1.9")
 form("_npi_concatenate", np.concatenate, "*seq", "axis:dim", version="2.0")
@@ -278,20 +225,21 @@ form("_npi_split", np.vsplit, "ary", axis=0, **_SPLIT)
 form("_npi_hsplit", np.hsplit, "ary", axis=1, **_SPLIT)
 form("_npi_dsplit", np.dsplit, "ary", axis=2, **_SPLIT)
 form("_npi_delete", np.delete, "arr obj", "axis")
-form("_npi_delete", np.delete, "arr", "axis", obj=_SLICE)
-form("_npi_delete", np.delete, "arr", "axis", obj=_integer("int_ind"))
-for _values, _others in (("values", {}), ("", {"values": _number("val")})):
+form("_npi_delete", np.delete, "arr", "axis", obj=SLICE)
+form("_npi_delete", np.delete, "arr", "axis", obj=integer("int_ind"))
+for _values in ("values", ""):
+    _others: dict[str, Any] = {} if _values else {"values": number("val")}
     form("_npi_insert_tensor", np.insert, f"arr {_values} obj", "axis", **_others)
-    form("_npi_insert_slice", np.insert, f"arr {_values}", "axis", obj=_SLICE, **_others)
-    form("_npi_insert_scalar", np.insert, f"arr {_values}", "axis", obj=_integer("int_ind"), **_others)
+    form("_npi_insert_slice", np.insert, f"arr {_values}", "axis", obj=SLICE, **_others)
+    form("_npi_insert_scalar", np.insert, f"arr {_values}", "axis", obj=integer("int_ind"), **_others)
 
 # Selecting
 
 _FLAGS = "return_index return_inverse return_counts"
 
-form("_npi_take", np.take, "a indices", "mode", axis=_integer("axis"))
-form("_npi_sort", np.sort, "a", "axis", descending=_negated("is_ascend"))
-form("_npi_argsort", np.argsort, "a", "axis", descending=_negated("is_ascend"), dtype="int64")
+form("_npi_take", np.take, "a indices", "mode", axis=integer("axis"))
+form("_npi_sort", np.sort, "a", "axis", descending=negated("is_ascend"))
+form("_npi_argsort", np.argsort, "a", "axis", descending=negated("is_ascend"), dtype="int64")
 form("_npi_unique", np.unique, "ar", f"{_FLAGS} axis", outputs=_flagged(_FLAGS), gives="alike int64")
 form("_npi_bincount", np.bincount, "x", "minlength", gives="int64", has_weights=False)
 form("_npi_bincount", np.bincount, "x weights", "minlength", has_weights=True)
@@ -306,54 +254,33 @@ form(
     _internal.boolean_mask_assign_scalar,
     "data mask",
     "start_axis",
-    value=_number("value"),
+    value=number("value"),
 )
-form("_npi_slice_assign _slice_assign", _internal.slice_assign, "lhs rhs", "begin end step")
-form("_npi_slice_assign_scalar _slice_assign_scalar", _internal.slice_assign_scalar, "data", "scalar begin end step")
-form("_npi_scatter_set_nd _scatter_set_nd", _internal.scatter_set_nd, "lhs rhs indices", "shape")
 
 # Linear algebra
 
-_NAMED_NORMS = {None: 1, "fro": 1, "nuc": 2}
-_ORDER = Spelling(
-    "ord flag",
-    lambda v: (2, _NAMED_NORMS[v]) if v in _NAMED_NORMS else only_if(isinstance(v, Real) and math.isfinite(v), (v, -1)),
-    lambda order, flag: "nuc" if flag == 2 else None if flag in (1, -2) else order,
-)
 _EPSILONS: dict[str, Any] = {"finfoEps32": 2.0**-23, "finfoEps64": 2.0**-52}
-_RCOND = Spelling(
-    "rcond new_default",
-    lambda rcond: (-1 if rcond in (None, "warn") else rcond, rcond is None),
-    lambda rcond, is_default: None if is_default else rcond,
-)
 
 form("_npi_norm", linalg.norm, "x", "keepdims", gives="floating", ord=2, flag=-2, axis=None)
-form("_npi_norm", linalg.norm, "x", "axis keepdims", gives="floating", ord=_ORDER)
+form("_npi_norm", linalg.norm, "x", "axis keepdims", gives="floating", ord=ORDER)
 form("_npi_cholesky", linalg.cholesky, "a", version="1.9", gives="floating")
-form("_npi_cholesky", linalg.cholesky, "a", version="2.0", gives="floating", upper=_negated("lower"))
+form("_npi_cholesky", linalg.cholesky, "a", version="2.0", gives="floating", upper=negated("lower"))
 for _name, _count in {"inv": None, "det": None, "eigvals": None, "slogdet": 2, "eig": 2, "qr": 2, "svd": 3}.items():
     form(f"_npi_{_name}", getattr(linalg, _name), "a", outputs=_count, gives="floating")
 form("_npi_eigh", linalg.eigh, "a", "UPLO", outputs=2, gives="floating")
 form("_npi_eigvalsh", linalg.eigvalsh, "a", "UPLO", gives="floating")
 form("_npi_solve", linalg.solve, "a b", gives="floating")
 form("_npi_pinv", linalg.pinv, "a rcond", gives="floating")
-form("_npi_pinv_scalar_rcond", linalg.pinv, "a", gives="floating", rcond=_number("rcond"))
+form("_npi_pinv_scalar_rcond", linalg.pinv, "a", gives="floating", rcond=number("rcond"))
 form("_npi_tensorinv", linalg.tensorinv, "a", "ind", gives="floating")
 form(
     "_npi_tensorsolve", linalg.tensorsolve, "a b", gives="floating", axes=Spelling("a_axes", lambda axes: [axes or ()])
 )
-form("_npi_lstsq", linalg.lstsq, "a b", outputs=4, gives="floating floating int64 floating", rcond=_RCOND, **_EPSILONS)
+form("_npi_lstsq", linalg.lstsq, "a b", outputs=4, gives="floating floating int64 floating", rcond=RCOND, **_EPSILONS)
 form("_npi_matrix_rank", linalg.matrix_rank, "M tol", gives="int64")
 form("_npi_matrix_rank_none_tol", linalg.matrix_rank, "M", gives="int64", **_EPSILONS)
 
 # Samplers
-
-_SIZE = Spelling("size", lambda size: [None if size == () else size], lambda size: None if size == () else size)
-_BATCH = Spelling(  # 2.0 marks it with a first size of -2
-    "size",
-    lambda size: [(-2, *([size] if isinstance(size, Integral) else size or ()))],
-    lambda size: only_if(isinstance(size, tuple) and size[:1] == (-2,), size)[1:],
-)
 
 
 def _sampler(op: str, function: AnyFunction, parameters: str, attributes: str = "", **others: Any) -> None:
@@ -361,33 +288,33 @@ def _sampler(op: str, function: AnyFunction, parameters: str, attributes: str = 
     names = parameters.split()
     for are_inputs in itertools.product((False, True), repeat=len(names)):
         inputs = list(itertools.compress(names, are_inputs))
-        numbers = {name: None if name in inputs else _number(name) for name in names}
-        form(op, function, " ".join(inputs), attributes, **{"gives": "float32"} | numbers | others)
+        numbers: dict[str, Any] = {name: None if name in inputs else number(name) for name in names}
+        form(op, function, " ".join(inputs), attributes, gives="float32", **numbers | others)
 
 
 for _name, _parameters in {"uniform": "low high", "normal": "loc scale"}.items():
     _batched = getattr(npx.random, f"{_name}_n")
-    _sampler(f"_npi_{_name}", _batched, _parameters, "dtype", version="2.0", batch_shape=_BATCH)
-    _sampler(f"_npi_{_name}_n", _batched, _parameters, "dtype", batch_shape=_SIZE)
-    _sampler(f"_npi_{_name}", getattr(random, _name), _parameters, "dtype", size=_SIZE)
-_sampler("_npi_gamma", random.gamma, "shape scale", "dtype", size=_SIZE)
-_sampler("_npi_laplace", random.laplace, "loc scale", "dtype", size=_SIZE)
-_sampler("_npi_powerd", random.power, "a", size=_SIZE)
+    _sampler(f"_npi_{_name}", _batched, _parameters, "dtype", version="2.0", batch_shape=BATCH)
+    _sampler(f"_npi_{_name}_n", _batched, _parameters, "dtype", batch_shape=SIZE)
+    _sampler(f"_npi_{_name}", getattr(random, _name), _parameters, "dtype", size=SIZE)
+_sampler("_npi_gamma", random.gamma, "shape scale", "dtype", size=SIZE)
+_sampler("_npi_laplace", random.laplace, "loc scale", "dtype", size=SIZE)
+_sampler("_npi_powerd", random.power, "a", size=SIZE)
 for _parameters, _names in {
     "loc scale": "logistic gumbel",
     "scale": "exponential rayleigh",
     "a": "pareto weibull",
 }.items():
     for _name in _names.split():
-        _sampler(f"_npi_{_name}", getattr(random, _name), _parameters, size=_SIZE)
-_sampler("_npi_bernoulli", npx.random.bernoulli, "prob", "dtype", size=_SIZE, logit=None, is_logit=False)
-_sampler("_npi_bernoulli", npx.random.bernoulli, "logit", "dtype", size=_SIZE, prob=None, is_logit=True)
+        _sampler(f"_npi_{_name}", getattr(random, _name), _parameters, size=SIZE)
+_sampler("_npi_bernoulli", npx.random.bernoulli, "prob", "dtype", size=SIZE, logit=None, is_logit=False)
+_sampler("_npi_bernoulli", npx.random.bernoulli, "logit", "dtype", size=SIZE, prob=None, is_logit=True)
 for _weights in ("", "p"):
-    _sampler_options: dict[str, Any] = {"gives": "int64", "size": _SIZE, "weighted": bool(_weights)}
-    form("_npi_choice", _internal.choice, _weights, "replace", a=_integer("a"), **_sampler_options)
+    _sampler_options: dict[str, Any] = {"gives": "int64", "size": SIZE, "weighted": bool(_weights)}
+    form("_npi_choice", _internal.choice, _weights, "replace", a=integer("a"), **_sampler_options)
     form("_npi_choice", _internal.choice, f"a {_weights}", "replace", a=None, **_sampler_options)
-form("_npi_multinomial", random.multinomial, "pvals", "n", gives="int64", size=_SIZE)
-form("_npi_multinomial", random.multinomial, "", "n pvals", gives="int64", size=_SIZE)
+form("_npi_multinomial", random.multinomial, "pvals", "n", gives="int64", size=SIZE)
+form("_npi_multinomial", random.multinomial, "", "n pvals", gives="int64", size=SIZE)
 form("_npi_random_randint", random.randint, "", "low high size:shape dtype", gives="int64")
 form("_npi_shuffle", _internal.shuffle, "x")
 form(
@@ -413,8 +340,8 @@ form("_npi_cvimresize _cvimresize", imresize, "src", "w h interp")
 
 # The rest are other names for operators of `nd`.
 
-_SAME = """Custom all_finite amp_cast amp_multicast gather_nd multi_all_finite slice _histogram _rnn_param_concat
-    _unravel_index"""
+_SAME = """Custom all_finite amp_cast amp_multicast gather_nd multi_all_finite slice _histogram
+    _rnn_param_concat _scatter_set_nd _slice_assign _slice_assign_scalar _unravel_index"""
 
 
 def _declare_aliases() -> None:
