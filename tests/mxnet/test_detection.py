@@ -184,3 +184,12 @@ def test_a_stored_graph_gives_the_same(name):
     assert graph.infer_shape(**{key: x.shape for key, x in arrays.items()})[1] == [each.shape for each in want]
     for pair in zip(graph.eval(**arrays), want, strict=True):
         assert_close(*pair)
+
+
+@pytest.mark.parametrize("name", ["ROIPooling", "ROIAlign"])
+def test_no_regions_and_no_pixels(name):
+    options = {"pooled_size": (2, 2), "spatial_scale": 1}
+    with mx.np_shape():
+        out, gradient, _ = run(name, [RAMP, np.zeros((0, 5))], options)
+        assert (out.shape, gradient.any()) == ((0, 1, 2, 2), False)
+        assert_close(run(name, [RAMP[:, :, :0], [[0, 0, 0, 4, 4]]], options)[0], np.zeros((1, 1, 2, 2)))
