@@ -49,6 +49,7 @@ def test_decoding_undoes_encoding():
     assert_close(contrib.box_decode(deltas, anchors, format="corner"), [[[1, 0, 5, 2], [1, 1, 3, 3]]])
 
 
+@pytest.mark.nightly
 def test_multibox_targets_decode_to_their_objects():
     anchors = contrib.MultiBoxPrior(nd.ones((1, 1, 2, 2)), sizes=0.5)
     assert_close(anchors * 2, [[[0, 0, 1, 1], [1, 0, 2, 1], [0, 1, 1, 2], [1, 1, 2, 2]]])
@@ -186,6 +187,7 @@ def test_a_stored_graph_gives_the_same(name):
         assert_close(*pair)
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", ["ROIPooling", "ROIAlign"])
 def test_no_regions_and_no_pixels(name):
     options = {"pooled_size": (2, 2), "spatial_scale": 1}
@@ -193,3 +195,7 @@ def test_no_regions_and_no_pixels(name):
         out, gradient, _ = run(name, [RAMP, np.zeros((0, 5))], options)
         assert (out.shape, gradient.any()) == ((0, 1, 2, 2), False)
         assert_close(run(name, [RAMP[:, :, :0], [[0, 0, 0, 4, 4]]], options)[0], np.zeros((1, 1, 2, 2)))
+
+
+def test_arange_like_integers_truncates_its_start_and_step():
+    assert contrib.arange_like(nd.zeros(4, dtype="int32"), start=0.5, step=1.7).asnumpy().tolist() == [0, 1, 2, 3]

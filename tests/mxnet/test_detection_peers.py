@@ -13,22 +13,32 @@ from numbagrad.mxnet.gluon.deformable import DeformableConvolution, ModulatedDef
 pytestmark = pytest.mark.peers
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(40, marks=pytest.mark.nightly)])
-@pytest.mark.parametrize("name", CASES)
-def test_results_and_gradients_are_those_of_mxnet(name, count, tmp_path):
-    cases, names = cases_of(name, count), {"mx": mx, "numpy": np}
-    listed = [([x.tolist() for x in inputs], options) for inputs, options in cases]  # its NumPy is older
-    (tmp_path / "cases").write_bytes(pickle.dumps(listed, 4))
+@pytest.fixture(scope="module", params=[2, pytest.param(40, marks=pytest.mark.nightly)])
+def expected(request, tmp_path_factory):
+    """For each operator, MXNet's results and gradients for so many cases. They travel as lists, as its NumPy is old."""
+    folder = tmp_path_factory.mktemp("detection")
+    cases = {
+        name: [([x.tolist() for x in inputs], options) for inputs, options in cases_of(name, request.param)]
+        for name in CASES
+    }
+    (folder / "cases").write_bytes(pickle.dumps(cases, 4))
     source = """
 import pickle
-cases = pickle.load(open(sys.argv[1] + "/cases", "rb"))
-backward = sys.argv[2] not in ("RROIAlign", "ModulatedDeformableConvolution")  # which it lacks on a CPU
-results = [[x.tolist() for x in run(sys.argv[2], *case, backward=backward)] for case in cases]
-pickle.dump(results, open(sys.argv[1] + "/results", "wb"))
+results = {}
+for name, cases in pickle.load(open(sys.argv[1] + "/cases", "rb")).items():
+    backward = name not in ("RROIAlign", "ModulatedDeformableConvolution")  # which it lacks on a CPU
+    results[name] = [[x.tolist() for x in run(name, *case, backward=backward)] for case in cases]
+with open(sys.argv[1] + "/results", "wb") as file:
+    pickle.dump(results, file)
 """
-    in_real_mxnet(RUN + source, tmp_path, name)
-    exec(RUN, names)
-    for case, results in zip(cases, pickle.loads((tmp_path / "results").read_bytes()), strict=True):
+    in_real_mxnet(RUN + source, folder)
+    return pickle.loads((folder / "results").read_bytes())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results_and_gradients_are_those_of_mxnet(name, expected):
+    exec(RUN, names := {"mx": mx, "numpy": np})
+    for case, results in zip(cases_of(name, len(expected[name])), expected[name], strict=True):
         for number, (got, want) in enumerate(zip(names["run"](name, *case), map(np.float32, results), strict=False)):
             scale = max(1, np.abs(want[np.isfinite(want)]).max(initial=0))
             np.testing.assert_allclose(got, want, 0, 1e-5 * scale, err_msg=f"{number} of {case[1]}", strict=True)

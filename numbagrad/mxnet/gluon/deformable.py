@@ -18,6 +18,7 @@ __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
 
 class _Deformable(HybridBlock):
     _has_mask: bool
+    deformable_conv_weight: Any
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class _Deformable(HybridBlock):
         mapping = f"{inputs if inputs > 0 else None} -> {settings['num_filter']}"
         return f"{mapping}, kernel_size={settings['kernel']}, stride={settings['stride']}, padding={settings['pad']}"
 
-    def hybrid_forward(  # type: ignore[override]
+    def hybrid_forward(
         self,
         F: Any,
         x: Any,

@@ -1,7 +1,7 @@
 """`mxnet.nd`: the operators of MXNet's first array API, a file per family."""
 
 from numbagrad.mxnet.files import load_nd as load, save
-from numbagrad.mxnet.ndarray import _internal, contrib, image, linalg, random
+from numbagrad.mxnet.ndarray import _internal, contrib, image, linalg, op, random
 from numbagrad.mxnet.ndarray.custom import Custom
 from numbagrad.mxnet.ndarray.detection import ROIPooling as ROIPooling
 from numbagrad.mxnet.ndarray.flat_names import *

@@ -47,7 +47,11 @@ from numbagrad.mxnet.ndarray.networks.common import (
 )
 from numbagrad.mxnet.ndarray.networks.control import cond, foreach, while_loop
 from numbagrad.mxnet.ndarray.networks.images import IMAGES
+from numbagrad.mxnet.ndarray.networks.linear import SparseEmbedding
 from numbagrad.mxnet.ndarray.networks.normalization import BATCH_NORM
+from numbagrad.mxnet.ndarray.signals import count_sketch, fft, hawkesll, ifft
+from numbagrad.mxnet.ndarray.tensors.common import operand_for
+from numbagrad.mxnet.ndarray.zipfian import rand_zipfian
 from numbagrad.mxnet.records import some
 from numbagrad.mxnet.shape_rules import apart_from, gives, same_shape
 from numbagrad.ops.declaring.axes import one_axis, per_axis
@@ -57,17 +61,22 @@ __all__ = [
     "BatchNormWithReLU",
     "BilinearResize2D",
     "CTCLoss",
+    "SparseEmbedding",
     "SyncBatchNorm",
     "adamw_update",
     "allclose",
     "arange_like",
     "boolean_mask",
     "cond",
+    "count_sketch",
     "ctc_loss",
     "div_sqrt_dim",
+    "fft",
     "foreach",
     "gradientmultiplier",
     "group_adagrad_update",
+    "hawkesll",
+    "ifft",
     "index_array",
     "index_copy",
     "interleaved_matmul_encdec_qk",
@@ -83,6 +92,7 @@ __all__ = [
     "multi_mp_adamw_update",
     "multi_mp_lamb_update",
     "quadratic",
+    "rand_zipfian",
     "round_ste",
     "sign_ste",
     "while_loop",
@@ -108,6 +118,7 @@ def arange_like(
     shape = data.shape if axis is None else (data.shape[one_axis(axis, data.ndim, "arange_like")],)
     counts = ops.arange(math.prod(shape), device=device or data.device)
     counts = counts if repeat == 1 else counts // repeat
+    start, step = operand_for(start, data), operand_for(step, data)
     is_whole = isinstance(start, int) and isinstance(step, int)
     values = (counts if is_whole else ops.astype(counts, "float64")) * step + start
     return ops.reshape(ops.astype(values, data.dtype, copy=False), shape)

@@ -34,8 +34,8 @@ def _regions(data: Array, rois: Array, fields: int, caller: str) -> Sequence[Arr
     check_shape(data, IMAGES, caller, "data")
     check_shape(rois, (None, fields), caller, "rois")
     image, *box = sides(as_wide_floats(ops.stop_gradient(rois))[:, None])
-    # Through the number, which has no gradient, the regions stay in the recorded graph.
-    return [ops.where(as_wide_floats(rois[:, :1]), *[ops.where(image > -1, ops.trunc(image), -1)] * 2), *box]
+    number = ops.where(image > -1, ops.trunc(image), -1)
+    return [ops.where(rois[:, :1], number, number), *box]  # so `rois` stays in the recorded graph, and gets zeros
 
 
 def _grid(size: Sequence[int], like: Array) -> list[Array]:

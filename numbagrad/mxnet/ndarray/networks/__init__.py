@@ -1,7 +1,6 @@
 """The operators of neural networks, a file per family. `nd.contrib` publishes `attention` and `control`."""
 
 from numbagrad.mxnet.ndarray.networks import (
-    absent,
     activations,
     images,
     linear,
@@ -10,7 +9,6 @@ from numbagrad.mxnet.ndarray.networks import (
     pooling,
     sequences,
 )
-from numbagrad.mxnet.ndarray.networks.absent import *
 from numbagrad.mxnet.ndarray.networks.activations import *
 from numbagrad.mxnet.ndarray.networks.images import *
 from numbagrad.mxnet.ndarray.networks.linear import *
@@ -20,7 +18,6 @@ from numbagrad.mxnet.ndarray.networks.pooling import *
 from numbagrad.mxnet.ndarray.networks.sequences import *
 
 __all__ = []
-__all__ += absent.__all__
 __all__ += activations.__all__
 __all__ += images.__all__
 __all__ += linear.__all__

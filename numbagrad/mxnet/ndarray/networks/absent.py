@@ -7,8 +7,6 @@ from typing import Any, NoReturn
 
 from numbagrad.mxnet.base import not_supported
 
-__all__ = ["IdentityAttachKLSparseReg"]
-
 
 def refusing(name: str, feature: str = "the operator") -> Callable[..., NoReturn]:
     def refuse(*arguments: Any, **options: Any) -> NoReturn:
@@ -16,6 +14,3 @@ def refusing(name: str, feature: str = "the operator") -> Callable[..., NoReturn
 
     refuse.__name__ = name.rpartition(".")[2]
     return refuse
-
-
-IdentityAttachKLSparseReg = refusing("nd.IdentityAttachKLSparseReg")
