@@ -40,6 +40,7 @@ UNARY = """abs negative sign square ceil floor trunc fix rint reciprocal sqrt cb
 CORE = listed("""
     2 - a * 3 + v; i * 2; 0.5 < a; a.sum(1, keepdims=True); np.concatenate([a, b], axis=None); np.split(t, [1, 3], 2)
     t[1, ::-1, 1:3]; np.dot(a, v); np.where(i > 1, i, 0); npx.reshape(t, (-2, -5)); npx.softmax(a, axis=0); a.T
+    np.concatenate(np.split(a, 3, 1)[::-1], 1); np.sqrt(a, where=True)
 """)
 # MXNet 1.9 can build each of these too.
 SHARED = [

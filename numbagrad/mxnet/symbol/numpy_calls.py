@@ -12,6 +12,7 @@ from numbagrad.mxnet.base import as_mxnet_error, not_supported
 from numbagrad.mxnet.dialects import NP, AnyFunction, record_of
 from numbagrad.mxnet.name import NameManager
 from numbagrad.mxnet.numpy import _internal, elementwise, fallback, random
+from numbagrad.mxnet.numpy.conventions import require_ufunc_defaults
 from numbagrad.mxnet.numpy_extension import shared
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol import numpy_table  # noqa: F401 (it declares the forms)
@@ -157,8 +158,10 @@ def call(function: AnyFunction, /, *arguments: Any, **options: Any) -> Any:
     naming: dict[str, Any] = {key: options.pop(key) for key in ("name", "attr") if key in options}
     bound = _bound(function, arguments, options)
     given = dict(bound.arguments)
-    if function.__module__ == elementwise.__name__ and all(isinstance(each, Number) for each in given.values()):
-        return function(*bound.args, **bound.kwargs)
+    if function.__module__ == elementwise.__name__:
+        require_ufunc_defaults(function.__name__, given.pop("options", {}))
+        if all(isinstance(each, Number) for each in given.values()):
+            return function(*bound.args, **bound.kwargs)
     try:
         return (
             _named(_REWRITTEN[function](**given), naming) if function in _REWRITTEN else _node(function, given, naming)

@@ -86,7 +86,7 @@ class Form:
         for name in self.inputs:
             value = rest.pop(name.lstrip("*"), None)
             only_if(isinstance(value, Iterable) or not name.startswith("*"))
-            inputs += value if name.startswith("*") else [value]
+            inputs.extend(value if name.startswith("*") else [value])
         only_if(all(isinstance(each, Graph) for each in inputs))
         for name, spelling in self.spellings.items():
             value = rest.pop(name, self.signature.parameters[name].default)
