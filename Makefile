@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto
 # Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
 TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
-.PHONY: demo test test-cuda test-ptx gpu test-peers test-arm nightly warmup-bench fuzz lint bench
+.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-arm nightly warmup-bench fuzz lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -33,6 +33,11 @@ test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4 \
 		empymod==2.6.1 librosa==0.11.0 pylops==2.9.0 stumpy==1.14.1 tslearn==0.11.0 $(TOOLKITS)
 	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m peers
+
+# More models of GluonCV, GluonNLP and GluonTS than test-peers has time for.
+test-toolkits: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
+	$(BIN)/python -m pip install --quiet --no-deps $(TOOLKITS)
+	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m nightly tests/mxnet/test_toolkits.py
 
 test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py

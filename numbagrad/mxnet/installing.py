@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -61,5 +62,7 @@ def install(version: str = "1.9", gpu_as_cpu: bool = False) -> None:
     _publish("mxnet", package)
     for name in [each for each in sys.modules if each.startswith(f"{_PACKAGE}.")]:  # those that a function's name hides
         sys.modules.setdefault(name.removeprefix("numbagrad."), sys.modules[name])
+    if (numba_log := logging.getLogger("numba")).level == logging.NOTSET:
+        numba_log.setLevel(logging.WARNING)  # programs for MXNet log at DEBUG, where Numba prints all its IR
     if is_first:
         sys.meta_path.insert(0, _FINDER)

@@ -14,6 +14,7 @@ from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files, ndarray, symbol
+from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.gluon import leftovers
 from numbagrad.mxnet.gluon.exporting import export_files
 from numbagrad.mxnet.gluon.naming import NameScope, name_scope_for
@@ -95,6 +96,9 @@ class Block(BlockMembers, native.Block):
         device: Any = None,
     ) -> None:
         super().initialize(init, device or ctx, force_reinit=force_reinit)
+
+    def register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
+        raise not_supported("hooks on operators, which are fused; see register_forward_hook")
 
     def reset_ctx(self, ctx: Any) -> None:
         self.reset_device(ctx)

@@ -1,6 +1,6 @@
 """`mxnet.gluon.contrib`: where 1.9 kept layers that 2.0 has in `nn` and `rnn`."""
 
-from numbagrad.mxnet.gluon import data as _data, nn as _nn, rnn as _rnn
+from numbagrad.mxnet.gluon import data as _data, deformable as _deformable, nn as _nn, rnn as _rnn
 from numbagrad.mxnet.unsupported import AbsentModule as _AbsentModule
 
 __path__: list[str] = []  # a package, as programs import from its parts
@@ -19,4 +19,10 @@ rnn = _AbsentModule(
     "gluon.contrib.rnn", _FEATURE, LSTMPCell=_rnn.LSTMPCell, VariationalDropoutCell=_rnn.VariationalDropoutCell
 )
 data = _AbsentModule("gluon.contrib.data", _FEATURE, IntervalSampler=_data.IntervalSampler)
-cnn, estimator = (_AbsentModule(f"gluon.contrib.{name}", _FEATURE) for name in ("cnn", "estimator"))
+cnn = _AbsentModule(
+    "gluon.contrib.cnn",
+    _FEATURE,
+    DeformableConvolution=_deformable.DeformableConvolution,
+    ModulatedDeformableConvolution=_deformable.ModulatedDeformableConvolution,
+)
+estimator = _AbsentModule("gluon.contrib.estimator", _FEATURE)

@@ -13,6 +13,7 @@ from numbagrad.gluon.parameter import Parameter
 from numbagrad.mxnet import dialects, ndarray, numpy, numpy_extension, symbol
 from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, Composite, HybridComposite, adapt
 from numbagrad.mxnet.gluon.block import Block, HybridBlock, has_symbols
+from numbagrad.mxnet.gluon.deformable import DeformableConvolution, ModulatedDeformableConvolution
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.versions import current_version
 
@@ -34,6 +35,7 @@ __all__ = [
     "Conv2DTranspose",
     "Conv3D",
     "Conv3DTranspose",
+    "DeformableConvolution",
     "Dense",
     "Dropout",
     "Embedding",
@@ -57,6 +59,7 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",
+    "ModulatedDeformableConvolution",
     "PReLU",
     "PixelShuffle1D",
     "PixelShuffle2D",

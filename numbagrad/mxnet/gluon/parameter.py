@@ -30,15 +30,20 @@ _variable_numbers = itertools.count()
 
 class Parameter(ParameterMembers, native.Parameter):
     _var: Symbol | None = None
+    _is_numpy = False  # it was made under `use_np`, and hands out such arrays outside it too
 
     def __init__(self, *arguments: Any, stype: str = "default", grad_stype: str = "default", **options: Any) -> None:
         """A sparse gradient is only a way to save time, so `grad_stype` changes nothing."""
         if stype != "default":
             raise not_supported("sparse storage")
+        if grad_stype not in ("default", "row_sparse", "csr"):
+            raise ValueError(f"grad_stype must be 'default', 'row_sparse' or 'csr', got {grad_stype!r}")
+        if modes.np_array and not current_version().keys_are_paths:
+            self._is_numpy = True
         super().__init__(*arguments, **options)
 
     def _handle(self, x: Array) -> Any:
-        return dialects.current().wrap(x)
+        return (dialects.NP if self._is_numpy else dialects.current()).wrap(x)
 
     @property
     def shape(self) -> Any:
