@@ -43,6 +43,8 @@ def backpropagate(
     while nodes:
         node = nodes.pop()
         total = sums.take(node)
+        if node.kept_by is not None and targets is None and (leaf := node.kept_by()) is not None:
+            results[leaf] = total
         if type(node) is Leaf if targets is None else node in targets:
             results[node] = total
             if destinations and node in destinations and total is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -34,11 +35,18 @@ def attach_grad(x: Array, grad_req: str = "write") -> None:
 
 
 def keep_grad(x: Array, grad_req: str = "write") -> None:
-    """Like `attach_grad`, but gradients flow on into what `x` was computed from."""
+    """Like `attach_grad`, but gradients flow on into what `x` was computed from, and earlier uses of `x` count."""
     history = x._node
     attach_grad(x, grad_req)
     if x._node is not None and history is not None and not (isinstance(history, Leaf) or history.is_released):
-        x._node.parents = (history,)
+        x._node.parents, history.kept_by = (history,), weakref.ref(x._node)
+
+
+def drop_grad(x: Array) -> None:
+    """Undoes `keep_grad`."""
+    if isinstance(leaf := x._node, Leaf):
+        attach_grad(x, "null")
+        x._node = leaf.parents[0] if leaf.parents else None
 
 
 def backdate(x: Array) -> None:

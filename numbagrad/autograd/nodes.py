@@ -51,6 +51,7 @@ class Node:
     versions: Versions = ()
     request = "null"  # of a Leaf, as is `gradient`
     gradient: Array | None = None
+    kept_by: ref[Node] | None = None  # a later Leaf for the same array, which is to get this one's whole gradient
     retained_below = -1  # its parents of a lower order are in a graph that was retained when it was differentiated
     is_in_checkpoint = False  # so the checkpoint's results do not lead back to it
     python_value: Any = None  # with all its digits; see `python_value`

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from numbagrad import ops
-from numbagrad.autograd.imperative import keep_grad
+from numbagrad.autograd.imperative import drop_grad, keep_grad
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, alias
@@ -20,7 +20,7 @@ from numbagrad.mxnet.versions import current_version
 
 # These return no array, or look after the wrapping themselves.
 _UNWRAPPED = """shape ndim size dtype type_flag itemsize nbytes strides device ctx context stype writable grad
-    attach_grad backward asnumpy asscalar item tolist wait_to_read wait_to_write copyto as_np_ndarray as_nd_ndarray
+    attach_grad drop_grad backward asnumpy asscalar item tolist wait_to_read wait_to_write copyto as_np_ndarray as_nd_ndarray
     __new__ __init_subclass__ __len__ __repr__ __str__ __format__ __bool__ __int__ __float__ __complex__ __index__
     __hash__ __iter__ __contains__ __array__ __array_ufunc__ __array_function__ __array_namespace__ __dlpack__
     __dlpack_device__ __cuda_array_interface__ __reduce__ __deepcopy__""".split()
@@ -165,6 +165,9 @@ class MXArray(Array, metaclass=_ArrayClass):
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         (ops.attach_grad if current_version().attach_grad_cuts_history else keep_grad)(self, grad_req)
+
+    def drop_grad(self) -> None:
+        drop_grad(self)
 
     @property
     def grad(self) -> Any:

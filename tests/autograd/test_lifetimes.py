@@ -10,7 +10,7 @@ from support import leaf
 
 import numbagrad as ng
 from numbagrad import autograd
-from numbagrad.autograd.imperative import keep_grad
+from numbagrad.autograd.imperative import drop_grad, keep_grad
 from numbagrad.base.storage import Storage
 
 pytestmark = pytest.mark.every_device(share=0.3)
@@ -147,3 +147,19 @@ def test_keep_grad_passes_nothing_on_through_a_constant():
         y = 2 * whole + x
     y.backward()
     assert (x.grad.item(), whole.grad.item()) == (1, 2)
+
+
+@pytest.mark.parametrize("request_", ["write", "add"])
+def test_keep_grad_counts_the_uses_before_it_and_after_it(request_):
+    x = ng.array([2.0])
+    x.attach_grad()
+    with ng.autograd.record():
+        square = x * x
+        before = 3 * square
+        keep_grad(square, request_)
+        total = before + 4 * square
+    total.backward(retain_graph=True)
+    assert (square.grad.tolist(), x.grad.tolist()) == ([7], [28])
+    drop_grad(square)
+    square.backward()
+    assert (square.grad, x.grad.tolist()) == (None, [4])

@@ -1,5 +1,7 @@
 """Bound graphs, with loops and branches too, against NumPy."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -128,3 +130,17 @@ def test_a_branch_within_a_while_loop():
     steps, last = reloaded(steps, last).eval(n=nd.array([5]))
     assert_equal(steps[:, 0], [5, 16, 8, 4, 2, 0, 0])
     assert_equal(last, [1])
+
+
+def test_the_second_versions_loop_lists_its_states_in_order_of_use():
+    def step(row, states):
+        return [], [states[0] + row, states[1] * row]
+
+    _, states = sym.contrib.foreach(step, sym.var("rows"), [sym.var("sum"), sym.var("product")])
+    stored = json.loads(sym.Group(states).tojson())
+    loop = stored["nodes"][-1]
+    loop["op"], loop["inputs"][1:] = "_npx_foreach", loop["inputs"][:0:-1]
+    loop["attrs"] |= {"in_state_locs": "[2, 0]", "in_state_index": "[1, 0]"}
+    total, product = sym.load_json(json.dumps(stored)).eval(rows=nd.array(X), sum=nd.zeros(3), product=nd.ones(3))
+    assert_equal(total, X.sum(0))
+    assert_equal(product, X.prod(0))

@@ -62,7 +62,7 @@ def test_every_operator_that_sym_writes_can_be_read():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda x: sym.relu(x, slope=1), "no attribute 'slope'"),
+        (lambda x: sym.softmax(x, slope=1), "no attribute 'slope'"),
         (lambda x: sym.relu(mx.nd.ones(1)), "not arrays"),
         (lambda x: sym.relu(x.split(2)), "one output"),
         (lambda x: sym.FullyConnected(x, bias=x, num_hidden=1, no_bias=True), r"inputs are \['data', 'weight'\]"),

@@ -72,6 +72,9 @@ class SymbolBlock(HybridBlock):
         block.hybridize()
         return block
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(\n{self._symbol} : {len(self._input_names)} -> {len(self._symbol._heads)}\n)"
+
     def _by_variable(self) -> dict[str, Any]:
         """Its parameters, by their names in the graph."""
         return dict(zip(self._names.params, self._reg_params.values(), strict=True))

@@ -42,8 +42,11 @@ def _foreach_bodies(attributes: Attributes) -> list[Body]:
     data, states, rest = (several(attributes.get(f"{kind}_locs")) for kind in ("in_data", "in_state", "remain"))
     order = [*data, *states, *rest]
     numbers = range(len(data) + len(states))
+    # 2.0 gives the states in the order in which the body uses them.
+    results = several(attributes.get("in_state_index", range(len(states))))
+    carries = [numbers[len(data) + results.index(number)] for number in range(len(states))]
     (graph,) = attributes["subgraphs"]
-    return [Body(graph, list(map(order.index, range(len(order)))), numbers[: len(data)], numbers[len(data) :])]
+    return [Body(graph, list(map(order.index, range(len(order)))), numbers[: len(data)], carries)]
 
 
 def _while_bodies(attributes: Attributes) -> list[Body]:
@@ -70,6 +73,8 @@ def _split_carries(results: list[Any], body: Body) -> tuple[list[Any], list[Any]
 
 def _foreach(*inputs: Any, **attributes: Any) -> Any:
     (body,) = _foreach_bodies(attributes)
+    if attributes["num_outputs"] != attributes["num_out_data"] + len(body.carries):
+        raise ValueError("its body does not use each of its states")
     step = body.function(inputs)
     data, first = [inputs[k] for k in body.rows], [inputs[k] for k in body.carries]
     return control.foreach(lambda rows, states: _split_carries(step(*rows, *states), body), data, first)
@@ -137,8 +142,5 @@ def _record(function: Callable[..., Any], bodies_of: Callable[[Attributes], list
     return Record(function, function.__name__, states=states, outputs=outputs, shapes=shapes, dtypes=types)
 
 
-by_op.update(
-    _foreach=_record(_foreach, _foreach_bodies),
-    _while_loop=_record(_while_loop, _while_bodies),
-    _cond=_record(_cond, _cond_bodies),
-)
+for _each in _record(_foreach, _foreach_bodies), _record(_while_loop, _while_bodies), _record(_cond, _cond_bodies):
+    by_op[f"{_each.op}"] = by_op[f"_npx{_each.op}"] = _each

@@ -13,7 +13,7 @@ from numbagrad.autograd.tape import Mode
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DType
-from numbagrad.base.layout import ArraySpec, Layout
+from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.modes import Switch
 from numbagrad.core.dispatch import unintercepted
 from numbagrad.graph.tracing import Tracer
@@ -77,6 +77,11 @@ def open_shape(node: SymbolNode, np_shape: bool) -> PartialShape:
     return None if is_complete(shape) else shape
 
 
+def _known_sizes(shape: Shape) -> Shape:
+    """One that depends on data is no int."""
+    return tuple([size if type(size) is int else UNKNOWN for size in shape])
+
+
 class ShapeInference:
     """`shapes` has what follows from the given shapes, and `dtypes` is exact for the nodes that could run."""
 
@@ -86,6 +91,7 @@ class ShapeInference:
         self.shapes: dict[Key, PartialShape] = {}
         self.dtypes = dict(types or {})
         self._changes = 0
+        self._traces: dict[Any, list[tuple[Shape, DType]]] = {}  # as layers and unrolled steps repeat
         semantics = graph._semantics()
         self._np_shape = semantics["np_shape"]
         for node in graph._variable_nodes():
@@ -150,12 +156,15 @@ class ShapeInference:
                 if name in keys:
                     self._learn(keys[name], shape)
 
-    def _traced(self, node: SymbolNode, shapes: Sequence[Any]) -> list[tuple[tuple[int, ...], DType]]:
-        tracer, function = Tracer(), function_for(node)
+    def _traced(self, node: SymbolNode, shapes: Sequence[Any]) -> list[tuple[Shape, DType]]:
         types = [self.dtypes.get(key_of(entry), dtypes.float32) for entry in node.inputs]
-        inputs = [tracer.placeholder(Layout(ArraySpec(*each, "cpu"))) for each in zip(shapes, types, strict=True)]
-        results = tracer.trace(lambda: function(ND.wrap(inputs)))
-        return [(tuple([n if type(n) is int else UNKNOWN for n in x.shape]), x._layout.dtype) for x in results]
+        key = node.op, *node.attrs.items(), *map(id, node.subgraphs), *shapes, *types
+        if key not in self._traces:
+            tracer, function = Tracer(), function_for(node)
+            inputs = [tracer.placeholder(Layout(ArraySpec(*each, "cpu"))) for each in zip(shapes, types, strict=True)]
+            results = tracer.trace(lambda: function(ND.wrap(inputs)))
+            self._traces[key] = [(_known_sizes(x.shape), x._layout.dtype) for x in results]
+        return self._traces[key]
 
     def _try_sizes(self, node: SymbolNode) -> None:
         """Run the node twice, with made-up sizes for the unknown ones.
