@@ -39,7 +39,8 @@ def keep_grad(x: Array, grad_req: str = "write") -> None:
     history = x._node
     attach_grad(x, grad_req)
     if x._node is not None and history is not None and not (isinstance(history, Leaf) or history.is_released):
-        x._node.parents, history.kept_by = (history,), weakref.ref(x._node)
+        x._node.parents = (history,)
+        history.kept_by = weakref.ref(x._node) if history.is_differentiable else None
 
 
 def drop_grad(x: Array) -> None:
