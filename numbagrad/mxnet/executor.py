@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numbagrad import autograd, ops, random
+from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.nodes import ancestry
 from numbagrad.autograd.tape import Mode
 from numbagrad.base import dtypes
@@ -66,6 +67,20 @@ def _over(x: Array | None, shape: Shape) -> Array | None:
     return with_node(x, None) if x.shape == shape else ops.reshape(ops.ravel(plain(x))[: math.prod(shape)], shape)
 
 
+def _backpropagate(results: Sequence[Array], given: Sequence[Any], written: Sequence[Array], **options: bool) -> None:
+    """Of the variables in `written`, those that no result depends on get zeros."""
+    pairs = zip(results, [*given, *[None] * len(results)], strict=False)
+    heads = [(x, gradient) for x, gradient in pairs if x._node is not None]
+    reached = set(ancestry([x._node for x, _ in heads if x._node is not None]))
+    try:
+        autograd.backward([x for x, _ in heads], [gradient for _, gradient in heads], **options)
+    except Exception as error:
+        raise as_mxnet_error(error) from error.__cause__
+    for x in written:
+        if x._node not in reached:
+            ops.assign(grad_buffer(x), 0)
+
+
 class Executor:
     """`forward` reads `arg_arrays` and writes `outputs`, and `backward` writes `grad_arrays`, all in place."""
 
@@ -107,7 +122,18 @@ class Executor:
             with Switch(device=device), keeping_instances(custom_ops):
                 return plain(runner(dict(zip(names, here, strict=True)), **options))
 
+        variables = list(self._variables.values())
+        written = self._written = [self._variables[k] for k in self._learned if self._requests[k] == "write"]
+
+        def both_passes() -> list[Array]:
+            with Mode(True, True):
+                results = run(*variables)
+            _backpropagate(results, [], written)
+            return [ops.stop_gradient(x) for x in results]
+
         self._run, self._compiled = run, Jitted(run, name="the executor")
+        self._compiled_passes = Jitted(both_passes, name="the executor")
+        self._was_training = False  # in the last pass
         self._outputs: list[Any] = [None] * len(symbol._heads)
         self._recorded: list[Array] | None = None  # the outputs of the last pass, if it kept what backward needs
         self._random_state = random.get_state()  # at the start of the last pass
@@ -133,12 +159,24 @@ class Executor:
             if name not in self.arg_dict:
                 raise TypeError(f"forward: there is no argument {name!r}; they are {list(self.arg_dict)}")
             self._copy_into(name, x)
-        self._recorded, self._random_state = None, random.get_state()
+        self._recorded, self._random_state, self._was_training = None, random.get_state(), bool(is_train)
         is_recorded = bool(is_train and self._learned)
         with Mode(is_recorded, bool(is_train)):
             values = self._variables.values()
             results = self._run(*values, watcher=self._report) if self._monitor else self._compiled(*values)
         self._recorded = results if is_recorded else None
+        return self._keep(results)
+
+    def _forward_backward(self) -> None:
+        """Both passes of training as one compiled call, which needs less Python, and keeps nothing in between."""
+        if self._monitor or not self._learned:
+            self.forward(True)
+            return self.backward()
+        self._recorded, self._random_state, self._was_training = None, random.get_state(), True
+        with Mode(False, True):
+            self._keep(self._compiled_passes())
+
+    def _keep(self, results: Sequence[Array]) -> list[Any]:
         with Mode(False, None):
             for number, (held, x) in enumerate(zip(self._outputs, results, strict=True)):
                 if held is not None and held._layout.spec is x._layout.spec:
@@ -148,34 +186,24 @@ class Executor:
         return list(self._outputs)
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
-        """An output without a gradient gets ones, which the output operators ignore."""
+        """An output without a gradient gets ones, which the output operators ignore. Surplus gradients are dropped."""
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         given = [] if out_grads is None else [out_grads] if isinstance(out_grads, Array) else list(out_grads)
-        if len(given) > len(self._outputs):
-            raise ValueError(f"backward: got {len(given)} gradients for {len(self._outputs)} outputs")
         if not self._learned:
             return
         if self._recorded is None:
             self._recorded = self._repeated()
-        pairs = zip(self._recorded, [*plain(given), *[None] * len(self._outputs)], strict=False)
-        heads = [(x, gradient) for x, gradient in pairs if x._node is not None]
-        try:
-            autograd.backward([x for x, _ in heads], [gradient for _, gradient in heads], True, is_train)
-        except Exception as error:
-            raise as_mxnet_error(error) from error.__cause__
-        reached = set(ancestry([x._node for x, _ in heads if x._node is not None]))
-        for name in self._learned:
-            if self._requests[name] == "write" and self._variables[name]._node not in reached:
-                ops.assign(with_node(self.grad_dict[name], None), 0)
+        _backpropagate(self._recorded, plain(given), self._written, retain_graph=True, train_mode=is_train)
 
     def _repeated(self) -> list[Array]:
-        """A pass for prediction keeps nothing, so backward runs it again, with the same random numbers."""
+        """The last pass again, if it kept nothing: with the same random numbers, and over copies of the states."""
         state = random.get_state()
         random.set_state(self._random_state)
+        arrays = [ops.copy(x) if name in self.aux_dict else x for name, x in self._variables.items()]
         try:
-            with Mode(True, False):
-                return self._compiled(*self._variables.values())
+            with Mode(True, self._was_training):
+                return self._compiled(*arrays)
         finally:
             random.set_state(state)
 

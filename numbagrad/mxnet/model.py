@@ -53,7 +53,8 @@ class FeedForward:
         begin_epoch: int = 0,
         **kwargs: Any,
     ) -> None:
-        self.symbol, self.sym_gen = (symbol, None) if hasattr(symbol, "list_arguments") else (None, symbol)
+        self.symbol: Any = symbol if hasattr(symbol, "list_arguments") else None
+        self.sym_gen: Any = symbol if self.symbol is None else None
         self.ctx = list(ctx) if isinstance(ctx, list | tuple) else [ctx]
         self.num_epoch, self.epoch_size, self.begin_epoch = num_epoch, epoch_size, begin_epoch
         self.optimizer, self.kwargs, self.initializer = optimizer, kwargs, initializer or Uniform(0.01)
@@ -87,7 +88,8 @@ class FeedForward:
         """Go on from the parameters that it has. With `epoch_size`, an epoch is so many batches."""
         data = self._batches(X, y, is_train=True)
         if isinstance(eval_data, list | tuple):
-            eval_data = self._batches(*[np.array(x) if isinstance(x, list) else x for x in eval_data], is_train=True)
+            samples, labels = (np.array(x) if isinstance(x, list) else x for x in eval_data)
+            eval_data = self._batches(samples, labels, is_train=True)
         names, placement = (_names(data.provide_data), _names(data.provide_label)), (logger, self.ctx, work_load_list)
         module: BaseModule
         if self.sym_gen is None:

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core.arrays import Array
-from numbagrad.mxnet import ndarray
+from numbagrad.mxnet.ndarray.tensors.reductions import norm
 
 __all__ = ["Monitor"]
 
 
 def _root_mean_square(x: Array) -> Any:
-    return ndarray.norm(x) / math.sqrt(x.size)
+    return norm(x) / math.sqrt(x.size)
 
 
 def _shown(statistics: Any) -> str:

@@ -304,3 +304,33 @@ def test_perplexity_takes_the_nearest_class_for_a_label_out_of_range():
     metric = mx.metric.Perplexity(ignore_label=7)
     metric.update([nd.array([-1, 2, 7])], [nd.array([[0.25, 0.75], [0.75, 0.25], [0.5, 0.5]])])
     assert metric.get()[1] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+def test_both_passes_at_once_equal_one_after_the_other(grad_req):
+    """A further backward pass sees the same dropout and batch statistics, and leaves the moving ones alone."""
+    unused = sym.BlockGrad(sym.var("unused_bias", shape=(2,)))
+    symbol, found = sym.Group([sym.square(sym.Dropout(sym.BatchNorm(dense(), name="norm"), 0.5)), unused]), []
+    for at_once in (True, False):
+        module = mx.mod.Module(symbol, label_names=None)
+        module.bind([("data", (4, 3))], grad_req=grad_req)
+        module.init_params(arg_params=start(), allow_missing=True)
+        executor = module._exec_group.execs[0]
+        executor.grad_dict["unused_bias"][:] = 1
+        mx.random.seed(0)
+        module.forward_backward(batch()) if at_once else mx.mod.BaseModule.forward_backward(module, batch())
+        found.append([x.copy() for x in (*executor.outputs, *filter(np.ndim, executor.grad_arrays))])
+        module.backward([nd.array(Y[:4])])
+        found[-1] += [*filter(np.ndim, executor.grad_arrays), *executor.aux_arrays]
+        assert executor.grad_dict["unused_bias"].tolist() == [grad_req == "add"] * 2
+    for got, want in zip(*found, strict=True):
+        np.testing.assert_allclose(got.asnumpy(), want.asnumpy(), rtol=1e-4, atol=1e-5)
+
+
+def test_fit_calls_the_passes_of_a_subclass():
+    class Doubling(mx.mod.Module):
+        def backward(self, out_grads=None):
+            super().backward(out_grads)
+            self._exec_group.grad_arrays[1][0] *= 2
+
+    assert_parameters(fitted(Doubling(regression())).get_params()[0], descended(2, (1, 2)))

@@ -32,6 +32,11 @@ def _step(name: str) -> Any:
     return undefined
 
 
+def has_methods_of(kind: type, module: Any, *names: str) -> bool:
+    """Whether neither a subclass nor the instance replaces them, so that a shortcut may bypass them."""
+    return all(getattr(getattr(module, name), "__func__", None) is getattr(kind, name) for name in names)
+
+
 def _first(batches: Any, count: int | None, reset: bool) -> Iterator[tuple[int, Any]]:
     if reset:
         batches.reset()

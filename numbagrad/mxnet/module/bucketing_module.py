@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from numbagrad import ops
 from numbagrad.io.files import PathLike
-from numbagrad.mxnet import checkpoints, files, ndarray, symbol as sym
-from numbagrad.mxnet.module.base_module import BaseModule, GivenArrays
+from numbagrad.mxnet import checkpoints, files, symbol as sym
+from numbagrad.mxnet.module.base_module import BaseModule, GivenArrays, has_methods_of
 from numbagrad.mxnet.module.module import Module, Names
 from numbagrad.mxnet.name import NameManager
 
@@ -124,6 +125,12 @@ class BucketingModule(BaseModule):
         self.switch_bucket(data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label)
         self._curr_module.forward(data_batch, is_train)
 
+    def forward_backward(self, data_batch: Any) -> None:
+        if not has_methods_of(BucketingModule, self, "forward", "backward"):
+            return super().forward_backward(data_batch)
+        self.switch_bucket(data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label)
+        self._curr_module.forward_backward(data_batch)
+
     def install_monitor(self, mon: Any) -> None:
         self._monitor = mon
         for module in self._buckets.values():
@@ -131,7 +138,7 @@ class BucketingModule(BaseModule):
 
     def save_checkpoint(self, prefix: PathLike, epoch: int, remove_amp_cast: bool = False) -> None:
         """The parameters, the symbols of the buckets in use, and a list of their keys, which are integers."""
-        keys = ndarray.array(list(self._buckets), dtype="int32")
+        keys = ops.asarray(list(self._buckets), "int32")
         self.save_params(checkpoints.epoch_file(prefix, epoch))
         for key, module in self._buckets.items():
             module.symbol.save(_symbol_file(prefix, key), remove_amp_cast=remove_amp_cast)

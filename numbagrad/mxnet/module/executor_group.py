@@ -226,21 +226,26 @@ class DataParallelExecutorGroup:
         for target, part in zip(targets, self._divided(source, axis), strict=True):
             copy_into(target, part)
 
-    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        """Of a batch, or of a list with one for each context."""
+    def _feed(self, data_batch: Any) -> None:
+        """A batch, or a list with one for each context."""
         for field, descriptions in ("data", self.data_shapes), ("label", self.label_shapes or ()):
             for desc, source in zip(descriptions, arrays_of(data_batch, field), strict=False):
                 if desc.name in self.grad_req:
                     self._load([each.arg_dict[desc.name] for each in self.execs], source, _batch_axis(desc))
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        self._feed(data_batch)
         for executor in self.execs:
             executor.forward(is_train=self.for_training if is_train is None else is_train)
 
+    def forward_backward(self, data_batch: Any) -> None:
+        self._feed(data_batch)
+        for executor in self.execs:
+            executor._forward_backward()
+
     def backward(self, out_grads: Any = None) -> None:
-        if not self.for_training:
-            raise MXNetError("backward: the module was bound with for_training=False")
-        parts = []
-        for number, gradient in enumerate([out_grads] if isinstance(out_grads, Array) else out_grads or ()):
-            axis = self.output_layouts[number]
+        parts, gradients = [], [out_grads] if isinstance(out_grads, Array) else out_grads or ()
+        for number, (gradient, axis) in enumerate(zip(gradients, self.output_layouts, strict=False)):
             ends = itertools.accumulate(each.outputs[number].shape[axis] for each in self.execs)
             parts.append(self._divided(gradient, axis, [slice(*each) for each in itertools.pairwise([0, *ends])]))
         for k, (executor, context) in enumerate(zip(self.execs, self.contexts, strict=True)):

@@ -14,7 +14,7 @@ from numbagrad.mxnet.checkpoints import Arrays
 from numbagrad.mxnet.context import context_of
 from numbagrad.mxnet.initializer import Uniform
 from numbagrad.mxnet.io import DataDesc
-from numbagrad.mxnet.module.base_module import DEFAULT_SETTINGS, BaseModule, GivenArrays
+from numbagrad.mxnet.module.base_module import DEFAULT_SETTINGS, BaseModule, GivenArrays, has_methods_of
 from numbagrad.mxnet.module.executor_group import DataParallelExecutorGroup, arrays_of, described, shape_of, with_shape
 from numbagrad.mxnet.module.parameters import HostParameters
 from numbagrad.mxnet.module.updating import Updates
@@ -109,7 +109,9 @@ class Module(BaseModule):
         make_group = functools.partial(
             DataParallelExecutorGroup,
             *(self._symbol, self._context, self._work_load_list, data, labels, self._param_names),
-            *(for_training, inputs_need_grad, shared_module and shared_module._exec_group),
+            for_training=for_training,
+            inputs_need_grad=inputs_need_grad,
+            shared_group=None if shared_module is None else shared_module._exec_group,
             fixed_param_names=self._fixed_param_names,
             grad_req=grad_req,
             state_names=self._state_names,
@@ -266,11 +268,24 @@ class Module(BaseModule):
         self._fit_to(data_batch, is_train)
         self._exec_group.forward(data_batch, is_train)
 
-    def backward(self, out_grads: Any = None) -> None:
-        self._require("backward")
+    def _check_differentiable(self) -> None:
+        if not self.for_training:
+            raise MXNetError("backward: the module was bound with for_training=False")
         if unfed := [name for name in self._undeclared_labels if name not in self._exec_group.label_names]:
             raise MXNetError(f"backward: a loss needs the label {unfed[0]!r}, which is not among label_names")
+
+    def backward(self, out_grads: Any = None) -> None:
+        self._require("backward")
+        self._check_differentiable()
         self._exec_group.backward(out_grads)
+
+    def forward_backward(self, data_batch: Any) -> None:
+        if not has_methods_of(Module, self, "forward", "backward"):
+            return super().forward_backward(data_batch)
+        self._require("forward_backward")
+        self._fit_to(data_batch, True)
+        self._check_differentiable()
+        self._exec_group.forward_backward(data_batch)
 
     def update(self) -> None:
         self._require("update", optimizer=True)

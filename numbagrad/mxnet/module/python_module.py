@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.mxnet import ndarray
+from numbagrad.core.arrays import Array
 from numbagrad.mxnet.checkpoints import Arrays
 from numbagrad.mxnet.module.base_module import BaseModule
+from numbagrad.mxnet.ndarray.tensors.creation import array
 
 __all__ = ["PythonLossModule", "PythonModule"]
 
@@ -105,7 +106,7 @@ class PythonLossModule(PythonModule):
         if self._grad_func is None:
             raise NotImplementedError("a PythonLossModule needs a grad_func, or its own _backward_impl")
         gradient = self._grad_func(self._scores, self._labels)
-        self._scores_grad = gradient if isinstance(gradient, ndarray.NDArray) else ndarray.array(gradient)
+        self._scores_grad = gradient if isinstance(gradient, Array) else array(gradient)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         return [self._scores if merge_multi_context else [self._scores]]

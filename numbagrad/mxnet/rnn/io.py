@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.mxnet import ndarray
 from numbagrad.mxnet.io import DataBatch, DataDesc, DataIter
+from numbagrad.mxnet.ndarray.tensors.creation import array
 
 __all__ = ["BucketSentenceIter", "encode_sentences"]
 
@@ -97,5 +97,5 @@ class BucketSentenceIter(DataIter):
         words = self.data[bucket][start : start + self.batch_size]
         following = np.full_like(words, self.invalid_label)
         following[:, :-1] = words[:, 1:]
-        data, label = ([ndarray.array(x.T if self.major_axis else x, dtype=self.dtype)] for x in (words, following))
+        data, label = ([array(x.T if self.major_axis else x, dtype=self.dtype)] for x in (words, following))
         return DataBatch(data, label, 0, None, self.buckets[bucket], *self._described(self.buckets[bucket]))
