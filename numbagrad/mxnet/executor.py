@@ -134,6 +134,8 @@ class Executor:
         self._run, self._compiled = run, Jitted(run, name="the executor")
         self._compiled_passes = Jitted(both_passes, name="the executor")
         self._was_training = False  # in the last pass
+        gammas = [n.inputs[1].node for n in symbol._nodes() if not n.is_variable and n.attributes.get("fix_gamma")]
+        self._fixed_gammas = [with_node(self._variables[node.name], None) for node in gammas if node.is_variable]
         self._outputs: list[Any] = [None] * len(symbol._heads)
         self._recorded: list[Array] | None = None  # the outputs of the last pass, if it kept what backward needs
         self._random_state = random.get_state()  # at the start of the last pass
@@ -159,7 +161,7 @@ class Executor:
             if name not in self.arg_dict:
                 raise TypeError(f"forward: there is no argument {name!r}; they are {list(self.arg_dict)}")
             self._copy_into(name, x)
-        self._recorded, self._random_state, self._was_training = None, random.get_state(), bool(is_train)
+        self._begin(bool(is_train))
         is_recorded = bool(is_train and self._learned)
         with Mode(is_recorded, bool(is_train)):
             values = self._variables.values()
@@ -172,9 +174,15 @@ class Executor:
         if self._monitor or not self._learned:
             self.forward(True)
             return self.backward()
-        self._recorded, self._random_state, self._was_training = None, random.get_state(), True
+        self._begin(True)
         with Mode(False, True):
             self._keep(self._compiled_passes())
+
+    def _begin(self, is_train: bool) -> None:
+        self._recorded, self._random_state, self._was_training = None, random.get_state(), is_train
+        for gamma in self._fixed_gammas if is_train else ():  # as in MXNet, or weight decay would wear them down
+            with Mode(False, None):
+                ops.assign(gamma, 1)
 
     def _keep(self, results: Sequence[Array]) -> list[Any]:
         with Mode(False, None):

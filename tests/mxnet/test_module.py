@@ -334,3 +334,9 @@ def test_fit_calls_the_passes_of_a_subclass():
             self._exec_group.grad_arrays[1][0] *= 2
 
     assert_parameters(fitted(Doubling(regression())).get_params()[0], descended(2, (1, 2)))
+
+
+def test_a_fixed_gamma_starts_each_step_from_one():
+    module = mx.mod.Module(sym.LinearRegressionOutput(sym.BatchNorm(dense(), name="norm"), name="softmax"))
+    module.fit(batches(), eval_metric="mse", optimizer_params={"learning_rate": 0.5, "wd": 0.1}, num_epoch=2)
+    assert_close(module.get_params()[0]["norm_gamma"], [0.95, 0.95])

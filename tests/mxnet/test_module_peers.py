@@ -12,7 +12,6 @@ PROGRAM = """
 import random
 
 OPTIMIZERS = {"sgd": dict(learning_rate=0.05, momentum=0.9, wd=0.01), "adam": dict(learning_rate=0.01, wd=0.01)}
-KEY = {"mlp": {}, "conv": {}, "lstm": dict(default_bucket_key=4)}
 
 def classifier(x, label=None):
     x = mx.sym.FullyConnected(x, num_hidden=5, name="scores", lr_mult=0.5)
@@ -22,11 +21,14 @@ def mlp(numbers):
     x = mx.sym.Activation(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=8, name="hidden"), act_type="relu")
     return classifier(x), mx.io.NDArrayIter(numbers.randn(30, 6), numbers.randint(5, size=30), 8)
 
-def conv(numbers):
+def conv(numbers, fix_gamma=False):
     x = mx.sym.Convolution(mx.sym.var("data"), kernel=(3, 3), num_filter=4, no_bias=True, name="conv")
-    x = mx.sym.Activation(mx.sym.BatchNorm(x, fix_gamma=False, name="norm"), act_type="tanh")
+    x = mx.sym.Activation(mx.sym.BatchNorm(x, fix_gamma=fix_gamma, name="norm"), act_type="tanh")
     x = mx.sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="max")
     return classifier(x), mx.io.NDArrayIter(numbers.randn(24, 2, 6, 6), numbers.randint(5, size=24), 8)
+
+def fixed_gamma(numbers):
+    return conv(numbers, True)
 
 def lstm(numbers):
     cell = mx.rnn.LSTMCell(6)
@@ -45,7 +47,8 @@ def prepared(network):
 
 def train(network, optimizer, contexts, prefix):
     (symbol, data), context = prepared(network), [mx.cpu(k) for k in range(contexts)]
-    module = (mx.mod.BucketingModule if network == "lstm" else mx.mod.Module)(symbol, context=context, **KEY[network])
+    kind, key = (mx.mod.BucketingModule, [4]) if network == "lstm" else (mx.mod.Module, [])
+    module = kind(symbol, *key, context=context)
     module.bind(data.provide_data, data.provide_label)
     module.init_params()
     numbers, (arguments, states) = numpy.random.RandomState(1), module.get_params()
@@ -62,7 +65,7 @@ def predicted(network, prefix):
     return module.predict(data).asnumpy()
 """
 CASES = [(network, optimizer, 1) for network in ("mlp", "conv", "lstm") for optimizer in ("sgd", "adam")]
-CASES += [("conv", "sgd", 2), ("lstm", "adam", 2)]
+CASES += [("fixed_gamma", "sgd", 1), ("conv", "sgd", 2), ("lstm", "adam", 2)]
 OURS = {"mx": mx, "numpy": np}
 exec(PROGRAM, OURS)
 
