@@ -49,7 +49,7 @@ def assert_close(got, want):
     np.testing.assert_allclose(got.asnumpy(), want, atol=1e-5)
 
 
-@pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
+@pytest.mark.parametrize("mode", ["lstm", *(pytest.param(m, marks=pytest.mark.nightly) for m in ("gru", "rnn_tanh"))])
 def test_fused_and_unfused_cells_read_one_checkpoint(mode, tmp_path):
     fused = rnn.FusedRNNCell(2, 2, mode, bidirectional=True, forget_bias=3, prefix="")
     module = module_of(fused)
