@@ -335,7 +335,7 @@ class MXNet(Library):
     engine = "ThreadedEnginePerDevice"
 
     def start(self, threads):
-        settings = {"OMP_NUM_THREADS": str(threads), "MXNET_ENGINE_TYPE": self.engine}
+        settings = {"OMP_NUM_THREADS": str(threads), "MXNET_ENGINE_TYPE": self.engine, "MXNET_SUBGRAPH_VERBOSE": "0"}
         self._server = subprocess.Popen(
             [os.path.abspath(os.environ["MXNET_PYTHON"]), "-m", "bench.fitting"],
             stdin=subprocess.PIPE,
