@@ -36,6 +36,7 @@ MOVED = (
     ("gluon.rnn.combining", "graph.state", "_Memory=State"),
     ("gluon.rnn.recurrence", "gluon.rnn.recurrence", "Stack=RNNArchitecture"),
     ("mxnet.gluon.naming", "mxnet.gluon.naming", "Names=NameScope"),
+    ("mxnet.image.iterators", "mxnet.image", "ImageDetIter"),
     ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "concat concatenate split split_v2 stack"),
     ("mxnet.ndarray.tensors.parts", "mxnet.ndarray", "slice slice_axis slice_like"),
     ("mxnet.symbol.graph", "mxnet.symbol.graph", "Entry=NodeEntry Node=SymbolNode"),

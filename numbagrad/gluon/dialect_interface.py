@@ -31,7 +31,7 @@ INTERFACE: dict[type, Members] = {
         hooks=("_parameter", "_parameters", "_name_in_paths", "_match_stored", "_run", "_infer_own_shapes"),
         helpers=("_walk", "_by_path", "_reg_params", "_children", "_register", "_forget_traces"),
     ),
-    HybridBlock: Members(hooks=("_run_traced",)),
+    HybridBlock: Members(hooks=("_run_traced", "_settings")),
     Parameter: Members(
         hooks=("_handle", "_on_device_of", "_absent_error", "_shape", "_deferred"),
         helpers=("_on", "_all", "_arrays", "_has_shape", "_hold", "_is_differentiable"),

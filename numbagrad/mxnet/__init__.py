@@ -46,7 +46,7 @@ contrib = unsupported.AbsentModule(
     nd=ndarray.contrib,
     quantization=unsupported.quantization,
 )
-# `F` is `nd`, also for those who write `F.np` and `F.npx`.
+# On arrays `F` is `nd`, also for those who write `F.np` and `F.npx`.
 vars(ndarray).update(np=np, npx=npx, numpy=np, numpy_extension=npx, sparse=unsupported.sparse, CachedOp=_CachedOp)
 _add_old_names(__name__)
 

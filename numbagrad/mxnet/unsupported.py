@@ -37,7 +37,7 @@ class AbsentModule(ModuleType):
         return vars(self).setdefault(name, absent(f"{self.__name__}.{name}", self._feature))
 
 
-SPARSE, SYMBOLS, RECORDS = "sparse storage", "building graphs with mx.sym", "RecordIO and other file iterators"
+SPARSE = "sparse storage"
 
 library = AbsentModule("library", "operator libraries")
 rtc = AbsentModule("rtc", "CUDA source; see numbagrad.custom_op")

@@ -41,7 +41,9 @@ def test_what_counts_as_a_break(new, is_compatible):
 
 
 def test_public_names_and_signatures_hold():
-    recorded = public_surface.recorded()
+    recorded, spelled_out = public_surface.recorded(), public_surface.recorded(public_surface.SPELLED_OUT)
+    assert all({"*", "**"} <= set(recorded[path]) for path in spelled_out)
+    recorded |= spelled_out
     now = {path: public_surface.parameters_of(public_surface.find(path)) for path in recorded}
     assert [path for path in recorded if not admits(now[path], recorded[path])] == []
     assert public_surface.current().keys() - recorded.keys() == set(), "if meant, run tests/tools/public_surface.py"

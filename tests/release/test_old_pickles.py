@@ -18,6 +18,15 @@ from numbagrad import mxnet as mx
 from numbagrad.base import dtypes, moved
 from numbagrad.gluon.registry import Registry
 
+# Methods that were one function, and so were pickled under its name. All but `reshape` refused every call.
+ONCE_ALIASES = {
+    *(
+        f"mxnet.kv.KVStore.{name}"
+        for name in "broadcast pull push pushpull set_gradient_compression set_optimizer".split()
+    ),
+    *(f"mxnet.mod.Module.{name}" for name in "backward forward_backward init_optimizer reshape update".split()),
+    *(f"mxnet.sym.Symbol.{name}" for name in "bind eval infer_shape infer_type simple_bind".split()),
+}
 each_dialect = pytest.mark.parametrize(("dialect", "array"), [("gluon", ng.array), ("mxnet", mx.nd.array)])
 
 
@@ -57,7 +66,8 @@ def compared(value):
 
 
 def test_functions_and_classes(stored):
-    found = {path: pickle.loads(data) for path, data in stored["functions_and_classes"].items()}
+    pickled = {path: data for path, data in stored["functions_and_classes"].items() if path not in ONCE_ALIASES}
+    found = {path: pickle.loads(data) for path, data in pickled.items()}
     assert len(found) > 1500
     assert [path for path, value in found.items() if compared(value) != compared(public_surface.find(path))] == []
 

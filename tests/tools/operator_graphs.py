@@ -296,7 +296,9 @@ def results(mx, symbol, name, with_gradients):
     arguments, states = (
         {
             key: mx.nd.array(_values(random, given.get(key, "+")[0], shape), dtype=dtype)
-            for key, shape, dtype in zip(facts["names"][part], facts["shapes"][part], facts["dtypes"][part], strict=True)
+            for key, shape, dtype in zip(
+                facts["names"][part], facts["shapes"][part], facts["dtypes"][part], strict=True
+            )
         }
         for part in (0, 2)
     )

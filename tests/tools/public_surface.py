@@ -8,9 +8,13 @@ from pathlib import Path
 import numbagrad as ng
 
 RECORD = Path(__file__).parents[1] / "stored" / "public.txt"
+# The parameters of names that were recorded with `*` and `**` in their place. Those functions either refused every
+# call, or passed their arguments on to these very parameters.
+SPELLED_OUT = RECORD.with_name("spelled_out.txt")
 _GLUON = "nn rnn loss metric utils data data.batchify data.vision data.vision.transforms".split()
 _MXNET = """nd nd.random nd.linalg nd.contrib nd.image np np.random np.linalg npx npx.random autograd gluon init
-    optimizer lr_scheduler metric io random image model mod kv sym test_utils""".split()
+    optimizer lr_scheduler metric io random image model mod kv sym test_utils amp callback executor monitor name
+    operator profiler recordio rnn runtime viz gluon.model_zoo.vision""".split()
 MODULES = [
     *"autograd cuda fft linalg nn random tree gluon".split(),
     *(f"gluon.{name}" for name in [*_GLUON, "data.vision.images", "distributed", "init", "lr_scheduler", "optimizer"]),
@@ -65,8 +69,8 @@ def current():
     return found
 
 
-def recorded():
-    return dict(map(json.loads, RECORD.read_text("utf-8").splitlines()))
+def recorded(file=RECORD):
+    return dict(map(json.loads, file.read_text("utf-8").splitlines()))
 
 
 if __name__ == "__main__":

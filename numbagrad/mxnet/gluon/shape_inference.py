@@ -68,7 +68,7 @@ def infer_from_graph(block: Any, inputs: tuple[Any, ...], attribute: str) -> Non
     if attribute == "shape":
         arguments, _, states = graph.infer_shape_partial(**{name: spec.shape for name, spec in used.items()})
     else:
-        for node in graph._variables():
+        for node in graph._variable_nodes():
             node.attrs.pop("__dtype__", None)
         arguments, _, states = graph.infer_type_partial(**{name: spec.dtype.numpy for name, spec in used.items()})
     found = dict(zip([*graph.list_arguments(), *graph.list_auxiliary_states()], [*arguments, *states], strict=True))

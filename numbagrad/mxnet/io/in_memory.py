@@ -49,6 +49,13 @@ class NDArrayIter(DataIter):
         self.idx = np.arange(self.num_data)
         self.hard_reset()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles have plain Arrays, and no list of them."""
+        vars(self).update(state)
+        self.data, self.label = ([(name, ND.wrap(plain(x))) for name, x in each] for each in (self.data, self.label))
+        self.data_list = [x for _, x in self.data + self.label]
+        self.num_source = len(self.data_list)
+
     def _axis(self, x: Any) -> int:
         axis = DataDesc.get_batch_axis(self.layout)
         return axis if axis < x.ndim else 0

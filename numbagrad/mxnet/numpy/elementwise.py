@@ -11,7 +11,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import dtypes
-from numbagrad.core.arrays import Array, ArrayLike, on_device_of
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
@@ -65,7 +65,6 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
-    "gcd",
     "greater",
     "greater_equal",
     "heaviside",
@@ -78,7 +77,6 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
-    "lcm",
     "ldexp",
     "less",
     "less_equal",
@@ -175,16 +173,6 @@ def _times_power_of_two(x1: ArrayLike, x2: ArrayLike) -> Array:
     return ops.astype(ops.multiply(x1, factor), ops.result_type(x1, x2, 1.0), copy=False)
 
 
-def _in_numpy(function: AnyFunction) -> AnyFunction:
-    """For functions of integers, which have no gradient to lose."""
-
-    def on_host(*operands: ArrayLike) -> Array:
-        with on_device_of(operands):
-            return ops.array(function(*(ops.on_host(x) if isinstance(x, Array) else x for x in operands)))
-
-    return on_host
-
-
 def _heaviside(x1: ArrayLike, x2: ArrayLike) -> Array:
     return ops.where(ops.equal(x1, 0), x2, ops.clip(ops.sign(ops.multiply(x1, 1.0)), 0))
 
@@ -222,7 +210,6 @@ arctan2 = atan2 = _binary("arctan2")
 fmod = _binary("fmod", _truncated_remainder)
 fmax, fmin = _binary("fmax", _ignoring_nan(ops.maximum)), _binary("fmin", _ignoring_nan(ops.minimum))
 ldexp = _binary("ldexp", _times_power_of_two)
-gcd, lcm = _binary("gcd", _in_numpy(np.gcd)), _binary("lcm", _in_numpy(np.lcm))
 heaviside = _binary("heaviside", _heaviside)
 float_power = _binary("float_power", lambda x1, x2: ops.pow(ops.asarray(x1, dtypes.float64), x2))
 divmod = _binary("divmod", lambda x1, x2: (ops.floor_divide(x1, x2), ops.remainder(x1, x2)))

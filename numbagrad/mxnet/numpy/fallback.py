@@ -26,6 +26,7 @@ __all__ = [
     "cov",
     "digitize",
     "frexp",
+    "gcd",
     "histogram",
     "histogram2d",
     "histogram_bin_edges",
@@ -33,6 +34,7 @@ __all__ = [
     "i0",
     "intersect1d",
     "ix_",
+    "lcm",
     "lexsort",
     "modf",
     "nancumprod",
@@ -109,7 +111,7 @@ choose, select, trim_zeros, ix_ = _fallbacks("choose select trim_zeros ix_")
 corrcoef, correlate, cov, nancumsum, nancumprod = _fallbacks("corrcoef correlate cov nancumsum nancumprod")
 histogram, histogram2d, histogramdd = _fallbacks("histogram histogram2d histogramdd")
 histogram_bin_edges, packbits, unpackbits = _fallbacks("histogram_bin_edges packbits unpackbits")
-frexp, modf, spacing, i0, unwrap = _fallbacks("frexp modf spacing i0 unwrap")
+frexp, modf, spacing, i0, unwrap, gcd, lcm = _fallbacks("frexp modf spacing i0 unwrap gcd lcm")
 intersect1d, setdiff1d, setxor1d, union1d = _fallbacks("intersect1d setdiff1d setxor1d union1d")
 poly, polyadd, polysub, polymul, polydiv = _fallbacks("poly polyadd polysub polymul polydiv")
 polyfit, polyint, roots, vander = _fallbacks("polyfit polyint roots vander")

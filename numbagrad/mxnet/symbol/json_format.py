@@ -85,7 +85,7 @@ def _node(stored: Any, earlier: Sequence[SymbolNode], settings: dict[str, Any]) 
                     raise ValueError(f"the attributes of node {name!r} are not strings")
                 attrs |= {stored_key(key): value for key, value in part.items()}
             try:
-                subgraphs = [_graph(each, settings) for each in stored.get("subgraphs", ())]
+                subgraphs = tuple(_graph(each, settings) for each in stored.get("subgraphs", ()))
                 node = SymbolNode(op, name, attrs, _entries(inputs, earlier), subgraphs)
                 if not (node.is_own or (node.record and node.record.takes_text)):  # the latter may be registered later
                     _upgrade(node)

@@ -82,7 +82,7 @@ class HybridBlockMembers:
         if self._example is None:
             return ()
         graph, specs = on_variables(self, self._example)
-        inputs = {node.name: graph.get_internals()[node.name] for node in graph._variables() if node.name in specs}
+        inputs = {node.name: graph.get_internals()[node.name] for node in graph._variable_nodes() if node.name in specs}
         return [inputs[name] if name in inputs else var(name) for name in specs], graph
 
     def _clear_cached_op(self: Any) -> None:

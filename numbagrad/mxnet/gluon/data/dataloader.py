@@ -19,6 +19,7 @@ class DataLoader(native.DataLoader):
     """Pinning, `try_nopython` and `auto_reload` only tune MXNet's, and change no batch."""
 
     _random_sampler, _default_stack = RandomSampler, default_batchify_fn
+    _pin_memory, _pin_device_id, auto_reload = False, 0, False  # for older pickles
 
     def __init__(
         self,
