@@ -20,10 +20,8 @@ from numbagrad.gluon.registry import Registry
 
 # Methods that were one function, and so were pickled under its name. All but `reshape` refused every call.
 ONCE_ALIASES = {
-    *(
-        f"mxnet.kv.KVStore.{name}"
-        for name in "broadcast pull push pushpull set_gradient_compression set_optimizer".split()
-    ),
+    *(f"mxnet.kv.KVStore.{name}" for name in "broadcast pull push pushpull set_optimizer".split()),
+    "mxnet.kv.KVStore.set_gradient_compression",
     *(f"mxnet.mod.Module.{name}" for name in "backward forward_backward init_optimizer reshape update".split()),
     *(f"mxnet.sym.Symbol.{name}" for name in "bind eval infer_shape infer_type simple_bind".split()),
 }
@@ -46,6 +44,7 @@ def assert_alike(old, new, path, seen):
     if isinstance(new, dtypes.DType):
         assert old is new, path
     elif isinstance(new, list | tuple):
+        assert len(old) == len(new), path
         for number, pair in enumerate(zip(old, new, strict=True)):
             assert_alike(*pair, f"{path}[{number}]", seen)
     elif isinstance(new, dict):  # the keys hold counters of blocks

@@ -22,7 +22,7 @@ class NDArrayIter(DataIter):
     """
 
     layout = "NCHW"
-    _order: NumPyArray | None = None  # of this epoch's samples
+    _order: NumPyArray  # of this epoch's samples
     _index: Array | None = None  # of this batch's. It is refilled, as a new array costs more than a small gather
 
     def __init__(
@@ -46,12 +46,12 @@ class NDArrayIter(DataIter):
         if len(set(lengths.values())) != 1 or batch_size < 1:
             raise ValueError(f"NDArrayIter takes data of one length and a positive batch size, got {lengths}")
         self.num_data, self.num_source = max(lengths.values()), len(self.data_list)
-        self.idx = np.arange(self.num_data)
+        self.idx, self._order = np.arange(self.num_data), np.arange(self.num_data)
         self.hard_reset()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Older pickles have plain Arrays, and no list of them."""
-        vars(self).update(state)
+        """Older pickles have plain Arrays, no list of them, and the epoch's order in `idx`."""
+        vars(self).update({"_order": state["idx"].copy()} | state)
         self.data, self.label = ([(name, ND.wrap(plain(x))) for name, x in each] for each in (self.data, self.label))
         self.data_list = [x for _, x in self.data + self.label]
         self.num_source = len(self.data_list)
@@ -83,7 +83,7 @@ class NDArrayIter(DataIter):
         if self.shuffle:
             np.random.shuffle(self.idx)
         # MXNet permutes what it has permuted before. So do we, for `numpy.random.seed` to give its very batches.
-        self._order = self._order[self.idx] if self.shuffle and self._order is not None else self.idx.copy()
+        self._order = self._order[self.idx] if self.shuffle else self.idx.copy()
         self._waiting, self._carried = np.concatenate([carried, self._order]), len(carried)
 
     def iter_next(self) -> bool:
@@ -91,7 +91,7 @@ class NDArrayIter(DataIter):
         self._pad, self._carried = self._carried or self.batch_size - len(rows), 0
         if 0 < len(rows) < self.batch_size:
             if self.last_batch_handle == "pad":
-                rows = np.concatenate([rows, np.resize(self.idx if self._order is None else self._order, self._pad)])
+                rows = np.concatenate([rows, np.resize(self._order, self._pad)])
             elif self.last_batch_handle == "roll_over":
                 self._left_over = rows
         if len(rows) < self.batch_size:
