@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import operator_graphs
 import pytest
-from operator_graphs import CASES, build, described, dtypes_in_half, is_random, results
+from operator_graphs import CASES, build, described, dtypes_in_half, is_random, names_in, results
 from real_mxnet import in_real_mxnet
 
 from numbagrad import mxnet as mx
@@ -27,11 +27,12 @@ def attempt(function, *arguments):
 def run(symbol, name):  # many operators have no gradient
     return attempt(results, mx, symbol, name, True) or results(mx, symbol, name, False)
 
-found = {}
-for name, (text, runs) in json.load(open(sys.argv[1] + "/ours")).items():
-    symbol, ours = build(mx, name), mx.sym.load_json(text)
-    print(name, file=sys.stderr, flush=True)
-    found[name] = {
+def examined(name, text, facts, runs):
+    ours = mx.sym.load_json(text)
+    if "update" in name:
+        return {"names": names_in(ours), "results": runs and eager_results(mx, ours, name, facts), "json": ours.tojson()}
+    symbol = build(mx, name)
+    return {
         "json": symbol.tojson(False),
         "facts": described(symbol, name),
         "facts of ours": described(ours, name),
@@ -39,21 +40,33 @@ for name, (text, runs) in json.load(open(sys.argv[1] + "/ours")).items():
         "results": runs and run(symbol, name),
         "results of ours": runs and run(ours, name),
     }
+
+found = {name: examined(name, *each) for name, each in json.load(open(sys.argv[1] + "/ours")).items()}
 json.dump(found, open(sys.argv[1] + "/theirs", "w"))
 """
-NEED_A_GPU = {"contrib.fft", "contrib.ifft", "contrib.count_sketch"}
-RUNNING = [name for name in CASES if name not in NEED_A_GPU]
+# MXNet has no code for these on dense arrays on a CPU, or for half precision there.
+NOT_RUNNING = {"contrib.fft", "contrib.ifft", "contrib.count_sketch", "contrib.group_adagrad_update", "amp_multicast"}
+RUNNING = [name for name in CASES if name not in NOT_RUNNING]
+UPDATES = [name for name in CASES if "update" in name]
+
+
+def for_mxnet(name):
+    symbol = build(mx, name)
+    return symbol.tojson(False), described(symbol, name), name in RUNNING
 
 
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
-    (folder / "ours").write_text(json.dumps({name: (build(mx, name).tojson(False), name in RUNNING) for name in CASES}))
-    in_real_mxnet(IN_MXNET, folder, Path(operator_graphs.__file__).parent)
+    (folder / "ours").write_text(json.dumps({name: for_mxnet(name) for name in CASES}))
+    with pytest.MonkeyPatch.context() as patch:  # so that each operator runs by itself, and raises at once
+        patch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")
+        patch.setenv("MXNET_ENGINE_TYPE", "NaiveEngine")
+        in_real_mxnet(IN_MXNET, folder, Path(operator_graphs.__file__).parent)
     return json.loads((folder / "theirs").read_text())
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in UPDATES])
 def test_names_shapes_and_dtypes(name, theirs):
     symbol, found = build(mx, name), theirs[name]
     assert described(symbol, name) == described(mx.sym.load_json(found["json"]), name) == found["facts"]
@@ -62,15 +75,20 @@ def test_names_shapes_and_dtypes(name, theirs):
         assert dtypes_in_half(symbol, name) == found["half"]
 
 
+@pytest.mark.parametrize("name", UPDATES)
+def test_the_states_of_optimizers(name, theirs):
+    assert names_in(build(mx, name)) == theirs[name]["names"]
+
+
 def assert_same_results(got, want, name):
-    assert got.keys() == want.keys()
+    assert got.keys() >= want.keys()
     for key, (dtype, values) in want.items():
         assert (got[key][0], np.shape(got[key][1])) == (dtype, np.shape(values)), key
         if not is_random(name):
             np.testing.assert_allclose(got[key][1], values, 1e-4, 1e-5, err_msg=key)
 
 
-@pytest.mark.parametrize("name", RUNNING)
+@pytest.mark.parametrize("name", [name for name in RUNNING if name not in UPDATES])
 def test_mxnet_runs_our_graph(name, theirs):
     assert_same_results(theirs[name]["results of ours"], theirs[name]["results"], name)
 

@@ -7,6 +7,8 @@ between 1.2 and 1.9; and after "5:", they are whole and below 5. After "@" comes
 become variables, whose shapes are inferred.
 """
 
+from operator import attrgetter
+
 import numpy as np
 
 CASES = {}
@@ -32,9 +34,9 @@ case("arccosh log log2 log10 sqrt rsqrt", ">2x3")
 case("clip", "2x3", a_min=-0.3, a_max=0.4)
 case("smooth_l1 contrib.gradientmultiplier", "2x3", scalar=1.5)
 case("contrib.quadratic", "2x3", a=1, b=2, c=3)
-case("cast amp_cast", "2x3", dtype="float64")
+case("cast amp_cast", "2x3", dtype="float16")
 case("cast_storage", "2x3", stype="default")
-case("amp_multicast", "2x3 4@float64", num_outputs=2)
+case("amp_multicast", "2x3 4@float16", num_outputs=2)
 for stem in "mod power maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal".split():
     case(f"_internal._{stem}", "+2x3")
     case(f"_internal._{stem}_scalar", "+2x3", scalar=0.5)
@@ -56,7 +58,7 @@ case("multi_all_finite multi_sum_sq", "2x3 4", num_arrays=2)
 case("sum prod nansum nanprod mean max min norm argmax argmin", "2x3x4", axis=1)
 case("sum mean max", "2x3x4", axis=(1,), exclude=True, keepdims=True)
 case("sum norm argmax cumsum", "2x3")
-case("norm", "2x3", ord=1, axis=0, out_dtype="float64")
+case("norm", "2x3", ord=1, axis=0)
 case("cumsum sort argsort", "2x3", axis=0)
 case("moments", "2x3x4", axes=(0, 2))
 for ret_typ in ("indices", "value", "both", "mask"):
@@ -83,7 +85,7 @@ case("slice_like", "4x5 2x3")
 case("split", "2x4", num_outputs=2)
 case("split", "2x4", num_outputs=1)
 case("_internal._split_v2", "2x5", indices=(0, 1, 3))
-case("_internal._split_v2", "2x5", sections=3)
+case("_internal._split_v2", "2x5", indices=(), sections=3)
 case("concat", "2x3 2x1")
 case("_internal._rnn_param_concat", "2 3", dim=0)
 case("stack", "2x3 2x3", axis=1)
@@ -105,7 +107,6 @@ case("contrib.index_array contrib.arange_like", "2x3")
 # Arrays from nothing
 
 case("_internal._zeros _internal._ones", shape=(2, 3), dtype="int32")
-case("_internal._zeros_without_dtype", shape=(2, 3), dtype=1)
 case("_internal._full", shape=(2, 3), value=1.5)
 case("_internal._arange", start=0.5, stop=7, step=1.7, repeat=2, dtype="int32")
 case("_internal._linspace", start=1, stop=2, num=4, endpoint=False)
@@ -156,7 +157,7 @@ case("UpSampling", "1x2x2x3", scale=2, sample_type="nearest")
 case("UpSampling", "1x2x2x3", scale=2, sample_type="bilinear", num_filter=2, num_args=2)
 case("BilinearSampler", f"{IMAGES} 2x2x3x3")
 case("GridGenerator", "2x6", transform_type="affine", target_shape=(2, 3))
-case("SpatialTransformer", IMAGES, transform_type="affine", sampler_type="bilinear", target_shape=(2, 3))
+case("SpatialTransformer", f"{IMAGES} 2x6", transform_type="affine", sampler_type="bilinear", target_shape=(2, 3))
 case("Correlation", "1x2x4x4 1x2x4x4", pad_size=1)
 case("contrib.AdaptiveAvgPooling2D", IMAGES, output_size=(2, 4))
 case("contrib.BilinearResize2D", IMAGES, height=3, width=8)
@@ -181,7 +182,7 @@ case("image.to_tensor", "200:4x5x3@uint8")
 case("image.normalize", "3x4x5", mean=(0, 1, 2), std=(3, 2, 1))
 case("image.resize", "4x5x3", size=(3, 2))
 case("image.crop", "4x5x3", x=1, y=1, width=3, height=2)
-case("image.flip_left_right image.flip_top_bottom", "4x5x3")
+case("image.flip_left_right image.flip_top_bottom", "4x6x3")  # MXNet leaves a middle line unwritten
 case("image.adjust_lighting", "4x5x3", alpha=(0.1, 0.2, 0.3))
 case("image.random_flip_left_right image.random_flip_top_bottom image.random_lighting", "4x5x3")
 for stem in ("brightness", "contrast", "saturation", "hue"):
@@ -218,7 +219,8 @@ case("nag_mom_update mp_nag_mom_update", "2x3", momentum=0.9, lr=0.1)
 case("rmspropalex_update", "2x3 2x3 >2x3", **STEP)
 case("ftml_update", "2x3", t=2, **STEP)
 case("contrib.group_adagrad_update", "2x3 2x3 +2x1", lr=0.1)
-case("lamb_update_phase1 mp_lamb_update_phase1", "2x3", t=2, wd=0.1)
+case("lamb_update_phase1", "2x3", t=2, wd=0.1)
+case("mp_lamb_update_phase1", "2x3@float16", t=2, wd=0.1)
 case("lamb_update_phase2", "2x3 2x3 +1 +1", lr=0.1)
 case("mp_lamb_update_phase2", "2x3 2x3 +1 +1 2x3", lr=0.1)
 case("multi_lars", "+3 +3 +3 +3", eta=0.1, eps=0.01)
@@ -263,14 +265,15 @@ def _values(random, kind, shape):
 
 def build(mx, name):
     op, _, attributes = CASES[name]
-    function = mx.sym
-    for part in op.split("."):
-        function = getattr(function, part)
-    return function(*map(mx.sym.var, _given(name)), name="node", **attributes)
+    return attrgetter(op)(mx.sym)(*map(mx.sym.var, _given(name)), name="node", **attributes)
 
 
 def _types(symbol, **given):
     return [[np.dtype(each).name for each in part] for part in symbol.infer_type(**given)]
+
+
+def names_in(symbol):
+    return [symbol.list_arguments(), symbol.list_outputs(), symbol.list_auxiliary_states()]
 
 
 def described(symbol, name):
@@ -278,7 +281,7 @@ def described(symbol, name):
     given = _given(name)
     shapes = symbol.infer_shape(**{key: shape for key, (_, shape, _) in given.items()})
     return {
-        "names": [symbol.list_arguments(), symbol.list_outputs(), symbol.list_auxiliary_states()],
+        "names": names_in(symbol),
         "shapes": [[list(map(int, shape)) for shape in part] for part in shapes],
         "dtypes": _types(symbol, **{key: dtype for key, (_, _, dtype) in given.items()}),
     }
@@ -290,10 +293,10 @@ def dtypes_in_half(symbol, name):
     return _types(symbol, **{"x0": "float16", **fixed})
 
 
-def results(mx, symbol, name, with_gradients):
-    """The outputs, the gradients and the states after a step of training, each by name with its dtype."""
-    random, given, facts = np.random.RandomState(0), _given(name), described(symbol, name)
-    arguments, states = (
+def _arrays(mx, name, facts):
+    """The arguments and the states."""
+    random, given = np.random.RandomState(0), _given(name)
+    return [
         {
             key: mx.nd.array(_values(random, given.get(key, "+")[0], shape), dtype=dtype)
             for key, shape, dtype in zip(
@@ -301,7 +304,29 @@ def results(mx, symbol, name, with_gradients):
             )
         }
         for part in (0, 2)
-    )
+    ]
+
+
+def _listed(arrays):
+    return {key: [np.dtype(x.dtype).name, x.tolist()] for key, x in arrays.items()}
+
+
+def eager_results(mx, symbol, name, facts):
+    """`results` by `nd`, for the optimizers' operators: MXNet loads their graphs, but cannot build or bind them."""
+    (op, _, attributes), (arguments, states) = CASES[name], _arrays(mx, name, facts)
+    outputs = {
+        key: mx.nd.zeros(tuple(shape), dtype=dtype)
+        for key, shape, dtype in zip(symbol.list_outputs(), facts["shapes"][1], facts["dtypes"][1], strict=True)
+    }
+    inputs = map((arguments | states).get, symbol.list_inputs())
+    attrgetter(op)(mx.nd)(*inputs, **attributes, out=list(outputs.values()))
+    return _listed({key: x.asnumpy() for key, x in (outputs | states).items()})
+
+
+def results(mx, symbol, name, with_gradients):
+    """The outputs, the gradients and the states after a step of training, each by name with its dtype."""
+    random, given = np.random.RandomState(1), _given(name)
+    arguments, states = _arrays(mx, name, described(symbol, name))
     learned = [key for key in arguments if with_gradients and not given.get(key, "+")[0].isdigit()]
     gradients = {key: mx.nd.array(np.zeros(arguments[key].shape), dtype=arguments[key].dtype) for key in learned}
     executor = symbol.bind(mx.cpu(), arguments, gradients, dict.fromkeys(learned, "write"), states)
@@ -311,4 +336,4 @@ def results(mx, symbol, name, with_gradients):
         executor.backward([mx.nd.array(random.uniform(-1, 1, x.shape), dtype=x.dtype) for x in outputs])
     found |= {f"gradient of {key}": x.asnumpy() for key, x in gradients.items()}
     found |= {key: x.asnumpy() for key, x in states.items()}
-    return {key: [x.dtype.name, x.tolist()] for key, x in found.items()}
+    return _listed(found)

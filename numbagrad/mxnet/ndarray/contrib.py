@@ -15,6 +15,7 @@ from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.base import not_supported
+from numbagrad.mxnet.dialects import ND, Namespace
 from numbagrad.mxnet.ndarray import detection, networks, tensors
 from numbagrad.mxnet.ndarray.contrib_updates import (
     adamw_update,
@@ -99,6 +100,7 @@ __all__ = [
 ]
 __all__ += detection.__all__
 
+_scalar_operator = Namespace(ND, "nd.contrib", keeps_scalars=True)
 _plain_batch_norm, _plain_round = unwrap(networks.BatchNorm), unwrap(tensors.round)
 
 
@@ -144,6 +146,8 @@ def index_copy(old_tensor: Array, index_vector: Array, new_tensor: Array) -> Arr
 def index_array(data: Array, axes: Sequence[int] | None = None) -> Array:
     """Along a new last axis, the index of each element on each of `axes`."""
     listed = range(data.ndim) if axes is None else [one_axis(axis, data.ndim, "index_array") for axis in axes]
+    if not listed:
+        return ops.zeros((*data.shape, 0), "int64", device=data.device)
     return ops.stack([ops.broadcast_to(positions(data, axis), data.shape) for axis in listed], -1)
 
 
@@ -229,7 +233,7 @@ def _predicate(test: Callable[[Array], Array]) -> Callable[..., Array]:
 isfinite, isinf, isnan = map(_predicate, (ops.isfinite, ops.isinf, ops.isnan))
 
 
-@contrib_operator.declare(dtypes=gives(dtypes.uint8))
+@_scalar_operator.declare(dtypes=gives(dtypes.uint8))
 def allclose(a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Array:
     """1 if `abs(a - b) <= atol + rtol * abs(b)` everywhere, else 0."""
     check_shape(b, a.shape, "allclose", "b")

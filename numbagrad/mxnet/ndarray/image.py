@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.vision import images
 from numbagrad.gluon.data.vision.images.colours import Adjustment
 from numbagrad.gluon.data.vision.images.pixels import ImageSize
 from numbagrad.mxnet.dialects import ND, AnyFunction, Namespace
+from numbagrad.mxnet.shape_rules import gives, same_dtype
 
 
 def _by_random_factor(adjust: Adjustment) -> AnyFunction:
@@ -47,7 +49,10 @@ _BODIES: dict[str, AnyFunction] = {
 
 def operators(namespace: Namespace) -> dict[str, AnyFunction]:
     """The image operators of a dialect, by name."""
-    return {name: namespace(body, name, inputs="data") for name, body in _BODIES.items()}
+    rules = {"to_tensor": gives(dtypes.float32)}
+    return {
+        name: namespace(body, name, inputs="data", dtypes=rules.get(name, same_dtype)) for name, body in _BODIES.items()
+    }
 
 
 __all__ = list(_BODIES)

@@ -136,7 +136,7 @@ def syevd(A: Array) -> list[Array]:
     return [ops.copy(ops.where(largest < 0, -columns, columns).mT), values]
 
 
-det = _operator(lambda A: linalg.det(A), "det")
+det = _operator(lambda A: linalg.det(A), "det", outputs="output0")
 slogdet = _operator(lambda A: list(linalg.slogdet(A)), "slogdet", outputs=numbered(2))
 inverse = _operator(lambda A: linalg.inv(A), "inverse")
 extractdiag = _operator(lambda A, offset=0: ops.copy(linalg.diagonal(A, offset=offset)), "extractdiag")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import unwrap
 from typing import Any
 
@@ -12,6 +12,7 @@ from numbagrad import ops
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
+from numbagrad.io.mxnet_binary import START
 from numbagrad.mxnet.arrays import MXArray
 from numbagrad.mxnet.dialects import ND, plain
 from numbagrad.mxnet.ndarray import networks, tensors
@@ -99,6 +100,10 @@ class NDArray(MXArray, dialect=ND):
     __slots__ = ()
     __hash__ = object.__hash__  # type: ignore[assignment]
 
+    def __new__(cls, data: ArrayLike | None, device: str | None = None) -> Array:
+        """MXNet's pickles make an array of None, and then set its state."""
+        return super().__new__(cls, () if data is None else data, device)
+
     @property
     def dtype(self) -> Any:
         """The scalar type, such as `numpy.float32`."""
@@ -178,5 +183,13 @@ class NDArray(MXArray, dialect=ND):
     __le__ = _forward(binary.lesser_equal)
 
 
+def _set_state(self: NDArray, state: Mapping[str, Any]) -> None:
+    """The "handle" is one record of MXNet's binary format."""
+    one, none = (count.to_bytes(8, "little") for count in (1, 0))  # of records, and of names
+    (x,) = tensors.load_frombuffer(START + one + state["handle"] + none)
+    self._layout, self._storage, self._address, self._node = x._layout, x._storage, x._address, None
+
+
+NDArray.__setstate__ = _set_state  # type: ignore[attr-defined]  # within the class, it would get an alias as `self`
 for _name in METHODS:
     setattr(NDArray, _name, getattr(tensors if _name in tensors.__all__ else networks, _name))

@@ -9,7 +9,7 @@ from numbagrad.mxnet import sampling
 from numbagrad.mxnet.dialects import ND, AnyFunction
 from numbagrad.mxnet.ndarray import densities, distributions
 from numbagrad.mxnet.records import numbered
-from numbagrad.mxnet.shape_rules import same_shape
+from numbagrad.mxnet.shape_rules import same_dtype, same_shape
 
 __all__ = [
     "exponential",
@@ -83,6 +83,7 @@ multinomial = _operator(
     op="_sample_multinomial",
     aliases="sample_multinomial",
     outputs=numbered(lambda attributes: 1 + bool(attributes["get_prob"])),
+    dtypes=lambda attributes, known: {**same_dtype(attributes, known), "output1": known["data"]},
 )
 shuffle = _operator(
     lambda data: random.permutation(data), "shuffle", op="_shuffle", aliases="shuffle", shapes=same_shape

@@ -15,6 +15,7 @@ from numbagrad.mxnet.ndarray.networks.common import (
     check_choice,
     to_float_type,
 )
+from numbagrad.mxnet.ndarray.tensors.common import several
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn.windows import spatial
 
@@ -61,7 +62,7 @@ def Pooling(
         kernel, stride, pad, pooling_convention = x.shape[2:], (), (), "valid"
     kernel = per_axis(kernel, x.ndim - 2, "Pooling", "kernel")
     stride = per_axis(stride, x.ndim - 2, "Pooling", "stride", default=1)
-    pad = per_axis(pad, x.ndim - 2, "Pooling", "pad", default=0)
+    pad = per_axis(pad if any(several(pad)) else (), x.ndim - 2, "Pooling", "pad", default=0)  # of any number of zeros
     axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
     overhangs = [_overhang(*axis, pooling_convention) for axis in axes]
     margins = [(0, 0), (0, 0), *[(before, before + extra) for before, extra in zip(pad, overhangs, strict=True)]]

@@ -10,7 +10,7 @@ from numbagrad.gluon import functional
 from numbagrad.gluon.rnn.recurrence import GATES, Clip, RNNArchitecture
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.networks.common import check_choice, check_optional, check_shape
-from numbagrad.mxnet.records import UNKNOWN, Attributes, Facts, ShapeRule, Shapes, some
+from numbagrad.mxnet.records import UNKNOWN, Attributes, DTypes, Facts, ShapeRule, Shapes, some
 from numbagrad.mxnet.shape_rules import (
     apart_from,
     keeps_shape,
@@ -20,9 +20,15 @@ from numbagrad.mxnet.shape_rules import (
 __all__ = ["RNN", "SequenceLast", "SequenceMask", "SequenceReverse"]
 
 
+def _length_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
+    """Lengths may have a dtype of their own, and otherwise get that of the data."""
+    found = apart_from("sequence_length")(attributes, known)
+    return {**found, "sequence_length": found["data"]}
+
+
 def _with_lengths(shapes: ShapeRule) -> Facts:
     inputs = some("data", sequence_length=itemgetter("use_sequence_length"))
-    return Facts(inputs=inputs, shapes=shapes, dtypes=apart_from("sequence_length"))
+    return Facts(inputs=inputs, shapes=shapes, dtypes=_length_dtypes)
 
 
 def _length_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:

@@ -8,7 +8,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import dtype_of
-from numbagrad.mxnet.records import Attributes, DTypes, numbered
+from numbagrad.mxnet.records import Attributes, DTypes
 
 __all__ = ["argsort", "sort", "topk"]
 
@@ -17,7 +17,7 @@ def _rows(data: Array, axis: int | None) -> tuple[Array, int]:
     return (ops.ravel(data), 0) if axis is None else (data, axis)
 
 
-@nd_operator
+@nd_operator.declare(outputs="output0")
 def sort(data: Array, axis: int | None = -1, is_ascend: bool = True) -> Array:
     return ops.sort(*_rows(data, axis), descending=not is_ascend)
 
@@ -27,13 +27,18 @@ def argsort(data: Array, axis: int | None = -1, is_ascend: bool = True, dtype: D
     return ops.astype(ops.argsort(*_rows(data, axis), descending=not is_ascend), dtype)
 
 
+def _topk_outputs(attributes: Attributes) -> list[str]:
+    """In MXNet the values always come with their indices, which may be hidden, and so they have a number."""
+    return {"both": ["output0", "output1"], "value": ["output0"]}.get(attributes["ret_typ"], ["output"])
+
+
 def _topk_dtypes(attributes: Attributes, known: DTypes) -> DTypes:
     indices = dtypes.as_dtype(attributes["dtype"])
     values = indices if attributes["ret_typ"] == "indices" else known["data"]
     return {"output": values, "output0": values, "output1": indices}
 
 
-@nd_operator.declare(outputs=numbered(lambda attributes: 1 + (attributes["ret_typ"] == "both")), dtypes=_topk_dtypes)
+@nd_operator.declare(outputs=_topk_outputs, dtypes=_topk_dtypes)
 def topk(
     data: Array,
     axis: int | None = -1,

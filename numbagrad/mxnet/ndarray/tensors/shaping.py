@@ -168,11 +168,17 @@ def repeat(data: Array, repeats: int, axis: int | None = None) -> Array:
 @nd_operator
 def diag(data: Array, k: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A matrix with a vector on its diagonal `k`, or that diagonal of two axes, as the last axis."""
-    return ops.diag(data, k) if data.ndim == 1 else ops.copy(ops.diagonal(data, k, axis1, axis2))
+    if data.ndim == 1:
+        return ops.diag(data, k)
+    diagonal = ops.diagonal(data, k, axis1, axis2)
+    if k and _is(diagonal.shape[-1], 0):
+        raise ValueError(f"diag: shape {data.shape} has no diagonal {k}")
+    return ops.copy(diagonal)
 
 
 def _check_blocks(caller: str, data: Array, block_size: int, divided: slice, by: int) -> None:
-    if data.ndim != 4 or block_size < 1 or any(differ(size % by, 0) for size in data.shape[divided]):
+    is_image = data.ndim == 4 and not any(_is(size, 0) for size in data.shape[1:])
+    if not is_image or block_size < 1 or any(differ(size % by, 0) for size in data.shape[divided]):
         raise ValueError(f"{caller}: shape {data.shape} is no batch of images that fits a block_size of {block_size}")
 
 
@@ -221,6 +227,8 @@ def broadcast_like(lhs: Array, rhs: Array, lhs_axes: Axes = None, rhs_axes: Axes
     """`lhs` in the shape of `rhs`, or with only its `lhs_axes` as long as the `rhs_axes` of that."""
     if lhs_axes is None and rhs_axes is None:
         return ops.copy(ops.broadcast_to(lhs, rhs.shape))
+    if not several(lhs_axes):
+        raise ValueError("broadcast_like: lhs_axes and rhs_axes must name axes, or both be left out")
     lengths = [rhs.shape[one_axis(axis, rhs.ndim, "broadcast_like")] for axis in several(rhs_axes)]
     return _broadcast_along(lhs, several(lhs_axes), lengths, "broadcast_like")
 

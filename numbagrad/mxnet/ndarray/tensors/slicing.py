@@ -13,7 +13,7 @@ from numbagrad.base.deferred import is_known
 from numbagrad.core.arrays import Array, Axes
 from numbagrad.mxnet.dialects import nd_operator
 from numbagrad.mxnet.ndarray.tensors.common import check_count, several
-from numbagrad.mxnet.records import UNKNOWN, Attributes, Shapes
+from numbagrad.mxnet.records import UNKNOWN, Attributes, PartialShape, Shapes
 from numbagrad.mxnet.shape_rules import (
     apart_from,
     merged,
@@ -40,12 +40,30 @@ def _cut(data: Array, ranges: dict[int, tuple[int, int | None]]) -> Array:
     return ops.copy(data[tuple([builtins.slice(*ranges.get(axis, (None,))) for axis in range(data.ndim)])])
 
 
-@nd_operator
+def _sliced_shapes(data: PartialShape, key: Sequence[Any]) -> Shapes:
+    """A slice of an axis of unknown size has an unknown size too, as its bounds may lie beyond the end."""
+    if data is None or len(key) > len(data):
+        return {}
+    pairs = zip_longest(data, key, fillvalue=builtins.slice(None))
+    return {"output": tuple([UNKNOWN if size == UNKNOWN else len(range(size)[part]) for size, part in pairs])}
+
+
+def _slice_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    return _sliced_shapes(shapes["data"], slicing_key(attributes["begin"], attributes["end"], attributes["step"]))
+
+
+def _slice_axis_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
+    before = one_axis(attributes["axis"], len(shapes["data"]), "slice_axis") if shapes["data"] else 0
+    key = [*[builtins.slice(None)] * before, builtins.slice(attributes["begin"], attributes["end"])]
+    return _sliced_shapes(shapes["data"], key)
+
+
+@nd_operator.declare(shapes=_slice_shapes)
 def slice(data: Array, begin: Bounds, end: Bounds, step: Bounds = None) -> Array:
     return ops.copy(data[slicing_key(begin, end, step)])
 
 
-@nd_operator
+@nd_operator.declare(shapes=_slice_axis_shapes)
 def slice_axis(data: Array, axis: int, begin: int, end: int | None) -> Array:
     """Unlike a slice in Python, the range must lie within the axis."""
     axis = one_axis(axis, data.ndim, "slice_axis")
