@@ -146,7 +146,7 @@ case("Pooling", IMAGES, kernel=(3, 3), pad=(1, 1))
 case("BatchNorm BatchNorm_v1 contrib.BatchNormWithReLU", IMAGES, fix_gamma=False)
 case("contrib.SyncBatchNorm", IMAGES, key="key")
 case("LayerNorm InstanceNorm", "2x3x4")
-case("LayerNorm", "2x3x4", output_mean_var=True)
+case("LayerNorm GroupNorm BatchNorm", "2x3x4", output_mean_var=True)
 case("GroupNorm", IMAGES, num_groups=2)
 case("LRN", IMAGES, nsize=3, alpha=0.5)
 case("IdentityAttachKLSparseReg", "+4x3", penalty=0.5)
@@ -212,6 +212,14 @@ case("_internal._sample_unique_zipfian", range_max=9, shape=(2, 3))
 
 # Optimizers
 
+
+def _weights(states, has_master):
+    """The arrays of two weights. MXNet uses a master copy only beside half precision."""
+    half = "@float16" * has_master
+    one = f"ramp:S{half} S{half} " + "+S " * states + "ramp:S " * has_master
+    return one.replace("S", "2x3") + one.replace("S", "4")
+
+
 STEP = {"lr": 0.1, "wd": 0.2, "rescale_grad": 0.5}
 case("sgd_update mp_sgd_update signsgd_update adam_update ftrl_update rmsprop_update", "2x3", **STEP)
 case("sgd_mom_update mp_sgd_mom_update signum_update", "2x3", momentum=0.9, **STEP)
@@ -227,13 +235,13 @@ case("multi_lars", "+3 +3 +3 +3", eta=0.1, eps=0.01)
 case("_internal._adamw_update", "2x3 2x3 2x3 +2x3 +1", lr=0.1, eta=0.5, wd=0.1)
 case("_internal._mp_adamw_update", "2x3 2x3 2x3 +2x3 2x3 +1", lr=0.1, eta=0.5, wd=0.1)
 RATES = {"lrs": (0.1, 0.2), "wds": (0.3, 0.0), "num_weights": 2}
-for stem, width, extra in ("sgd", 2, {}), ("sgd_mom", 3, {"momentum": 0.9}):
+for stem, states, extra in ("sgd", 0, {}), ("sgd_mom", 1, {"momentum": 0.9}):
     for master in ("", "mp_"):
-        arrays = "2x3 " * (width + bool(master)) + "4 " * (width + bool(master))
+        arrays = _weights(states, bool(master))
         case(f"multi_{master}{stem}_update", arrays, **RATES, **extra)
         case(f"preloaded_multi_{master}{stem}_update", arrays + "+2 +2", num_weights=2, **extra)
 for master in ("", "mp_"):
-    arrays = "+2x3 " * (4 + bool(master)) + "+4 " * (4 + bool(master))
+    arrays = _weights(2, bool(master))
     case(f"_internal._multi_{master}adamw_update", arrays + "+1", etas=(0.5, 1.0), **RATES)
     LAMB = {"learning_rates": (0.1, 0.2), "wds": (0.3, 0.0), "step_count": (1, 2), "num_tensors": 2}
     case(f"_internal._multi_{master}lamb_update", arrays, **LAMB)
@@ -256,6 +264,8 @@ def _given(name):
 def _values(random, kind, shape):
     if kind.isdigit():
         return random.randint(int(kind), size=shape)
+    if kind == "ramp":  # the same in any dtype, as a weight and its master copy are
+        return np.arange(1, np.prod(shape) + 1).reshape(shape) / 8
     if kind in ("positive", "triangle"):
         x = random.uniform(-1, 1, shape)
         x = x @ x.T + np.eye(len(x))

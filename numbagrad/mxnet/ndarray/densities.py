@@ -9,6 +9,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import AnyFunction, nd_operator
+from numbagrad.mxnet.ndarray.tensors.common import with_zero_gradient
 
 __all__ = ["declare"]
 
@@ -68,6 +69,8 @@ def declare(log_density: AnyFunction) -> AnyFunction:
         given = signature.bind(*arguments, **options)
         given.apply_defaults()
         sample, *parameters, is_log = given.args
+        if log_density in (poisson, negative_binomial, generalized_negative_binomial):  # their samples are counts
+            sample = with_zero_gradient(sample)
         logarithm = log_density(sample, *(aligned(each, sample) for each in parameters))
         return logarithm if is_log else ops.exp(logarithm)
 

@@ -14,7 +14,7 @@ from numbagrad.gluon import functional
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import nd_operator, write_result
 from numbagrad.mxnet.ndarray.networks.common import as_wide_floats, check_shape, look_up, to_float_type
-from numbagrad.mxnet.ndarray.tensors.common import check_count, several
+from numbagrad.mxnet.ndarray.tensors.common import check_count, several, with_zero_gradient
 from numbagrad.mxnet.records import Attributes, DTypes, Facts, Names, Shapes, numbered, some
 from numbagrad.mxnet.shape_rules import (
     gives,
@@ -97,16 +97,17 @@ def BatchNorm(
     if not output_mean_var:
         return result
     others = tuple([each for each in range(data.ndim) if each != axis % data.ndim])
-    mean, variance = _moments(data, others) if training else (ops.copy(moving_mean), moving_var)
-    return [result, mean, 1 / ops.sqrt(variance + eps)]
+    mean, variance = _moments(data, others) if training else (moving_mean, moving_var)
+    return [result, *map(with_zero_gradient, (mean, 1 / ops.sqrt(variance + eps)))]
 
 
 BatchNorm_v1 = nd_operator.synonym(BatchNorm, "BatchNorm_v1")
 
 
 def _mean_and_deviation(x: Array, axis: int, eps: float, keepdims: bool) -> list[Array]:
+    """As in MXNet, the statistics that a normalization reports pass no gradient on."""
     mean, variance = _moments(x, axis, keepdims)
-    return [to_float_type(mean, x), to_float_type(ops.sqrt(variance + eps), x)]
+    return [with_zero_gradient(to_float_type(each, x)) for each in (mean, ops.sqrt(variance + eps))]
 
 
 @nd_operator.declare(outputs=_with_statistics("mean std"), shapes=per_channel("gamma beta"))

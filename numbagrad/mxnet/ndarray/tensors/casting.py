@@ -11,7 +11,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.dialects import nd_operator
-from numbagrad.mxnet.ndarray.tensors.common import check_count, check_dense, dtype_of
+from numbagrad.mxnet.ndarray.tensors.common import check_count, check_dense, dtype_of, with_zero_gradient
 from numbagrad.mxnet.records import Attributes, DTypes, numbered
 from numbagrad.mxnet.shape_rules import (
     same_shape,
@@ -29,9 +29,7 @@ def identity(data: Array, **ignored: Any) -> Array:
 
 @nd_operator.declare(op="BlockGrad", shapes=same_shape)
 def stop_gradient(data: Array, **ignored: Any) -> Array:
-    """A copy that stays in the recorded graph, so that what lies behind it gets zeros and not a stale gradient."""
-    constant = ops.stop_gradient(data)
-    return ops.where(data, constant, constant)
+    return with_zero_gradient(data)
 
 
 @nd_operator.declare(op="Cast", shapes=same_shape)

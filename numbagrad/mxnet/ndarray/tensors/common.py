@@ -40,6 +40,12 @@ def truncating(function: ArrayFunction, data: Array) -> Array:
     return ops.astype(function(ops.astype(data, dtypes.float64)), dtype) if dtype.is_integer else function(data)
 
 
+def with_zero_gradient(data: Array) -> Array:
+    """A copy that stays in the recorded graph, so that what lies behind it gets zeros and not a stale gradient."""
+    constant = ops.stop_gradient(data)
+    return ops.where(data, constant, constant)
+
+
 def with_an_axis(result: Array) -> Array:
     """`nd` reduces to shape (1,), even where arrays may have no axes."""
     return result if result.shape else ops.reshape(result, 1)
