@@ -131,7 +131,7 @@ class Namespace:
                 out = None if "out" in own else options.pop("out", None)
                 result = body(*map(plain, arguments), **_translated(options, own))
                 if out is None:
-                    return wrap(result)
+                    return options["out"] if _is_alias(result, options.get("out")) else wrap(result)
                 for pair in zip(_listed(out), _listed(result), strict=True):
                     write_result(*pair)
                 return out
@@ -149,6 +149,11 @@ class Namespace:
 
 def record_of(function: Any) -> Record | None:
     return vars(function).get("_record") if inspect.isfunction(function) else None
+
+
+def _is_alias(x: Any, other: Any) -> bool:
+    are_arrays = isinstance(x, Array) and isinstance(other, Array)
+    return are_arrays and x._storage is other._storage and x._layout is other._layout and x._node is other._node
 
 
 def _listed(value: Any) -> list[Any]:

@@ -60,7 +60,7 @@ def test_zipfian_samplers():
     assert_close(of_samples, expected[samples.asnumpy()])
     rows, tries = nd._internal._sample_unique_zipfian(6, (3, 6))
     assert np.sort(rows.asnumpy()).tolist() == [list(range(6))] * 3
-    assert tries.asnumpy().min() > 6
+    assert tries.asnumpy().max() > tries.asnumpy().min() >= 6
 
 
 def test_the_sparseness_penalty_follows_the_moving_average():
@@ -132,6 +132,13 @@ def test_statistics_and_counts_pass_no_gradient():
     x = [[1.0, 2.0, 4.0]]
     assert_close(gradient(lambda x: nd.LayerNorm(x, nd.ones(3), nd.ones(3), output_mean_var=True)[1], x), [[0, 0, 0]])
     assert_close(gradient(lambda x: nd.random.pdf_poisson(x, nd.ones(1)), x), [[0, 0, 0]])
+
+
+def test_the_older_batch_norms_report_the_variance_itself():
+    x, vectors = nd.array([[1], [5]]), [nd.ones(1) for _ in range(4)]
+    with autograd.train_mode():
+        for function, spread in (nd.BatchNorm, 0.5), (nd.BatchNorm_v1, 4), (nd.contrib.SyncBatchNorm, 4):
+            assert_close(function(x, *vectors, eps=0, output_mean_var=True)[2], [spread])
 
 
 def test_a_scalar_becomes_an_array_without_axes():

@@ -210,11 +210,11 @@ def SyncBatchNorm(
     ndev: int = 1,
     key: str = "",
 ) -> Any:
-    """`BatchNorm`, on one device."""
+    """`BatchNorm_v1`, on one device."""
     if ndev != 1 and is_training() and not use_global_stats:
         raise not_supported(f"training SyncBatchNorm across devices (ndev={ndev})")
     settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var
-    return _plain_batch_norm(data, gamma, beta, moving_mean, moving_var, *settings)
+    return unwrap(networks.BatchNorm_v1)(data, gamma, beta, moving_mean, moving_var, *settings)
 
 
 @contrib_operator.declare(**BATCH_NORM)

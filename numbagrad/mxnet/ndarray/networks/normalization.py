@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from inspect import unwrap
 from operator import itemgetter
 
 from numbagrad import nn, ops
@@ -70,6 +71,12 @@ def _moments(x: Array, axes: Axes, keepdims: bool = False) -> tuple[Array, Array
     return ops.mean(x, axes, keepdims=keepdims), ops.var(x, axes, keepdims=keepdims)
 
 
+def _statistics(data: Array, mean: Array, var: Array, use_global_stats: bool, axis: int) -> tuple[Array, Array]:
+    """Those that `BatchNorm` uses: of the batch, or the moving `mean` and `var`."""
+    others = tuple([each for each in range(data.ndim) if each != axis % data.ndim])
+    return _moments(data, others) if is_training() and not use_global_stats else (mean, var)
+
+
 @nd_operator.declare(**BATCH_NORM)
 def BatchNorm(
     data: Array,
@@ -96,12 +103,33 @@ def BatchNorm(
     result = functional.batch_norm(data, gamma, beta, moving_mean, moving_var, axis, momentum, eps, training)
     if not output_mean_var:
         return result
-    others = tuple([each for each in range(data.ndim) if each != axis % data.ndim])
-    mean, variance = _moments(data, others) if training else (moving_mean, moving_var)
+    mean, variance = _statistics(data, moving_mean, moving_var, use_global_stats, axis)
     return [result, *map(with_zero_gradient, (mean, 1 / ops.sqrt(variance + eps)))]
 
 
-BatchNorm_v1 = nd_operator.synonym(BatchNorm, "BatchNorm_v1")
+@nd_operator.declare(**BATCH_NORM)
+def BatchNorm_v1(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+) -> Array | list[Array]:
+    """`BatchNorm`, but `output_mean_var` adds the mean and the variance itself."""
+    settings = eps, momentum, fix_gamma, use_global_stats, False, axis, cudnn_off, min_calib_range, max_calib_range
+    result = unwrap(BatchNorm)(data, gamma, beta, moving_mean, moving_var, *settings)
+    if not output_mean_var:
+        return result
+    return [result, *map(with_zero_gradient, _statistics(data, moving_mean, moving_var, use_global_stats, axis))]
 
 
 def _mean_and_deviation(x: Array, axis: int, eps: float, keepdims: bool) -> list[Array]:
