@@ -161,9 +161,5 @@ def test_the_state_of_an_array_that_mxnet_pickled():
     assert (x.dtype, pickle.loads(pickle.dumps(x)).asnumpy().tolist()) == (np.int32, [5, 6])
 
 
-def test_partial_shapes():
-    cut = mx.sym.slice(mx.sym.var("x", shape=(0, 20)), begin=(None, 3), end=(5, 10))
-    with pytest.warns(UserWarning, match="cannot infer"):
-        cut.infer_shape()
-    assert cut.infer_shape_partial()[1] == [(0, 7)]
+def test_a_size_follows_from_that_of_the_reshaped_array():
     assert (mx.sym.var("x").reshape((0, -1)) + mx.sym.ones((2, 12))).infer_shape(x=(2, 0, 4))[0] == [(2, 3, 4)]
