@@ -42,7 +42,7 @@ test-toolkits: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
 
-nightly: warmup-bench $(VENV)/.test $(VENV)/.cuda
+nightly: warmup-bench test-toolkits $(VENV)/.test $(VENV)/.cuda
 	$(PYTEST) -m nightly --stand-in
 	$(PYTEST) -m cuda --stand-in --ptx --ignore tests/cuda/test_assembly.py
 

@@ -62,6 +62,10 @@ class Context(metaclass=_HasDefault):
     def __hash__(self) -> int:
         return hash(self._place)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Not by the name of the class, which after `install` can be found only where that has been called."""
+        return _made, (self.device_type, self.device_id)
+
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"
 
@@ -76,6 +80,10 @@ class Context(metaclass=_HasDefault):
 
 
 Device = Context
+
+
+def _made(device_type: str, device_id: int) -> Context:
+    return Context(device_type, device_id)
 
 
 def context_of(device: Any) -> Context:

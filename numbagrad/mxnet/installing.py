@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from numbagrad.base.modes import Modes, is_main_thread, set_lasting
+from numbagrad.mxnet.context import Context
 from numbagrad.mxnet.unsupported import AbsentModule
 from numbagrad.mxnet.versions import modes_for
 
@@ -62,6 +63,7 @@ def install(version: str = "1.9", gpu_as_cpu: bool = False) -> None:
     _publish("mxnet", package)
     for name in [each for each in sys.modules if each.startswith(f"{_PACKAGE}.")]:  # those that a function's name hides
         sys.modules.setdefault(name.removeprefix("numbagrad."), sys.modules[name])
+    Context.__module__ = "mxnet.context"  # GluonTS stores the name in predictors, which MXNet is to load too
     if (numba_log := logging.getLogger("numba")).level == logging.NOTSET:
         numba_log.setLevel(logging.WARNING)  # programs for MXNet log at DEBUG, where Numba prints all its IR
     if is_first:
