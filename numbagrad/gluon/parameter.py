@@ -171,12 +171,13 @@ class Parameter(Variable):
             for x in self._hold([ops.asarray(values, device=device) for device in devices]):
                 backdate(x)
 
-    def _hold(self, arrays: list[Array]) -> list[Array]:
-        """Make these its arrays, one for each device, with new gradients."""
+    def _hold(self, arrays: list[Array], keeps_gradients: bool = False) -> list[Array]:
+        """Make these its arrays, one for each device; by default with new gradients."""
         if is_tracing() and arrays:
             raise NeedsValue(f"it replaces the array of parameter {self.name!r}")
         for x in arrays:
-            ops.attach_grad(x, self._grad_req)
+            if not (keeps_gradients and x._node):
+                ops.attach_grad(x, self._grad_req)
         self._arrays = {x.device: x for x in arrays}
         self._deferred = None if arrays else self._deferred
         self._same_arrays = self._same_arrays.renewed()

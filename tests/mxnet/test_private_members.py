@@ -237,11 +237,12 @@ def test_the_errors_of_parameters():
     ids=lambda error: type(error).__name__,
 )
 def test_any_error_of_an_operator_is_an_mxnet_error_too(error):
-    def fail(*_):
-        raise error
+    class Failing:
+        def __index__(self):
+            raise error
 
     with pytest.raises(mx.MXNetError) as caught:
-        nd.contrib.foreach(fail, nd.ones((1, 1)), [])
+        nd.sum(nd.ones(1), axis=(Failing(),))
     for each in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert (isinstance(each, type(error)), isinstance(each, mx.MXNetError), str(each)) == (True, True, str(error))
 

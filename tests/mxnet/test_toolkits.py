@@ -63,12 +63,14 @@ def test_mxnet_reads_what_we_write(program, cases, tmp_path):
     compare(program, cases, tmp_path, "ours", "real")
 
 
-IMAGE_MODELS = """resnest14 se_resnet18_v2 mobilenetv3_small shufflenet_v1 shufflenet_v2 resnet18_v1b_0.89 resnet50_v1b_gn
+IMAGE_MODELS = """
+    resnest14 se_resnet18_v2 mobilenetv3_small shufflenet_v1 shufflenet_v2 resnet18_v1b_0.89 resnet50_v1b_gn
     cifar_wideresnet16_10 cifar_resnext29_32x4d hrnet_w18_small_v1_c hrnet_w18_small_v1_s dla34 simple_pose_resnet18_v1b
     mobile_pose_mobilenetv3_small center_net_resnet18_v1b_dcnv2_voc center_net_dla34_voc
     monodepth2_resnet18_kitti_stereo_640x192"""
-ESTIMATORS = """SimpleFeedForward Transformer MQCNN MQRNN NBEATS DeepState WaveNet DeepFactor CanonicalRNN GaussianProcess
-    TemporalFusionTransformer DeepVAR GPVAR LSTNet"""
+ESTIMATORS = """
+    SimpleFeedForward Transformer MQCNN MQRNN NBEATS DeepState WaveNet DeepFactor CanonicalRNN
+    GaussianProcess TemporalFusionTransformer DeepVAR GPVAR LSTNet"""
 MORE = {
     "hybridized": ("vision", "classifier:resnet18_v1b yolo ssd"),
     "pyramids": ("vision", "pyramid mask_rcnn"),

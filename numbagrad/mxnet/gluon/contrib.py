@@ -1,6 +1,7 @@
 """`mxnet.gluon.contrib`: where 1.9 kept layers that 2.0 has in `nn` and `rnn`."""
 
 from numbagrad.mxnet.gluon import data as _data, deformable as _deformable, nn as _nn, rnn as _rnn
+from numbagrad.mxnet.gluon.conv_cells import CELLS as _CELLS
 from numbagrad.mxnet.unsupported import AbsentModule as _AbsentModule
 
 __path__: list[str] = []  # a package, as programs import from its parts
@@ -16,7 +17,11 @@ nn = _AbsentModule(
     **{name: getattr(_nn, name) for name in _MOVED},
 )
 rnn = _AbsentModule(
-    "gluon.contrib.rnn", _FEATURE, LSTMPCell=_rnn.LSTMPCell, VariationalDropoutCell=_rnn.VariationalDropoutCell
+    "gluon.contrib.rnn",
+    _FEATURE,
+    LSTMPCell=_rnn.LSTMPCell,
+    VariationalDropoutCell=_rnn.VariationalDropoutCell,
+    **_CELLS,
 )
 data = _AbsentModule("gluon.contrib.data", _FEATURE, IntervalSampler=_data.IntervalSampler)
 cnn = _AbsentModule(

@@ -151,11 +151,14 @@ class ParameterMembers:
     @_data.setter
     def _data(self: Any, arrays: Sequence[Array] | None) -> None:
         """Shares their memory, and their gradients if they are another parameter's."""
+        held = []
         for x in arrays or ():
             if not isinstance(x._node, Leaf | None):
                 raise not_supported("a recorded array as a parameter's `_data`; see `Block.apply_with`")
             self.shape, self.dtype = x.shape, x.dtype
-        self._hold([dialects.plain(x) if x._node else ops.stop_gradient(x) for x in arrays or ()])
+            is_learned_alike = x._node is not None and x._node.request == self.grad_req
+            held.append(dialects.plain(x) if is_learned_alike else ops.stop_gradient(x))
+        self._hold(held, keeps_gradients=True)
 
     @property
     def _deferred_init(self: Any) -> tuple[Any, ...]:

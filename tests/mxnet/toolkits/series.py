@@ -21,8 +21,10 @@ ESTIMATORS = {
     "Transformer": SMALL | {"dropout_rate": 0.0, "model_dim": 8, "num_heads": 2, "lags_seq": [1, 2]},
     "MQCNN": SMALL | {"channels_seq": [4, 4], "dilation_seq": [1, 2], "kernel_size_seq": [2, 2]},
     "MQRNN": SMALL,
-    "NBEATS": SMALL | {"num_stacks": 3, "widths": [8], "stack_types": ["T", "S", "G"], "expansion_coefficient_lengths": [2]},
-    "DeepState": SMALL | RECURRENT | {"context_length": None, "past_length": 4, "cardinality": [1], "use_feat_static_cat": False},
+    "NBEATS": SMALL | {"num_stacks": 3, "widths": [8], "stack_types": ["T", "S", "G"],
+        "expansion_coefficient_lengths": [2]},
+    "DeepState": SMALL | RECURRENT | {"context_length": None, "past_length": 4, "cardinality": [1],
+        "use_feat_static_cat": False},
     "WaveNet": SMALL | {"context_length": None, "num_bins": 16, "n_residue": 4, "n_skip": 4, "dilation_depth": 2},
     "DeepFactor": SMALL | {"num_hidden_global": 4, "num_factors": 2},
     "CanonicalRNN": SMALL | {"batch_size": None, "num_cells": 4},
@@ -30,8 +32,8 @@ ESTIMATORS = {
     "TemporalFusionTransformer": SMALL | {"hidden_dim": 4, "num_heads": 2, "dropout_rate": 0.0},
     "DeepVAR": SMALL | RECURRENT | {"target_dim": 3, "rank": 2, "lags_seq": [1, 2]},
     "GPVAR": SMALL | RECURRENT | {"target_dim": 3, "lags_seq": [1, 2]},
-    "LSTNet": SMALL | {"freq": None, "context_length": 8, "num_series": 3, "skip_size": 2, "ar_window": 2, "channels": 2,
-        "kernel_size": 2, "dropout_rate": 0.0, "rnn_num_cells": 4, "rnn_num_layers": 1},
+    "LSTNet": SMALL | {"freq": None, "context_length": 8, "num_series": 3, "skip_size": 2, "ar_window": 2,
+        "channels": 2, "kernel_size": 2, "dropout_rate": 0.0, "rnn_num_cells": 4, "rnn_num_layers": 1},
 }  # fmt: skip
 
 
