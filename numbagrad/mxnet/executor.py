@@ -10,61 +10,21 @@ from numbagrad import autograd, ops, random
 from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.nodes import ancestry
 from numbagrad.autograd.tape import Mode
-from numbagrad.base import dtypes
-from numbagrad.base.dtypes import DType, DTypeLike
-from numbagrad.base.layout import Shape, as_device
-from numbagrad.base.modes import Switch, modes
+from numbagrad.base.layout import as_device
+from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.mxnet.autograd import mark_variables
-from numbagrad.mxnet.base import as_mxnet_error, not_supported
-from numbagrad.mxnet.dialects import ND, NP, Dialect, plain
+from numbagrad.mxnet.base import as_mxnet_error
+from numbagrad.mxnet.binding import Requests, complete_shapes, dialect_of, in_order, listed_requests, view_over
+from numbagrad.mxnet.dialects import ND, plain
 from numbagrad.mxnet.ndarray.custom import keeping_instances
-from numbagrad.mxnet.records import PartialShape
 from numbagrad.mxnet.shape_rules import is_complete
-from numbagrad.mxnet.symbol.attributes import partial_shape
 from numbagrad.mxnet.symbol.graph import Graph, SymbolNode
-from numbagrad.mxnet.symbol.inference import ShapeInference, infer_dtypes, key_of
+from numbagrad.mxnet.symbol.inference import ShapeInference, key_of
 from numbagrad.mxnet.symbol.running import Runner
 from numbagrad.transforms.jit import Jitted
 
 __all__ = ["Executor"]
-
-Requests = str | Sequence[str] | Mapping[str, str] | None
-
-
-def _in_order(arrays: Any, names: Sequence[str], what: str, may_lack: bool = False) -> list[Any]:
-    if not isinstance(arrays, Mapping | list | tuple):
-        raise TypeError(f"bind: {what} must be a list or a dict of arrays, got {type(arrays).__name__}")
-    listed = [arrays.get(name) for name in names] if isinstance(arrays, Mapping) else list(arrays)
-    if len(listed) != len(names):
-        raise ValueError(f"bind: {what} has {len(listed)} arrays, and the graph needs {list(names)}")
-    for name, x in zip(names, listed, strict=True):
-        if x is None and not may_lack:
-            raise ValueError(f"bind: {what} lacks {name!r}")
-        if not isinstance(x, Array | None):
-            raise TypeError(f"bind: {name!r} in {what} must be an NDArray, got {type(x).__name__}")
-    return listed
-
-
-def _requests(grad_req: Requests, names: Sequence[str]) -> list[str]:
-    if isinstance(grad_req, Mapping):
-        listed = [grad_req.get(name, "null") for name in names]
-    else:
-        listed = [grad_req or "null"] * len(names) if isinstance(grad_req, str | None) else list(grad_req)
-    if len(listed) != len(names) or not set(listed) <= {"write", "add", "null"}:
-        raise ValueError(f"grad_req must be 'write', 'add' or 'null' for each of {list(names)}, got {grad_req!r}")
-    return listed
-
-
-def _dialect(graph: Graph) -> Dialect:
-    return NP if isinstance(graph, NP.symbol) else ND
-
-
-def _over(x: Array | None, shape: Shape) -> Array | None:
-    """An array of this shape in the memory of `x`, if that is large enough."""
-    if x is None or x.size < math.prod(shape):
-        return None
-    return with_node(x, None) if x.shape == shape else ops.reshape(ops.ravel(plain(x))[: math.prod(shape)], shape)
 
 
 def _backpropagate(results: Sequence[Array], given: Sequence[Any], written: Sequence[Array], **options: bool) -> None:
@@ -96,15 +56,15 @@ class Executor:
         shared_exec: Executor | None = None,
     ) -> None:
         """Everything runs in `ctx`, whatever `group2ctx` says. Temporaries come from the one pool."""
-        self._symbol, self._ctx, self._device, self._wrap = symbol, ctx, as_device(ctx), _dialect(symbol).wrap
+        self._symbol, self._ctx, self._device, self._wrap = symbol, ctx, as_device(ctx), dialect_of(symbol).wrap
         arguments, states = symbol.list_arguments(), symbol.list_auxiliary_states()
-        self.arg_arrays = _in_order(args, arguments, "args")
-        self.grad_arrays = _in_order({} if args_grad is None else args_grad, arguments, "args_grad", may_lack=True)
-        self.aux_arrays = _in_order([] if aux_states is None else aux_states, states, "aux_states")
+        self.arg_arrays = in_order(args, arguments, "args")
+        self.grad_arrays = in_order({} if args_grad is None else args_grad, arguments, "args_grad", may_lack=True)
+        self.aux_arrays = in_order([] if aux_states is None else aux_states, states, "aux_states")
         self.arg_dict = dict(zip(arguments, self.arg_arrays, strict=True))
         self.grad_dict = dict(zip(arguments, self.grad_arrays, strict=True))
         self.aux_dict = dict(zip(states, self.aux_arrays, strict=True))
-        self._requests = dict(zip(arguments, _requests(grad_req, arguments), strict=True))
+        self._requests = dict(zip(arguments, listed_requests(grad_req, arguments), strict=True))
         # Handles of our own, so that the caller's arrays keep their gradients and histories.
         self._variables = {name: with_node(x, None) for name, x in (self.arg_dict | self.aux_dict).items()}
         self._learned = [
@@ -236,7 +196,7 @@ class Executor:
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> Executor:
         """An executor for other shapes, over the same memory wherever that is large enough."""
-        inference = _complete(self._symbol, shapes, self._inference.dtypes)
+        inference = complete_shapes(self._symbol, shapes, self._inference.dtypes)
 
         def resized(name: str, x: Array | None) -> Any:
             shape: Any = inference.shapes[name]
@@ -246,7 +206,7 @@ class Executor:
                 if not allow_up_sizing:
                     raise as_mxnet_error(ValueError(f"reshape: {name!r} would grow; pass allow_up_sizing=True"))
                 return self._wrap(ops.zeros(shape, x.dtype, device=self._device))
-            return self._wrap(_over(x, shape))
+            return self._wrap(view_over(x, shape))
 
         args, grads, states = (
             {k: resized(k, x) for k, x in d.items()} for d in (self.arg_dict, self.grad_dict, self.aux_dict)
@@ -254,7 +214,7 @@ class Executor:
         other = Executor(self._symbol, self._ctx, args, grads, self._requests, states)
         other._monitor = self._monitor
         for number, (old, new) in enumerate(zip(self.outputs, other.outputs, strict=True)):
-            if (shared := _over(old, new.shape)) is not None:
+            if (shared := view_over(old, new.shape)) is not None:
                 other._outputs[number] = self._wrap(shared)
         return other
 
@@ -281,59 +241,3 @@ class Executor:
         return "".join(
             f"{entry.name}: {self._inference.of(entry)}\n" for n in self._symbol._nodes() for entry in n.outputs
         )
-
-
-def _complete(graph: Graph, shapes: Mapping[str, Any], types: Mapping[Any, DType]) -> ShapeInference:
-    given: dict[str, PartialShape] = {name: partial_shape(shape, modes.np_shape) for name, shape in shapes.items()}
-    inference = ShapeInference(graph, given, types)
-    if unknown := [name for name in graph.list_inputs() if not is_complete(inference.shapes.get(name))]:
-        raise as_mxnet_error(ValueError(f"the shapes of {', '.join(unknown[:10])} do not follow from {dict(shapes)}"))
-    return inference
-
-
-def allocate(
-    symbol: Graph,
-    ctx: Any,
-    grad_req: Requests = "write",
-    type_dict: Mapping[str, DTypeLike] | None = None,
-    stype_dict: Mapping[str, str] | None = None,
-    group2ctx: Any = None,
-    shared_arg_names: Sequence[str] | None = None,
-    shared_exec: Executor | None = None,
-    shared_buffer: dict[str, Any] | None = None,
-    **shapes: Any,
-) -> Executor:
-    """An executor over zeros.
-
-    It has the `shared_arg_names`, their gradients and the states of `shared_exec`. Other arrays lie in those of
-    `shared_buffer` that are large enough, and new ones are added to it.
-    """
-    if any(stype != "default" for stype in (stype_dict or {}).values()):
-        raise not_supported("sparse storage")
-    types = infer_dtypes(symbol, {k: dtypes.as_dtype(each) for k, each in (type_dict or {}).items()}, dtypes.float32)
-    inference = _complete(symbol, {k: each for k, each in shapes.items() if isinstance(each, tuple | list)}, types)
-    arguments, wrap = symbol.list_arguments(), _dialect(symbol).wrap
-
-    def array(name: str, shared: Any = None, key: str | None = None) -> Any:
-        shape: Any = inference.shapes[name]
-        if shared is not None:
-            if shared.shape != shape or shared._layout.dtype is not types[name]:
-                raise as_mxnet_error(ValueError(f"{name!r} needs {types[name]}{list(shape)}, not {shared._layout}"))
-            return shared
-        buffer = shared_buffer if shared_buffer is not None and key is not None else {}
-        found = _over(buffer.get(key or name), shape)
-        if found is not None and found._layout.dtype is types[name]:
-            return wrap(found)
-        buffer[key or name] = wrap(ops.zeros(shape, types[name], device=as_device(ctx)))
-        return buffer[key or name]
-
-    def argument(name: str, held: str, key: str) -> Any:
-        is_shared = name in (shared_arg_names or ())
-        return array(name, getattr(shared_exec, held, {}).get(name)) if is_shared else array(name, None, key)
-
-    requests = _requests(grad_req, arguments)
-    args = [argument(name, "arg_dict", name) for name in arguments]
-    learned = [name for name, request in zip(arguments, requests, strict=True) if request != "null"]
-    grads = {name: argument(name, "grad_dict", f"grad of {name}") for name in learned}
-    states = [array(name, getattr(shared_exec, "aux_dict", {}).get(name)) for name in symbol.list_auxiliary_states()]
-    return Executor(symbol, ctx, args, grads, requests, states)

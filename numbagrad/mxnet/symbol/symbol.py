@@ -13,8 +13,8 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.modes import modes
 from numbagrad.io.files import PathLike, replacing
-from numbagrad.mxnet import executor
 from numbagrad.mxnet.base import NotImplementedForSymbol, as_mxnet_error, not_supported
+from numbagrad.mxnet.binding import allocate
 from numbagrad.mxnet.dialects import ND, NP, AnyFunction
 from numbagrad.mxnet.executor import Executor
 from numbagrad.mxnet.ndarray.ndarray import METHODS
@@ -247,7 +247,7 @@ class Symbol(Graph):
 
     def simple_bind(self, ctx: Any, *arguments: Any, **options: Any) -> Executor:
         """An executor over new arrays: `simple_bind(ctx, grad_req, type_dict, data=shape)`."""
-        return executor.allocate(self, ctx, *arguments, **options)
+        return Executor(self, ctx, *allocate(self, ctx, *arguments, **options))
 
     _bind, _simple_bind = bind, simple_bind  # as 2.0 has them
 
