@@ -10,7 +10,7 @@ from numbagrad.autograd.tape import Mode
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.mxnet.base import as_mxnet_error, not_supported
-from numbagrad.mxnet.dialects import ND, dialect_of, plain
+from numbagrad.mxnet.dialects import ND, dialect_of, plain, without_spent_history
 
 __all__ = [
     "Function",
@@ -98,7 +98,7 @@ class Function(autograd.Function):
 
     def __call__(self, *inputs: Any) -> Any:
         self._dialect = dialect_of(inputs)
-        return super().__call__(*inputs)
+        return super().__call__(*map(without_spent_history, inputs))
 
     def _handle(self, x: Array) -> Any:
         return self._dialect.wrap(x)

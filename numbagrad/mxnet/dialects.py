@@ -35,10 +35,17 @@ class Observer(Protocol):
     def __call__(self, key: str, function: AnyFunction, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
 
 
+def without_spent_history(x: Any) -> Any:
+    """`x` itself. As in MXNet, an array that a backward pass has been through is a constant to later recordings."""
+    if isinstance(x, Array) and x._node is not None and x._node.sender.is_released and is_recording():
+        x._node = None
+    return x
+
+
 def plain(value: Any) -> Any:
     """`value` with plain Arrays in place of a dialect's, within lists and tuples too."""
     if isinstance(value, Array):
-        return value if type(value) in (Array, WeakArray) else alias(value, Array)
+        return value if type(value) in (Array, WeakArray) else alias(without_spent_history(value), Array)
     kind = type(value)
     return kind([plain(item) for item in value]) if kind is list or kind is tuple else value
 
@@ -85,7 +92,7 @@ class Namespace:
     def __init__(self, dialect: Dialect, prefix: str, keeps_scalars: bool = False) -> None:
         """With `keeps_scalars`, each function returns one array, which has no axes if its body's has none."""
         self.dialect, self.prefix = dialect, prefix
-        self._wrap = (lambda x: alias(x, dialect.array)) if keeps_scalars else dialect.wrap
+        self._wrap: AnyFunction = (lambda x: alias(x, dialect.array)) if keeps_scalars else dialect.wrap
 
     def __call__(self, body: AnyFunction, name: str | None = None, **facts: Unpack[Facts]) -> AnyFunction:
         """As `@operator`, or as `exp = operator(ops.exp, "exp")`. A body with a parameter `out` handles that itself."""

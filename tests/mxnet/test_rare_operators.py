@@ -163,3 +163,19 @@ def test_the_state_of_an_array_that_mxnet_pickled():
 
 def test_a_size_follows_from_that_of_the_reshaped_array():
     assert (mx.sym.var("x").reshape((0, -1)) + mx.sym.ones((2, 12))).infer_shape(x=(2, 0, 4))[0] == [(2, 3, 4)]
+
+
+@pytest.mark.parametrize("is_hybridized", [False])
+def test_a_state_that_outlives_its_backward_pass_becomes_a_constant(is_hybridized):
+    net, state, found = mx.gluon.nn.Dense(1, use_bias=False, in_units=1), nd.ones((1, 1)), []
+    net.initialize(mx.init.Constant(2))
+    net.hybridize(is_hybridized)
+    for _ in range(3):
+        with autograd.record():
+            state = net(state)
+            loss, other = state * state, state * 3
+        loss.backward()
+        found.append(net.weight.grad().asscalar())
+    assert found == [4, 16, 64]
+    with pytest.raises(mx.MXNetError, match="retain_graph"):
+        other.backward()

@@ -21,6 +21,7 @@ from numbagrad.mxnet.ndarray.updating import (
     update_operator,
 )
 from numbagrad.mxnet.optimizer import builtin
+from numbagrad.mxnet.records import Facts
 
 __all__ = [
     "adamw_update",
@@ -128,13 +129,13 @@ def _lamb(
 
 
 mp_adamw_update = operator(
-    _single_adamw, "mp_adamw_update", op="_mp_adamw_update", **facts_of("mean var weight32", "rescale_grad")
+    _single_adamw, "mp_adamw_update", **facts_of("mean var weight32", "rescale_grad") | Facts(op="_mp_adamw_update")
 )
 multi_mp_adamw_update = operator(_adamw, "multi_mp_adamw_update", op=None)
 multi_mp_lamb_update = operator(_lamb, "multi_mp_lamb_update", op=None)
 
 
-@operator.declare(op="_adamw_update", **facts_of("mean var", "rescale_grad"))
+@operator.declare(**facts_of("mean var", "rescale_grad") | Facts(op="_adamw_update"))
 def adamw_update(
     weight: Array,
     grad: Array,

@@ -100,7 +100,7 @@ class NDArray(MXArray, dialect=ND):
     __slots__ = ()
     __hash__ = object.__hash__  # type: ignore[assignment]
 
-    def __new__(cls, data: ArrayLike | None, device: str | None = None) -> Array:
+    def __new__(cls, data: ArrayLike | None, device: str | None = None) -> Any:
         """MXNet's pickles make an array of None, and then set its state."""
         return super().__new__(cls, () if data is None else data, device)
 

@@ -44,7 +44,7 @@ def _sliced_shapes(data: PartialShape, key: Sequence[Any]) -> Shapes:
     """A slice of an axis of unknown size has an unknown size too, as its bounds may lie beyond the end."""
     if data is None or len(key) > len(data):
         return {}
-    pairs = zip_longest(data, key, fillvalue=builtins.slice(None))
+    pairs = zip(data, [*key, *[builtins.slice(None)] * len(data)], strict=False)
     return {"output": tuple([UNKNOWN if size == UNKNOWN else len(range(size)[part]) for size, part in pairs])}
 
 
