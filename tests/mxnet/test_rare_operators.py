@@ -119,9 +119,11 @@ def test_uniform_draws_in_half_precision_are_hardly_ever_zero(dtype):
 def test_padding_does_not_reach_gradients(filler):
     scores, lengths = sample(generator(0), (3, 1, 3)), nd.array([2])
     padded = np.concatenate([scores[:2], np.full((1, 1, 3), filler)])
+    recurrent = {"mode": "rnn_tanh", "state_size": 1, "num_layers": 1, "use_sequence_length": True}
     for function in (
         lambda x: nd.CTCLoss(x, nd.array([[1]]), lengths, use_data_lengths=True),
         lambda x: nd.softmax(x, nd.full((1, 3), 2), axis=0, use_length=True)[0],
+        lambda x: nd.RNN(x, nd.ones(6), nd.zeros((1, 1, 1)), lengths, **recurrent),
     ):
         found = gradient(function, padded)
         assert_close(found[:2], gradient(function, scores[:2]).asnumpy())

@@ -160,6 +160,7 @@ class RNNArchitecture(NamedTuple):
         is_running = None
         if lengths is not None:
             is_running = ops.arange(x.shape[0], device=x.device)[:, None, None] < as_indices(lengths)[:, None]
+            x = ops.where(is_running, x, 0)  # padding may hold NaN or infinities, which would reach the gradients
         finals = []
         for layer in range(self.num_layers):
             x = nn.dropout(x, self.dropout) if layer and self.dropout else x
