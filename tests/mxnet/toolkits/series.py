@@ -1,5 +1,6 @@
 """GluonTS's estimators, predictors and distributions."""
 
+import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,8 @@ from gluonts.dataset.common import ListDataset
 from gluonts.model.predictor import Predictor
 from gluonts.mx import distribution as distributions
 from gluonts.mx.trainer.callback import Callback
+from gluonts.mx.trainer.model_averaging import ModelAveraging, SelectNBestSoftmax
+from gluonts.mx.trainer.model_iteration_averaging import Alpha_Suffix, ModelIterationAveraging
 
 SMALL = {"freq": "D", "prediction_length": 2, "context_length": 4, "batch_size": 4}
 RECURRENT = {"num_layers": 1, "num_cells": 6, "dropout_rate": 0.0}
@@ -28,6 +31,7 @@ ESTIMATORS = {
     "WaveNet": SMALL | {"context_length": None, "num_bins": 16, "n_residue": 4, "n_skip": 4, "dilation_depth": 2},
     "DeepFactor": SMALL | {"num_hidden_global": 4, "num_factors": 2},
     "CanonicalRNN": SMALL | {"batch_size": None, "num_cells": 4},
+    "DeepRenewalProcess": SMALL | RECURRENT | {"freq": None},
     "GaussianProcess": SMALL | {"cardinality": 3},
     "TemporalFusionTransformer": SMALL | {"hidden_dim": 4, "num_heads": 2, "dropout_rate": 0.0},
     "DeepVAR": SMALL | RECURRENT | {"target_dim": 3, "rank": 2, "lags_seq": [1, 2]},
@@ -68,7 +72,7 @@ def trained(run, name, data, **changes):
             )
             return True
 
-    is_hybridized = name not in ("DeepState", "WaveNet")
+    is_hybridized = name not in ("DeepState", "WaveNet", "DeepRenewalProcess")
     trainer = ts.Trainer(epochs=2, num_batches_per_epoch=2, hybridize=is_hybridized, callbacks=[Sharing()])
     options = {key: value for key, value in (ESTIMATORS[name] | changes).items() if value is not None}
     predictor = getattr(ts, f"{name}Estimator")(trainer=trainer, **options).train(data)
@@ -83,6 +87,7 @@ def estimator(run, name):
     with means_for_samples():
         found = forecasts(predictor, data)
     is_sampled = name in ("DeepState", "WaveNet", "DeepFactor", "GaussianProcess", "DeepVAR", "GPVAR")
+    is_sampled |= name == "DeepRenewalProcess"
     run.keep("forecasts", np.isfinite(found) if is_sampled else found, 1e-3)
 
 
@@ -103,6 +108,18 @@ def deep_ar(run):
             run.keep("means", forecasts(Predictor.deserialize(folder), data))
     for folder in (blocks, sampled):
         run.keep("medians", forecasts(Predictor.deserialize(folder), data) + 3, 0.1)
+
+
+def going_on(run):
+    """With averaging, validation and a predictor to start from, which is pickled first."""
+    data, options = dataset(), ESTIMATORS["DeepAR"]
+    first = trained(run, "DeepAR", data)
+    run.share(first.prediction_net)
+    assert (again := pickle.loads(pickle.dumps(first))) == first
+    averaging = [ModelIterationAveraging(Alpha_Suffix(3, 0.5)), ModelAveraging(SelectNBestSoftmax(2))]
+    trainer = ts.Trainer(epochs=3, num_batches_per_epoch=1, callbacks=averaging)
+    predictor = ts.DeepAREstimator(trainer=trainer, **options).train_from(again, data, data)
+    run.keep_parameters("weights", predictor.prediction_net, lambda p: p.data(), 1e-3)
 
 
 def zoneout(run):

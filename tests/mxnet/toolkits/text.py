@@ -165,6 +165,47 @@ def elmo(run):
     run.train(net, lambda: weighted_sum(net(characters, states)[0]))
 
 
+def loaders(run):
+    data = mx.gluon.data.SimpleDataset([(np.arange(1 + n % 5), n) for n in range(12)])
+    sampler = nlp.data.FixedBucketSampler([len(words) for words, _ in data], 2, num_buckets=2, num_shards=2)
+    batchify = nlp.data.batchify.Tuple(nlp.data.batchify.Pad(pad_val=0, ret_length=True), nlp.data.batchify.Stack())
+    for workers in (0, 1):
+        loader = nlp.data.ShardedDataLoader(data, batch_sampler=sampler, batchify_fn=batchify, num_workers=workers)
+        run.keep("shards", list(loader))
+    run.keep("corpus", list(nlp.data.batchify.CorpusBPTTBatchify(VOCABULARY, 3, 2)(list("abcdefghijklmno"))))
+
+
+def cache(run):
+    base = nlp.model.train.StandardRNN("lstm", WORDS, 8, 8, 1, 0)
+    words, targets = integers(WORDS, 4, 1), integers(WORDS, 4, 1)
+    run.prepare(base, words)
+    run.keep("outputs", nlp.model.train.CacheCell(base, WORDS, 2, 0.6, 0.2)(words, targets, None, None))
+
+
+def threads(run):
+    net, x = mx.gluon.nn.Dense(2), normal(4, 3)
+    run.prepare(net, x)
+    net.collect_params().reset_ctx(places := [mx.cpu(0), mx.cpu(1)])
+    net.collect_params().setattr("grad_req", "add")
+
+    class Task(nlp.utils.Parallelizable):
+        def forward_backward(self, part):
+            with mx.autograd.record():
+                loss = net(part).square().sum()
+            loss.backward()
+
+    parallel, trainer = nlp.utils.Parallel(2, Task()), mx.gluon.Trainer(net.collect_params(), "bertadam")
+    for _ in range(3):
+        for part in mx.gluon.utils.split_and_load(x, places):
+            parallel.put(part)
+        parallel.get(), parallel.get()
+        trainer.allreduce_grads()
+        run.keep("norm", nlp.utils.clip_grad_global_norm(net.collect_params().values(), 1))
+        trainer.update(1)
+        net.collect_params().zero_grad()
+    run.keep("weights", net.weight.list_data())
+
+
 def embeddings(run):
     path = run.folder / "vectors.txt"
     path.write_text("".join(f"{word} {' '.join(map(str, np.random.randn(4)))}\n" for word in "abcdef"))
