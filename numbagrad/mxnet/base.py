@@ -43,7 +43,8 @@ def _also_mxnet_error(kind: type[Exception]) -> type[Exception]:
 
 def _copy_as(new: type[Exception], error: Exception, kind: type[Exception]) -> Exception:
     """Made as pickle would make a `kind`, since `args` lacks such details as an OSError's file."""
-    _, arguments, *state = kind.__reduce__(error)
+    reduced: Any = kind.__reduce__(error)
+    _, arguments, *state = reduced
     copied = kind.__new__(new, *arguments) if issubclass(kind, OSError) else new(*arguments)
     kind.__init__(copied, *arguments)
     for name, value in dict(*state).items():

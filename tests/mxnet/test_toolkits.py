@@ -70,11 +70,13 @@ IMAGE_MODELS = """
     monodepth2_resnet18_kitti_stereo_640x192"""
 ESTIMATORS = """
     SimpleFeedForward Transformer MQCNN MQRNN NBEATS DeepState WaveNet DeepFactor CanonicalRNN
-    GaussianProcess TemporalFusionTransformer DeepVAR GPVAR LSTNet"""
+    GaussianProcess TemporalFusionTransformer DeepVAR GPVAR LSTNet DeepRenewalProcess"""
 MORE = {
     "hybridized": ("vision", "classifier:resnet18_v1b yolo ssd"),
     "pyramids": ("vision", "pyramid mask_rcnn"),
     "other tasks": ("vision", "center_net@eager segmenter:DeepLabV3 new_classes parts"),
+    "fewer classes": ("vision", "fewer_classes:ssd_300_mobilenet0.25_voc fewer_classes:center_net_resnet18_v1b_voc"),
+    "devices": ("vision", "devices@eager"),
     "images": ("vision", " ".join(f"predicts:{name}:1:3:64:64" for name in IMAGE_MODELS.split())),
     "large images": (
         "vision",
@@ -85,9 +87,9 @@ MORE = {
         "predicts:r2plus1d_resnet18_kinetics400:1:3:4:32:32 predicts:i3d_nl5_resnet50_v1_kinetics400:1:3:8:32:32",
     ),
     "language models": ("text", "bert@eager bert_classifier language_model:awd language_model:gru big_language_model"),
-    "sequences": ("text", "transformer samplers blocks elmo embeddings"),
+    "sequences": ("text", "transformer samplers blocks elmo embeddings cache loaders threads"),
     "estimators": ("series", " ".join(f"estimator:{name}" for name in ESTIMATORS.split())),
-    "distributions": ("series", "outputs zoneout"),
+    "distributions": ("series", "outputs zoneout going_on"),
 }
 
 

@@ -49,6 +49,7 @@ class Adapted(LayerMembers, HybridBlock):
     """Comes before the native class among the bases."""
 
     _name_stem: ClassVar[str | None] = None
+    _reads_arrays = False  # in place of its parameters
 
     def __init_subclass__(cls, alias: str | None = None) -> None:
         """`alias` starts the names of its instances, if not the class's name in lower case."""
@@ -86,14 +87,15 @@ class Adapted(LayerMembers, HybridBlock):
         return plain(result) if is_native_caller else wrap(result)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        vars(self).update(self._reg_params)  # GluonNLP replaces them there, and the native code reads attributes
+        if not self._reads_arrays:
+            vars(self).update(self._reg_params)  # GluonNLP replaces them there, and the native code reads attributes
         if type(self).hybrid_forward is Adapted.hybrid_forward and not has_symbols(inputs):
             return self._native_forward(*inputs, **options)
         return super().forward(*inputs, **options)
 
     def hybrid_forward(self, F: Any, *inputs: Any, **options: Any) -> Any:
         """For subclasses, which may pass other arrays for the parameters: by name, or after the inputs."""
-        own = self._reg_params
+        own: dict[str, Any] = self._reg_params
         count = len(inspect.signature(native_part(self).forward).parameters) if own else len(inputs)
         given = dict(zip(own, inputs[count:], strict=False))
         given |= {name: options.pop(name) for name in own if name in options}
@@ -119,6 +121,7 @@ class Adapted(LayerMembers, HybridBlock):
         """A shallow copy whose native code reads these arrays in place of the parameters of those names or keys."""
         names = {self._name_in_paths(name): name for name in self._reg_params}
         layer = copy.copy(self)
+        layer._reads_arrays = True
         vars(layer).update({names.get(key, key): _ArrayAsParameter(values) for key, values in arrays.items()})
         return layer
 

@@ -228,7 +228,8 @@ class HybridBlock(HybridBlockMembers, Block, native.HybridBlock):
             leftovers.note(self, before)
 
     def _forward_with_parameters(self, is_on_symbols: bool, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        dialect, own = dialects.dialect_of(inputs), self._reg_params
+        dialect = dialects.dialect_of(inputs)
+        own: dict[str, Any] = self._reg_params
         if is_on_symbols:
             with self.name_scope():
                 variables = {name: dialect.symbol._of(each.var()) for name, each in own.items()}

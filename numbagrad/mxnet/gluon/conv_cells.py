@@ -72,7 +72,7 @@ class _ConvCell(HybridRecurrentCell):
         count = 2 if self._kind == "lstm" else 1
         return [{"shape": (batch_size, *self._state_shape), "__layout__": self._conv_layout} for _ in range(count)]
 
-    def hybrid_forward(  # type: ignore[override]
+    def hybrid_forward(
         self, F: Any, inputs: Any, states: Any, i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any
     ) -> tuple[Any, list[Any]]:
         convolve = partial(F.Convolution, num_filter=self._filters, layout=self._conv_layout)

@@ -13,7 +13,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.block import Block
 from numbagrad.gluon.parameter import Parameter
-from numbagrad.graph.tracing import TracedStorage
+from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.mxnet.symbol.symbol import Symbol
 
 _ABSENT = object()
@@ -54,7 +54,7 @@ def undo(attributes: dict[str, Any]) -> None:
 
 def undo_if_stale(block: Block, is_on_symbols: bool) -> None:
     tracer = modes.tracer
-    graphs = () if tracer is None or is_on_symbols else (tracer.graph, *tracer._enclosing)
+    graphs = (tracer.graph, *tracer._enclosing) if isinstance(tracer, Tracer) and not is_on_symbols else ()
 
     def is_usable(x: Any) -> bool:
         return is_on_symbols if isinstance(x, Symbol) else any(x._storage.graph is each for each in graphs)

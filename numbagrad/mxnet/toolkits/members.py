@@ -71,6 +71,7 @@ class _SeenFormat:
 
 
 class HybridBlockMembers:
+    _example: Any
     _seen_formats: tuple[Any, Any] = None, None
     _in_format: Any = _SeenFormat(0)
     _out_format: Any = _SeenFormat(1)

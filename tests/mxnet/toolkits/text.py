@@ -176,7 +176,7 @@ def loaders(run):
 
 
 def cache(run):
-    base = nlp.model.train.StandardRNN("lstm", WORDS, 8, 8, 1, 0)
+    base = nlp.model.StandardRNN("lstm", WORDS, 8, 8, 1, 0, False)
     words, targets = integers(WORDS, 4, 1), integers(WORDS, 4, 1)
     run.prepare(base, words)
     run.keep("outputs", nlp.model.train.CacheCell(base, WORDS, 2, 0.6, 0.2)(words, targets, None, None))
@@ -194,7 +194,10 @@ def threads(run):
                 loss = net(part).square().sum()
             loss.backward()
 
-    parallel, trainer = nlp.utils.Parallel(2, Task()), mx.gluon.Trainer(net.collect_params(), "bertadam")
+    parallel, trainer = (
+        nlp.utils.Parallel(2, Task()),
+        mx.gluon.Trainer(net.collect_params(), "bertadam", update_on_kvstore=False),
+    )
     for _ in range(3):
         for part in mx.gluon.utils.split_and_load(x, places):
             parallel.put(part)

@@ -233,24 +233,24 @@ def fewer_classes(run, name):
     net = model(name)
     run.prepare(net, x := normal(1, 3, 128, 128))
     net.reset_class(["dog", "cat"], reuse_weights=["dog", "cat"])
-    heads = net.heatmap_head if "center" in name else net.class_predictors
+    heads = net.heads[0] if "center" in name else net.class_predictors
     run.keep_parameters("heads", heads, lambda p: p.data())
     run.keep("shapes", [np.array(each.shape) for each in copy.deepcopy(net)(x)])
 
 
 def devices(run):
     """The parts of the script that trains segmentation."""
-    net = zoo.FCN(3, "resnet50", pretrained_base=False, crop_size=32, norm_layer=mx.gluon.contrib.nn.SyncBatchNorm)
+    net = zoo.FCN(3, "resnet50", pretrained_base=False, crop_size=32)
     x, labels, places = normal(4, 3, 32, 32), integers(3, 4, 32, 32), [mx.cpu(0), mx.cpu(1)]
     run.prepare(net, x)
     evaluator = gluoncv.model_zoo.segbase.MultiEvalModel(net, 3, places[:1], scales=[0.02, 0.08])
     run.keep("scales", evaluator.parallel_forward([x[0]]), 2e-2)  # it resizes as OpenCV does
     net = gluoncv.utils.parallel.DataParallelModel(net, places, False)
     criterion = gluoncv.utils.parallel.DataParallelCriterion(losses.MixSoftmaxCrossEntropyLoss(), places, False)
-    schedule = gluoncv.utils.LRSequential([gluoncv.utils.LRScheduler("poly", base_lr=0.01, niters=5)])
+    schedule = gluoncv.utils.LRSequential([gluoncv.utils.LRScheduler("poly", base_lr=1e-3, niters=5)])
     trainer = mx.gluon.Trainer(net.module.collect_params(), "sgd", {"lr_scheduler": schedule, "momentum": 0.9})
     for _ in range(2):
-        with mx.autograd.record(train_mode=False):
+        with mx.autograd.record():
             mx.autograd.backward(loss := criterion(net(x), labels))
         trainer.step(4)
         run.keep("losses", [loss, trainer.learning_rate], 1e-3)
