@@ -115,7 +115,8 @@ def going_on(run):
     data, options = dataset(), ESTIMATORS["DeepAR"]
     first = trained(run, "DeepAR", data)
     run.share(first.prediction_net)
-    assert (again := pickle.loads(pickle.dumps(first))) == first
+    again = pickle.loads(pickle.dumps(first))
+    assert again == first
     averaging = [ModelIterationAveraging(Alpha_Suffix(3, 0.5)), ModelAveraging(SelectNBestSoftmax(2))]
     trainer = ts.Trainer(epochs=3, num_batches_per_epoch=1, callbacks=averaging)
     predictor = ts.DeepAREstimator(trainer=trainer, **options).train_from(again, data, data)
