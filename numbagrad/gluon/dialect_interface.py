@@ -31,7 +31,7 @@ INTERFACE: dict[type, Members] = {
         hooks=("_parameter", "_parameters", "_name_in_paths", "_match_stored", "_run", "_infer_own_shapes"),
         helpers=("_walk", "_by_path", "_reg_params", "_children", "_register", "_forget_traces"),
     ),
-    HybridBlock: Members(hooks=("_run_traced", "_settings")),
+    HybridBlock: Members(hooks=("_run_traced", "_settings"), helpers=("_is_hybridized",)),
     Parameter: Members(
         hooks=("_handle", "_on_device_of", "_absent_error", "_shape", "_deferred"),
         helpers=("_on", "_all", "_arrays", "_has_shape", "_hold", "_is_differentiable"),
@@ -58,6 +58,12 @@ INTERFACE: dict[type, Members] = {
     nn.PixelShuffle2D: Members(helpers=("_factors",)),
     nn.Swish: Members(helpers=("_beta",)),
     rnn.LSTMCell: Members(helpers=("_recurrent_activation",)),
+    loss.CTCLoss: Members(helpers=("_label_layout",)),
+    loss.HingeLoss: Members(helpers=("_margin",)),
+    loss.HuberLoss: Members(helpers=("_rho",)),
+    loss.LogisticLoss: Members(helpers=("_label_format",)),
+    loss.PoissonNLLLoss: Members(helpers=("_compute_full",)),
+    loss.SigmoidBCELoss: Members(helpers=("_from_sigmoid",)),
     # Layers and losses whose parameters or results differ
     nn.Embedding: Members(hooks=("_indices",), helpers=("_input_dim", "_output_dim")),
     nn.GroupNorm: Members(hooks=("_per_channel", "_affine"), helpers=("_num_groups",)),
@@ -65,8 +71,8 @@ INTERFACE: dict[type, Members] = {
         hooks=("_declare_parameters", "_set_input_size", "_input_size", "_weights"),
         helpers=("_stack", "_names_by_field", "_use_sequence_length"),
     ),
-    loss.Loss: Members(hooks=("_reduce",), helpers=("_other_axes",)),
-    loss.SoftmaxCrossEntropyLoss: Members(hooks=("_indices",)),
+    loss.Loss: Members(hooks=("_reduce",), helpers=("_other_axes", "_weight", "_batch_axis")),
+    loss.SoftmaxCrossEntropyLoss: Members(hooks=("_indices",), helpers=("_sparse_label", "_from_logits")),
     # The class of the arrays in batches, their order, and where data sets are kept
     data.DataLoader: Members(hooks=("_random_sampler", "_default_stack")),
     data.RandomSampler: Members(helpers=("_indices",)),

@@ -24,6 +24,10 @@ class NotSupportedError(MXNetError, NotImplementedError):
     """A part of MXNet that this layer does not have."""
 
 
+class FailedCheck(ValueError, AssertionError):
+    """A bad argument that MXNet finds with an `assert`."""
+
+
 class NotImplementedForSymbol(MXNetError):
     """What arrays can do and symbols cannot, such as `bool(symbol)`."""
 

@@ -42,7 +42,10 @@ def _backpropagate(results: Sequence[Array], given: Sequence[Any], written: Sequ
 
 
 class Executor:
-    """`forward` reads `arg_arrays` and writes `outputs`, and `backward` writes `grad_arrays`, all in place."""
+    """`forward` reads `arg_arrays` and writes `outputs`, and `backward` writes `grad_arrays`, all in place.
+
+    The first pass runs an operator at a time, and later ones are compiled.
+    """
 
     def __init__(
         self,
@@ -93,6 +96,7 @@ class Executor:
 
         self._run, self._compiled = run, Jitted(run, name="the executor")
         self._compiled_passes = Jitted(both_passes, name="the executor")
+        self._has_run = False  # many run only once, and tracing takes longer than a pass
         self._was_training = False  # in the last pass
         gammas = [n.inputs[1].node for n in symbol._nodes() if not n.is_variable and n.attributes.get("fix_gamma")]
         self._fixed_gammas = [with_node(self._variables[node.name], None) for node in gammas if node.is_variable]
@@ -125,9 +129,13 @@ class Executor:
         is_recorded = bool(is_train and self._learned)
         with Mode(is_recorded, bool(is_train)):
             values = self._variables.values()
-            results = self._run(*values, watcher=self._report) if self._monitor else self._compiled(*values)
+            results = self._run(*values, watcher=self._report) if self._monitor else self._pass(*values)
         self._recorded = results if is_recorded else None
         return self._keep(results)
+
+    def _pass(self, *arrays: Array) -> Any:
+        is_first, self._has_run = not self._has_run, True
+        return (self._run if is_first else self._compiled)(*arrays)
 
     def _forward_backward(self) -> None:
         """Both passes of training as one compiled call, which needs less Python, and keeps nothing in between."""
@@ -171,7 +179,7 @@ class Executor:
         arrays = [ops.copy(x) if name in self.aux_dict else x for name, x in self._variables.items()]
         try:
             with Mode(True, self._was_training):
-                return self._compiled(*arrays)
+                return self._pass(*arrays)
         finally:
             random.set_state(state)
 

@@ -38,6 +38,7 @@ class Facts(TypedDict, total=False):
     dtypes: DTypeRule
     initializers: Mapping[str, str]
     takes_text: bool
+    clips: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Record:
     dtypes: DTypeRule | None = None  # by default all are alike, but outputs follow an attribute `dtype`
     initializers: Mapping[str, str] | None = None  # for the variables that stand for inputs which a call leaves out
     takes_text: bool = False  # its attributes are not parsed
+    clips: bool = False  # an output's size is the lesser of an attribute and an input's, so no trial size tells it
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

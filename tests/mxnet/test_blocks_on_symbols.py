@@ -32,6 +32,25 @@ class Scanned(nn.HybridBlock):
         return F.contrib.foreach(self.cell, x, [F.zeros_like(x.sum(0))])[0]
 
 
+class Scored(nn.HybridBlock):
+    """A loss of the input, whose other arguments `make` derives from that."""
+
+    def __init__(self, name, make=lambda x: [x.flip(0)], **settings):
+        super().__init__()
+        self.loss, self.make = getattr(mx.gluon.loss, name)(**settings), make
+
+    def hybrid_forward(self, F, x):
+        return self.loss(F.sigmoid(x), *self.make(x))
+
+
+def signs(x):
+    return [x.sign()]
+
+
+def label_and_weight(x):
+    return [x.flip(0).abs(), x.mean(2, keepdims=True)]
+
+
 SEQUENCE, IMAGE = (2, 3, 4), (2, 4, 5, 6)
 LAYERS = {
     "dense": (lambda: nn.Dense(3, "tanh", flatten=False), SEQUENCE),
@@ -60,6 +79,21 @@ LAYERS = {
     "cells": (lambda: Unrolled(rnn.BidirectionalCell(rnn.LSTMPCell(3, 2), rnn.GRUCell(2)), True), SEQUENCE),
     "modified cell": (lambda: Unrolled(rnn.ZoneoutCell(rnn.ResidualCell(rnn.RNNCell(4)), 0.5, 0.5)), SEQUENCE),
     "loop": (Scanned, SEQUENCE),
+    "l1": (lambda: Scored("L1Loss", label_and_weight, weight=2, batch_axis=1), SEQUENCE),
+    "l2": (lambda: Scored("L2Loss"), (3,)),
+    "huber": (lambda: Scored("HuberLoss", rho=0.7), SEQUENCE),
+    "hinge": (lambda: Scored("HingeLoss", signs, margin=0.6), SEQUENCE),
+    "squared hinge": (lambda: Scored("SquaredHingeLoss", signs), SEQUENCE),
+    "logistic": (lambda: Scored("LogisticLoss", signs), SEQUENCE),
+    "binary": (lambda: Scored("SigmoidBCELoss", lambda x: [x > 0, None, x.sum(0, keepdims=True)]), SEQUENCE),
+    "binary of probabilities": (lambda: Scored("SigmoidBCELoss", lambda x: [x > 0], from_sigmoid=True), SEQUENCE),
+    "classes": (lambda: Scored("SoftmaxCELoss", lambda x: [x.argmin(1)], axis=1), SEQUENCE),
+    "soft classes": (lambda: Scored("SoftmaxCELoss", label_and_weight, sparse_label=False), SEQUENCE),
+    "divergence": (lambda: Scored("KLDivLoss", label_and_weight, from_logits=False), SEQUENCE),
+    "poisson": (lambda: Scored("PoissonNLLLoss", lambda x: [x.abs() * 3], compute_full=True), SEQUENCE),
+    "ctc": (lambda: Scored("CTCLoss", lambda x: [x.sum(2).argmax(1, keepdims=True)]), SEQUENCE),
+    "triplet": (lambda: Scored("TripletLoss", lambda x: [x.flip(0), x.flip(1)], margin=9), SEQUENCE),
+    "cosine": (lambda: Scored("CosineEmbeddingLoss", lambda x: [x.flip(0), x.sum(1).sign()]), (6, 3)),
 }
 
 
@@ -113,10 +147,11 @@ def test_mxnet_reads_each_layer(tmp_path):
         lambda F, x: x.reshape(-1, 1),
     ],
 )
-def test_code_that_means_something_else_on_symbols_is_recorded(function, tmp_path):
+def test_code_that_means_something_else_on_symbols_is_recorded(function, tmp_path, caplog):
     x = nd.array([[1, 2, 3], [4, 5, 6]])
     want, is_own = exported(nn.HybridLambda(function), tmp_path / "net", x)
     assert is_own
+    assert "only numbagrad can read" in caplog.text
     assert imported(tmp_path / "net")(x).asnumpy().tolist() == want.tolist()
 
 

@@ -136,7 +136,7 @@ def test_the_second_versions_spellings(tmp_path):
         (("_npi_genfromtxt", "read", "", {"fname": "graph"}), "the operator '_npi_genfromtxt'"),
         (("save", "write", "data", {}), "the operator 'save'"),
         (("Activation", "act", "data", {"act_type": "__import__('os')"}), "node 'act'"),
-        (("relu", "act", "data", {"slope": "2"}), "node 'act'.*slope"),
+        (("softmax", "act", "data", {"slope": "2"}), "node 'act'.*slope"),
         (("relu", "loop", "loop", {}), "no output of an earlier node"),
         (("relu", "act", "data", {"a": 1}), "not strings"),
     ],

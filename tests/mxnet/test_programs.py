@@ -61,8 +61,6 @@ def test_contexts():
 @pytest.mark.parametrize(
     ("use", "feature"),
     [
-        (lambda: mx.sym.FullyConnected(mx.sym.var("x")), "mx.sym"),
-        (lambda: mx.sym.var("x") + 1, "mx.sym"),
         (lambda: mx.io.LibSVMIter(data_libsvm="a"), "sparse"),
         (lambda: nd.sparse.csr_matrix([[1]]), "sparse"),
         (lambda: mx.contrib.quantization.quantize_net(None), "quantization"),

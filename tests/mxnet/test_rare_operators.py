@@ -167,7 +167,7 @@ def test_a_size_follows_from_that_of_the_reshaped_array():
     assert (mx.sym.var("x").reshape((0, -1)) + mx.sym.ones((2, 12))).infer_shape(x=(2, 0, 4))[0] == [(2, 3, 4)]
 
 
-@pytest.mark.parametrize("is_hybridized", [False])
+@pytest.mark.parametrize("is_hybridized", [False, True])
 def test_a_state_that_outlives_its_backward_pass_becomes_a_constant(is_hybridized):
     net, state, found = mx.gluon.nn.Dense(1, use_bias=False, in_units=1), nd.ones((1, 1)), []
     net.initialize(mx.init.Constant(2))

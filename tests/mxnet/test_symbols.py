@@ -25,6 +25,11 @@ def classifier():
     return sym.SoftmaxOutput(sym.FullyConnected(x, num_hidden=5, no_bias=True), name="softmax")
 
 
+def test_a_slice_of_an_unknown_axis_has_an_unknown_size():
+    part = mx.sym.slice(mx.sym.var("x", shape=(0, 20)), begin=(None, 3), end=(5, 10))
+    assert part.infer_shape_partial()[1] == [(0, 7)]
+
+
 def test_inputs_that_a_call_leaves_out_become_variables():
     net = classifier()
     assert (

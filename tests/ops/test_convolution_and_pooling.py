@@ -145,6 +145,10 @@ def test_windows_that_span_several_panels_and_blocks_of_depth(width, stride):
         assert_same(got, want, "float32", ulps=0)
 
 
+def test_a_kernel_nearly_as_large_as_the_image():
+    check("conv", [(2, 4, 9, 8), (6, 2, 9, 7)], {"groups": 2})
+
+
 def test_a_depthwise_kernel_that_takes_several_loops():
     check("conv", [(2, 2, 14), (2, 1, 10)], {"groups": 2})
 

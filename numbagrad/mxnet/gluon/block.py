@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
 from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array
@@ -184,6 +185,11 @@ class HybridBlock(HybridBlockMembers, Block, native.HybridBlock):
         outputs = super().__call__(*inputs, **options)
         self._seen_formats = format_of(inputs), format_of(outputs)
         return outputs
+
+    def _run(self, /, *inputs: Any, **options: Any) -> Any:
+        if self._is_hybridized and is_recording():
+            dialects.plain(inputs)  # which drops spent histories, as a compiled call passes through no operator
+        return super()._run(*inputs, **options)
 
     def _run_traced(self, /, *inputs: Any, **options: Any) -> Any:
         """As in MXNet, it gets lists of its own, into which programs write their new states."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -76,9 +77,12 @@ def export_files(block: Block, example: Example, path: PathLike, epoch: int, rem
     parameters = block.collect_params()
     try:
         graph, stored = _as_symbol(block, example, parameters)
-    except Exception:  # whatever a program raises on meeting a symbol
+        obstacle = next((f"{node.name!r} is no operator of MXNet's" for node in graph._nodes() if node.is_own), None)
+    except Exception as error:  # whatever a program raises on meeting a symbol
         recording = record(block, parameters, example)
-        graph, stored = recording.symbol, recording.stored
+        graph, stored, obstacle = recording.symbol, recording.stored, f"the block fails on symbols: {error}"
+    if obstacle:
+        logging.getLogger(__name__).warning("export: only numbagrad can read this graph, as %s", obstacle)
     states, used = set(graph.list_auxiliary_states()), set(graph.list_inputs())
     arrays = {f"{'aux' if key in states else 'arg'}:{key}": x for key, x in stored.items() if key in used}
     graph_file, parameter_file = f"{os.fsdecode(path)}-symbol.json", f"{os.fsdecode(path)}-{epoch:04d}.params"

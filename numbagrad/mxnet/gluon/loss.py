@@ -7,6 +7,7 @@ from typing import Any
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import loss as native
+from numbagrad.mxnet.gluon import loss_forms  # noqa: F401 (which registers them)
 from numbagrad.mxnet.gluon.adapting import Adapted, ClippingIndices, adapt
 from numbagrad.mxnet.gluon.block import HybridBlock
 from numbagrad.mxnet.versions import current_version

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -151,6 +152,11 @@ class _VersionedSequential(Composite):
 
 class Sequential(_VersionedSequential, nn.Sequential):
     """Calls its children in turn."""
+
+    def hybridize(self, active: bool = True, **tuning: Any) -> None:
+        if active and self._children and all(isinstance(child, HybridBlock) for child in self._children.values()):
+            warnings.warn("each child is compiled apart; HybridSequential would compile them as one", stacklevel=2)
+        super().hybridize(active, **tuning)
 
 
 class HybridSequential(_VersionedSequential, HybridComposite, nn.HybridSequential):

@@ -37,11 +37,11 @@ def on_symbols(layer: Any, inputs: Sequence[Any], options: Mapping[str, Any], va
 
 @functools.singledispatch
 def _form(layer: Any, *inputs: Any, **options: Any) -> Any:
-    """One that has no form, such as a loss, becomes a node of our own."""
+    """One that has no form, such as a transform of images, becomes a node of our own."""
     return Symbol._of(own_node("layer.forward", (layer, *inputs), options))
 
 
-def _form_of(*kinds: type[Block]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def form_of(*kinds: type[Block]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return lambda form: functools.reduce(lambda each, kind: _form.register(kind, each), kinds, form)
 
 
@@ -75,7 +75,7 @@ _form.register(nn.Swish, lambda layer, x: x * F.sigmoid(layer._beta * x, name="f
 _form.register(nn.SiLU, lambda layer, x: x * F.sigmoid(x, name="fwd"))
 
 
-@_form_of(nn.GELU)
+@form_of(nn.GELU)
 def _gelu(layer: Any, x: Any) -> Any:
     return F.LeakyReLU(x, act_type="gelu" if layer._approximation == "erf" else "gelu_tanh", name="fwd")
 
@@ -83,13 +83,13 @@ def _gelu(layer: Any, x: Any) -> Any:
 # Linear maps, and layers that rearrange
 
 
-@_form_of(nn.Dense)
+@form_of(nn.Dense)
 def _dense(layer: Any, x: Any, weight: Any, bias: Any = None) -> Any:
     out = F.FullyConnected(x, weight, bias, layer._units, no_bias=bias is None, flatten=layer._flatten, name="fwd")
     return _activated(out, layer._activation, f"{layer._activation}_fwd")
 
 
-@_form_of(*_classes("Conv1D", "Conv2D", "Conv3D", "Transpose"))
+@form_of(*_classes("Conv1D", "Conv2D", "Conv3D", "Transpose"))
 def _convolution(layer: Any, x: Any, weight: Any, bias: Any = None) -> Any:
     names = {"stride": "stride", "padding": "pad", "dilation": "dilate", "output_padding": "adj"}
     sliding = {names[name]: sizes for name, sizes in layer._sliding.items()}
@@ -108,7 +108,7 @@ def _convolution(layer: Any, x: Any, weight: Any, bias: Any = None) -> Any:
     return _activated(out, layer._activation, f"{layer._activation}_fwd")
 
 
-@_form_of(*_classes("Pool1D", "Pool2D", "Pool3D"))
+@form_of(*_classes("Pool1D", "Pool2D", "Pool3D"))
 def _pooling(layer: Any, x: Any) -> Any:
     pool = functools.partial(F.Pooling, x, pool_type=layer._reduction, layout=layer._layout, name="fwd")
     if not hasattr(layer, "_size"):
@@ -122,7 +122,7 @@ def _pooling(layer: Any, x: Any) -> Any:
     )
 
 
-@_form_of(nn.Embedding)
+@form_of(nn.Embedding)
 def _embedding(layer: Any, x: Any, weight: Any) -> Any:
     return F.Embedding(x, weight, layer._input_dim, layer._output_dim, layer.weight.dtype, name="fwd")
 
@@ -136,7 +136,7 @@ _form.register(nn.Flatten, lambda layer, x: F.flatten(x))
 _form.register(nn.ReflectionPad2D, lambda layer, x: F.pad(x, "reflect", layer._padding))
 
 
-@_form_of(nn.PixelShuffle1D, nn.PixelShuffle2D, nn.PixelShuffle3D)
+@form_of(nn.PixelShuffle1D, nn.PixelShuffle2D, nn.PixelShuffle3D)
 def _pixel_shuffle(layer: Any, x: Any) -> Any:
     """One axis at a time, from the last, as MXNet transposes at most six."""
     for axis, factor in reversed(list(enumerate(layer._factors, 2))):
@@ -148,24 +148,24 @@ def _pixel_shuffle(layer: Any, x: Any) -> Any:
 # Normalization
 
 
-@_form_of(nn.BatchNorm)
+@form_of(nn.BatchNorm)
 def _batch_norm(layer: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
     settings = layer._epsilon, layer._momentum, not layer._scale, layer._use_global_stats
     out = F.BatchNorm(x, gamma, beta, running_mean, running_var, *settings, axis=layer._axis, name="fwd")
     return F.relu(out) if isinstance(layer, nn.BatchNormReLU) else out
 
 
-@_form_of(nn.LayerNorm)
+@form_of(nn.LayerNorm)
 def _layer_norm(layer: Any, x: Any, gamma: Any, beta: Any) -> Any:
     return F.LayerNorm(x, gamma, beta, layer._axis, layer._epsilon)
 
 
-@_form_of(nn.GroupNorm)
+@form_of(nn.GroupNorm)
 def _group_norm(layer: Any, x: Any, gamma: Any, beta: Any) -> Any:
     return F.GroupNorm(x, gamma, beta, layer._num_groups, layer._epsilon)
 
 
-@_form_of(nn.InstanceNorm)
+@form_of(nn.InstanceNorm)
 def _instance_norm(layer: Any, x: Any, gamma: Any, beta: Any) -> Any:
     def swapped(y: Any) -> Any:
         return y if layer._axis == 1 else y.swapaxes(1, layer._axis)
@@ -176,7 +176,7 @@ def _instance_norm(layer: Any, x: Any, gamma: Any, beta: Any) -> Any:
 # Recurrent networks
 
 
-@_form_of(rnn.RNNCell, rnn.LSTMCell, rnn.LSTMPCell, rnn.GRUCell)
+@form_of(rnn.RNNCell, rnn.LSTMCell, rnn.LSTMPCell, rnn.GRUCell)
 def _cell(layer: Any, x: Any, states: Sequence[Any], h2r_weight: Any = None, **weights: Any) -> Any:
     def act(y: Any, name: str | None = None) -> Any:
         return _activated(y, layer._activation, name)
@@ -208,7 +208,7 @@ def _cell(layer: Any, x: Any, states: Sequence[Any], h2r_weight: Any = None, **w
     return stepped[0], stepped
 
 
-@_form_of(FusedLayer)
+@form_of(FusedLayer)
 def _fused(layer: Any, inputs: Any, states: Any = None, sequence_length: Any = None, **weights: Any) -> Any:
     def swapped(x: Any) -> Any:
         return x if layer._layout == "TNC" else F.swapaxes(x, 0, 1)

@@ -15,7 +15,7 @@ from numbagrad.gluon import parameter as native, parameter_files
 from numbagrad.gluon.parameter import UNKNOWN, DeferredInitializationError
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, files
-from numbagrad.mxnet.base import as_mxnet_error, not_supported
+from numbagrad.mxnet.base import FailedCheck, as_mxnet_error, not_supported
 from numbagrad.mxnet.context import Context, context_of
 from numbagrad.mxnet.records import records
 from numbagrad.mxnet.symbol.symbol import Symbol, var
@@ -34,10 +34,10 @@ class Parameter(ParameterMembers, native.Parameter):
 
     def __init__(self, *arguments: Any, stype: str = "default", grad_stype: str = "default", **options: Any) -> None:
         """A sparse gradient is only a way to save time, so `grad_stype` changes nothing."""
+        if not {stype, grad_stype} <= {"default", "row_sparse", "csr"}:
+            raise FailedCheck(f"storage types are 'default', 'row_sparse' or 'csr'; got {stype!r} and {grad_stype!r}")
         if stype != "default":
             raise not_supported("sparse storage")
-        if grad_stype not in ("default", "row_sparse", "csr"):
-            raise ValueError(f"grad_stype must be 'default', 'row_sparse' or 'csr', got {grad_stype!r}")
         if modes.np_array and not current_version().keys_are_paths:
             self._is_numpy = True
         super().__init__(*arguments, **options)
@@ -126,6 +126,8 @@ class ParameterDict(ParameterDictMembers, dict[str, Any]):
         self.prefix, self._shared = prefix, shared
 
     def __repr__(self) -> str:
+        if current_version().keys_are_paths:
+            return super().__repr__()
         lines = textwrap.indent("\n".join(map(repr, self.values())), "  ")
         return f"{self.prefix}{' ' * bool(self.prefix)}(\n{lines}\n)"
 

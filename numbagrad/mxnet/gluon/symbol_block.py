@@ -48,7 +48,7 @@ class SymbolBlock(HybridBlock):
         own = {node.name: node for node in self._symbol._variable_nodes() if node.name not in self._input_names}
         # In 1.9, files of parameters have these names without the start that they share.
         start = "" if current_version().keys_are_paths else commonprefix(list(own))  # noqa: RUF071 (no paths)
-        for name, node in own.items():
+        for name, node in own.items():  # MXNet lists the states last, but stored trainer states go by this order
             parameter = dict.get(params or {}, name) or _parameter(node, types[name], name in states, np_shape)  # type: ignore[call-overload]
             self._register(name.removeprefix(start), parameter)
             self._names.params[name] = parameter

@@ -26,10 +26,13 @@ Names = Sequence[str] | None
 
 
 def _labels_of_losses(symbol: Any) -> list[str]:
-    """The variables that output layers take as labels, which their forward pass never reads."""
-    losses = [node for node in symbol._nodes() if node.op.endswith("Output") or node.op == "Softmax"]
-    labels = [entry.node for node in losses for entry in node.inputs[1:] if entry.node.is_variable]
-    return [node.name for node in labels if "__init__" not in node.attrs]
+    """The variables that only output layers take, as labels, so that the forward pass never reads them."""
+    labels, read = [], {entry.node.name for entry in symbol._heads}
+    for node in symbol._nodes():
+        count = 1 if node.op.endswith("Output") or node.op == "Softmax" else len(node.inputs)
+        read |= {entry.node.name for entry in node.inputs[:count] if entry.node.is_variable}
+        labels += [entry.node for entry in node.inputs[count:] if entry.node.is_variable]
+    return [node.name for node in labels if "__init__" not in node.attrs and node.name not in read]
 
 
 class Module(BaseModule):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from numbagrad import ops
 from numbagrad.autograd.tape import pause
 from numbagrad.base import dtypes
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import base as native
 from numbagrad.gluon.optimizer.base import listed
@@ -77,7 +78,7 @@ class Optimizer(native.Optimizer):
 
     opt_registry: ClassVar[Mapping[str, type]]
     _decayed_endings: ClassVar[tuple[str, ...]] = "_weight", "_gamma"
-    _is_custom = False
+    _is_custom = allow_np_array = False
     sym_info: tuple[Any, ...] = ()  # the attributes and the arguments of `sym`
 
     def __init_subclass__(cls) -> None:
@@ -100,7 +101,7 @@ class Optimizer(native.Optimizer):
         **options: Any,
     ) -> None:
         self.sym_info = () if sym is None else (sym.attr_dict(), sym.list_arguments())
-        self._is_old = has_old_formulas()
+        self._is_old, self.allow_np_array = has_old_formulas(), modes.np_array
         self.aggregate_num = (0 if self._is_old else 1) if aggregate_num is None else aggregate_num
         self.use_fused_step, self.lazy_update = use_fused_step, lazy_update
         scheduled = getattr(options.get("lr_scheduler"), "base_lr", None)

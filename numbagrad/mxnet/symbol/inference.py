@@ -172,7 +172,7 @@ class ShapeInference:
         A size of an output that stays the same is known, and one that follows a made-up size equals that size.
         """
         shapes: list[Any] = list(map(self.of, node.inputs))
-        if None in shapes:
+        if None in shapes or (node.record is not None and node.record.clips):
             return
         places = [(k, axis) for k, shape in enumerate(shapes) for axis, size in enumerate(shape) if size == UNKNOWN]
         for are_distinct in (True, False):

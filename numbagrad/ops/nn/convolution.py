@@ -6,6 +6,7 @@ They are each other's VJPs, so backward saves the operands and never the windows
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,8 @@ from numbagrad.ops.shaping import reshape
 from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["conv", "conv_transpose"]
+
+_MOST_GROWTH = 4  # of a transpose that runs as a convolution, whose work follows its result's size and not its input's
 
 
 def _is_empty(*refs: Ref) -> bool:
@@ -79,7 +82,8 @@ class _ConvTranspose(Operator[_ConvParameters]):
             return _empty_sum(x, bias)
         if depthwise.is_suitable(w.shape, groups):
             return depthwise.transposed(x, y, w, bias, window_axes, groups)
-        if any(axis.stride > 1 or axis.padding >= axis.extent for axis in window_axes):
+        is_mostly_padding = math.prod(x.shape[2:]) > _MOST_GROWTH * math.prod(y.shape[2:])
+        if is_mostly_padding or any(axis.stride > 1 or axis.padding >= axis.extent for axis in window_axes):
             return unfolding.transposed(x, y, w, bias, window_axes, groups)
         return _as_mirrored(x, y, w, bias, window_axes, groups)
 

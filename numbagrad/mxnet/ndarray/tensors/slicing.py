@@ -58,12 +58,12 @@ def _slice_axis_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
     return _sliced_shapes(shapes["data"], key)
 
 
-@nd_operator.declare(shapes=_slice_shapes)
+@nd_operator.declare(shapes=_slice_shapes, clips=True)
 def slice(data: Array, begin: Bounds, end: Bounds, step: Bounds = None) -> Array:
     return ops.copy(data[slicing_key(begin, end, step)])
 
 
-@nd_operator.declare(shapes=_slice_axis_shapes)
+@nd_operator.declare(shapes=_slice_axis_shapes, clips=True)
 def slice_axis(data: Array, axis: int, begin: int, end: int | None) -> Array:
     """Unlike a slice in Python, the range must lie within the axis."""
     axis = one_axis(axis, data.ndim, "slice_axis")
