@@ -30,8 +30,8 @@ def compare(program, cases, folder, writer="real", reader="ours"):
             for key in wanted.files:
                 got, want, tolerance = found[key], wanted[key], float(key.split()[-1])
                 assert (got.shape, got.dtype) == (want.shape, want.dtype), (case, key)
-                if want.dtype.kind == "f":
-                    assert np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want), (case, key)
+                if want.dtype.kind in "fu":
+                    assert np.linalg.norm(got - want.astype(float)) <= tolerance * np.linalg.norm(want), (case, key)
                 else:
                     assert got.tolist() == want.tolist(), (case, key)
         shutil.rmtree(folder / case)  # the weights are large
