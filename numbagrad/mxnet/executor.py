@@ -27,10 +27,20 @@ from numbagrad.transforms.jit import Jitted
 __all__ = ["Executor"]
 
 
+def _with_inner_losses(graph: Graph) -> Graph:
+    """A loss gives its gradient even from behind `BlockGrad` or `argmax`, where the tape would not find it."""
+    nodes = [node for node in graph._nodes() if node.record is not None and node.record.makes_gradient]
+    inner = [entry for node in nodes for entry in node.outputs if entry not in graph._heads]
+    return Graph([*graph._heads, *inner], graph._attrs)
+
+
 def _backpropagate(results: Sequence[Array], given: Sequence[Any], written: Sequence[Array], **options: bool) -> None:
-    """Of the variables in `written`, those that no result depends on get zeros."""
-    pairs = zip(results, [*given, *[None] * len(results)], strict=False)
-    heads = [(x, gradient) for x, gradient in pairs if x._node is not None]
+    """`given` has a gradient or None for each output, and the inner losses after those get zeros.
+
+    So do the variables in `written` that no result depends on.
+    """
+    gradients = [*given, *map(ops.zeros_like, results[len(given) :])]
+    heads = [(x, gradient) for x, gradient in zip(results, gradients, strict=True) if x._node is not None]
     reached = set(ancestry([x._node for x, _ in heads if x._node is not None]))
     try:
         autograd.backward([x for x, _ in heads], [gradient for _, gradient in heads], **options)
@@ -75,7 +85,7 @@ class Executor:
         ]
         for name in self._learned:
             mark_variables(self._variables[name], with_node(self.grad_dict[name], None), self._requests[name])
-        self._runner = runner = Runner(symbol)
+        runner, count = Runner(_with_inner_losses(symbol) if self._learned else symbol), len(symbol._heads)
         shapes = {name: x.shape for name, x in self._variables.items()}
         self._inference = ShapeInference(symbol, shapes, {k: x._layout.dtype for k, x in self._variables.items()})
         names, device, custom_ops = list(self._variables), self._device, dict[Any, Any]()
@@ -91,8 +101,8 @@ class Executor:
         def both_passes() -> list[Array]:
             with Mode(True, True):
                 results = run(*variables)
-            _backpropagate(results, [], written)
-            return [ops.stop_gradient(x) for x in results]
+            _backpropagate(results, [None] * count, written)
+            return [ops.stop_gradient(x) for x in results[:count]]
 
         self._run, self._compiled = run, Jitted(run, name="the executor")
         self._compiled_passes = Jitted(both_passes, name="the executor")
@@ -100,7 +110,7 @@ class Executor:
         self._was_training = False  # in the last pass
         gammas = [n.inputs[1].node for n in symbol._nodes() if not n.is_variable and n.attributes.get("fix_gamma")]
         self._fixed_gammas = [with_node(self._variables[node.name], None) for node in gammas if node.is_variable]
-        self._outputs: list[Any] = [None] * len(symbol._heads)
+        self._outputs: list[Any] = [None] * count
         self._recorded: list[Array] | None = None  # the outputs of the last pass, if it kept what backward needs
         self._random_state = random.get_state()  # at the start of the last pass
         self._monitor: tuple[Callable[..., Any], bool] | None = None
@@ -154,7 +164,7 @@ class Executor:
 
     def _keep(self, results: Sequence[Array]) -> list[Any]:
         with Mode(False, None):
-            for number, (held, x) in enumerate(zip(self._outputs, results, strict=True)):
+            for number, (held, x) in enumerate(zip(self._outputs, results, strict=False)):
                 if held is not None and held._layout.spec is x._layout.spec:
                     ops.assign(with_node(held, None), with_node(x, None))
                 else:
@@ -170,6 +180,7 @@ class Executor:
             return
         if self._recorded is None:
             self._recorded = self._repeated()
+        given = [*given, *[None] * len(self._outputs)][: len(self._outputs)]
         _backpropagate(self._recorded, plain(given), self._written, retain_graph=True, train_mode=is_train)
 
     def _repeated(self) -> list[Array]:

@@ -39,6 +39,7 @@ class Facts(TypedDict, total=False):
     initializers: Mapping[str, str]
     takes_text: bool
     clips: bool
+    makes_gradient: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Record:
     dtypes: DTypeRule | None = None  # by default all are alike, but outputs follow an attribute `dtype`
     initializers: Mapping[str, str] | None = None  # for the variables that stand for inputs which a call leaves out
     takes_text: bool = False  # its attributes are not parsed
+    makes_gradient: bool = False  # its inputs may get a gradient even where its outputs get zeros
     clips: bool = False  # an output's size is the lesser of an attribute and an input's, so no trial size tells it
 
     @cached_property

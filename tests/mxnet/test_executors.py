@@ -144,3 +144,16 @@ def test_the_second_versions_loop_lists_its_states_in_order_of_use():
     total, product = sym.load_json(json.dumps(stored)).eval(rows=nd.array(X), sum=nd.zeros(3), product=nd.ones(3))
     assert_equal(total, X.sum(0))
     assert_equal(product, X.prod(0))
+
+
+@pytest.mark.parametrize("hide", [mx.sym.BlockGrad, lambda loss: loss > 1, lambda loss: loss * 5])
+def test_a_loss_gives_its_gradient_once_wherever_it_is(hide):
+    x = mx.sym.var("x")
+    executor = mx.sym.Group([x + 0, hide(mx.sym.MakeLoss(x * x))]).simple_bind(mx.cpu(), x=(2,))
+    executor.arg_dict["x"][:] = mx.nd.array([1, 3])
+    for _ in range(2):  # eagerly, and compiled
+        assert len(executor.forward(is_train=True)) == 2
+        executor.backward()
+        assert executor.grad_dict["x"].asnumpy().tolist() == [3, 7]
+    executor._forward_backward()
+    assert executor.grad_dict["x"].asnumpy().tolist() == [3, 7]

@@ -246,6 +246,7 @@ _BACKWARD = _Backward("Custom backward", ("*arrays",), ("forward", "wanted", "tr
 
 @nd_operator.declare(
     aliases="_npi_Custom",
+    makes_gradient=True,
     inputs=lambda attributes: _described(attributes).inputs,
     states=lambda attributes: _described(attributes).states,
     outputs=lambda attributes: _described(attributes).outputs,

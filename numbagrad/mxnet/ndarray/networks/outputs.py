@@ -73,7 +73,7 @@ def _labels_as(label: Array, shape: tuple[int, ...], data: Array, caller: str) -
     return ops.reshape(label, shape)
 
 
-@nd_operator.declare(shapes=_class_label_shapes)
+@nd_operator.declare(shapes=_class_label_shapes, makes_gradient=True)
 def SoftmaxOutput(
     data: Array,
     label: Array,
@@ -130,7 +130,7 @@ def _regression(
         )
         return output(data, _labels_as(label, data.shape, data, name))
 
-    return nd_operator(body, name, shapes=_regression_shapes)
+    return nd_operator(body, name, shapes=_regression_shapes, makes_gradient=True)
 
 
 LinearRegressionOutput = _regression("LinearRegressionOutput", ops.copy, ops.positive)
@@ -138,7 +138,7 @@ LogisticRegressionOutput = _regression("LogisticRegressionOutput", nn.sigmoid, o
 MAERegressionOutput = _regression("MAERegressionOutput", ops.copy, ops.sign)
 
 
-@nd_operator.declare(shapes=_class_label_shapes)
+@nd_operator.declare(shapes=_class_label_shapes, makes_gradient=True)
 def SVMOutput(
     data: Array, label: Array, margin: float = 1.0, regularization_coefficient: float = 1.0, use_linear: bool = False
 ) -> Array:
@@ -154,7 +154,7 @@ def SVMOutput(
     return CustomGradient(ops.copy, gradient)(data, _labels_as(label, (data.shape[0], 1), data, "SVMOutput"))
 
 
-@nd_operator.declare(shapes=same_shape)
+@nd_operator.declare(shapes=same_shape, makes_gradient=True)
 def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: str = "null") -> Array:
     """`data`, with a constant gradient, whatever the output gradient is."""
     check_choice(normalization, _NORMALIZATIONS, "MakeLoss", "normalization")
@@ -171,7 +171,12 @@ def MakeLoss(data: Array, grad_scale: float = 1.0, valid_thresh: float = 0.0, no
 make_loss = nd_operator.synonym(MakeLoss, "make_loss", op="make_loss", outputs="loss")
 
 
-@nd_operator.declare(states="moving_avg", shapes=per_channel("moving_avg"), initializers={"moving_avg": '["zero", {}]'})
+@nd_operator.declare(
+    states="moving_avg",
+    shapes=per_channel("moving_avg"),
+    initializers={"moving_avg": '["zero", {}]'},
+    makes_gradient=True,
+)
 def IdentityAttachKLSparseReg(
     data: Array, moving_avg: Array, sparseness_target: float = 0.1, penalty: float = 0.001, momentum: float = 0.9
 ) -> Array:
