@@ -57,6 +57,7 @@ class Modes(threading.local):
     name_scope: _PerTask[NameScope | None] = _PerTask(None)  # names the blocks that are made now
     name_manager: _PerTask[NameManager | None] = _PerTask(None)  # names symbols, and blocks outside those scopes
     symbol_attributes: Mapping[str, str] = {}  # that new symbols get
+    mxnet_lone_outputs: list[Any] | None = None  # see `mxnet/lone_outputs.py`
     is_exporting = False  # a block's code, which may have been written for arrays alone, is running on symbols
 
     def __init__(self) -> None:

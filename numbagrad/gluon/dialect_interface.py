@@ -58,6 +58,7 @@ INTERFACE: dict[type, Members] = {
     nn.PixelShuffle2D: Members(helpers=("_factors",)),
     nn.Swish: Members(helpers=("_beta",)),
     rnn.LSTMCell: Members(helpers=("_recurrent_activation",)),
+    data.vision.transforms.Cast: Members(helpers=("_arguments",)),
     loss.CTCLoss: Members(helpers=("_label_layout",)),
     loss.HingeLoss: Members(helpers=("_margin",)),
     loss.HuberLoss: Members(helpers=("_rho",)),

@@ -16,11 +16,13 @@ from numbagrad.mxnet import autograd
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.context import Context, context_of
 from numbagrad.mxnet.dialects import ND, NP, AnyFunction, Dialect, Namespace, plain, write_result
+from numbagrad.mxnet.lone_outputs import is_lone_output
 from numbagrad.mxnet.versions import current_version
 
 # These return no array, or look after the wrapping themselves.
 _UNWRAPPED = """shape ndim size dtype type_flag itemsize nbytes strides device ctx context stype writable grad
-    attach_grad drop_grad backward asnumpy asscalar item tolist wait_to_read wait_to_write copyto as_np_ndarray as_nd_ndarray
+    attach_grad drop_grad backward asnumpy asscalar item tolist wait_to_read wait_to_write copyto
+    as_np_ndarray as_nd_ndarray
     __new__ __init_subclass__ __len__ __repr__ __str__ __format__ __bool__ __int__ __float__ __complex__ __index__
     __hash__ __iter__ __contains__ __array__ __array_ufunc__ __array_function__ __array_namespace__ __dlpack__
     __dlpack_device__ __cuda_array_interface__ __reduce__ __deepcopy__""".split()
@@ -56,8 +58,8 @@ def out_at(position: int) -> Callable[[_Body], _Body]:
 class ArrayNamespace(Namespace):
     """Its functions take `out` by position too, which is an array or None there."""
 
-    def _wrapped(self, body: AnyFunction, name: str) -> AnyFunction:
-        by_name, at = super()._wrapped(body, name), getattr(body, "_out_position", None)
+    def _wrapped(self, body: AnyFunction, name: str, gives_list: bool) -> AnyFunction:
+        by_name, at = super()._wrapped(body, name, gives_list), getattr(body, "_out_position", None)
         if at is None:
             return by_name
 
@@ -99,7 +101,7 @@ class MXArray(Array, metaclass=_ArrayClass):
                 setattr(cls, name, (_keeping_identity if keeps else lambda f: f)(operator(member, name)))
 
     def __iter__(self) -> Any:
-        return (self[index] for index in range(len(self)))
+        return iter([self]) if is_lone_output(self) else (self[index] for index in range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), plain(self).__reduce__()[1]

@@ -20,6 +20,7 @@ from numbagrad.base.deferred import differ
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
 from numbagrad.core.weak_arrays import WeakArray
+from numbagrad.mxnet import lone_outputs
 from numbagrad.mxnet.base import as_mxnet_error
 from numbagrad.mxnet.records import AnyFunction as AnyFunction, Facts, Record, by_op, records
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
@@ -97,7 +98,7 @@ class Namespace:
     def __call__(self, body: AnyFunction, name: str | None = None, **facts: Unpack[Facts]) -> AnyFunction:
         """As `@operator`, or as `exp = operator(ops.exp, "exp")`. A body with a parameter `out` handles that itself."""
         name = name or body.__name__
-        function = self._wrapped(body, name)
+        function = self._wrapped(body, name, facts.get("gives_list", False))
         facts.setdefault("op", self._op(name))
         self._register(name, Record(function, **facts))
         return function
@@ -108,8 +109,8 @@ class Namespace:
 
     def synonym(self, function: AnyFunction, name: str, **facts: Unpack[Facts]) -> AnyFunction:
         """A function of either dialect, under another name in this namespace."""
-        synonym = self._wrapped(inspect.unwrap(function), name)
         original = record_of(function) or Record(function, self._op(name))
+        synonym = self._wrapped(inspect.unwrap(function), name, original.gives_list)
         self._register(name, replace(original, function=synonym, **facts))
         return synonym
 
@@ -123,8 +124,9 @@ class Namespace:
             if op is not None:
                 by_op.setdefault(op, record)
 
-    def _wrapped(self, body: AnyFunction, name: str) -> AnyFunction:
-        key, wrap = f"{self.prefix}.{name}", self._wrap
+    def _wrapped(self, body: AnyFunction, name: str, gives_list: bool) -> AnyFunction:
+        key = f"{self.prefix}.{name}"
+        wrap = (lambda x: lone_outputs.noted(self._wrap(x))) if gives_list and self.prefix == "nd" else self._wrap
 
         @functools.cache
         def own_parameters() -> Iterable[str]:

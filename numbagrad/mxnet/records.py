@@ -39,6 +39,7 @@ class Facts(TypedDict, total=False):
     initializers: Mapping[str, str]
     takes_text: bool
     clips: bool
+    gives_list: bool
     makes_gradient: bool
 
 
@@ -55,6 +56,7 @@ class Record:
     initializers: Mapping[str, str] | None = None  # for the variables that stand for inputs which a call leaves out
     takes_text: bool = False  # its attributes are not parsed
     makes_gradient: bool = False  # its inputs may get a gradient even where its outputs get zeros
+    gives_list: bool = False  # as a rule, so that programs index its result; see `lone_outputs.py`
     clips: bool = False  # an output's size is the lesser of an attribute and an input's, so no trial size tells it
 
     @cached_property

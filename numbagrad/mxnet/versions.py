@@ -17,6 +17,7 @@ class Version:
     attach_grad_cuts_history: bool
     keys_are_paths: bool  # of `collect_params`: "0.weight", not "dense0_weight"
     sequential_spreads_tuples: bool  # over the next block's arguments
+    hybridizes_on_symbols: bool  # see `lone_outputs.py`
     saves_zip: bool  # parameters as a ZIP of .npy files, not in the binary format
     group_norm_scales_groups: bool  # one gamma per group, not per channel
     rnn_has_flat_parameter: bool  # `rnn_param`, not `l0_i2h_weight` and its siblings
@@ -37,6 +38,7 @@ VERSIONS = {
         attach_grad_cuts_history=True,
         keys_are_paths=False,
         sequential_spreads_tuples=False,
+        hybridizes_on_symbols=True,
         saves_zip=False,
         group_norm_scales_groups=True,
         rnn_has_flat_parameter=False,
@@ -55,6 +57,7 @@ VERSIONS = {
         attach_grad_cuts_history=False,
         keys_are_paths=True,
         sequential_spreads_tuples=True,
+        hybridizes_on_symbols=False,
         saves_zip=True,
         group_norm_scales_groups=False,
         rnn_has_flat_parameter=True,

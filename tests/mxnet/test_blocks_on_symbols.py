@@ -11,6 +11,8 @@ from numbagrad import mxnet as mx
 
 nd, sym, nn, rnn = mx.nd, mx.sym, mx.gluon.nn, mx.gluon.rnn
 
+transforms = mx.gluon.data.vision.transforms
+
 
 class Unrolled(nn.HybridBlock):
     def __init__(self, cell, is_masked=False):
@@ -79,6 +81,11 @@ LAYERS = {
     "cells": (lambda: Unrolled(rnn.BidirectionalCell(rnn.LSTMPCell(3, 2), rnn.GRUCell(2)), True), SEQUENCE),
     "modified cell": (lambda: Unrolled(rnn.ZoneoutCell(rnn.ResidualCell(rnn.RNNCell(4)), 0.5, 0.5)), SEQUENCE),
     "loop": (Scanned, SEQUENCE),
+    "cast": (lambda: transforms.Cast("float64"), SEQUENCE),
+    "to tensor": (transforms.ToTensor, (4, 5, 3)),
+    "normalize": (lambda: transforms.Normalize((0.1, 0.2, 0.3), 0.5), (3, 4, 5)),
+    "resize": (lambda: transforms.Resize(6, keep_ratio=True), (4, 8, 3)),
+    "crop": (lambda: transforms.CropResize(1, 2, 3, 2, size=(4, 3)), (5, 6, 3)),
     "l1": (lambda: Scored("L1Loss", label_and_weight, weight=2, batch_axis=1), SEQUENCE),
     "l2": (lambda: Scored("L2Loss"), (3,)),
     "huber": (lambda: Scored("HuberLoss", rho=0.7), SEQUENCE),
@@ -191,3 +198,16 @@ def test_a_loaded_graph_is_initialized_and_cast():
 def test_a_loss_on_symbols():
     loss = mx.gluon.loss.L2Loss()(sym.var("pred"), sym.var("label"))
     assert loss.eval(pred=nd.array([[1, 3]]), label=nd.array([[0, 0]]))[0].asscalar() == 2.5
+
+
+def only_step(F, x):
+    return sum(F.split(x, num_outputs=1, axis=1, squeeze_axis=True)) + F.SliceChannel(x, 1, 1, True)[0]
+
+
+@pytest.mark.parametrize("function", [only_step, lambda F, x: only_step(F, x) * (len(x) / 2)], ids=["sym", "recorded"])
+def test_the_only_output_of_split_is_indexed_as_a_symbol_is_once_hybridized(function, tmp_path):
+    net, x = nn.HybridLambda(function), nd.array([[[1, 2]], [[3, 4]]])
+    assert net(x).asnumpy().tolist() == [5, 8]  # rows, as MXNet's arrays give
+    net.hybridize()
+    assert exported(net, tmp_path / "net", x)[0].tolist() == [[2, 4], [6, 8]]
+    assert imported(tmp_path / "net")(x).asnumpy().tolist() == [[2, 4], [6, 8]]

@@ -14,7 +14,7 @@ from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import block as native, parameter_files
 from numbagrad.gluon.parameter import Parameter as NativeParameter
 from numbagrad.io.files import PathLike
-from numbagrad.mxnet import dialects, files, ndarray, symbol
+from numbagrad.mxnet import dialects, files, lone_outputs, ndarray, symbol
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.gluon import leftovers
 from numbagrad.mxnet.gluon.exporting import export_files
@@ -187,9 +187,12 @@ class HybridBlock(HybridBlockMembers, Block, native.HybridBlock):
         return outputs
 
     def _run(self, /, *inputs: Any, **options: Any) -> Any:
-        if self._is_hybridized and is_recording():
+        if not self._is_hybridized:
+            return super()._run(*inputs, **options)
+        if is_recording():
             dialects.plain(inputs)  # which drops spent histories, as a compiled call passes through no operator
-        return super()._run(*inputs, **options)
+        with lone_outputs.noting():
+            return super()._run(*inputs, **options)
 
     def _run_traced(self, /, *inputs: Any, **options: Any) -> Any:
         """As in MXNet, it gets lists of its own, into which programs write their new states."""
@@ -262,4 +265,5 @@ class HybridBlock(HybridBlockMembers, Block, native.HybridBlock):
         """Write `path-symbol.json` and `path-0000.params`, and return their names."""
         if self._example is None:
             raise RuntimeError("export: call the block once first, so that it knows its inputs")
-        return export_files(self, self._example, path, epoch, remove_amp_cast)
+        with lone_outputs.noting() if self._is_hybridized else Switch():
+            return export_files(self, self._example, path, epoch, remove_amp_cast)

@@ -37,7 +37,7 @@ def on_symbols(layer: Any, inputs: Sequence[Any], options: Mapping[str, Any], va
 
 @functools.singledispatch
 def _form(layer: Any, *inputs: Any, **options: Any) -> Any:
-    """One that has no form, such as a transform of images, becomes a node of our own."""
+    """One that has no form, such as a random transform of images, becomes a node of our own."""
     return Symbol._of(own_node("layer.forward", (layer, *inputs), options))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad.gluon.data.vision import transforms as native
+from numbagrad.mxnet.gluon import transform_forms  # noqa: F401 (which registers them)
 from numbagrad.mxnet.gluon.adapting import adapt
 from numbagrad.mxnet.gluon.block import HybridBlock, native_part
 

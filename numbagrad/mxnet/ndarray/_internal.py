@@ -188,7 +188,8 @@ def _square_sum(data: Array, axis: Axes = None, keepdims: bool = False, exclude:
 
 
 @nd_operator.declare(
-    outputs=numbered(lambda attributes: min(attributes["sections"] or len(several(attributes["indices"])), 1 << 16))
+    gives_list=True,
+    outputs=numbered(lambda attributes: min(attributes["sections"] or len(several(attributes["indices"])), 1 << 16)),
 )
 def _split_v2(
     data: Array, indices: Sequence[int] = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0

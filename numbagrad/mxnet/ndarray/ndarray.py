@@ -14,7 +14,8 @@ from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.gluon.functional import as_indices
 from numbagrad.io.mxnet_binary import START
 from numbagrad.mxnet.arrays import MXArray
-from numbagrad.mxnet.dialects import ND, plain
+from numbagrad.mxnet.dialects import ND, AnyFunction, plain
+from numbagrad.mxnet.lone_outputs import is_lone_output
 from numbagrad.mxnet.ndarray import networks, tensors
 from numbagrad.mxnet.ndarray.tensors import binary
 from numbagrad.mxnet.ndarray.tensors.binary import BinaryRule
@@ -183,6 +184,10 @@ class NDArray(MXArray, dialect=ND):
     __le__ = _forward(binary.lesser_equal)
 
 
+def _item(self: NDArray, key: Any, of_array: AnyFunction = NDArray.__getitem__) -> Any:
+    return self if is_lone_output(self) and type(key) is int and key == 0 else of_array(self, key)
+
+
 def _set_state(self: NDArray, state: Mapping[str, Any]) -> None:
     """The "handle" is one record of MXNet's binary format."""
     one, none = (count.to_bytes(8, "little") for count in (1, 0))  # of records, and of names
@@ -190,6 +195,7 @@ def _set_state(self: NDArray, state: Mapping[str, Any]) -> None:
     self._layout, self._storage, self._address, self._node = x._layout, x._storage, x._address, None
 
 
-NDArray.__setstate__ = _set_state  # type: ignore[attr-defined]  # within the class, it would get an alias as `self`
+# Within the class, these would get an alias as `self`.
+NDArray.__getitem__, NDArray.__setstate__ = _item, _set_state  # type: ignore[attr-defined, method-assign]
 for _name in METHODS:
     setattr(NDArray, _name, getattr(tensors if _name in tensors.__all__ else networks, _name))

@@ -105,7 +105,7 @@ class Symbol(Graph):
         return f"<{type(self).__name__} {self.name or f'group [{names}]'}>"
 
     def __len__(self) -> int:
-        if modes.is_exporting and len(self._heads) == 1 and self._heads[0].node.output_names != ["output0"]:
+        if modes.is_exporting and len(self._heads) == 1 and not getattr(self._heads[0].node.record, "gives_list", 0):
             raise TypeError("the length or the items of an array are not those of its symbol")
         return len(self._heads)
 

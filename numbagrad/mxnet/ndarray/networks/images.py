@@ -220,5 +220,9 @@ def Correlation(
 
     radius, still = max_displacement // stride2 * stride2, shifted(first, 0, 0)
     moved = [shifted(second, *shift) for shift in itertools.product(range(-radius, radius + 1, stride2), repeat=2)]
-    matches = [ops.mean(still * each if is_multiply else ops.abs(still - each), 1) for each in moved]
+
+    def distance(other: Array) -> Array:
+        return ops.where(still >= other, still - other, other - still)  # at a tie, with MXNet's gradient
+
+    matches = [ops.mean(still * each if is_multiply else distance(each), 1) for each in moved]
     return to_float_type(nn.avg_pool(ops.stack(matches, 1), kernel_size, stride1), data1, data2)

@@ -101,6 +101,7 @@ def SequenceReverse(
 
 @nd_operator.declare(
     inputs=some("data parameters state", state_cell=_is_lstm, sequence_length=itemgetter("use_sequence_length")),
+    gives_list=True,
     outputs=some(
         "output",
         state_output=itemgetter("state_outputs"),

@@ -124,7 +124,7 @@ def _concat_shapes(attributes: Attributes, shapes: Shapes) -> Shapes:
     return {name: with_size(others, axis, size) for name, size in sizes.items()}
 
 
-@nd_operator.declare(op="SliceChannel", outputs=_part_names, shapes=_split_shapes)
+@nd_operator.declare(op="SliceChannel", outputs=_part_names, shapes=_split_shapes, gives_list=True)
 def split(data: Array, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Array | list[Array]:
     return _parts(data, num_outputs, axis, squeeze_axis)
 
