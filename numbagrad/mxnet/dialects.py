@@ -125,8 +125,10 @@ class Namespace:
                 by_op.setdefault(op, record)
 
     def _wrapped(self, body: AnyFunction, name: str, gives_list: bool) -> AnyFunction:
-        key = f"{self.prefix}.{name}"
-        wrap = (lambda x: lone_outputs.noted(self._wrap(x))) if gives_list and self.prefix == "nd" else self._wrap
+        def wrap_and_note(result: Any) -> Any:
+            return lone_outputs.noted(self._wrap(result))
+
+        key, wrap = f"{self.prefix}.{name}", wrap_and_note if gives_list and self.prefix == "nd" else self._wrap
 
         @functools.cache
         def own_parameters() -> Iterable[str]:

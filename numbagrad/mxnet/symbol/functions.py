@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,12 +35,11 @@ def _options(record: Record, given: dict[str, Any]) -> dict[str, Any]:
 
 def function_for(node: SymbolNode, **overrides: Any) -> NodeFunction:
     """It gives the list of the node's outputs."""
+    function: NodeFunction
     if (record := node.record) is not None:
         options = _options(record, node.options | overrides)
 
-        def function(inputs: Sequence[Array]) -> Any:
-            return record.function(*inputs, **options)
-
+        function = lambda inputs: record.function(*inputs, **options)  # noqa: E731
     elif node.is_own:
         function = calls.function_for(node)
     else:
