@@ -55,7 +55,7 @@ def _is_our_class(value):
 
 def instances():
     """By public path, one of each class that needs neither files nor other processes."""
-    left_out = ("MNIST", "CIFAR10", "CIFAR100", "ImageFolderDataset", "Workers")
+    left_out = ("MNIST", "MNISTIter", "CIFAR10", "CIFAR100", "ImageFolderDataset", "Workers")
     found = {path: kind for path, kind in functions_and_classes().items() if _is_our_class(kind)}
     paths = {kind: path for path, kind in found.items() if not path.endswith(left_out)}
     return {path: made for kind, path in paths.items() if (made := _instance(path, kind)) is not None}
