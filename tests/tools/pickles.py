@@ -37,7 +37,7 @@ def functions_and_classes():
 
 
 def _instance(path, kind):
-    cells = (mx if path.startswith("mxnet.") else ng).gluon.rnn
+    cells = mx.rnn if path.startswith("mxnet.rnn.") else (mx if path.startswith("mxnet.") else ng).gluon.rnn
     given = _ARGUMENTS | {name: cells.GRUCell(2) for name in ("base_cell", "l_cell", "r_cell")}
     given |= {"value": [1]} if path == "mxnet.gluon.Constant" else {}  # 0.1 gave a number the shape (1,)
     native = next((base for base in kind.__mro__ if base.__module__.startswith("numbagrad.gluon")), kind)
