@@ -49,7 +49,7 @@ REST = """
     np.searchsorted(np.sort(v), a); np.interp(a, np.sort(v), v); np.indices((2, 3), dtype="int64"); np.flatnonzero(i)
     np.logspace(0, 1, 3, dtype="float64"); np.tri(2, 3, dtype="float64"); np.histogram(a, 3, (0, 1)); np.cov(a)
     np.interp(t, v, v**2, period=0.5); np.cross(t, t[::-1], 1, 2, 0); np.mean(i, 1, "int32"); np.squeeze(v[0], -1)
-    np.lcm(i, 4); np.union1d(i, i + 1); np.triu_indices(3)
+    np.lcm(i, 4); np.gcd(i, 4, dtype='int64'); np.union1d(i, i + 1); np.triu_indices(3)
 """
 
 

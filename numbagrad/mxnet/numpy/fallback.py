@@ -9,6 +9,7 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.autograd.tape import is_recording
 from numbagrad.core.arrays import Array, on_device_of
+from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.base import not_supported
 from numbagrad.mxnet.dialects import AnyFunction
 from numbagrad.mxnet.numpy.conventions import np_operator
@@ -81,13 +82,27 @@ def _from_numpy(value: Any) -> Any:
     return type(value)(map(_from_numpy, value)) if type(value) in (list, tuple) else value
 
 
+def _in_numpy(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    named = {key: _to_numpy(value, name) for key, value in options.items()}
+    with on_device_of(arguments):
+        return _from_numpy(getattr(np, name)(*_to_numpy(arguments, name), **named))
+
+
 def _fallback(name: str, numpy_name: str | None = None) -> AnyFunction:
     def fallback(*arguments: Any, **options: Any) -> Any:
-        named = {key: _to_numpy(value, name) for key, value in options.items()}
-        with on_device_of(arguments):
-            return _from_numpy(getattr(np, numpy_name or name)(*_to_numpy(arguments, name), **named))
+        return _in_numpy(numpy_name or name, arguments, options)
 
     return np_operator(fallback, name)
+
+
+def _of_two_integers(name: str) -> AnyFunction:
+    """These are operators in MXNet's graphs, which need the names of the inputs."""
+
+    @out_at(2)
+    def function(x1: Any, x2: Any, **options: Any) -> Any:
+        return _in_numpy(name, (x1, x2), options)
+
+    return np_operator(function, name)
 
 
 def _fallbacks(names: str) -> list[AnyFunction]:
@@ -111,7 +126,8 @@ choose, select, trim_zeros, ix_ = _fallbacks("choose select trim_zeros ix_")
 corrcoef, correlate, cov, nancumsum, nancumprod = _fallbacks("corrcoef correlate cov nancumsum nancumprod")
 histogram, histogram2d, histogramdd = _fallbacks("histogram histogram2d histogramdd")
 histogram_bin_edges, packbits, unpackbits = _fallbacks("histogram_bin_edges packbits unpackbits")
-frexp, modf, spacing, i0, unwrap, gcd, lcm = _fallbacks("frexp modf spacing i0 unwrap gcd lcm")
+frexp, modf, spacing, i0, unwrap = _fallbacks("frexp modf spacing i0 unwrap")
+gcd, lcm = map(_of_two_integers, ("gcd", "lcm"))
 intersect1d, setdiff1d, setxor1d, union1d = _fallbacks("intersect1d setdiff1d setxor1d union1d")
 poly, polyadd, polysub, polymul, polydiv = _fallbacks("poly polyadd polysub polymul polydiv")
 polyfit, polyint, roots, vander = _fallbacks("polyfit polyint roots vander")
