@@ -54,7 +54,7 @@ def _backpropagate(results: Sequence[Array], given: Sequence[Any], written: Sequ
 class Executor:
     """`forward` reads `arg_arrays` and writes `outputs`, and `backward` writes `grad_arrays`, all in place.
 
-    The first pass runs an operator at a time, and later ones are compiled.
+    The first pass of prediction and of training runs an operator at a time, and later ones are compiled.
     """
 
     def __init__(
@@ -106,7 +106,7 @@ class Executor:
 
         self._run, self._compiled = run, Jitted(run, name="the executor")
         self._compiled_passes = Jitted(both_passes, name="the executor")
-        self._has_run = False  # many run only once, and tracing takes longer than a pass
+        self._modes_run: set[bool] = set()  # many run only once in each, and tracing takes longer than a pass
         self._was_training = False  # in the last pass
         gammas = [n.inputs[1].node for n in symbol._nodes() if not n.is_variable and n.attributes.get("fix_gamma")]
         self._fixed_gammas = [with_node(self._variables[node.name], None) for node in gammas if node.is_variable]
@@ -144,7 +144,8 @@ class Executor:
         return self._keep(results)
 
     def _pass(self, *arrays: Array) -> Any:
-        is_first, self._has_run = not self._has_run, True
+        is_first = self._was_training not in self._modes_run
+        self._modes_run.add(self._was_training)
         return (self._run if is_first else self._compiled)(*arrays)
 
     def _forward_backward(self) -> None:

@@ -11,6 +11,12 @@ nd, sym = mx.nd, mx.sym
 X, W = np.array([[1, 2, 3], [4, 5, 7]], "float32"), np.array([[1, 0, -1], [2, 1, 0]], "float32")
 
 
+@pytest.fixture(autouse=True, params=["first pass", "compiled"])
+def each_kind_of_pass(request):
+    if request.param == "compiled":
+        request.getfixturevalue("compiled_at_once")
+
+
 def assert_equal(got, want):
     np.testing.assert_allclose(got.asnumpy(), np.asarray(want), rtol=1e-6, strict=False)
 

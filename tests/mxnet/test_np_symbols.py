@@ -176,7 +176,7 @@ def nightly(expressions):
 
 @pytest.mark.parametrize("version", ["1.9", "2.0"])
 @pytest.mark.parametrize("expression", [*CORE, *OWN[:2], *nightly([*SHARED[len(CORE) :], *WRITTEN, *LATER, *OWN[2:]])])
-def test_a_saved_graph_gives_what_np_gives(mxnet_version, version, expression):
+def test_a_saved_graph_gives_what_np_gives(mxnet_version, version, expression, compiled_at_once):
     mxnet_version(version)
     with mx.np_shape():
         symbol, wanted = built(expression), eagerly(expression)

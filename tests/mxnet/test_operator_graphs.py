@@ -103,7 +103,7 @@ def test_mxnet_runs_our_graph(name, theirs):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.nightly] if k % 5 else []) for k, name in enumerate(RUNNING)]
 )
-def test_we_run_the_graph_of_mxnet(name, theirs):
+def test_we_run_the_graph_of_mxnet(name, theirs, compiled_at_once):
     want = {key: each for key, each in theirs[name]["results"].items() if key != DIFFERENT.get(name)}
     has_gradients = any(key.startswith("gradient") for key in want)
     assert_same_results(results(mx, mx.sym.load_json(theirs[name]["json"]), name, has_gradients), want, name)
