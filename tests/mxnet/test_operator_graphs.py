@@ -103,6 +103,7 @@ def test_mxnet_runs_our_graph(name, theirs):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.nightly] if k % 5 else []) for k, name in enumerate(RUNNING)]
 )
+@pytest.mark.filterwarnings("ignore:jit runs the executor eagerly")  # AdamW and the unique sampler read values
 def test_we_run_the_graph_of_mxnet(name, theirs, compiled_at_once):
     want = {key: each for key, each in theirs[name]["results"].items() if key != DIFFERENT.get(name)}
     has_gradients = any(key.startswith("gradient") for key in want)
