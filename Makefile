@@ -32,12 +32,12 @@ gpu: $(VENV)/gpu/.installed
 test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps d2l==1.0.3 financepy==1.1.2 hapsira==0.18.0 quantecon==0.11.4 \
 		empymod==2.6.1 librosa==0.11.0 pylops==2.9.0 stumpy==1.14.1 tslearn==0.11.0 $(TOOLKITS)
-	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m peers
+	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(PYTEST) -m peers
 
 # More models of GluonCV, GluonNLP and GluonTS than test-peers has time for.
 test-toolkits: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps $(TOOLKITS)
-	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(PYTEST) -m nightly tests/mxnet/test_toolkits.py
+	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(PYTEST) -m nightly tests/mxnet/test_toolkits.py
 
 test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
@@ -61,7 +61,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.peers $(VENV)/mxnet
-	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(BIN)/python -m bench $(CASES)
+	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(BIN)/python -m bench $(CASES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
