@@ -78,4 +78,5 @@ def py_str(text: bytes) -> str:
 
 
 def _as_list(value: Any) -> Any:
+    """A list or a tuple as it is, and anything else in a list. The toolkits import it under this name."""
     return value if isinstance(value, list | tuple) else [value]

@@ -21,7 +21,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.mxnet import lone_outputs
-from numbagrad.mxnet.base import as_mxnet_error
+from numbagrad.mxnet.base import _as_list, as_mxnet_error
 from numbagrad.mxnet.records import AnyFunction as AnyFunction, Facts, Record, by_op, records
 from numbagrad.ops.writing import involves_history, is_writable_in_place, write
 
@@ -143,7 +143,7 @@ class Namespace:
                 result = body(*map(plain, arguments), **_translated(options, own))
                 if out is None:
                     return options["out"] if _is_alias(result, options.get("out")) else wrap(result)
-                for pair in zip(_listed(out), _listed(result), strict=True):
+                for pair in zip(_as_list(out), _as_list(result), strict=True):
                     write_result(*pair)
                 return out
             except Exception as error:
@@ -165,10 +165,6 @@ def record_of(function: Any) -> Record | None:
 def _is_alias(x: Any, other: Any) -> bool:
     are_arrays = isinstance(x, Array) and isinstance(other, Array)
     return are_arrays and x._storage is other._storage and x._layout is other._layout and x._node is other._node
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _translated(options: dict[str, Any], own: Iterable[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.io import files, mxnet_binary, npy, safetensors
 from numbagrad.io.files import PathLike
-from numbagrad.mxnet.base import as_mxnet_error
+from numbagrad.mxnet.base import _as_list, as_mxnet_error
 from numbagrad.mxnet.dialects import ND, NP, Dialect
 from numbagrad.mxnet.versions import current_version
 
@@ -27,7 +27,7 @@ def _write(path: PathLike, data: Any, as_zip: bool = False) -> None:
     names = list(data) if isinstance(data, Mapping) else []
     if invalid := [name for name in names if not isinstance(name, str)]:
         raise TypeError(f"save: the names of arrays must be strings, got {invalid[0]!r}")
-    given = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
+    given = data.values() if isinstance(data, Mapping) else _as_list(data)
     arrays = [_as_numpy(x) for x in given]
     named = dict(zip(names, arrays, strict=False))
     with files.replacing(path) as temporary:

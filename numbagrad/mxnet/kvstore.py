@@ -13,7 +13,7 @@ from numbagrad.autograd.tape import pause
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import distributed
 from numbagrad.io.files import PathLike
-from numbagrad.mxnet.base import MXNetError, not_supported
+from numbagrad.mxnet.base import MXNetError, _as_list, not_supported
 from numbagrad.mxnet.dialects import dialect_of
 from numbagrad.mxnet.optimizer import state_files
 from numbagrad.mxnet.optimizer.optimizer import Optimizer
@@ -48,7 +48,7 @@ def _by_key(keys: Any, values: Any) -> dict[Key, list[Array]]:
         raise ValueError(f"{len(keys)} keys need a list of as many arrays, or of as many lists of arrays")
     found: dict[Key, list[Array]] = {}
     for key, value in zip(keys, values, strict=True):
-        arrays = list(value) if isinstance(value, list | tuple) else [value]
+        arrays = list(_as_list(value))
         if not (isinstance(key, int | str) and arrays and all(isinstance(x, Array) for x in arrays)):
             raise TypeError(f"a store takes integers or strings as keys, and arrays as values; check the key {key!r}")
         found.setdefault(key, []).extend(arrays)

@@ -9,6 +9,7 @@ import numpy as np
 
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import io, metric
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.callback import BatchEndParam, call_each
 from numbagrad.mxnet.checkpoints import load_checkpoint, load_params, save_checkpoint
 from numbagrad.mxnet.initializer import Uniform
@@ -55,7 +56,7 @@ class FeedForward:
     ) -> None:
         self.symbol: Any = symbol if hasattr(symbol, "list_arguments") else None
         self.sym_gen: Any = symbol if self.symbol is None else None
-        self.ctx = list(ctx) if isinstance(ctx, list | tuple) else [ctx]
+        self.ctx = list(_as_list(ctx))
         self.num_epoch, self.epoch_size, self.begin_epoch = num_epoch, epoch_size, begin_epoch
         self.optimizer, self.kwargs, self.initializer = optimizer, kwargs, initializer or Uniform(0.01)
         self.arg_params, self.aux_params, self.allow_extra_params = arg_params, aux_params, allow_extra_params

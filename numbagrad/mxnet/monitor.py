@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core.arrays import Array
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.ndarray.tensors.reductions import norm
 
 __all__ = ["Monitor"]
@@ -19,7 +20,7 @@ def _root_mean_square(x: Array) -> Any:
 
 
 def _shown(statistics: Any) -> str:
-    arrays = statistics if isinstance(statistics, list | tuple) else [statistics]
+    arrays = _as_list(statistics)
     return "".join(f"{x.asscalar() if x.shape == (1,) else x.asnumpy()!s}\t" for x in arrays)
 
 

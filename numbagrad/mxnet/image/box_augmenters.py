@@ -15,6 +15,7 @@ import numpy as np
 
 from numbagrad.gluon.data.vision.images import Box
 from numbagrad.gluon.data.vision.images.pixels import Interval, uniform_on_host
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.image import augmenters, functions
 from numbagrad.mxnet.image.augmenters import Augmenter
 from numbagrad.ops.interchange import NumPyArray
@@ -80,7 +81,7 @@ class DetRandomSelectAug(DetAugmenter):
 
     def __init__(self, aug_list: Any, skip_prob: float = 0) -> None:
         super().__init__(skip_prob=skip_prob)
-        self.aug_list = aug_list if isinstance(aug_list, list | tuple) else [aug_list]
+        self.aug_list = _as_list(aug_list)
         if not all(isinstance(each, DetAugmenter) for each in self.aug_list):
             raise ValueError("DetRandomSelectAug takes only DetAugmenters")
         self.skip_prob = skip_prob if self.aug_list else 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import checkpoints
-from numbagrad.mxnet.base import MXNetError
+from numbagrad.mxnet.base import MXNetError, _as_list
 from numbagrad.mxnet.checkpoints import Arrays
 from numbagrad.mxnet.context import context_of
 from numbagrad.mxnet.initializer import Uniform
@@ -67,7 +67,7 @@ class Module(BaseModule):
         self._param_names = [name for name in arguments if name not in declared and name not in self._loss_labels]
         self._parameters = HostParameters(symbol, self._param_names, self.logger)
 
-        self._context = list(map(context_of, context if isinstance(context, list | tuple) else [context]))
+        self._context = list(map(context_of, _as_list(context)))
         self._work_load_list = list(work_load_list or [1] * len(self._context))
         if len(self._work_load_list) != len(self._context):
             raise ValueError(f"work_load_list needs a number for each of the {len(self._context)} contexts")

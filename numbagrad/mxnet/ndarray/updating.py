@@ -12,6 +12,7 @@ from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import ParameterUpdate, State, as_float, detached
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.dialects import AnyFunction, Namespace, write_result
 from numbagrad.mxnet.optimizer.optimizer import Optimizer
 from numbagrad.mxnet.records import Attributes, DTypes, Facts, PartialShape, Shapes, numbered
@@ -105,7 +106,7 @@ def coefficients_of(optimizer: Optimizer, lr: Any, wd: Any, clip_gradient: float
 
 def run_updates(optimizer: Optimizer, rows: Sequence[tuple[Array, Array, State, Array | None, Any]], out: Any) -> Any:
     """Each row is a weight, its gradient, its state, its master copy or None, and the coefficients."""
-    outs = [None] * len(rows) if out is None else list(out) if isinstance(out, list | tuple) else [out]
+    outs = [None] * len(rows) if out is None else list(_as_list(out))
     if len(outs) != len(rows):
         raise ValueError(f"`out` must have an array for each of the {len(rows)} weights, got {len(outs)}")
     updates, results = [], []

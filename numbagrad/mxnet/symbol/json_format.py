@@ -46,9 +46,11 @@ def _described(graph: Graph) -> dict[str, Any]:
 def write(graph: Graph) -> str:
     semantics = graph._semantics()
     settings = {"mxnet_version": _version_number(semantics["mxnet_version"])}
-    settings |= {"is_np_shape": 1} if semantics["np_shape"] else {}
-    if _has_own_nodes(graph):
-        settings |= {"is_np_shape": int(semantics["np_shape"]), "numbagrad": FORMAT_VERSION}
+    is_own = _has_own_nodes(graph)
+    if semantics["np_shape"] or is_own:
+        settings["is_np_shape"] = int(semantics["np_shape"])
+    if is_own:
+        settings["numbagrad"] = FORMAT_VERSION
     attrs = {name: ["int", value] for name, value in settings.items()}
     return json.dumps({**_described(graph), "attrs": attrs}, indent=1)
 

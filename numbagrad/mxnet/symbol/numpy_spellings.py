@@ -6,6 +6,7 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.symbol.numpy_forms import Spelling, only_if
 
 
@@ -63,7 +64,7 @@ SCALAR = Spelling(
 )
 ONE_OR_EACH = Spelling(
     "repeats",
-    lambda value: [[_as_number(each) for each in (value if isinstance(value, list | tuple) else [value])]],
+    lambda value: [[_as_number(each) for each in _as_list(value)]],
     lambda counts: counts[0] if len(counts) == 1 else counts,
 )
 PAIRS = Spelling(

@@ -15,6 +15,7 @@ from numbagrad.base import trees
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
+from numbagrad.mxnet.base import _as_list
 from numbagrad.mxnet.dialects import ND, NP, dialect_of, nd_operator, npx_operator
 from numbagrad.ops.random.keys import NextKey
 from numbagrad.transforms.cond import as_condition, run_cond
@@ -73,10 +74,10 @@ def _compiled_while(cond: Callable[..., Any], func: Callable[..., Any], loop_var
     outputs: list[Any] = []
 
     def holds(variables: Any) -> Array:
-        return as_condition(ops.asarray(cond(*_as_arguments(variables))), "while_loop: the condition")
+        return as_condition(ops.asarray(cond(*_as_list(variables))), "while_loop: the condition")
 
     def advance(variables: Any) -> tuple[Any, Any]:
-        output, latest = func(*_as_arguments(variables))
+        output, latest = func(*_as_list(variables))
         outputs[:] = [_outputs(output)]
         return (holds(latest), latest), outputs[0]
 
@@ -119,25 +120,21 @@ def while_loop(
     if limit > 0 and _can_compile(loop_vars):
         with suppress(MismatchError):
             return _compiled_while(cond, func, loop_vars, limit)
-    while len(outputs) < limit and cond(*_as_arguments(variables)):
-        output, latest = func(*_as_arguments(variables))
-        if len(_as_arguments(latest)) != len(_as_arguments(variables)):
-            raise ValueError(f"while_loop: func must return all {len(_as_arguments(variables))} loop variables")
+    while len(outputs) < limit and cond(*_as_list(variables)):
+        output, latest = func(*_as_list(variables))
+        if len(_as_list(latest)) != len(_as_list(variables)):
+            raise ValueError(f"while_loop: func must return all {len(_as_list(variables))} loop variables")
         outputs.append(output)
         variables = _with_lists(latest)
     return _stacked(outputs, limit, "while_loop"), variables
-
-
-def _as_arguments(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def cond(
     pred: Any, then_func: Callable[..., Any], else_func: Callable[..., Any], inputs: Any = (), name: str = "cond"
 ) -> Any:
     """`then_func()` if `pred`, else `else_func()`. As 2.0 calls it, all three are functions of `inputs`."""
-    holds = pred(*_as_arguments(inputs)) if callable(pred) else pred
+    holds = pred(*_as_list(inputs)) if callable(pred) else pred
     if isinstance(holds, Array) and _can_compile(inputs):
         with suppress(MismatchError):
-            return run_cond(holds, (then_func, else_func), tuple(_as_arguments(inputs)), NextKey())
-    return (then_func if holds else else_func)(*_as_arguments(inputs))
+            return run_cond(holds, (then_func, else_func), tuple(_as_list(inputs)), NextKey())
+    return (then_func if holds else else_func)(*_as_list(inputs))
