@@ -13,13 +13,11 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from numbagrad.cpu import cgroups
 from numbagrad.kernels.values import TargetInfo
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # in its two versions
-_MEMORY_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -73,23 +71,16 @@ def level2_cache_bytes() -> int:
 
 
 def usable_cores() -> int:
-    """The cores that affinity and a container's quota leave to this process."""
+    """The cores that affinity and the quotas of its control groups leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in _QUOTAS:
-        with suppress(OSError, ValueError):  # no such cgroup, or "max"
-            quota, period = map(int, " ".join((_CGROUP / name).read_text() for name in files).split())
-            return max(1, min(cores, round(quota / period))) if quota > 0 else cores
-    return cores
+    return max(1, round(min(cores, cgroups.core_quota())))
 
 
 def usable_memory() -> int:
     """The bytes that this process can still take, with a margin, before the system or its container runs out."""
-    limits = [1 << 62]
+    limits = [cgroups.memory_limit()]
     with suppress(OSError, IndexError):
         limits.append(int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10)
-    for name in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):  # no such cgroup, or "max"
-            limits.append(int((_CGROUP / name).read_text()))
     return min(limits) // 4 * 3
 
 

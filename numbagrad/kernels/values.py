@@ -6,6 +6,7 @@ does neither, and it can be a whole SIMD vector, so one scalar body serves every
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -374,6 +375,8 @@ def library(name: str, *numbers: Number) -> Value:
     """A function of the target's maths library, called once per lane."""
     first, *_ = values = aligned(*numbers)
     symbol = target().library_prefix + name + ("f" if first.dtype is dtypes.float32 else "")
+    if symbol == "hypotf" and sys.platform == "win32":  # whose C runtime exports only this spelling
+        symbol = "_hypotf"
     results = [
         call(symbol, ir_type(first.dtype), *(value.lane(index).ir for value in values)) for index in range(first.lanes)
     ]

@@ -1,7 +1,6 @@
 """Threads, signals, forks, and other libraries in the same process."""
 
 import multiprocessing
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,6 @@ import pytest
 from support import attempt, generator, linux_only, posix_only, run_python, sample
 
 import numbagrad as ng
-from numbagrad.cpu import host
 
 
 def test_results_do_not_depend_on_the_number_of_threads(threads):
@@ -236,26 +234,6 @@ def test_idle_workers_are_asleep():
 def test_the_default_thread_count_follows_affinity():
     source = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import numbagrad as ng; "
     assert run_python(source + "print(ng.get_num_threads())", NUMBAGRAD_NUM_THREADS="") == "1"
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 16),
-        ({"cpu.max": "max 100000"}, 16),
-        ({"cpu.max": "300000 100000"}, 3),
-        ({"cpu.max": "20000 100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
-    ],
-)
-def test_the_default_thread_count_follows_a_containers_quota(files, cores, tmp_path, monkeypatch):
-    monkeypatch.setattr(host, "_CGROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text + "\n")
-    assert host.usable_cores() == cores
 
 
 OTHER_LIBRARIES = {
