@@ -15,7 +15,7 @@ from numbagrad.base.layout import ArraySpec
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import PARAMETER_ERA
-from numbagrad.core.arrays import Array, ArrayLike, with_node
+from numbagrad.core.arrays import Array, ArrayLike, memory_of, with_node
 
 
 def attach_grad(x: Array, grad_req: str = "write") -> None:
@@ -123,10 +123,10 @@ def backward(
     with Mode(False, train_mode):
         results: dict[Any, Any] = backpropagate(_outputs(heads, head_grads, "backward"), retain=retain_graph)
         leaves = [leaf for leaf in results if leaf.request != "null"]
-        buffers = {leaf.gradient._storage for leaf in leaves}
+        buffers = {memory_of(leaf.gradient) for leaf in leaves}
         leaves = [leaf for leaf in leaves if leaf.request != "write" or results[leaf] is not leaf.gradient]
         for leaf in leaves:  # an output gradient may be one of the very buffers that we now write
-            if results[leaf] is not None and results[leaf]._storage in buffers:
+            if results[leaf] is not None and memory_of(results[leaf]) in buffers:
                 results[leaf] = ops.copy(results[leaf])
         for leaf in leaves:
             gradient = results.pop(leaf)
@@ -176,15 +176,15 @@ def _check_visible(variables: Sequence[Node], outputs: Sequence[Node]) -> None:
 def gradients_of(targets: Sequence[Node], outputs: Sequence[tuple[Node, Array]], *, retain: bool) -> list[Array]:
     """One array per target, each with memory of its own that the caller may write to."""
     results = backpropagate(outputs, set(targets), retain=retain)
-    taken = {gradient._storage for _, gradient in outputs}
+    taken = {memory_of(gradient) for _, gradient in outputs}
     gradients = []
     for target in targets:
         gradient = results.get(target)
         if gradient is None:
             gradient = full_of(target.spec, 0)
-        elif gradient._storage in taken or not gradient._layout.is_writable:
+        elif memory_of(gradient) in taken or not gradient._layout.is_writable:
             gradient = ops.copy(gradient)
-        taken.add(gradient._storage)
+        taken.add(memory_of(gradient))
         if gradient._node is None and is_recording() and (target.parents or isinstance(target, Leaf)):
             gradient = with_node(gradient, constant_node(target.spec, [target]))  # its derivative is zero
         gradients.append(gradient)

@@ -5,7 +5,7 @@ So a view needs no link to its base, and it does not matter when, or under which
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.nodes import Gradient, Node, RefusingNode, constant_node, next_order
@@ -90,6 +90,15 @@ class WriteLog:
     @staticmethod
     def of(x: Array) -> WriteLog:
         x._storage.log = log = x._storage.log or WriteLog()
+        return log
+
+    @staticmethod
+    def merged(logs: Sequence[WriteLog]) -> WriteLog:
+        """Of memories that are disjoint, so that only the order within each matters."""
+        log = WriteLog()
+        log.version = max(each.version for each in logs)
+        log._writes = sorted((write for each in logs for write in each._writes), key=lambda write: write.version)
+        log._replaced = [pair for each in logs for pair in each._replaced]
         return log
 
     def add(self, x: Array, source: Node | None) -> None:

@@ -21,7 +21,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import Layout, Placement, Shape, is_gpu
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import Switch, modes
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import Storage, making_room
 
 if TYPE_CHECKING:
     from numbagrad.base.lookup import Node
@@ -161,14 +161,14 @@ class Array:
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
         """A copy, as a NumPy array. `numpy.asarray(x)` shares memory instead."""
-        return ops.on_host(self).copy()
+        return making_room(ops.on_host(self).copy)
 
     def item(self) -> Any:
         """The only element, as a Python scalar."""
         return ops.only_element(self)
 
     def tolist(self) -> Any:
-        return ops.on_host(self).tolist()
+        return making_room(ops.on_host(self).tolist)
 
     def __bool__(self) -> bool:
         return bool(ops.on_host(self))
@@ -193,7 +193,8 @@ class Array:
         if copy is False and is_gpu(self._layout.spec.device):
             raise ValueError(f"NumPy cannot share the memory of an array on {self._layout.spec.device}")
         ops.warn_of_lost_gradient(self)
-        return np.asarray(ops.on_host(self) if copy else ops.as_numpy(self), dtype=dtype, copy=copy)
+        values = ops.on_host(self) if copy else ops.as_numpy(self)
+        return making_room(lambda: np.asarray(values, dtype=dtype, copy=copy))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return ops.call_ufunc(ufunc, method, inputs, options)
@@ -424,7 +425,7 @@ def identity(x: Array) -> tuple[Storage, int, Layout]:
 
 
 def memory_of(x: Array) -> Storage:
-    """The Storage that `x` lies in: for an array that a trace has captured, or a view of one, that of the original."""
+    """The Storage that `x` lies in: the original of one that a trace has captured, and the whole of a part."""
     storage = x._storage
     while isinstance(storage.owner, Storage):
         storage = storage.owner

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from numbagrad.base.deferred import is_known
 from numbagrad.base.layout import ArraySpec, Layout, Placement, WeakLayout, is_gpu
 from numbagrad.base.modes import Modes, Switch, modes
-from numbagrad.base.storage import Storage
+from numbagrad.base.storage import Storage, release_free_blocks
 from numbagrad.core import targets
 from numbagrad.core.arrays import DETACHED, Array, make
 from numbagrad.core.interceptors import Interceptors, Run
@@ -171,7 +171,11 @@ def _run_on_host(operator: BaseOperator[Any], operands: Sequence[Operand], param
         with naming_in_errors(operator, operands):
             infer(operator, [operand._layout for operand in operands], parameters)
     with unintercepted():
-        result = operator.run_on_host(operands, parameters)
+        try:
+            result = operator.run_on_host(operands, parameters)
+        except MemoryError:  # of code that cannot be started again. The caller can, and finds the room
+            release_free_blocks()
+            raise
     return result if isinstance(result, Array) else tuple(result)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -17,7 +17,7 @@ from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import trees
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import PARAMETER_ERA
+from numbagrad.base.storage import PARAMETER_ERA, StoragePart
 from numbagrad.core.arrays import Array, addresses, alias, memory_of
 from numbagrad.core.interceptors import note_use
 from numbagrad.graph.call import Call
@@ -159,8 +159,7 @@ class Trace:
                 return None
             arrays += [leaves[position]._node.gradient for position in self._given_grads]
         arrays += self._captured
-        is_aliased = self._call.written and len({x._storage for x in arrays}) < len(arrays)
-        return None if is_aliased and _collide(arrays, set(self._call.written)) else arrays
+        return None if self._call.written and _collide(arrays, self._call.written) else arrays
 
     def __call__(self, leaves: Sequence[Any], arrays: Sequence[Array]) -> Any:
         numbers = [leaves[position] for position in self._floats] if self._floats else []
@@ -212,8 +211,12 @@ def _made_writable(x: Array) -> bool:
     return is_writable_in_place(x) and x._layout is layout
 
 
-def _collide(arrays: Sequence[Array], written: set[int]) -> bool:
-    """Whether an input that is written may overlap another."""
+def _collide(arrays: Sequence[Array], slots: Iterable[int]) -> bool:
+    """Whether an input that is written, in one of these slots, may overlap another."""
+    storages = {x._storage for x in arrays}
+    if len(storages) == len(arrays) and StoragePart not in map(type, storages):
+        return False
+    written = set(slots)
     end = end_of_written = 0
     for low, high, slot in sorted((*addresses(x), slot) for slot, x in enumerate(arrays)):
         if low < min(high, end if slot in written else end_of_written):

@@ -124,7 +124,7 @@ class Tracer(Interceptor):
         if shared is None:
             self.graph.constants.add(self.ref(x).buffer)
         else:
-            self.borrowed.add(x._storage)
+            self.borrowed.add(memory_of(x))
             self._checksums.append((shared, zlib.crc32(shared.tobytes())))
 
     def note_use(self, x: Array, reads_values: bool) -> None:

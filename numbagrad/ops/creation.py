@@ -14,7 +14,7 @@ from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, is_gpu
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import FOREIGN_ERA, borrowed
+from numbagrad.base.storage import FOREIGN_ERA, borrowed, making_room
 from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
@@ -63,7 +63,7 @@ def asarray(
         x = data if type(data) is Array else alias(data, Array)
         x = data.beside(()) if type(data) is WeakArray and wanted is None else x
     else:
-        x, is_new = _from_foreign(data, wanted, None, device)
+        x, is_new = making_room(_from_foreign, data, wanted, None, device)
     result = astype(x, wanted or x._layout.dtype, copy=bool(copy) and not is_new, device=device)
     if result._link is not None and result is not x:  # NumPy's is an array, even if it was made of a scalar
         result._link.is_mutable = True
@@ -83,7 +83,7 @@ def convert(data: ArrayLike, floats: DType | None, device: str | None) -> Array:
     """`asarray` for an operand: Python's floats become `floats`, and `device` never moves an Array."""
     if isinstance(data, Array):
         return asarray(data)
-    x, is_new = _from_foreign(data, None, floats, device)
+    x, is_new = making_room(_from_foreign, data, None, floats, device)
     if not is_new and x._layout.is_writable:
         borrowed.add(x._storage)
     return x

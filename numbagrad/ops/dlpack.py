@@ -17,7 +17,8 @@ from numbagrad.core.arrays import Array
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops import transfers
 from numbagrad.ops.creation import asarray
-from numbagrad.ops.interchange import as_numpy, check_has_data, make_known, over_address, over_foreign
+from numbagrad.ops.interchange import as_numpy, check_has_data, over_address, over_foreign
+from numbagrad.ops.sharing import make_known
 
 __all__ = ["from_dlpack"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Layout, Placement, is_gpu
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import FOREIGN_ERA, Storage
-from numbagrad.core.arrays import Array, addresses, make, with_node
+from numbagrad.core.arrays import Array, make, with_node
 from numbagrad.core.dispatch import escaped_error, is_tracing
 from numbagrad.core.interceptors import note_use
 from numbagrad.core.operands import Operand
@@ -22,6 +22,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.conversions import warn_of_lost_gradient
+from numbagrad.ops.sharing import make_known
 from numbagrad.ops.transfers import keep_until_idle, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
@@ -31,24 +32,10 @@ _C_TYPES: dict[dtypes.DType, Any] = {
     **{dtype: getattr(ctypes, f"c_{dtype}") for dtype in dtypes.ALL if dtype.is_integer},
 }
 
-# By the id of the object that owns the memory, so that all arrays over it share one write counter.
+# By the id of the outermost NumPy array over the memory, so that all arrays over it share one write counter.
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
-# The addresses of memory that other libraries know of, and so can hand back under another owner.
-_known: WeakKeyDictionary[Storage, tuple[int, int]] = WeakKeyDictionary()
 # By id, the arrays that have given out their `__cuda_array_interface__`.
 _described: WeakValueDictionary[int, Array] = WeakValueDictionary()
-
-
-def make_known(x: Array) -> None:
-    low, high = addresses(x)
-    lowest, highest = _known.get(x._storage, (low, high))
-    _known[x._storage] = min(low, lowest), max(high, highest)
-
-
-def _storage_around(x: Array) -> Storage | None:
-    low, high = addresses(x)
-    spans = ((storage, _known.get(storage)) for reference in _known.keyrefs() if (storage := reference()))
-    return next((storage for storage, span in spans if span and span[0] <= low < high <= span[1]), None)
 
 
 class _Exported:
@@ -94,10 +81,17 @@ def only_element(x: Array) -> Any:
     return kind.from_address(x._address).value
 
 
+def share(x: Array) -> None:
+    """Note that others get its memory. They may write to it unseen, and hand it back by any route."""
+    make_known(x)
+    shared_storages.add(x._storage)
+
+
 def for_callback(x: Array) -> NumPyArray:
     """`on_host`, for a user's function, which may write to it unseen."""
-    shared_storages.add(x._storage)
-    return on_host(x)
+    values = on_host(x)
+    share(x)
+    return values
 
 
 def as_numpy(x: Array) -> NumPyArray:
@@ -106,8 +100,7 @@ def as_numpy(x: Array) -> NumPyArray:
     if is_gpu(x._layout.spec.device):
         values.flags.writeable = False
     else:
-        make_known(x)
-        shared_storages.add(x._storage)
+        share(x)
     return values
 
 
@@ -121,18 +114,16 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
     if is_gpu(device):
         return transferred(from_numpy(np.ascontiguousarray(data).reshape(data.shape), "cpu"), device)
     owner: Any = data
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
+    base = data.base
+    while base is not None:
+        owner = base if isinstance(base, np.ndarray | _Exported) else owner  # another kind may own several blocks
+        base = getattr(base, "base", None)
     address, is_read_only = data.__array_interface__["data"]
     layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), device), data.strides, not is_read_only)
-    x = make(layout, Storage.at(0, None), address)
     found = owner.storage if isinstance(owner, _Exported) else _borrowed.get(id(owner))
-    if found is None and not isinstance(owner, np.ndarray):
-        found = _storage_around(x)
     if found is None:
-        found = _borrowed[id(owner)] = x._storage
         # With a view, because NumPy refuses to resize, and so to move, an array that has one.
-        found.owner = owner, data.view()
+        found = _borrowed[id(owner)] = Storage.at(address, (owner, data.view()))
     make_known(x := make(layout, found, address))
     return x
 
@@ -140,7 +131,8 @@ def from_numpy(data: NumPyArray, device: str) -> Array:
 def adopted(data: NumPyArray) -> Array:
     """Quicker than `from_numpy`, for a new contiguous array that nobody else has."""
     layout = Layout(ArraySpec(data.shape, dtypes.as_dtype(data.dtype), "cpu"))
-    return make(layout, Storage.at(0, data), data.__array_interface__["data"][0])
+    address = data.__array_interface__["data"][0]
+    return make(layout, Storage.at(address, data), address)
 
 
 class NativeCopy(Operator[tuple[()]]):
@@ -179,8 +171,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     if id(x) not in _described:
         _described[id(x)] = x
         keep_until_idle(x, x._storage, gpu)
-    shared_storages.add(x._storage)
-    make_known(x)
+    share(x)
     return {
         "version": 3,
         "data": (x._address if layout.spec.size else 0, not layout.is_writable),
@@ -192,18 +183,15 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
 
 
 def over_foreign(layout: Layout, address: int, owner: Any) -> Array:
-    """An Array over memory on a GPU that comes from another library. Memory that we know keeps its Storage."""
+    """An Array over memory on a GPU that comes from another library."""
     if any(step % layout.dtype.size for step in (address, *layout.strides)):
         raise ValueError("a GPU array whose elements are not aligned cannot be used")
     if layout.spec.size and not address:
         raise ValueError("a GPU array that has elements but no address cannot be used")
     x = make(layout, Storage.at(address, None), address)
-    if (storage := _storage_around(x)) is not None:
-        return make(layout, storage, address)
     x._storage.era = FOREIGN_ERA
     keep_until_idle(x._storage, owner, gpu_named(layout.spec.device))
-    shared_storages.add(x._storage)
-    make_known(x)
+    share(x)
     return x
 
 

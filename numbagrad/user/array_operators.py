@@ -19,7 +19,7 @@ from numbagrad.base.deferred import Deferred
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
-from numbagrad.base.storage import attachments
+from numbagrad.base.storage import attachments, making_room
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import Operand, operand
 from numbagrad.core.operators import MultiOperator
@@ -140,7 +140,8 @@ class _VjpOperator(MultiOperator[_VjpParameters]):
         count = len(primal.runner.dtypes)
         given = dict(zip(used, map(to_numba, operands[count + 1 :]), strict=True))
         if any(each.any() for each in given.values()):
-            found = _run_of(operands[count]).gradients(list(map(to_numba, operands[:count])), positions, given)
+            inputs = list(map(to_numba, operands[:count]))
+            found = making_room(_run_of(operands[count]).gradients, inputs, positions, given)
         else:  # as `jvp` asks for
             found = {k: np.zeros(operands[k]._layout.shape) for k in positions}
         return [from_numba(found[k], operands[k]._layout.dtype.compute, operands) for k in positions]

@@ -16,8 +16,8 @@ from numbagrad.core.operands import Operand, Weak, operand, value_of
 from numbagrad.core.operators import MultiOperator
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.declaring.axes import as_shape
-from numbagrad.ops.interchange import over_address
-from numbagrad.ops.transfers import LEGACY_STREAM, shared_storages
+from numbagrad.ops.interchange import for_callback
+from numbagrad.ops.transfers import LEGACY_STREAM
 from numbagrad.user.function import Gradients, gradient_list
 
 # Not ArraySpecs, as sizes that depend on data are found only in tuples.
@@ -45,10 +45,7 @@ class _CustomOperator(MultiOperator[_CustomParameters]):
         if is_gpu(outputs[0].device):
             self._run_on_gpu(inputs, outputs)
         else:
-            shared_storages.update(
-                x._storage for x in (*inputs, *outputs) if isinstance(x, Array)
-            )  # it may write to any
-            self._cpu(*[over_address(x) if isinstance(x, Array) else x for x in (*inputs, *outputs)])  # type: ignore[misc]
+            self._cpu(*[for_callback(x) if isinstance(x, Array) else x for x in (*inputs, *outputs)])  # type: ignore[misc]
         return outputs
 
     def _run_on_gpu(self, inputs: list[Any], outputs: list[Array]) -> None:

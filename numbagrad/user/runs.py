@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.base.storage import making_room
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.ops.interchange import on_host
 from numbagrad.user import arguments
@@ -35,6 +36,7 @@ class Runner:
         self.variant, self.summary, self.budget = variant, variant.summary, budget
         # Of checkpoints. What one run has needed, the next starts with; but foreign code must not be started twice.
         self.level = 0 if budget and not self.summary.is_foreign else 1
+        self.can_restart = not (self.summary.is_foreign or self.summary.draws or self.summary.written_objects)
         self.dtypes = list(map(np.dtype, self.summary.inputs))
         self.inexact = [k for k, each in enumerate(self.summary.outputs) if np.dtype(each.dtype).kind in "fc"]
         self.should_warn = variant.signature.style is Style.BY_RESULT and not (
@@ -52,7 +54,7 @@ class Runner:
                 for x, own in zip(inputs, self.dtypes, strict=True)
             ]
             tape, sweep = runtime.Tape(self.budget, self.budget), self.variant.entry_point
-            with suppress(runtime.OverBudget):
+            with suppress(MemoryError):  # over the budget too. The long way makes room
                 (value,) = called(sweep(0, (0,)), tape.address, *given, gradient)
                 called(sweep(1, (0,)), tape.address, 1.0)
                 return value, gradient
@@ -98,6 +100,8 @@ class Run:
         if self._has_run and self._random:
             with self._drawing_again():
                 found = self._outputs(inputs, positions)
+        elif self._runner.can_restart:
+            found = making_room(self._outputs, inputs, positions)
         else:
             found = self._outputs(inputs, positions)
         if self._first is not None:

@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.storage import making_room
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Operand, as_array
 from numbagrad.core.operators import MultiOperator, Operator, Parameters, Vjp
@@ -64,7 +65,7 @@ class Hosted(Operator[Parameters]):
         return ArraySpec(*self.describe(*operands, *parameters), device)
 
     def run_on_host(self, operands: Sequence[Operand], parameters: Parameters) -> Array:
-        return _run(self, operands, parameters)[0]
+        return making_room(_run, self, operands, parameters)[0]
 
 
 class MultiHosted(MultiOperator[Parameters]):
@@ -80,7 +81,7 @@ class MultiHosted(MultiOperator[Parameters]):
         return [ArraySpec(shape, dtype, device) for shape, dtype in self.describe(*operands, *parameters)]
 
     def run_on_host(self, operands: Sequence[Operand], parameters: Parameters) -> Sequence[Array]:
-        return _run(self, operands, parameters)
+        return making_room(_run, self, operands, parameters)
 
 
 def hosted(

@@ -1,0 +1,66 @@
+"""Finds out when memory that comes from another library overlaps memory that arrays already lie in."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from bisect import bisect_left, bisect_right
+from operator import attrgetter, itemgetter
+
+from numbagrad.autograd.writes import WriteLog
+from numbagrad.base.storage import Storage, join
+from numbagrad.core.arrays import Array, addresses, memory_of
+
+_FEW = 64
+_LOW, _HIGH = itemgetter(0), itemgetter(1)
+
+
+class _KnownMemory:
+    """The ranges of addresses that other libraries know of, in order and disjoint, each with its Storage."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        # A Storage can die at any moment, so its range is dropped only when it is met, or in a sweep.
+        self._ranges: list[tuple[int, int, weakref.ref[Storage]]] = []
+        self._next_sweep = _FEW
+
+    def add(self, storage: Storage, low: int, high: int) -> None:
+        first, stop = bisect_right(self._ranges, low, key=_HIGH), bisect_left(self._ranges, high, key=_LOW)
+        met: dict[Storage, None] = {}
+        for start, end, reference in self._ranges[first:stop]:
+            if (other := reference()) is not None:
+                low, high, met[other] = min(low, start), max(high, end), None
+        if met:
+            storage = _joined(list(met | {storage: None}))
+        self._ranges[first:stop] = [(low, high, weakref.ref(storage))]
+        if len(self._ranges) > self._next_sweep:
+            self._ranges = [each for each in self._ranges if each[2]() is not None]
+            self._next_sweep = _FEW + 2 * len(self._ranges)
+
+
+def _joined(storages: list[Storage]) -> Storage:
+    """Makes them parts of the one that has counted most writes, so that no count has to fall."""
+    whole = max(storages, key=attrgetter("version"))
+    if logs := [each.log for each in storages if each.log is not None]:
+        whole.log = logs[0] if len(logs) == 1 else WriteLog.merged(logs)
+    for each in storages:
+        if each is not whole:
+            join(each, whole)
+    return whole
+
+
+_known = _KnownMemory()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_known.lock.acquire, after_in_parent=_known.lock.release, after_in_child=_known.lock.release
+    )
+
+
+def make_known(x: Array) -> None:
+    """For an array that goes to another library, or comes from one. All that overlap then count writes together."""
+    low, high = addresses(x)
+    if low < high:
+        with _known.lock:
+            memory = memory_of(x)  # its own address is in each of its ranges, which so stay one
+            _known.add(memory, min(low, memory.address), max(high, memory.address + 1))
