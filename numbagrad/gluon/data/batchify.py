@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
 
 __all__ = ["Append", "AsList", "Group", "Pad", "Stack"]
+
+LARGE_BYTES = 1 << 14  # from here on, an array is worth a system call of its own on its way out of a worker
+
+
+class Unstacked(NamedTuple):
+    """Samples of one shape and dtype, which leaving a worker process turns into one array."""
+
+    kind: type[Array]
+    samples: list[Any]
 
 
 def _on_host(sample: Any) -> Any:
@@ -39,6 +48,19 @@ class Stack(Batchify):
         if len(shapes := set(map(np.shape, samples))) > 1:
             raise ValueError(f"cannot stack samples of the shapes {sorted(shapes)}; resize them, or use batchify.Pad")
         return self._array(np.array(samples))
+
+    def _for_sending(self, data: Sequence[Any]) -> Any:
+        """The same batch once it has left its worker, which saves copying large samples twice."""
+        first = data[0]
+        if isinstance(first, tuple):
+            return [self._for_sending(field) for field in zip(*data, strict=True)]
+        if isinstance(first, dict):
+            return {key: self._for_sending([sample[key] for sample in data]) for key in first}
+        if isinstance(first, Array | np.ndarray) and first.nbytes >= LARGE_BYTES:
+            samples = [np.asarray(_on_host(sample)) for sample in data]
+            if len({(sample.shape, sample.dtype) for sample in samples}) == 1 and samples[0].dtype.isnative:
+                return Unstacked(type(self._array(np.empty(0, samples[0].dtype))), samples)
+        return self(data)
 
     def rows(self, array: Any, indices: Sequence[int]) -> Any:
         """The batch of these rows of one array."""

@@ -2,53 +2,19 @@
 
 from __future__ import annotations
 
-import random as python_random
-import signal
-import sys
-import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from numbagrad import random, settings
-from numbagrad.autograd.tape import pause
-from numbagrad.base.modes import modes, mxnet_semantics, set_lasting
+from numbagrad.base.on_demand import imported
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.data.batchify import Stack
-from numbagrad.gluon.data.dataset import ArrayDataset
+from numbagrad.gluon.data.batchify import LARGE_BYTES, Stack
+from numbagrad.gluon.data.dataset import ArrayDataset, no_stop_iteration
 from numbagrad.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from numbagrad.ops.random.keys import next_key
 
 __all__ = ["DataLoader"]
-
-_in_worker: Callable[[Sequence[int]], Any]
-
-
-def _start_worker(make_batch: Callable[[Sequence[int]], Any], semantics: dict[str, Any]) -> None:
-    global _in_worker
-    _in_worker = make_batch
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
-    settings.set_num_threads(1)
-    set_lasting(**semantics)
-    modes.device = "cpu"
-    pause().__enter__()
-
-
-def _start_processes(pool: Any) -> None:
-    """The first job forks them all. Python would warn of our kernels' threads, which are safe across a fork."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
-        pool.submit(int)
-
-
-def _work(indices: Sequence[int], seed: int) -> Any:
-    """Each batch has its own random numbers, whichever worker makes it."""
-    random.seed(seed)
-    python_random.seed(seed)
-    np.random.seed(seed % (1 << 32))
-    return _in_worker(indices)
 
 
 class DataLoader:
@@ -100,54 +66,27 @@ class DataLoader:
         return len(self._batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._from_workers() if self._num_workers else map(self._batch, self._batch_sampler)
+        if not self._num_workers:
+            return map(self._batch, self._batch_sampler)
+        make_batch = self._batch if self._uses_threads else partial(self._batch, is_sent=True)
+        return imported("gluon.data.workers.epoch").Epoch(
+            make_batch, self._batch_sampler, self._num_workers, self._uses_threads, self._prefetch, self._timeout
+        )
 
-    def _batch(self, indices: Sequence[int]) -> Any:
-        if type(self._dataset) is ArrayDataset and self._batchify_fn is self._default_stack:
+    def _batch(self, indices: Sequence[int], is_sent: bool = False) -> Any:
+        join = self._batchify_fn
+        if type(self._dataset) is ArrayDataset and join is self._default_stack:
             fields = self._dataset._data
             # One gather each, not a Python object per sample. Other array-likes may be too large to convert.
             if all(isinstance(field, Array | np.ndarray) for field in fields):
-                batch = [self._default_stack.rows(field, indices) for field in fields]
+                batch = [self._rows(field, indices, is_sent) for field in fields]
                 return batch if len(batch) > 1 else batch[0]
-        return self._batchify_fn([self._dataset[index] for index in indices])
+        if is_sent and isinstance(join, Stack) and type(join).__call__ is Stack.__call__:
+            join = join._for_sending
+        with no_stop_iteration():
+            return join([self._dataset[index] for index in indices])
 
-    def _from_workers(self) -> Iterator[Any]:
-        import multiprocessing
-        from concurrent import futures
-
-        pool: Any
-        semantics = mxnet_semantics()  # the workers make the batches that this thread would
-        if self._uses_threads:
-            pool = futures.ThreadPoolExecutor(self._num_workers, initializer=lambda: set_lasting(**semantics))
-        else:  # forked where that is safe, as data sets often hold lambdas, which cannot be sent
-            context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-            pool = futures.ProcessPoolExecutor(self._num_workers, context, _start_worker, (self._batch, semantics))
-        pending: deque[futures.Future[Any]] = deque()
-        seed = int(next_key()) << 20  # one draw an epoch, so that prefetching leaves the model's draws alone
-        try:
-            if not self._uses_threads:
-                _start_processes(pool)
-            for number, indices in enumerate(self._batch_sampler):
-                job = (self._batch, indices) if self._uses_threads else (_work, indices, seed + number)
-                pending.append(pool.submit(*job))
-                if len(pending) > self._prefetch:
-                    yield self._result(pending)
-            while pending:
-                yield self._result(pending)
-        except futures.BrokenExecutor:
-            raise RuntimeError("a DataLoader worker died; it may have been killed for lack of memory") from None
-        finally:
-            # Workers that are stuck would keep the process from ending, and the executor has no public way to end them.
-            stuck = list((getattr(pool, "_processes", None) or {}).values()) if pending else []
-            pool.shutdown(wait=not pending, cancel_futures=True)
-            for process in stuck:
-                process.kill()
-
-    def _result(self, pending: deque[Any]) -> Any:
-        from concurrent import futures
-
-        if not futures.wait([pending[0]], self._timeout).done:
-            raise TimeoutError(f"a DataLoader worker took over {self._timeout} s for one batch; raise `timeout`")
-        batch = pending[0].result()
-        pending.popleft()
-        return batch
+    def _rows(self, field: Any, indices: Sequence[int], is_sent: bool) -> Any:
+        if is_sent and len(indices) and field.nbytes >= LARGE_BYTES * len(field):
+            return self._default_stack._for_sending([field[index] for index in indices])
+        return self._default_stack.rows(field, indices)

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from numbagrad.core.arrays import Array
 
 __all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+
+
+class no_stop_iteration:
+    """Around a user's code, whose StopIteration a loop would take for the end of the data."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        if isinstance(error, StopIteration):
+            raise RuntimeError(f"{error!r} was raised while a sample or a batch was being made") from error
 
 
 class Dataset:
@@ -18,6 +31,17 @@ class Dataset:
 
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
+
+    def __iter__(self) -> Iterator[Any]:
+        """Up to the length. Python's own way would take an IndexError within a sample for the end."""
+        try:
+            length = len(self)
+        except (NotImplementedError, TypeError):  # so nothing else can tell the end
+            length = None
+        ends = (IndexError, StopIteration) if length is None else ()
+        with no_stop_iteration(), suppress(*ends):
+            for index in itertools.count() if length is None else range(length):
+                yield self[index]
 
     def transform(self, fn: Callable[..., Any], lazy: bool = True) -> Dataset:
         """Each sample through `fn`, which gets the fields of a tuple as its arguments; unless `lazy`, right now."""

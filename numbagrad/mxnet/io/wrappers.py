@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.base.modes import mxnet_semantics, set_lasting
+from numbagrad.base.on_demand import imported
 from numbagrad.mxnet.dialects import dialect_of, plain
 from numbagrad.mxnet.io.batches import BatchIter, DataBatch, DataDesc
 
@@ -54,16 +54,13 @@ class PrefetchingIter(BatchIter):
     """
 
     def __init__(self, iters: Any, rename_data: Renaming = None, rename_label: Renaming = None) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         self.iters = iters if isinstance(iters, list) else [iters]
         if not self.iters:
             raise ValueError("PrefetchingIter needs an iterator")
         self.rename_data, self.rename_label, self.n_iter = rename_data, rename_label, len(self.iters)
         first = self.provide_data[0]
         super().__init__(first[1][max(0, DataDesc.get_batch_axis(getattr(first, "layout", None)))])
-        semantics = mxnet_semantics()
-        self._threads = ThreadPoolExecutor(self.n_iter, initializer=lambda: set_lasting(**semantics))
+        self._threads = imported("gluon.data.workers.threads").Threads(self.n_iter)
         self._fetch()
 
     def _described(self, attribute: str, renaming: Renaming) -> list[Any]:

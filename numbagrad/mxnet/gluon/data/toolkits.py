@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from numbagrad.base.modes import set_lasting
 from numbagrad.core.arrays import Array
+from numbagrad.gluon.data.dataset import no_stop_iteration
+from numbagrad.gluon.data.workers import errors
 
 __all__ = [
     "ForkingPickler",
@@ -40,11 +42,29 @@ def _worker_initializer(dataset: Any, active_shape: bool = False, active_array: 
 
 
 def _thread_worker_fn(samples: Sequence[int], batchify_fn: Batchify, dataset: Any) -> Any:
-    return batchify_fn([dataset[index] for index in samples])
+    with no_stop_iteration():
+        return batchify_fn([dataset[index] for index in samples])
+
+
+def _raise(error: errors.PackedError) -> None:
+    raise error.unpacked()
+
+
+class _Failure:
+    """Raises its exception where it is unpickled, in place of a batch."""
+
+    def __init__(self, error: errors.PackedError) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _raise, (self._error,)
 
 
 def _worker_fn(samples: Sequence[int], batchify_fn: Batchify, dataset: Any = None) -> bytes:
-    return pickle.dumps(_thread_worker_fn(samples, batchify_fn, _worker_dataset))
+    try:
+        return pickle.dumps(_thread_worker_fn(samples, batchify_fn, _worker_dataset))
+    except BaseException as error:  # some would break the pool on their way
+        return pickle.dumps(_Failure(errors.pack(error)))
 
 
 class _MultiWorkerIter:
@@ -87,7 +107,8 @@ class _MultiWorkerIter:
         self._push_next()
         if not self._data_buffer:
             raise StopIteration
-        batch = self._data_buffer.pop(min(self._data_buffer)).get(self._timeout)
+        with no_stop_iteration():  # a toolkit may bring its own `worker_fn`
+            batch = self._data_buffer.pop(min(self._data_buffer)).get(self._timeout)
         return pickle.loads(batch) if self._dataset is None else batch
 
     next = __next__

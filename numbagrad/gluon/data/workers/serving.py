@@ -1,0 +1,88 @@
+"""The life of a worker process."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import pickle
+import random as python_random
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from numbagrad import random, settings
+from numbagrad.autograd.tape import pause
+from numbagrad.base.modes import modes, set_lasting
+from numbagrad.gluon.data.workers import channel, errors
+
+
+def _die_with(lifeline: io.FileIO) -> None:
+    """Have Linux kill this process when the pipe's other end closes, even within native code that holds the GIL.
+
+    PR_SET_PDEATHSIG would do so as soon as the thread that forked ends.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # some sandboxes refuse, and `_listen` is then all there is
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _listen(connection: Connection, jobs: SimpleQueue[bytes]) -> None:
+    """Takes jobs as they come, so that the parent never waits to send one; and ends the process once it has gone."""
+    try:
+        while True:
+            jobs.put(connection.recv_bytes())
+    finally:
+        os._exit(1)
+
+
+def _answer(make_batch: Callable[[Any], Any], indices: bytes, seed: int) -> channel.Parcel:
+    """Each batch has its own random numbers, whichever worker makes it."""
+    try:
+        random.seed(seed)
+        python_random.seed(seed)
+        np.random.seed(seed % (1 << 32))
+        batch = make_batch(pickle.loads(indices))
+        try:
+            return channel.pack(batch)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"DataLoader: a batch cannot be pickled, and so cannot leave its worker ({error}); try thread_pool=True"
+            ) from error
+    except BaseException as error:
+        return channel.pack(errors.pack(error))
+
+
+def serve(
+    make_batch: Callable[[Any], Any],
+    semantics: dict[str, Any],
+    requests: Connection,
+    answers: channel.Channel,
+    lifeline: io.FileIO | None,
+) -> None:
+    """Answers each job, until an empty one."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
+    gc.freeze()  # a collection would copy every page of the parent's objects
+    if lifeline is not None:
+        _die_with(lifeline)
+    jobs: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
+    settings.set_num_threads(1)
+    set_lasting(**semantics)
+    modes.device = "cpu"
+    with pause(), suppress(BrokenPipeError):
+        for indices, seed, slot in map(pickle.loads, iter(jobs.get, b"")):
+            answers.send(_answer(make_batch, indices, seed), slot)
