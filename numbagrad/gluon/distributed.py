@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,18 +16,24 @@ import numpy as np
 from numbagrad import ops, random, settings
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.init import Initializer
+from numbagrad.gluon.launchers import check_started_alone
 from numbagrad.gluon.parameter import Parameter
+from numbagrad.ops.interchange import NumPyArray
 
 __all__ = ["Workers", "workers"]
 
 _BUCKET_BYTES = 32 << 20
+_PIECE_BYTES = 64 << 20  # before version 4, MPI counts in 32 bits; and a piece may have to be copied
 _WITHIN_PROCESS = (None, "local", "device", "nccl", "local_allreduce_cpu", "local_allreduce_device")
 _ACROSS_PROCESSES = ("dist_sync", "dist_device_sync", "dist_sync_device", "dist")
 _LEAVING = -1
 
 
 class Workers:
-    """The ranks of an MPI job. Each collective first checks that all have come to the same one, so none hangs."""
+    """The ranks of an MPI job. Each collective first checks that all have come to the same one, so none hangs.
+
+    `rank` is this process's index among the `num_workers`, and `local_rank` that among those on its host.
+    """
 
     def __init__(self) -> None:
         try:
@@ -37,13 +43,16 @@ class Workers:
         self._mpi, self._world, self._process = MPI, MPI.COMM_WORLD.Dup(), os.getpid()
         self.rank: int = self._world.rank
         self.num_workers: int = self._world.size
-        if self.num_workers > 1:
-            self._divide_cores()
+        host = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank: int = host.rank
+        if self.num_workers == 1:
+            check_started_alone(MPI.get_vendor()[0])
+        else:
+            self._divide_cores(host)
             sys.excepthook = self._end_job
             atexit.register(self._leave)
 
-    def _divide_cores(self) -> None:
-        host = self._world.Split_type(self._mpi.COMM_TYPE_SHARED)
+    def _divide_cores(self, host: Any) -> None:
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         competitors = sum(1 for cores in host.allgather(own) if cores & own)
         if not os.environ.get("NUMBAGRAD_NUM_THREADS"):
@@ -55,46 +64,73 @@ class Workers:
         sys.stderr.flush()
         self._world.Abort(1)
 
-    def _ranks_out_of_step(self, collective: int) -> list[int]:
-        """The ranks that are at another collective than this one."""
-        collectives = np.empty(self.num_workers, np.int64)
-        self._world.Allgather(np.array([collective], np.int64), collectives)
-        return np.flatnonzero(collectives != collective).tolist()
+    def _meet(self, collective: int, can_receive: bool = True) -> tuple[list[int], list[int]]:
+        """The ranks that are at another collective than this one, and those that cannot take its result."""
+        states = np.empty((self.num_workers, 2), np.int64)
+        self._world.Allgather(np.array([collective, can_receive], np.int64), states)
+        return np.flatnonzero(states[:, 0] != collective).tolist(), np.flatnonzero(states[:, 1] == 0).tolist()
 
     def _leave(self) -> None:
-        if (
-            os.getpid() == self._process
-            and not self._mpi.Is_finalized()
-            and (others := self._ranks_out_of_step(_LEAVING))
-        ):
+        if os.getpid() == self._process and not self._mpi.Is_finalized() and (others := self._meet(_LEAVING)[0]):
             error = RuntimeError(f"rank {self.rank} has finished while ranks {others} wait for it; see ShardSampler")
             self._end_job(None, error, None)
 
-    def _check_in_step(self, action: str, values: np.ndarray[Any, Any]) -> None:
-        if others := self._ranks_out_of_step(zlib.crc32(f"{action} {values.shape} {values.dtype}".encode())):
+    def _check_in_step(self, action: str, values: NumPyArray, receives: bool = True) -> None:
+        """What one rank cannot do, all refuse."""
+        is_array = isinstance(values, np.ndarray)
+        what = f"{values.dtype} of shape {values.shape}" if is_array else f"a {type(values).__name__}"
+        can_receive = not receives or (is_array and values.flags.writeable)
+        others, read_only = self._meet(zlib.crc32(f"{action} {what}".encode()), can_receive)
+        if others:
             raise RuntimeError(
-                f"rank {self.rank} is to {action} {values.size} numbers, but ranks {others} have finished or do "
+                f"rank {self.rank} is to {action} {what}, but ranks {others} have finished or do "
                 "something else; all ranks need the same model and the same number of steps"
             )
+        if not is_array or values.dtype.hasobject:
+            raise TypeError(f"cannot {action} {what}: it takes a NumPy array of numbers")
+        if read_only:
+            raise ValueError(f"cannot {action} in place: the array is read-only on ranks {read_only}")
 
     def barrier(self) -> None:
         """Wait for all ranks."""
         self._check_in_step("wait with", np.empty(0))
 
-    def broadcast(self, values: np.ndarray[Any, Any]) -> None:
-        """Overwrite the contiguous NumPy array with rank 0's."""
-        self._check_in_step("broadcast", values)
-        self._world.Bcast(values.reshape(-1).view(np.uint8))
+    def broadcast(self, values: NumPyArray) -> None:
+        """Overwrite the NumPy array with rank 0's."""
+        self._broadcast(values, 0)
 
-    def sum(self, values: np.ndarray[Any, Any]) -> None:
-        """Overwrite the contiguous NumPy array with the sum over all ranks."""
+    def _broadcast(self, values: NumPyArray, root: int) -> None:
+        receives = self.rank != root
+        self._check_in_step("broadcast", values, receives)
+        _in_pieces(lambda piece: self._world.Bcast(piece.view(np.uint8), root), values, values.dtype, receives)
+
+    def sum(self, values: NumPyArray) -> None:
+        """Overwrite the NumPy array with the sum over all ranks. Half precision is added in float32."""
         self._check_in_step("sum", values)
-        self._world.Allreduce(self._mpi.IN_PLACE, values)
+        dtype = np.dtype("float32" if values.dtype.name in ("float16", "bfloat16") else values.dtype.newbyteorder("="))
+        if dtype.kind not in "biufc":
+            raise TypeError(f"cannot sum {dtype}: it takes a NumPy array of numbers")
+        add = self._mpi.LOR if dtype.kind == "b" else self._mpi.SUM
+        _in_pieces(lambda piece: self._world.Allreduce(self._mpi.IN_PLACE, piece, add), values, dtype)
+
+
+def _in_pieces(send: Callable[[NumPyArray], None], values: NumPyArray, dtype: Any, receives: bool = True) -> None:
+    """`send` overwrites contiguous pieces of `dtype`. They are cut in C's order, as the ranks' layouts may differ."""
+    values = np.asarray(values)  # a subclass may keep its axes
+    flat = values.reshape(-1) if values.flags.c_contiguous else values.flat
+    step = max(1, _PIECE_BYTES // dtype.itemsize)
+    for start in range(0, values.size, step):
+        send(piece := np.require(flat[start : start + step], dtype, ["C", "ALIGNED"]))
+        if receives and not np.may_share_memory(piece, values):
+            flat[start : start + step] = piece
 
 
 @cache
 def workers() -> Workers:
-    """This process's place in the job: `rank` and `num_workers`. Without `mpiexec` it is the only rank."""
+    """This process's place in the job: `rank`, `local_rank` and `num_workers`. Without `mpiexec` it is the only rank.
+
+    Under a launcher that does not match the MPI library, this raises.
+    """
     return Workers()
 
 
@@ -129,6 +165,13 @@ class Replicas:
                 parameter._deferred = _FromState(initializer, (int(state[0]) + (number << 36)) % (1 << 52)), devices
         self._send_new_weights()
 
+    def _weights_on(self, root: int, parameter: Parameter) -> NumPyArray:
+        world = self._workers
+        own = ops.asarray(parameter.list_data()[0]).asnumpy() if world.rank == root else None
+        shape, dtype = world._world.bcast(None if own is None else (own.shape, own.dtype), root)
+        world._broadcast(values := np.empty(shape, dtype) if own is None else own, root)
+        return values
+
     def _send_new_weights(self) -> None:
         """Rank 0's, or where that has not used a parameter yet, those of the first rank that has."""
         world = self._workers
@@ -137,8 +180,7 @@ class Replicas:
         world.sum(ready)
         for parameter, ranks in zip(self._unsent, ready, strict=True):
             if ranks.any():
-                own = ops.asarray(parameter.list_data()[0]).asnumpy() if parameter._arrays else None
-                values = world._world.bcast(own, root=int(ranks.argmax()))
+                values = self._weights_on(int(ranks.argmax()), parameter)
                 if parameter._arrays and values.shape != parameter._shape:
                     raise ValueError(f"parameter {parameter.name!r} has shape {values.shape} on another rank")
                 parameter._adopt(ops.asarray(values))

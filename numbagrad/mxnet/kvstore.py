@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from numbagrad import ops
 from numbagrad.autograd.tape import pause
 from numbagrad.core.arrays import Array
@@ -76,12 +74,13 @@ class KVStore(KVStoreBase):
         self.type = name
         self._workers = distributed.workers() if distributed.is_distributed(name) else None
         self.rank = 0 if self._workers is None else self._workers.rank
+        self.local_rank = 0 if self._workers is None else self._workers.local_rank
         self.num_workers = 1 if self._workers is None else self._workers.num_workers
         self._values: dict[Key, Array] = {}
         self._updater: Callable[..., None] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_values": {}, "_updater": None, **state})  # release 0.1 had neither
+        vars(self).update({"_values": {}, "_updater": None, "local_rank": 0, **state})  # earlier releases lack these
 
     def _barrier(self) -> None:
         if self._workers is not None:
@@ -90,7 +89,7 @@ class KVStore(KVStoreBase):
     def _of_first_rank(self, x: Array) -> Array:
         if self._workers is None or self.num_workers == 1:
             return x
-        self._workers.broadcast(values := np.array(x.asnumpy(), order="C"))
+        self._workers.broadcast(values := x.asnumpy())
         return ops.asarray(values, device=x._layout.spec.device)
 
     def _total(self, arrays: Sequence[Array]) -> Array:
@@ -98,9 +97,8 @@ class KVStore(KVStoreBase):
         total = sum_over_devices(arrays)
         if self._workers is None or self.num_workers == 1:
             return total
-        dtype = total._layout.dtype
-        self._workers.sum(values := np.array(ops.astype(total, dtype.compute).asnumpy(), order="C"))
-        return ops.asarray(values, dtype, total._layout.spec.device)
+        self._workers.sum(values := total.asnumpy())
+        return ops.asarray(values, device=total._layout.spec.device)
 
     def _stored(self, key: Key) -> Array:
         if key not in self._values:
