@@ -8,29 +8,34 @@ from typing import Any
 import numpy as np
 
 from numbagrad import ops
-from numbagrad.gluon.data.vision import images
+from numbagrad.gluon.data.vision.images import depths
+from numbagrad.gluon.data.vision.images.files import Reader, has_alpha, opened
 from numbagrad.ops.interchange import NumPyArray
 
 AS_STORED, GREY, COLOUR = -1, 0, 1
+JPEG, PNG = b"\xff\xd8", b"\x89PNG"  # how their files start
+
+READER = Reader(applies_exif=False, refuses_black=False)  # that of `mx.image`
 
 
 def swap_red_and_blue(pixels: NumPyArray) -> NumPyArray:
     return np.take(pixels, [2, 1, 0, 3][: pixels.shape[-1]], axis=-1)
 
 
-def decode(data: bytes, flag: int) -> NumPyArray:
-    """(height, width, channels), in grey or RGB. AS_STORED also keeps an alpha channel, and 16 bits of grey."""
-    pixels = ops.on_host(images.decode(data, COLOUR if flag == AS_STORED else flag))
-    if flag != AS_STORED:
-        return pixels
-    from PIL import Image
+def decode(data: bytes, flag: int, turned: tuple[bytes, ...] = (JPEG,)) -> NumPyArray:
+    """(height, width, channels), in grey or RGB. AS_STORED also keeps an alpha channel, and the dtype of grey.
 
-    with Image.open(io.BytesIO(data)) as image:
-        if image.mode.startswith("I"):
-            return np.array(image, np.uint16)[..., None]
-        if image.mode in ("1", "L"):
-            return pixels[..., :1].copy()
-        return np.array(image.convert("RGBA")) if "A" in image.mode or "transparency" in image.info else pixels
+    Unlike `mx.image`, MXNet's readers of records let OpenCV apply EXIF, except to AS_STORED. Which formats are
+    `turned` depends on its version: the one that is built into MXNet 1.9.1 turns only JPEG.
+    """
+    if flag != AS_STORED:
+        reader = Reader(applies_exif=bytes(data[:4]).startswith(turned), refuses_black=False)
+        return ops.on_host(reader.decode(data, flag))
+    with opened(io.BytesIO(data), f"these {len(data)} bytes") as image:
+        if depths.is_deep(image):
+            return depths.samples(image)[..., None]
+        mode = "L" if image.mode in ("1", "L") else "RGBA" if has_alpha(image) else "RGB"
+        return np.atleast_3d(np.array(image.convert(mode)))
 
 
 def encode(image: Any, suffix: str, quality: int) -> bytes:

@@ -144,7 +144,10 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, NumPyArray]:
-    """The header and the image: in BGR if `iscolor` is 1, in grey if it is 0, and as it was stored if it is -1."""
+    """The header and the image: in BGR if `iscolor` is 1, in grey if it is 0, and as it was stored if it is -1.
+
+    As in MXNet, the first two turn a JPEG or PNG file as its EXIF data say.
+    """
     header, contents = unpack(s)
-    pixels = image_codecs.decode(contents, iscolor)
+    pixels = image_codecs.decode(contents, iscolor, turned=(image_codecs.JPEG, image_codecs.PNG))
     return header, pixels[..., 0] if pixels.shape[-1] == 1 else image_codecs.swap_red_and_blue(pixels)

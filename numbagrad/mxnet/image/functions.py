@@ -12,6 +12,7 @@ from numbagrad.gluon.data.vision.images import scale_down
 from numbagrad.gluon.data.vision.images.pixels import ImageSize, Interval, as_operand
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects
+from numbagrad.mxnet.image_codecs import READER
 
 __all__ = [
     "center_crop",
@@ -44,9 +45,9 @@ operator = _Current(has_scalars=True).namespace("image")
 
 @operator
 def imread(filename: PathLike, flag: int = 1, to_rgb: bool = True) -> Array:
-    """An image file as uint8 (height, width, channels): in RGB or BGR, or with `flag` 0 in one grey."""
+    """An image file as uint8 (height, width, channels): RGB or BGR, or with `flag` 0 one grey. EXIF is ignored."""
     try:
-        return images.read(filename, flag, to_rgb)
+        return READER.read(filename, flag, to_rgb)
     except OSError as error:
         raise RuntimeError(f"imread: {error}") from error
 
@@ -54,7 +55,7 @@ def imread(filename: PathLike, flag: int = 1, to_rgb: bool = True) -> Array:
 @operator
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> Array:
     """`imread` for a file's contents."""
-    return images.decode(buf, flag, to_rgb)
+    return READER.decode(buf, flag, to_rgb)
 
 
 @operator

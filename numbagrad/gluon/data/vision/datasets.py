@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,9 +12,10 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.dataset import Dataset
-from numbagrad.gluon.data.vision import images
+from numbagrad.gluon.data.vision import folders, images
 from numbagrad.gluon.utils import download
 from numbagrad.io import idx
+from numbagrad.io.errors import as_value_error
 from numbagrad.io.files import PathLike
 from numbagrad.ops.interchange import NumPyArray
 
@@ -128,7 +128,7 @@ class CIFAR10(Downloadable):
         contents = self._from_archive(name) if path is None else path.read_bytes()
         width = self._label_bytes + 3 * 32 * 32
         if not contents or len(contents) % width:
-            raise ValueError(f"{self._root / name} is damaged: {len(contents)} bytes are no records of {width}")
+            raise ValueError(f"{path} is damaged: {len(contents)} bytes are no records of {width}")
         return np.frombuffer(contents, np.uint8).reshape(-1, width)
 
     def _from_archive(self, name: str) -> bytes:
@@ -136,14 +136,11 @@ class CIFAR10(Downloadable):
         import tarfile
 
         path = download(self._source + self._archive, self._root / self._archive, retries=1)
-        try:
-            with tarfile.open(path) as archive:
-                file = next(archive.extractfile(each) for each in archive if os.path.basename(each.name) == name)
-                contents = file.read() if file else b""
-        except (tarfile.TarError, EOFError, zlib.error, StopIteration):
-            contents = b""
-        if hashlib.sha1(contents).hexdigest() != self._sha1s[name]:
-            raise ValueError(f"{path} is damaged: it lacks the published {name}; delete it, to download it again")
+        with as_value_error(f"{path} is damaged; delete it, to download it again"), tarfile.open(path) as archive:
+            file = next((archive.extractfile(each) for each in archive if os.path.basename(each.name) == name), None)
+            contents = file.read() if file else b""
+            if hashlib.sha1(contents).hexdigest() != self._sha1s[name]:
+                raise ValueError(f"it lacks the published {name}")
         return contents
 
 
@@ -168,23 +165,15 @@ class CIFAR100(CIFAR10):
 
 
 class ImageFolderDataset(Images):
-    """The images in `root/<class>/`. `synsets` lists the classes, and `items` each path and label.
+    """The images in `root/<class>/`, at any depth. `synsets` lists the classes, and `items` each path and label.
 
-    With `flag=0` the images are grey.
+    Hidden entries, and what systems leave behind, such as `__MACOSX`, are ignored. One warning names whatever else is
+    skipped. The images are read by `images.read`, and with `flag=0` are grey.
     """
 
     def __init__(self, root: PathLike, flag: int = 1, transform: SampleTransform = None) -> None:
-        folders = sorted(path for path in Path(root).expanduser().iterdir() if path.is_dir())
         self._flag, self._transform = flag, transform
-        self.synsets = [folder.name for folder in folders if not folder.name.startswith(".")]
-        self.items = [
-            (str(path), label)
-            for label, name in enumerate(self.synsets)
-            for path in sorted((folders[0].parent / name).iterdir())
-            if path.suffix.lower() in (".jpg", ".jpeg", ".png", ".bmp", ".webp") and not path.name.startswith(".")
-        ]
-        if not self.items:
-            raise ValueError(f"{os.fsdecode(root)!r} has no images in folders, one for each class")
+        self.synsets, self.items = folders.list_images(Path(root).expanduser())
 
     def __len__(self) -> int:
         return len(self.items)

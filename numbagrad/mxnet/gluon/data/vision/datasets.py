@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from numbagrad.core.arrays import Array
-from numbagrad.gluon.data.vision import datasets as native
+from numbagrad.gluon.data.vision import datasets as native, folders
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, recordio
 from numbagrad.mxnet.base import data_dir
-from numbagrad.mxnet.gluon.data.dataset import RecordFileDataset
+from numbagrad.mxnet.gluon.data.dataset import Dataset, RecordFileDataset
 from numbagrad.mxnet.image.functions import imdecode
+from numbagrad.mxnet.image_codecs import READER
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
 
@@ -40,8 +42,56 @@ class CIFAR100(_DialectImages, native.CIFAR100):
     pass
 
 
-class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
-    pass
+def _entries(folder: PathLike) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+
+
+class ImageFolderDataset(Dataset):
+    """The JPEG and PNG files directly in `root/<class>/`. `synsets` lists the classes, and `items` each path and label.
+
+    As in MXNet, on whose labels trained models depend, every folder is a class, even a hidden one; a warning says so.
+    EXIF is ignored. With `flag=0` the images are grey.
+    """
+
+    def __init__(self, root: PathLike, flag: int = 1, transform: native.SampleTransform = None) -> None:
+        self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
+        self._exts = [".jpg", ".jpeg", ".png"]
+        self._list_images(self._root)
+
+    def _is_image(self, entry: os.DirEntry[str]) -> bool:
+        """MXNet also lists the `._` files in which macOS keeps attributes, and then fails to read them."""
+        return Path(entry).suffix.lower() in self._exts and not entry.name.startswith("._") and not entry.is_dir()
+
+    def _list_images(self, root: str) -> None:
+        self.synsets: list[str] = []
+        self.items: list[tuple[str, int]] = []
+        left_out, strays = [], []
+        for folder in _entries(root):
+            if not os.path.isdir(folder):
+                left_out.append(folder)
+                continue
+            label, count = len(self.synsets), len(self.items)
+            self.synsets.append(folder.name)
+            for entry in _entries(folder):
+                self.items.append((entry.path, label)) if self._is_image(entry) else left_out.append(entry)
+            if folders.is_litter(folder.name) or len(self.items) == count:
+                strays.append(folder)
+        findings = {
+            "folders that are hidden, a system's or without images, but take a label as in MXNet": strays,
+            f"left out as in MXNet, which takes only {', '.join(self._exts)} directly in a class's folder": [
+                entry for entry in left_out if not folders.is_litter(entry.name)
+            ],
+        }
+        folders.report(Path(root), bool(self.items), findings)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, idx: Any) -> Any:
+        path, label = self.items[idx]
+        image = dialects.current().wrap(READER.read(path, self._flag))
+        return (image, label) if self._transform is None else self._transform(image, label)
 
 
 class ImageRecordDataset(RecordFileDataset):
