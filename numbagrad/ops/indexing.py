@@ -24,7 +24,8 @@ from numbagrad.ops.casting import astype, copy, stop_gradient
 from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import arange, asarray, fill, full, storable, zeros
 from numbagrad.ops.declaring.axes import integer
-from numbagrad.ops.gathering import gather, gathered_shape, scatter
+from numbagrad.ops.displacing import gathered_shape
+from numbagrad.ops.gathering import gather, scatter
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.scattering import as_index_array, take
 from numbagrad.ops.searching import nonzero

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from numbagrad.base import dtypes
+from numbagrad.base.deferred import is_known
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
@@ -12,6 +15,7 @@ from numbagrad.ops.counts import BINS_NEEDED, size_of
 from numbagrad.ops.creation import arange, asarray, convert
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype, floating
+from numbagrad.ops.scatter_sums import SHORT_SUM
 from numbagrad.ops.shaping import reshape
 
 __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
@@ -43,7 +47,16 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Arra
     axis, index = one_axis(axis, x.ndim, "take_along_axis"), as_integers(indices, x.device, "take_along_axis")
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: {x._layout} and its indices {index._layout} differ in rank")
-    return gathering.gather(x, *along_axis(x, index, axis), parameters=(0, tuple(range(x.ndim))))
+    is_short = _most_repeats(x, index, axis) <= SHORT_SUM
+    gather = gathering.short_gather if is_short else gathering.gather
+    return gather(x, *along_axis(x, index, axis), parameters=(0, tuple(range(x.ndim))))
+
+
+def _most_repeats(x: Array, index: Array, axis: int) -> float:
+    """How often `take_along_axis` can take one element."""
+    if not is_known(x.shape + index.shape):
+        return math.inf
+    return math.prod(size for each, size in enumerate(index.shape) if each == axis or x.shape[each] == 1)
 
 
 def along_axis(x: Array, index: Array, axis: int) -> list[Array]:

@@ -105,7 +105,7 @@ def _sources(x: Array, axis: int, descending: bool, window: Window) -> Array:
 
 def _sort_vjp(g: Array, x: Array, axis: int, descending: bool, window: Window) -> Array:
     picks = along_axis(x, _sources(x, axis, descending, window), axis)
-    return gathering.scatter_add(g, *picks, parameters=(0, tuple(range(x.ndim)), x.shape))
+    return gathering.short_scatter_add(g, *picks, parameters=(0, tuple(range(x.ndim)), x.shape))
 
 
 _SORT = _Sort("sort", ("x",), ("axis", "descending", "window"), (_sort_vjp,))

@@ -34,9 +34,9 @@ def test_repeated_indices(shared, shape, axis, indices, values):
     random = generator(shape)
     x, values = sample(random, shape), sample(random, values)
     indices = random.integers(-shape[axis], shape[axis], indices)
-    key, sums = (*[slice(None)] * axis, indices), np.zeros_like(x)
+    key, sums = (*[slice(None)] * axis, indices), np.zeros(shape)
     np.add.at(sums, key, values)
-    assert_same(ng.scatter_add(x, indices, values, axis), x + sums, ulps=0)
+    assert_same(ng.scatter_add(x, indices, values, axis), x + sums.astype("float32"), ulps=0)
     written = ng.array(x)
     written[key] = x[key] = values
     assert_same(written, x, ulps=0)
@@ -48,10 +48,10 @@ def test_messages_are_computed_where_they_are_added(shared):
 
     random = generator("messages")
     h, (senders, receivers) = sample(random, (900, 21)), random.integers(0, 900, (2, 5003))
-    strengths, want = sample(random, (5003, 1)), np.zeros_like(h)
+    strengths, want = sample(random, (5003, 1)), np.zeros(h.shape)
     np.add.at(want, receivers, passed(np, h, senders, strengths))
     step = ng.jit(lambda h, to, *rest: ng.scatter_add(h, to, passed(ng, h, *rest)), strict=True)
-    assert_same(step(*map(ng.asarray, (h, receivers, senders, strengths))), h + want, ulps=0)
+    assert_same(step(*map(ng.asarray, (h, receivers, senders, strengths))), h + want.astype("float32"), ulps=0)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

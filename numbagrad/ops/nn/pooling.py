@@ -23,7 +23,7 @@ from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.declaring.regions import padded, part
 from numbagrad.ops.declaring.rows import MAX, MIN, reduction_loop
 from numbagrad.ops.declaring.rules import floating, ordered
-from numbagrad.ops.gathering import scatter_add
+from numbagrad.ops.gathering import scatter_add, short_scatter_add
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.nn.convolution import CONV
@@ -39,6 +39,7 @@ from numbagrad.ops.nn.windows import (
     windows_of,
 )
 from numbagrad.ops.reductions import position_if_chosen
+from numbagrad.ops.scatter_sums import SHORT_SUM
 from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import WHOLE
@@ -125,7 +126,9 @@ def _first_elements(steps: tuple[int, ...], window_axes: WindowAxes) -> Expr:
 
 def _max_pool_vjp(g: Array, x: Array, out: Array, window_axes: WindowAxes) -> Array:
     chosen = _FIRST_MAXIMA(x, out, parameters=(window_axes,))
-    return reshape(scatter_add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
+    windows = math.prod(-(-each.extent // each.stride) for each in window_axes)  # that an element can be in
+    add = short_scatter_add if windows <= SHORT_SUM else scatter_add
+    return reshape(add(g, chosen, parameters=(0, (0,), (math.prod(x.shape),))), x.shape)
 
 
 _MAX_POOL = _MaxPool("max_pool", ("x",), ("window_axes",), (_max_pool_vjp,))

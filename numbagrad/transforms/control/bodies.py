@@ -26,7 +26,7 @@ from numbagrad.graph.inner_tape import is_source
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import Tracer
 from numbagrad.ops.copies import ASTYPE
-from numbagrad.ops.gathering import gather
+from numbagrad.ops.gathering import gather, short_gather
 from numbagrad.ops.random.keys import KeyStream, NextKey
 from numbagrad.transforms.checkpoint import checkpoint
 from numbagrad.transforms.control.operators import Closure
@@ -35,7 +35,7 @@ from numbagrad.transforms.control.subgraphs import closed, live_equations
 
 def _warn_of_writes_to_copies(graph: Graph) -> None:
     """As in `c[i][0] = 1`, which would work if `i` were an int."""
-    picked = {ref.buffer for each in graph.equations if each.operator is gather for ref in each.made}
+    picked = {ref.buffer for each in graph.equations if each.operator in (gather, short_gather) for ref in each.made}
     live = set(map(id, live_equations(graph.equations, graph.outputs, graph.inputs)))
     last_uses = {ref.buffer: each for each in graph.equations for ref in each.arrays if ref.buffer in picked}
     if any(

@@ -17,7 +17,8 @@ from numbagrad.core.operands import Ref
 from numbagrad.graph.equations import Equation
 from numbagrad.ir.tasks import Buffer
 from numbagrad.ops.declaring.axes import broadcast
-from numbagrad.ops.gathering import gathered_shape
+from numbagrad.ops.displacing import gathered_shape
+from numbagrad.ops.gathering import scatter_add
 from numbagrad.transforms.control.subgraphs import Subgraph
 
 Contraction = Callable[[Equation, Sequence[Array]], Array]  # from its operands' stacks, the sum of its results
@@ -49,7 +50,7 @@ def _scatters(equation: Equation, stacks: Sequence[Array]) -> Array:
         for x, wanted in zip(stacks, (len(gathered), *[rank] * len(rows)), strict=True)
     )
     values = ops.moveaxis(ops.broadcast_to(values, (values.shape[0], *gathered)), 0, first)
-    return modes.run(equation.operator, (values, *indices), equation.parameters)
+    return modes.run(scatter_add, (values, *indices), equation.parameters)
 
 
 def _contraction(equation: Equation) -> Contraction | None:
@@ -57,7 +58,7 @@ def _contraction(equation: Equation) -> Contraction | None:
     if name in ("matmul", "multiply") and list(map(len, shapes)) == [2, 2]:
         is_outer = any(a[1] == b[0] == 1 and 1 not in (a[0], b[1]) for a, b in (shapes, shapes[::-1]))
         return _products if name == "matmul" else _outer_products if is_outer else None
-    return {"conv_weight_gradient": _convolutions, "scatter_add": _scatters}.get(name)
+    return {"conv_weight_gradient": _convolutions, "scatter_add": _scatters, "short_scatter_add": _scatters}.get(name)
 
 
 class Sums:
