@@ -6,24 +6,23 @@ import csv
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array
+from numbagrad.io import tables
 from numbagrad.ops import asarray
 
 Row = TypeVar("Row")
 
 
 def genfromtxt(fname: Any, dtype: DTypeLike = None, **options: Any) -> Array:
-    """`numpy.genfromtxt`, as the default float. An empty field is NaN; one that is no number is a ValueError.
+    """`numpy.genfromtxt`, as the default float. Fields may be quoted, with `quotechar`.
 
-    Pass `loose=True` for NumPy's habit of reading that as NaN too.
+    An empty field or `#N/A` is NaN, and for integers and bools needs `filling_values`. A field that is no number,
+    or does not fit `dtype`, is a ValueError that gives its line. With `loose=True`, the former counts as missing.
     """
     wanted = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
-    parsed = dtypes.promote(wanted, dtypes.float64) if wanted.is_inexact else wanted
-    return asarray(np.genfromtxt(fname, parsed.numpy, **{"loose": False, "encoding": "utf-8-sig", **options}), wanted)
+    return asarray(tables.read(fname, wanted, **options), wanted)
 
 
 def read_rows(path: str, delimiter: str, parse: Callable[[list[str]], Row]) -> list[Row]:

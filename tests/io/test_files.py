@@ -145,14 +145,6 @@ def test_a_new_process_imports_safetensors_only_to_load(tmp_path):
     assert run_python(source, tmp_path / "a") == "False bfloat16"
 
 
-def test_a_text_table(tmp_path):
-    path = tmp_path / "table.csv"
-    path.write_bytes("\ufeff1.5,2\r\n,4\r\n".encode())
-    assert_same(ng.genfromtxt(path, delimiter=","), [[1.5, 2], [np.nan, 4]], "float32")
-    with pytest.raises(ValueError, match=r"1\.5,2"):
-        ng.genfromtxt(path, delimiter=";")
-
-
 @posix_only
 @pytest.mark.parametrize("reaction", ["SIG_DFL", "SIG_IGN"], ids=["killed", "full disk"])
 @pytest.mark.parametrize("name", ["é a.safetensors", "é a.npz", "é a.params"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from inspect import unwrap
+from inspect import signature, unwrap
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import as_device
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.io import tables
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
 from numbagrad.mxnet.ndarray import tensors
@@ -73,8 +74,12 @@ from_dlpack = np_operator(lambda x: ops.from_dlpack(x), "from_dlpack")
 
 @np_operator
 def genfromtxt(*arguments: Any, device: Any = None, **options: Any) -> Array:
-    table = np.genfromtxt(*arguments, **options)
-    return ops.array(table, options.get("dtype") or _dtype_for(table), device)
+    """`numbagrad.genfromtxt` with NumPy's arguments and defaults, by which a field that is no number is NaN."""
+    options = {"loose": True, **signature(np.genfromtxt).bind_partial(*arguments).arguments, **options}
+    if "dtype" not in options:
+        options["dtype"] = _dtype_for(np.empty(0))
+    table = tables.read(**options)
+    return ops.array(table, options["dtype"] or _dtype_for(table), device)
 
 
 def _constant(name: str) -> tuple[AnyFunction, AnyFunction]:
