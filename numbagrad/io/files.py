@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.io import mxnet_binary, npy, safetensors
+from numbagrad.io import mxnet_binary, npy, safetensors, shards, signatures
+from numbagrad.io.errors import as_value_error
+from numbagrad.io.signatures import INDEX, MXNET, NPY, NPZ, SAFETENSORS
 from numbagrad.ops import asarray, on_host
 from numbagrad.ops.interchange import NumPyArray
 from numbagrad.ops.transfers import shared_storages
 
 PathLike = str | os.PathLike[str]
 
-_MAGICS = {b"\x93NUMPY": ".npy", b"PK\x03\x04": ".npz", b"PK\x05\x06": ".npz", mxnet_binary.START: "MXNet's format"}
-_READERS: dict[str, Callable[[str], Any]] = {
-    ".npy": npy.read,
-    ".npz": npy.read_archive,
-    "MXNet's format": mxnet_binary.read,
-}
+_READERS = {NPY: npy.read, NPZ: npy.read_archive, MXNET: mxnet_binary.read}
 
 
 def _format(path: str) -> str:
     suffix = os.path.splitext(path)[1].lower()
-    return suffix if suffix in (".npy", ".npz") else "safetensors"
+    return suffix if suffix in (NPY, NPZ) else SAFETENSORS
 
 
 @contextmanager
@@ -68,44 +65,42 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
     """
     path = os.fsdecode(path)
     file_format = _format(path)
-    if isinstance(arrays, Mapping) == (file_format == ".npy"):
-        holds = "one array" if file_format == ".npy" else "a dict of arrays"
+    if isinstance(arrays, Mapping) == (file_format == NPY):
+        holds = "one array" if file_format == NPY else "a dict of arrays"
         raise TypeError(f"save: the {file_format} file {path!r} holds {holds}, got {type(arrays).__name__}")
     with replacing(path) as temporary:
         if isinstance(arrays, Mapping):
-            write = npy.write_archive if file_format == ".npz" else safetensors.write
+            write = npy.write_archive if file_format == NPZ else safetensors.write
             write(temporary, {name: _exported(name, value) for name, value in arrays.items()})
         else:
             npy.write(temporary, _exported(path, arrays))
 
 
 def _imported(data: NumPyArray) -> Array:
-    if data.dtype == bool:  # a file can hold any byte, and other libraries expect 0 or 1
+    if data.dtype == bool and data.view("uint8").max(initial=0) > 1:  # other libraries expect 0 or 1
         data = data.view("uint8").astype(bool)
-    x = asarray(data if data.flags.writeable else data.copy())
+    x = asarray(data)
     shared_storages.discard(x._storage)  # no one else has it
     return x
 
 
-def _format_of_contents(path: str) -> str:
-    with open(path, "rb") as file:
-        start = file.read(16)
-    return next((file_format for magic, file_format in _MAGICS.items() if start.startswith(magic)), _format(path))
+def _read(path: str, mapped: bool, is_shard: bool = False) -> Any:
+    file_format = signatures.format_of(path) or (INDEX if path.lower().endswith(".json") else _format(path))
+    if file_format == INDEX and not is_shard:
+        return shards.read(path, lambda shard: _read(shard, mapped, is_shard=True))
+    return _READERS[file_format](path) if file_format in _READERS else safetensors.read(path, mapped)
 
 
 def load(path: PathLike, *, mmap: bool = False) -> Any:
     """The dict of arrays in a safetensors, `.npz` or MXNet file, or the one array in an `.npy` file.
 
-    Arrays that `mx.nd.save` wrote without names give a list. Nothing is unpickled. A file that is damaged, or of
-    another kind, is a ValueError. With `mmap`, a safetensors file is mapped instead of read; it must
-    then not be overwritten in place, which `save` never does.
+    For sharded safetensors, give their `index.json`. Arrays that `mx.nd.save` wrote without names give a list.
+    Nothing is unpickled. A file that is damaged, or of another kind, is a ValueError. With `mmap`, a safetensors
+    file is mapped instead of read; it must then not be overwritten in place, which `save` never does.
     """
     path = os.fsdecode(path)
-    file_format = _format_of_contents(path)
-    try:
-        found = safetensors.read(path, mmap) if file_format == "safetensors" else _READERS[file_format](path)
-        if isinstance(found, dict):
-            return {name: _imported(data) for name, data in found.items()}
-        return [_imported(data) for data in found] if isinstance(found, list) else _imported(found)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"load: cannot read {path!r} as {file_format}: {error}") from None
+    with as_value_error(f"load: cannot read {path!r}"):
+        found = _read(path, mmap)
+    if isinstance(found, dict):
+        return {name: _imported(data) for name, data in found.items()}
+    return [_imported(data) for data in found] if isinstance(found, list) else _imported(found)

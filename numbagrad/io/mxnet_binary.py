@@ -16,7 +16,7 @@ import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import MAX_RANK, Shape
-from numbagrad.io import sparse
+from numbagrad.io import raw, sparse
 from numbagrad.ops.interchange import NumPyArray
 
 START = struct.pack("<QQ", 0x112, 0)
@@ -70,10 +70,7 @@ class _Reader:
 
     def values(self, shape: Shape, dtype: np.dtype[Any]) -> NumPyArray:
         self._claim(math.prod(shape) * dtype.itemsize, f"an array of shape {shape}")
-        values = np.empty(shape, dtype)
-        if self._file.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:  # type: ignore[attr-defined]
-            raise ValueError("it got shorter while it was read")
-        return values
+        return raw.read(self._file, shape, dtype)
 
     def record(self) -> NumPyArray:
         (magic,) = self.numbers("I", "a record")
@@ -116,7 +113,7 @@ def write(path: str, arrays: Sequence[NumPyArray], names: Sequence[str], *, nump
             if dtype not in _DTYPES:
                 raise TypeError(f"save: MXNet's format has no {dtype}; numbagrad.save does")
             file.write(struct.pack(f"<Iii{x.ndim}qiii", magic, _DENSE, x.ndim, *x.shape, *_ON_CPU, dtype.flag))
-            file.write(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
+            raw.write(file, x)
         file.write(struct.pack("<Q", len(names)))
         for name in map(str.encode, names):
             file.write(struct.pack("<Q", len(name)) + name)

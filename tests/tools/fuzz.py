@@ -6,20 +6,26 @@ A reader may succeed, or raise one of its documented errors. Keep any other find
 import contextlib
 import gc
 import inspect
+import json
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
 import atheris
+import numpy as np
 from mxnet_bytes import RECORDS, ZIP_MEMBERS, archive, container, part
 
 import numbagrad as ng
 from numbagrad import mxnet as mx
 from numbagrad.io import recordio
+from numbagrad.mxnet.optimizer import state_files
 from numbagrad.mxnet.symbol.running import Program
 
-GUIDING = ("numbagrad.io", "numbagrad.mxnet.recordio", "numbagrad.mxnet.symbol", "numbagrad.gluon.trainer")
+GUIDING = tuple(
+    f"numbagrad.{name}"
+    for name in ("io", "mxnet.recordio", "mxnet.symbol", "mxnet.optimizer.state_files", "gluon.trainer")
+)
 STORED = Path(__file__).parents[1] / "stored" / "0.1"
 
 
@@ -39,6 +45,33 @@ def read_states(path):
     layer = ng.gluon.nn.Dense(2, in_units=3)
     layer.initialize("zeros")
     ng.gluon.Trainer(layer.collect_params(), "adam", loss_scale=8).load_states(path)
+
+
+def read_updater(path):
+    """The input is the JSON within the file, as changes to that would seldom leave the rest of it intact."""
+    contents = np.frombuffer(path.read_bytes(), np.uint8)
+    ng.save(path, {"numbagrad.updater": contents, "0": np.ones(2, "float32"), "1": np.ones(2, "float32")})
+    state_files.load(path, mx.optimizer.get_updater(mx.optimizer.Adam()), {0: mx.nd.ones(2)})
+
+
+def updater_contents():
+    updater = mx.optimizer.get_updater(mx.optimizer.Adam())
+    updater.states[0] = (mx.nd.ones(2), mx.nd.ones(2))
+    with tempfile.TemporaryDirectory() as folder:
+        state_files.save(path := Path(folder, "states"), updater, with_progress=True)
+        return ng.load(path)["numbagrad.updater"].asnumpy().tobytes()
+
+
+def read_index(path):
+    if not path.with_name("b").exists():
+        ng.save(path.with_name("a"), {"x": np.ones(2)}), ng.save(path.with_name("b"), {"y": np.ones(1)})
+    with contextlib.suppress(FileNotFoundError):  # of a shard
+        read_arrays(path)
+
+
+def read_table(path):
+    for dtype, delimiter in [(None, ","), ("uint64", None), ("bool", 2)]:
+        ng.genfromtxt(path, dtype, delimiter=delimiter)
 
 
 def read_records(path):
@@ -69,6 +102,9 @@ READERS = {
     "numpy": (read_arrays, [*stored("*.npy", "*.npz"), archive(ZIP_MEMBERS)]),
     "recordio": (read_records, [b"\0" + LABELLED, b"7\t0\n8\t48\n\0" + LABELLED]),
     "safetensors": (read_arrays, stored("*.safetensors")),
+    "index": (read_index, [json.dumps({"metadata": {}, "weight_map": {"x": "a", "y": "b"}}).encode()]),
+    "table": (read_table, [b'# a, "b"\n1,"2"\n#N/A,4 # c\n', b"1\n0\n", b"9007199254740993\n"]),
+    "updater": (read_updater, [updater_contents()]),
     "graph": (read_graph, stored("*.json")),
     "states": (read_states, stored("*.states")),
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer.fusing import State
 from numbagrad.io import files
+from numbagrad.io.errors import as_value_error
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet.dialects import ND, NP
 from numbagrad.mxnet.optimizer.updater import Updater
@@ -68,26 +68,22 @@ def save(path: PathLike, updater: Updater, with_progress: bool = False) -> None:
 
 def load(path: PathLike, updater: Updater, weights: Mapping[Any, Array]) -> None:
     """Nothing changes unless each state fits the one of `weights` that has its index."""
-    try:
-        states, progress = _read(path)
-        for index in states.keys() & weights.keys():
-            needed = _form(updater.optimizer.create_state_multi_precision(index, weights[index]))
-            if needed != (found := _form(states[index])):
-                raise ValueError(f"parameter {index!r} needs a state of the shapes {needed}, but it has {found}")
-        if weights and (unknown := states.keys() - weights.keys()):
-            raise ValueError(f"it has a state for parameter {unknown.pop()!r}, and there is no such parameter")
-        if progress is not None:
+    arrays, context = files.load(path), f"cannot load an optimizer's states from {os.fsdecode(path)!r}"
+    with as_value_error(context):
+        states, progress = _contents_of(arrays)
+    for index in states.keys() & weights.keys():
+        needed = _form(updater.optimizer.create_state_multi_precision(index, weights[index]))
+        if needed != (found := _form(states[index])):
+            raise ValueError(f"{context}: parameter {index!r} needs a state of the shapes {needed}, but it has {found}")
+    if weights and (unknown := states.keys() - weights.keys()):
+        raise ValueError(f"{context}: it has a state for parameter {unknown.pop()!r}, and there is no such parameter")
+    if progress is not None:
+        with as_value_error(context):
             updater.optimizer.resume(progress)
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"cannot load an optimizer's states from {os.fsdecode(path)!r}: {error}") from None
     updater.states, updater._loaded = states, set(states)
 
 
-def _read(path: PathLike) -> tuple[dict[Any, State], dict[str, Any] | None]:
-    with open(path, "rb") as file:
-        if file.read(1) == pickle.PROTO and b"{" not in file.read(8):
-            raise ValueError("it is a pickle, as MXNet writes; those run code when read, and are not loaded")
-    arrays = files.load(path)
+def _contents_of(arrays: Any) -> tuple[dict[Any, State], dict[str, Any] | None]:
     if not isinstance(arrays, dict) or _CONTENTS not in arrays:
         raise ValueError("it was not written by save_optimizer_states")
     contents = json.loads(arrays[_CONTENTS].asnumpy().tobytes())
