@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import io
 import os
@@ -23,6 +24,8 @@ from numbagrad.autograd.tape import pause
 from numbagrad.base.modes import modes, set_lasting
 from numbagrad.gluon.data.workers import channel, errors
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def _die_with(lifeline: io.FileIO) -> None:
     """Have Linux kill this process when the pipe's other end closes, even within native code that holds the GIL.
@@ -36,6 +39,13 @@ def _die_with(lifeline: io.FileIO) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _keep_freed_memory() -> None:
+    """Glibc would return each image's buffers to the system, and fault them in again: a third of a worker's time."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
 def _listen(connection: Connection, jobs: SimpleQueue[bytes]) -> None:
@@ -76,6 +86,7 @@ def serve(
     """Answers each job, until an empty one."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
     gc.freeze()  # a collection would copy every page of the parent's objects
+    _keep_freed_memory()
     if lifeline is not None:
         _die_with(lifeline)
     jobs: SimpleQueue[bytes] = SimpleQueue()
