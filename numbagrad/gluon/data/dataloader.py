@@ -88,5 +88,6 @@ class DataLoader:
 
     def _rows(self, field: Any, indices: Sequence[int], is_sent: bool) -> Any:
         if is_sent and len(indices) and field.nbytes >= LARGE_BYTES * len(field):
-            return self._default_stack._for_sending([field[index] for index in indices])
+            rows = field if isinstance(field, Array) else np.asarray(field)
+            return self._default_stack._for_sending([rows[index] for index in indices])
         return self._default_stack.rows(field, indices)

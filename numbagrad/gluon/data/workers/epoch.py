@@ -23,7 +23,7 @@ _Result = Callable[[float | None], Any]  # waits for a batch, given a timeout
 def _jobs(batch_sampler: Iterable[Sequence[int]]) -> Iterator[_Job]:
     seed = int(next_key()) << 20  # one draw an epoch, so that prefetching leaves the model's draws alone
     for number, indices in enumerate(batch_sampler):
-        yield indices, seed + number
+        yield indices.copy() if isinstance(indices, list) else indices, seed + number  # a sampler may refill its list
 
 
 def _result(future: futures.Future[Any], timeout: float | None) -> Any:

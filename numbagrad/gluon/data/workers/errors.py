@@ -20,20 +20,34 @@ _Place = tuple[str, str, int]  # a file, a function and a line
 
 class PackedError(NamedTuple):
     pickled: bytes
-    text: str  # for when nothing else can be shown
+    message: str
+    report: str  # for when nothing else can be shown
 
     def unpacked(self) -> BaseException:
         try:
-            return pickle.loads(self.pickled)
+            error = pickle.loads(self.pickled)
         except Exception:
-            return RuntimeError(f"a DataLoader worker raised an exception that cannot be pickled:\n{self.text}")
+            return RuntimeError(f"a DataLoader worker raised an exception that cannot be pickled:\n{self.report}")
+        if _message(error) != self.message:  # it depends on something that stayed behind
+            _add_note(vars(error), f"In the DataLoader worker, its message was: {self.message}")
+        return error
 
 
 def pack(error: BaseException) -> PackedError:
     pickled = io.BytesIO()
     with suppress(Exception):  # what is cut short here fails to load
         _Pickler(pickled).dump(error)
-    return PackedError(pickled.getvalue(), "".join(traceback.format_exception(error)))
+    return PackedError(pickled.getvalue(), _message(error), "".join(traceback.format_exception(error)))
+
+
+def _message(error: BaseException) -> str:
+    with suppress(Exception):
+        return str(error)
+    return ""
+
+
+def _add_note(attributes: dict[str, Any], note: str) -> None:
+    attributes["__notes__"] = [*attributes.get("__notes__", ()), note]
 
 
 class _Pickler(pickle.Pickler):
@@ -65,7 +79,8 @@ def _can_cross(value: Any) -> bool:
 
 
 def _subclasses(kind: type) -> Iterator[type]:
-    for each in type.__subclasses__(kind):
+    direct: list[type] = type.__subclasses__(kind)
+    for each in direct:
         yield each
         yield from _subclasses(each)
 
@@ -111,8 +126,7 @@ def _state(error: BaseException) -> tuple[Any, ...]:
             if (value := slot.__get__(error)) is not None or slot.__objclass__.__module__ != "builtins":
                 slots[name] = sendable(name, value)
     if lost:
-        note = f"Replaced by text, as it cannot be pickled to leave the DataLoader worker: {', '.join(lost)}"
-        attributes["__notes__"] = [*attributes.get("__notes__", ()), note]
+        _add_note(attributes, f"Now text, as it cannot be pickled to leave the DataLoader worker: {', '.join(lost)}")
     frames = traceback.walk_tb(error.__traceback__)
     places = [(frame.f_code.co_filename, frame.f_code.co_name, line or 0) for frame, line in frames]
     links = {"args": arguments, "__cause__": error.__cause__, "__context__": error.__context__}
@@ -136,5 +150,5 @@ def _traceback(places: list[_Place]) -> TracebackType | None:
     found = None
     for file, function, line in reversed(places):
         code = (lambda: (yield)).__code__.replace(co_filename=file, co_name=function, co_firstlineno=line)
-        found = TracebackType(found, FunctionType(code, {})().gi_frame, -1, line)
+        found = TracebackType(found, FunctionType(code, {})().gi_frame, 0, line)
     return found

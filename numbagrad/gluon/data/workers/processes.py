@@ -91,10 +91,10 @@ class _Worker:
     def _result(self, slot: int, timeout: float | None) -> Any:
         try:
             arrays = self._answers.receive() if self._has_answered(timeout) else None
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
             self._process.join(GRACE_SECONDS)
-            if self._process.is_alive():  # not the pipe's error, then, but perhaps that of an alarm's handler
-                raise
+            if isinstance(error, OSError) and self._process.is_alive():
+                raise  # not the pipe's error, then, but perhaps that of an alarm's handler
             raise self._death() from None
         if arrays is None:
             raise too_slow(timeout) if self._process.is_alive() else self._death()
