@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import fitting
+from bench import fitting, loading
 
 
 class Library:
@@ -112,6 +112,19 @@ class Numbagrad(Library):
         from numbagrad import mxnet
 
         return fitting.epoch(mxnet, *arguments)
+
+    def as_sample(self, image):
+        return image
+
+    def image_reader(self, side, mean, std):
+        from numbagrad.gluon.data.vision import images, transforms
+
+        steps = [transforms.CenterCrop(side), transforms.ToTensor(), transforms.Normalize(mean, std)]
+        prepare = self.xp.jit(transforms.Compose(steps), strict=True)
+        return lambda path: prepare(images.read(path))
+
+    def loader(self, samples, batch, workers):
+        return self.xp.gluon.data.DataLoader(samples, batch, num_workers=workers)
 
 
 class Torch(Library):
@@ -224,6 +237,30 @@ class Torch(Library):
     def to_numpy(self, x):
         x = self.xp.as_tensor(x).detach().cpu()
         return (x.float() if x.dtype is self.xp.bfloat16 else x).numpy()
+
+    def as_sample(self, image):
+        return self.xp.from_numpy(image)
+
+    def image_reader(self, side, mean, std):
+        """As torchvision's CenterCrop, ToTensor and Normalize, but in place, and with two passes fewer."""
+        mean, std = (255 * self.xp.tensor(each)[:, None, None] for each in (mean, std))
+
+        def read(path):
+            pixels = self.xp.from_numpy(loading.middle_of(path, side))
+            return pixels.permute(2, 0, 1).contiguous().float().sub_(mean).div_(std)
+
+        return read
+
+    def loader(self, samples, batch, workers, **options):
+        make = self.xp.utils.data.DataLoader
+        return make(samples, batch, num_workers=workers, multiprocessing_context="fork", **options)
+
+
+class PersistentTorch(Torch):
+    """Its loader's workers are started once, before the epochs that are timed."""
+
+    def loader(self, *arguments):
+        return super().loader(*arguments, persistent_workers=True)
 
 
 class Jax(Library):
@@ -365,6 +402,7 @@ IMPLEMENTATIONS = {
     "numbagrad.jit": (Numbagrad, True),
     "torch": (Torch, False),
     "torch.compile": (Torch, True),
+    "torch, persistent workers": (PersistentTorch, False),
     "jax.jit": (Jax, True),
     "onnxruntime": (OnnxRuntime, True),
     "mxnet": (MXNet, True),

@@ -8,6 +8,7 @@ from bench import (
     fitting,
     gpu,
     inference,
+    loading,
     models,
     operators,
     own_code,
@@ -85,6 +86,13 @@ SUITES = {
     "models": Suite("Published models", models.CASES, {"vs torch": _COMPILED}, 1.5, 3),
     "module": Suite(
         "An epoch of Module.fit", fitting.CASES, {"vs MXNet": ("numbagrad", ["mxnet", "mxnet, naive engine"])}, 1, 3
+    ),
+    "loader": Suite(
+        "An epoch of a DataLoader with two workers",
+        loading.CASES,
+        {"vs torch": _EAGER, "vs fastest": ("numbagrad", ["torch", "torch, persistent workers"])},
+        0,
+        3,
     ),
     "gpu operators": Suite(
         "Single operators",
