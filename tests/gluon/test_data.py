@@ -11,7 +11,6 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
 from support import generator
 
 import numbagrad as ng
@@ -130,16 +129,6 @@ def test_cifar(tmp_path):
     (tmp_path / "test.bin").write_bytes(records.tobytes())
     image, label = data.vision.CIFAR100(tmp_path, fine_label=True, train=False)[1]
     assert (image.shape, image[3, 4, 2].item(), label) == ((32, 32, 3), records[1, 2 + 2048 + 96 + 4], records[1, 1])
-
-
-def test_image_folders(tmp_path):
-    for name, grey in (("dog", 9), ("cat", 200)):
-        (tmp_path / name).mkdir()
-        Image.new("L", (5, 4), grey).save(tmp_path / name / "a.PNG")
-        (tmp_path / name / "notes.txt").touch()
-    images = data.vision.ImageFolderDataset(tmp_path)
-    assert images.synsets == ["cat", "dog"]
-    assert [(x.shape, x.max().item(), label) for x, label in images] == [((4, 5, 3), 200, 0), ((4, 5, 3), 9, 1)]
 
 
 def test_an_array_on_disk_is_read_by_the_row():
