@@ -8,6 +8,7 @@ from typing import Any
 
 from numbagrad.autograd.calls import is_used_within_its_call
 from numbagrad.autograd.engine import backpropagate
+from numbagrad.autograd.freshness import note_backward
 from numbagrad.autograd.nodes import Leaf, Node, ancestry, constant_node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.base.deferred import NeedsValue, differ
@@ -124,6 +125,8 @@ def backward(
         results: dict[Any, Any] = backpropagate(_outputs(heads, head_grads, "backward"), retain=retain_graph)
         leaves = [leaf for leaf in results if leaf.request != "null"]
         buffers = {memory_of(leaf.gradient) for leaf in leaves}
+        written = [leaf.gradient for leaf in leaves if leaf.request == "write"]
+        added = [leaf.gradient for leaf in leaves if leaf.request == "add" and results[leaf] is not None]
         leaves = [leaf for leaf in leaves if leaf.request != "write" or results[leaf] is not leaf.gradient]
         for leaf in leaves:  # an output gradient may be one of the very buffers that we now write
             if results[leaf] is not None and memory_of(results[leaf]) in buffers:
@@ -134,6 +137,10 @@ def backward(
                 ops.assign(leaf.gradient, False if gradient is None else gradient)
             elif gradient is not None:
                 ops.update(leaf.gradient, ops.add, gradient)
+        if modes.tracer is None:
+            note_backward(written, added)
+        else:
+            modes.tracer.note_backward(written, added)
 
 
 def grad(

@@ -15,7 +15,11 @@ from numbagrad.core.operands import as_array
 class Variable:
     """What this layer knows of a Parameter."""
 
+    name: str
     _grad_req: str
+
+    def _no_array_error(self) -> TypeError:
+        return TypeError(f"parameter {self.name!r} is no array; compute with its `.data()`")
 
     def _all(self) -> dict[str, Array]:
         """Its arrays by device: those in `modes.overrides`, if it is there."""

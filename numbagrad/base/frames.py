@@ -30,6 +30,11 @@ def users_line(error: BaseException | None = None) -> traceback.FrameSummary:
     return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
 
 
+def is_raised_by_library(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return module_of(frame).startswith("numbagrad.")
+
+
 def cited(place: traceback.FrameSummary) -> str:
     return f"{place.filename}:{place.lineno}" + (f" (`{place.line}`)" if place.line else "")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from numbagrad import ops
+    from numbagrad.autograd.freshness import GradientStatus
     from numbagrad.autograd.nodes import Node
     from numbagrad.autograd.writes import WriteLog
     from numbagrad.core.interceptors import Interceptors, Run, Tracing
@@ -22,6 +23,7 @@ else:
     ops = ModuleType("numbagrad.base.lookup.ops")
 
 __all__ = [
+    "GradientStatus",
     "Interceptors",
     "KeyStream",
     "NameManager",

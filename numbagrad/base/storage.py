@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import WriteLog
+    from numbagrad.base.lookup import GradientStatus, WriteLog
 
 MemoryBlock = tuple[Any, int]  # what owns the memory, and an aligned address in it
 Made = TypeVar("Made")
@@ -26,13 +26,14 @@ _KEPT_LARGE_BYTES = 512 << 20
 class Storage:
     """`version` counts writes, so that backward can tell whether what it saved is still intact."""
 
-    __slots__ = ("__weakref__", "address", "before_joining", "era", "log", "owner", "version")
+    __slots__ = ("__weakref__", "address", "before_joining", "era", "gradient_status", "log", "owner", "version")
 
     address: int
     owner: Any  # keeps the memory alive
     version: int
     era: int  # in which it was made
     log: WriteLog | None  # of the writes that a tape has recorded
+    gradient_status: GradientStatus  # only of a parameter's gradient
     before_joining: tuple[Any, int, int]  # only of a StoragePart: its owner and version, and the version of the whole
 
     @classmethod

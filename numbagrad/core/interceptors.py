@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -122,6 +122,10 @@ class Tracing(Protocol):
     def note_slice(self, x: Array, base: Array) -> None: ...
 
     def has_captured(self, x: Array) -> bool: ...
+
+    def has_written(self, x: Array) -> bool: ...
+
+    def note_backward(self, written: Sequence[Array], added: Sequence[Array]) -> None: ...
 
     def check_history(self, outputs: Iterable[Node]) -> None: ...
 

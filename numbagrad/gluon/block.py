@@ -11,10 +11,11 @@ from typing import Any, Self
 
 from numbagrad.autograd.variables import VariableGroup, overriding
 from numbagrad.base.dtypes import DTypeLike
+from numbagrad.base.frames import is_raised_by_library
 from numbagrad.core.arrays import Array, ArrayLike, on_device_of
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import parameter_files
-from numbagrad.gluon.parameter import Devices, Parameter, zero_grads
+from numbagrad.gluon.parameter import Devices, Parameter, initializing, zero_grads
 from numbagrad.gluon.summary import SummaryTable
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
@@ -271,16 +272,33 @@ class Block(VariableGroup):
         """What a call does between its hooks."""
         self._same_members.rely()
         with on_device_of(inputs):
-            self._finish_deferred_init(inputs)
-            return self.forward(*inputs, **options)
+            try:
+                self._finish_deferred_init(inputs)
+                return self.forward(*inputs, **options)
+            except ValueError as error:
+                self._name_layer_in(error)
+                raise
+
+    def _name_layer_in(self, error: ValueError) -> None:
+        """Add to an operator's error which layer called it. Each block that the error passes knows more of the path."""
+        if "_layer" not in vars(error):
+            if not is_raised_by_library(error) or error.args != (str(error),):
+                return
+            layer = type(self).__name__ if self._children or not self._settings() else repr(self)
+            vars(error)["_layer"] = id(self), layer, str(error)
+        culprit, layer, message = vars(error)["_layer"]
+        if (path := next((path for path, block in self._walk() if id(block) == culprit), None)) is not None:
+            error.args = (f"{message}\nin {layer}" + (f", the layer {path[:-1]!r}" if path else ""),)
 
     def _finish_deferred_init(self, inputs: tuple[Any, ...]) -> None:
         for parameter in self._reg_params.values():
             if parameter._deferred is not None:
-                self._infer_own_shapes(inputs)
-                for each in self._reg_params.values():
-                    each._finish_deferred_init()
-                return
+                with initializing:
+                    if parameter._deferred is not None:  # or another thread has come first
+                        self._infer_own_shapes(inputs)
+                        for each in self._reg_params.values():
+                            each._finish_deferred_init()
+                        return
 
     def _infer_own_shapes(self, inputs: tuple[Any, ...]) -> None:
         """Before `forward`, while a parameter's shape is unknown."""

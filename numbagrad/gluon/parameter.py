@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 from numbagrad import ops
+from numbagrad.autograd import freshness
 from numbagrad.autograd.imperative import backdate, grad_buffer
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import is_differentiated, pause
@@ -16,6 +17,7 @@ from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.frames import warn_user
 from numbagrad.base.layout import Shape, as_device
+from numbagrad.base.locks import fork_safe_lock
 from numbagrad.base.modes import Switch, modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing, unintercepted
@@ -26,6 +28,7 @@ from numbagrad.graph.tracing import Assumption
 
 Devices = Any  # a device, a list of them, or None for the default one
 UNKNOWN = -1
+initializing = fork_safe_lock()  # so that of the threads which first use a parameter, just one gives it values
 
 
 class DeferredInitializationError(RuntimeError):
@@ -84,7 +87,6 @@ class Parameter(Variable):
         self._shape: Shape | None = None
         self._arrays: dict[str, Array] = {}
         self._deferred: tuple[Any, list[str]] | None = None  # the initializer and the devices, until the shape is known
-        self._seen: dict[str, int] = {}  # each gradient's write count when it was last used or cleared
         self._same_arrays = Assumption()
         self._grad_req = "null"
         self.grad_req = grad_req
@@ -96,8 +98,16 @@ class Parameter(Variable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        vars(self).pop("_seen", None)  # of release 0.1
         self._dtype = dtypes.as_dtype(self._dtype.name)  # release 0.1 pickled a copy of it
         self._hold([ops.stop_gradient(x) for x in self._arrays.values()])  # pickled arrays have no gradients
+
+    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+        raise self._no_array_error()
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse_arithmetic
+    __rmatmul__ = __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
 
     # Description
 
@@ -158,31 +168,36 @@ class Parameter(Variable):
                 "give the shape, or allow_deferred_init=True"
             )
         chosen = next((each for each in (init, self.init, default_init) if each is not None), initializers.Uniform())
-        self._deferred = initializers.create(chosen), as_devices(device)
-        self._finish_deferred_init()
+        with initializing:
+            if force_reinit or not self._arrays:
+                self._deferred = initializers.create(chosen), as_devices(device)
+                self._finish_deferred_init()
 
     def _finish_deferred_init(self) -> None:
-        if self._deferred is None or not self._has_shape:
-            return
-        initializer, devices = self._deferred
-        with unintercepted():  # as if before the trace, checkpoint or Function that may be under way
+        with initializing, unintercepted():  # as if before the trace, checkpoint or Function that may be under way
+            if self._deferred is None or not self._has_shape:
+                return
+            initializer, devices = self._deferred
             values = ops.zeros(self._shape or (), self._dtype, device=devices[0])
             initializer._init_weight(self.name, self._handle(values))
-            for x in self._hold([ops.asarray(values, device=device) for device in devices]):
+            arrays = [ops.asarray(values, device=device) for device in devices]
+            for x in arrays:
+                ops.attach_grad(x, self._grad_req)
                 backdate(x)
+            self._hold(arrays, keeps_gradients=True)
 
-    def _hold(self, arrays: list[Array], keeps_gradients: bool = False) -> list[Array]:
+    def _hold(self, arrays: list[Array], keeps_gradients: bool = False) -> None:
         """Make these its arrays, one for each device; by default with new gradients."""
         if is_tracing() and arrays:
             raise NeedsValue(f"it replaces the array of parameter {self.name!r}")
         for x in arrays:
             if not (keeps_gradients and x._node):
                 ops.attach_grad(x, self._grad_req)
-        self._arrays = {x.device: x for x in arrays}
+            if x._node:
+                freshness.note_used(grad_buffer(x))
+        self._arrays = {x.device: x for x in arrays}  # only now, as other threads use them from here on
         self._deferred = None if arrays else self._deferred
         self._same_arrays = self._same_arrays.renewed()
-        self._mark_gradients_used()
-        return arrays
 
     def _adopt(self, values: Array, devices: Devices = None) -> None:
         """Take `values`, whose memory is now this parameter's. A device that it has, or waits for, is kept."""
@@ -316,17 +331,13 @@ class Parameter(Variable):
             effects.on_each_run("zero_grad", Parameter.zero_grad, self, writes=gradients)
             return
         with pause():
-            for x in self._arrays.values() if self._grad_req != "null" else ():
-                is_stale = not self._has_fresh_gradient(x)
-                ops.assign(self._gradient(x), 0)
-                if is_stale:
-                    self._seen[x.device] = grad_buffer(x)._storage.version
+            for gradient in self._gradients():
+                ops.assign(gradient, 0)
+                freshness.note_cleared(gradient)
 
-    def _has_fresh_gradient(self, x: Array) -> bool:
-        return bool(grad_buffer(x)._storage.version != self._seen[x._layout.spec.device])
-
-    def _mark_gradients_used(self) -> None:
-        self._seen = {device: grad_buffer(x)._storage.version for device, x in self._arrays.items() if x._node}
+    def _gradients(self) -> list[Array]:
+        """One for each device, or none while it is frozen or has no values."""
+        return [] if self._grad_req == "null" else [grad_buffer(x) for x in self._arrays.values()]
 
 
 def learned_arrays(parameters: Sequence[Parameter]) -> list[Array]:

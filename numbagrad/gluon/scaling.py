@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.imperative import grad_buffer
+from numbagrad.autograd.freshness import is_fresh
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
@@ -74,9 +74,8 @@ class OptionalLossScale(LossScale):
         self._carry(1.0)
         with Mode(False, None):
             for parameter in self._parameters:
-                for x in parameter._arrays.values() if parameter._grad_req != "null" else ():
-                    if parameter._has_fresh_gradient(x):
-                        ops.assign(grad_buffer(x), grad_buffer(x) / carried)
+                for gradient in filter(is_fresh, parameter._gradients()):
+                    ops.assign(gradient, gradient / carried)
 
     def _carry(self, factor: float) -> None:
         if is_tracing():

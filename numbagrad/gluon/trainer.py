@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
-import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from numbagrad import ops, random
+from numbagrad.autograd.freshness import is_fresh, note_used, passes, status_of
 from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.tape import Mode
-from numbagrad.base import trees
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon import distributed, optimizer as optimizers
 from numbagrad.gluon.parameter import Parameter, learned_arrays
 from numbagrad.gluon.scaling import LossScale
+from numbagrad.gluon.trainer_states import FlatState, read_states, state_for, write_states
 from numbagrad.graph import effects
-from numbagrad.io.files import PathLike, load, save
-
-_PROGRESS, _VERSION = "numbagrad.trainer", 1  # the entry of a state file that holds JSON
+from numbagrad.io.files import PathLike
 
 
 class Trainer:
@@ -52,13 +49,19 @@ class Trainer:
         self._params = list(dict.fromkeys(listed))
         is_name = isinstance(optimizer, str)
         self._optimizer = self._optimizers.create(optimizer, **(optimizer_params or {})) if is_name else optimizer
-        self._optimizer.param_dict = dict(enumerate(self._params))
-        self._rescale = self._optimizer.rescale_grad
+        self._optimizer.param_dict = self._by_index = dict(enumerate(self._params))
         self._states: dict[int, tuple[Any, Any]] = {}  # the weight's spec, and the optimizer's state for it
-        self._stored: dict[int, list[Array]] = {}  # loaded, for parameters that are still to get their shapes
+        self._stored: dict[int, FlatState] = {}  # loaded, until the next step, by which all shapes are known
         self._scale = None if loss_scale is None else LossScale(loss_scale)
-        self._reduced: list[int] | None = None  # after `allreduce_grads`, the parameters that have gradients
+        self._reduced: dict[int, Array] | None = None  # after `allreduce_grads`, the `grad` arrays that hold its sums
+        self._reduced_at = 0  # and the count of backward passes then
         self._replicas = distributed.replicas_for(kvstore, self._params)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rescale" in state:  # release 0.1 left the optimizer's own divided by the last batch size
+            state["_optimizer"].rescale_grad = state.pop("_rescale")
+            state["_stored"] = {index: FlatState(arrays, None) for index, arrays in state["_stored"].items()}
+        vars(self).update(state, _reduced=None, _reduced_at=0, _by_index=dict(enumerate(state["_params"])))
 
     @property
     def optimizer(self) -> Any:
@@ -98,18 +101,22 @@ class Trainer:
         if not batch_size > 0:
             raise ValueError(f"step: batch_size must be positive, got {batch_size}")
         with Mode(False, None):
-            if self._reduced is None:
-                gradients = self._summed_gradients()
-            else:
-                gradients = {index: grad_buffer(self._weight(index)) for index in self._reduced}
+            if (gradients := self._reduced_gradients()) is None:
+                gradients = self._summed_gradients(zeros_count=not ignore_stale_grad)
             if not ignore_stale_grad:
                 self._check_none_stale(gradients)
-            self._optimizer.rescale_grad = self._rescale / float(batch_size) / self.loss_scale
-            if gradients and (self._scale is None or self._scale.accepts(list(gradients.values()))):
-                self._apply(gradients)
+            optimizer, rescale = self._optimizer, self._optimizer.rescale_grad
+            try:  # other Trainers may have this optimizer too, now or later
+                optimizer.rescale_grad = rescale / float(batch_size) / self.loss_scale
+                optimizer.param_dict = self._by_index
+                if gradients and (self._scale is None or self._scale.accepts(list(gradients.values()))):
+                    self._apply(gradients)
+            finally:
+                optimizer.rescale_grad = rescale
         self._reduced = None
         for parameter in self._params:
-            parameter._mark_gradients_used()
+            for gradient in parameter._gradients():
+                note_used(gradient)
 
     update = step  # MXNet's name for the step after `allreduce_grads`
 
@@ -127,27 +134,41 @@ class Trainer:
             gradients_of_all = map(grad_buffer, learned_arrays(self._params))
             effects.on_each_run("Trainer.allreduce_grads", Trainer.allreduce_grads, self, writes=gradients_of_all)
             return
+        if self._reduced_gradients() is not None:
+            return
         with Mode(False, None):
-            gradients = self._summed_gradients() if self._reduced is None else {}
-            for index, total in gradients.items():
-                for device, x in self._params[index]._arrays.items():
-                    ops.assign(grad_buffer(x), ops.asarray(total, device=device))
-        self._reduced = self._reduced or list(gradients)
+            for index, total in (totals := self._summed_gradients()).items():
+                for gradient in self._params[index]._gradients():
+                    ops.assign(gradient, ops.asarray(total, device=gradient.device))
+                    status_of(gradient).is_total = True
+        self._reduced, self._reduced_at = {index: grad_buffer(self._weight(index)) for index in totals}, passes()
 
     def _weight(self, index: int) -> Array:
         return next(iter(self._params[index]._arrays.values()))
 
-    def _summed_gradients(self) -> dict[int, Array]:
+    def _reduced_gradients(self) -> dict[int, Array] | None:
+        """What `allreduce_grads` has left, unless a backward pass has come since. A frozen or cast one has lost it."""
+        if self._reduced is None:
+            return None
+        held = {id(x): x for parameter in self._params for x in parameter._gradients()}
+        if any(status_of(x).reached_at > self._reduced_at for x in held.values()):
+            return None
+        return {index: x for index, x in self._reduced.items() if id(x) in held}
+
+    def _summed_gradients(self, zeros_count: bool = False) -> dict[int, Array]:
         """On each parameter's first device. Stale ones count as zero, and a parameter with only such is left out."""
-        gradients: dict[int, Array] = {}
+        totals: dict[int, Array] = {}
         for index, parameter in enumerate(self._params):
-            for x in parameter._arrays.values() if parameter._grad_req != "null" else ():
-                if parameter._has_fresh_gradient(x):
-                    gradient = grad_buffer(x)
-                    if len(parameter._arrays) > 1:
-                        gradient = ops.asarray(gradient, device=self._weight(index).device)
-                    gradients[index] = ops.accumulate(gradients[index], gradient) if index in gradients else gradient
-        return gradients if self._replicas is None else self._replicas.sum_gradients(gradients)
+            for gradient in (parts := parameter._gradients()):
+                if (len(parts) > 1 or self._replicas) and status_of(gradient).is_total:
+                    raise RuntimeError(
+                        f"the gradient of parameter {parameter.name!r} holds a sum from allreduce_grads, which would "
+                        "count again; call allreduce_grads after the last backward pass, or zero_grad to start anew"
+                    )
+                if is_fresh(gradient, zeros_count):
+                    part = ops.asarray(gradient, device=parts[0].device) if len(parts) > 1 else gradient
+                    totals[index] = ops.accumulate(totals[index], part) if index in totals else part
+        return totals if self._replicas is None else self._replicas.sum_gradients(totals)
 
     def _check_none_stale(self, gradients: Mapping[int, Array]) -> None:
         for index, parameter in enumerate(self._params):
@@ -170,11 +191,10 @@ class Trainer:
     def _state(self, index: int, weight: Array) -> Any:
         spec, state = self._states.get(index, (None, None))
         if spec is not weight._layout.spec:  # at first, and after a cast or a move
-            earlier = _arrays_in(state) if spec is not None and spec.dtype is weight._layout.dtype else None
-            state = self._optimizer.create_state_multi_precision(index, weight)
-            if (values := self._stored.pop(index, earlier)) is not None:
-                _restore_state(state, values)
+            earlier = self._stored.get(index) if spec is None else FlatState.of(state, self._optimizer, spec.dtype)
+            state = state_for(self._optimizer, index, weight, earlier)
             self._states[index] = weight._layout.spec, state
+            self._stored.pop(index, None)
         return state
 
     # Stopping and resuming
@@ -183,18 +203,16 @@ class Trainer:
         """Write all but the parameters that the next steps depend on: moments, master weights, counts, scales."""
         if is_tracing():
             raise NeedsValue("it calls Trainer.save_states")
-        states = self._stored | {index: _arrays_in(state) for index, (_, state) in self._states.items()}
         progress = {
-            "version": _VERSION,
             "optimizer": type(self._optimizer).__name__,
             "parameters": len(self._params),
-            "arrays": {index: len(arrays) for index, arrays in states.items()},
             "progress": self._optimizer.progress(),
+            "rescale_grad": float(self._optimizer.rescale_grad),
             "loss_scale": self._scale and self._scale.progress(),
             "random": random.get_state(),
         }
-        arrays = {f"{index}.{k}": x for index, each in states.items() for k, x in enumerate(each)}
-        save(fname, {_PROGRESS: np.frombuffer(json.dumps(progress).encode(), np.uint8), **arrays})
+        states = {k: FlatState.of(state, self._optimizer, spec.dtype) for k, (spec, state) in self._states.items()}
+        write_states(fname, progress, self._stored | states)
 
     def load_states(self, fname: PathLike, *, restore_random: bool = True) -> None:
         """Go on from `save_states`, with the same parameters and kind of optimizer.
@@ -204,64 +222,24 @@ class Trainer:
         if is_tracing():
             raise NeedsValue("it calls Trainer.load_states")
         try:
-            progress, stored = self._read_states(fname)
+            progress, stored = read_states(fname)
+            self._check_can_resume(progress, stored)
         except (LookupError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"cannot resume from {os.fsdecode(fname)!r}: {error}") from None
+        # Release 0.1 stored it only among the settings, where it was divided by the last batch size.
+        rescale = progress.get("rescale_grad", self._optimizer.rescale_grad)
         self._optimizer.resume(progress["progress"])
-        self._states, self._stored = {}, stored
+        self._states, self._stored, self._optimizer.rescale_grad = {}, stored, rescale
         if self._scale is not None and progress["loss_scale"]:
             self._scale.resume(progress["loss_scale"])
         if restore_random and self._replicas is None:
             random.set_state(progress["random"])
 
-    def _read_states(self, path: PathLike) -> tuple[dict[str, Any], dict[int, list[Array]]]:
-        with open(path, "rb") as file:
-            if file.read(1) == pickle.PROTO and b"{" not in file.read(8):
-                raise ValueError("it is a pickle, as MXNet writes; those run code when read, and are not loaded")
-        arrays = load(path)
-        if not isinstance(arrays, dict) or _PROGRESS not in arrays:
-            raise ValueError("it was not written by save_states")
-        progress = json.loads(arrays[_PROGRESS].asnumpy().tobytes())
-        if progress["version"] != _VERSION:
-            raise ValueError(f"it has version {progress['version']}, and this numbagrad reads version {_VERSION}")
-        if not _is_well_formed(progress):
-            raise ValueError("its record of the progress is damaged")
-        saved, own = (
-            (progress["optimizer"], progress["parameters"]),
-            (type(self._optimizer).__name__, len(self._params)),
-        )
-        if saved != own:
+    def _check_can_resume(self, progress: Mapping[str, Any], stored: Mapping[int, FlatState]) -> None:
+        saved = progress["optimizer"], progress["parameters"]
+        if saved != (own := (type(self._optimizer).__name__, len(self._params))):
             raise ValueError("it is for {} on {} parameters, but this is {} on {}".format(*saved, *own))
         self._optimizer._check_kind(progress["progress"])
-        stored = {int(index): [arrays[f"{index}.{k}"] for k in range(n)] for index, n in progress["arrays"].items()}
         for index, values in stored.items():
             if self._params[index]._arrays:
-                weight = ops.stop_gradient(self._weight(index))
-                _restore_state(self._optimizer.create_state_multi_precision(index, weight), values)
-        return progress, stored
-
-
-def _is_well_formed(progress: Any) -> bool:
-    """Asked before anything changes, so that a damaged file leaves the trainer as it was."""
-    match progress:
-        case {
-            "arrays": dict(),
-            "progress": {"settings": dict(), "scheduler": dict(), "counts": list(counts)},
-            "loss_scale": None | [int() | float(), int()],
-            "random": int(state),
-        }:
-            return 0 <= state < 1 << 53 and all(isinstance(count, int) for count in dict(counts).values())
-    return False
-
-
-def _arrays_in(state: Any) -> list[Array]:
-    return [ops.asarray(leaf) for leaf in trees.flatten(state)[0] if isinstance(leaf, Array)]
-
-
-def _restore_state(state: Any, values: Sequence[Array]) -> None:
-    arrays = _arrays_in(state)
-    needed, given = ([(x.shape, x.dtype.name) for x in each] for each in (arrays, values))
-    if needed != given:
-        raise ValueError(f"the optimizer needs the state {needed} for a parameter, but the saved one is {given}")
-    for x, value in zip(arrays, values, strict=True):
-        ops.assign(x, ops.asarray(value, device=x.device))
+                state_for(self._optimizer, index, ops.stop_gradient(self._weight(index)), values)

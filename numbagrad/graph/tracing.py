@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from numbagrad.autograd import freshness
 from numbagrad.autograd.nodes import Leaf, Node, ancestry, next_order
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known
 from numbagrad.base.layout import Layout, Placement
@@ -24,6 +25,7 @@ from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.array_slices import check_slices, distance
 from numbagrad.graph.call import Call
+from numbagrad.graph.effects import report
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.ir.tasks import Buffer
 
@@ -135,6 +137,15 @@ class Tracer(Interceptor):
     def note_detach(self, x: Array, out: Array) -> None:
         if not self._owns(x):
             self.detached.append((x, out))
+
+    def note_backward(self, written: Sequence[Array], added: Sequence[Array]) -> None:
+        """Each run is to tell of the gradients that it has delivered. Those of a body count as the user's writes."""
+        if not self.is_body and any(self._owns(x) or freshness.known_status(x) for x in (*written, *added)):
+            count = len(written)
+            report("backward", lambda given: freshness.note_backward(given[:count], given[count:]), [*written, *added])
+
+    def has_written(self, x: Array) -> bool:
+        return self._traced(x)._storage.version > 0
 
     def check_history(self, outputs: Iterable[Node]) -> None:
         """A backward pass in the function must not enter what was recorded outside, which changes between calls."""

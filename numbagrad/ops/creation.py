@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.autograd.variables import Variable
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
@@ -96,6 +97,8 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
         return full((), data, dtype or _with_precision(natural, floats), device=device), True
     if _is_nested(type(data)):
         return _from_nested(data, dtype, floats, device), True
+    if isinstance(data, Variable):
+        raise data._no_array_error()
     if isinstance(data, np.ndarray) and type(data).__name__ == "MaskedArray":
         raise TypeError("asarray: a masked array would lose its mask; pass data.filled(value)")
     if hasattr(data, "__cuda_array_interface__"):
@@ -152,6 +155,8 @@ def _from_nested(data: Any, dtype: DType | None, floats: DType | None, device: s
         peers = [*leaves.values(), floats]
         device = device or next((leaf.device for leaf in peers if isinstance(leaf, Array)), None)
         return stack([asarray(as_array(item, *peers) if dtype is None else item, dtype, device) for item in data])
+    if variable := next((leaf for leaf in leaves.values() if isinstance(leaf, Variable)), None):
+        raise variable._no_array_error()
     if any(issubclass(kind, str | bytes | type(None)) for kind in leaves):
         raise TypeError("asarray: the data holds something that is not a number")
     held = np.array(data, None if dtype is None else dtype.numpy)

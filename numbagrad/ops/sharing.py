@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from bisect import bisect_left, bisect_right
 from operator import attrgetter, itemgetter
 
 from numbagrad.autograd.writes import WriteLog
+from numbagrad.base.locks import fork_safe_lock
 from numbagrad.base.storage import Storage, join
 from numbagrad.core.arrays import Array, addresses, memory_of
 
@@ -20,7 +19,7 @@ class _KnownMemory:
     """The ranges of addresses that other libraries know of, in order and disjoint, each with its Storage."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         # A Storage can die at any moment, so its range is dropped only when it is met, or in a sweep.
         self._ranges: list[tuple[int, int, weakref.ref[Storage]]] = []
         self._next_sweep = _FEW
@@ -51,10 +50,6 @@ def _joined(storages: list[Storage]) -> Storage:
 
 
 _known = _KnownMemory()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_known.lock.acquire, after_in_parent=_known.lock.release, after_in_child=_known.lock.release
-    )
 
 
 def make_known(x: Array) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import nn, ops
+from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array
 from numbagrad.gluon import functional, init
 from numbagrad.gluon.block import HybridBlock
@@ -56,6 +57,8 @@ class PReLU(HybridBlock):
 
     def forward(self, x: Array) -> Array:
         alpha = self.alpha._on_device_of(x)
+        if alpha.size > 1 and (x.ndim < 2 or differ(x.shape[1], alpha.size)):  # or `x` itself would be broadcast
+            raise ValueError(f"the input needs {alpha.size} channels along axis 1, got shape {x.shape}")
         return nn.leaky_relu(x, ops.reshape(alpha, (-1, *[1] * (x.ndim - 2))))
 
 

@@ -16,6 +16,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer import fusing
 from numbagrad.gluon.optimizer.fusing import Coefficients, ParameterUpdate, State, detached, is_half, working_dtype
+from numbagrad.gluon.optimizer.misspellings import unknown_settings_error
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.gluon.registry import Registry
 from numbagrad.graph import effects
@@ -52,7 +53,8 @@ class Optimizer:
 
     A gradient is multiplied by `rescale_grad`, clipped to ±`clip_gradient`, and given `wd` times the weight.
     `lr_scheduler` maps the number of updates to the rate; an explicit `learning_rate` replaces its `base_lr`.
-    With `multi_precision`, float16 and bfloat16 weights are rounded from float32 copies that take the updates.
+    With `multi_precision`, float16 and bfloat16 weights are rounded from float32 copies that take the updates,
+    and that follow whatever else changes the weights.
 
     A subclass defines `rule`, and `create_state` and `coefficients` if it needs them.
     """
@@ -74,7 +76,10 @@ class Optimizer:
         begin_num_update: int = 0,
         param_dict: Mapping[Any, Parameter] | None = None,
         param_idx2name: Mapping[Any, str] | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise unknown_settings_error(type(self), list(unknown))
         if lr_scheduler is not None and not callable(lr_scheduler):
             raise TypeError(f"lr_scheduler must be a function of the number of updates, got {lr_scheduler!r}")
         if learning_rate is not None and hasattr(lr_scheduler, "base_lr"):
@@ -227,7 +232,7 @@ class Optimizer:
                 updates.append(ParameterUpdate(master, detached(grad), state, coefficients, detached(weight)))
             else:
                 updates.append(ParameterUpdate(detached(weight), detached(grad), detached(state), coefficients))
-        fusing.run(self, updates)
+        fusing.run(self, updates, masters_follow=True)
 
     def _apply(self, weight: Array, grad: Array, state: State, step: Coefficients) -> tuple[Array, State]:
         """`rule`, from the gradient as it is stored."""

@@ -52,17 +52,23 @@ def detached(value: Any) -> Any:
     return tuple(map(detached, value)) if isinstance(value, tuple | list) else value
 
 
+def following(master: Array, weight: Array) -> Array:
+    """The master copy, but the weight's own values wherever those have been changed since they were rounded from it."""
+    is_unchanged = ops.equal(ops.astype(master, weight._layout.dtype), weight)
+    return ops.where(is_unchanged, master, ops.astype(weight, master._layout.dtype))
+
+
 def as_float(number: Any) -> float:
     """A Python float, which is all that `jit` passes at run time. One that is being traced is not read."""
     return number if isinstance(number, float) and not isinstance(number, np.generic) else float(number)
 
 
-def run(optimizer: UpdateRule, updates: Sequence[ParameterUpdate]) -> None:
-    """The arrays of `updates` must be detached."""
+def run(optimizer: UpdateRule, updates: Sequence[ParameterUpdate], masters_follow: bool = False) -> None:
+    """The arrays of `updates` must be detached. Unless `masters_follow`, what `rounded` holds is not read."""
     if updates:
         kind: type = type(optimizer)
         with pause():
-            _compiled(kind, updates[0].weight._layout)(kind, _settings(optimizer), updates)
+            _compiled(kind, updates[0].weight._layout)(kind, _settings(optimizer), updates, masters_follow)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -84,13 +90,16 @@ def _settings(optimizer: UpdateRule) -> dict[str, Any]:
     return settings
 
 
-def _update(kind: type[UpdateRule], settings: dict[str, Any], updates: Sequence[ParameterUpdate]) -> None:
+def _update(
+    kind: type[UpdateRule], settings: dict[str, Any], updates: Sequence[ParameterUpdate], masters_follow: bool
+) -> None:
     optimizer = object.__new__(kind)
     vars(optimizer).update(settings)
     for weight, grad, state, coefficients, rounded in updates:
         _check(weight, grad)
         dtype, (held, structure) = working_dtype(weight), trees.flatten(state)
         w, g = ops.astype(weight, dtype, copy=False), ops.astype(grad, dtype, copy=False)
+        w = following(w, rounded) if masters_follow and rounded is not None else w
         parts = [None if x is None else ops.astype(x, dtype, copy=False) for x in held]
         new_weight, new_state = optimizer._apply(w, g, trees.unflatten(structure, parts), Coefficients(**coefficients))
         # The weight comes last, as a new state may be the old weight itself.

@@ -15,7 +15,7 @@ from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.optimizer import base as native
 from numbagrad.gluon.optimizer.base import listed
-from numbagrad.gluon.optimizer.fusing import State, detached
+from numbagrad.gluon.optimizer.fusing import State, detached, following
 from numbagrad.gluon.registry import Registry
 from numbagrad.mxnet.dialects import AnyFunction, Dialect, dialect_of
 from numbagrad.mxnet.versions import current_version
@@ -173,6 +173,7 @@ class Optimizer(native.Optimizer):
             for index, weight, grad, state in zip(*listed(indices, weights, grads, states), strict=True):
                 if self._has_master(weight):
                     master, state = self._master_and_state(state)
+                    ops.assign(detached(master), following(detached(master), detached(weight)))
                     self.update(index, master, ops.astype(detached(grad), dtypes.float32), state)
                     ops.assign(detached(weight), detached(master))
                 else:
