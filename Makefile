@@ -51,7 +51,7 @@ warmup-bench: $(VENV)/.nightly
 	$(BIN)/python -m bench.regressions $(BASE)
 
 fuzz: $(VENV)/.test $(VENV)/.nightly
-	for reader in mxnet numpy safetensors graph states recordio; do \
+	for reader in mxnet numpy safetensors index table graph states updater recordio; do \
 		$(BIN)/python tests/tools/fuzz.py $$reader -max_total_time=60 || exit; done
 
 lint: $(VENV)/.lint

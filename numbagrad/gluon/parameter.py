@@ -102,12 +102,12 @@ class Parameter(Variable):
         self._dtype = dtypes.as_dtype(self._dtype.name)  # release 0.1 pickled a copy of it
         self._hold([ops.stop_gradient(x) for x in self._arrays.values()])  # pickled arrays have no gradients
 
-    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+    def _refuse_arithmetic(self, *_: Any, **__: Any) -> NoReturn:
         raise self._no_array_error()
 
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse_arithmetic
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse_arithmetic
-    __rmatmul__ = __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+    __rmatmul__ = __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __array_ufunc__ = _refuse_arithmetic
 
     # Description
 

@@ -20,6 +20,7 @@ from numbagrad.gluon.parameter import Parameter, learned_arrays
 from numbagrad.gluon.scaling import LossScale
 from numbagrad.gluon.trainer_states import FlatState, read_states, state_for, write_states
 from numbagrad.graph import effects
+from numbagrad.io.errors import as_value_error
 from numbagrad.io.files import PathLike
 
 
@@ -221,11 +222,9 @@ class Trainer:
         """
         if is_tracing():
             raise NeedsValue("it calls Trainer.load_states")
-        try:
+        with as_value_error(f"cannot resume from {os.fsdecode(fname)!r}"):
             progress, stored = read_states(fname)
             self._check_can_resume(progress, stored)
-        except (LookupError, TypeError, ValueError, RecursionError) as error:
-            raise ValueError(f"cannot resume from {os.fsdecode(fname)!r}: {error}") from None
         # Release 0.1 stored it only among the settings, where it was divided by the last batch size.
         rescale = progress.get("rescale_grad", self._optimizer.rescale_grad)
         self._optimizer.resume(progress["progress"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import pickle
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -60,9 +59,6 @@ def write_states(path: PathLike, progress: Mapping[str, Any], states: Mapping[in
 
 
 def read_states(path: PathLike) -> tuple[dict[str, Any], dict[int, FlatState]]:
-    with open(path, "rb") as file:
-        if file.read(1) == pickle.PROTO and b"{" not in file.read(8):
-            raise ValueError("it is a pickle, as MXNet writes; those run code when read, and are not loaded")
     arrays = load(path)
     if not isinstance(arrays, dict) or _PROGRESS not in arrays:
         raise ValueError("it was not written by save_states")

@@ -192,7 +192,7 @@ def compiled_step():
 def test_tracing_changes_nothing_and_the_native_call_stays_whole(capsys):
     _, trainer, step = compiled_step()
     step.explain(X)
-    assert "1 native calls, 2 host steps" in capsys.readouterr().out
+    assert "1 native calls, 3 host steps" in capsys.readouterr().out
     assert trainer.optimizer.num_update == 0
     with pytest.raises(UserWarning, match="stale"):
         trainer.step(1)

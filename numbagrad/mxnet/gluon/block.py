@@ -70,12 +70,13 @@ class Block(BlockMembers, native.Block):
 
     def _by_name(self) -> dict[str, NativeParameter]:
         """By 1.9's full names. A parameter that was made as in 2.0 has none, and goes by its block's prefix."""
-        found = ParameterDict()
+        found, known = ParameterDict(), set[NativeParameter]()
         for path, block in self._walk():
             listed = block._names.params if isinstance(block, Block) else ParameterDict(path)
             found.update(listed)
-            known = set(found.values())
+            known.update(listed.values())
             found.update({listed.prefix + name: each for name, each in block._reg_params.items() if each not in known})
+            known.update(block._reg_params.values())
         return found
 
     def _parameters(self) -> list[NativeParameter]:
