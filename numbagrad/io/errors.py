@@ -25,7 +25,7 @@ def as_value_error(context: str) -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOMEM:
-            raise MemoryError(f"{context}: {error.strerror}") from None
+            raise MemoryError(error.strerror) from None
         if _is_from_system(error):
             raise
         is_telling = str(error) and not isinstance(error, LookupError)  # a KeyError's message is just the key

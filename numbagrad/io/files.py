@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from numbagrad.base.storage import making_room
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.io import mxnet_binary, npy, safetensors, shards, signatures
 from numbagrad.io.errors import as_value_error
@@ -71,9 +72,9 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
     with replacing(path) as temporary:
         if isinstance(arrays, Mapping):
             write = npy.write_archive if file_format == NPZ else safetensors.write
-            write(temporary, {name: _exported(name, value) for name, value in arrays.items()})
+            making_room(write, temporary, {name: _exported(name, value) for name, value in arrays.items()})
         else:
-            npy.write(temporary, _exported(path, arrays))
+            making_room(npy.write, temporary, _exported(path, arrays))
 
 
 def _imported(data: NumPyArray) -> Array:
@@ -100,7 +101,7 @@ def load(path: PathLike, *, mmap: bool = False) -> Any:
     """
     path = os.fsdecode(path)
     with as_value_error(f"load: cannot read {path!r}"):
-        found = _read(path, mmap)
+        found = making_room(_read, path, mmap)
     if isinstance(found, dict):
         return {name: _imported(data) for name, data in found.items()}
     return [_imported(data) for data in found] if isinstance(found, list) else _imported(found)

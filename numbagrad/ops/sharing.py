@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 from bisect import bisect_left, bisect_right
 from operator import attrgetter, itemgetter
+from weakref import ref
 
 from numbagrad.autograd.writes import WriteLog
 from numbagrad.base.locks import fork_safe_lock
@@ -21,7 +21,7 @@ class _KnownMemory:
     def __init__(self) -> None:
         self.lock = fork_safe_lock()
         # A Storage can die at any moment, so its range is dropped only when it is met, or in a sweep.
-        self._ranges: list[tuple[int, int, weakref.ref[Storage]]] = []
+        self._ranges: list[tuple[int, int, ref[Storage]]] = []
         self._next_sweep = _FEW
 
     def add(self, storage: Storage, low: int, high: int) -> None:
@@ -32,7 +32,7 @@ class _KnownMemory:
                 low, high, met[other] = min(low, start), max(high, end), None
         if met:
             storage = _joined(list(met | {storage: None}))
-        self._ranges[first:stop] = [(low, high, weakref.ref(storage))]
+        self._ranges[first:stop] = [(low, high, ref(storage))]
         if len(self._ranges) > self._next_sweep:
             self._ranges = [each for each in self._ranges if each[2]() is not None]
             self._next_sweep = _FEW + 2 * len(self._ranges)

@@ -174,3 +174,42 @@ def test_more_than_two_to_the_31_elements():
     assert x.reshape(2**16, -1).sum(0)[-5].item() == 2**16 + 7
     assert ng.cumsum(x, dtype="int8")[-1].item() == 7
     assert (x.reshape(-1, 2**16) @ ng.ones((2**16, 2), "int8"))[-1].tolist() == [7, 7]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "free", ["[10**7] * 4", pytest.param("[*range(30_000, 260_000, 99)]", marks=pytest.mark.nightly)]
+)
+def test_the_pool_gives_up_its_blocks_before_a_memory_error(free, tmp_path):
+    source = f"""
+        import resource, sys
+        import numpy as np
+        import numbagrad as ng
+
+        @ng.differentiable
+        def spread(x, count):
+            return np.full(count, x[0]).cumsum()[-1]
+
+        def wide(count, dtype="float32"):
+            return ng.broadcast_to(ng.ones(1, dtype), (count,))
+
+        ng.save(sys.argv[1], {{"x": wide(10**7)}})
+        works = {{
+            "small arrays": lambda count: [ng.ones(200_000) for _ in range(count // 200_000 + 1)],
+            "a large one": lambda count: ng.ones(count + 3_000_000),
+            "asnumpy": lambda count: wide(count).asnumpy(),
+            "numpy.array": lambda count: np.array(wide(count)),
+            "a conversion": lambda count: ng.asarray(np.broadcast_to(np.ones(1, ">f4"), count)),
+            "NumPy's FFT": lambda count: ng.fft.fft(wide(count // 2, "complex64").reshape(-1, 10)),
+            "a user's function": lambda count: spread(ng.ones(1), count // 2),
+            "a file": lambda count: ng.load(sys.argv[1]) if count > 100 else None,
+        }}
+        for name, work in works.items():
+            work(100)
+            [ng.empty(size) for size in {free}]
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (10 << 20), -1))
+            print(name, work(10**7) is not None, sep=": ")
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    """
+    assert run_python(source, tmp_path / "file", NUMBAGRAD_NUM_THREADS=1).count(": True") == 8
