@@ -10,6 +10,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -95,36 +96,45 @@ def _allocate(kind: type, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple
     return alias(x, kind), _bytes_of(over_address(x))
 
 
+def _write(file: int, pieces: list[NumPyArray], offset: int) -> None:
+    for data in map(_bytes_of, pieces):
+        while data:
+            count = os.pwrite(file, data, offset)
+            data, offset = data[count:], offset + count
+
+
 class Channel:
-    """One end. A parcel stays in its slot of the file until the parent names that slot again."""
+    """One end. A parcel keeps its place in the file until it has been read, so a quick parent needs few places."""
 
     def __init__(self, connection: Connection, file: io.FileIO | None) -> None:
         self.connection, self._file = connection, file
-        self._slots: dict[int, range] = {}
+        self._unread: deque[range] = deque()
+        self._free: deque[range] = deque()
         self._end = 0
 
-    def send(self, parcel: Parcel, slot: int) -> None:
-        offset = None
+    def _place_for(self, size: int) -> range:
+        place = self._free.pop() if self._free else range(0)
+        if size > len(place):
+            place = range(self._end, self._end + 2 * size)  # room to grow costs nothing until it is written
+            self._end = place.stop
+        self._unread.append(place)
+        return place
+
+    def note_receipt(self) -> None:
+        """Of the oldest parcel. Another thread may be sending."""
+        self._free.append(self._unread.popleft())
+
+    def send(self, parcel: Parcel) -> None:
+        place, offset = self._place_for(sum(piece.nbytes for piece in parcel.pieces)), None
         if self._file is not None:
             with suppress(OSError):  # a limit on the size of files holds for this one too
-                offset = self._write(self._file.fileno(), parcel.pieces, slot)
+                _write(self._file.fileno(), parcel.pieces, place.start)
+                offset = place.start
         self.connection.send((parcel.descriptions, offset))
         for piece in parcel.pieces if offset is None else ():
             data = _bytes_of(piece)
             for start in range(0, len(data), _MESSAGE_BYTES):
                 self.connection.send_bytes(data[start : start + _MESSAGE_BYTES])
-
-    def _write(self, file: int, pieces: list[NumPyArray], slot: int) -> int:
-        size = sum(piece.nbytes for piece in pieces)
-        if size > len(self._slots.get(slot, ())):
-            self._slots[slot] = range(self._end, self._end + 2 * size)  # room to grow is free until it is written
-            self._end += 2 * size
-        offset = self._slots[slot].start
-        for data in map(_bytes_of, pieces):
-            while data:
-                count = os.pwrite(file, data, offset)
-                data, offset = data[count:], offset + count
-        return self._slots[slot].start
 
     def receive(self) -> list[Any]:
         """What `unpack` takes."""

@@ -14,7 +14,6 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from itertools import cycle
 from multiprocessing import util
 from pathlib import Path
@@ -43,7 +42,7 @@ class _Worker:
         self._process: Any = None
         self._ends: list[Any] = []  # of pipes, which no other process may hold: a worker ends when they close
         self._file: io.FileIO | None = None
-        self._slots, self._free_slots = 0, list[int]()
+        self._unanswered = 0
         self._earlier_kills = _kills_for_memory()
 
     def start(self, make_batch: Callable[[Any], Any]) -> None:
@@ -72,14 +71,13 @@ class _Worker:
                 end.close()
 
     def submit(self, indices: Sequence[int], seed: int) -> Callable[[float | None], Any]:
-        slot = self._free_slots.pop() if self._free_slots else self._slots
-        self._slots = max(self._slots, slot + 1)
-        self._send(pickle.dumps((pickle.dumps(indices), seed, slot)))
-        return partial(self._result, slot)
+        self._send(pickle.dumps((pickle.dumps(indices), seed)))
+        self._unanswered += 1
+        return self._result
 
-    def _send(self, job: bytes) -> None:
+    def _send(self, request: bytes) -> None:
         with suppress(OSError):  # its death is reported in its turn
-            self._requests.send_bytes(job)
+            self._requests.send_bytes(request)
 
     def _has_answered(self, timeout: float | None) -> bool:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -88,7 +86,7 @@ class _Worker:
                 return True
         return self._answers.connection.poll()
 
-    def _result(self, slot: int, timeout: float | None) -> Any:
+    def _result(self, timeout: float | None) -> Any:
         try:
             arrays = self._answers.receive() if self._has_answered(timeout) else None
         except (EOFError, OSError) as error:
@@ -98,7 +96,8 @@ class _Worker:
             raise self._death() from None
         if arrays is None:
             raise too_slow(timeout) if self._process.is_alive() else self._death()
-        self._free_slots.append(slot)
+        self._unanswered -= 1
+        self._send(serving.RECEIPT)
         try:
             batch = channel.unpack(arrays)
         except Exception as error:
@@ -117,12 +116,12 @@ class _Worker:
         return RuntimeError(f"a DataLoader worker died of signal {name}{cause}")
 
     def _is_idle(self) -> bool:
-        return self._process is not None and len(self._free_slots) == self._slots
+        return self._process is not None and not self._unanswered
 
     def dismiss(self) -> None:
         """One that is idle may leave in order, and so flush what it has printed."""
         if self._is_idle():
-            self._send(b"")
+            self._send(serving.DISMISSAL)
         elif self._process is not None:
             self._process.kill()
 

@@ -24,6 +24,7 @@ from numbagrad.autograd.tape import pause
 from numbagrad.base.modes import modes, set_lasting
 from numbagrad.gluon.data.workers import channel, errors
 
+RECEIPT, DISMISSAL = b"read", b"end"  # any other request is a job
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -48,11 +49,14 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-def _listen(connection: Connection, jobs: SimpleQueue[bytes]) -> None:
+def _listen(connection: Connection, jobs: SimpleQueue[bytes], answers: channel.Channel) -> None:
     """Takes jobs as they come, so that the parent never waits to send one; and ends the process once it has gone."""
     try:
         while True:
-            jobs.put(connection.recv_bytes())
+            if (request := connection.recv_bytes()) == RECEIPT:
+                answers.note_receipt()
+            else:
+                jobs.put(request)
     finally:
         os._exit(1)
 
@@ -83,17 +87,16 @@ def serve(
     answers: channel.Channel,
     lifeline: io.FileIO | None,
 ) -> None:
-    """Answers each job, until an empty one."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
     gc.freeze()  # a collection would copy every page of the parent's objects
     _keep_freed_memory()
     if lifeline is not None:
         _die_with(lifeline)
     jobs: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, jobs, answers), daemon=True).start()
     settings.set_num_threads(1)
     set_lasting(**semantics)
     modes.device = "cpu"
     with pause(), suppress(BrokenPipeError):
-        for indices, seed, slot in map(pickle.loads, iter(jobs.get, b"")):
-            answers.send(_answer(make_batch, indices, seed), slot)
+        for indices, seed in map(pickle.loads, iter(jobs.get, DISMISSAL)):
+            answers.send(_answer(make_batch, indices, seed))
