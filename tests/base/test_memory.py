@@ -200,7 +200,7 @@ def test_the_pool_gives_up_its_blocks_before_a_memory_error(free, tmp_path):
             "asnumpy": lambda count: wide(count).asnumpy(),
             "numpy.array": lambda count: np.array(wide(count)),
             "a conversion": lambda count: ng.asarray(np.broadcast_to(np.ones(1, ">f4"), count)),
-            "NumPy's FFT": lambda count: ng.fft.fft(wide(count // 2, "complex64").reshape(-1, 10)),
+            "NumPy's FFT": lambda count: ng.fft.fft(wide(count // 5, "complex64").reshape(-1, 10)),
             "a user's function": lambda count: spread(ng.ones(1), count // 2),
             "a file": lambda count: ng.load(sys.argv[1]) if count > 100 else None,
         }}

@@ -97,16 +97,16 @@ def test_only_the_native_folder_applies_exif(tmp_path):
 
 
 def test_mxnet_gives_every_folder_a_label_and_warns(tmp_path):
-    fill(tmp_path, "cat/a.jpg cat/._a.jpg cat/b.bmp cat/more/c.jpg __MACOSX/.x .ipynb_checkpoints/a.png .DS_Store")
+    fill(tmp_path, "cat/a.jpg cat/._a.jpg cat/b.bmp cat/c.tif cat/more/c.jpg __MACOSX/.x .ipynb_checkpoints/a.png")
     dataset, message = with_warning(mx.gluon.data.vision.ImageFolderDataset, tmp_path)
-    assert listed(dataset, tmp_path) == [".ipynb_checkpoints/a.png 0", "cat/a.jpg 2"]
+    assert listed(dataset, tmp_path) == [".ipynb_checkpoints/a.png 0", "cat/a.jpg 2", "cat/b.bmp 2"]
     assert "take a label as in MXNet: '.ipynb_checkpoints', '__MACOSX';" in message
-    assert message.endswith("'cat/b.bmp', 'cat/more'")
+    assert message.endswith("'cat/c.tif', 'cat/more'")
 
 
 @pytest.mark.peers
 def test_a_folder_is_numbered_as_mxnet_does(tmp_path):
-    root = fill(tmp_path / "root", f"{MIXED} .hidden/a.jpg cat/.e.jpg loose.png")
+    root = fill(tmp_path / "root", f"{MIXED.replace('.bmp', '.tif')} .hidden/a.jpg cat/.e.jpg loose.png")
     source = """
         import json
         dataset = mx.gluon.data.vision.ImageFolderDataset(sys.argv[1])

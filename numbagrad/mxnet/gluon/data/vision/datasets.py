@@ -11,7 +11,7 @@ from numbagrad.gluon.data.vision import datasets as native, folders
 from numbagrad.io.files import PathLike
 from numbagrad.mxnet import dialects, recordio
 from numbagrad.mxnet.base import data_dir
-from numbagrad.mxnet.gluon.data.dataset import Dataset, RecordFileDataset
+from numbagrad.mxnet.gluon.data.dataset import RecordFileDataset
 from numbagrad.mxnet.image.functions import imdecode
 from numbagrad.mxnet.image_codecs import READER
 
@@ -47,8 +47,8 @@ def _entries(folder: PathLike) -> list[os.DirEntry[str]]:
         return sorted(entries, key=lambda entry: entry.name)
 
 
-class ImageFolderDataset(Dataset):
-    """The JPEG and PNG files directly in `root/<class>/`. `synsets` lists the classes, and `items` each path and label.
+class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
+    """The images directly in `root/<class>/`. `synsets` lists the classes, and `items` each path and label.
 
     As in MXNet, on whose labels trained models depend, every folder is a class, even a hidden one; a warning says so.
     EXIF is ignored. With `flag=0` the images are grey.
@@ -56,7 +56,7 @@ class ImageFolderDataset(Dataset):
 
     def __init__(self, root: PathLike, flag: int = 1, transform: native.SampleTransform = None) -> None:
         self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
-        self._exts = [".jpg", ".jpeg", ".png"]
+        self._exts = [".jpg", ".jpeg", ".png", ".bmp", ".webp"]  # MXNet lacks the last two, which release 0.1 took
         self._list_images(self._root)
 
     def _is_image(self, entry: os.DirEntry[str]) -> bool:
@@ -79,19 +79,15 @@ class ImageFolderDataset(Dataset):
                 strays.append(folder)
         findings = {
             "folders that are hidden, a system's or without images, but take a label as in MXNet": strays,
-            f"left out as in MXNet, which takes only {', '.join(self._exts)} directly in a class's folder": [
+            f"left out, as only {', '.join(self._exts)} directly in a class's folder are taken": [
                 entry for entry in left_out if not folders.is_litter(entry.name)
             ],
         }
         folders.report(Path(root), bool(self.items), findings)
 
-    def __len__(self) -> int:
-        return len(self.items)
-
     def __getitem__(self, idx: Any) -> Any:
         path, label = self.items[idx]
-        image = dialects.current().wrap(READER.read(path, self._flag))
-        return (image, label) if self._transform is None else self._transform(image, label)
+        return self._sample(self._handle(READER.read(path, self._flag)), label)
 
 
 class ImageRecordDataset(RecordFileDataset):
