@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from numbagrad.base.lookup import ops
+from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 
 _ONE_WRITE = 2  # a Storage's version rises before a write, and again after it
-_passes = 0  # the backward passes that have reached a parameter
-
-
-def passes() -> int:
-    return _passes
 
 
 class GradientStatus:
-    """Of one `grad` array, and kept on its Storage, where each handle finds it. Times are counts of `passes`."""
+    """Of one `grad` array, and kept on its Storage, where each handle finds it."""
 
-    def __init__(self) -> None:
-        self.used_version = -1  # of the Storage, when a step last took the gradient or passed it over
-        self.used_at = _passes
-        self.reached_at = 0  # by the backward pass whose values it holds, if any
-        self.is_total = False  # it holds a sum over devices or ranks
-
-    @property
-    def is_reached(self) -> bool:
-        return self.reached_at > self.used_at
+    used_version = -1  # of the Storage, when a step last took the gradient or passed it over
+    is_reached = False  # by a backward pass, since then
+    is_leftover = False  # it holds what an earlier backward pass gave
+    is_total = False  # it holds a sum over devices or ranks
 
 
 def known_status(gradient: Array) -> GradientStatus | None:
@@ -39,44 +32,78 @@ def status_of(gradient: Array) -> GradientStatus:
     return status
 
 
+def _has_one_write(gradient: Array, status: GradientStatus) -> bool:
+    return gradient._storage.version == status.used_version + _ONE_WRITE
+
+
 def note_backward(written: Sequence[Array], added: Sequence[Array]) -> None:
-    global _passes
-    if statuses := list(filter(None, map(known_status, (*written, *added)))):
-        _passes += 1
-        for status in statuses:
-            status.reached_at = _passes
-        for status in filter(None, map(known_status, written)):
-            status.is_total = False
+    """In a compiled function, each run is to do so. Its arguments may turn out to be parameters too."""
+    gradients = [*written, *added]
+    if (tracer := modes.tracer) is None:
+        _note_reached(gradients, len(written))
+    elif any(known_status(x) or not tracer.has_captured(x) for x in gradients):
+        tracer.report("backward", partial(_note_reached, written=len(written)), gradients)
 
 
-def note_edited(gradients: Sequence[Array]) -> None:
-    """After one write to each that makes no stale gradient fresh, as clipping does."""
+def _note_reached(gradients: Sequence[Array], written: int) -> None:
+    for number, gradient in enumerate(gradients):
+        if status := known_status(gradient):
+            if status.is_total:  # it stays so if it was added to as it was
+                status.is_total = number >= written and (status.is_reached or _has_one_write(gradient, status))
+            status.is_reached = True
+
+
+@contextmanager
+def editing(arrays: Sequence[Array]) -> Iterator[None]:
+    """Around one write to each that makes no stale gradient fresh, as clipping does."""
+    gradients, tracer = list(filter(known_status, arrays)), modes.tracer
+    if tracer is not None:  # a native call counts all its writes to an array as one
+        gradients = [x for x in gradients if not tracer.has_just_written(x)]
+    yield
+    if tracer is None:
+        _note_edited(gradients)
+    elif gradients:
+        tracer.report("edit of gradients", _note_edited, gradients)
+
+
+def _note_edited(gradients: Sequence[Array]) -> None:
     for gradient in gradients:
-        version = gradient._storage.version
-        if (status := known_status(gradient)) and version == status.used_version + _ONE_WRITE:
-            status.used_version = version
+        if _has_one_write(gradient, status := status_of(gradient)):
+            status.used_version = gradient._storage.version
 
 
-def note_cleared(gradient: Array) -> None:
-    note_edited([gradient])
+def clear(gradient: Array) -> None:
+    """Set it to zeros, which are as fresh as it was."""
     status = status_of(gradient)
-    status.reached_at, status.is_total = status.reached_at if status.is_reached else 0, False
+    ops.assign(gradient, 0)
+    _note_edited([gradient])
+    status.is_reached |= status.is_total
+    status.is_leftover = status.is_total = False
 
 
-def note_used(gradient: Array) -> None:
+def note_used(gradient: Array, is_applied: bool = False) -> None:
     status = status_of(gradient)
-    status.used_version, status.used_at, status.is_total = gradient._storage.version, _passes, False
+    status.is_leftover = status.is_reached or (status.is_leftover and (status.is_total or not is_applied))
+    status.used_version, status.is_reached, status.is_total = gradient._storage.version, False, False
 
 
-def is_fresh(gradient: Array, zeros_count: bool = False) -> bool:
-    """Whether a backward pass has reached it since the last step, or the user has supplied it.
+def are_reached(gradients: Iterable[Array]) -> bool:
+    """Whether any is."""
+    return any(status_of(x).is_reached for x in gradients)
 
-    Users also clip by hand. So where backward passes have left it out, their write counts only if it cannot
-    be the old gradient in another size.
+
+def fresh_among(gradients: Sequence[Array], zeros_count: bool = True) -> list[Array]:
+    """Those that a backward pass has reached since the last step, or that the user has supplied.
+
+    To clip by hand is to write too. So beside gradients from a backward pass, the user's write counts only if it
+    cannot be a leftover in another size.
     """
+    others_are_reached = are_reached(gradients)
+    return [x for x in gradients if _is_fresh(x, others_are_reached, zeros_count)]
+
+
+def _is_fresh(gradient: Array, others_are_reached: bool, zeros_count: bool) -> bool:
     status = status_of(gradient)
     if status.is_reached or gradient._storage.version == status.used_version:
         return status.is_reached
-    if status.used_at == _passes:
-        return True
-    return not status.reached_at if ops.any(gradient) else zeros_count
+    return not others_are_reached or (not status.is_leftover if ops.any(gradient) else zeros_count)

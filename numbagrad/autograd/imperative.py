@@ -137,10 +137,7 @@ def backward(
                 ops.assign(leaf.gradient, False if gradient is None else gradient)
             elif gradient is not None:
                 ops.update(leaf.gradient, ops.add, gradient)
-        if modes.tracer is None:
-            note_backward(written, added)
-        else:
-            modes.tracer.note_backward(written, added)
+        note_backward(written, added)
 
 
 def grad(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -63,7 +64,7 @@ class StoragePart(Storage):
             storage = storage.owner
         return storage
 
-    @property  # type: ignore[override]
+    @property
     def version(self) -> int:
         """Its own until the next write, since to join changes no values. The whole's is never lower."""
         parts: list[Storage] = [self]
@@ -159,6 +160,8 @@ _small: list[deque[Lease]] = []  # the free list of each size
 # Free large blocks by address, least recently used first. Leases come back at any moment and on any
 # thread, so nothing here takes a lock: whoever pops a block has it.
 _large: dict[int, MemoryBlock] = {}
+if hasattr(os, "register_at_fork"):  # to copy their pages on write takes longer than to get new ones
+    os.register_at_fork(before=_large.clear)
 
 
 def _give_back_large(lease: Lease) -> None:

@@ -102,12 +102,17 @@ class Parameter(Variable):
         self._dtype = dtypes.as_dtype(self._dtype.name)  # release 0.1 pickled a copy of it
         self._hold([ops.stop_gradient(x) for x in self._arrays.values()])  # pickled arrays have no gradients
 
-    def _refuse_arithmetic(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
         raise self._no_array_error()
 
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse_arithmetic
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse_arithmetic
-    __rmatmul__ = __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __array_ufunc__ = _refuse_arithmetic
+    __rmatmul__ = __neg__ = __pos__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+
+    def __array_ufunc__(self, ufunc: Any, *_: Any, **__: Any) -> bool:
+        if ufunc.__name__ not in ("equal", "not_equal"):  # which `in` asks, of a list that holds both kinds
+            raise self._no_array_error()
+        return bool(ufunc.__name__ == "not_equal")
 
     # Description
 
@@ -332,8 +337,7 @@ class Parameter(Variable):
             return
         with pause():
             for gradient in self._gradients():
-                ops.assign(gradient, 0)
-                freshness.note_cleared(gradient)
+                freshness.clear(gradient)
 
     def _gradients(self) -> list[Array]:
         """One for each device, or none while it is frozen or has no values."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.freshness import is_fresh
+from numbagrad.autograd.freshness import fresh_among
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
@@ -73,9 +73,8 @@ class OptionalLossScale(LossScale):
         carried = self._carried
         self._carry(1.0)
         with Mode(False, None):
-            for parameter in self._parameters:
-                for gradient in filter(is_fresh, parameter._gradients()):
-                    ops.assign(gradient, gradient / carried)
+            for gradient in fresh_among([x for parameter in self._parameters for x in parameter._gradients()]):
+                ops.assign(gradient, gradient / carried)
 
     def _carry(self, factor: float) -> None:
         if is_tracing():

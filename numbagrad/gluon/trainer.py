@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from numbagrad import ops, random
-from numbagrad.autograd.freshness import is_fresh, note_used, passes, status_of
+from numbagrad.autograd.freshness import are_reached, fresh_among, note_used, status_of
 from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
@@ -55,14 +55,13 @@ class Trainer:
         self._stored: dict[int, FlatState] = {}  # loaded, until the next step, by which all shapes are known
         self._scale = None if loss_scale is None else LossScale(loss_scale)
         self._reduced: dict[int, Array] | None = None  # after `allreduce_grads`, the `grad` arrays that hold its sums
-        self._reduced_at = 0  # and the count of backward passes then
         self._replicas = distributed.replicas_for(kvstore, self._params)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_rescale" in state:  # release 0.1 left the optimizer's own divided by the last batch size
             state["_optimizer"].rescale_grad = state.pop("_rescale")
             state["_stored"] = {index: FlatState(arrays, None) for index, arrays in state["_stored"].items()}
-        vars(self).update(state, _reduced=None, _reduced_at=0, _by_index=dict(enumerate(state["_params"])))
+        vars(self).update(state, _reduced=None, _by_index=dict(enumerate(state["_params"])))
 
     @property
     def optimizer(self) -> Any:
@@ -115,9 +114,7 @@ class Trainer:
             finally:
                 optimizer.rescale_grad = rescale
         self._reduced = None
-        for parameter in self._params:
-            for gradient in parameter._gradients():
-                note_used(gradient)
+        self._note_used(gradients)
 
     update = step  # MXNet's name for the step after `allreduce_grads`
 
@@ -135,41 +132,52 @@ class Trainer:
             gradients_of_all = map(grad_buffer, learned_arrays(self._params))
             effects.on_each_run("Trainer.allreduce_grads", Trainer.allreduce_grads, self, writes=gradients_of_all)
             return
-        if self._reduced_gradients() is not None:
+        is_spread = self._replicas is not None or any(len(each._arrays) > 1 for each in self._params)
+        if not is_spread or self._reduced_gradients() is not None:
             return
         with Mode(False, None):
-            for index, total in (totals := self._summed_gradients()).items():
-                for gradient in self._params[index]._gradients():
-                    ops.assign(gradient, ops.asarray(total, device=gradient.device))
-                    status_of(gradient).is_total = True
-        self._reduced, self._reduced_at = {index: grad_buffer(self._weight(index)) for index in totals}, passes()
+            totals = self._summed_gradients()
+            holders = [(x, total) for index, total in totals.items() for x in self._params[index]._gradients()]
+            for gradient, total in holders:
+                ops.assign(gradient, ops.asarray(total, device=gradient.device))
+        self._note_used(totals)  # so that the sums are stale, if the step is skipped
+        for gradient, _ in holders:
+            status_of(gradient).is_total = True
+        self._reduced = {index: grad_buffer(self._weight(index)) for index in totals}
 
     def _weight(self, index: int) -> Array:
         return next(iter(self._params[index]._arrays.values()))
 
+    def _gradients(self) -> list[Array]:
+        return [gradient for parameter in self._params for gradient in parameter._gradients()]
+
     def _reduced_gradients(self) -> dict[int, Array] | None:
-        """What `allreduce_grads` has left, unless a backward pass has come since. A frozen or cast one has lost it."""
-        if self._reduced is None:
+        """What `allreduce_grads` has left, unless new gradients have come since. A frozen or cast one has lost it."""
+        if self._reduced is None or are_reached(gradients := self._gradients()):
             return None
-        held = {id(x): x for parameter in self._params for x in parameter._gradients()}
-        if any(status_of(x).reached_at > self._reduced_at for x in held.values()):
-            return None
+        held = set(map(id, gradients))
         return {index: x for index, x in self._reduced.items() if id(x) in held}
 
-    def _summed_gradients(self, zeros_count: bool = False) -> dict[int, Array]:
+    def _summed_gradients(self, zeros_count: bool = True) -> dict[int, Array]:
         """On each parameter's first device. Stale ones count as zero, and a parameter with only such is left out."""
-        totals: dict[int, Array] = {}
+        fresh, totals = set(map(id, fresh_among(self._gradients(), zeros_count))), dict[int, Array]()
         for index, parameter in enumerate(self._params):
             for gradient in (parts := parameter._gradients()):
-                if (len(parts) > 1 or self._replicas) and status_of(gradient).is_total:
+                if id(gradient) not in fresh:
+                    continue
+                if self._reduced is not None and status_of(gradient).is_total:
                     raise RuntimeError(
                         f"the gradient of parameter {parameter.name!r} holds a sum from allreduce_grads, which would "
                         "count again; call allreduce_grads after the last backward pass, or zero_grad to start anew"
                     )
-                if is_fresh(gradient, zeros_count):
-                    part = ops.asarray(gradient, device=parts[0].device) if len(parts) > 1 else gradient
-                    totals[index] = ops.accumulate(totals[index], part) if index in totals else part
+                part = ops.asarray(gradient, device=parts[0].device) if len(parts) > 1 else gradient
+                totals[index] = ops.accumulate(totals[index], part) if index in totals else part
         return totals if self._replicas is None else self._replicas.sum_gradients(totals)
+
+    def _note_used(self, applied: Container[int]) -> None:
+        for index, parameter in enumerate(self._params):
+            for gradient in parameter._gradients():
+                note_used(gradient, index in applied)
 
     def _check_none_stale(self, gradients: Mapping[int, Array]) -> None:
         for index, parameter in enumerate(self._params):

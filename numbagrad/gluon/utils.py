@@ -6,15 +6,13 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.freshness import note_edited
+from numbagrad.autograd.freshness import editing
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.frames import warn_user
-from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike, identity
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.optimizer.fusing import as_float
@@ -57,18 +55,6 @@ def _clip(arrays: list[Array], max_norm: float) -> Array:
     return norm
 
 
-@contextmanager
-def _keeping_stale(gradients: list[Array]) -> Iterator[None]:
-    """Around an edit. In a compiled function, one that follows another write could not be told from that."""
-    tracer = modes.tracer
-    untouched = [] if tracer is None or tracer.is_body else [x for x in gradients if not tracer.has_written(x)]
-    yield
-    if tracer is None:
-        note_edited(gradients)
-    elif untouched:
-        effects.report("clip_global_norm", note_edited, untouched)
-
-
 def clip_global_norm(arrays: Sequence[Array], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale the arrays in place, so that together their norm is at most `max_norm`, and return what it was.
 
@@ -78,7 +64,7 @@ def clip_global_norm(arrays: Sequence[Array], max_norm: float, check_isfinite: b
     if not arrays:
         raise ValueError("clip_global_norm: got no arrays")
     distinct = {identity(x): ops.stop_gradient(x) for x in arrays}  # a shared parameter counts once
-    with Mode(False, None), _keeping_stale(gradients := list(distinct.values())):
+    with Mode(False, None), editing(gradients := list(distinct.values())):
         norm = _clip(gradients, as_float(watched(max_norm)))
     if check_isfinite and not is_tracing():
         return _checked_norm(norm)

@@ -76,11 +76,6 @@ def on_each_run(
     Effect(label, action, first, is_report)(*operands, parameters=tuple([leaves[k] for k in numbers]))
 
 
-def report(label: str, function: Callable[[Sequence[Array]], object], arrays: Sequence[Array]) -> None:
-    """A quicker `on_each_run`, for a report that takes a list of arrays."""
-    Effect(label, lambda operands, _: function(operands), 0, is_report=True)(*[with_node(x, None) for x in arrays])
-
-
 def is_report(equation: Equation) -> bool:
     return isinstance(equation.operator, Effect) and equation.operator.is_report
 

@@ -138,8 +138,9 @@ def _with_reports_put_off(equations: Iterable[Equation]) -> Iterator[Equation]:
 
 
 def _written_slots(equations: Iterable[Equation], inputs: dict[Buffer, int]) -> list[int]:
-    """The inputs that these write to, but for effects, which count the writes that they really make."""
-    written = [ref.buffer for each in equations if not isinstance(each.operator, Effect) for ref in each.written]
+    """The inputs that these write to, but for effects and branches with such, which count what they really write."""
+    certain = [each for each in equations if not (each.on_host and each.operator.has_effects)]
+    written = [ref.buffer for each in certain for ref in each.written]
     return [inputs[buffer] for buffer in dict.fromkeys(written) if buffer in inputs]
 
 

@@ -12,20 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.autograd import freshness
 from numbagrad.autograd.nodes import Leaf, Node, ancestry, next_order
 from numbagrad.base.deferred import Deferred, NeedsValue, is_known
 from numbagrad.base.layout import Layout, Placement
 from numbagrad.base.modes import Switch, modes
 from numbagrad.base.storage import Storage
-from numbagrad.core.arrays import DETACHED, Array, identity, make, memory_of
+from numbagrad.core.arrays import DETACHED, Array, identity, make, memory_of, with_node
 from numbagrad.core.dispatch import escaped_error, infer, locate, naming_in_errors
 from numbagrad.core.interceptors import Interceptor, Level, Run
 from numbagrad.core.operands import Operand, Ref, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.array_slices import check_slices, distance
 from numbagrad.graph.call import Call
-from numbagrad.graph.effects import report
+from numbagrad.graph.effects import Effect, is_report
 from numbagrad.graph.equations import Equation, Graph
 from numbagrad.ir.tasks import Buffer
 
@@ -80,6 +79,7 @@ class Tracer(Interceptor):
         self._enclosing: list[Graph] = [*outer._enclosing, outer.graph] if isinstance(outer, Tracer) else []
         self._checksums: list[tuple[np.ndarray[Any, Any], int]] = []
         self._written: list[Storage] = []
+        self._just_written: set[Storage] = set()
         self._stand_ins: dict[tuple[Any, ...], Array] = {}
         self._slices: dict[Buffer, Buffer] = {}
         self._region = self._regions = 0
@@ -138,14 +138,13 @@ class Tracer(Interceptor):
         if not self._owns(x):
             self.detached.append((x, out))
 
-    def note_backward(self, written: Sequence[Array], added: Sequence[Array]) -> None:
-        """Each run is to tell of the gradients that it has delivered. Those of a body count as the user's writes."""
-        if not self.is_body and any(self._owns(x) or freshness.known_status(x) for x in (*written, *added)):
-            count = len(written)
-            report("backward", lambda given: freshness.note_backward(given[:count], given[count:]), [*written, *added])
+    def report(self, label: str, function: Callable[[Sequence[Array]], object], arrays: Sequence[Array]) -> None:
+        """Have each run call `function(arrays)`, at the latest before the next host step."""
+        Effect(label, lambda given, _: function(given), 0, is_report=True)(*[with_node(x, None) for x in arrays])
 
-    def has_written(self, x: Array) -> bool:
-        return self._traced(x)._storage.version > 0
+    def has_just_written(self, x: Array) -> bool:
+        """Whether it has since the last host step."""
+        return self._traced(x)._storage in self._just_written
 
     def check_history(self, outputs: Iterable[Node]) -> None:
         """A backward pass in the function must not enter what was recorded outside, which changes between calls."""
@@ -257,12 +256,14 @@ class Tracer(Interceptor):
         refs = tuple([each if isinstance(each, Weak) else self.ref(each) for each in traced])
         made = tuple(map(self.ref, results))
         self.graph.equations.append(Equation(operator, refs, parameters, made, on_host, is_view, self._region))
+        if on_host and not is_report(self.graph.equations[-1]):
+            self._just_written.clear()
         return tuple(results) if operator.has_several_results else results[0]
 
     def _count_write(self, x: Any) -> None:
         if memory_of(x) in self.borrowed:  # it may be made anew in each call, or outlive them all
             raise NeedsValue("it writes to an array over NumPy's memory")
-        storage = x._storage
+        self._just_written.add(storage := x._storage)
         storage.version += 1
         while isinstance(storage, TracedStorage) and (storage := storage.owner) is not None:  # which a tape has saved
             storage.version += 1

@@ -15,7 +15,7 @@ import numpy as np
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.io.errors import as_value_error
-from numbagrad.io.table_lines import SEPARATOR, records
+from numbagrad.io.table_lines import SEPARATOR, STRAY_QUOTE, records, stray_quote_error
 from numbagrad.ops.interchange import NumPyArray
 
 Lines = list[tuple[int, str]]  # with their numbers in the file
@@ -39,14 +39,24 @@ def _parsed(lines: Lines, kind: Any, options: dict[str, Any]) -> NumPyArray:
     first, last = (lines[0][0], lines[-1][0]) if lines else (1, 0)
     in_place = (texts.get(number, "") for number in range(1, last + 1))  # so that NumPy counts as the file does
     table = np.asarray(np.genfromtxt(in_place, kind, skip_header=first - 1, **options))
-    return np.stack([table[name] for name in table.dtype.names], -1) if table.dtype.names else table
+    columns = [table[name] for name in table.dtype.names or ()] or [table]
+    return np.stack(columns, -1) if columns[1:] else columns[0]
+
+
+def _truths_as_digits(line: str) -> str:
+    return re.sub(r"(?i)\btrue\b", "1   ", re.sub(r"(?i)\bfalse\b", "0    ", line))  # of the same widths
 
 
 def _checked(lines: Lines, dtype: DType, options: dict[str, Any]) -> NumPyArray:
     """Integers are read as floats, since NumPy would cut their fractions off, and take a missing one for -1."""
-    if dtype.kind == "bool" and not options.get("converters"):
-        lines = [(n, re.sub(r"(?i)\btrue\b", "1   ", re.sub(r"(?i)\bfalse\b", "0    ", line))) for n, line in lines]
+    if dtype.kind == "bool":
+        if options.get("converters"):  # which are to see the words as they are
+            return _parsed(lines, np.bool_, options)
+        start = int(options.get("names") is True)
+        lines = lines[:start] + [(number, _truths_as_digits(line)) for number, line in lines[start:]]
     table = _parsed(lines, np.complex128 if dtype.kind == "complex" else np.float64, options)
+    if not dtype.is_inexact and np.isscalar(fill := options.get("filling_values")):
+        table = np.where(np.isnan(table), np.float64(fill), table)  # NumPy reads "NaN", even if it is to be missing
     with np.errstate(all="ignore"):
         cast = table.astype(dtype.numpy)
     if dtype.is_inexact:
@@ -127,7 +137,9 @@ def read(
         texts = (_text(line, encoding).removeprefix("\ufeff") for line in file)
         found = records(texts, delimiter, _text(comments), quotechar, skip_header, has_names)
         lines = list(itertools.islice(found, count))
-    lines = lines[: -skip_footer or None]
+        lines = lines[: -skip_footer or None]
+        if stray := [number for number, line in lines if line == STRAY_QUOTE]:
+            raise stray_quote_error(stray[0])
 
     wanted = dtypes.as_dtype(_parsed(lines, None, options).dtype if dtype is None else dtype)
     try:

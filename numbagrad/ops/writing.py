@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from numbagrad.autograd.freshness import editing, known_status
 from numbagrad.autograd.nodes import Leaf, is_mutable
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
@@ -65,6 +66,7 @@ class _Update(Operator[_UpdateParameters]):
 
 ASSIGN = _Assign("assign", ("x", "values"))
 _UPDATE = _Update("update", ("x", "values"), ("combine",), label="in-place update")
+_SCALINGS = ("multiply", "divide")  # of a gradient, which make it no fresher
 
 
 def _check_result(result: ArraySpec, destination: ArraySpec) -> None:
@@ -197,7 +199,12 @@ def update(handle: Array, function: Callable[[ArrayLike, ArrayLike], Array], oth
     if not is_recorded and combine is not None and combine.requires is None:  # so it cannot fail half-way
         if is_recording():
             keep_saved_values(x)
-        modes.run(_UPDATE, (x, values if is_same_view(x, values) else copied_if_overlapping(x, values)), (combine,))
+        operands = x, values if is_same_view(x, values) else copied_if_overlapping(x, values)
+        if combine.name in _SCALINGS and known_status(x):
+            with editing([x]):
+                modes.run(_UPDATE, operands, (combine,))
+        else:
+            modes.run(_UPDATE, operands, (combine,))
         return handle
     result = function(x, other)
     with naming_in_errors(_UPDATE, (x, values)):

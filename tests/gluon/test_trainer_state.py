@@ -84,10 +84,16 @@ def halve(gradients):
         each *= 0.5
 
 
+def assign_halves(gradients):
+    for each in gradients:
+        each[...] = each / 2
+
+
 EDITS = {
     "clip_global_norm": lambda gradients: clip_global_norm(gradients, 100.0),
     "MXNet's": lambda gradients: mx.gluon.utils.clip_global_norm(gradients, 100.0, False),
     "by hand": halve,
+    "by hand, assigned": assign_halves,
 }
 
 
@@ -106,7 +112,7 @@ def test_an_edit_makes_no_stale_gradient_fresh(edit, prepare):
     step(used, seldom)
     before = values(seldom, never)
     step(used), step(used)
-    assert values(seldom, never) == before == [0.8125 if edit == "by hand" else 0.75, 1]
+    assert values(seldom, never) == before == [0.8125 if "by hand" in edit else 0.75, 1]
     with pytest.raises(UserWarning, match="stale"):
         step(used, ignores_stale=False)
 
@@ -131,6 +137,56 @@ def test_gradients_that_the_user_supplies_count(prepare):
     assert values(*both) == [-4, -6]
     supply(both[1:], both[:1], 0.0)
     assert values(*both) == [-4, -7]
+
+
+@each_way
+@pytest.mark.parametrize("edit", ["clip_global_norm", "by hand"])
+@pytest.mark.parametrize("clears", [False, True])
+def test_an_edit_alone_is_no_reason_to_step(edit, clears, prepare):
+    (weight,) = ones(1)
+    trainer = Trainer([weight], "sgd")
+    weight.grad()[...] = 1
+    trainer.step(1)
+
+    @prepare
+    def step():
+        if clears:
+            weight.zero_grad()
+        EDITS[edit]([weight.grad()])
+        trainer.step(1)
+
+    with pytest.raises(UserWarning, match="stale"):
+        step()
+
+
+def test_a_trained_model_can_go_on_with_gradients_from_another():
+    master, worker = ones(2)
+    trainer = Trainer([master], "sgd", {"learning_rate": 1})
+    backward(master), trainer.step(1)
+    for _ in range(2):
+        backward(worker, slope=2.0)
+        master.grad()[...] = worker.grad()
+        trainer.step(1)
+    assert values(master) == [-4]
+
+
+@each_way
+@pytest.mark.parametrize("has_trunk", [False, True])
+def test_a_backward_pass_in_a_branch_that_is_not_taken_reaches_nothing(has_trunk, prepare):
+    trunk, head = both = ones(2)
+    trainer = Trainer(both, "sgd", {"learning_rate": 1})
+    backward(*both), trainer.step(1)
+
+    @prepare
+    def step(uses_head):
+        if has_trunk:
+            backward(trunk)
+        ng.cond(uses_head, lambda: backward(head), lambda: None)
+        trainer.step(1, ignore_stale_grad=True)
+
+    for uses_head in (True, False, False, True):
+        step(ng.array(uses_head))
+    assert values(*both) == [-4 * has_trunk, -2]
 
 
 def test_a_compiled_backward_pass_reaches_a_weight_that_is_its_argument():
@@ -160,6 +216,18 @@ def test_a_step_that_is_skipped_after_allreduce_leaves_nothing_behind(request_):
     assert values(weight) == [-5]
 
 
+def test_after_a_skipped_step_the_old_sums_are_stale_and_can_be_replaced():
+    first, second, third = parameters = ones(3, device=["cpu", "cpu:1"])
+    third.grad_req = "add"
+    trainer = Trainer(parameters, "sgd", {"learning_rate": 1})
+    backward(*parameters, slope=np.inf), trainer.allreduce_grads()
+    second.zero_grad()
+    for gradient, value in zip(second.list_grad() + third.list_grad(), (1, 10, 0, 0), strict=True):
+        gradient[...] = value
+    backward(third), trainer.allreduce_grads(), trainer.step(1, ignore_stale_grad=True)
+    assert values(first, second, third) == [1, -10, -1]
+
+
 def test_a_sum_over_devices_is_not_summed_again():
     (weight,) = ones(1, device=["cpu", "cpu:1"])
     weight.grad_req = "add"
@@ -170,12 +238,12 @@ def test_a_sum_over_devices_is_not_summed_again():
 
 
 def test_freezing_after_allreduce():
-    both = ones(2)
+    both = ones(2, device=["cpu", "cpu:1"])
     trainer = Trainer(both, "sgd", {"learning_rate": 1})
     backward(*both), trainer.allreduce_grads()
     both[0].grad_req = "null"
     trainer.step(1)
-    assert values(*both) == [1, 0]
+    assert values(*both) == [1, -1]
 
 
 # One optimizer, several Trainers
@@ -318,5 +386,6 @@ def test_arithmetic_on_a_parameter_mentions_data(function, other):
 
 @pytest.mark.parametrize("function", [operator.neg, abs, ng.sum, lambda x: ng.ones(1) @ x, lambda x: ng.array([x])])
 def test_so_do_functions_of_one(function):
+    assert ones(1)[0] not in [np.float32(1), np.ones(2)]
     with pytest.raises(TypeError, match=r"\.data\(\)"):
         function(*ones(1))

@@ -351,3 +351,31 @@ def test_memory_is_blamed_if_the_system_has_killed_for_it(monkeypatch):
     monkeypatch.setattr(processes, "_kills_for_memory", iter(range(9)).__next__)
     assert "lack of memory" in str(raised_by(lambda: signal.raise_signal(signal.SIGKILL)))
     assert "memory" not in str(raised_by(lambda: signal.raise_signal(signal.SIGTERM)))
+
+
+@pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
+def test_a_sampler_may_refill_one_array_or_give_masks(options):
+    rows, indices = np.arange(4.0)[:, None] * np.ones(5000), np.zeros(2, int)
+
+    def batches():
+        for start in (0, 2):
+            indices[:] = start, start + 1
+            yield indices
+        yield np.array([True, False, False, True])
+
+    loader = data.DataLoader(data.ArrayDataset(rows), batch_sampler=batches(), **options)
+    assert [batch[:, 0].tolist() for batch in loader] == [[0, 1], [2, 3], [0, 3]]
+
+
+def test_one_thread_stays_one_after_an_exception():
+    threads = set()
+
+    def sample(index):
+        threads.add(threading.current_thread())
+        return 1 // (index - 1)
+
+    batches = iter(loader_of(sample, batchify_fn=sum, num_workers=1, thread_pool=True))
+    assert next(batches) == -1
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert (list(batches), len(threads)) == ([1, 0, 0, 0], 1)

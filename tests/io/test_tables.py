@@ -29,7 +29,7 @@ def table(text, dtype=None, **options):
         ("#N/A   2", {"delimiter": 4}, [NAN, 2]),
         ("#DIV/0!,2\n3,#VALUE!", {"loose": True}, [[NAN, 2], [3, NAN]]),
         ("#REF!,2", {"missing_values": "#REF!", "filling_values": 7}, [7, 2]),
-        ('#NAME,AGE\n#NOTE!\n#####\n#x,y\n#1,2\n# 5" wide\n3,4#five', {}, [3, 4]),
+        ('#NAME,AGE\n#NOTE! x\n#####\n#x,y\n#1,2\n# 5" wide\n3,4#five', {}, [3, 4]),
         ('"1.5", "2"\n"",4 # "a', {}, [[1.5, 2], [NAN, 4]]),
         ('"1"\n""\n"3"', {}, [1, NAN, 3]),
         ('"Doe, ""J"" #1",1\n"two\n#3,4\n\nlines",2', {"usecols": 1}, [1, 2]),
@@ -40,6 +40,9 @@ def table(text, dtype=None, **options):
         ("'1',2", {"quotechar": "'"}, [1, 2]),
         ('"a,1\n"b,2', {"quotechar": None, "usecols": 1}, [1, 2]),
         ('"a","b"\n1,2\n3,4', {"names": True}, [[1, 2], [3, 4]]),
+        ("id,# rooms,price\n1,2,300\n4,5,600", {"names": True, "usecols": ("price",)}, [300, 600]),
+        ("#N/A means missing\n1,2 #n/a before\n3,4 #TODO!", {}, [[1, 2], [3, 4]]),
+        ('1,2\n"Source": x', {"skip_footer": 1}, [1, 2]),
         ("3.4028235e38,-inf", {}, [np.finfo("float32").max, -np.inf]),
     ],
 )
@@ -57,6 +60,9 @@ def test_tables_as_people_save_them(text, options, expected):
         (f"{2**64 - 1},1.0", "uint64", {}, [2**64 - 1, 1]),
         ("ff,1", "int32", {"converters": {0: lambda field: int(field, 16)}}, [255, 1]),
         ("TRUE, false,1,0", "bool", {"loose": True}, [True, False, True, False]),
+        ("1,NaN", "int32", {"missing_values": "NaN", "filling_values": 7}, [1, 7]),
+        ("y,True", "bool", {"converters": {0: lambda field: field == "y"}}, [True, True]),
+        ("true,b\nFalse,True", "bool", {"names": True, "usecols": ("b", "true")}, [True, False]),
         ("1+2j,3", "complex64", {}, [1 + 2j, 3]),
         ("1.5,3", "bfloat16", {}, [1.5, 3]),
     ],
@@ -69,14 +75,19 @@ def test_other_dtypes_are_exact(text, dtype, options, expected):
 @pytest.mark.parametrize(
     ("row", "dtype", "cause"),
     [
-        *[(f"{cell},1", None, "#") for cell in ("#DIV/0!", "#NAME?", "#WERT!", "#¡REF!", "#NV", "####", "#N/A N/A")],
-        ("#WERT!", None, "1 columns"),
+        *[
+            (f"{cell},1", None, "#")
+            for cell in ("#DIV/0!", "#NAME?", "#WERT!", "#¡REF!", "#NV", "####", "#\u041d/\u0414")
+        ],
+        *[(cell, None, "1 columns") for cell in ("#WERT!", "#FIELD!", "#NOM?")],
+        *[(f"1,{cell}", None, "#") for cell in ("#NOMBRE!", "########")],
         ("1,#NUM!", None, "#NUM!"),
         ("1,-1.#IND", None, "IND"),
         ("1,abc", None, "abc"),
         ('"1,234",1', None, "1,234"),
         ('"1\n2",1', None, ""),
         ('1,"2', None, "stray quote"),
+        ('"1"2,3', None, "stray quote"),
         ("1,2,3", None, "3 columns"),
         ("1e39,1", None, "too large for float32"),
         ("70000,1", "float16", "too large for float16"),

@@ -87,7 +87,8 @@ class DataLoader:
             return join([self._dataset[index] for index in indices])
 
     def _rows(self, field: Any, indices: Sequence[int], is_sent: bool) -> Any:
-        if is_sent and len(indices) and field.nbytes >= LARGE_BYTES * len(field):
-            rows = field if isinstance(field, Array) else np.asarray(field)
-            return self._default_stack._for_sending([rows[index] for index in indices])
+        if is_sent and field.nbytes >= LARGE_BYTES * len(field):
+            rows, numbers = field if isinstance(field, Array) else np.asarray(field), np.asarray(indices)
+            if numbers.size and numbers.ndim == 1 and numbers.dtype.kind in "iu":
+                return self._default_stack._for_sending([rows[number] for number in numbers.tolist()])
         return self._default_stack.rows(field, indices)

@@ -7,10 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
+
+from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.workers import too_slow
 from numbagrad.gluon.data.workers.processes import Processes
 from numbagrad.gluon.data.workers.threads import Threads
@@ -23,7 +27,8 @@ _Result = Callable[[float | None], Any]  # waits for a batch, given a timeout
 def _jobs(batch_sampler: Iterable[Sequence[int]]) -> Iterator[_Job]:
     seed = int(next_key()) << 20  # one draw an epoch, so that prefetching leaves the model's draws alone
     for number, indices in enumerate(batch_sampler):
-        yield indices.copy() if isinstance(indices, list) else indices, seed + number  # a sampler may refill its list
+        is_reusable = isinstance(indices, list | np.ndarray | Array)  # a sampler may fill it again
+        yield copy(indices) if is_reusable else indices, seed + number
 
 
 def _result(future: futures.Future[Any], timeout: float | None) -> Any:
@@ -33,7 +38,10 @@ def _result(future: futures.Future[Any], timeout: float | None) -> Any:
 
 
 class Epoch:
-    """Any exception ends the workers. For a caller who goes on, new ones do so too, after the batch that failed."""
+    """Any exception ends worker processes. For a caller who goes on, new ones do so too, after the batch that failed.
+
+    Threads stay, as they cannot be stopped within a sample, and new ones would run beside them.
+    """
 
     def __init__(
         self,
@@ -60,7 +68,8 @@ class Epoch:
             try:
                 return self._next()
             except BaseException:
-                self._end_workers()
+                if not (self._pending and isinstance(self._workers, Threads)):
+                    self._end_workers()
                 raise
 
     def _next(self) -> Any:
@@ -74,14 +83,19 @@ class Epoch:
         try:
             self._workers = self._workers or self._start()
             self._results += map(self._submit, islice(self._pending, len(self._results), None))
-            batch = self._results.popleft()(self._timeout)
+            batch = self._results[0](self._timeout)
         except KeyboardInterrupt:  # no fault of this batch
             raise
         except BaseException:
-            self._pending.popleft()
+            self._drop_first()
             raise
-        self._pending.popleft()
+        self._drop_first()
         return batch
+
+    def _drop_first(self) -> None:
+        self._pending.popleft()
+        if self._results:
+            self._results.popleft()
 
     def _submit(self, job: _Job) -> _Result:
         if isinstance(self._workers, Threads):

@@ -106,7 +106,9 @@ class _Worker:
             raise batch.unpacked()
         return batch
 
-    def _death(self) -> RuntimeError:
+    def _death(self) -> BaseException:
+        if util.is_exiting():  # we have ended it, and a daemon thread is still iterating
+            return SystemExit()
         code = self._process.exitcode
         if code is None or code >= 0:
             return RuntimeError("a DataLoader worker died" + ("" if code is None else f" with exit code {code}"))
