@@ -78,7 +78,8 @@ INTERFACE: dict[type, Members] = {
     data.DataLoader: Members(hooks=("_random_sampler", "_default_stack")),
     data.RandomSampler: Members(helpers=("_indices",)),
     data.batchify.Batchify: Members(hooks=("_array",)),
-    data.vision.datasets.Images: Members(hooks=("_handle",), helpers=("_sample", "_transform")),
+    data.vision.datasets.Images: Members(hooks=("_handle",)),
+    data.vision.ImageFolderDataset: Members(hooks=("_reader", "_list_images")),
     data.vision.datasets.Downloadable: Members(hooks=("_default_root",)),
     # Other formulas for optimizers, and the parts of a step that a dialect offers as operators
     optimizer.Optimizer: Members(

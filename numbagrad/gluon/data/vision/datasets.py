@@ -12,7 +12,8 @@ import numpy as np
 from numbagrad import ops
 from numbagrad.core.arrays import Array
 from numbagrad.gluon.data.dataset import Dataset
-from numbagrad.gluon.data.vision import folders, images
+from numbagrad.gluon.data.vision import folders
+from numbagrad.gluon.data.vision.images.files import Reader
 from numbagrad.gluon.utils import download
 from numbagrad.io import idx
 from numbagrad.io.errors import as_value_error
@@ -171,13 +172,19 @@ class ImageFolderDataset(Images):
     skipped. The images are read by `images.read`, and with `flag=0` are grey.
     """
 
+    _reader = Reader()
+
     def __init__(self, root: PathLike, flag: int = 1, transform: SampleTransform = None) -> None:
-        self._flag, self._transform = flag, transform
-        self.synsets, self.items = folders.list_images(Path(root).expanduser())
+        self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
+        self._list_images(self._root)
+
+    def _list_images(self, root: str) -> None:
+        """Set `synsets` and `items`."""
+        self.synsets, self.items = folders.list_images(Path(root))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, idx: Any) -> Any:
         path, label = self.items[idx]
-        return self._sample(self._handle(images.read(path, self._flag)), label)
+        return self._sample(self._handle(self._reader.read(path, self._flag)), label)

@@ -54,10 +54,8 @@ class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
     EXIF is ignored. With `flag=0` the images are grey.
     """
 
-    def __init__(self, root: PathLike, flag: int = 1, transform: native.SampleTransform = None) -> None:
-        self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
-        self._exts = [".jpg", ".jpeg", ".png", ".bmp", ".webp"]  # MXNet lacks the last two, which release 0.1 took
-        self._list_images(self._root)
+    _reader = READER
+    _exts = (".jpg", ".jpeg", ".png", ".bmp", ".webp")  # MXNet lacks the last two, which release 0.1 took
 
     def _is_image(self, entry: os.DirEntry[str]) -> bool:
         """MXNet also lists the `._` files in which macOS keeps attributes, and then fails to read them."""
@@ -84,10 +82,6 @@ class ImageFolderDataset(_DialectImages, native.ImageFolderDataset):
             ],
         }
         folders.report(Path(root), bool(self.items), findings)
-
-    def __getitem__(self, idx: Any) -> Any:
-        path, label = self.items[idx]
-        return self._sample(self._handle(READER.read(path, self._flag)), label)
 
 
 class ImageRecordDataset(RecordFileDataset):
