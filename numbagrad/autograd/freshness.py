@@ -24,11 +24,12 @@ class GradientStatus:
 
 def known_status(gradient: Array) -> GradientStatus | None:
     """Only parameters' gradients have one."""
-    return getattr(gradient._storage, "gradient_status", None)
+    return gradient._storage.gradient_status
 
 
 def status_of(gradient: Array) -> GradientStatus:
-    status = gradient._storage.gradient_status = known_status(gradient) or GradientStatus()
+    if (status := gradient._storage.gradient_status) is None:
+        status = gradient._storage.gradient_status = GradientStatus()
     return status
 
 
@@ -87,23 +88,21 @@ def note_used(gradient: Array, is_applied: bool = False) -> None:
     status.used_version, status.is_reached, status.is_total = gradient._storage.version, False, False
 
 
-def are_reached(gradients: Iterable[Array]) -> bool:
-    """Whether any is."""
+def any_reached(gradients: Iterable[Array]) -> bool:
     return any(status_of(x).is_reached for x in gradients)
 
 
-def fresh_among(gradients: Sequence[Array], zeros_count: bool = True) -> list[Array]:
-    """Those that a backward pass has reached since the last step, or that the user has supplied.
+def are_fresh(gradients: Sequence[Array], zeros_count: bool = True) -> list[bool]:
+    """For each, whether a backward pass has reached it since the last step, or the user has supplied it.
 
     To clip by hand is to write too. So beside gradients from a backward pass, the user's write counts only if it
     cannot be a leftover in another size.
     """
-    others_are_reached = are_reached(gradients)
-    return [x for x in gradients if _is_fresh(x, others_are_reached, zeros_count)]
+    others_are_reached = any_reached(gradients)
+    return [status_of(x).is_reached or _is_supplied(x, others_are_reached, zeros_count) for x in gradients]
 
 
-def _is_fresh(gradient: Array, others_are_reached: bool, zeros_count: bool) -> bool:
-    status = status_of(gradient)
-    if status.is_reached or gradient._storage.version == status.used_version:
-        return status.is_reached
+def _is_supplied(gradient: Array, others_are_reached: bool, zeros_count: bool) -> bool:
+    if gradient._storage.version == (status := status_of(gradient)).used_version:
+        return False
     return not others_are_reached or (not status.is_leftover if ops.any(gradient) else zeros_count)

@@ -34,13 +34,14 @@ class Storage:
     version: int
     era: int  # in which it was made
     log: WriteLog | None  # of the writes that a tape has recorded
-    gradient_status: GradientStatus  # only of a parameter's gradient
+    gradient_status: GradientStatus | None  # only of a parameter's gradient
     before_joining: tuple[Any, int, int]  # only of a StoragePart: its owner and version, and the version of the whole
 
     @classmethod
     def at(cls, address: int, owner: Any) -> Self:
         storage = cls()
         storage.address, storage.version, storage.owner, storage.era, storage.log = address, 0, owner, _era, None
+        storage.gradient_status = None
         return storage
 
 
@@ -129,7 +130,8 @@ def leasing(
             block = take_new()
         storage = Storage()
         storage.address = block[1]
-        storage.version, storage.era, storage.log = 0, _era, None
+        storage.version, storage.era = 0, _era
+        storage.log = storage.gradient_status = None
         lease = storage.owner = Lease(storage, give_back)
         lease.block = block
         return storage

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.freshness import fresh_among
+from numbagrad.autograd.freshness import are_fresh
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
@@ -72,8 +73,9 @@ class OptionalLossScale(LossScale):
         """Divide the gradients now, and not in the step."""
         carried = self._carried
         self._carry(1.0)
+        gradients = [x for parameter in self._parameters for x in parameter._gradients()]
         with Mode(False, None):
-            for gradient in fresh_among([x for parameter in self._parameters for x in parameter._gradients()]):
+            for gradient in itertools.compress(gradients, are_fresh(gradients)):
                 ops.assign(gradient, gradient / carried)
 
     def _carry(self, factor: float) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Container, Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from numbagrad import ops, random
-from numbagrad.autograd.freshness import are_reached, fresh_among, note_used, status_of
+from numbagrad.autograd.freshness import any_reached, are_fresh, note_used, status_of
 from numbagrad.autograd.imperative import grad_buffer
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
@@ -22,6 +23,13 @@ from numbagrad.gluon.trainer_states import FlatState, read_states, state_for, wr
 from numbagrad.graph import effects
 from numbagrad.io.errors import as_value_error
 from numbagrad.io.files import PathLike
+
+_Held = list[tuple[Array, int]]  # the `grad` array on each device, with the number of its parameter
+
+
+def _note_used(held: _Held, applied: Container[int]) -> None:
+    for gradient, index in held:
+        note_used(gradient, index in applied)
 
 
 class Trainer:
@@ -100,9 +108,10 @@ class Trainer:
             return
         if not batch_size > 0:
             raise ValueError(f"step: batch_size must be positive, got {batch_size}")
+        held = self._held_gradients()
         with Mode(False, None):
-            if (gradients := self._reduced_gradients()) is None:
-                gradients = self._summed_gradients(zeros_count=not ignore_stale_grad)
+            if (gradients := self._reduced_gradients(held)) is None:
+                gradients = self._summed_gradients(held, zeros_count=not ignore_stale_grad)
             if not ignore_stale_grad:
                 self._check_none_stale(gradients)
             optimizer, rescale = self._optimizer, self._optimizer.rescale_grad
@@ -114,7 +123,7 @@ class Trainer:
             finally:
                 optimizer.rescale_grad = rescale
         self._reduced = None
-        self._note_used(gradients)
+        _note_used(held, gradients)
 
     update = step  # MXNet's name for the step after `allreduce_grads`
 
@@ -132,52 +141,46 @@ class Trainer:
             gradients_of_all = map(grad_buffer, learned_arrays(self._params))
             effects.on_each_run("Trainer.allreduce_grads", Trainer.allreduce_grads, self, writes=gradients_of_all)
             return
+        held = self._held_gradients()
         is_spread = self._replicas is not None or any(len(each._arrays) > 1 for each in self._params)
-        if not is_spread or self._reduced_gradients() is not None:
+        if not is_spread or self._reduced_gradients(held) is not None:
             return
         with Mode(False, None):
-            totals = self._summed_gradients()
-            holders = [(x, total) for index, total in totals.items() for x in self._params[index]._gradients()]
-            for gradient, total in holders:
-                ops.assign(gradient, ops.asarray(total, device=gradient.device))
-        self._note_used(totals)  # so that the sums are stale, if the step is skipped
-        for gradient, _ in holders:
+            totals = self._summed_gradients(held)
+            holders = [gradient for gradient, index in held if index in totals]
+            for gradient, index in held:
+                if index in totals:
+                    ops.assign(gradient, ops.asarray(totals[index], device=gradient.device))
+        _note_used(held, totals)  # so that the sums are stale, if the step is skipped
+        for gradient in holders:
             status_of(gradient).is_total = True
         self._reduced = {index: grad_buffer(self._weight(index)) for index in totals}
 
     def _weight(self, index: int) -> Array:
         return next(iter(self._params[index]._arrays.values()))
 
-    def _gradients(self) -> list[Array]:
-        return [gradient for parameter in self._params for gradient in parameter._gradients()]
+    def _held_gradients(self) -> _Held:
+        return [(gradient, index) for index, each in enumerate(self._params) for gradient in each._gradients()]
 
-    def _reduced_gradients(self) -> dict[int, Array] | None:
+    def _reduced_gradients(self, held: _Held) -> dict[int, Array] | None:
         """What `allreduce_grads` has left, unless new gradients have come since. A frozen or cast one has lost it."""
-        if self._reduced is None or are_reached(gradients := self._gradients()):
+        if self._reduced is None or any_reached(gradient for gradient, _ in held):
             return None
-        held = set(map(id, gradients))
-        return {index: x for index, x in self._reduced.items() if id(x) in held}
+        return {index: gradient for gradient, index in held if self._reduced.get(index) is gradient}
 
-    def _summed_gradients(self, zeros_count: bool = True) -> dict[int, Array]:
+    def _summed_gradients(self, held: _Held, zeros_count: bool = True) -> dict[int, Array]:
         """On each parameter's first device. Stale ones count as zero, and a parameter with only such is left out."""
-        fresh, totals = set(map(id, fresh_among(self._gradients(), zeros_count))), dict[int, Array]()
-        for index, parameter in enumerate(self._params):
-            for gradient in (parts := parameter._gradients()):
-                if id(gradient) not in fresh:
-                    continue
-                if self._reduced is not None and status_of(gradient).is_total:
-                    raise RuntimeError(
-                        f"the gradient of parameter {parameter.name!r} holds a sum from allreduce_grads, which would "
-                        "count again; call allreduce_grads after the last backward pass, or zero_grad to start anew"
-                    )
-                part = ops.asarray(gradient, device=parts[0].device) if len(parts) > 1 else gradient
-                totals[index] = ops.accumulate(totals[index], part) if index in totals else part
+        totals: dict[int, Array] = {}
+        for gradient, index in compress(held, are_fresh([gradient for gradient, _ in held], zeros_count)):
+            if self._reduced is not None and status_of(gradient).is_total:
+                raise RuntimeError(
+                    f"the gradient of parameter {self._params[index].name!r} holds a sum from allreduce_grads, which "
+                    "would count again; call allreduce_grads after the last backward pass, or zero_grad to start anew"
+                )
+            if len(self._params[index]._arrays) > 1:
+                gradient = ops.asarray(gradient, device=self._weight(index).device)
+            totals[index] = ops.accumulate(totals[index], gradient) if index in totals else gradient
         return totals if self._replicas is None else self._replicas.sum_gradients(totals)
-
-    def _note_used(self, applied: Container[int]) -> None:
-        for index, parameter in enumerate(self._params):
-            for gradient in parameter._gradients():
-                note_used(gradient, index in applied)
 
     def _check_none_stale(self, gradients: Mapping[int, Array]) -> None:
         for index, parameter in enumerate(self._params):

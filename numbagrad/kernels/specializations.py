@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numbagrad.base.dtypes import DType
+from numbagrad.base.locks import fork_safe_lock
 
 Loaded = TypeVar("Loaded")
 
@@ -26,13 +25,10 @@ class Specialization:
     seconds: float  # spent compiling or loading it
 
 
-lock = threading.RLock()
-llvm_lock = threading.RLock()  # held by the thread that runs LLVM for the holder of `lock`
+llvm_lock = fork_safe_lock()  # held by the thread that runs LLVM for the holder of `lock`
+lock = fork_safe_lock()
 loaded: dict[Hashable, Any] = {}
 _specializations: list[Specialization] = []
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
-    for _lock in (llvm_lock, lock):  # a fork takes the last first
-        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def specializations() -> list[Specialization]:

@@ -25,7 +25,11 @@ class _KnownMemory:
         self._next_sweep = _FEW
 
     def add(self, storage: Storage, low: int, high: int) -> None:
-        first, stop = bisect_right(self._ranges, low, key=_HIGH), bisect_left(self._ranges, high, key=_LOW)
+        first = bisect_right(self._ranges, low, key=_HIGH)
+        for start, end, reference in self._ranges[first : first + 1]:
+            if start <= low and high <= end and reference() is storage:  # known already, as it mostly is
+                return
+        stop = bisect_left(self._ranges, high, first, key=_LOW)
         met: dict[Storage, None] = {}
         for start, end, reference in self._ranges[first:stop]:
             if (other := reference()) is not None:
