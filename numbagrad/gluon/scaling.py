@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.autograd.freshness import are_fresh
+from numbagrad.autograd.freshness import are_fresh, status_of
 from numbagrad.autograd.tape import Mode
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.core.arrays import Array
@@ -75,8 +74,9 @@ class OptionalLossScale(LossScale):
         self._carry(1.0)
         gradients = [x for parameter in self._parameters for x in parameter._gradients()]
         with Mode(False, None):
-            for gradient in itertools.compress(gradients, are_fresh(gradients)):
-                ops.assign(gradient, gradient / carried)
+            for gradient, is_fresh in zip(gradients, are_fresh(gradients), strict=True):
+                if is_fresh or status_of(gradient).is_total:
+                    ops.assign(gradient, gradient / carried)
 
     def _carry(self, factor: float) -> None:
         if is_tracing():

@@ -55,7 +55,7 @@ def _checked(lines: Lines, dtype: DType, options: dict[str, Any]) -> NumPyArray:
         start = int(options.get("names") is True)
         lines = lines[:start] + [(number, _truths_as_digits(line)) for number, line in lines[start:]]
     table = _parsed(lines, np.complex128 if dtype.kind == "complex" else np.float64, options)
-    if not dtype.is_inexact and np.isscalar(fill := options.get("filling_values")):
+    if not dtype.is_inexact and isinstance(fill := options.get("filling_values"), int | float | np.number):
         table = np.where(np.isnan(table), np.float64(fill), table)  # NumPy reads "NaN", even if it is to be missing
     with np.errstate(all="ignore"):
         cast = table.astype(dtype.numpy)

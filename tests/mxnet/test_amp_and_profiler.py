@@ -46,6 +46,17 @@ def test_a_step_that_overflows_is_skipped_and_the_next_is_unscaled(mixed, unscal
     assert net.weight.grad().asnumpy().tolist() == [[each / 64 * (1 if unscales else 32768) for each in (4, 6)]]
 
 
+def test_sums_over_devices_are_unscaled_too(mixed):
+    weight = mx.gluon.Parameter("weight", shape=1, init="ones")
+    weight.initialize(ctx=[mx.cpu(0), mx.cpu(1)])
+    trainer = mx.gluon.Trainer([weight], "sgd", {"learning_rate": 1})
+    amp.init_trainer(trainer)
+    with mx.autograd.record(), amp.scale_loss([x * 3 for x in weight.list_data()], trainer) as scaled:
+        mx.autograd.backward(scaled)
+    trainer.allreduce_grads(), amp.unscale(trainer), trainer.update(1)
+    assert weight.data(mx.cpu(1)).asscalar() == -5
+
+
 def test_a_loss_that_was_not_scaled_is_not_divided(mixed):
     net = dense()
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1})
