@@ -121,7 +121,8 @@ def test_the_key_covers_all_that_the_generator_imports(monkeypatch):
             source = package.joinpath(*module.split("."))
             modules = [source / name.split()[0] for name in names.split(",")] if source.is_dir() else [source]
             imported.update(each.with_suffix(".py") for each in modules)
-    assert imported - {*hashed} == {package / "base/layout.py", package / "base/storage.py"}  # which emit no code
+    emit_no_code = {package / f"base/{name}.py" for name in ("layout", "locks", "storage")}
+    assert imported - {*hashed} == emit_no_code
 
 
 def test_a_program_imports_only_the_target_that_it_uses():
