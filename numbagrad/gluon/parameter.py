@@ -149,6 +149,7 @@ class Parameter(Variable):
     @property
     def grad_req(self) -> str:
         """Whether backward will "write" or "add" to the gradient; "null" freezes the parameter."""
+        self._same_arrays.rely()  # a trace may have chosen its parameters by it
         return self._grad_req
 
     @grad_req.setter

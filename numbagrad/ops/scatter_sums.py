@@ -19,6 +19,7 @@ from numbagrad.ops.slicing import added_up
 
 SHORT_SUM = 256  # terms that may go into one running total, as in a matrix product
 _ENTRIES_PER_COPY = 8  # for each place, so that to clear and add the copies costs little beside the scatter
+_SHORTEST_BLOCK = 64  # entries; less than SHORT_SUM, as adding the copies has an error too
 _SLOT_COST = 12  # of finding an entry's slot, in elements
 
 
@@ -45,7 +46,7 @@ class Scatter(NamedTuple):
         if entries <= SHORT_SUM or not dtype.is_inexact or 0 in self.out.shape:
             return self.short_sums()
         if (double := dtypes.promote(dtype, dtypes.float64)) is dtype:
-            bits = (max(SHORT_SUM, _ENTRIES_PER_COPY * places) - 1).bit_length()
+            bits = (max(_SHORTEST_BLOCK, _ENTRIES_PER_COPY * places) - 1).bit_length()
             return self._in_copies(bits) if entries >> bits else self.short_sums()
         width = self.out.layout.spec.size // places
         is_sparse = entries * (2 * width + _SLOT_COST) < places * width

@@ -189,6 +189,16 @@ def test_a_backward_pass_in_a_branch_that_is_not_taken_reaches_nothing(has_trunk
     assert values(*both) == [-4 * has_trunk, -2]
 
 
+def test_a_compiled_function_that_picks_gradients_sees_a_parameter_unfrozen():
+    both = ones(2)
+    norm = ng.jit(lambda: clip_global_norm([each.grad() for each in both if each.grad_req != "null"], 100.0))
+    both[0].grad_req = "null"
+    assert norm() == 0
+    both[0].grad_req = "write"
+    backward(both[0], slope=3.0)
+    assert norm() == 3
+
+
 def test_a_compiled_backward_pass_reaches_a_weight_that_is_its_argument():
     first, second = both = ones(2)
     trainer = Trainer(both, "sgd", {"learning_rate": 1})

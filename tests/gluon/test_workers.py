@@ -58,7 +58,7 @@ def raised_by(fail, **options):
 @pytest.fixture(params=["file", "pipe"])
 def route(request, monkeypatch):
     if request.param == "pipe":
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr(processes, "_file_in_memory", lambda: -1)
 
 
 def described(batch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import math
 import multiprocessing
@@ -24,6 +25,7 @@ from numbagrad.gluon.data.workers import GRACE_SECONDS, channel, errors, serving
 
 # Forked where that is safe, as data sets often hold lambdas, which cannot be sent.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_CLOSE_ON_EXEC = 1
 _POLL_SECONDS = 0.1  # a dead worker's pipe stays open if a process that it started lives on
 
 _workers: set[_Worker] = set()
@@ -35,6 +37,12 @@ def _kills_for_memory() -> int:
         if found := re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text()):
             return int(found[1])
     return 0
+
+
+def _file_in_memory() -> int:
+    """Or -1, as not every C library or sandbox has those. Conda's Python is built without `os.memfd_create`."""
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    return -1 if create is None else create(b"batches", _CLOSE_ON_EXEC)
 
 
 class _Worker:
@@ -55,8 +63,8 @@ class _Worker:
             reading, writing = os.pipe()
             self._ends.append(io.FileIO(writing, "w"))
             lifeline = io.FileIO(reading)
-            with suppress(AttributeError, OSError):  # not every Python or sandbox has it
-                self._file = io.FileIO(os.memfd_create("batches"), "r+")
+            if (descriptor := _file_in_memory()) >= 0:
+                self._file = io.FileIO(descriptor, "r+")
                 file = io.FileIO(os.dup(self._file.fileno()), "r+")  # for the child, which closes all that is ours
         self._answers = channel.Channel(ours, self._file)
         arguments = make_batch, mxnet_semantics(), requests, channel.Channel(answers, file), lifeline
