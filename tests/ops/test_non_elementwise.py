@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from records import CALLS, ELEMENTWISE, TESTED_ELSEWHERE
+from records import CALLS, COMPOSED, ELEMENTWISE, TESTED_ELSEWHERE, cases
 from support import (
     DTYPES,
     FLOAT32,
@@ -26,7 +26,7 @@ import numbagrad as ng
 from numbagrad.graph.tracing import Tracer
 
 pytestmark = pytest.mark.every_device(share=0.06)
-each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+each_call = pytest.mark.parametrize("call", cases([*CALLS, *COMPOSED]))
 
 
 def check(call, dtypes, arrange=lambda x: x):
@@ -61,7 +61,7 @@ def with_extremes(x):
     return x
 
 
-@pytest.mark.parametrize("call", [call for call in CALLS if call.reference is None], ids=lambda call: call.name)
+@pytest.mark.parametrize("call", cases(call for call in [*CALLS, *COMPOSED] if call.reference is None))
 @pytest.mark.parametrize(
     "change",
     [
@@ -99,8 +99,15 @@ def test_a_sample_of_dtypes(call):
         check(call, [DTYPES[k] for k in random.integers(len(DTYPES), size=2)])
 
 
+@pytest.mark.parametrize("call", COMPOSED, ids=lambda call: call.name)
+def test_composed_functions(call):
+    check(call, [FLOAT64, FLOAT64])
+    data = [sample(generator(call.name, k), shape, FLOAT64) for k, shape in enumerate(call.shapes)]
+    assert ng.gradcheck(lambda *arrays: call.run(ng, *arrays) * 1.0, *data)
+
+
 @pytest.mark.nightly
-@each_call
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype(call, dtype):
     check(call, [dtype, dtype])
@@ -142,4 +149,6 @@ def test_compiled(call):
 def test_every_public_operator_has_a_record():
     public = [getattr(module, name) for module in (ng, ng.nn, ng.linalg, ng.fft) for name in module.__all__]
     operators = {f.__name__ for f in public if getattr(f, "__module__", "").startswith("numbagrad.ops.")}
-    assert operators - set(TESTED_ELSEWHERE) == {r.name for r in [*ELEMENTWISE, *CALLS] if r.name.isidentifier()}
+    assert operators - set(TESTED_ELSEWHERE) == {
+        r.name for r in [*ELEMENTWISE, *CALLS, *COMPOSED] if r.name.isidentifier()
+    }

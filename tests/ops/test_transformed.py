@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from records import CALLS, ELEMENTWISE
+from records import CALLS, COMPOSED, ELEMENTWISE, cases
 from support import FLOAT32, FLOAT64, INT64, assert_same, generator, kind, sample, widened, with_gradients
 
 import numbagrad as ng
@@ -12,7 +12,7 @@ from numbagrad.core.dispatch import unintercepted
 from numbagrad.graph.tracing import Tracer
 
 pytestmark = pytest.mark.every_device(share=0.03)
-each_record = pytest.mark.parametrize("record", [*CALLS, *ELEMENTWISE], ids=lambda record: record.name)
+each_record = pytest.mark.parametrize("record", cases([*CALLS, *COMPOSED, *ELEMENTWISE]))
 
 
 def function_of(record):

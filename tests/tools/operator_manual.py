@@ -4,7 +4,7 @@ import inspect
 import re
 from pathlib import Path
 
-from records import CALLS, ELEMENTWISE
+from records import CALLS, COMPOSED, ELEMENTWISE
 
 import numbagrad as ng
 
@@ -32,7 +32,7 @@ def signature(function):
 
 
 def text():
-    refused = {record.name: record.refuses for record in [*ELEMENTWISE, *CALLS]}
+    refused = {record.name: record.refuses for record in [*ELEMENTWISE, *CALLS, *COMPOSED]}
     lines = [INTRODUCTION]
     for module in (ng, ng.nn, ng.linalg, ng.fft, ng.random):
         lines += [f"## {module.__name__}\n", "| Function | Result | Refuses |", "|---|---|---|"]
