@@ -6,16 +6,26 @@ import operator_manual
 import pytest
 from support import ROOT
 
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text("utf-8")
-]
+PEER = re.compile(r"^\s*(?:import|from) (?:torch|jax|onnx|onnxruntime|matplotlib)\b|\.onnx\.export", re.M)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def examples_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+def case(page):
+    marks = [pytest.mark.peers] if any(map(PEER.search, examples_in(page))) else []
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if examples_in(page)]
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": page.stem}
-    for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+    for example in examples_in(page):
         exec(example, names)
 
 
