@@ -104,7 +104,12 @@ def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
-    """`tree` with `f(leaf, *others)` in place of each leaf. The others are what stands at that place in `rest`."""
+    """`tree` with `f(leaf, *others)` in place of each leaf. The others are what stands at that place in `rest`.
+
+    Examples:
+        >>> ng.tree.map(lambda a, b: a + b, {"w": 1, "b": [2, 3]}, {"w": 10, "b": [20, 30]})
+        {'w': 11, 'b': [22, 33]}
+    """
     tree = _plain(tree, is_leaf)
     if (node := _split(tree, is_leaf)) is None:
         return f(tree, *rest)

@@ -37,14 +37,26 @@ class Function:
     An instance can be called many times.
 
     Forward mode transposes `backward`, which must then be written in operators; or define `jvp(*input_tangents)`.
+
+    Examples:
+        >>> class ReversedGradient(ng.autograd.Function):
+        ...     def forward(self, x):
+        ...         return x.copy()
+        ...
+        ...     def backward(self, g):
+        ...         return -g
+        >>> ng.grad(lambda x: ReversedGradient()(x).sum())(ng.ones(2)).tolist()
+        [-1.0, -1.0]
     """
 
     saved_tensors: tuple[Any, ...] = ()
 
     def forward(self, *inputs: Any) -> Any:
+        """Compute the outputs, an array or a tuple of them. Call the instance itself, not this method."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def backward(self, *output_grads: Any) -> Any:
+        """Given a gradient for each output, return those of the inputs."""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
 
     def jvp(self, *input_tangents: Any) -> Any:
@@ -52,6 +64,7 @@ class Function:
         raise NotImplementedError(f"{type(self).__name__} does not define jvp")
 
     def save_for_backward(self, *arrays: Any) -> None:
+        """Keep `arrays`, which `backward` then finds in `saved_tensors`."""
         self.saved_tensors = arrays
 
     def _handle(self, x: Array) -> Any:

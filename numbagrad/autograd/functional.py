@@ -83,10 +83,23 @@ def split_aux(result: Any, has_aux: bool, caller: str) -> tuple[Any, Any]:
 
 
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """Return `function(*primals)` and its pullback.
+    """Run a function, and return with its result a way to send gradients back through it.
 
-    The pullback takes a gradient for each array of the result, nested as the result is, with None
-    for zero, and returns a tuple with the gradient of each primal. It can be called many times.
+    This vector-Jacobian product is what `grad` is made of. Use it where the result is not a scalar.
+
+    Args:
+        function: Returns an array, or nested lists, tuples and dicts of arrays.
+        *primals: The arguments to call it with.
+
+    Returns:
+        `(result, pullback)`. The pullback takes a gradient for each array of the result, nested as the result is,
+            with None for zero. It returns a tuple with the gradient of each primal, and can be called many times.
+
+    Examples:
+        >>> squares, pullback = ng.vjp(lambda x: x * x, ng.array([1.0, 2.0]))
+        >>> (gradient,) = pullback(ng.array([1.0, 10.0]))
+        >>> gradient.tolist()
+        [2.0, 40.0]
     """
     recording = Recording(function, primals)
     outputs, structure = trees.flatten(recording.result)
@@ -132,11 +145,24 @@ def with_chosen(
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that returns `function`'s real scalar value, and its gradient by the arguments `argnums`.
+    """Turn a function into one that computes both its value and its gradient, in one run.
 
-    Arguments may be trees, and their gradients are nested alike. That of a Parameter is an array, and that
-    of a Block a dict with the keys of `collect_params()`; no `grad` buffer changes. With `has_aux`, `function`
-    returns `(value, aux)`, and that pair takes the place of the value. The training mode is left as it is.
+    The gradient of a Parameter is an array, and that of a Block a dict with the keys of `collect_params()`.
+    No `grad` buffer changes, and the training mode is left as it is.
+
+    Args:
+        function: Returns a real Array of one element.
+        argnums: The position of the argument to differentiate by, or a tuple of positions, as for `grad`.
+        has_aux: Whether `function` returns `(value, aux)`, where `aux` is passed through.
+
+    Returns:
+        A function of the same arguments that returns `(value, gradient)`, or with `has_aux`
+            `((value, aux), gradient)`. The gradient is nested as the argument is.
+
+    Examples:
+        >>> value, gradient = ng.value_and_grad(lambda p: (p["w"] * p["w"]).sum())({"w": ng.array([1.0, 2.0])})
+        >>> value.item(), gradient["w"].tolist()
+        (5.0, [2.0, 4.0])
     """
 
     @functools.wraps(function)
@@ -173,9 +199,23 @@ def _as_loss(value: Any) -> Array:
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """Like `value_and_grad`, but returns the gradient alone, or with `has_aux` `(gradient, aux)`.
+    """Turn a function into one that computes its gradient.
 
     Unlike `autograd.record()`, it leaves the training mode as it is: for dropout, use `autograd.train_mode()`.
+
+    Args:
+        function: Returns a real Array of one element.
+        argnums: The position of the argument to differentiate by, or a tuple of positions. That argument may be
+            an array, a number, a Block, a Parameter, or nested lists, tuples and dicts of those.
+        has_aux: Whether `function` returns `(value, aux)`, where `aux` is passed through.
+
+    Returns:
+        A function of the same arguments. It returns the gradient, nested as the argument is, or a tuple of
+            gradients if `argnums` is a tuple. With `has_aux` it returns `(gradient, aux)`.
+
+    Examples:
+        >>> ng.grad(lambda x: (x * x).sum())(ng.array([1.0, 2.0])).tolist()
+        [2.0, 4.0]
     """
     both = value_and_grad(function, argnums, has_aux=has_aux)
 

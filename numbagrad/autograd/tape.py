@@ -33,6 +33,7 @@ _TAPE = _Tape()
 
 
 def is_recording() -> bool:
+    """Whether this thread is recording operators for a backward pass, as within `record()` or `numbagrad.grad`."""
     return modes.interceptors.is_recording
 
 
@@ -41,6 +42,7 @@ def is_differentiated(x: Operand) -> bool:
 
 
 def is_training() -> bool:
+    """Whether this thread is in training mode, in which dropout drops and batch norm uses the batch's statistics."""
     return modes.is_training
 
 
@@ -68,7 +70,20 @@ class Mode(Switch):
 
 
 def record(train_mode: bool = True) -> Mode:
-    """Within this `with`, operators on arrays with `attach_grad` are recorded for `backward`."""
+    """Within this `with`, operators on arrays with `attach_grad` are recorded for `backward`.
+
+    Args:
+        train_mode: What `is_training()` says meanwhile. Dropout and batch norm follow it.
+
+    Examples:
+        >>> x = ng.array([1.0, 2.0])
+        >>> x.attach_grad()
+        >>> with ng.autograd.record():
+        ...     y = (x * x).sum()
+        >>> y.backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
+    """
     return Mode(True, train_mode)
 
 
@@ -78,8 +93,10 @@ def pause(train_mode: bool = False) -> Mode:
 
 
 def train_mode() -> Mode:
+    """Within this `with`, `is_training()` is true. Recording stays as it is."""
     return Mode(None, True)
 
 
 def predict_mode() -> Mode:
+    """Within this `with`, `is_training()` is false. Recording stays as it is."""
     return Mode(None, False)

@@ -44,7 +44,26 @@ class HookHandle:
 
 
 class Block(VariableGroup):
-    """A layer or a model. Define `forward`; Blocks and Parameters that are assigned as attributes belong to it."""
+    """A layer or a model. Subclass it, define `forward`, and call the instance.
+
+    Blocks and Parameters that are assigned as attributes belong to it. Subclass `HybridBlock` instead to let
+    `hybridize()` compile it.
+
+    Examples:
+        >>> class Residual(ng.gluon.Block):
+        ...     def __init__(self, units):
+        ...         super().__init__()
+        ...         self.dense = ng.gluon.nn.Dense(units)
+        ...
+        ...     def forward(self, x):
+        ...         return x + self.dense(x)
+        >>> net = Residual(3)
+        >>> net.initialize()
+        >>> net(ng.ones((4, 3))).shape
+        (4, 3)
+        >>> list(net.collect_params())
+        ['dense.weight', 'dense.bias']
+    """
 
     _hook_count = 0  # in the whole process; while it is 0, no call has to look for hooks
     _children: dict[str, Block]
@@ -177,11 +196,13 @@ class Block(VariableGroup):
             parameter.cast(dtype)
 
     def zero_grad(self) -> None:
+        """Clear the gradients of all parameters, as `grad_req="add"` needs after each step."""
         for _, block in self._walk() if is_tracing() else ():
             block._same_members.rely()
         zero_grads(self._parameters())
 
     def reset_device(self, device: Devices) -> None:
+        """Move all parameters to a device, or copy them to each of a list."""
         for parameter in self._parameters():
             parameter.reset_device(device)
 
@@ -236,6 +257,7 @@ class Block(VariableGroup):
     # Calls
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
+        """What the block computes. Call the block itself, which also runs hooks and infers shapes."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def infer_shape(self, *inputs: Any) -> None:

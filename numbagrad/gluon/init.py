@@ -157,11 +157,15 @@ create, register, alias = registry.create, registry.register, registry.alias
 
 @alias("zero", "zeros")
 class Zero(Initializer):
+    """Fills with zeros. Its name is "zeros"."""
+
     _init_weight = Initializer._init_zero
 
 
 @alias("one", "ones")
 class One(Initializer):
+    """Fills with ones. Its name is "ones"."""
+
     _init_weight = Initializer._init_one
 
 

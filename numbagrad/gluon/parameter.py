@@ -60,10 +60,27 @@ class _ReadAtEachStep:
 
 
 class Parameter(Variable):
-    """An array to learn. A size of -1 or 0 in `shape` is unknown, until the block's `infer_shape` sets it.
+    """An array that a Block learns, together with its gradient.
 
-    `init` overrides the initializer that is passed to `initialize`. `lr_mult` and `wd_mult` scale the
-    optimizer's learning rate and weight decay.
+    Args:
+        name: What messages call it. Its key in `collect_params()` is that of the attribute which holds it.
+        grad_req: Whether backward will "write" or "add" to the gradient; "null" freezes the parameter.
+        shape: A size of -1 or 0 is unknown, until the block's `infer_shape` sets it.
+        dtype: By default, the default float.
+        lr_mult: A factor of the optimizer's learning rate.
+        wd_mult: A factor of the optimizer's weight decay.
+        init: An initializer or its name. It overrides the one that is passed to the block's `initialize`.
+        allow_deferred_init: Whether `initialize` may be called while the shape is unknown.
+        differentiable: False for state that never has a gradient, such as running statistics.
+
+    Examples:
+        >>> gain = ng.gluon.Parameter("gain", shape=(2,), init="ones")
+        >>> gain.initialize()
+        >>> with ng.autograd.record():
+        ...     loss = (gain.data() * gain.data()).sum()
+        >>> loss.backward()
+        >>> gain.grad().tolist()
+        [2.0, 2.0]
     """
 
     lr_mult: Any = _ReadAtEachStep()
@@ -118,6 +135,7 @@ class Parameter(Variable):
 
     @property
     def shape(self) -> Any:
+        """The sizes, with -1 for one that is unknown; or None. Assigning to it fills in what is unknown."""
         return self._shape
 
     @shape.setter
@@ -140,6 +158,7 @@ class Parameter(Variable):
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the data. Assigning to it is `cast`."""
         return self._dtype.numpy
 
     @dtype.setter
@@ -321,13 +340,16 @@ class Parameter(Variable):
             return self._handle(self._gradient(self._on(None if device is None else as_device(device))))
 
     def list_data(self) -> list[Any]:
+        """The array on each device."""
         return [self._handle(x) for x in self._all().values()]
 
     def list_grad(self) -> list[Any]:
+        """The gradient on each device."""
         with _own_arrays():
             return [self._handle(self._gradient(x)) for x in self._all().values()]
 
     def list_device(self) -> list[Any]:
+        """The devices that it is on, or will be on once its shape is known."""
         return list(self._deferred[1] if self._deferred is not None and not self._arrays else self._all())
 
     def zero_grad(self) -> None:

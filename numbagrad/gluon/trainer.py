@@ -33,10 +33,25 @@ def _note_used(held: _Held, applied: Container[int]) -> None:
 
 
 class Trainer:
-    """Updates `params`, a dict or a list, with an optimizer or with its name and `optimizer_params`.
+    """Updates parameters from their gradients, with an optimizer.
 
-    `kvstore="dist_sync"` sums the gradients of all MPI ranks. `loss_scale` is a number or "dynamic":
-    see `scale_loss`.
+    Args:
+        params: A dict or a list of Parameters, usually `net.collect_params()`.
+        optimizer: An `optimizer.Optimizer`, or the name of one, such as "sgd" or "adam".
+        optimizer_params: The settings of an optimizer that is given by name.
+        kvstore: With "dist_sync", the gradients of all MPI ranks are summed.
+        loss_scale: A number or "dynamic", for training in float16: see `scale_loss`.
+
+    Examples:
+        >>> weight = ng.gluon.Parameter(shape=(2,), init="ones")
+        >>> weight.initialize()
+        >>> trainer = ng.gluon.Trainer([weight], "sgd", {"learning_rate": 0.25})
+        >>> with ng.autograd.record():
+        ...     loss = (weight.data() * weight.data()).sum()
+        >>> loss.backward()
+        >>> trainer.step(batch_size=1)
+        >>> weight.data().tolist()
+        [0.5, 0.5]
     """
 
     _optimizers: Any = optimizers  # where names are looked up
@@ -73,13 +88,16 @@ class Trainer:
 
     @property
     def optimizer(self) -> Any:
+        """The Optimizer that makes the updates."""
         return self._optimizer
 
     @property
     def learning_rate(self) -> float:
+        """The optimizer's rate at present, which is its scheduler's if it has one."""
         return self._optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
+        """Use `lr` from the next step on. It is an error if the optimizer has a scheduler."""
         self._optimizer.set_learning_rate(lr)
 
     @property

@@ -80,6 +80,7 @@ def _checked_norm(norm: Array) -> float:
 
 
 def check_sha1(filename: PathLike, sha1_hash: str) -> bool:
+    """Whether the file's SHA-1 digest, in lower-case hexadecimal, is `sha1_hash`."""
     import hashlib
 
     with open(filename, "rb") as file:

@@ -113,9 +113,23 @@ def _checked(tangent: Any, x: Array) -> Array | None:
 def jvp(
     function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`function(*primals)`, and how fast that changes as the primals move at the rates `tangents`; None is zero.
+    """Run a function, and find how fast its result changes as its arguments move in one direction.
 
-    With `has_aux`, `function` returns `(result, aux)`, and `aux` is returned third.
+    This Jacobian-vector product is forward-mode differentiation.
+
+    Args:
+        function: Returns an array, or nested lists, tuples and dicts of arrays.
+        primals: A tuple of the arguments to call it with.
+        tangents: The rates at which they move, nested and shaped alike. None stands for zero.
+        has_aux: Whether `function` returns `(result, aux)`, where `aux` is passed through.
+
+    Returns:
+        `(result, tangent)`, or with `has_aux` `(result, tangent, aux)`.
+
+    Examples:
+        >>> squares, rates = ng.jvp(lambda x: x * x, (ng.array([1.0, 2.0]),), (ng.ones(2),))
+        >>> rates.tolist()
+        [2.0, 4.0]
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list) or len(primals) != len(tangents):
         raise TypeError("jvp: primals and tangents must be tuples of one length")

@@ -121,6 +121,10 @@ def jacobian(
 
     The result is nested as the outputs are, and within that as the arguments `argnums`. It takes forward mode if the
     inputs have fewer elements than the outputs, and else reverse mode. With `has_aux`, see `grad`.
+
+    Examples:
+        >>> ng.jacobian(lambda x: x * x)(ng.array([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
     """
     return _jacobian(function, argnums, has_aux, False, None, "jacobian")
 

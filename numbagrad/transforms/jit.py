@@ -206,13 +206,27 @@ class Jitted:
 
 
 def jit(function: Callable[..., Any] | None = None, /, *, strict: bool = False) -> Any:
-    """Compile `function`: trace it once per kind of arguments, fuse its operators, and run them natively.
+    """Compile a function of arrays, so that its operators run fused and without Python in between.
 
-    The result is what `function` gives, up to rounding. Arrays are read at each call, those that it
-    captures too. Other Python values that are not arguments are frozen when it is traced.
+    The function is traced once for each kind of arguments: it runs on arrays without data, and its operators are
+    noted. Arrays are read at each call, those that it captures too. Other Python values that are not arguments are
+    frozen when it is traced. Use as `@jit` or as `@jit(strict=True)`.
 
-    If its Python code needs the value of an array, it runs eagerly after one warning; with `strict`
-    that is an error. Use as `@jit` or as `@jit(strict=True)`.
+    Args:
+        function: Takes and returns arrays, numbers, and nested lists, tuples, dicts and dataclasses of them.
+        strict: What to do if its Python code needs the value of an array, as in `if x > 0`. By default it then
+            runs uncompiled, after one warning. With `strict` that is an error.
+
+    Returns:
+        A function that gives what `function` gives, up to rounding. Its method `explain` takes the same
+            arguments, and prints the kernels that they would get.
+
+    Examples:
+        >>> @ng.jit
+        ... def squared_distance(a, b):
+        ...     return ((a - b) ** 2).sum()
+        >>> squared_distance(ng.array([3.0, 4.0]), ng.zeros(2)).item()
+        25.0
     """
     if function is None:
         return functools.partial(jit, strict=strict)

@@ -70,10 +70,25 @@ def run_scan(
 def scan(
     f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, from `init`. Returns the last carry and all `y`, stacked.
+    """A compiled loop with gradients: run `carry, y = f(carry, x)` for each row `x` of `xs`.
 
-    All may be trees. The carry must keep its shapes and dtypes. With `reverse` it starts at the last row, and each `y`
-    still stands where its `x` does. Wrap `f` in `checkpoint` to keep only the carries for the backward pass.
+    `f` is traced once, however many steps there are. Each of `init`, `xs` and `y` may be nested lists, tuples and
+    dicts of arrays. Wrap `f` in `checkpoint` to keep only the carries for the backward pass.
+
+    Args:
+        f: One step. The carry that it returns must have the shapes and dtypes of the one that it takes.
+        init: The first carry.
+        xs: Arrays whose first axis runs over the steps, or None.
+        length: The number of steps, if `xs` is None.
+        reverse: Whether to start at the last row. Each `y` still stands where its `x` does.
+
+    Returns:
+        The last carry, and all `y`, stacked.
+
+    Examples:
+        >>> total, before = ng.scan(lambda total, x: (total + x, total), 0.0, ng.array([1.0, 2.0, 3.0]))
+        >>> total.item(), before.tolist()
+        (6.0, [0.0, 1.0, 3.0])
     """
     return run_scan(f, init, xs, length, reverse, "scan")
 

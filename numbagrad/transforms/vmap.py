@@ -80,11 +80,25 @@ def call_mapped(
 def vmap(
     function: Callable[..., Any], /, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Callable[..., Any]:
-    """`function` for each index along an axis of its arguments, with the results stacked, but computed all at once.
+    """Turn a function of one example into a function of a batch.
 
-    `in_axes` is that axis, None for an argument that all share, or a tuple with one for each argument, which may be
-    nested as that is. Keyword arguments are mapped along their first axis. `out_axes` likewise says where the results
-    get their new axis. Each example draws its own random numbers.
+    The result is that of calling `function` for each index along an axis and stacking the results, but it is computed
+    all at once. Each example draws its own random numbers.
+
+    Args:
+        function: The function of one example.
+        in_axes: The axis that runs over the examples, or None for an argument that all share; or a tuple with one
+            for each argument, which may be nested as that is. Keyword arguments are mapped along their first axis.
+        out_axes: Where the results get their new axis, given in the same way.
+        axis_size: The number of examples. It is needed only if no argument is mapped.
+
+    Returns:
+        The function of the batch.
+
+    Examples:
+        >>> rows, weights = ng.array([[1.0, 2.0], [3.0, 4.0]]), ng.array([1.0, 10.0])
+        >>> ng.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))(rows, weights).tolist()
+        [21.0, 43.0]
     """
     if not callable(function):
         raise TypeError(f"vmap: expected a function, got {type(function).__name__}")

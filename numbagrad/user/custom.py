@@ -85,11 +85,23 @@ def custom_op(
     vjp: Callable[..., Any] | None = None,
     cuda: Any = None,
 ) -> Callable[..., Any]:
-    """An operator of a kernel that is called as `kernel(*inputs, *outputs)`, and fills the outputs.
+    """Make an operator of a kernel that fills arrays, with a backward pass that you write.
 
-    `out(*inputs)` gives an output's `(shape, dtype)`, or an array like it, or a list of those.
-    `vjp(g, out, *inputs)` gives a gradient or None for each input. `cpu` gets NumPy's views of our memory.
-    `cuda` is a `numba.cuda` kernel, run with a thread per output element, or a function that launches one.
+    Args:
+        cpu: Called as `cpu(*inputs, *outputs)` with NumPy's views of our memory. It fills the outputs.
+        out: `out(*inputs)` gives an output's `(shape, dtype)`, or an array like it, or a list of those.
+        vjp: `vjp(g, out, *inputs)` is given the output's gradient `g`. It returns a gradient or None for each input.
+        cuda: A `numba.cuda` kernel, run with a thread per output element, or a function that launches one.
+
+    Returns:
+        A function from the inputs to the outputs, as Arrays.
+
+    Examples:
+        >>> def cube_kernel(x, out):
+        ...     out[:] = x**3
+        >>> cube = ng.custom_op(cube_kernel, out=lambda x: x, vjp=lambda g, out, x: g * 3 * x * x)
+        >>> ng.grad(lambda x: cube(x).sum())(ng.array([1.0, 2.0])).tolist()
+        [3.0, 12.0]
     """
     if cpu is None and cuda is None:
         raise TypeError("custom_op: give a kernel for the CPU, for CUDA, or both")

@@ -123,11 +123,31 @@ def _array_type(dtype: np.dtype[Any], rank: int) -> NumericType | None:
 def differentiable(
     function: Any = None, /, *, check: bool = False, in_place: bool | None = None, tape_megabytes: float = 512
 ) -> Any:
-    """Make an operator of a Numba function that takes, allocates, writes and returns arrays.
+    """Give gradients to a Numba function of arrays, with its loops, branches and writes as they are.
 
-    It runs on the CPU, in double precision. Its derivative is that of the path executed, in reverse mode, with
-    checkpoints once the tape would pass `tape_megabytes`. With `in_place` it writes to its arguments, and otherwise to
-    copies; by default it does if it returns nothing. See `elementwise` for `check`.
+    It runs on the CPU, in double precision. Its derivative is that of the path executed.
+    Use as `@differentiable`, or with options as `@differentiable(check=True)`.
+
+    Args:
+        function: A function under `numba.njit`, or a plain one that Numba can compile.
+        check: Whether to compare each gradient with finite differences, and raise ValueError if they disagree.
+        in_place: Whether its writes go to its arguments, or to copies. By default they go to the arguments if it
+            returns nothing.
+        tape_megabytes: How much the backward pass may save. Beyond that, it computes values again.
+
+    Returns:
+        A function of Arrays that works under `grad`, `jit` and `vmap`. Its method `defvjp(vjp)` replaces the
+            derivative by your own `vjp(g, out, *inputs)`.
+
+    Examples:
+        >>> @ng.differentiable
+        ... def product(x):
+        ...     result = 1.0
+        ...     for value in x:
+        ...         result *= value
+        ...     return result
+        >>> ng.grad(product)(np.array([2.0, 3.0, 4.0])).tolist()
+        [12.0, 8.0, 6.0]
     """
     wrap = functools.partial(DifferentiableFunction, check=check, in_place=in_place, tape_megabytes=tape_megabytes)
     return wrap if function is None else wrap(function)

@@ -217,10 +217,24 @@ class ElementwiseFunction(UserFunction):
 
 
 def elementwise(function: Any = None, /, *, check: bool = False) -> Any:
-    """Make an operator of a scalar function: a plain one, or one from `numba.njit` or `numba.vectorize`.
+    """Turn a function of numbers into one of arrays, with gradients.
 
-    It broadcasts, takes every dtype, runs on all threads and devices, and fuses under `jit`. Its
-    derivative is that of the path executed. With `check`, each gradient is compared with finite differences.
+    It broadcasts, takes every dtype, runs on all threads and devices, and fuses under `jit`. Its derivative is that
+    of the path executed. Use as `@elementwise` or as `@elementwise(check=True)`.
+
+    Args:
+        function: A plain function of numbers, or one from `numba.njit` or `numba.vectorize`. It may loop and branch.
+        check: Whether to compare each gradient with finite differences, and raise ValueError if they disagree.
+
+    Returns:
+        A function of Arrays. Its method `defvjp(vjp)` replaces the derivative by your own `vjp(g, out, *inputs)`.
+
+    Examples:
+        >>> @ng.elementwise
+        ... def huber(x):
+        ...     return x * x / 2 if abs(x) < 1 else abs(x) - 0.5
+        >>> ng.grad(lambda x: huber(x).sum())(ng.array([0.5, -3.0])).tolist()
+        [0.5, -1.0]
     """
     wrap = functools.partial(ElementwiseFunction, check=check)
     return wrap if function is None else wrap(function)

@@ -18,10 +18,27 @@ __all__ = ["DataLoader"]
 
 
 class DataLoader:
-    """Iterates over batches, in order or shuffled, or as a `sampler` or a `batch_sampler` says.
+    """Iterates over a data set in batches. Each iteration over it is one epoch.
 
-    `num_workers` processes, or with `thread_pool` threads, keep `prefetch` batches ready, by
-    default two each. A batch that takes over `timeout` seconds is an error.
+    Args:
+        dataset: Anything with a length and an index.
+        batch_size: The number of samples in a batch.
+        shuffle: Whether each epoch takes the samples in a new random order.
+        sampler: Gives the samples' indices, in place of `shuffle`.
+        last_batch: A short last batch we "keep" (the default), "discard", or "rollover" into the next epoch.
+        batch_sampler: Gives a list of indices for each batch, in place of the four arguments above.
+        batchify_fn: Makes a batch of a list of samples. By default each field is stacked.
+        num_workers: How many processes make batches ahead of time. With 0, the caller makes them.
+        prefetch: How many batches the workers keep ready; by default two each.
+        thread_pool: Whether the workers are threads instead of processes.
+        timeout: The seconds that a worker's batch may take before that is an error.
+
+    Examples:
+        >>> dataset = ng.gluon.data.ArrayDataset(np.zeros((5, 3)), np.arange(5))
+        >>> for x, labels in ng.gluon.data.DataLoader(dataset, batch_size=3):
+        ...     print(x.shape, labels.tolist())
+        (3, 3) [0, 1, 2]
+        (2, 3) [3, 4]
     """
 
     _random_sampler: type[RandomSampler] = RandomSampler  # for `shuffle`

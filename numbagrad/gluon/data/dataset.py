@@ -57,9 +57,11 @@ class Dataset:
         return _Subset(self, list(sampler))
 
     def filter(self, fn: Callable[[Any], bool]) -> Dataset:
+        """The samples for which `fn` is true. Each is read and tested right now."""
         return self.sample(index for index in range(len(self)) if fn(self[index]))
 
     def take(self, count: int | None) -> Dataset:
+        """The first `count` samples, or with None all."""
         return self.sample(range(len(self))[:count])
 
     def shard(self, num_shards: int, index: int) -> Dataset:

@@ -42,6 +42,8 @@ class _Fixed(Sampler):
 
 
 class SequentialSampler(_Fixed):
+    """`length` indices in order, from `start`."""
+
     def __init__(self, length: int, start: int = 0) -> None:
         self._indices = range(start, start + length)
 

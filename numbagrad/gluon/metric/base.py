@@ -94,9 +94,11 @@ class EvalMetric:
         )
 
     def reset(self) -> None:
+        """Forget all updates."""
         self.sum_metric, self.num_inst, self.global_sum_metric, self.global_num_inst = 0.0, 0, 0.0, 0
 
     def reset_local(self) -> None:
+        """Forget the updates for `get`, but not for `get_global`."""
         self.sum_metric, self.num_inst = 0.0, 0
 
     def get(self) -> tuple[Any, Any]:
@@ -110,9 +112,11 @@ class EvalMetric:
         return self.name, self._score_of(self.global_sum_metric, self.global_num_inst)
 
     def get_name_value(self) -> list[tuple[str, Any]]:
+        """What `get` gives, as a list of `(name, score)`."""
         return _named(*self.get())
 
     def get_global_name_value(self) -> list[tuple[str, Any]]:
+        """What `get_global` gives, as a list of `(name, score)`."""
         return _named(*self.get_global())
 
     def _score_of(self, total: Any, count: Any) -> Any:
@@ -258,9 +262,11 @@ class CompositeEvalMetric(EvalMetric):
         self.metrics = [create_from(self._registry, each) for each in metrics or ()]
 
     def add(self, metric: Any) -> None:
+        """Add a metric, given as for `create`."""
         self.metrics = [*self.metrics, create_from(self._registry, metric)]
 
     def get_metric(self, index: int) -> EvalMetric:
+        """The metric at this position."""
         if not -len(self.metrics) <= index < len(self.metrics):
             raise ValueError(f"there is no metric {index} among these {len(self.metrics)}")
         return self.metrics[index]

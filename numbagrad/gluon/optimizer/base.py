@@ -132,6 +132,7 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
+        """The rate at present: the scheduler's, or else the one that was given, or else the class's `default_rate`."""
         if self._is_captured():
             return effects.current("learning_rate", self._scheduled_rate)
         return self._scheduled_rate()
@@ -140,6 +141,7 @@ class Optimizer:
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:
+        """Use `lr` from the next update on. It is an error if there is a scheduler."""
         if self.lr_scheduler is not None:
             raise UserWarning("the learning rate comes from lr_scheduler, and cannot be set")
         if self._is_captured():

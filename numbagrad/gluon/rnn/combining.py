@@ -49,6 +49,7 @@ class SequentialRNNCell(_CellGroup, BlockList):
     """A stack of cells, each of which takes the output of the one before."""
 
     def add(self, *blocks: Any) -> None:
+        """Put these cells on top of the stack."""
         if others := [type(block).__name__ for block in blocks if not isinstance(block, RecurrentCell)]:
             raise TypeError(f"{type(self).__name__} stacks recurrent cells, not {', '.join(others)}")
         super().add(*blocks)

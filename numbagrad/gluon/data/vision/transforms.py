@@ -68,6 +68,7 @@ class Compose(_Uncompiled):
         self.add(*transforms)
 
     def add(self, *transforms: Callable[..., Any]) -> None:
+        """Append these transforms."""
         for transform in transforms:
             if isinstance(transform, Block):
                 self.register_child(transform, str(len(self._steps)))
@@ -114,6 +115,8 @@ class HybridRandomApply(RandomApply):
 
 
 class Cast(_Transform):
+    """Converts an image to `dtype`, without scaling it."""
+
     def __init__(self, dtype: DTypeLike = "float32") -> None:
         super().__init__(ops.astype, dtype)
 
@@ -187,11 +190,15 @@ class RandomResizedCrop(_Uncompiled, _Transform):
 
 
 class RandomFlipLeftRight(_Transform):
+    """Swaps left and right, with probability `p`."""
+
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(images.random_flip_left_right, check_probability(p))
 
 
 class RandomFlipTopBottom(_Transform):
+    """Swaps top and bottom, with probability `p`."""
+
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(images.random_flip_top_bottom, check_probability(p))
 

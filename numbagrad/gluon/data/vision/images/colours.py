@@ -71,6 +71,7 @@ def to_grey(image: ArrayLike, weights: tuple[float, float, float] = LUMA) -> Arr
 
 
 def random_grey(image: ArrayLike, p: float = 0.5, weights: tuple[float, float, float] = LUMA) -> Array:
+    """`to_grey`, with probability `p`."""
     return with_probability(p, lambda x: to_grey(x, weights), _as_colour_or_grey(image, "random_grey"))
 
 

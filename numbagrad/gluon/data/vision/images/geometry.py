@@ -108,18 +108,22 @@ def pad(image: ArrayLike, margins: int | Sequence[int], mode: Any = "constant", 
 
 
 def flip_left_right(image: ArrayLike) -> Array:
+    """A copy with left and right swapped."""
     return ops.copy(ops.flip(as_image(image, "flip_left_right"), COLUMNS))
 
 
 def flip_top_bottom(image: ArrayLike) -> Array:
+    """A copy with top and bottom swapped."""
     return ops.copy(ops.flip(as_image(image, "flip_top_bottom"), ROWS))
 
 
 def random_flip_left_right(image: ArrayLike, p: float = 0.5) -> Array:
+    """`flip_left_right`, with probability `p`."""
     return with_probability(p, flip_left_right, as_image(image, "random_flip_left_right"))
 
 
 def random_flip_top_bottom(image: ArrayLike, p: float = 0.5) -> Array:
+    """`flip_top_bottom`, with probability `p`."""
     return with_probability(p, flip_top_bottom, as_image(image, "random_flip_top_bottom"))
 
 
