@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto
 # Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
 TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
-.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-arm nightly warmup-bench fuzz lint bench
+.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-arm nightly warmup-bench fuzz lint docs bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -59,6 +59,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in build/site.
+docs: $(VENV)/.docs
+	$(BIN)/python -m mkdocs build --strict
 
 bench: $(VENV)/.peers $(VENV)/mxnet
 	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(BIN)/python -m bench $(CASES)

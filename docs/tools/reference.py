@@ -1,0 +1,181 @@
+"""The API reference, made from the imported package, so that a new public name appears by itself.
+
+mkdocstrings reads source, in which it cannot follow star imports, decorators and names that are loaded on demand.
+So it is given stubs: each public name where users find it, with the signature and the docstring that it really has.
+"""
+
+import functools
+import importlib
+import inspect
+import textwrap
+from collections import defaultdict
+
+import numbagrad as ng
+
+# The pages of the top-level names, each with the modules that define them. The longest match wins.
+TOPICS = {
+    "Array": "core.arrays",
+    "Creating arrays": "ops.creation ops.grids ops.dlpack",
+    "Dtypes and constants": "ops.casting ops.inspection",
+    "Shapes and indexing": "ops.shaping ops.slicing ops.manipulation ops.indexing ops.scattering ops.repeating",
+    "Elementwise maths": "ops.maths ops.complex_parts",
+    "Reductions and statistics": "ops.reductions ops.statistics ops.quantiles ops.scans",
+    "Sorting and searching": "ops.sorting ops.searching ops.selection ops.sets",
+    "Products": "ops.products ops.linalg",
+    "Other array functions": "ops",
+    "Gradients": "autograd transforms.forward transforms.jacobians transforms.objectives",
+    "jit, vmap and loops": "transforms",
+    "Your own functions": "user",
+    "Memory and debugging": "transforms.autocast transforms.checkpoint transforms.profiler transforms.nan_detection",
+    "Files": "io",
+    "Settings": "settings kernels",
+}
+# Public, but left out of their parents' `__all__`.
+UNLISTED_MODULES = ["numbagrad.gluon.data.vision.images"]
+_LITERALS = (type(None), bool, int, float, str, tuple)
+
+
+def _modules_from(module, path):
+    yield path, module
+    for name in sorted(module.__all__):
+        if inspect.ismodule(value := getattr(module, name)):
+            yield from _modules_from(value, f"{path}.{name}")
+
+
+@functools.cache
+def modules():
+    return dict(_modules_from(ng, "numbagrad")) | {path: importlib.import_module(path) for path in UNLISTED_MODULES}
+
+
+def names_in(module):
+    values = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    return {name: value for name, value in values.items() if not inspect.ismodule(value)}
+
+
+def _unbound(value):
+    return value.func if isinstance(value, functools.partial) else value
+
+
+def is_ours(value):
+    return str(getattr(_unbound(value), "__module__", "")).startswith("numbagrad")
+
+
+def docstring_of(value):
+    """An overriding method without one has that of its base."""
+    return inspect.getdoc(_unbound(value))
+
+
+@functools.cache
+def _homes():
+    """By each object's id, the path under which it is described: its own name, in the first module that has it."""
+    paths = [(path, name, value) for path, module in modules().items() for name, value in names_in(module).items()]
+    paths.sort(key=lambda each: each[1] != getattr(each[2], "__name__", None))
+    return {id(value): f"{path}.{name}" for path, name, value in reversed(paths)}
+
+
+def members_of(kind):
+    """Its public members, with those of private bases. Public bases have entries of their own."""
+    members = {}
+    for base in kind.__mro__:
+        described_elsewhere = any(issubclass(each, base) and id(each) in _homes() for each in kind.__mro__[1:])
+        if is_ours(base) and not described_elsewhere:
+            members |= {name: value for name, value in vars(base).items() if name[0] != "_" and name not in members}
+    return members
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _default(value):
+    if value is inspect.Parameter.empty or isinstance(value, _LITERALS):
+        return value
+    return _Verbatim(getattr(value, "__name__", "...").replace("<lambda>", "..."))
+
+
+def _signature(function):
+    """Without annotations, most of which are private aliases."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([p.replace(annotation=p.empty, default=_default(p.default)) for p in parameters])
+
+
+def _method_signature(kind, name):
+    signature = _signature(getattr(kind, name))
+    if kind is ng.Array and list(signature.parameters) == ["self", "arguments", "options"]:
+        _, *rest = _signature(getattr(ng, name)).parameters.values()  # it passes them on to that function
+        return inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *rest])
+    return signature
+
+
+def _function(name, signature, docstring):
+    return f"def {name}{signature}:\n    {docstring or ''!r}\n"
+
+
+def _member(kind, name, value):
+    if isinstance(value, property):
+        return "@property\n" + _function(name, "(self)", docstring_of(getattr(kind, name)))
+    if not callable(getattr(kind, name)):
+        return f"{name} = {value!r}\n" if isinstance(value, _LITERALS) else f"{name}: ...\n"
+    signature = _method_signature(kind, name)
+    base = next((each for each in kind.__mro__[1:] if id(each) in _homes() and hasattr(each, name)), None)
+    if base is None or value.__doc__:
+        return _function(name, signature, docstring_of(getattr(kind, name)))
+    return "" if signature == _method_signature(base, name) else _function(name, signature, None)
+
+
+def _link(value):
+    return f"[`{(home := _homes()[id(value)]).removeprefix('numbagrad.')}`][{home}]"
+
+
+def _class(name, kind):
+    base = next((each for each in kind.__mro__[1:] if id(each) in _homes() and is_ours(each)), None)
+    docstring = inspect.cleandoc(kind.__doc__ or "") + (f"\n\nA subclass of {_link(base)}." if base else "")
+    body = [f"{docstring!r}\n"]
+    if constructor := next(filter(inspect.isfunction, (kind.__init__, kind.__new__)), None):
+        body.append(_function("__init__", _signature(constructor), None))
+    body += [_member(kind, *member) for member in members_of(kind).items()]
+    return f"class {name}:\n" + textwrap.indent("".join(body), "    ")
+
+
+def _entry(path, name, value):
+    if not callable(value):
+        return f"{name} = {value!r}\n"
+    if not is_ours(value):
+        return f"{name}: ...\n'The same object as `{value.__module__}.{value.__name__}`.'\n"
+    if _homes()[id(value)] != f"{path}.{name}":
+        return f"{name}: ...\n'Another name for {_link(value)}.'\n"
+    return _class(name, value) if inspect.isclass(value) else _function(name, _signature(value), docstring_of(value))
+
+
+def stubs():
+    """Source, by the path of each file."""
+    return {
+        f"{path.replace('.', '/')}/__init__.py": "\n".join(_entry(path, *each) for each in names_in(module).items())
+        for path, module in modules().items()
+    }
+
+
+def _topic(value):
+    if not is_ours(value):
+        return "Dtypes and constants"
+    home = "core.arrays" if value is ng.Array else value.__module__.removeprefix("numbagrad.")
+    topics = {prefix: topic for topic, prefixes in TOPICS.items() for prefix in prefixes.split()}
+    return topics[max((prefix for prefix in topics if f"{home}.".startswith(f"{prefix}.")), key=len)]
+
+
+def _page(title, introduction, path, names):
+    return "\n\n".join([f"# {title}", introduction, *(f"::: {path}.{name}" for name in names)]) + "\n"
+
+
+def pages():
+    """Markdown, by section and title."""
+    names = defaultdict(list)
+    for name, value in names_in(ng).items():
+        names[_topic(value)].append(name)
+    introduction = "These names are in `numbagrad` itself."
+    sections = {"numbagrad": {each: _page(each, introduction, "numbagrad", names[each]) for each in TOPICS}}
+    for path, module in sorted(modules().items())[1:]:
+        title = path.removeprefix("numbagrad.")
+        section = sections.setdefault("Gluon" if title.startswith("gluon") else "Modules", {})
+        section[title] = _page(path, inspect.getdoc(module), path, names_in(module))
+    return {name: sections[name] for name in ("numbagrad", "Modules", "Gluon")}
