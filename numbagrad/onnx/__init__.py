@@ -1,0 +1,1 @@
+"""Export of blocks and functions as ONNX models."""
