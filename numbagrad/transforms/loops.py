@@ -12,6 +12,7 @@ from numbagrad.autograd.tape import Mode, is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.modes import Switch, modes
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, alias, on_device_of
 from numbagrad.core.operands import as_array
 from numbagrad.core.weak_arrays import WeakArray
@@ -93,6 +94,7 @@ def scan(
     return run_scan(f, init, xs, length, reverse, "scan")
 
 
+@replaceable
 def recur(f: Callable[[Any, Any], Any], init: Any, xs: Sequence[Any], reverse: bool = False) -> tuple[Any, Any]:
     """`scan` for the library's layers, where `xs` is a list and `y` an array. It unrolls what is too short to repay
     tracing, or has a carry that changes its dtype.
@@ -159,7 +161,7 @@ def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], in
         goes_on = holds(first)
         carries = [goes_on, ops.zeros((), dtypes.int64, device=goes_on.device), *first]
         return in_python_if_need_be(
-            lambda: _traced_while(step, carries, key)[2:],
+            lambda: traced_while(step, carries, key)[2:],
             lambda: in_python(goes_on, first),
             caller,
             modes.tracer is None,
@@ -168,7 +170,8 @@ def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], in
     return carry.last(carry.run(loop))
 
 
-def _traced_while(step: Callable[..., Sequence[Array]], carries: Sequence[Array], key: NextKey) -> Sequence[Array]:
+@replaceable
+def traced_while(step: Callable[..., Sequence[Array]], carries: Sequence[Array], key: NextKey) -> Sequence[Array]:
     """The first two carries are whether to go on, and the count of steps."""
     if not all(x._layout.spec.is_known for x in carries):
         raise NeedsValue("while_loop gets an array whose size depends on data")

@@ -10,6 +10,7 @@ from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
@@ -146,6 +147,7 @@ def _pooling_windows(x: Array, kernel: Any, stride: Any, padding: Any, ceil_mode
     return fit_windows(x, caller, kernel, stride, padding, ceil_mode=ceil_mode)
 
 
+@replaceable
 def max_pool(
     x: ArrayLike,
     kernel: int | Sequence[int],
@@ -163,6 +165,7 @@ def max_pool(
     return _MAX_POOL(x, parameters=(_pooling_windows(x, kernel, stride, padding, ceil_mode, "max_pool"),))
 
 
+@replaceable
 def avg_pool(
     x: ArrayLike,
     kernel: int | Sequence[int],
@@ -218,6 +221,7 @@ def _bins(size: int, count: int, device: str) -> tuple[Array, Array]:
     return bins * size // count + arange(longest, device=device), ((bins + 1) * size + count - 1) // count
 
 
+@replaceable
 def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     """The means of as many bins as `output_size` asks for along the spatial axes of `x`, (batch, channels, *spatial).
 
@@ -237,6 +241,7 @@ def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     return astype(x, result, copy=False)
 
 
+@replaceable
 def adaptive_max_pool(x: ArrayLike, output_size: int | Sequence[int]) -> Array:
     """The maxima of the bins that `adaptive_avg_pool` averages. The first maximum of each gets the gradient."""
     x = spatial(x, "adaptive_max_pool")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Shape
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import arange
@@ -51,6 +52,7 @@ def _linear(x: Array, sizes: Shape, align_corners: bool) -> Array:
     return astype(resized, result, copy=resized is x)
 
 
+@replaceable
 def resize(
     x: ArrayLike,
     size: int | Sequence[int],

@@ -16,6 +16,7 @@ from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.layout import ArraySpec, Placement
 from numbagrad.base.modes import Switch, modes
+from numbagrad.base.replaceable import replaceable
 from numbagrad.base.storage import next_era
 from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.operands import Ref
@@ -31,6 +32,7 @@ from numbagrad.transforms.control.subgraphs import below_the_tape, closed, dense
 BranchFunction = Callable[..., Sequence[Array]]
 
 
+@replaceable
 def choose(
     condition: Array | bool,
     branches: Sequence[BranchFunction],

@@ -17,6 +17,7 @@ from numbagrad.autograd.tape import is_differentiated, is_recording
 from numbagrad.base.deferred import NeedsValue, differ
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.modes import Switch, modes
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, memory_of, with_node
 from numbagrad.graph.pullback import Path, Pullback
 from numbagrad.ops.random.keys import KeyStream, NextKey
@@ -40,6 +41,7 @@ StepFunction = Callable[[Sequence[Array], Sequence[Array]], Outputs]  # of the c
 _GATHERINGS = Gathering.CARRIED, Gathering.STACKED, Gathering.SUMMED, Gathering.SHARED  # of the fields of Outputs
 
 
+@replaceable
 def repeat(
     step: StepFunction,
     carries: Sequence[Array],
