@@ -7,6 +7,7 @@ All else may change.
 from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
 
+import numpy as _numpy
 from numpy import (
     bool as bool,
     complex64 as complex64,
@@ -37,11 +38,16 @@ from numbagrad.autograd.functional import grad as grad, value_and_grad as value_
 from numbagrad.base import dtypes as _dtypes, moved as _moved
 from numbagrad.core.arrays import Array as Array
 from numbagrad.kernels.specializations import Specialization as Specialization, specializations as specializations
+from numbagrad.ops.applying import *
+from numbagrad.ops.brackets import *
 from numbagrad.ops.casting import *
+from numbagrad.ops.choosing import *
 from numbagrad.ops.complex_parts import *
+from numbagrad.ops.constructors import *
 from numbagrad.ops.creation import *
 from numbagrad.ops.dlpack import *
 from numbagrad.ops.grids import *
+from numbagrad.ops.index_arrays import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
 from numbagrad.ops.linalg.contraction import *
@@ -53,10 +59,15 @@ from numbagrad.ops.maths.logic import *
 from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
+from numbagrad.ops.numpy_names import *
+from numbagrad.ops.orderings import *
 from numbagrad.ops.products import *
+from numbagrad.ops.putting import *
 from numbagrad.ops.quantiles import *
+from numbagrad.ops.queries import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.repeating import *
+from numbagrad.ops.resizing import *
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
@@ -65,6 +76,7 @@ from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.sorting import *
+from numbagrad.ops.stacking import *
 from numbagrad.ops.statistics import *
 from numbagrad.settings import (
     default_device as default_device,
@@ -86,9 +98,17 @@ _moved.add_old_names(__name__)
 
 if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a` above marks a name as public
     from ml_dtypes import bfloat16 as bfloat16
+    from numpy import exceptions as exceptions, typing as typing
 
-    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn
-    from numbagrad.io import genfromtxt as genfromtxt, load as load, save as save
+    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn, testing as testing
+    from numbagrad.io import (
+        genfromtxt as genfromtxt,
+        load as load,
+        loadtxt as loadtxt,
+        save as save,
+        savetxt as savetxt,
+        savez as savez,
+    )
     from numbagrad.transforms.autocast import autocast as autocast
     from numbagrad.transforms.checkpoint import checkpoint as checkpoint
     from numbagrad.transforms.cond import cond as cond
@@ -117,7 +137,7 @@ else:
     _ON_DEMAND = {
         name: module
         for module, names in {
-            "io": "genfromtxt load save",
+            "io": "genfromtxt load loadtxt save savetxt savez",
             "transforms.autocast": "autocast",
             "transforms.checkpoint": "checkpoint",
             "transforms.cond": "cond",
@@ -140,6 +160,10 @@ else:
     def __getattr__(name: str) -> _Any:
         if name == "bfloat16":  # on demand, as ml_dtypes is slow to import
             return _dtypes.bfloat16.numpy.type
+        if name in ("exceptions", "typing"):  # NumPy's are right for us; but not in `__all__`, under such common names
+            return getattr(_numpy, name)
+        if name == "testing":
+            return _imported(name)
         if name == "special":  # where SciPy looks for our operators, with SCIPY_ARRAY_API=1
             return _imported("ops.overrides").special
         if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn"):
@@ -153,3 +177,4 @@ else:
 
     __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(tree))]
     __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", "tree", *_ON_DEMAND]
+    __all__ += ["testing"]

@@ -139,6 +139,11 @@ class Array:
     def device(self) -> str:
         return self._layout.spec.device
 
+    @property
+    def flags(self) -> Any:
+        """Whether it is `c_contiguous`, `f_contiguous` and `writeable`. Unlike NumPy's, these cannot be set."""
+        return ops.flags_of(self)
+
     def __len__(self) -> int:
         if not self._layout.shape:
             raise TypeError("len() of a 0-d array")
@@ -163,12 +168,17 @@ class Array:
         """A copy, as a NumPy array. `numpy.asarray(x)` shares memory instead."""
         return making_room(ops.on_host(self).copy)
 
-    def item(self) -> Any:
-        """The only element, as a Python scalar."""
-        return ops.only_element(self)
+    def item(self, *index: Any) -> Any:
+        """The only element, or the one at a flat index or an index for each axis, as a Python scalar."""
+        return ops.on_host(self).item(*index) if index else ops.only_element(self)
 
     def tolist(self) -> Any:
+        """The elements as Python scalars, in nested lists."""
         return making_room(ops.on_host(self).tolist)
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """The bytes of the elements, row by row, or with "F" column by column."""
+        return making_room(ops.on_host(self).tobytes, order)
 
     def __bool__(self) -> bool:
         return bool(ops.on_host(self))
@@ -266,25 +276,39 @@ class Array:
 
     # Views, copies and conversions
 
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> Array:
-        return ops.astype(self, dtype, copy=copy)
+    def astype(self, dtype: DTypeLike, copy: bool = True, *, order: str = "K", casting: str = "unsafe") -> Array:
+        """`numbagrad.astype` of this array; or a TypeError, if NumPy's rule `casting` does not allow the change."""
+        if order == "K" and casting == "unsafe":
+            return ops.astype(self, dtype, copy=copy)
+        return ops.converted(self, dtype, copy, order, casting)
 
-    def copy(self) -> Array:
-        return ops.copy(self)
+    def copy(self, order: str = "C") -> Array:
+        """`numbagrad.copy` of this array."""
+        return ops.copy(self, order)
+
+    def view(self, dtype: DTypeLike = None) -> Array:
+        """The same memory. As another `dtype` it shows the same bytes, and like `detach()` has no gradient.
+
+        If the elements then have another size, the last axis changes its length, and must be contiguous.
+        """
+        return ops.view_as(self, dtype)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
         if stream is not None:
             raise ValueError(f"to_device: numbagrad chooses its own stream, got {stream!r}")
         return ops.asarray(self, device=device)
 
-    def reshape(self, *shape: int | Sequence[int]) -> Array:
-        return ops.reshape(self, _unpacked(shape))
+    def reshape(self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None) -> Array:
+        """`numbagrad.reshape` of this array. The sizes may be given one by one."""
+        return ops.reshape(self, _unpacked(shape), order, copy=copy)
 
-    def ravel(self) -> Array:
-        return ops.ravel(self)
+    def ravel(self, order: str = "C") -> Array:
+        """`numbagrad.ravel` of this array."""
+        return ops.ravel(self, order)
 
-    def flatten(self) -> Array:
-        return ops.reshape(self, -1, copy=True)
+    def flatten(self, order: str = "C") -> Array:
+        """Like `ravel`, but always a copy."""
+        return ops.flatten(self, order)
 
     def squeeze(self, axis: Axes = None) -> Array:
         return ops.squeeze(self, axis)
@@ -322,6 +346,8 @@ class Array:
     def conj(self) -> Array:
         return ops.conj(self)
 
+    conjugate = _method("conj")
+
     # Indexing
 
     def __getitem__(self, key: Any) -> Array:
@@ -342,12 +368,44 @@ class Array:
     def take(self, indices: ArrayLike, axis: int | None = None) -> Array:
         return ops.take(self, indices, axis)
 
+    def compress(self, condition: ArrayLike, axis: int | None = None) -> Array:
+        """`numbagrad.compress` of this array."""
+        return ops.compress(condition, self, axis)
+
+    @property
+    def flat(self) -> Any:
+        """The elements row by row, to iterate over or to index as a vector. Writes go to this array."""
+        return ops.FlatIterator(self)
+
+    @flat.setter
+    def flat(self, values: ArrayLike) -> None:
+        self.flat[:] = values
+
+    # In place. These are writes like `x[...] = value`, and so have gradients.
+
+    def fill(self, value: ArrayLike) -> None:
+        """Sets every element to one number."""
+        ops.fill_with(self, value)
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool = True) -> None:
+        """Sorts this array in place. `numbagrad.sort` gives a copy."""
+        ops.reorder(self, ops.sort, axis, kind=kind, stable=stable)
+
+    def partition(self, kth: int | Sequence[int], axis: int = -1, kind: str = "introselect") -> None:
+        """`numbagrad.partition`, in place."""
+        ops.reorder(self, ops.partition, axis, kth=kth, kind=kind)
+
+    def put(self, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
+        """`numbagrad.put` into this array."""
+        ops.put(self, indices, values, mode)
+
     # Reductions and other functions of one array. `x.sum(0)` is `sum(x, 0)`.
 
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
     cumsum, cumprod, argsort, searchsorted = map(_method, ("cumsum", "cumprod", "argsort", "searchsorted"))
     clip, round, repeat, dot, diagonal, trace = map(_method, ("clip", "round", "repeat", "dot", "diagonal", "trace"))
+    argpartition, choose = map(_method, ("argpartition", "choose"))
 
     def __round__(self, decimals: int | None = None) -> Array | int:
         return int(ops.round(self)) if decimals is None else ops.round(self, decimals)

@@ -77,6 +77,14 @@ def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
             making_room(npy.write, temporary, _exported(path, arrays))
 
 
+def savez(file: PathLike, *args: ArrayLike, **kwds: ArrayLike) -> None:
+    """`save` to the path of an `.npz` file, which gets that suffix if need be. Unnamed arrays are `arr_0` and so on."""
+    path, unnamed = os.fsdecode(file), {f"arr_{number}": x for number, x in enumerate(args)}
+    if taken := unnamed.keys() & kwds.keys():
+        raise ValueError(f"savez: the name {min(taken)!r} is needed for an unnamed array")
+    save(path if _format(path) == NPZ else path + NPZ, kwds | unnamed)
+
+
 def _imported(data: NumPyArray) -> Array:
     if data.dtype == bool and data.view("uint8").max(initial=0) > 1:  # other libraries expect 0 or 1
         data = data.view("uint8").astype(bool)

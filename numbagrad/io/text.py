@@ -6,11 +6,15 @@ import csv
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.io import tables
-from numbagrad.ops import asarray
+from numbagrad.ops import asarray, on_host
+from numbagrad.ops.casting import widened
+from numbagrad.ops.creation import holds_arrays
 
 Row = TypeVar("Row")
 
@@ -23,6 +27,17 @@ def genfromtxt(fname: Any, dtype: DTypeLike = None, **options: Any) -> Array:
     """
     wanted = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
     return asarray(tables.read(fname, wanted, **options), wanted)
+
+
+def loadtxt(fname: Any, dtype: DTypeLike = None, *args: Any, **options: Any) -> Array:
+    """`numpy.loadtxt`, as the default float. For a table with missing values, use `genfromtxt`."""
+    wanted = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
+    return asarray(np.loadtxt(fname, wanted.compute.numpy, *args, **options), wanted)
+
+
+def savetxt(fname: Any, X: ArrayLike, *args: Any, **options: Any) -> None:
+    """`numpy.savetxt`: writes a vector or a matrix as text, a row on each line."""
+    np.savetxt(fname, on_host(widened(asarray(X))) if holds_arrays(X) else X, *args, **options)
 
 
 def read_rows(path: str, delimiter: str, parse: Callable[[list[str]], Row]) -> list[Row]:

@@ -72,6 +72,16 @@ class ArrayNamespace(Namespace):
         return function
 
 
+class _Absent:
+    """Hides a member of Array that MXNet's arrays lack, as programs tell them from NumPy's by such members."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
+
+
 class _ArrayClass(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         """MXNet derives `np.ndarray` from NDArray, and programs test for the one to find both."""
@@ -86,6 +96,9 @@ class MXArray(Array, metaclass=_ArrayClass):
     __slots__ = ()
     _dialect: ClassVar[Dialect]
     stype = "default"
+    argpartition, choose, compress, conjugate, fill, flags, flat, partition, put, tobytes, view = (
+        _Absent() for _ in range(11)
+    )
 
     def __init_subclass__(cls, dialect: Dialect | None = None) -> None:
         if dialect is None:

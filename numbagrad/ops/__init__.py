@@ -6,9 +6,14 @@ This namespace also has the functions that Array's methods and the backward pass
 from numbagrad.autograd.imperative import attach_grad as attach_grad, backward as backward, gradient_of as gradient_of
 from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
+from numbagrad.ops.applying import *
+from numbagrad.ops.brackets import *
 from numbagrad.ops.casting import *
+from numbagrad.ops.casting import converted as converted
 from numbagrad.ops.checks import checked as checked
+from numbagrad.ops.choosing import *
 from numbagrad.ops.complex_parts import *
+from numbagrad.ops.constructors import *
 from numbagrad.ops.conversions import warn_of_lost_gradient as warn_of_lost_gradient
 from numbagrad.ops.creation import *
 from numbagrad.ops.creation import convert as convert
@@ -16,6 +21,7 @@ from numbagrad.ops.dlpack import *
 from numbagrad.ops.dlpack import to_dlpack as to_dlpack
 from numbagrad.ops.gradients import accumulate as accumulate, conform as conform
 from numbagrad.ops.grids import *
+from numbagrad.ops.index_arrays import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item, set_item as set_item
 from numbagrad.ops.inspection import *
@@ -36,11 +42,22 @@ from numbagrad.ops.maths.logic import *
 from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
+from numbagrad.ops.members import (
+    FlatIterator as FlatIterator,
+    fill_with as fill_with,
+    flags_of as flags_of,
+    reorder as reorder,
+    view_as as view_as,
+)
+from numbagrad.ops.orderings import *
 from numbagrad.ops.overrides import call_function as call_function, call_ufunc as call_ufunc
 from numbagrad.ops.products import *
+from numbagrad.ops.putting import *
 from numbagrad.ops.quantiles import *
+from numbagrad.ops.queries import *
 from numbagrad.ops.reductions import *
 from numbagrad.ops.repeating import *
+from numbagrad.ops.resizing import *
 from numbagrad.ops.restriding import cleared as cleared, restrided as restrided
 from numbagrad.ops.scans import *
 from numbagrad.ops.scattering import *
@@ -48,9 +65,11 @@ from numbagrad.ops.searching import *
 from numbagrad.ops.selection import *
 from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
+from numbagrad.ops.shaping import flatten as flatten
 from numbagrad.ops.slicing import *
 from numbagrad.ops.slicing import assemble as assemble
 from numbagrad.ops.sorting import *
+from numbagrad.ops.stacking import *
 from numbagrad.ops.statistics import *
 from numbagrad.ops.writing import assign as assign, update as update
 

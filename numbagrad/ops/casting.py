@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from numbagrad.base import dtypes
-from numbagrad.base.dtypes import DTypeLike
-from numbagrad.base.layout import ArraySpec, Layout, as_device, is_gpu
+from numbagrad.base.dtypes import DType, DTypeLike
+from numbagrad.base.layout import ArraySpec, Layout, Placement, as_device, dense_strides, is_gpu
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.interceptors import without_history
@@ -13,7 +17,7 @@ from numbagrad.ops.copies import ASTYPE, copying
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.transfers import TRANSFER
 
-__all__ = ["astype", "copy", "result_type", "stop_gradient"]
+__all__ = ["astype", "copy", "promote_types", "result_type", "stop_gradient"]
 
 
 def needs_transfer(device: str, other: str) -> bool:
@@ -44,9 +48,60 @@ def widened(x: Array) -> Array:
     return astype(x, x._layout.dtype.compute, copy=False)
 
 
-def copy(x: ArrayLike, /) -> Array:
-    """A contiguous copy, through which gradients flow."""
-    return modes.run(*copying(as_array(x)))
+def copy(x: ArrayLike, /, order: str | None = "C") -> Array:
+    """A contiguous copy, through which gradients flow. With `order="F"` it is column-major, with "K" like `x`."""
+    x = as_array(x)
+    if order != "C" and is_column_major(order, x):
+        return copy(x.T).T
+    return modes.run(*copying(x))
+
+
+def has_fortran_layout(layout: Layout) -> bool:
+    """Whether the elements lie column by column, without gaps."""
+    by_columns = range(len(layout.shape) - 1, -1, -1)
+    return layout.placement is not Placement.UNKNOWN and (
+        not layout.spec.size or layout.strides == dense_strides(layout.shape, layout.dtype.size, by_columns)
+    )
+
+
+def _order_letter(order: str | None) -> str:
+    if order is not None and order not in tuple("CFAKcfak"):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', got {order!r}")
+    return (order or "K").upper()
+
+
+def is_column_major(order: str | None, like: Array) -> bool:
+    """Whether NumPy's `order` asks for that: "F" does, and so do "A" and "K" if `like` is not row-major too."""
+    letter = _order_letter(order or "C")
+    return letter == "F" or (letter != "C" and not like._layout.is_contiguous and has_fortran_layout(like._layout))
+
+
+def in_order(x: Array, order: str | None) -> Array:
+    """`x` itself, or a copy if `order` is "C" or "F" and its elements do not lie so."""
+    letter = _order_letter(order)
+    is_so = x._layout.is_contiguous if letter == "C" else letter != "F" or has_fortran_layout(x._layout)
+    return x if is_so else copy(x, letter)
+
+
+def is_cast_allowed(source: DType, target: DType, casting: Any) -> bool:
+    """By one of NumPy's rules, which ml_dtypes follows for bfloat16 but for "same_kind"."""
+    if casting == "same_kind":
+        return dtypes.keeps_kind(source, target)
+    return np.can_cast(source.numpy, target.numpy, casting)
+
+
+def cast_by_rule(x: Array, dtype: DTypeLike, casting: str, caller: str) -> Array:
+    """`x` as `dtype`, without a needless copy; or a TypeError if the rule `casting` forbids that."""
+    source, target = x._layout.dtype, dtypes.as_dtype(dtype)
+    if not is_cast_allowed(source, target, casting):
+        raise TypeError(f"{caller}: casting={casting!r} does not allow {source} to become {target}")
+    return astype(x, target, copy=False)
+
+
+def converted(x: Array, dtype: DTypeLike, copy: bool, order: str, casting: str) -> Array:
+    """`Array.astype` with all its options."""
+    result = in_order(cast_by_rule(x, dtype, casting, "astype"), order)
+    return astype(result, dtype, copy=copy and result is x)
 
 
 def stop_gradient(x: ArrayLike, /) -> Array:
@@ -63,6 +118,11 @@ def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> DTypeLike:
         for item in arrays_and_dtypes
     ]
     return common_dtype(*layouts).numpy
+
+
+def promote_types(type1: DTypeLike, type2: DTypeLike, /) -> np.dtype[Any]:
+    """The dtype that two dtypes promote to. Unlike in NumPy, an integer type never widens a floating one."""
+    return dtypes.promote(dtypes.as_dtype(type1), dtypes.as_dtype(type2)).numpy
 
 
 def _layout_of(item: DTypeLike) -> Layout:

@@ -21,13 +21,13 @@ from numbagrad.core.operands import Operand, Ref, Weak, as_array, operand
 from numbagrad.core.operators import Operator
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ir.tasks import Loop, Task, position
-from numbagrad.ops.casting import astype, needs_transfer
+from numbagrad.ops.casting import astype, in_order, is_column_major, needs_transfer
 from numbagrad.ops.copies import FILL, copying
 from numbagrad.ops.declaring.axes import as_shape, integer
 from numbagrad.ops.declaring.numpy_values import numpy_arrays_in, watched
 from numbagrad.ops.declaring.rules import check_fits, common_dtype
 from numbagrad.ops.interchange import NativeCopy, can_share, from_cuda_array_interface, from_numpy
-from numbagrad.ops.shaping import expand_dims
+from numbagrad.ops.shaping import expand_dims, with_rank
 from numbagrad.ops.slicing import stack
 from numbagrad.ops.transfers import finish_reading, shared_storages
 
@@ -52,11 +52,18 @@ _MOST_STACKED = 256  # NumPy arrays in a list that a trace takes as inputs; each
 
 
 def asarray(
-    data: ArrayLike, /, dtype: DTypeLike = None, device: str | None = None, *, copy: bool | None = None
+    data: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+    *,
+    copy: bool | None = None,
+    order: str | None = None,
 ) -> Array:
     """`data` as an Array, sharing its memory where that is possible, unless `copy` says otherwise.
 
     NumPy input keeps its dtype. Python floats take the default dtype, and Python integers int64.
+    With `order="C"` the elements lie row by row, and with "F" column by column.
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     is_new = False
@@ -66,6 +73,7 @@ def asarray(
     else:
         x, is_new = making_room(_from_foreign, data, wanted, None, device)
     result = astype(x, wanted or x._layout.dtype, copy=bool(copy) and not is_new, device=device)
+    result = result if order is None else in_order(result, order)
     if result._link is not None and result is not x:  # NumPy's is an array, even if it was made of a scalar
         result._link.is_mutable = True
     if result is not x and not (is_new or isinstance(data, Array)):
@@ -75,9 +83,18 @@ def asarray(
     return result
 
 
-def array(data: ArrayLike, /, dtype: DTypeLike = None, device: str | None = None, *, copy: bool | None = True) -> Array:
-    """Like `asarray`, but a copy."""
-    return asarray(data, dtype, device, copy=copy)
+def array(
+    data: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = None,
+    ndmin: int = 0,
+) -> Array:
+    """Like `asarray`, but a copy. Leading axes of size 1 are added until there are `ndmin`."""
+    return with_rank(asarray(data, dtype, device, copy=copy, order=order), ndmin)
 
 
 def convert(data: ArrayLike, floats: DType | None, device: str | None) -> Array:
@@ -137,6 +154,11 @@ def _leaves_of_each_type(data: Any) -> dict[type, Any]:
         for item in data:
             leaves |= _leaves_of_each_type(item) if _is_nested(type(item)) else {}
     return leaves
+
+
+def holds_arrays(data: Any) -> bool:
+    """Whether it is, or is a nested sequence that has, something that NumPy could take only by reading its values."""
+    return any(issubclass(kind, Array | Deferred) for kind in _leaves_of_each_type([data]))
 
 
 def _dtype_of_scalar(value: ArrayLike) -> DType:
@@ -205,50 +227,92 @@ def fill(value: ArrayLike, shape: Shape, dtype: DType, device: str) -> Array:
     return modes.run(FILL, (values,), (dtype, device, shape))
 
 
-def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """An array of `fill_value`, which is broadcast, and which decides the dtype unless that is given."""
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C", *, device: str | None = None
+) -> Array:
+    """An array of `fill_value`, which is broadcast, and which decides the dtype unless that is given.
+
+    Here and in `zeros`, `ones` and `empty`, `order="F"` gives a column-major array.
+    """
     dtype = _dtype_of_scalar(fill_value) if dtype is None else dtypes.as_dtype(dtype)
-    return fill(fill_value, as_shape(shape, "full"), dtype, as_device(device))
+    filled = fill(fill_value, as_shape(shape, "full"), dtype, as_device(device))
+    return filled if order == "C" else in_order(filled, order)
 
 
-def _constant(value: int, shape: ShapeLike, dtype: DTypeLike, device: str | None, caller: str) -> Array:
-    return full(as_shape(shape, caller), value, dtypes.default_float() if dtype is None else dtype, device=device)
+def _constant(value: int, shape: ShapeLike, dtype: DTypeLike, order: str, device: str | None, caller: str) -> Array:
+    dtype = dtypes.default_float() if dtype is None else dtype
+    return full(as_shape(shape, caller), value, dtype, order, device=device)
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
+def zeros(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", *, device: str | None = None) -> Array:
     """An array of zeros."""
-    return _constant(0, shape, dtype, device, "zeros")
+    return _constant(0, shape, dtype, order, device, "zeros")
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
+def ones(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", *, device: str | None = None) -> Array:
     """An array of ones."""
-    return _constant(1, shape, dtype, device, "ones")
+    return _constant(1, shape, dtype, order, device, "ones")
 
 
-def empty(shape: ShapeLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
+def empty(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", *, device: str | None = None) -> Array:
     """An array whose contents are unspecified."""
-    return _constant(0, shape, dtype, device, "empty")
+    return _constant(0, shape, dtype, order, device, "empty")
 
 
-def full_like(x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """`full` with the shape of `x`, and by default its dtype and device."""
-    spec = asarray(x)._layout.spec
-    return full(spec.shape, fill_value, spec.dtype if dtype is None else dtype, device=device or spec.device)
+def full_like(
+    x: ArrayLike,
+    /,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str = "C",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Array:
+    """`full`, by default with the shape, dtype and device of `x`. Unlike NumPy's, it is row-major unless told."""
+    x = asarray(x)
+    spec, order = x._layout.spec, "F" if order != "C" and is_column_major(order, x) else "C"
+    shape, dtype = spec.shape if shape is None else shape, spec.dtype if dtype is None else dtype
+    return full(shape, fill_value, dtype, order, device=device or spec.device)
 
 
-def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """`zeros` with the shape of `x`, and by default its dtype and device."""
-    return full_like(x, 0, dtype, device=device)
+def zeros_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    order: str = "C",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Array:
+    """`zeros`, by default with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
-def ones_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """`ones` with the shape of `x`, and by default its dtype and device."""
-    return full_like(x, 1, dtype, device=device)
+def ones_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    order: str = "C",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Array:
+    """`ones`, by default with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
-def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """`empty` with the shape of `x`, and by default its dtype and device."""
-    return full_like(x, 0, dtype, device=device)
+def empty_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    order: str = "C",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Array:
+    """`empty`, by default with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
 _RangeParameters = tuple[int, DType, str]
@@ -308,9 +372,16 @@ def arange(
 
 
 def eye(
-    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: DTypeLike = None, *, device: str | None = None
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
 ) -> Array:
     """Ones on the diagonal that lies `k` above the main one, and zeros elsewhere."""
     rows, columns = (arange(n, device=device) for n in as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye"))
     diagonal = expand_dims(rows, 1) + integer(k, "eye", "k") == columns
-    return astype(diagonal, dtypes.default_float() if dtype is None else dtype)
+    return asarray(diagonal, dtypes.default_float() if dtype is None else dtype, order=order)

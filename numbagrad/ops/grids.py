@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops.casting import astype, copy
+from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import arange, asarray
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.manipulation import broadcast_arrays
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import isfinite, where
-from numbagrad.ops.shaping import reshape
+from numbagrad.ops.shaping import moveaxis, reshape
 from numbagrad.ops.sorting import searchsorted
 
 __all__ = ["interp", "linspace", "meshgrid"]
@@ -30,31 +33,50 @@ def linspace(
     /,
     num: int = 50,
     endpoint: bool = True,
+    retstep: bool = False,
     *,
     dtype: DTypeLike = None,
+    axis: int = 0,
     device: str | None = None,
-) -> Array:
-    """`num` evenly spaced numbers from `start` to `stop`, along a new first axis. The ends are exact."""
+) -> Any:
+    """`num` evenly spaced numbers from `start` to `stop`, along a new `axis`. The ends are exact.
+
+    With `retstep`, the result is a pair: those numbers, and the distance between them.
+    """
     natural, (count,) = _float_for(start, stop), as_shape(num, "linspace")
     device = device or next((x.device for x in (start, stop) if isinstance(x, Array)), None)
     first, last = (asarray(x, dtypes.promote(natural, dtypes.float64), device) for x in (start, stop))
     steps = max(count - 1 if endpoint else count, 1)
     positions = reshape(arange(count, device=device), (count, *[1] * max(first.ndim, last.ndim)))
-    values = where(positions == 0, first, where(positions == steps, last, first + positions * ((last - first) / steps)))
+    step = (last - first) / steps
+    values = where(positions == 0, first, where(positions == steps, last, first + positions * step))
     dtype = natural if dtype is None else dtypes.as_dtype(dtype)
-    return astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
+    values = astype(values // 1 if dtype.is_integer else values, dtype, copy=False)
+    values = moveaxis(values, 0, axis) if axis else values
+    if not retstep:
+        return values
+    return values, astype(step if count > bool(endpoint) else step * math.nan, dtype if dtype.is_inexact else natural)
 
 
-def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
-    """A coordinate array for each vector, over the grid that they span. With "xy" the first two axes swap."""
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> tuple[Array, ...]:
+    """A coordinate array for each vector, over the grid that they span. With "xy" the first two axes swap.
+
+    With `sparse`, each has size 1 along the axes of the others, so that they broadcast to the grid.
+    Without `copy` they are views, and read-only unless `sparse`.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     vectors = [reshape(x, -1) for x in arrays]
-    lined_up = [reshape(x, (x.size, *[1] * (len(axes) - axis - 1))) for x, axis in zip(vectors, axes, strict=True)]
-    return tuple(map(copy, broadcast_arrays(*lined_up)))
+    grids = [along_one_axis(x, axis, len(axes)) for x, axis in zip(vectors, axes, strict=True)]
+    return tuple([x.copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids))])
+
+
+def along_one_axis(vector: Array, axis: int, rank: int) -> Array:
+    """A view with `rank` axes, of which all others have size 1."""
+    return reshape(vector, [vector.size if each == axis else 1 for each in range(rank)])
 
 
 def interp(

@@ -1,7 +1,8 @@
-"""What dtypes and devices there are, as the Array API standard asks."""
+"""Questions about dtypes, and what dtypes and devices there are, as the Array API standard asks."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import MAX_RANK, as_device
 from numbagrad.core.arrays import Array
+from numbagrad.ops.casting import is_cast_allowed
 
-__all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype"]
+__all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype", "issubdtype"]
 
 _KINDS = {
     "bool": ("bool",),
@@ -37,6 +39,24 @@ class FloatInfo(NamedTuple):
     def tiny(self) -> float:
         return self.smallest_normal
 
+    @property
+    def smallest_subnormal(self) -> float:
+        return self.smallest_normal * self.eps
+
+    @property
+    def nmant(self) -> int:
+        """The number of bits in the fraction."""
+        return -round(math.log2(self.eps))
+
+    @property
+    def precision(self) -> int:
+        """About how many decimal digits are exact."""
+        return int(-math.log10(self.eps))
+
+    @property
+    def resolution(self) -> float:
+        return float(self.dtype.type(10.0**-self.precision))
+
 
 def _dtype_of(value: Array | DTypeLike) -> DType:
     return dtypes.as_dtype(value.dtype if isinstance(value, Array | np.ndarray) else value)
@@ -59,10 +79,18 @@ def iinfo(type: Array | DTypeLike, /) -> np.iinfo[Any]:
     return np.iinfo(_dtype_of(type).numpy)
 
 
-def can_cast(from_: Array | DTypeLike, to: DTypeLike, /) -> bool:
-    """Whether promotion alone turns the first type into the second."""
+def can_cast(from_: Array | DTypeLike, to: DTypeLike, /, casting: str | None = None) -> bool:
+    """Whether promotion alone turns the first type into the second; or whether NumPy's rule `casting` allows it."""
     source, target = _dtype_of(from_), dtypes.as_dtype(to)
-    return target in dtypes.at_or_above(source)
+    return target in dtypes.at_or_above(source) if casting is None else is_cast_allowed(source, target, casting)
+
+
+def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
+    """Whether the first dtype is the second, or of its kind, such as `floating` or `integer`. bfloat16 is floating."""
+    if np.issubdtype(arg1, arg2):
+        return True
+    is_floating = isinstance(arg2, type) and issubclass(np.floating, arg2)
+    return is_floating and (arg1 if isinstance(arg1, type) else np.dtype(arg1).type).__name__ == "bfloat16"
 
 
 def isdtype(dtype: DTypeLike, kind: DTypeLike | str | tuple[Any, ...]) -> bool:

@@ -9,12 +9,14 @@ import numpy as np
 
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
+from numbagrad.ops import reductions
 from numbagrad.ops.casting import copy
 from numbagrad.ops.creation import arange, full
 from numbagrad.ops.declaring.axes import as_shape, broadcast, integer, one_axis, sizes
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import greater_equal, less_equal, where
+from numbagrad.ops.repeating import repeat
 from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import concat, split
@@ -74,6 +76,9 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
+_EXTREMES = {"maximum": reductions.max, "minimum": reductions.min}
+
+
 def _per_side(values: Any, rank: int, what: str) -> list[list[Any]]:
     try:
         return np.broadcast_to(np.array(watched(values), object), (rank, 2)).tolist()
@@ -84,9 +89,10 @@ def _per_side(values: Any, rank: int, what: str) -> list[list[Any]]:
 
 
 def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """`x` with a border: "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy."""
-    if mode != "constant" and mode not in _SOURCES:
-        raise ValueError(f"pad: mode must be 'constant' or one of {list(_SOURCES)}, got {mode!r}")
+    """`x` with a border: "constant", "edge", "wrap", "reflect", "symmetric", "maximum" or "minimum", as in NumPy."""
+    if mode not in (known := ["constant", *_SOURCES, *_EXTREMES]):
+        is_numpys = callable(mode) or mode in ("empty", "linear_ramp", "mean", "median")
+        raise (NotImplementedError if is_numpys else ValueError)(f"pad: mode must be one of {known}, got {mode!r}")
     padded = x = as_array(x)
     fills = _per_side(constant_values, x.ndim, "constant_values")
     for axis, widths in enumerate(_per_side(pad_width, x.ndim, "pad_width")):
@@ -101,6 +107,9 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
             padded = concat([first, padded, last], axis=axis)
         elif x.shape[axis] == 0:
             raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
+        elif mode in _EXTREMES:
+            extreme = _EXTREMES[mode](padded, axis, keepdims=True)
+            padded = concat([repeat(extreme, before, axis), padded, repeat(extreme, after, axis)], axis=axis)
         else:
             positions = arange(-before, x.shape[axis] + after, device=x.device)
             padded = take(padded, _SOURCES[mode](positions, x.shape[axis]), axis)
@@ -109,9 +118,9 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
 
 def _triangle(x: ArrayLike, k: int, keeps: Callable[[Array, int], Array], caller: str) -> Array:
     x = as_array(x)
-    if x.ndim < 2:
-        raise ValueError(f"{caller}: needs two axes or more, got {x._layout}")
-    rows, columns = (arange(size, device=x.device) for size in x.shape[-2:])
+    if not x.ndim:
+        raise ValueError(f"{caller}: needs an axis or more, got {x._layout}")
+    rows, columns = (arange(size, device=x.device) for size in (2 * x.shape if x.ndim == 1 else x.shape[-2:]))
     return where(keeps(columns - rows[:, None], integer(k, caller, "k")), x, False)
 
 

@@ -1,4 +1,4 @@
-"""`nonzero`, whose result has a size that depends on the data."""
+"""Where the elements that are not zero lie. The results have sizes that depend on the data."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Task
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype, stop_gradient
-from numbagrad.ops.shaping import reshape
+from numbagrad.ops.shaping import reshape, with_rank
+from numbagrad.ops.slicing import stack
 
-__all__ = ["nonzero"]
+__all__ = ["argwhere", "flatnonzero", "nonzero"]
 
 
 class _Compact(Operator[tuple[int]]):
@@ -56,9 +57,20 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     x = as_array(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d array has no indices; reshape it first")
-    rest = TRUE_POSITIONS(reshape(astype(x, dtypes.bool_, copy=False), -1))
+    rest = flatnonzero(x)
     inner = []
     for size in reversed(x.shape[1:]):
         rest, index = rest // size, rest
         inner.append(index - rest * size)
     return (rest, *reversed(inner))
+
+
+def flatnonzero(a: ArrayLike) -> Array:
+    """The indices of the elements that are not zero, in the flattened array."""
+    return TRUE_POSITIONS(reshape(astype(a, dtypes.bool_, copy=False), -1))
+
+
+def argwhere(a: ArrayLike) -> Array:
+    """The indices of the elements that are not zero, as a matrix with a row for each such element."""
+    a = as_array(a)
+    return stack(nonzero(with_rank(a, 1)), 1)[:, : a.ndim]

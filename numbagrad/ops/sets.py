@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -16,15 +17,30 @@ from numbagrad.core.targets import target_of
 from numbagrad.ir.tasks import Expr, Loop, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops import gathering
+from numbagrad.ops import gathering, reductions
+from numbagrad.ops.creation import arange
+from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.declaring.regions import part
+from numbagrad.ops.orderings import lexsort
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import take
 from numbagrad.ops.searching import TRUE_POSITIONS
-from numbagrad.ops.shaping import reshape
-from numbagrad.ops.sorting import argsort, in_row, of_one_dtype, search, sort, sort_rows
+from numbagrad.ops.shaping import moveaxis, reshape
+from numbagrad.ops.slicing import as_arrays, concat
+from numbagrad.ops.sorting import argsort, in_row, of_one_dtype, search, searchsorted, sort, sort_rows
 
-__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "intersect1d",
+    "isin",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
 
 
 _FEW_MEMBERS = (4, 16)  # are quickest compared with each value, by a kernel for each of these counts
@@ -116,11 +132,41 @@ class _Runs:
         return _RUN_LENGTHS(self.starts, operand(self.is_start.shape[0]))
 
 
+class _RunsOfSlices(_Runs):
+    """The same for the slices along an axis, which are ordered as words in a dictionary are."""
+
+    def __init__(self, x: Array, axis: int) -> None:
+        slices = moveaxis(x, axis, 0)
+        self.shape, width = slices.shape[:1], math.prod(slices.shape[1:])
+        rows, numbers = reshape(slices, (*self.shape, width)), arange(*self.shape, device=x.device)
+        self.order = lexsort(rows.T[::-1]) if width else numbers
+        differs = take(rows, self.order, 0) != take(rows, take(self.order, numbers - 1), 0)
+        self.is_start = (numbers == 0) | reductions.any(differs, 1)
+        self.starts = TRUE_POSITIONS(self.is_start)
+        self.values = take(x, self.indices(), axis)
+
+
 def unique(
-    x: ArrayLike, /, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    x: ArrayLike,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
 ) -> Any:
-    """The distinct elements, with all NaNs as one; and if asked, first indices, inverse indices and counts."""
-    runs = _Runs(x, equal_nan=True, keeps_order=return_index or return_inverse)
+    """The distinct elements, sorted; and if asked, first indices, inverse indices and counts.
+
+    All NaNs count as one, unless `equal_nan` is false. With an `axis`, the result has the distinct slices along it,
+    such as rows for 0. Slices that have a NaN all differ, as in NumPy.
+    """
+    x = as_array(x)
+    axis = None if axis is None else one_axis(axis, x.ndim, "unique")
+    if axis is None or x.ndim == 1:
+        runs = _Runs(x, equal_nan=bool(equal_nan), keeps_order=return_index or return_inverse)
+    else:
+        runs = _RunsOfSlices(x, axis)
     wanted = zip((return_index, return_inverse, return_counts), (runs.indices, runs.inverse, runs.counts), strict=True)
     extras = [compute() for is_wanted, compute in wanted if is_wanted]
     return (runs.values, *extras) if extras else runs.values
@@ -179,9 +225,43 @@ class _IsIn(Operator[tuple[()]]):
 _IS_IN = _IsIn("isin", ("values", "members"))
 
 
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` equals some element of `x2`."""
+def isin(x1: ArrayLike, x2: ArrayLike, /, assume_unique: bool = False, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` equals some element of `x2`. NumPy's hint `assume_unique` changes nothing."""
     values, members = of_one_dtype(x1, x2)
     found = _IS_IN(_flat(values), _flat(members))
     found = found if values.ndim == 1 else reshape(found, values.shape)
     return ~found if invert else found
+
+
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
+    """The distinct elements that are in either array, sorted."""
+    return unique(concat([ar1, ar2], None))
+
+
+def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    """The distinct elements that are in both arrays, sorted. Their gradients go to the first.
+
+    With `return_indices`, also where each first occurs in the flattened `ar1`, and where in `ar2`.
+    NumPy's hint `assume_unique` changes nothing.
+    """
+    ar1, ar2 = of_one_dtype(*as_arrays([ar1, ar2]))
+    first = _Runs(ar1, keeps_order=return_indices)
+    is_common = isin(first.values, ar2)
+    common = first.values[is_common]
+    if not return_indices:
+        return common
+    second = _Runs(ar2, keeps_order=True)
+    return common, first.indices()[is_common], second.indices()[searchsorted(second.values, common)]
+
+
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
+    """The distinct elements of `ar1` that are not in `ar2`, sorted; or with `assume_unique`, in their own order."""
+    ar1, ar2 = as_arrays([ar1, ar2])
+    values = _flat(ar1) if assume_unique else unique(ar1)
+    return values[isin(values, ar2, invert=True)]
+
+
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
+    """The distinct elements that are in just one of the arrays, sorted. `assume_unique` saves two sorts."""
+    values, counts = unique_counts(concat([x if assume_unique else unique(x) for x in as_arrays([ar1, ar2])], None))
+    return values[counts == 1]

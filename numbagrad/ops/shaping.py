@@ -13,18 +13,22 @@ from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops import casting
-from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, one_axis, sizes, some_axes
+from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, integer, one_axis, sizes, some_axes
 
 __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "expand_dims",
     "flip",
+    "fliplr",
+    "flipud",
     "matrix_transpose",
     "moveaxis",
     "permute_dims",
     "ravel",
     "reshape",
+    "rollaxis",
+    "rot90",
     "squeeze",
     "swapaxes",
     "transpose",
@@ -61,9 +65,16 @@ class _Reshape(Operator[tuple[Shape]]):
 _RESHAPE = _Reshape("reshape", ("x",), ("to_shape",), (lambda g, shape: reshape(g, shape),))
 
 
-def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
-    """The same elements in another shape, of which one size may be -1. A view where NumPy's would be."""
+def reshape(x: ArrayLike, /, shape: int | Sequence[int], order: str | None = "C", *, copy: bool | None = None) -> Array:
+    """The same elements in another shape, of which one size may be -1. A view where NumPy's would be.
+
+    With `order="F"` the elements are read and placed column by column, so that the first index changes fastest.
+    """
     x = as_array(x)
+    if order in ("K", "k"):
+        raise ValueError("reshape: order must be 'C', 'F' or 'A', got 'K'")
+    if order != "C" and casting.is_column_major(order, x):
+        return transpose(reshape(transpose(x), sizes(shape, "reshape")[::-1], copy=copy))
     result = modes.run(_RESHAPE, (casting.copy(x) if copy else x,), (sizes(shape, "reshape"),))
     if copy is False and result._storage is not x._storage:
         raise ValueError(f"reshape: copy=False, but the strides of {x._layout} allow no view of shape {result.shape}")
@@ -75,10 +86,32 @@ def with_shape(x: Array, shape: Shape) -> Array:
     return modes.run(_RESHAPE, (x,), (shape,))
 
 
-def ravel(x: ArrayLike, /) -> Array:
-    """The elements in one contiguous axis: a view if they already lie so."""
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` itself, or a view with leading axes of size 1 if it has fewer than `rank`."""
+    return x if x.ndim >= rank else with_shape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def ravel(x: ArrayLike, /, order: str | None = "C") -> Array:
+    """The elements in one contiguous axis: a view if they already lie so.
+
+    They come row by row; with `order="F"` column by column, and with "K" as they lie in memory.
+    """
     x = as_array(x)
+    x = x if order == "C" else _in_reading_order(x, order)
     return reshape(x, -1, copy=None if x._layout.is_contiguous else True)
+
+
+def flatten(x: Array, order: str | None) -> Array:
+    """`ravel`, but always a copy."""
+    return reshape(_in_reading_order(x, order), -1, copy=True)
+
+
+def _in_reading_order(x: Array, order: str | None) -> Array:
+    if order not in ("K", "k") or x.ndim < 2:
+        return transpose(x) if casting.is_column_major(order, x) else x
+    if not x.strides or any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True)):
+        raise NotImplementedError("order='K' needs an array that is not broadcast, and whose sizes are known")
+    return permute_dims(x, sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis])))
 
 
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Array:
@@ -164,11 +197,40 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
     return permute_dims(x, [moved[places.index(axis)] if axis in places else next(others) for axis in range(x.ndim)])
 
 
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    """A view with `axis` moved to just before the axis `start`. `moveaxis` is easier to use."""
+    a = as_array(a)
+    axis = one_axis(axis, a.ndim, "rollaxis")
+    start = start if start == a.ndim else one_axis(start, a.ndim, "rollaxis")
+    return moveaxis(a, axis, start - (axis < start))
+
+
 def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     """A view that runs backwards along `axis`, by default along all."""
     x = as_array(x)
     axes = some_axes(axis, x.ndim, "flip")
     return x[(*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...)]
+
+
+def flipud(m: ArrayLike) -> Array:
+    """A view that is upside down: it runs backwards along the first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: ArrayLike) -> Array:
+    """A view with left and right exchanged: it runs backwards along the second axis."""
+    return flip(m, 1)
+
+
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """A view that is turned `k` times by 90 degrees, from the first of two `axes` towards the second."""
+    m = as_array(m)
+    if len(plane := some_axes(axes, m.ndim, "rot90")) != 2:
+        raise ValueError(f"rot90: needs two axes, got {axes}")
+    turned = m[...]
+    for _ in range(integer(k, "rot90", "k") % 4):
+        turned = swapaxes(flip(turned, plane[1]), *plane)
+    return turned
 
 
 class _Broadcast(Operator[tuple[Shape]]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ import numpy as np
 from numbagrad.autograd.nodes import Patch
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ, is_known, size_from
-from numbagrad.base.dtypes import DType
+from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Opcode, Task, number
+from numbagrad.ops.casting import cast_by_rule
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import common_dtype
@@ -189,20 +190,40 @@ def _joined_by_numpy(join: Callable[..., Any], arrays: list[ArrayLike], axis: in
         return None
 
 
-def _joinable(arrays: list[ArrayLike], caller: str) -> tuple[list[Array], DType]:
-    if {*map(type, arrays)} != {Array}:
-        peers = {(type(x), x._layout.dtype, x.device): x for x in arrays if isinstance(x, Array)}.values()
-        arrays = [as_array(x, *peers) for x in arrays]
-    if not arrays:
+def _peers_among(values: Iterable[ArrayLike]) -> Iterable[Array]:
+    return {(type(x), x._layout.dtype, x.device): x for x in values if isinstance(x, Array)}.values()
+
+
+def as_arrays(values: Iterable[ArrayLike], dtype: DTypeLike = None) -> list[Array]:
+    """`as_array` of each, with the others as its peers: Python's floats take their precision, or that of `dtype`."""
+    if {*map(type, values := list(values))} == {Array}:
+        return values
+    peers = _peers_among(values)
+    typed = [as_array(x, *peers) if isinstance(x, np.ndarray | np.generic) else x for x in values]
+    all_peers = [*_peers_among(typed), None if dtype is None else dtypes.as_dtype(dtype)]
+    return [as_array(x, *all_peers) for x in typed]
+
+
+def _joinable(arrays: list[ArrayLike], dtype: DTypeLike, casting: str, caller: str) -> tuple[list[Array], DType]:
+    if not (pieces := as_arrays(arrays, dtype)):
         raise ValueError(f"{caller}: needs at least one array")
-    return arrays, common_dtype(*{x._layout: None for x in arrays})
+    common = common_dtype(*{x._layout: None for x in pieces}) if dtype is None else dtypes.as_dtype(dtype)
+    if dtype is not None or casting != "same_kind":
+        pieces = [cast_by_rule(x, common, casting, caller) for x in pieces]
+    return pieces, common
 
 
-def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
-    """The arrays one after the other along `axis`; with None, flattened first."""
-    if (joined := _joined_by_numpy(np.concatenate, arrays := list(arrays), axis)) is not None:
+def concat(
+    arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: DTypeLike = None, casting: str = "same_kind"
+) -> Array:
+    """The arrays one after the other along `axis`; with None, flattened first.
+
+    They are converted to `dtype`, if that is given and NumPy's rule `casting` allows it.
+    """
+    arrays = list(arrays)
+    if dtype is None and (joined := _joined_by_numpy(np.concatenate, arrays, axis)) is not None:
         return joined
-    pieces, dtype = _joinable(arrays, "concat")
+    pieces, dtype = _joinable(arrays, dtype, casting, "concat")
     pieces = [reshape(x, -1) for x in pieces] if axis is None else pieces
     shape = pieces[0].shape
     if not shape or any(x.ndim != len(shape) for x in pieces):
@@ -213,22 +234,29 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     return assemble(ArraySpec((*shape[:axis], bounds[-1], *shape[axis + 1 :]), dtype, pieces[0].device), keys, pieces)
 
 
-def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
-    """Arrays of one shape, joined along a new axis."""
-    if (joined := _joined_by_numpy(np.stack, arrays := list(arrays), axis)) is not None:
+def stack(
+    arrays: Sequence[ArrayLike], /, axis: int = 0, *, dtype: DTypeLike = None, casting: str = "same_kind"
+) -> Array:
+    """Arrays of one shape, joined along a new axis. `dtype` and `casting` are as in `concat`."""
+    arrays = list(arrays)
+    if dtype is None and (joined := _joined_by_numpy(np.stack, arrays, axis)) is not None:
         return joined
-    pieces, dtype = _joinable(arrays, "stack")
+    pieces, dtype = _joinable(arrays, dtype, casting, "stack")
     shape = pieces[0].shape
     axis = one_axis(axis, len(shape) + 1, "stack")
     keys = [(*[WHOLE] * axis, index) for index in range(len(pieces))]
     return assemble(ArraySpec((*shape[:axis], len(pieces), *shape[axis:]), dtype, pieces[0].device), keys, pieces)
 
 
+def are_indices(indices_or_sections: Any) -> bool:
+    return isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0
+
+
 def split(x: ArrayLike, indices_or_sections: int | Sequence[int], /, axis: int = 0) -> list[Array]:
     """Views of `x` cut along `axis`: into a number of equal parts, or before each of some indices."""
     x = as_array(x)
     axis = one_axis(axis, x.ndim, "split")
-    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
+    if are_indices(indices_or_sections):
         cuts = [integer(index, "split", "an index") for index in watched(indices_or_sections)]  # type: ignore[union-attr]
     else:
         parts = integer(indices_or_sections, "split", "the number of sections")

@@ -64,8 +64,19 @@ class _Argsort(Operator[tuple[bool]]):
 _ARGSORT = _Argsort("argsort", ("x",), ("descending",))
 
 
-def argsort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
-    """The indices that sort `x` along `axis`, or flattened with None. Equal elements always keep their order."""
+def _check_kind(kind: str | None, caller: str) -> None:
+    if kind is not None and str(kind)[:1].lower() not in tuple("qhms"):  # NumPy, too, reads only the first letter
+        raise ValueError(f"{caller}: kind must be 'quicksort', 'heapsort', 'mergesort' or 'stable', got {kind!r}")
+
+
+def argsort(
+    x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Array:
+    """The indices that sort `x` along `axis`, or flattened with None.
+
+    Equal elements always keep their order, which satisfies every `kind` of NumPy's.
+    """
+    _check_kind(kind, "argsort")
     x = as_array(x)
     x = reshape(x, -1) if axis is None or not x.ndim else x
     axis = one_axis(-1 if axis is None else axis, x.ndim, "argsort")
@@ -118,8 +129,14 @@ def sorted_part(x: Array, axis: int, window: Window, descending: bool = False) -
     return _SORT(x, parameters=(axis, descending, window))
 
 
-def sort(x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
-    """A sorted copy. Each element's gradient goes to the position that it came from."""
+def sort(
+    x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Array:
+    """A sorted copy. Each element's gradient goes to the position that it came from.
+
+    The sort is always stable, which satisfies every `kind` of NumPy's.
+    """
+    _check_kind(kind, "sort")
     x = reshape(x, -1) if axis is None else as_array(x)
     return sorted_part(x, one_axis(-1 if axis is None else axis, x.ndim, "sort"), WHOLE, bool(descending))
 
@@ -186,14 +203,13 @@ class _SearchSorted(Operator[tuple[bool]]):
 _SEARCHSORTED = _SearchSorted("searchsorted", ("table", "values"), ("rightmost",))
 
 
-def of_one_dtype(x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
-    """Data that is no Array yet goes to the device of the other."""
-    if type(x1) is Array and type(x2) is Array and x1._layout.dtype is x2._layout.dtype:
-        return x1, x2
-    dtype = common_dtype(operand(x1)._layout, operand(x2)._layout)
-    device = next((x.device for x in (x1, x2) if isinstance(x, Array)), None)
-    first, second = (asarray(x, dtype, None if isinstance(x, Array) else device) for x in (x1, x2))
-    return first, second
+def of_one_dtype(*values: ArrayLike) -> Sequence[Array]:
+    """As Arrays of the dtype that they promote to. Data that is no Array yet goes to the device of the others."""
+    if all(type(x) is Array and x._layout.dtype is values[0]._layout.dtype for x in values):
+        return values
+    dtype = common_dtype(*(operand(x)._layout for x in values))
+    device = next((x.device for x in values if isinstance(x, Array)), None)
+    return [asarray(x, dtype, None if isinstance(x, Array) else device) for x in values]
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Array:

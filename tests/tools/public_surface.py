@@ -64,7 +64,7 @@ def current():
             for kind in value.__mro__ if isinstance(value, type) else ():
                 if kind not in seen and kind.__module__.startswith("numbagrad"):
                     seen.add(kind)
-                    members = (member for member in vars(kind) if member[0] != "_")
+                    members = (member for member in vars(kind) if member[0] != "_" and hasattr(value, member))
                     found |= {f"{prefix}{name}.{each}": parameters_of(getattr(value, each)) for each in members}
     return found
 

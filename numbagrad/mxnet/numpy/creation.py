@@ -178,12 +178,12 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None, devic
 
 @np_operator
 def identity(n: int, dtype: DTypeLike = None, device: Any = None) -> Array:
-    return ops.eye(n, dtype=dtype, device=device)
+    return ops.identity(n, dtype, device=device)
 
 
 @np_operator
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None, device: Any = None) -> Array:
-    return ops.tril(ops.ones((N, N if M is None else M), dtype, device=device), k)
+    return ops.tri(N, M, k, dtype, device=device)
 
 
 @np_operator
@@ -193,8 +193,7 @@ def meshgrid(*xi: ArrayLike, indexing: str = "xy") -> list[Array]:
 
 @np_operator
 def indices(dimensions: Sequence[int], dtype: DTypeLike = "int32", device: Any = None) -> Array:
-    axes = [ops.arange(size, dtype=dtype, device=device) for size in dimensions]
-    return ops.stack(ops.meshgrid(*axes, indexing="ij"))
+    return ops.indices(dimensions, dtype, device=device)
 
 
 def _cosine_window(name: str, *weights: float) -> AnyFunction:

@@ -123,9 +123,6 @@ class ndarray(_Methods, dialect=NP):
     def __bool__(self) -> bool:
         return bool(self.size) and bool(plain(self))
 
-    def item(self, *args: Any) -> Any:
-        return ops.on_host(self).item(*args)
-
     def astype(  # type: ignore[override]
         self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Array:

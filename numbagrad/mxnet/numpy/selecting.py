@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numbagrad import ops
@@ -12,10 +11,8 @@ from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
 from numbagrad.mxnet.numpy.conventions import np_operator, require_c_order, require_default
-from numbagrad.mxnet.numpy.shaping import with_rank
-from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import ShapeLike
-from numbagrad.ops.declaring.axes import as_shape, one_axis
+from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = [
     "argsort",
@@ -76,11 +73,11 @@ def _sorting(name: str) -> AnyFunction:
 
 sort, argsort = _sorting("sort"), _sorting("argsort")
 msort = np_operator(lambda a: ops.sort(a, 0), "msort")
-nonzero = np_operator(lambda a: ops.nonzero(with_rank(a, 1)), "nonzero")
-flatnonzero = np_operator(lambda a: ops.nonzero(ops.ravel(a))[0], "flatnonzero")
-argwhere = np_operator(lambda a: ops.stack(ops.nonzero(a), 1), "argwhere")
-extract = np_operator(lambda condition, arr: ops.take(arr, ops.nonzero(ops.ravel(condition))[0]), "extract")
-compress = np_operator(lambda condition, a, axis=None: ops.take(a, ops.nonzero(condition)[0], axis), "compress")
+nonzero = np_operator(lambda a: ops.nonzero(ops.atleast_1d(a)), "nonzero")
+flatnonzero = np_operator(lambda a: ops.flatnonzero(a), "flatnonzero")
+argwhere = np_operator(lambda a: ops.argwhere(a), "argwhere")
+extract = np_operator(lambda condition, arr: ops.extract(condition, arr), "extract")
+compress = np_operator(lambda condition, a, axis=None: ops.compress(condition, a, axis), "compress")
 
 
 @np_operator
@@ -98,14 +95,6 @@ def in1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, invert: bo
     return ops.isin(ops.ravel(ar1), ar2, invert=invert)
 
 
-def _ranks_of_rows(rows: Array) -> Array:
-    """Numbers that are equal and ordered as the rows are, compared column by column."""
-    ranks = ops.zeros(rows.shape[0], dtypes.int64, device=rows.device)
-    for column in ops.unstack(rows, axis=1):
-        ranks = ops.unique_inverse(ranks * rows.shape[0] + ops.unique_inverse(column)[1])[1]
-    return ranks
-
-
 @np_operator
 def unique(
     ar: ArrayLike,
@@ -114,16 +103,7 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
 ) -> Any:
-    if axis is None:
-        return ops.unique(ops.ravel(ar), return_index, return_inverse, return_counts)
-    slices = ops.moveaxis(ar, axis, 0)
-    ranks = _ranks_of_rows(ops.reshape(slices, (slices.shape[0], math.prod(slices.shape[1:]))))
-    _, first, inverse, counts = ops.unique_all(ranks)
-    extras = [
-        each for each, wanted in [(first, return_index), (inverse, return_inverse), (counts, return_counts)] if wanted
-    ]
-    values = ops.take(ar, first, axis)
-    return (values, *extras) if extras else values
+    return ops.unique(ops.ravel(ar) if axis is None else ar, return_index, return_inverse, return_counts, axis)
 
 
 @np_operator
@@ -134,13 +114,9 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: int = 0) -> Arr
 @np_operator
 def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
     require_c_order("unravel_index", order)
-    sizes, flat = as_shape(shape, "unravel_index"), as_indices(indices)
-    flat = checked(flat, (flat >= 0) & (flat < math.prod(sizes)), "unravel_index: an index is out of range")
-    return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+    return ops.unravel_index(as_indices(indices), shape)
 
 
 @np_operator
 def diag_indices_from(arr: Array) -> tuple[Array, ...]:
-    if arr.ndim < 2 or len(set(arr.shape)) > 1:
-        raise ValueError(f"diag_indices_from: needs two or more axes of one size, got shape {arr.shape}")
-    return tuple(ops.arange(size, device=arr.device) for size in arr.shape)
+    return tuple(map(ops.copy, ops.diag_indices_from(arr)))

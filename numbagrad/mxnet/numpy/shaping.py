@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from numbagrad import ops
 from numbagrad.core.arrays import Array, ArrayLike, Axes
@@ -15,7 +12,6 @@ from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
 from numbagrad.mxnet.numpy.conventions import axis_unless_scalar, np_operator, owned, require_c_order
 from numbagrad.ops.creation import ShapeLike
-from numbagrad.ops.declaring.axes import as_shape, one_axis
 
 __all__ = [
     "atleast_1d",
@@ -98,8 +94,7 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
 
 @np_operator
 def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
-    axis, start = one_axis(axis, a.ndim, "rollaxis"), start + a.ndim if start < 0 else start
-    return ops.copy(ops.moveaxis(a, axis, start - (axis < start)))
+    return ops.copy(ops.rollaxis(a, axis, start))
 
 
 @np_operator
@@ -117,17 +112,9 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     return [ops.copy(each) for each in ops.broadcast_arrays(*args)]
 
 
-def with_rank(a: ArrayLike, rank: int) -> Array:
-    """A view with at least `rank` axes, up to 3, which stand where NumPy puts them."""
-    a = ops.asarray(a)
-    while a.ndim < rank:
-        a = ops.expand_dims(a, 0 if a.ndim < 2 else 2)
-    return a
-
-
 def _at_least(rank: int) -> AnyFunction:
     def at_least(*arys: ArrayLike) -> Any:
-        results = [ops.copy(with_rank(each, rank)) for each in arys]
+        results = [ops.copy(getattr(ops, f"atleast_{rank}d")(each)) for each in arys]
         return results[0] if len(results) == 1 else results
 
     return np_operator(at_least, f"atleast_{rank}d")
@@ -142,16 +129,13 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
     return ops.copy(ops.flip(m, axis))
 
 
-flipud = np_operator(lambda m: ops.copy(ops.flip(m, 0)), "flipud")
-fliplr = np_operator(lambda m: ops.copy(ops.flip(m, 1)), "fliplr")
+flipud = np_operator(lambda m: ops.copy(ops.flipud(m)), "flipud")
+fliplr = np_operator(lambda m: ops.copy(ops.fliplr(m)), "fliplr")
 
 
 @np_operator
 def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
-    first, second = axes
-    for _ in range(k % 4):
-        m = ops.swapaxes(ops.flip(m, second), first, second)
-    return ops.copy(m)
+    return ops.copy(ops.rot90(m, k, axes))
 
 
 @np_operator
@@ -171,10 +155,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
 
 @np_operator
 def resize(a: Array, new_shape: ShapeLike) -> Array:
-    shape = as_shape(new_shape, "resize")
-    if not a.size:
-        return ops.zeros(shape, a.dtype, device=a.device)
-    return ops.take(a, ops.reshape(ops.arange(math.prod(shape), device=a.device) % a.size, shape))
+    return ops.resize(a, new_shape)
 
 
 @np_operator
@@ -183,14 +164,7 @@ def pad(
 ) -> Array:
     if reflect_type != "even":
         raise ValueError(f"pad: reflect_type must be 'even', got {reflect_type!r}")
-    if mode not in ("maximum", "minimum"):
-        return owned(ops.pad(x, pad_width, mode, constant_values=constant_values), x)
-    x = ops.asarray(x)
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2)).tolist()):
-        extreme = (ops.max if mode == "maximum" else ops.min)(x, axis, keepdims=True)
-        before, after = (ops.repeat(extreme, width, axis) for width in widths)
-        x = ops.concat([before, x, after], axis)
-    return x
+    return owned(ops.pad(x, pad_width, mode, constant_values=constant_values), x)
 
 
 @np_operator
@@ -200,7 +174,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
 
 @np_operator
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
-    return ops.diag(ops.ravel(v), k)
+    return ops.diagflat(v, k)
 
 
 @np_operator
@@ -211,21 +185,8 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
 @np_operator
 def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     """In place, repeating `val`. With `wrap`, the diagonal of a tall matrix starts again below each square."""
-    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
-        raise ValueError(f"fill_diagonal: needs a matrix, or more axes of one size, got shape {a.shape}")
-    rows = np.arange(a.shape[0] if wrap else min(a.shape))
-    columns = rows % (a.shape[1] + 1)
-    rows, columns = rows[columns < a.shape[1]], columns[columns < a.shape[1]]
-    values = ops.ravel(ops.asarray(val, a.dtype, a.device))
-    a[rows, *[columns] * (a.ndim - 1)] = values[np.arange(len(rows)) % values.size]
+    ops.fill_diagonal(a, val, wrap)
 
 
-def _triangle_function(name: str) -> AnyFunction:
-    def triangle(m: ArrayLike, k: int = 0) -> Array:
-        m = ops.asarray(m)
-        return getattr(ops, name)(ops.broadcast_to(m, 2 * m.shape) if m.ndim == 1 else m, k)
-
-    return np_operator(triangle, name)
-
-
-tril, triu = _triangle_function("tril"), _triangle_function("triu")
+tril = np_operator(lambda m, k=0: ops.tril(m, k), "tril")
+triu = np_operator(lambda m, k=0: ops.triu(m, k), "triu")
