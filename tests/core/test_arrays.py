@@ -164,9 +164,9 @@ def test_numpys_functions_run_as_ours_or_in_numpy():
     assert [np.sum(x).item(), np.mean(x).item(), np.max(x).item(), np.argmax(x).item()] == [11, 2.75, 5, 1]
     assert isinstance(np.concatenate([x, x]), ng.Array)
     assert np.linalg.norm(x[1] + [0, 2]) == np.median(x * 2) == 5
-    with pytest.raises(ValueError, match="read-only"):
-        np.copyto(x, 0)
     assert np.transpose(x).tolist() == np.reshape(x.T, (2, 2)).tolist() == [[1, 3], [5, 2]]
+    np.copyto(x, 0)
+    assert not x.any()
 
 
 def test_a_second_cpu_device():
