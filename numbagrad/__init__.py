@@ -50,6 +50,7 @@ from numbagrad.ops.grids import *
 from numbagrad.ops.index_arrays import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
+from numbagrad.ops.keywords import add_keywords as _add_keywords
 from numbagrad.ops.linalg.contraction import *
 from numbagrad.ops.manipulation import *
 from numbagrad.ops.maths.arithmetic import *
@@ -93,6 +94,7 @@ bool_ = bool
 ndarray = Array
 concatenate = concat
 power = pow
+_add_keywords(globals())
 _moved.add_old_names(__name__)
 
 

@@ -1,16 +1,15 @@
 """NumPy's own functions and SciPy's ufuncs, called on our arrays.
 
-One that we have too runs as ours, which keeps the gradient. Any other runs in NumPy, unless a
-gradient would be lost that way.
+One that we have too runs as ours, which keeps the gradient. Any other runs in NumPy, as does a call with an operand or
+an option that ours does not take, unless a gradient would be lost that way.
 """
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,92 +18,93 @@ from numbagrad.autograd.tape import is_recording
 from numbagrad.base import trees
 from numbagrad.core.arrays import Array
 from numbagrad.ops.creation import asarray
-from numbagrad.ops.interchange import as_numpy
-from numbagrad.ops.maths.special import digamma, erf, erfc, erfinv, lgamma
-from numbagrad.ops.nn.activations import log_sigmoid, sigmoid
+from numbagrad.ops.destinations import store
+from numbagrad.ops.interchange import as_numpy, on_host
+
+Function = Callable[..., Any]
+Options = dict[str, Any]
 
 _MODULES = ("numpy", "numpy.linalg", "numpy.fft")
-_OUR_NAMES = {
-    "absolute": "abs",
-    "concatenate": "concat",
-    "conjugate": "conj",
-    "invert": "bitwise_invert",
-    "left_shift": "bitwise_left_shift",
-    "power": "pow",
-    "right_shift": "bitwise_right_shift",
-}
-_SPECIAL = {  # by their names in `scipy.special`. Ours take only real numbers
-    "digamma": digamma,
-    "erf": erf,
-    "erfc": erfc,
-    "erfinv": erfinv,
-    "expit": sigmoid,
-    "gammaln": lgamma,
-    "log_expit": log_sigmoid,
-    "psi": digamma,
-}
+_WRITING_TO_FIRST = frozenset({"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
+_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]  # wrappers of NumPy's functions pass this default on
 
 
-def _ours(namespace: Any, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any] | None:
-    function: Any = getattr(namespace, _OUR_NAMES.get(name, name), None)
-    if not getattr(function, "__module__", "").startswith("numbagrad.ops."):  # our `save` is not NumPy's
-        return None
-    try:
-        inspect.signature(function).bind(*arguments, **options)
-    except TypeError:
-        return None
-    return function
+def call_function(function: Function, arguments: tuple[Any, ...], options: Options) -> Any:
+    ours = None
+    if function.__module__ in _MODULES:
+        ours = _ours(function.__module__.partition(".")[2], function.__name__)
+    return _call(ours, function, arguments, {name: x for name, x in options.items() if x is not _NOT_GIVEN})
 
 
-def _in_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    def read_only(x: Array) -> Any:
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Options) -> Any:
+    name, ours = ufunc.__name__, None
+    if ufunc is vars(np).get(name):
+        ours = _ours("", name)
+    elif _is_scipys(ufunc):
+        ours = _ours("special", name) or _ours("", name)
+    if method == "__call__":
+        return _call(ours, ufunc, inputs, options)
+    return _call(getattr(ours, method, None), getattr(ufunc, method), inputs, options)
+
+
+def _is_scipys(ufunc: np.ufunc) -> bool:
+    """With SCIPY_ARRAY_API=1, the public module has wrappers in place of some."""
+    modules = [sys.modules.get(name) for name in ("scipy.special", "scipy.special._ufuncs")]
+    return any(getattr(module, ufunc.__name__, None) is ufunc for module in modules)
+
+
+def _ours(module: str, name: str) -> Function | None:
+    package = sys.modules["numbagrad"]
+    function: Any = getattr(getattr(package, module) if module else package, name, None)
+    is_operator = inspect.isfunction(function) and inspect.unwrap(function).__module__.startswith("numbagrad.ops.")
+    return function if is_operator or module == "special" else None  # our `save` is not NumPy's
+
+
+def _call(ours: Function | None, theirs: Function, arguments: tuple[Any, ...], options: Options) -> Any:
+    if ours is not None and all(isinstance(x, Array) for x in _written(theirs, arguments, options)):
+        try:
+            return ours(*arguments, **options)
+        except (TypeError, NotImplementedError):
+            # Within this clause, so that an error shows what ours objected to as well.
+            return run_in_numpy(theirs, arguments, options)
+    return run_in_numpy(theirs, arguments, options)
+
+
+def _written(function: Function, arguments: tuple[Any, ...], options: Options) -> list[Any]:
+    """The arrays that it writes to, but for an `out` that is given by position."""
+    out = options.get("out")
+    written = [x for x in (out if isinstance(out, tuple) else (out,)) if x is not None]
+    is_in_place = function.__name__ == "nan_to_num" and not options.get("copy", True)
+    return [*written, *arguments[:1]] if is_in_place or function.__name__ in _WRITING_TO_FIRST else written
+
+
+def _positional_out(function: Function, arguments: tuple[Any, ...]) -> list[Any]:
+    if len(arguments) > 1 and not isinstance(function, np.ufunc):  # whose `out` NumPy has made a keyword
+        with contextlib.suppress(TypeError, ValueError):
+            return [inspect.signature(function).bind_partial(*arguments).arguments.get("out")]
+    return []
+
+
+def run_in_numpy(function: Function, arguments: tuple[Any, ...], options: Options) -> Any:
+    """NumPy reads our arrays in place. It writes to copies, which are then stored, so that backward hears of it."""
+    written = [*_written(function, arguments, options), *_positional_out(function, arguments)]
+    copies = {id(x): (x, on_host(x).copy()) for x in written if isinstance(x, Array)}
+
+    def for_numpy(x: Array) -> Any:
+        if id(x) in copies:
+            return copies[id(x)][1]
         shared = as_numpy(x)
-        shared.flags.writeable = False  # backward would not hear of a write
+        shared.flags.writeable = False
         return shared
 
     leaves, structure = trees.flatten((arguments, options), trees.is_opaque)
-    arguments, options = trees.unflatten(structure, [read_only(x) if isinstance(x, Array) else x for x in leaves])
+    arguments, options = trees.unflatten(structure, [for_numpy(x) if isinstance(x, Array) else x for x in leaves])
     result = function(*arguments, **options)
     if is_recording() and any(isinstance(x, Array) and x._node is not None for x in leaves):
         produced = [x for x in trees.flatten(result, trees.is_opaque)[0] if isinstance(x, np.ndarray | np.generic)]
-        if result is None or any(x.dtype.kind not in "biu" for x in produced):
+        if result is None or any(x.dtype.kind not in "biuSU" for x in produced):
             raise TypeError(f"NumPy's {function.__name__} would lose the gradient; detach() the array if you mean that")
-    return result
-
-
-def call_function(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    namespace = None
-    if function.__module__ in _MODULES:
-        package, part = sys.modules["numbagrad"], function.__module__.partition(".")[2]
-        namespace = getattr(package, part) if part else package  # which imports it
-    ours = _ours(namespace, function.__name__, arguments, options)
-    return _in_numpy(function, arguments, options) if ours is None else ours(*arguments, **options)
-
-
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if method == "at" and isinstance(inputs[0], Array):
-        return NotImplemented  # it would write even to read-only memory
-    ours: Callable[..., Any] | None = None
-    if method == "__call__" and ufunc.__name__ not in _SPECIAL:
-        ours = _ours(sys.modules["numbagrad"], ufunc.__name__, inputs, options)
-    elif method == "__call__" and _is_one_real_array(inputs, options):
-        ours = _SPECIAL[ufunc.__name__]
-    return (
-        _in_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, options)
-        if ours is None
-        else ours(*inputs)
-    )
-
-
-def _is_one_real_array(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    return len(arguments) == 1 and not options and asarray(arguments[0])._layout.dtype.kind != "complex"
-
-
-def _call_special(name: str, *arguments: Any, **options: Any) -> Array:
-    if _is_one_real_array(arguments, options):
-        return _SPECIAL[name](*arguments)
-    return asarray(_in_numpy(getattr(sys.modules["scipy.special"], name), arguments, options))
-
-
-# With SCIPY_ARRAY_API=1, SciPy looks for its functions under this name in the arrays' namespace.
-special = SimpleNamespace(**{name: partial(_call_special, name) for name in _SPECIAL})
+    for x, values in copies.values():
+        store(asarray(values, device=x.device), x, function.__name__)
+    originals = {id(values): x for x, values in copies.values()}
+    return tuple([originals.get(id(x), x) for x in result]) if type(result) is tuple else originals.get(id(result), result)
