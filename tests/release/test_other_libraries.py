@@ -81,3 +81,43 @@ def test_a_scikit_learn_estimator():
         print(type(got).__name__, np.allclose(got.asnumpy(), want, atol=1e-8))
     """
     assert run_python(source, SCIPY_ARRAY_API=1) == "Array True"
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "plot(x, y)",
+        "bar(x, y, yerr=y * 0.1)",
+        "barh(x, y)",
+        "scatter(x, y, c=y, s=y * 10)",
+        "hist(y, 3)",
+        "hist2d(x, y, 2)",
+        "errorbar(x, y, y * 0.1)",
+        "fill_between(x, y, where=y > 1)",
+        "stackplot(x, y, y)",
+        "stem(x, y)",
+        "step(x, y)",
+        "pie(y)",
+        "boxplot(z)",
+        "violinplot(z)",
+        "imshow(z)",
+        "pcolormesh(x, x, z)",
+        "contourf(x, x, z)",
+        "quiver(x, x, z, z)",
+        "loglog(x + 1, y)",
+        "hexbin(x, y, gridsize=3)",
+    ],
+)
+def test_matplotlib_draws_what_it_draws_for_numpy(draw):
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    def pixels(convert):
+        x, y = np.arange(5.0), np.array([1.0, 2.5, 0.5, 4, 3])
+        canvas = FigureCanvasAgg(figure := Figure((3, 2), 50))
+        eval(f"axes.{draw}", {"axes": figure.subplots(), "x": convert(x), "y": convert(y), "z": convert(np.outer(y, x))})
+        canvas.draw()
+        return np.asarray(canvas.buffer_rgba())
+
+    np.testing.assert_array_equal(pixels(ng.array), pixels(np.array))
