@@ -67,7 +67,13 @@ def _elementwise(function: Function, operands: int) -> Function:
     """Spelled out for each number of operands, as passing `*arguments` on is slow."""
 
     def unary(
-        x: ArrayLike, /, out: Any = None, *, where: ArrayLike = True, dtype: DTypeLike = None, casting: str | None = None
+        x: ArrayLike,
+        /,
+        out: Any = None,
+        *,
+        where: ArrayLike = True,
+        dtype: DTypeLike = None,
+        casting: str | None = None,
     ) -> Any:
         if out is None and where is True and dtype is None and casting is None:
             return function(x)
@@ -95,7 +101,6 @@ def _elementwise(function: Function, operands: int) -> Function:
     if operands == 2:
         vars(call).update({name: functools.partial(method, function) for name, method in METHODS.items()})
     return call
-
 
 
 def _with_out(function: Function) -> Function:

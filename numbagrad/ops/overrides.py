@@ -107,4 +107,6 @@ def run_in_numpy(function: Function, arguments: tuple[Any, ...], options: Option
     for x, values in copies.values():
         store(asarray(values, device=x.device), x, function.__name__)
     originals = {id(values): x for x, values in copies.values()}
-    return tuple([originals.get(id(x), x) for x in result]) if type(result) is tuple else originals.get(id(result), result)
+    return (
+        tuple([originals.get(id(x), x) for x in result]) if type(result) is tuple else originals.get(id(result), result)
+    )

@@ -74,6 +74,7 @@ def test_out_supplies_the_precision_that_integers_lack():
     assert ng.add(ng.array([2**60 + 1]), -(2**60), out=out).tolist() == [1, 1, 1]
 
 
+@pytest.mark.cpu_only  # a GPU reports a bad index later
 @pytest.mark.parametrize(
     ("call", "error"),
     [
@@ -96,8 +97,7 @@ def test_bad_calls_leave_out_as_it_was(call, error):
     out = ng.array([7, 8])
     with pytest.raises(error):
         call(ng.array([1, 2]), out)
-        ng.cuda.synchronize()
-    assert out.tolist() == [7, 8] or out.device != "cpu"  # a GPU reports a bad index later
+    assert out.tolist() == [7, 8]
 
 
 def test_unsafe_casting():

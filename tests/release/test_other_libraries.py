@@ -116,7 +116,9 @@ def test_matplotlib_draws_what_it_draws_for_numpy(draw):
     def pixels(convert):
         x, y = np.arange(5.0), np.array([1.0, 2.5, 0.5, 4, 3])
         canvas = FigureCanvasAgg(figure := Figure((3, 2), 50))
-        eval(f"axes.{draw}", {"axes": figure.subplots(), "x": convert(x), "y": convert(y), "z": convert(np.outer(y, x))})
+        eval(
+            f"axes.{draw}", {"axes": figure.subplots(), "x": convert(x), "y": convert(y), "z": convert(np.outer(y, x))}
+        )
         canvas.draw()
         return np.asarray(canvas.buffer_rgba())
 
