@@ -12,7 +12,7 @@ from typing import Any
 from numbagrad.autograd.calls import CallNode
 from numbagrad.autograd.nodes import Gradient, Leaf, Node, Patch, ancestry
 from numbagrad.base.lookup import ops
-from numbagrad.core.arrays import Array
+from numbagrad.core.arrays import Array, memory_of
 
 _LARGE = 1 << 16  # elements from which it pays not to hold a gradient twice
 _retained_below = attrgetter("retained_below")
@@ -133,11 +133,11 @@ class _Sums:
         if not leaves:
             return {}
         patches = [patch.values for each in self.patches.values() for patch in each]
-        taken = {x._storage for x in (*self.whole.values(), *patches, *finished) if x is not None}
+        taken = {memory_of(x) for x in (*self.whole.values(), *patches, *finished) if x is not None}
         return {
             leaf: leaf.gradient
             for leaf in leaves
-            if not (leaf in self.whole or leaf in self.patches or leaf.gradient._storage in taken)
+            if not (leaf in self.whole or leaf in self.patches or memory_of(leaf.gradient) in taken)
         }
 
     def _merge_patches(self, node: Node) -> None:

@@ -39,6 +39,19 @@ def test_a_gradient_is_written_in_place_only_after_inner_calls_have_sent_theirs(
     assert_same(w.grad, 2 * np.tile(data[0].sum(0), (300, 1)).T + also_outside, ulps=0)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("own", [0, 1])
+def test_a_head_gradient_that_is_a_grad_array_by_another_route(own):
+    data = generator("route").integers(-2, 3, (2, 300, 300)).astype("float32")
+    a, b = leaves = [*map(leaf, data)]
+    leaves[own].grad[...] = 1
+    with ng.autograd.record():
+        product = ng.jit(lambda a, b: a @ b, strict=True)(a, b)
+    product.backward(ng.asarray(np.from_dlpack(leaves[own].grad)))
+    assert_same(a.grad, np.tile(data[1].sum(1), (300, 1)), ulps=0)
+    assert_same(b.grad, np.tile(data[0].sum(0), (300, 1)).T, ulps=0)
+
+
 def test_gradients_are_not_written_in_place_if_backward_reads_them_or_must_fail():
     data = generator("unsafe").integers(-2, 3, (2, 300, 300)).astype("float32")
     a, b = map(leaf, data)
