@@ -1,6 +1,7 @@
 """The package as a newcomer gets it, and the nightly benchmarks' verdict. These install packages."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,10 @@ def test_it_installs_and_trains_outside_the_checkout(way, clone, tmp_path):
     python = tmp_path / "fresh" / "bin" / "python"
     run(python, "-m", "pip", "install", source, folder=tmp_path)
     assert run(python, "-c", TRAINING, folder=tmp_path).stdout == "[0, 1, 1, 0]\n"
+    (tmp_path / "example.py").write_text(
+        re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    )
+    run(python, "example.py", folder=tmp_path)
     if way == "*.whl":
         assert_editors_see_signatures(python, tmp_path)
 

@@ -1,8 +1,8 @@
 """One record per operator, a file per family. The generic tests derive everything else from these.
 
 A family's `COMPOSED` has the records of functions that only call operators. Those have no kernels of their own, so CI
-checks their values and gradients once, and leaves the other tests to nightly. `TESTED_ELSEWHERE` names the public functions that
-no record can describe.
+checks their values and gradients once, and leaves the other tests to nightly. `TESTED_ELSEWHERE` names the public
+functions that no record can describe.
 """
 
 import importlib
