@@ -18,19 +18,20 @@ if TYPE_CHECKING:
     from numbagrad.mxnet.dialects import Observer
     from numbagrad.mxnet.gluon.naming import NameScope
     from numbagrad.mxnet.name import NameManager
-    from numbagrad.ops.random.keys import KeyStream
+    from numbagrad.ops.random.keys import StepKeys, Stream
 else:
     ops = ModuleType("numbagrad.base.lookup.ops")
 
 __all__ = [
     "GradientStatus",
     "Interceptors",
-    "KeyStream",
     "NameManager",
     "NameScope",
     "Node",
     "Observer",
     "Run",
+    "StepKeys",
+    "Stream",
     "Tracing",
     "WriteLog",
     "ops",

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from numbagrad.base.lookup import Interceptors, KeyStream, NameManager, NameScope, Observer, Run, Tracing
+    from numbagrad.base.lookup import Interceptors, NameManager, NameScope, Observer, Run, StepKeys, Stream, Tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -42,7 +42,8 @@ class Modes(threading.local):
     is_training = False
     era = 0  # of the innermost recording: memory that is older is its caller's
     grad_arguments: frozenset[type] = frozenset()  # the types of the leaves that calls of `grad` under way were given
-    keys: KeyStream | None = None  # of random numbers, within a loop, a branch or `vmap`
+    stream: Stream | None = None  # of random numbers, while a generator's method runs
+    keys: StepKeys | None = None  # of random numbers, within a loop, a branch or `vmap`
     is_mapped = False  # within `vmap`
     overrides: Mapping[Any, Any] = {}  # arrays that stand in for those of Parameters
     device = _PerTask("cpu")  # of arrays that are made without one

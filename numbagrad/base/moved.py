@@ -28,7 +28,7 @@ MOVED = (
     ("ops.sorting", "ops.selection", "TopK topk"),
     ("training", "", "autocast checkpoint"),
     ("user.differentiable", "user.implicit", "implicit"),
-    ("ops.random.sampling", "random", "get_state seed set_state"),
+    ("ops.random.sampling", "random", "gamma get_state seed set_state"),
     ("gluon.data.dataset", "gluon.data.dataset", "_Selection=_Subset"),
     ("gluon.loss", "gluon.loss", "_Pointwise=_PointwiseLoss"),
     ("gluon.nn.convolution", "gluon.nn.convolution", "_Conv=_ConvLayer"),

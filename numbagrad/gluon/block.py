@@ -19,6 +19,7 @@ from numbagrad.gluon.parameter import Devices, Parameter, initializing, zero_gra
 from numbagrad.gluon.summary import SummaryTable
 from numbagrad.graph.tracing import Assumption
 from numbagrad.io.files import PathLike, save
+from numbagrad.ops.random.generators import GENERATORS
 from numbagrad.transforms.jit import Jitted
 
 _hook_numbers = itertools.count()
@@ -87,6 +88,8 @@ class Block(VariableGroup):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Block | Parameter) or name in self._children or name in self._reg_params:
             self._register(name, value)
+        elif isinstance(value, GENERATORS):  # assigning another is how a Generator is reseeded
+            self._same_members = self._same_members.renewed()
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:

@@ -29,6 +29,8 @@ from numbagrad.graph.passes.simplify import without_dead_code
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import TracedStorage, Tracer
 from numbagrad.ops.casting import copy
+from numbagrad.ops.random.generators import GENERATORS
+from numbagrad.ops.random.keys import Discarded, Stream
 from numbagrad.ops.writing import is_writable_in_place, prepare_write
 
 _COMPUTED, _ARGUMENT, _AS_IS = range(3)
@@ -58,6 +60,7 @@ class Trace:
         self._rewritten: dict[int, int] = {}  # the arguments that get a new history, each with the result that has it
         stand_ins = self._stand_ins(tracer, leaves, floats)
         stand_ins = [stand_ins[firsts.get(id(leaf), position)] for position, leaf in enumerate(leaves)]
+        streams = _stand_in_for_generators(stand_ins, tracer)
         nodes = [stand_ins[position]._node for position in self._recorded]
         exact = [stand_ins[position]._node.python_value for position in self._exact]
         as_given = trees.Contents(arguments := trees.unflatten(structure, stand_ins))
@@ -89,7 +92,8 @@ class Trace:
         graph.numbers = [*floats.values(), *exact, *tracer.draws]
         self._outside, self._detached = list(tracer.outside.values()), tracer.detached
         self._outside_nodes = {node for _, node, _ in self._outside}
-        self._draws: list[Any] = [draw.function for draw in tracer.draws]
+        # Each is a function to call, or the position of the generator whose next key it is.
+        self._draws: list[Any] = [streams.get(draw.function, draw.function) for draw in tracer.draws]
         self._assumptions = list(tracer.assumptions)
         graph = without_dead_code(graph, graph.inputs)
         # What it does not use is no operand, so that a checkpoint around it does not save that.
@@ -166,7 +170,7 @@ class Trace:
         for position in self._exact:
             numbers.append(leaves[position]._node.python_value)
         for draw in self._draws:  # all of them, and in order, as the eager function would
-            numbers.append(draw())
+            numbers.append(leaves[draw]._stream.next_key() if type(draw) is int else draw())
         if modes.interceptors.observers:
             self._tell_observers(leaves)
         if self._rule is not None:
@@ -201,6 +205,18 @@ class Trace:
         copy_borrowed(call)
         for number in self._live:
             computed[number]._node = call.result_node(number, computed[number])
+
+
+def _stand_in_for_generators(leaves: list[Any], tracer: Tracer) -> dict[Any, int]:
+    """Replace the generators among `leaves`. Returns their positions, by the functions that give their keys."""
+    aliases: dict[Stream, Stream] = {}
+    positions: dict[Any, int] = {}
+    for position, leaf in enumerate(leaves):
+        if type(leaf) in GENERATORS:
+            stream = aliases.setdefault(leaf._stream, leaf._stream.alias())
+            leaves[position], positions[stream.next_key] = type(leaf)(stream), position
+            tracer.assumptions.add(Discarded(leaves[position]))
+    return positions
 
 
 def _made_writable(x: Array) -> bool:

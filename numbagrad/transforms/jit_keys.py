@@ -15,6 +15,7 @@ from numbagrad.base.deferred import Deferred
 from numbagrad.base.static_values import PLAIN, is_compared_by_identity, types_within
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
+from numbagrad.ops.random.generators import GENERATORS
 
 _NUMPY_ARRAYS = (np.ndarray, np.inexact)
 
@@ -33,6 +34,9 @@ def describe(leaves: list[Any]) -> list[Any]:
                 described.append(kind)
             elif isinstance(leaf, _NUMPY_ARRAYS):
                 leaf = leaves[position] = as_array(leaf)
+            elif kind in GENERATORS:  # a trace serves for any, as long as the same ones share a stream
+                described.append((kind, firsts.setdefault(id(leaf._stream), position)))
+                continue
             else:
                 described.append(_static_key(leaf))
                 continue

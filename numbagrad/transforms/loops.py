@@ -18,7 +18,7 @@ from numbagrad.core.operands import as_array
 from numbagrad.core.weak_arrays import WeakArray
 from numbagrad.ops.counts import LONGEST, size_of
 from numbagrad.ops.declaring.axes import integer
-from numbagrad.ops.random.keys import KeyStream, NextKey
+from numbagrad.ops.random.keys import NextKey, StepKeys
 from numbagrad.transforms.cond import as_condition
 from numbagrad.transforms.control.bodies import Body, BodyInput
 from numbagrad.transforms.control.branching import choose
@@ -153,7 +153,7 @@ def run_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], in
             arrays = list(map(ops.copy, arrays))
             if not goes_on:
                 break
-            with Switch(keys=KeyStream(key, count)):
+            with Switch(keys=StepKeys(key, count)):
                 goes_on, _, *arrays = step(goes_on, count, *arrays)
         return arrays
 

@@ -17,7 +17,7 @@ from numbagrad.mxnet.dialects import AnyFunction, Namespace
 from numbagrad.mxnet.records import Facts
 from numbagrad.mxnet.sampling import not_negative
 from numbagrad.ops.declaring.axes import as_shape
-from numbagrad.ops.random.sampling import Size
+from numbagrad.ops.random.parameters import Size
 
 __all__ = ["declare"]
 
@@ -39,11 +39,11 @@ def gamma(alpha: ArrayLike, beta: ArrayLike, shape: Shape, dtype: DTypeLike, dev
 
 
 def exponential_by_scale(scale: ArrayLike, shape: Shape, dtype: DTypeLike, device: Any) -> Array:
-    return sampling.unit_exponential(shape, device) * not_negative(scale, "exponential: scale")
+    return random.exponential(scale, shape, dtypes.float64, device=device)
 
 
 def exponential(lam: ArrayLike, shape: Shape, dtype: DTypeLike, device: Any) -> Array:
-    return sampling.unit_exponential(shape, device) / not_negative(lam, "exponential: lam")
+    return random.standard_exponential(shape, dtypes.float64, device=device) / not_negative(lam, "exponential: lam")
 
 
 def poisson(lam: ArrayLike, shape: Shape, dtype: DTypeLike, device: Any) -> Array:

@@ -12,7 +12,7 @@ from numbagrad.mxnet.dialects import NP
 from numbagrad.mxnet.numpy import fallback, random, selecting, shaping
 from numbagrad.mxnet.numpy.multiarray import ndarray
 from numbagrad.ops.declaring.axes import one_axis
-from numbagrad.ops.random.sampling import Size
+from numbagrad.ops.random.parameters import Size
 
 __all__ = [
     "advanced_indexing",

@@ -14,7 +14,7 @@ from numbagrad.mxnet.numpy import inspection
 from numbagrad.mxnet.numpy.conventions import or_float
 from numbagrad.mxnet.sampling import not_negative, seed
 from numbagrad.ops.declaring.axes import as_shape
-from numbagrad.ops.random.sampling import Size
+from numbagrad.ops.random.parameters import Size
 
 __all__ = ["bernoulli", "categorical", "normal_n", "seed", "uniform_n"]
 

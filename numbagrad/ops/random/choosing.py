@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import MutableSequence
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +19,16 @@ from numbagrad.ops.creation import arange, asarray, zeros
 from numbagrad.ops.declaring.axes import as_shape, integer, one_axis
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import log
-from numbagrad.ops.random.sampling import Size, integers, uniform, with_gumbel_noise
+from numbagrad.ops.random.parameters import Size
+from numbagrad.ops.random.sampling import integers, uniform, with_gumbel_noise
 from numbagrad.ops.scans import cumsum
-from numbagrad.ops.scattering import scatter_add, take
+from numbagrad.ops.scattering import scatter_add, take, take_along_axis
 from numbagrad.ops.sets import RUN_STARTS
 from numbagrad.ops.shaping import reshape, squeeze
 from numbagrad.ops.sorting import argsort, searchsorted, sorted_part
 
 _SPARSE, _SPARE_DRAWS = 16, 64  # a draw repeats an earlier one with a chance of at most 1 in `_SPARSE`
-_SUM_TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 4e-4}  # what rounding explains
+SUM_TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 4e-4}  # what rounding explains
 
 
 def categorical(logits: ArrayLike, /, axis: int = -1) -> Array:
@@ -43,9 +46,23 @@ def categorical(logits: ArrayLike, /, axis: int = -1) -> Array:
     return checked(chosen, squeeze(abs(greatest) < math.inf, axis), message)
 
 
-def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Array | None, int]:
+def _candidates(a: ArrayLike) -> Any:
+    """An array of ours; or one of NumPy's, for what ours cannot hold, such as strings."""
+    try:
+        return as_array(a)
+    except TypeError:
+        return np.asarray(a)
+
+
+def _taken(candidates: Any, indices: Array, axis: int) -> Any:
+    return (
+        take(candidates, indices, axis) if isinstance(candidates, Array) else candidates.take(indices.asnumpy(), axis)
+    )
+
+
+def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Any, int]:
     """The candidates, or None if they are `range(count)`, and their count."""
-    if not isinstance(a, int | np.integer) and (candidates := as_array(a)).ndim:
+    if not isinstance(a, int | np.integer) and (candidates := _candidates(a)).ndim:
         return candidates, candidates.shape[one_axis(axis, candidates.ndim, caller)]
     count = integer(a, caller, "a population without axes")
     if type(count) is int and count < 0:
@@ -53,8 +70,8 @@ def _population(a: ArrayLike, axis: int, caller: str) -> tuple[Array | None, int
     return None, count
 
 
-def _shuffled(count: int, device: str | None) -> Array:
-    return argsort(integers(-(2**63), 2**63, (count,), device=device))  # too many keys for ties to matter
+def _shuffled(size: Size, device: str | None, axis: int = -1) -> Array:
+    return argsort(integers(-(2**63), 2**63, size, device=device), axis=axis)  # too many keys for ties to matter
 
 
 def _distinct(count: int, wanted: int, device: str | None) -> Array:
@@ -73,7 +90,28 @@ def permutation(x: ArrayLike, /, axis: int = 0) -> Array:
     candidates, count = _population(x, axis, "permutation")
     if candidates is None:
         return _shuffled(count, None)
-    return take(candidates, _shuffled(count, candidates.device), axis)
+    return _taken(candidates, _shuffled(count, candidates.device), axis)
+
+
+def permuted(x: ArrayLike, axis: int | None = None) -> Array:
+    """A copy of `x` in which each line along `axis` has a random order of its own. With None, all elements mix."""
+    x = as_array(x)
+    if axis is None:
+        return reshape(permutation(reshape(x, (-1,))), x.shape)
+    return take_along_axis(x, _shuffled(x.shape, x.device, one_axis(axis, x.ndim, "permuted")), axis)
+
+
+def shuffle(x: Array | np.ndarray[Any, Any] | MutableSequence[Any], axis: int = 0) -> None:
+    """Put an array, ours or NumPy's, in random order along `axis`, in place. It takes a list too."""
+    if isinstance(x, Array | np.ndarray):
+        order = _shuffled(x.shape[one_axis(axis, x.ndim, "shuffle")], x.device)
+        x[...] = _taken(x, order, axis)
+    elif isinstance(x, MutableSequence):
+        items = list(x)
+        for k, source in enumerate(_shuffled(len(x), "cpu", one_axis(axis, 1, "shuffle")).tolist()):
+            x[k] = items[source]
+    else:
+        raise TypeError(f"shuffle: expected an array or a list, got {type(x).__name__}")
 
 
 def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
@@ -81,7 +119,7 @@ def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
         raise TypeError(f"choice: p must be real, got {p._layout}")
     if p.ndim != 1 or p.shape[0] != count:
         raise ValueError(f"choice: p must have shape ({count},), got {p.shape}")
-    tolerance = _SUM_TOLERANCE.get(p._layout.dtype, 2e-8)
+    tolerance = SUM_TOLERANCE.get(p._layout.dtype, 2e-8)
     p = astype(p, dtypes.float64, copy=False)
     is_valid = reductions.all(p >= 0) & (abs(reductions.sum(p) - 1) <= tolerance)
     message = "choice: p must not be negative, and must sum to 1"
@@ -96,7 +134,10 @@ def _weighted(p: Array, count: int, shape: Shape, replace: bool) -> Array:
 def choice(
     a: ArrayLike, /, size: Size = None, replace: bool = True, p: ArrayLike | None = None, axis: int = 0
 ) -> Array:
-    """Random entries of `a` along `axis`, or of `arange(a)`, equally likely or with the probabilities `p`."""
+    """Random entries of `a` along `axis`, or of `arange(a)`, equally likely or with the probabilities `p`.
+
+    Strings and other objects, which our arrays cannot hold, come back as NumPy's would.
+    """
     candidates, count = _population(a, axis, "choice")
     shape = () if size is None else as_shape(size, "choice")
     wanted, device = math.prod(shape), None if candidates is None else candidates.device
@@ -107,7 +148,7 @@ def choice(
     else:
         chosen = integers(count, size=wanted, device=device) if replace else _distinct(count, wanted, device)
     chosen = reshape(chosen, shape)
-    return chosen if candidates is None else take(candidates, chosen, axis)
+    return chosen if candidates is None else _taken(candidates, chosen, axis)
 
 
 def multinomial(n: int, pvals: ArrayLike, size: Size = None) -> Array:

@@ -1,15 +1,16 @@
-"""Random operators."""
+"""The random operators on which the other distributions build: uniform, normal, Gumbel and integers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any
+
+import numpy as np
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
-from numbagrad.base.layout import ArraySpec, Layout, Shape, as_device, dense_strides
+from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import naming_in_errors
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
 from numbagrad.ir.tasks import Expr, Loop, Task, number, position
@@ -23,18 +24,16 @@ from numbagrad.kernels.randomness import (
     unit_uniform,
 )
 from numbagrad.kernels.scalar import Scalar
-from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.casting import astype
+from numbagrad.ops.checks import checked
 from numbagrad.ops.creation import asarray, zeros
-from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to, integer
-from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
-from numbagrad.ops.declaring.rules import floating
+from numbagrad.ops.declaring.axes import as_shape, check_broadcasts_to, integer
+from numbagrad.ops.declaring.elementwise import Requirement
 from numbagrad.ops.linalg.cholesky import cholesky
-from numbagrad.ops.maths.arithmetic import add, minimum, multiply, subtract
-from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.maths.exponential import exp, log, sqrt
+from numbagrad.ops.maths.arithmetic import add, multiply, subtract
 from numbagrad.ops.random.keys import fresh_key
+from numbagrad.ops.random.parameters import Size, device_for, float_dtype, shape_for
 
-Size = int | Sequence[int] | None
 Bits = Callable[[int], Expr]  # an element's first or second random word
 
 _LAST_BELOW_ONE = {dtypes.float16: 1 - 2.0**-11, dtypes.bfloat16: 1 - 2.0**-8}
@@ -51,10 +50,10 @@ def uniform_from(bits: Bits, dtype: DType) -> Expr:
     return draw if dtype is wide else draw.map(scalar.minimum, number(_LAST_BELOW_ONE[dtype], wide))
 
 
-_SampleParameters = tuple[Shape, DType, str]
+SampleParameters = tuple[Shape, DType, str]
 
 
-class _Sample(Operator[_SampleParameters]):
+class Sample(Operator[SampleParameters]):
     """`describe(bits, dtype, *arguments)` builds an element. `requires` is a condition on the last argument."""
 
     def __init__(
@@ -63,7 +62,7 @@ class _Sample(Operator[_SampleParameters]):
         super().__init__(name, ("key", "*arguments"), ("to_shape", "dtype", "to_device"), (None, vjp))
         self.describe, self.requires = describe, requires
 
-    def infer(self, device: str, operands: Sequence[Layout], parameters: _SampleParameters) -> ArraySpec:
+    def infer(self, device: str, operands: Sequence[Layout], parameters: SampleParameters) -> ArraySpec:
         _, *arguments = operands
         to_shape, dtype, to_device = parameters
         for argument in arguments:
@@ -72,7 +71,7 @@ class _Sample(Operator[_SampleParameters]):
                 raise TypeError("not defined for complex numbers")
         return ArraySpec(to_shape, dtype, to_device)
 
-    def lower(self, out: Ref, operands: Sequence[Ref], parameters: _SampleParameters) -> Sequence[Task]:
+    def lower(self, out: Ref, operands: Sequence[Ref], parameters: SampleParameters) -> Sequence[Task]:
         key, *rest = operands
         word, arguments = key.load().to(dtypes.uint64), [ref.load() for ref in rest]
         if self.requires:
@@ -80,41 +79,21 @@ class _Sample(Operator[_SampleParameters]):
             word = word.require(holds, ValueError, f"{self.label}: {self.requires.message}")
         return [Loop(out.shape, (out.store(self.describe(bits_for(word, out.shape), out.dtype, *arguments)),))]
 
-    def shape_for(self, size: Size, *arguments: ArrayLike) -> Shape:
-        operands = [operand(each) for each in arguments]
-        asked = None if size is None else as_shape(size, self.label)
-        with naming_in_errors(self, operands):
-            needed = broadcast(*[each._layout.shape for each in operands])
-            check_broadcasts_to(needed, needed if asked is None else asked)
-        return needed if asked is None else asked
-
-    def float_dtype(self, dtype: DTypeLike, *arguments: ArrayLike) -> DType:
-        dtype = (
-            floating(*[operand(each)._layout for each in arguments]).result if dtype is None else dtypes.as_dtype(dtype)
-        )
-        if dtype.kind != "float":
-            raise TypeError(f"{self.label}: dtype must be a real floating type, got {dtype}")
-        return dtype
-
     def sample(self, shape: Shape, dtype: DType, device: str, *arguments: ArrayLike) -> Array:
         return self(fresh_key(device), *map(operand, arguments), parameters=(shape, dtype, device))
 
     def draw(self, location: ArrayLike, scale: ArrayLike, size: Size, dtype: DTypeLike, device: str | None) -> Array:
         """`location + scale * sample`, in operators, so that gradients reach both."""
-        dtype = self.float_dtype(dtype, location, scale)
-        shape, device = self.shape_for(size, location, scale), _device_for(device, location, scale)
+        dtype = float_dtype(self.label, dtype, location, scale)
+        shape, device = shape_for(self.label, size, location, scale), device_for(device, location, scale)
         if all(type(each) in (int, float) for each in (location, scale)) and (location, scale) == (0, 1):
             return self.sample(shape, dtype, device)
         sample = self.sample(shape, dtype.compute, device)  # rounded first, too many would cancel to exactly 0
         return astype(add(location, multiply(scale, sample)), dtype, copy=False)
 
 
-def _device_for(device: str | None, *arguments: ArrayLike) -> str:
-    return as_device(device or next((each.device for each in arguments if isinstance(each, Array)), None))
-
-
-_UNIFORM = _Sample("uniform", uniform_from)
-_NORMAL = _Sample(
+UNIFORM = Sample("uniform", uniform_from)
+NORMAL = Sample(
     "normal", lambda bits, dtype: bits(0).map(bind(unit_normal, dtype=dtype.compute), bits(1), dtype=dtype.compute)
 )
 
@@ -129,7 +108,7 @@ def uniform(
 ) -> Array:
     """Numbers spread evenly from `low` up to `high`, which only rounding can reach."""
     width = high - low if all(isinstance(each, int | float) for each in (low, high)) else subtract(high, low)
-    return _UNIFORM.draw(low, width, size, dtype, device)
+    return UNIFORM.draw(low, width, size, dtype, device)
 
 
 def normal(
@@ -141,10 +120,10 @@ def normal(
     device: str | None = None,
 ) -> Array:
     """Normally distributed numbers, of mean `loc` and standard deviation `scale`."""
-    return _NORMAL.draw(loc, scale, size, dtype, device)
+    return NORMAL.draw(loc, scale, size, dtype, device)
 
 
-_INTEGERS = _Sample(
+_INTEGERS = Sample(
     "integers",
     lambda bits, dtype, first, last: bits(0).map(
         integer_between, bits(1), first.to(dtypes.uint64), last.to(dtypes.uint64)
@@ -153,21 +132,48 @@ _INTEGERS = _Sample(
 
 
 def integers(
-    low: int, high: int | None = None, size: Size = None, dtype: DTypeLike = "int64", *, device: str | None = None
+    low: ArrayLike,
+    high: ArrayLike | None = None,
+    size: Size = None,
+    dtype: DTypeLike = "int64",
+    *,
+    device: str | None = None,
+    endpoint: bool = False,
 ) -> Array:
-    """Equally likely integers from `low` up to but not including `high`; with no `high`, from 0 up to `low`."""
-    low, high = (integer(bound, "integers", "a bound") for bound in ((0, low) if high is None else (low, high)))
+    """Equally likely integers from `low` up to but not including `high`; with no `high`, from 0 up to `low`.
+
+    With `endpoint`, the upper bound is included. The bounds may be arrays of integers.
+    """
+    device = device_for(device, low, high)
+    low, high = (_bound(each, device) for each in ((0, low) if high is None else (low, high)))
     dtype = dtypes.int64 if dtype is None else dtypes.as_dtype(dtype)
     if dtype.is_inexact:
         raise TypeError(f"integers: dtype must be an integer type or bool, got {dtype}")
-    shape = _INTEGERS.shape_for(size)
+    shape, beyond = shape_for("integers", size, low, high), int(not endpoint)
     if not all(shape):
         return zeros(shape, dtype, device=device)
-    if low >= high:
-        raise ValueError(f"integers: low must be less than high, got {low} and {high}")
-    if low < dtype.bounds[0] or high - 1 > dtype.bounds[1]:
+    is_ordered = low <= high if endpoint else low < high
+    fits = (low >= dtype.bounds[0]) & (high <= dtype.bounds[1] + beyond)
+    order = f"integers: low must be {'at most' if endpoint else 'less than'} high"
+    if isinstance(is_ordered, Array):
+        first, stop = (astype(x, dtypes.uint64) if isinstance(x, Array) else x % 2**64 for x in (low, high))
+        first = checked(asarray(first, dtypes.uint64, device), is_ordered, order)
+        first = checked(first, fits, f"integers: the range does not fit {dtype}")
+        return _INTEGERS.sample(shape, dtype, device, first, asarray(stop, dtypes.uint64, device) - beyond)
+    if not is_ordered:
+        raise ValueError(f"{order}, got {low} and {high}")
+    if not fits:
         raise ValueError(f"integers: the range from {low} up to {high} does not fit {dtype}")
-    return _INTEGERS.sample(shape, dtype, as_device(device), low, high - 1)
+    return _INTEGERS.sample(shape, dtype, device, low, high - beyond)
+
+
+def _bound(value: ArrayLike, device: str) -> Any:
+    if not isinstance(value, Array | np.ndarray | list | tuple | range):
+        return integer(value, "integers", "a bound")
+    bounds = asarray(value, device=device)
+    if not bounds._layout.dtype.is_integer:
+        raise TypeError(f"integers: a bound must be an integer, got {bounds._layout}")
+    return bounds
 
 
 def _is_probability(p: Scalar) -> Scalar:
@@ -178,7 +184,7 @@ def _is_below(a: Scalar, b: Scalar) -> Scalar:
     return a < b
 
 
-_BERNOULLI = _Sample(
+_BERNOULLI = Sample(
     "bernoulli",
     lambda bits, dtype, p: uniform_from(bits, dtypes.float64).map(_is_below, p.to(dtypes.float64), dtype=dtypes.bool_),
     Requirement(_is_probability, "p must lie between 0 and 1"),
@@ -188,48 +194,10 @@ _BERNOULLI = _Sample(
 def bernoulli(p: ArrayLike = 0.5, size: Size = None, dtype: DTypeLike = "bool", *, device: str | None = None) -> Array:
     """True, or in another dtype 1, with probability `p`."""
     dtype = dtypes.bool_ if dtype is None else dtypes.as_dtype(dtype)
-    return _BERNOULLI.sample(_BERNOULLI.shape_for(size, p), dtype, _device_for(device, p), p)
+    return _BERNOULLI.sample(shape_for("bernoulli", size, p), dtype, device_for(device, p), p)
 
 
-def _refuse_shape_gradient(g: Array) -> NoReturn:
-    raise NotImplementedError("gamma: there is no gradient by `shape`; pass it through stop_gradient")
-
-
-_GAMMA_ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
-_UNIFORM_FOR_GAMMA = _Sample(
-    "gamma",
-    lambda bits, dtype, shape, least: uniform_from(bits, dtype),
-    Requirement(is_not_negative, "shape and scale must be neither negative nor NaN"),
-    _refuse_shape_gradient,
-)
-
-
-def _gamma_from_one_up(shape: Array, size: Shape, device: str) -> Array:
-    """Marsaglia and Tsang's method. It is composed because LLVM takes minutes to optimize it as one body."""
-    centre, found = shape - 1 / 3, shape
-    scale = 1 / sqrt(9 * centre)
-    for _ in range(_GAMMA_ATTEMPTS):
-        noise, draw = (each.sample(size, dtypes.float64, device) for each in (_NORMAL, _UNIFORM))
-        cube = (1 + scale * noise) ** 3
-        is_accepted = log(draw) < 0.5 * noise * noise + centre * (1 - cube + log(cube))
-        found = where(is_accepted, centre * cube, found)
-    return found
-
-
-def gamma(
-    shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
-) -> Array:
-    """Gamma-distributed numbers, of mean `shape * scale`. Only `scale` has a gradient: that of `shape` raises."""
-    dtype, size = _UNIFORM_FOR_GAMMA.float_dtype(dtype, shape, scale), _UNIFORM_FOR_GAMMA.shape_for(size, shape, scale)
-    device, least = _device_for(device, shape, scale), stop_gradient(minimum(shape, scale))
-    draw = _UNIFORM_FOR_GAMMA.sample(size, dtypes.float64, device, shape, least)
-    shape = abs(stop_gradient(asarray(shape, dtypes.float64, device)))  # -0.0 would change the sign of the exponent
-    is_small = shape < 1  # then draw for shape + 1, and shrink the result
-    sample = _gamma_from_one_up(where(is_small, shape + 1, shape), size, device)
-    return astype(sample * where(is_small, exp(log(draw) / shape), 1) * scale, dtype, copy=False)
-
-
-_GUMBEL = _Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
+GUMBEL = Sample("gumbel", lambda bits, dtype: bits(0).map(unit_gumbel, dtype=dtypes.float64))
 
 
 def gumbel(
@@ -241,7 +209,17 @@ def gumbel(
     device: str | None = None,
 ) -> Array:
     """Numbers from the Gumbel distribution, whose mode is `loc`."""
-    return _GUMBEL.draw(loc, scale, size, dtype, device)
+    return GUMBEL.draw(loc, scale, size, dtype, device)
+
+
+def random(size: Size = None, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
+    """Numbers spread evenly from 0 up to but not including 1."""
+    return uniform(0.0, 1.0, size, dtype, device=device)
+
+
+def standard_normal(size: Size = None, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
+    """Normally distributed numbers, of mean 0 and standard deviation 1."""
+    return normal(0.0, 1.0, size, dtype, device=device)
 
 
 def rand(*size: int) -> Array:
@@ -268,4 +246,4 @@ def multivariate_normal(mean: ArrayLike, cov: ArrayLike, size: Size = None) -> A
 
 def with_gumbel_noise(logits: Array) -> Array:
     """With Gumbel noise, so that each is the greatest with its softmax as the probability."""
-    return logits + _GUMBEL.sample(logits.shape, dtypes.float64, logits.device)
+    return logits + GUMBEL.sample(logits.shape, dtypes.float64, logits.device)

@@ -27,7 +27,7 @@ from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.tracing import Tracer
 from numbagrad.ops.copies import ASTYPE
 from numbagrad.ops.gathering import gather, short_gather
-from numbagrad.ops.random.keys import KeyStream, NextKey
+from numbagrad.ops.random.keys import NextKey, StepKeys
 from numbagrad.transforms.checkpoint import checkpoint
 from numbagrad.transforms.control.operators import Closure
 from numbagrad.transforms.control.subgraphs import closed, live_equations
@@ -78,7 +78,7 @@ class Body:
         self.numbers: Sequence[Any] = ()  # the residuals that are no arrays
 
         def outputs() -> list[Array]:
-            with Switch(keys=KeyStream(key, step)):
+            with Switch(keys=StepKeys(key, step)):
                 results = list(function(*stand_ins))
             self.updated = [k for k, x in enumerate(stand_ins) if x._storage.version and inputs[k].is_updated]
             results += [stand_ins[k] for k in self.updated]

@@ -22,7 +22,7 @@ from numbagrad.core.arrays import Array, with_node
 from numbagrad.core.operands import Ref
 from numbagrad.graph.pullback import Pullback
 from numbagrad.graph.replaying import replay
-from numbagrad.ops.random.keys import KeyStream, NextKey
+from numbagrad.ops.random.keys import NextKey, StepKeys
 from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals, or_zeros
 from numbagrad.transforms.control.falling_back import write_back
 from numbagrad.transforms.control.leaves import MismatchError
@@ -42,7 +42,7 @@ def choose(
     """The results of the first of the two `branches` if the 0-d bool `condition` holds, and else of the second."""
     key = key or NextKey()
     if modes.tracer is None or not isinstance(condition, Array):
-        with Switch(keys=KeyStream(key, 0)):
+        with Switch(keys=StepKeys(key, 0)):
             era = next_era()
             return _with_own_memory(branches[0 if condition else 1](*operands), era)
     try:

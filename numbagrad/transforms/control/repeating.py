@@ -20,7 +20,7 @@ from numbagrad.base.modes import Switch, modes
 from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, memory_of, with_node
 from numbagrad.graph.pullback import Path, Pullback
-from numbagrad.ops.random.keys import KeyStream, NextKey
+from numbagrad.ops.random.keys import NextKey, StepKeys
 from numbagrad.ops.slicing import sliced
 from numbagrad.transforms.control.bodies import Body, BodyInput, needed_residuals, or_zeros
 from numbagrad.transforms.control.falling_back import in_python_if_need_be, write_back
@@ -70,7 +70,7 @@ def _in_python(
     steps: dict[int, list[Any]] = {}
     summed: Sequence[Any] = ()
     for k in range(length)[:: -1 if order is Order.BACKWARDS else 1]:
-        with Switch(keys=KeyStream(key, k)):
+        with Switch(keys=StepKeys(key, k)):
             outputs = step(carries, [sliced(x, (k,)) for x in stacks])
         # Copies, as the next step may write to its carries.
         carries = [ops.copy(x) for x in outputs.carries]
