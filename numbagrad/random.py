@@ -15,10 +15,11 @@ from numbagrad.ops.random.continuous import (
     standard_cauchy,
     standard_exponential,
     triangular,
+    vonmises,
     wald,
     weibull,
 )
-from numbagrad.ops.random.counts import binomial, bytes, geometric, negative_binomial, poisson
+from numbagrad.ops.random.counts import binomial, bytes, geometric, hypergeometric, negative_binomial, poisson, zipf
 from numbagrad.ops.random.gammas import beta, chisquare, dirichlet, f, gamma, standard_gamma, standard_t
 from numbagrad.ops.random.generators import Generator, RandomState, default_rng
 from numbagrad.ops.random.keys import get_state, seed, set_state
@@ -56,6 +57,7 @@ __all__ = [
     "geometric",
     "get_state",
     "gumbel",
+    "hypergeometric",
     "integers",
     "laplace",
     "logistic",
@@ -86,6 +88,8 @@ __all__ = [
     "standard_t",
     "triangular",
     "uniform",
+    "vonmises",
     "wald",
     "weibull",
+    "zipf",
 ]

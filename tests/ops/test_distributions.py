@@ -30,6 +30,7 @@ CONTINUOUS = [
     ("triangular", (1, 2, 5), stats.triang(0.25, 1, 4)),
     ("triangular", (1, 1, 5), stats.triang(0, 1, 4)),
     ("wald", (2, 3), stats.invgauss(2 / 3, scale=3)),
+    *(("vonmises", (0, kappa), stats.vonmises(kappa)) for kappa in (2, 1e-9, 1e12)),
     ("gamma", (2, 3), stats.gamma(2, 0, 3)),
     ("standard_gamma", (0.3,), stats.gamma(0.3)),
     ("chisquare", (3,), stats.chi2(3)),
@@ -48,6 +49,12 @@ DISCRETE = [
     ("negative_binomial", (2.5, 0.2), stats.nbinom(2.5, 0.2)),
     ("negative_binomial", (1e6, 0.999), stats.nbinom(1e6, 0.999)),
     *(("geometric", (p,), stats.geom(p)) for p in (0.9, 0.1, 1e-12)),
+    *(
+        ("hypergeometric", (good, bad, taken), stats.hypergeom(good + bad, good, taken))
+        for good, bad, taken in [(7, 12, 5), (1, 1, 1), (1, 500, 3), (30, 4, 32), (5000, 8000, 3000)]
+    ),
+    ("hypergeometric", (10**12, 10**12, 40), stats.binom(40, 0.5)),
+    *(("zipf", (a,), stats.zipf(a)) for a in (2, 8)),
 ]
 
 
@@ -100,6 +107,9 @@ def test_certain_counts():
         (rng.binomial(most, 0, COUNT), 0),
         (rng.binomial(most, 1, COUNT), most),
         (rng.negative_binomial(3, 1, COUNT), 0),
+        (rng.hypergeometric(3, 4, 7, COUNT), 3),
+        (rng.hypergeometric(0, 0, 0, COUNT), 0),
+        (rng.zipf(1e300, COUNT), 1),
         (rng.geometric(1, COUNT), 1),
         (rng.geometric(1e-300, COUNT), most),
     ]:
@@ -152,7 +162,17 @@ def test_gradients(name, parameters, reference):
 
 @nightly
 @pytest.mark.parametrize(
-    "call", ["beta(x, 2)", "beta(2, x)", "chisquare(x)", "f(2, x)", "standard_t(x)", "dirichlet(x)", "wald(x, 1)"]
+    "call",
+    [
+        "beta(x, 2)",
+        "beta(2, x)",
+        "chisquare(x)",
+        "f(2, x)",
+        "standard_t(x)",
+        "dirichlet(x)",
+        "wald(x, 1)",
+        "vonmises(0, x)",
+    ],
 )
 def test_gradients_that_would_be_wrong_raise(call):
     with pytest.raises(NotImplementedError, match="no gradient"):
@@ -239,6 +259,8 @@ def test_multivariate_normal_has_gradients_and_checks_cov():
         ("binomial(-1, 0.5)", "n must"),
         ("binomial(2.5, 0.5)", "n must"),
         ("binomial(2, 1.5)", "p must"),
+        ("hypergeometric(1, 2, 4)", "nsample"),
+        ("zipf(1)", "above 1"),
         ("geometric(0)", "p must"),
         *(
             pytest.param(*case, marks=nightly)

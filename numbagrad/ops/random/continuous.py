@@ -16,16 +16,18 @@ from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, expm1, log, sqrt
+from numbagrad.ops.maths.rounding import floor
 from numbagrad.ops.maths.trigonometry import tan
-from numbagrad.ops.random.parameters import NOT_NEGATIVE, POSITIVE, REAL, Request, Size, guarded
-from numbagrad.ops.random.sampling import GUMBEL, NORMAL, UNIFORM, Sample
+from numbagrad.ops.random.parameters import NOT_NEGATIVE, POSITIVE, REAL, Number, Request, Size, guarded
+from numbagrad.ops.random.rejection import von_mises_angle
+from numbagrad.ops.random.sampling import GUMBEL, NORMAL, UNIFORM, Sample, by_rejection, refused
 
 # Never 0, so that its logarithm is finite.
 EXPONENTIAL = Sample("exponential", lambda bits, dtype: GUMBEL.describe(bits, dtype).map(operator.neg).map(scalar.exp))
 
 
-def noise(kind: Sample, request: Request) -> Array:
-    return kind.sample(request.shape, dtypes.float64, request.device)
+def noise(kind: Sample, request: Request, *arguments: Number) -> Array:
+    return kind.sample(request.shape, dtypes.float64, request.device, *arguments)
 
 
 def rounded(sample: Array, request: Request) -> Array:
@@ -139,23 +141,30 @@ def triangular(
     return rounded(where(is_rising, left + distance, right - distance), request)
 
 
+_NORMAL_FOR_WALD = Sample(
+    "wald", lambda bits, dtype, *_: NORMAL.describe(bits, dtype), vjp=refused("wald", "`mean` or `scale`")
+)
+
+
 def wald(
     mean: ArrayLike, scale: ArrayLike, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
-    """Numbers from the inverse Gaussian distribution, of variance `mean ** 3 / scale`.
-
-    A gradient by its parameters raises, as they also decide between two candidates.
-    """
+    """Numbers from the inverse Gaussian distribution, of variance `mean ** 3 / scale`. A gradient by either raises."""
     request = Request("wald", size, dtype, device, mean=(mean, POSITIVE), scale=(scale, POSITIVE))
     mean, scale = request.parameters
-    half = noise(NORMAL, request) ** 2 * (mean / scale / 2)
+    half = noise(_NORMAL_FOR_WALD, request, mean, scale) ** 2 * (mean / scale / 2)
     ratio = 1 + half + sqrt(half) * sqrt(half + 2)  # of the greater candidate to the mean, and of that to the lesser
-    draw = _UNIFORM_FOR_WALD.sample(request.shape, dtypes.float64, request.device, mean, scale)
-    return rounded(where(draw * (1 + ratio) < 1, mean * ratio, mean / ratio), request)
+    return rounded(where(noise(UNIFORM, request) * (1 + ratio) < 1, mean * ratio, mean / ratio), request)
 
 
-def _refuse_gradient(g: Array) -> Array:
-    raise NotImplementedError("wald: there is no gradient by its parameters; pass them through stop_gradient")
+_VON_MISES = by_rejection("vonmises", von_mises_angle, refused("vonmises", "`kappa`"))
 
 
-_UNIFORM_FOR_WALD = Sample("wald", lambda bits, dtype, *_: UNIFORM.describe(bits, dtype), vjp=_refuse_gradient)
+def vonmises(
+    mu: ArrayLike, kappa: ArrayLike, size: Size = None, dtype: DTypeLike = None, *, device: str | None = None
+) -> Array:
+    """Angles between -pi and pi, about `mu` with the concentration `kappa`. A gradient by `kappa` raises."""
+    request = Request("vonmises", size, dtype, device, mu=(mu, REAL), kappa=(kappa, NOT_NEGATIVE))
+    mu, kappa = request.parameters
+    angle = noise(_VON_MISES, request, kappa) + mu
+    return rounded(angle - math.tau * floor(angle / math.tau + 0.5), request)

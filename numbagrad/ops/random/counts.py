@@ -20,6 +20,7 @@ from numbagrad.ops.random.choosing import SUM_TOLERANCE
 from numbagrad.ops.random.continuous import EXPONENTIAL, noise
 from numbagrad.ops.random.gammas import gamma
 from numbagrad.ops.random.parameters import (
+    NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,
     Domain,
@@ -30,18 +31,19 @@ from numbagrad.ops.random.parameters import (
     shape_for,
     within,
 )
-from numbagrad.ops.random.rejection import binomial_count, poisson_count
-from numbagrad.ops.random.sampling import Sample, integers
+from numbagrad.ops.random.rejection import binomial_count, hypergeometric_count, poisson_count, zipf_count
+from numbagrad.ops.random.sampling import Sample, by_rejection, integers
 from numbagrad.ops.shaping import broadcast_to, reshape
 from numbagrad.ops.slicing import concat, stack
 
 _MEAN = Domain(lambda x: (x >= 0) & (x <= 9.2e18), "must lie between 0 and 9.2e18, for the counts to fit int64")
 _TRIALS = Domain(lambda x: (x >= 0) & (x < 2**63) & (x % 1 == 0), "must be a whole number from 0 that fits int64")
+_ITEMS = Domain(lambda x: (x >= 0) & (x <= 10**12) & (x % 1 == 0), "must be a whole number from 0 to 10**12")
+_ABOVE_ONE = Domain(lambda x: x > 1, "must be above 1")
 _CHANCE = Domain(lambda x: (x > 0) & (x <= 1), "must be above 0 and at most 1")
 
-_POISSON = Sample(
-    "poisson", lambda bits, dtype, mean: bits(0).map(poisson_count, mean.to(dtypes.float64), dtype=dtypes.float64)
-)
+_POISSON, _ZIPF = by_rejection("poisson", poisson_count), by_rejection("zipf", zipf_count)
+_HYPERGEOMETRIC = by_rejection("hypergeometric", hypergeometric_count)
 _BINOMIAL = Sample(
     "binomial",
     lambda bits, dtype, n, p: bits(0).map(binomial_count, n.to(dtypes.int64), p.to(dtypes.float64), dtype=dtypes.int64),
@@ -88,6 +90,23 @@ def geometric(p: ArrayLike, size: Size = None, *, device: str | None = None) -> 
     request = Request("geometric", size, dtypes.float64, device, p=(p, _CHANCE))
     rate = -log1p(-_constant(request.parameters[0], request.device))
     return astype(maximum(ceil(noise(EXPONENTIAL, request) / rate), 1), dtypes.int64)
+
+
+def hypergeometric(
+    ngood: ArrayLike, nbad: ArrayLike, nsample: ArrayLike, size: Size = None, *, device: str | None = None
+) -> Array:
+    """How many good items are among `nsample` that are taken, without replacement, from `ngood` good and `nbad` bad."""
+    items = {"ngood": (ngood, _ITEMS), "nbad": (nbad, _ITEMS), "nsample": (nsample, _ITEMS)}
+    request = Request("hypergeometric", size, dtypes.float64, device, **items)
+    good, bad, taken = request.parameters
+    left = within(NOT_NEGATIVE, good + bad - taken, "hypergeometric: ngood + nbad - nsample")
+    return _HYPERGEOMETRIC.sample(request.shape, dtypes.int64, request.device, good, bad, good + bad - left)
+
+
+def zipf(a: ArrayLike, size: Size = None, *, device: str | None = None) -> Array:
+    """Counts from 1 that fit int64, where `k` has a probability in proportion to `k ** -a`."""
+    request = Request("zipf", size, dtypes.float64, device, a=(a, _ABOVE_ONE))
+    return _ZIPF.sample(request.shape, dtypes.int64, request.device, *request.parameters)
 
 
 def _split(n: Number, p: Array, shape: Shape) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NoReturn
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
@@ -32,23 +31,16 @@ from numbagrad.ops.random.parameters import (
     shape_for,
 )
 from numbagrad.ops.random.rejection import gamma_from_one_up
-from numbagrad.ops.random.sampling import NORMAL, Sample, SampleParameters, uniform_from
+from numbagrad.ops.random.sampling import NORMAL, Sample, SampleParameters, refused, uniform_from
 
 _ATTEMPTS = 8  # each fails less than once in 20, so all of them less than once in 10**10
-
-
-def _refuse_shape_gradient(g: Array) -> NoReturn:
-    raise NotImplementedError(
-        "gamma: there is no gradient by `shape`, nor by the parameters of beta, chisquare, dirichlet, f and standard_t;"
-        " pass it through stop_gradient"
-    )
 
 
 _UNIFORM_FOR_GAMMA = Sample(
     "gamma",
     lambda bits, dtype, shape, least: uniform_from(bits, dtype),
     Requirement(is_not_negative, "shape and scale must be neither negative nor NaN"),
-    _refuse_shape_gradient,
+    refused("gamma", "`shape`, or by a parameter of beta, chisquare, dirichlet, f or standard_t"),
 )
 
 

@@ -97,6 +97,7 @@ class _Distributions:
     f = _method(gammas.f)
     gamma = _method(gammas.gamma)
     geometric = _method(counts.geometric)
+    hypergeometric = _method(counts.hypergeometric)
     laplace = _method(continuous.laplace)
     logistic = _method(continuous.logistic)
     lognormal = _method(continuous.lognormal)
@@ -115,8 +116,10 @@ class _Distributions:
     standard_normal = _method(sampling.standard_normal)
     standard_t = _method(gammas.standard_t)
     triangular = _method(continuous.triangular)
+    vonmises = _method(continuous.vonmises)
     wald = _method(continuous.wald)
     weibull = _method(continuous.weibull)
+    zipf = _method(counts.zipf)
 
     # Those that NumPy spells or checks in another way than the module does.
 

@@ -13,11 +13,11 @@ from numbagrad.base.dtypes import float64, int64, uint64
 from numbagrad.kernels.maths.elementary import polynomial
 from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.randomness import random_bits, unit_normal, unit_uniform
-from numbagrad.kernels.scalar import exp, floor, log, log1p, minimum, sqrt
+from numbagrad.kernels.scalar import atan, clip, exp, expm1, floor, log, log1p, maximum, minimum, sqrt, tan
 from numbagrad.kernels.values import Value, all_lanes, builder, constant, select
 
 LARGE_MEAN = 10  # from here on, rejection is both valid and quicker than inversion
-_MOST_STEPS = 100  # more attempts, or a greater count at a small mean, are rarer than 1 in 10**40
+_MOST_STEPS = 200  # more attempts, or a greater count at a small mean, are rarer than 1 in 10**20
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # exact to 14 places from 10 on
 
 Attempt = tuple[Value, Value]  # whether it is accepted, and the candidate
@@ -61,6 +61,7 @@ def _widest(*values: Value) -> list[Value]:
 
 def _rejection(attempt: Callable[[Value, Value], Attempt], key: Value, is_done: Value, found: Value) -> Value:
     """Each attempt gets two uniform numbers, from the element's own `key`."""
+    key, is_done, found = _widest(key, is_done, found)
     return _first_accepted(
         lambda index: attempt(_uniform(key, 2 * index + 1), _uniform(key, 2 * index + 2)), _MOST_STEPS, is_done, found
     )
@@ -158,3 +159,58 @@ def binomial_count(key: Value, trials: Value, p: Value) -> Value:
     small = _inversion(_uniform(key, constant(0, uint64)), chance_of_none, n * odds, odds)
     count = minimum(_rejection(attempt, key, is_small, small).cast(int64), trials)
     return select(p > 0.5, trials - count, count)
+
+
+@primitive
+def hypergeometric_count(key: Value, good: Value, bad: Value, taken: Value) -> Value:
+    """Stadlober's ratio of uniforms. A count weighs as its table does, of good and bad by taken and left."""
+    total = maximum(good + bad, 1)
+    left, mean = good + bad - taken, good * taken / total
+    variance = mean * (bad / total) * left / maximum(total - 1, 1)
+    width = math.sqrt(8 / math.e) * sqrt(variance + 0.5) + (3 - math.sqrt(12 / math.e))
+
+    def log_weight(count: Value) -> Value:
+        excess = count - mean
+        return (
+            _log_poisson(count, mean, excess)
+            + _log_poisson(good - count, good * left / total, -excess)
+            + _log_poisson(taken - count, bad * taken / total, -excess)
+            + _log_poisson(bad - taken + count, bad * left / total, excess)
+        )
+
+    def attempt(draw: Value, threshold: Value) -> Attempt:
+        count = floor(mean + 0.5 + width * (draw - 0.5) / threshold)
+        is_possible = (count >= least) & (count <= most)
+        return is_possible & (2 * log(threshold) <= log_weight(count) - at_mode), count
+
+    least, most = maximum(taken - bad, 0), minimum(good, taken)
+    mode = clip(floor((good + 1) * (taken + 1) / (total + 2)), least, most)
+    at_mode = log_weight(mode)
+    return _rejection(attempt, key, ~(least < most), mode)
+
+
+@primitive
+def zipf_count(key: Value, exponent: Value) -> Value:
+    """Devroye's method, for counts that fit int64."""
+    rate = exponent - 1
+    share, at_one = -expm1(rate * -math.log(2**63)), -expm1(rate * -math.log(2))
+
+    def attempt(draw: Value, threshold: Value) -> Attempt:
+        count = floor(exp(-log1p(-draw * share) / rate))
+        return threshold * count * -expm1(-rate * log1p(1 / count)) <= at_one, count
+
+    return _rejection(attempt, key, ~(rate < math.inf), constant(1, float64))
+
+
+@primitive
+def von_mises_angle(key: Value, kappa: Value) -> Value:
+    """Best and Fisher's method, in tangents of half the angle, which are accurate for any concentration."""
+    least = 0.5 + 0.5 / (sqrt(1 + 4 * kappa * kappa) + 2 * kappa)
+    spread = sqrt(least / (least + 2 * kappa))
+
+    def attempt(draw: Value, threshold: Value) -> Attempt:
+        tangent = spread * tan(math.pi * (draw - 0.5))
+        height = least + 2 * kappa * tangent * tangent / (1 + tangent * tangent)
+        return threshold <= height * exp(1 - height), 2 * atan(tangent)
+
+    return _rejection(attempt, key, ~(kappa < math.inf), constant(0, float64))

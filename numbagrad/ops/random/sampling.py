@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from numbagrad.base.layout import ArraySpec, Layout, Shape, dense_strides
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator, Vjp
-from numbagrad.ir.tasks import Expr, Loop, Task, number, position
+from numbagrad.ir.tasks import Body, Expr, Loop, Task, number, position
 from numbagrad.kernels import scalar
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.randomness import (
@@ -90,6 +90,24 @@ class Sample(Operator[SampleParameters]):
             return self.sample(shape, dtype, device)
         sample = self.sample(shape, dtype.compute, device)  # rounded first, too many would cancel to exactly 0
         return astype(add(location, multiply(scale, sample)), dtype, copy=False)
+
+
+def by_rejection(name: str, kernel: Body, vjp: Vjp | None = None) -> Sample:
+    """`kernel` takes a key of the element's own, and the arguments in float64."""
+
+    def describe(bits: Bits, dtype: DType, *arguments: Expr) -> Expr:
+        return bits(0).map(kernel, *(each.to(dtypes.float64) for each in arguments), dtype=dtypes.float64)
+
+    return Sample(name, describe, vjp=vjp)
+
+
+def refused(caller: str, parameters: str) -> Vjp:
+    """For parameters that decide which draws are accepted, so that a gradient through the others would be wrong."""
+
+    def vjp(g: Array) -> NoReturn:
+        raise NotImplementedError(f"{caller}: there is no gradient by {parameters}; pass it through stop_gradient")
+
+    return vjp
 
 
 UNIFORM = Sample("uniform", uniform_from)
