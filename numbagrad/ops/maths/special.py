@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 
+from numbagrad.base.dtypes import float64
+from numbagrad.base.layout import Layout
 from numbagrad.kernels import scalar
+from numbagrad.kernels.primitive import primitive
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.kernels.values import library
 from numbagrad.ops.declaring.elementwise import pointwise
-from numbagrad.ops.declaring.rules import real_floating
-from numbagrad.ops.declaring.variants import Parametric
+from numbagrad.ops.declaring.rules import Signature, real_floating
+from numbagrad.ops.declaring.variants import InOperandDtype, Parametric
 
 __all__ = ["digamma", "erf", "erfc", "erfinv", "lgamma"]
 
 _ERF_DERIVATIVE_AT_ZERO = 2 / math.sqrt(math.pi)
+
+
+def in_float64(*layouts: Layout) -> Signature:
+    """The rule `real_floating`, for an `InOperandDtype` whose body is written for float64 alone."""
+    return Signature((float64,) * len(layouts), real_floating(*layouts).result)
 
 
 @pointwise(real_floating, lambda g, x: _erf_backward(g, x))
@@ -43,22 +52,32 @@ def _erfinv_backward(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * (scalar.exp(y * y) * (1 / _ERF_DERIVATIVE_AT_ZERO))
 
 
+@primitive
+def _tgamma(x: Scalar) -> Scalar:
+    return library("tgamma", x)
+
+
+@pointwise(in_float64, lambda g, x, out: g * (out * digamma(x)), kind=InOperandDtype)
+def gamma_function(x: Scalar) -> Scalar:
+    return _tgamma(x)
+
+
 @pointwise(real_floating, lambda g, x: g * digamma(x))
 def lgamma(x: Scalar) -> Scalar:
     """The logarithm of the absolute value of the gamma function."""
     return scalar.lgamma(x)
 
 
-@pointwise(real_floating, lambda g, x: g * _polygamma(x, parameters=(1,)))
+@pointwise(real_floating, lambda g, x: g * polygamma(x, parameters=(1,)))
 def digamma(x: Scalar) -> Scalar:
     """The derivative of `lgamma`. It is NaN at the negative integers."""
     return scalar.digamma(x)
 
 
-_polygamma: Parametric = Parametric(
+polygamma: Parametric = Parametric(
     "polygamma",
     scalar.polygamma,
     real_floating,
     "order",
-    lambda g, x, order: g * _polygamma(x, parameters=(order + 1,)),
+    lambda g, x, order: g * polygamma(x, parameters=(order + 1,)),
 )

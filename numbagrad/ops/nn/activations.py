@@ -95,13 +95,24 @@ def _sigmoid_backward(gradient: Scalar, y: Scalar) -> Scalar:
     return gradient * y * (1 - y)
 
 
+@pointwise(real_floating, lambda g, x: g * _expit_slope(x))
+def expit(x: Scalar) -> Scalar:
+    """`sigmoid`, with derivatives from `x`. Those from the result are cheaper, but vanish once it rounds to 1."""
+    return _logistic(x)
+
+
+@pointwise(real_floating, lambda g, x, out: -g * (out * tanh(x / 2)))
+def _expit_slope(x: Scalar) -> Scalar:
+    return _logistic_derivative(x)
+
+
 @pointwise(real_floating, lambda g, x: g * sigmoid(x))
 def softplus(x: Scalar) -> Scalar:
     """`log(1 + exp(x))`, without overflow."""
     return _log_one_plus_exp(x)
 
 
-@pointwise(real_floating, lambda g, x: g * sigmoid(-x))
+@pointwise(real_floating, lambda g, x: g * expit(-x))
 def log_sigmoid(x: Scalar) -> Scalar:
     """`log(sigmoid(x))`, which stays finite where sigmoid rounds to 0."""
     return -_log_one_plus_exp(-x)

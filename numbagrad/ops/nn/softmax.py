@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Layout
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
 from numbagrad.core.operators import Precision
 from numbagrad.ir.tasks import Expr
@@ -14,7 +15,7 @@ from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
 from numbagrad.ops.declaring.axes import check_broadcasts_to, one_axis
-from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduction, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
 from numbagrad.ops.maths.exponential import exp
 from numbagrad.ops.shaping import broadcast_to
@@ -31,8 +32,12 @@ def softmax_of(logits: Expr) -> Expr:
     return weight * weight.fold(SUM).map(_reciprocal)
 
 
-@rowwise(real_floating, lambda g, out, axes: softmax_backward(g, out, parameters=(axes,)), precision=Precision.SINGLE)
-def _softmax(x: Expr, row: Row) -> Expr:
+def _softmax_vjp(g: Array, out: Array, axes: tuple[int, ...]) -> Array:
+    return softmax_backward(g, out, parameters=(axes,))
+
+
+@rowwise(real_floating, _softmax_vjp, name="softmax", precision=Precision.SINGLE)
+def softmax_over(x: Expr, row: Row) -> Expr:
     return softmax_of(x)
 
 
@@ -52,13 +57,16 @@ def softmax_backward(gradient: Expr, y: Expr, row: Row) -> Expr:
 def softmax(x: ArrayLike, /, axis: int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. A row that is all -inf gives NaN."""
     x = as_array(x)
-    return _softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "softmax"),),))
+    return softmax_over(x, parameters=((one_axis(axis, len(x._layout.shape), "softmax"),),))
 
 
 @rowwise(
-    real_floating, lambda g, out, axes: _log_softmax_backward(g, out, parameters=(axes,)), precision=Precision.SINGLE
+    real_floating,
+    lambda g, out, axes: _log_softmax_backward(g, out, parameters=(axes,)),
+    name="log_softmax",
+    precision=Precision.SINGLE,
 )
-def _log_softmax(x: Expr, row: Row) -> Expr:
+def log_softmax_over(x: Expr, row: Row) -> Expr:
     shifted = x - x.fold(MAX)
     return shifted - shifted.map(scalar.exp).fold(SUM).map(scalar.log)
 
@@ -75,7 +83,42 @@ def _log_softmax_backward(gradient: Expr, y: Expr, row: Row) -> Expr:
 def log_softmax(x: ArrayLike, /, axis: int = -1) -> Array:
     """`log(softmax(x, axis))`, which stays finite where softmax rounds to 0."""
     x = as_array(x)
-    return _log_softmax(x, parameters=((one_axis(axis, len(x._layout.shape), "log_softmax"),),))
+    return log_softmax_over(x, parameters=((one_axis(axis, len(x._layout.shape), "log_softmax"),),))
+
+
+def _relative_weight(x: Scalar, greatest: Scalar) -> Scalar:
+    return scalar.select(x == greatest, 1, scalar.exp(x - greatest))
+
+
+@rowwise(real_floating, _softmax_vjp)
+def _logsumexp_slopes(x: Expr, row: Row) -> Expr:
+    """Softmax, in which equal infinities share alike. So a row that is all -inf spreads no NaN."""
+    weight = x.map(_relative_weight, x.fold(MAX))
+    return weight / weight.fold(SUM)
+
+
+def _weight_if_less(x: Scalar, greatest: Scalar) -> Scalar:
+    return scalar.select(x == greatest, 0, scalar.exp(x - greatest))
+
+
+def _logarithm_of_sum(greatest: Scalar, ties: Scalar, rest: Scalar) -> Scalar:
+    return greatest + scalar.log1p(ties - 1 + rest)
+
+
+def _logsumexp_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    return reductions.with_kept_axes(g, x.shape, axes) * _logsumexp_slopes(x, parameters=(axes,))
+
+
+@reduction(real_floating, _logsumexp_vjp, precision=Precision.SINGLE)
+def _logsumexp(x: Expr, row: Row) -> Expr:
+    """The greatest terms are counted apart, so that their ones do not round the others away."""
+    greatest = x.fold(MAX)
+    ties = x.map(operator.eq, greatest, dtype=dtypes.bool_).to(x.dtype).fold(SUM)
+    return greatest.map(_logarithm_of_sum, ties, x.map(_weight_if_less, greatest).fold(SUM))
+
+
+def log_sum_exp(x: Array, axis: Axes, keepdims: bool) -> Array:
+    return reductions.reduce_with(_logsumexp, x, axis, keepdims)
 
 
 def kept_if(logit: Scalar, is_kept: Scalar) -> Scalar:
@@ -101,9 +144,7 @@ def _with_mask(x: Layout, mask: Layout) -> Signature:
     return Signature((*operands, dtypes.bool_), result)
 
 
-@rowwise(
-    _with_mask, lambda g, out, axes: softmax_backward(g, out, parameters=(axes,)), None, precision=Precision.SINGLE
-)
+@rowwise(_with_mask, _softmax_vjp, None, precision=Precision.SINGLE)
 def _masked_softmax(x: Expr, mask: Expr, row: Row) -> Expr:
     return softmax_or_zeros(x.map(kept_if, mask))
 
