@@ -159,6 +159,34 @@ def test_cross_entropy_options():
     assert_close(nn.cross_entropy(logits, targets, 1, reduction="sum"), losses.sum())
     assert nn.cross_entropy([0.0, -np.inf], [1.0, 0.0]) == 0
 
+    weight = np.array([0.5, 2, 0, 1, 3])
+    losses, total = -(targets * weight[:, None] * log_probabilities).sum(1), weight[labels[counts]].sum()
+    assert_close(nn.cross_entropy(logits, labels, 1, weight=weight, **options), losses[counts].sum() / total)
+    assert_close(nn.cross_entropy(logits, targets, 1, weight=weight), losses.mean())
+    with pytest.raises(ValueError, match="a weight for each of 5 classes"):
+        nn.cross_entropy(logits, labels, 1, weight=weight[:3])
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("label_smoothing", [0.0, 0.2])
+@pytest.mark.parametrize("kind", ["integers", "some ignored", "probabilities"])
+def test_class_weights_are_pytorchs(kind, label_smoothing, reduction):
+    import torch
+
+    logits, scores = samples((2, 5, 3), (2, 5, 3))
+    labels = scipy.special.softmax(scores, 1) if kind == "probabilities" else np.array([[0, 2, 4], [1, 1, 3]])
+    options = {"reduction": reduction, "label_smoothing": label_smoothing}
+    options |= {"ignore_index": 1} if kind == "some ignored" else {}
+    weight, tensor = np.array([0.5, 2, 0, 1, 3]), torch.tensor(logits, requires_grad=True)
+    out = torch.nn.functional.cross_entropy(tensor, torch.tensor(labels), torch.tensor(weight), **options)
+    ours = with_gradients(lambda x: nn.cross_entropy(x, labels, 1, weight=weight.tolist(), **options))
+    for function in (ours, ng.jit(ours, strict=True)):
+        for got, want in zip(
+            function(ng.array(logits)), [out, *torch.autograd.grad(out, tensor, out, True)], strict=True
+        ):
+            assert_close(got, want.detach().numpy())
+
 
 @pytest.mark.parametrize(
     ("queries", "keys", "mask_shape", "is_causal"),

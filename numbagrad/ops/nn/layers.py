@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from numbagrad.autograd.tape import is_training
@@ -12,7 +13,7 @@ from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array, operand
 from numbagrad.core.operators import Operator
-from numbagrad.ir.tasks import Loop, Task, number
+from numbagrad.ir.tasks import Expr, Loop, Task, number
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype
@@ -22,7 +23,7 @@ from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import floating
 from numbagrad.ops.products import matmul
 from numbagrad.ops.random.keys import fresh_key
-from numbagrad.ops.random.sampling import bits_for, uniform_from
+from numbagrad.ops.random.sampling import Bits, bits_for, uniform_from
 from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import expand_dims, matrix_transpose
 
@@ -43,8 +44,12 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Ar
     return product + bias
 
 
-def _scaled_if_kept(x: Scalar, factor: Scalar, draw: Scalar, p: Scalar) -> Scalar:
-    return scalar.select(draw < p, 0, x * factor)
+def is_kept_by_dropout(bits: Bits, p: Expr) -> Expr:
+    return uniform_from(bits, dtypes.float32).map(operator.ge, p.to(dtypes.float32), dtype=dtypes.bool_)
+
+
+def scaled_if_kept(x: Scalar, factor: Scalar, is_kept: Scalar) -> Scalar:
+    return scalar.select(is_kept, x * factor, 0)
 
 
 class _Dropout(Operator[tuple[float]]):
@@ -59,16 +64,25 @@ class _Dropout(Operator[tuple[float]]):
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: tuple[float]) -> Sequence[Task]:
         x, key = operands
         (p,) = parameters
-        dtype, draw = out.dtype.compute, uniform_from(bits_for(key.load(), out.shape), dtypes.float32)
+        dtype, is_kept = (
+            out.dtype.compute,
+            is_kept_by_dropout(bits_for(key.load(), out.shape), number(p, dtypes.float32)),
+        )
         factor = number(1 / (1 - p) if p < 1 else 0.0, dtype)
-        return [
-            Loop(out.shape, (out.store(x.load().to(dtype).map(_scaled_if_kept, factor, draw, number(p, draw.dtype))),))
-        ]
+        return [Loop(out.shape, (out.store(x.load().to(dtype).map(scaled_if_kept, factor, is_kept)),))]
 
 
-_DROPOUT: _Dropout = _Dropout(
-    "dropout", ("x", "key"), ("p",), (lambda g, key, p: _DROPOUT(g, operand(key), parameters=(p,)), None)
+DROPOUT: _Dropout = _Dropout(
+    "dropout", ("x", "key"), ("p",), (lambda g, key, p: DROPOUT(g, operand(key), parameters=(p,)), None)
 )
+
+
+def rate_in_effect(p: float, training: bool | None, what: str) -> float:
+    """A rate of dropout, or 0 outside training."""
+    p = float(watched(p))
+    if not 0 <= p <= 1:
+        raise ValueError(f"{what} must lie between 0 and 1, got {p}")
+    return p if p and (is_training() if training is None else training) else 0.0
 
 
 def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array:
@@ -76,11 +90,9 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool | None = None) -> Array
 
     With `training` None, `autograd.is_training()` decides.
     """
-    x, p = as_array(x), float(watched(p))
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout: p must lie between 0 and 1, got {p}")
-    if p and (is_training() if training is None else training):
-        return _DROPOUT(x, fresh_key(x.device), parameters=(p,))
+    x = as_array(x)
+    if p := rate_in_effect(p, training, "dropout: p"):
+        return DROPOUT(x, fresh_key(x.device), parameters=(p,))
     return astype(x, floating(x._layout).result, copy=False)
 
 

@@ -22,8 +22,9 @@ from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import MAX, SUM, Row, index_dtype, reduced_shape, reduction_loop, rowwise
 from numbagrad.ops.declaring.rules import Signature, floating, real_floating
 from numbagrad.ops.maths.comparisons import where
-from numbagrad.ops.nn.layers import IN_RANGE
+from numbagrad.ops.nn.layers import IN_RANGE, checked_indices
 from numbagrad.ops.nn.softmax import log_softmax, softmax, softmax_backward, softmax_of
+from numbagrad.ops.scattering import take
 from numbagrad.ops.shaping import expand_dims, reshape
 
 __all__ = ["cross_entropy"]
@@ -101,9 +102,20 @@ _NEGATIVE_LOG_LIKELIHOOD = _NegativeLogLikelihood(
 )
 
 
-def _losses(logits: Array, labels: Array, axis: int) -> Array:
-    if labels._layout.dtype.is_integer:
-        return _NEGATIVE_LOG_LIKELIHOOD(logits, expand_dims(labels, axis), parameters=((axis,),))
+def _class_weights(weight: ArrayLike, logits: Array, axis: int) -> Array:
+    weight = as_array(weight, logits)
+    if weight._layout.dtype.kind == "complex":
+        raise TypeError(f"cross_entropy: the weight must be real, got {weight._layout}")
+    if weight.ndim != 1 or differ(weight.shape[0], logits.shape[axis]):
+        raise ValueError(f"cross_entropy: needs a weight for each of {logits.shape[axis]} classes, got {weight.shape}")
+    return astype(weight, logits.dtype, copy=False)
+
+
+def _by_class(x: Array, weight: Array | None, axis: int) -> Array:
+    return x if weight is None else x * reshape(weight, (weight.shape[0], *[1] * (x.ndim - axis - 1)))
+
+
+def _soft_losses(logits: Array, labels: Array, axis: int) -> Array:
     log_probabilities = log_softmax(logits, axis)
     is_impossible = (labels == 0) & (log_probabilities == -math.inf)  # 0 * log(0) counts as 0
     return -reductions.sum(labels * where(is_impossible, 0, log_probabilities), axis)
@@ -117,12 +129,16 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
     ignore_index: int | None = None,
+    weight: ArrayLike | None = None,
 ) -> Array:
     """The cross-entropy of `softmax(logits, axis)` against integer labels, or probabilities of the logits' shape.
 
     `reduction` is "mean", "sum" or "none". A label equal to `ignore_index` has no loss and does not
     count in the mean; any other that is negative or too large is an IndexError. `label_smoothing`
     is the fraction of each label that is spread over all classes.
+
+    `weight` has a factor for each class. As in PyTorch, the mean for integer labels divides by the sum of their
+    weights, and that for probabilities by their count.
     """
     logits, labels = as_array(logits), as_array(labels)
     axis = one_axis(axis, logits.ndim, "cross_entropy")
@@ -135,13 +151,23 @@ def cross_entropy(
     is_counted = None if ignore_index is None else labels != integer(ignore_index, "cross_entropy", "ignore_index")
 
     logits = astype(logits, dtype.compute, copy=False)
-    losses = _losses(logits, labels if is_counted is None else where(is_counted, labels, 0), axis)
+    weight = None if weight is None else _class_weights(weight, logits, axis)
+    shares = is_counted  # of each loss in the mean's divisor
+    if labels._layout.dtype.is_inexact:
+        losses = _soft_losses(logits, _by_class(labels, weight, axis), axis)
+    else:
+        labels = labels if is_counted is None else where(is_counted, labels, 0)
+        losses = _NEGATIVE_LOG_LIKELIHOOD(logits, expand_dims(labels, axis), parameters=((axis,),))
+        if weight is not None:
+            shares = take(weight, checked_indices(labels, weight.shape[0], "cross_entropy"), 0)
+            losses, shares = losses * shares, shares if is_counted is None else where(is_counted, shares, 0)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * reductions.mean(log_softmax(logits, axis), axis)
+        spread = reductions.mean(_by_class(log_softmax(logits, axis), weight, axis), axis)
+        losses = (1 - label_smoothing) * losses - label_smoothing * spread
     if is_counted is not None:
         losses = where(is_counted, losses, 0)
     if reduction == "sum":
         losses = reductions.sum(losses)
     elif reduction == "mean":
-        losses = reductions.mean(losses) if is_counted is None else reductions.sum(losses) / reductions.sum(is_counted)
+        losses = reductions.mean(losses) if shares is None else reductions.sum(losses) / reductions.sum(shares)
     return astype(losses, dtype, copy=False)
