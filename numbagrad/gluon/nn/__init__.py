@@ -1,8 +1,9 @@
 """Layers."""
 
 from numbagrad.gluon.block import Block, HybridBlock
-from numbagrad.gluon.nn import activations, basic, containers, convolution, normalization, pooling
+from numbagrad.gluon.nn import activations, attention, basic, containers, convolution, normalization, pooling
 from numbagrad.gluon.nn.activations import *
+from numbagrad.gluon.nn.attention import *
 from numbagrad.gluon.nn.basic import *
 from numbagrad.gluon.nn.containers import *
 from numbagrad.gluon.nn.convolution import *
@@ -11,6 +12,7 @@ from numbagrad.gluon.nn.pooling import *
 
 __all__ = ["Block", "HybridBlock"]
 __all__ += activations.__all__
+__all__ += attention.__all__
 __all__ += basic.__all__
 __all__ += containers.__all__
 __all__ += convolution.__all__

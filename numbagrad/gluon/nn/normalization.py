@@ -18,7 +18,7 @@ from numbagrad.gluon.nn.settings import describe, known, positive
 from numbagrad.gluon.parameter import Parameter
 from numbagrad.ops.declaring.axes import one_axis
 
-__all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "SyncBatchNorm"]
+__all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm", "SyncBatchNorm"]
 
 
 class _Norm(HybridBlock):
@@ -71,6 +71,32 @@ class LayerNorm(_Norm):
 
     def forward(self, x: Array) -> Array:
         return nn.layer_norm(x, *self._affine(x), self._axis, self._epsilon)
+
+
+class RMSNorm(HybridBlock):
+    """`gamma * x / sqrt(mean(x**2) + epsilon)` along `axis`: LayerNorm without the centering, and without `beta`."""
+
+    def __init__(
+        self,
+        axis: int = -1,
+        epsilon: float = 1e-5,
+        scale: bool = True,
+        gamma_initializer: Any = "ones",
+        in_channels: int = 0,
+    ) -> None:
+        super().__init__()
+        self._axis, self._epsilon, self._scale = axis, float(epsilon), scale
+        grad_req = "write" if scale else "null"
+        self.gamma = self._parameter("gamma", shape=(in_channels,), init=gamma_initializer, grad_req=grad_req)
+
+    def infer_shape(self, x: Array, *_: Any) -> None:
+        self.gamma.shape = (x.shape[one_axis(self._axis, x.ndim, "RMSNorm")],)
+
+    def forward(self, x: Array) -> Array:
+        return nn.rms_norm(x, self.gamma._on_device_of(x), self._axis, self._epsilon)
+
+    def _settings(self) -> str:
+        return describe(axis=self._axis, eps=self._epsilon, scale=self._scale, in_channels=known(self.gamma.shape[0]))
 
 
 class InstanceNorm(_Norm):
