@@ -10,7 +10,7 @@ from numbagrad.mxnet import ndarray, numpy, numpy_extension  # first, as they de
 from numbagrad.mxnet import symbol, attribute, executor, name  # the executor needs the package of symbols
 from numbagrad.mxnet import autograd, base, context, gluon, image, initializer, io, kvstore, lr_scheduler, metric
 from numbagrad.mxnet import model, module, optimizer, random, registry, test_utils, unsupported, util
-from numbagrad.mxnet import amp, callback, monitor, operator, profiler, recordio, rnn, runtime, visualization
+from numbagrad.mxnet import amp, callback, monitor, onnx, operator, profiler, recordio, rnn, runtime, visualization
 
 # isort: on
 from numbagrad.base.moved import add_old_names as _add_old_names
@@ -18,7 +18,7 @@ from numbagrad.mxnet.base import MXNetError
 from numbagrad.mxnet.cached_op import CachedOp as _CachedOp
 from numbagrad.mxnet.context import *
 from numbagrad.mxnet.installing import install
-from numbagrad.mxnet.unsupported import library, onnx, rtc
+from numbagrad.mxnet.unsupported import library, rtc
 from numbagrad.mxnet.util import (
     is_np_array,
     is_np_shape,
@@ -44,6 +44,7 @@ contrib = unsupported.AbsentModule(
     sym=symbol.contrib,
     ndarray=ndarray.contrib,
     nd=ndarray.contrib,
+    onnx=unsupported.AbsentModule("contrib.onnx", "importing ONNX models", export_model=onnx.export_model),
     quantization=unsupported.quantization,
 )
 # On arrays `F` is `nd`, also for those who write `F.np` and `F.npx`.

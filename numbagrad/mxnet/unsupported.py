@@ -41,6 +41,5 @@ SPARSE = "sparse storage"
 
 library = AbsentModule("library", "operator libraries")
 rtc = AbsentModule("rtc", "CUDA source; see numbagrad.custom_op")
-onnx = AbsentModule("onnx", "ONNX")
 sparse = AbsentModule("ndarray.sparse", SPARSE)
 quantization = AbsentModule("contrib.quantization", "quantization")

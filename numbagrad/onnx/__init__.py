@@ -1,1 +1,6 @@
-"""Export of blocks and functions as ONNX models."""
+"""Export of blocks and functions as ONNX models, which other runtimes run. It needs the extra `numbagrad[onnx]`."""
+
+from numbagrad.onnx.exporting import export
+from numbagrad.onnx.programs import ExportError
+
+__all__ = ["ExportError", "export"]

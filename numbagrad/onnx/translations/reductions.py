@@ -1,0 +1,158 @@
+"""Reductions, running sums, sorting and products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbagrad.base.dtypes import DType, int64
+from numbagrad.onnx.building import Tensor, kernel_dtype, node, op, reduced, size, tensor, vector, where
+from numbagrad.onnx.programs import Wire
+from numbagrad.onnx.translations.elementwise import is_inf, is_nan
+from numbagrad.onnx.translations.shaping import sliced
+from numbagrad.onnx.translations.table import TRANSLATIONS, translates
+from numbagrad.ops.slicing import WHOLE
+
+Axes = tuple[int, ...]
+
+
+def _reduction(name: str) -> Callable[[Callable[[Tensor, Axes], Tensor]], Callable[[Tensor, Axes], Tensor]]:
+    """Declares a function that keeps the axes."""
+
+    def register(function: Callable[[Tensor, Axes], Tensor]) -> Callable[[Tensor, Axes], Tensor]:
+        def translation(x: Tensor, axes: Axes, keepdims: bool, dtype: DType | None) -> Tensor:
+            return function(x, axes) if keepdims or not axes else op("Squeeze", function(x, axes), axes)
+
+        TRANSLATIONS[name] = translation
+        return function
+
+    return register
+
+
+@_reduction("sum")
+def total(x: Tensor, axes: Axes) -> Tensor:
+    """ONNX Runtime's ReduceSum adds integers in float64, which is not exact. Its CumSum is."""
+    if x.dtype.is_inexact:
+        return reduced("ReduceSum", x, axes)
+    for axis in axes:
+        from_zero = op("Pad", x.to(int64), [1, 0], None, [axis])
+        x = op("Slice", op("CumSum", from_zero, tensor(axis, int64)), [-1], [2**63 - 1], [axis])
+    return x
+
+
+@_reduction("prod")
+def _prod(x: Tensor, axes: Axes) -> Tensor:
+    return reduced("ReduceProd", x, axes)
+
+
+@_reduction("mean")
+def mean(x: Tensor, axes: Axes) -> Tensor:
+    return reduced("ReduceMean", x, axes)
+
+
+@_reduction("any")
+def _any(x: Tensor, axes: Axes) -> Tensor:
+    return reduced("ReduceSum", x.to(int64), axes) > 0
+
+
+@_reduction("all")
+def _all(x: Tensor, axes: Axes) -> Tensor:
+    return ~_any(~x, axes)
+
+
+def _extreme(kind: str, x: Tensor, axes: Axes) -> Tensor:
+    """Runtimes pass over NaN, or not, as it comes."""
+    found = reduced(kind, x, axes)
+    return where(_any(is_nan(x), axes), math.nan, found) if x.dtype.is_inexact else found
+
+
+@_reduction("max")
+def greatest(x: Tensor, axes: Axes) -> Tensor:
+    return _extreme("ReduceMax", x, axes)
+
+
+@_reduction("min")
+def _least(x: Tensor, axes: Axes) -> Tensor:
+    return _extreme("ReduceMin", x, axes)
+
+
+def _position(kind: str, x: Tensor, axes: Axes) -> Tensor:
+    if len(axes) != 1:  # all of them
+        return op("Reshape", _position(kind, op("Reshape", x, [-1]), (0,)), [1] * len(axes))
+    found = op(kind, x, axis=axes[0])
+    if not x.dtype.is_inexact:
+        return found
+    return where(_any(nans := is_nan(x), axes), op("ArgMax", nans, axis=axes[0]), found)
+
+
+_reduction("argmax")(lambda x, axes: _position("ArgMax", x, axes))
+_reduction("argmin")(lambda x, axes: _position("ArgMin", x, axes))
+_reduction("count_numbers")(lambda x, axes: total((~is_nan(x)).to(int64), axes))
+
+
+@_reduction("logsumexp")
+def _logsumexp(x: Tensor, axes: Axes) -> Tensor:
+    shift = reduced("ReduceMax", x, axes)
+    shift = where(is_inf(shift), 0, shift)
+    return op("Log", total(op("Exp", x - shift), axes)) + shift
+
+
+@_reduction("squared_deviations")
+def _squared_deviations(x: Tensor, axes: Axes) -> Tensor:
+    deviations = x - mean(x, axes)
+    return total(deviations * deviations, axes)
+
+
+@_reduction("euclidean_norm")
+def _euclidean_norm(x: Tensor, axes: Axes) -> Tensor:
+    scale = reduced("ReduceMax", abs(x), axes)
+    scale = where((scale > 0) & (scale < math.inf), scale, 1)  # so that no square overflows
+    scaled = x / scale
+    return op("Sqrt", total(scaled * scaled, axes)) * scale
+
+
+@translates("cumsum")
+def _cumsum(x: Tensor) -> Tensor:
+    return op("CumSum", x, tensor(-1, int64))
+
+
+def _best(x: Tensor, count: Any, largest: bool, axis: int) -> Tensor:
+    """The indices. As in a sort of ours, NaN is the greatest of all, and of equal elements the first comes first."""
+    x = x.to(kernel_dtype("TopK", x.dtype))
+    if x.dtype.is_inexact:
+        x = where(is_nan(x), math.inf, op("Min", x, float(np.finfo(x.dtype.numpy).max)))
+    return node("TopK", [x, vector([count])], [x.dtype, int64], axis=axis, largest=int(largest))[1]
+
+
+@translates("topk")
+def _topk(x: Tensor, k: Any, largest: bool) -> Tensor:
+    return _best(x, k, largest, -1)
+
+
+@translates("argsort")
+def _argsort(x: Tensor, descending: bool) -> Tensor:
+    return _best(x, size(x, -1), descending, -1)
+
+
+@translates("sort")
+def _sort(x: Tensor, axis: int, descending: bool, window: tuple[Any, ...]) -> Tensor:
+    order = sliced(_best(x, size(x, axis), descending, axis), (*[WHOLE] * axis, window))
+    return op("GatherElements", x, order, axis=axis)
+
+
+@translates("searchsorted")
+def _searchsorted(table: Tensor, values: Tensor, rightmost: bool) -> Tensor:
+    """By comparing each value with the whole table."""
+    values = op("Unsqueeze", values, [-1])
+    is_before = (
+        is_nan(values) | (table <= values) if rightmost else (is_nan(values) & ~is_nan(table)) | (table < values)
+    )
+    return op("ReduceSum", is_before.to(int64), [-1], keepdims=0)
+
+
+@translates("matmul")
+def _matmul(a: Tensor, b: Tensor, out: Wire) -> Tensor:
+    return op("MatMul", a.to(out.dtype), b.to(out.dtype))
