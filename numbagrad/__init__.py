@@ -1,6 +1,6 @@
 """JIT-compiled operators with gradients, for every dtype.
 
-Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `gluon`, `linalg`, `nn`, `random`,
+Public are the names in `__all__`, here and in `autograd`, `cuda`, `fft`, `gluon`, `linalg`, `nn`, `onnx`, `random`,
 `special` and `tree`. All else may change.
 """
 
@@ -102,7 +102,7 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
     from ml_dtypes import bfloat16 as bfloat16
     from numpy import exceptions as exceptions, typing as typing
 
-    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn, special as special, testing as testing
+    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn, onnx as onnx, special as special, testing as testing
     from numbagrad.io import (
         genfromtxt as genfromtxt,
         load as load,
@@ -166,7 +166,7 @@ else:
             return getattr(_numpy, name)
         if name == "testing":
             return _imported(name)
-        if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn", "special"):
+        if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn", "onnx", "special"):
             module = _imported(_ON_DEMAND.get(name, name))
             globals()[name] = getattr(module, name) if name in _ON_DEMAND else module
             return globals()[name]
@@ -176,5 +176,5 @@ else:
         return sorted({*globals(), *__all__})
 
     __all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, type(tree))]
-    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "random", "tree", *_ON_DEMAND]
+    __all__ += ["autograd", "bfloat16", "cuda", "fft", "gluon", "linalg", "nn", "onnx", "random", "tree", *_ON_DEMAND]
     __all__ += ["special", "testing"]

@@ -71,7 +71,10 @@ def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes:
     given = {InputAxis(k, axis): size for k, shape in enumerate(shapes) for axis, size in enumerate(shape)}
 
     def named(names: Mapping[InputAxis, Any]) -> list[ModelInput]:
-        return [x._replace(axes={at.axis: name for at, name in names.items() if at.input == k}) for k, x in enumerate(inputs)]
+        return [
+            x._replace(axes={at.axis: name for at, name in names.items() if at.input == k})
+            for k, x in enumerate(inputs)
+        ]
 
     def runs(sizes: Mapping[InputAxis, int]) -> bool:
         try:
@@ -123,7 +126,9 @@ def export_model(
     types = list(types) if isinstance(types, list | tuple) else [types] * len(shapes)
     if not len(names) <= len(shapes) == len(types) <= len(names) + len(labels):
         raise ValueError(f"export_model: needs a shape and a type for each of {names}, got {shapes} and {types}")
-    specs = [ArraySpec(tuple(map(int, shape)), as_dtype(dtype), "cpu") for shape, dtype in zip(shapes, types, strict=True)]
+    specs = [
+        ArraySpec(tuple(map(int, shape)), as_dtype(dtype), "cpu") for shape, dtype in zip(shapes, types, strict=True)
+    ]
     inputs = [exporting.ModelInput(name, spec, {}) for name, spec in zip(names, specs, strict=False)]
     runner, outputs = Runner(graph), _output_names(graph)
 

@@ -61,7 +61,7 @@ class _Encoder:
         return getattr(self._onnx.TensorProto, name)
 
     def _declaration(self, x: Tensor) -> Any:
-        shape = [size if isinstance(size, int | str) else None for size in x.shape]
+        shape = None if x.shape is None else [size if isinstance(size, int | str) else None for size in x.shape]
         return self._onnx.helper.make_tensor_value_info(x.name, self._type(x.dtype), shape)
 
     def _fill(self, proto: Any, name: str, x: Any) -> None:

@@ -137,14 +137,12 @@ class _Search:
             return
 
     def _is_confirmed(self, size: Varying, telling: Sequence[int], is_unique: bool) -> bool:
-        """A dynamic axis can be given the `telling` sizes. Other sizes are left to chance until one formula is left."""
+        """Record at the `telling` sizes if `size` is a dynamic axis, and then at any, until one formula is left."""
         survey = self._survey
         if len(survey.points) > _MOST_RECORDINGS:
             return False
-        if size in self._axes:
-            if sum(survey.add({**survey.base, self._axes[size]: each}) for each in telling if each > 1):
-                raise Resurveyed
-            return True
+        if size in self._axes and sum(survey.add({**survey.base, self._axes[size]: n}) for n in telling if n > 1):
+            raise Resurveyed
         if not is_unique and survey.add_any(survey.axes_of(size)):
             raise Resurveyed
         return is_unique

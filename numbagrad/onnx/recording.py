@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from traceback import FrameSummary
+from types import CodeType
 from typing import Any
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, NeedsValue
 from numbagrad.base.dtypes import DType
-from numbagrad.base.frames import cited, users_line
+from numbagrad.base.frames import cited, users_frame
 from numbagrad.base.layout import ArraySpec, Layout, Placement
 from numbagrad.base.storage import Storage
 from numbagrad.core.arrays import Array
@@ -63,6 +65,7 @@ class Recorder(Tracer):
     def __init__(self, replacements: Mapping[Any, Callable[..., Any]]) -> None:
         super().__init__()
         self.replacements = replacements
+        self.codes: set[CodeType] = set()  # of the user's functions that have called operators
         self._bodies: list[list[Instruction]] = []
         self._sizes: dict[int, tuple[Deferred, SizeOf]] = {}  # those that depend on data, by their ids
 
@@ -162,7 +165,9 @@ class Recorder(Tracer):
         results: tuple[Wire, ...],
         operand_dtypes: tuple[DType, ...] | None = None,
     ) -> Instruction:
-        description = f"`{label}` at {cited(users_line())}"
+        frame, line = users_frame()
+        self.codes.add(code := frame.f_code)
+        description = f"`{label}` at {cited(FrameSummary(code.co_filename, line, code.co_name))}"
         self._bodies[-1].append(Instruction(name, operands, parameters, results, operand_dtypes, description))
         return self._bodies[-1][-1]
 

@@ -19,7 +19,9 @@ def _subsets(axes: Sequence[InputAxis], counts: range) -> Iterator[tuple[InputAx
     return itertools.islice(every, _MOST_TRIALS)
 
 
-def _groups_of(axes: list[InputAxis], size: int, runs: Callable[[Mapping[InputAxis, int]], bool]) -> Iterator[Sequence[InputAxis]]:
+def _groups_of(
+    axes: list[InputAxis], size: int, runs: Callable[[Mapping[InputAxis, int]], bool]
+) -> Iterator[Sequence[InputAxis]]:
     """First as many as can leave their size together, and then the least sets of those that can leave the others.
 
     That takes two steps because a size of 1 broadcasts, and so seems to be free of the rest.
@@ -37,7 +39,9 @@ def _groups_of(axes: list[InputAxis], size: int, runs: Callable[[Mapping[InputAx
             return
 
 
-def varying_groups(sizes: Mapping[InputAxis, int], runs: Callable[[Mapping[InputAxis, int]], bool]) -> list[Sequence[InputAxis]]:
+def varying_groups(
+    sizes: Mapping[InputAxis, int], runs: Callable[[Mapping[InputAxis, int]], bool]
+) -> list[Sequence[InputAxis]]:
     """The axes of each group must be equal. `runs` says whether the model takes some axes at other sizes."""
     by_size = {size: [axis for axis in sizes if sizes[axis] == size] for size in sizes.values()}
     return [group for size, axes in by_size.items() for group in _groups_of(axes, size, runs)]

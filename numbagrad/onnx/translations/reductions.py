@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.base.dtypes import DType, int64
-from numbagrad.onnx.building import Tensor, kernel_dtype, node, op, reduced, size, tensor, vector, where
+from numbagrad.onnx.building import Tensor, kernel_dtype, node, op, reduced, scope, size, subgraph, tensor, vector, where
 from numbagrad.onnx.programs import Wire
 from numbagrad.onnx.translations.elementwise import is_inf, is_nan
 from numbagrad.onnx.translations.shaping import sliced
@@ -32,20 +32,37 @@ def _reduction(name: str) -> Callable[[Callable[[Tensor, Axes], Tensor]], Callab
     return register
 
 
+def _last(x: Tensor, axis: int) -> Tensor:
+    return op("Gather", x, [-1], axis=axis)
+
+
 @_reduction("sum")
 def total(x: Tensor, axes: Axes) -> Tensor:
     """ONNX Runtime's ReduceSum adds integers in float64, which is not exact. Its CumSum is."""
     if x.dtype.is_inexact:
         return reduced("ReduceSum", x, axes)
     for axis in axes:
-        from_zero = op("Pad", x.to(int64), [1, 0], None, [axis])
-        x = op("Slice", op("CumSum", from_zero, tensor(axis, int64)), [-1], [2**63 - 1], [axis])
+        x = _last(op("CumSum", op("Pad", x.to(int64), [1, 0], None, [axis]), tensor(axis, int64)), axis)
     return x
+
+
+def _running_product(x: Tensor, axis: int) -> Tensor:
+    """From 1, and so one longer than `x`."""
+    with subgraph() as step:
+        step.inputs = [Tensor(scope().new_name("given"), x.dtype) for _ in range(2)]
+        step.outputs = [op("Identity", op("Mul", *step.inputs)) for _ in range(2)]
+    x = op("Pad", x, [1, 0], 1, [axis])
+    ones, axes = op("Gather", x, tensor(0, int64), axis=axis), {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+    return node("Scan", [ones, x], [x.dtype] * 2, body=step, num_scan_inputs=1, **axes)[1]
 
 
 @_reduction("prod")
 def _prod(x: Tensor, axes: Axes) -> Tensor:
-    return reduced("ReduceProd", x, axes)
+    if x.dtype.is_inexact:
+        return reduced("ReduceProd", x, axes)
+    for axis in axes:  # exactly, as for sums
+        x = _last(_running_product(x.to(int64), axis), axis)
+    return x
 
 
 @_reduction("mean")
@@ -117,6 +134,12 @@ def _euclidean_norm(x: Tensor, axes: Axes) -> Tensor:
 @translates("cumsum")
 def _cumsum(x: Tensor) -> Tensor:
     return op("CumSum", x, tensor(-1, int64))
+
+
+@translates("cumprod")
+def _cumprod(x: Tensor) -> Tensor:
+    products = _running_product(x.to(kernel_dtype("Mul", x.dtype)), x.ndim - 1)
+    return sliced(products, (*[WHOLE] * (x.ndim - 1), (1, None, None)))
 
 
 def _best(x: Tensor, count: Any, largest: bool, axis: int) -> Tensor:

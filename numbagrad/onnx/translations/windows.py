@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,6 +43,9 @@ def _convolution(
 
 @translates("conv")
 def _conv(*operands: Tensor, window_axes: WindowAxes, groups: int, out: Wire) -> Tensor:
+    for axis in window_axes:
+        if _each(operator.floordiv, _left_over(axis), axis.stride) != 0:
+            raise NoForm("has no ONNX form for this number of windows")
     return _convolution("Conv", operands, window_axes, groups, out, pads=[axis.padding for axis in window_axes] * 2)
 
 
