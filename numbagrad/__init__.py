@@ -102,7 +102,15 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
     from ml_dtypes import bfloat16 as bfloat16
     from numpy import exceptions as exceptions, typing as typing
 
-    from numbagrad import fft as fft, gluon as gluon, linalg as linalg, nn as nn, onnx as onnx, special as special, testing as testing
+    from numbagrad import (
+        fft as fft,
+        gluon as gluon,
+        linalg as linalg,
+        nn as nn,
+        onnx as onnx,
+        special as special,
+        testing as testing,
+    )
     from numbagrad.io import (
         genfromtxt as genfromtxt,
         load as load,

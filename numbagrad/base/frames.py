@@ -23,6 +23,11 @@ def first_outside(frames: Iterable[tuple[FrameType, int]], packages: Collection[
     return number, frame, line
 
 
+def users_frame() -> tuple[FrameType, int]:
+    """The innermost on the way to here, and its line."""
+    return first_outside(traceback.walk_stack(sys._getframe()), _LIBRARIES)[1:]
+
+
 def users_line(error: BaseException | None = None) -> traceback.FrameSummary:
     """The innermost on the way to here, or to where `error` was raised."""
     raised = list(traceback.walk_tb(None if error is None else error.__traceback__))

@@ -14,21 +14,22 @@ from numbagrad.onnx.surveying import Record, Sizes, Survey, spelled
 from numbagrad.onnx.translations.table import translated
 
 
-class _Task(NamedTuple):
+class Job(NamedTuple):
     record: Record
     inputs: Sequence[Tensor]  # with a name in place of each dynamic size
     example: Sizes
+    notable_sizes: set[int]  # at which the function is likelier than at others to do something else
 
     def size_of(self, axis: str) -> Tensor:
         return next(size(x, x.shape.index(axis)) for x in self.inputs if axis in x.shape)
 
 
-def _general(task: _Task, survey: Survey) -> OnnxGraph:
+def _general(job: Job, survey: Survey) -> OnnxGraph:
     """For all sizes but those that the survey has set apart. Its outputs have names for their dynamic sizes."""
     while True:
         try:
             with subgraph(survey=survey) as graph:
-                outputs = translated(merged(survey.listings), task.inputs)
+                outputs = translated(merged(survey.listings), job.inputs)
         except Resurveyed:
             continue
         names = {survey.size_of(axis): axis for axis in survey.base}
@@ -37,7 +38,7 @@ def _general(task: _Task, survey: Survey) -> OnnxGraph:
         return graph
 
 
-def _branched(task: _Task, axis: str, value: int, special: OnnxGraph, general: OnnxGraph) -> OnnxGraph:
+def _branched(job: Job, axis: str, value: int, special: OnnxGraph, general: OnnxGraph) -> OnnxGraph:
     kinds = [[(x.dtype, x.ndim) for x in graph.outputs] for graph in (special, general)]
     if kinds[0] != kinds[1]:
         raise ExportError(
@@ -46,39 +47,38 @@ def _branched(task: _Task, axis: str, value: int, special: OnnxGraph, general: O
         )
     with subgraph() as graph:
         dtypes = [x.dtype for x in general.outputs]
-        results = node("If", [equal(task.size_of(axis), value)], dtypes, then_branch=special, else_branch=general)
+        results = node("If", [equal(job.size_of(axis), value)], dtypes, then_branch=special, else_branch=general)
     for x, a, b in zip(results, special.outputs, general.outputs, strict=True):
         sizes = [n if m == (value if n == axis else n) else None for m, n in zip(a.shape, b.shape, strict=True)]
         graph.outputs.append(replace(x, shape=sizes))
     return graph
 
 
-def _refusing(task: _Task, axis: str, value: int, general: OnnxGraph) -> OnnxGraph:
+def _refusing(job: Job, axis: str, value: int, general: OnnxGraph) -> OnnxGraph:
     with subgraph(graph=general):
-        is_served = ~equal(task.size_of(axis), value)
+        is_served = ~equal(job.size_of(axis), value)
         general.outputs = [replace(required(x, is_served), shape=x.shape) for x in general.outputs]
     return general
 
 
-def _graph(task: _Task, fixed: Sizes) -> OnnxGraph:
+def _graph(job: Job, fixed: Sizes) -> OnnxGraph:
     """With some axes `fixed` at a size of 0 or 1 that needs its own program."""
-    example = {axis: value for axis, value in task.example.items() if axis not in fixed}
-    static_sizes = [n for x in task.inputs for n in x.shape if type(n) is int]
-    survey = Survey(lambda sizes: task.record({**sizes, **fixed}), example, static_sizes)
-    graph = _general(task, survey)
+    example = {axis: value for axis, value in job.example.items() if axis not in fixed}
+    survey = Survey(lambda sizes: job.record({**sizes, **fixed}), example, job.notable_sizes)
+    graph = _general(job, survey)
     for axis, value in survey.apart:
-        if value == 0 and task.example[axis]:  # few want it, so it is an error and not a second copy of the model
-            graph = _refusing(task, axis, value, graph)
+        if value == 0 and job.example[axis]:  # few want it, so it is an error and not a second copy of the model
+            graph = _refusing(job, axis, value, graph)
         else:
-            graph = _branched(task, axis, value, _graph(task, {**fixed, axis: value}), graph)
+            graph = _branched(job, axis, value, _graph(job, {**fixed, axis: value}), graph)
     return graph
 
 
-def assembled(record: Record, inputs: Sequence[Tensor], example: Sizes, outputs: Sequence[str]) -> OnnxGraph:
+def assembled(job: Job, outputs: Sequence[str]) -> OnnxGraph:
     """The model's graph, with the names of its `outputs`. Captured arrays are its initializers, some more than once."""
-    with building([*(x.name for x in inputs), *outputs]) as model:
-        graph = _graph(_Task(record, inputs, example), {})
-        model.inputs, model.nodes = list(inputs), graph.nodes
+    with building([*(x.name for x in job.inputs), *outputs]) as model:
+        graph = _graph(job, {})
+        model.inputs, model.nodes = list(job.inputs), graph.nodes
         model.initializers |= graph.initializers
         for x, name in zip(graph.outputs, outputs, strict=True):
             op("Identity", x)

@@ -22,7 +22,7 @@ from numbagrad.core.dispatch import is_tracing
 from numbagrad.gluon.block import Block
 from numbagrad.io.files import PathLike
 from numbagrad.onnx import files
-from numbagrad.onnx.assembling import assembled
+from numbagrad.onnx.assembling import Job, assembled
 from numbagrad.onnx.building import OnnxGraph, Tensor
 from numbagrad.onnx.programs import ExportError, Listing
 from numbagrad.onnx.recording import Recorder
@@ -41,8 +41,13 @@ class ModelInput(NamedTuple):
         return tuple([sizes[self.axes[k]] if k in self.axes else size for k, size in enumerate(self.spec.shape)])
 
 
-def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -> tuple[Listing, list[str]]:
-    """With the names of the outputs. An input that the function writes to is one of them."""
+class Recording(NamedTuple):
+    listing: Listing
+    outputs: list[str]  # an input that the function writes to is one of them
+    integers: set[int]  # that the user's code spells out, and so may compare a size with
+
+
+def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -> Recording:
     recorder, names = Recorder(REPLACEMENTS), list[str]()
 
     def stand_ins() -> list[Array]:
@@ -57,9 +62,11 @@ def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -
 
     try:
         with Mode(False, False):
-            return recorder.trace(lambda: recorder.listing(run, stand_ins)), names
+            listing = recorder.trace(lambda: recorder.listing(run, stand_ins))
     except NeedsValue as need:
         raise ExportError(f"the function cannot be exported: {need} at {cited(users_line(need))}") from None
+    constants = trees.flatten([code.co_consts for code in recorder.codes])[0]
+    return Recording(listing, names, {each for each in constants if type(each) is int})
 
 
 @collecting_seldom()
@@ -71,7 +78,7 @@ def graph_of(function: NamedOutputs, inputs: Sequence[ModelInput]) -> OnnxGraph:
         for axis, name in each.axes.items():
             if example.setdefault(name, size := each.spec.shape[axis]) != size:
                 raise ValueError(f"export: the axis {name!r} has size {example[name]}, but {size} in {each.name!r}")
-    _, names = record(function, inputs, example)  # first, as layers take their shapes from it, and its errors are real
+    _, names, integers = record(function, inputs, example)  # first, as layers take their shapes from it
     if not names:
         raise ExportError("the function returns no array")
     taken = [each.name for each in inputs]
@@ -80,7 +87,9 @@ def graph_of(function: NamedOutputs, inputs: Sequence[ModelInput]) -> OnnxGraph:
             name += ".output"
         taken.append(name)
     tensors = [Tensor(each.name, each.spec.dtype, each.shape({name: name for name in example})) for each in inputs]
-    return assembled(lambda sizes: record(function, inputs, sizes)[0], tensors, example, taken[len(inputs) :])
+    notable = integers.union(*(each.spec.shape for each in inputs))
+    job = Job(lambda sizes: record(function, inputs, sizes).listing, tensors, example, notable)
+    return assembled(job, taken[len(inputs) :])
 
 
 def _children(tree: Any) -> list[tuple[Any, Any]] | None:

@@ -52,7 +52,11 @@ class _Address(int):
 def _name_of(operator: Any) -> str:
     """In the table of translations. A user's operator has none, whatever it is called."""
     definition = getattr(operator, "body", None) or getattr(operator, "describe", None) or type(operator)
-    return operator.name.partition("#")[0] if definition.__module__.startswith("numbagrad.ops.") else ""
+    return (
+        operator.name.partition("#")[0]
+        if definition.__module__.startswith(("numbagrad.ops.", "numbagrad.special"))
+        else ""
+    )
 
 
 def _operand_dtypes(operator: Any, layouts: Sequence[Layout], parameters: Parameters) -> tuple[DType, ...] | None:

@@ -18,7 +18,7 @@ from numbagrad.onnx.programs import Listing
 from numbagrad.onnx.recording import Recorder
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn import pooling, resizing
-from numbagrad.ops.random.keys import KeyStream, NextKey
+from  import KeyStream, NextKey
 from numbagrad.transforms import loops
 from numbagrad.transforms.control import branching, repeating
 from numbagrad.transforms.control.leaves import MismatchError

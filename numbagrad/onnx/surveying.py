@@ -15,7 +15,7 @@ from numbagrad.onnx.programs import ExportError, Listing, Varying, difference
 Sizes = Mapping[str, int]  # by the names of the dynamic axes
 Record = Callable[[Sizes], Listing]
 
-_SWEEP = (2, 3, 4, 5, 6, 7, 8, 13, 37, 64, 102, 319, 1024, 4099, 100_003)
+_SWEEP = (2, 3, 4, 5, 6, 7, 8, 13, 16, 37, 64, 102, 319, 1024, 4099, 100_003)
 _MODERATE = 5000  # for sizes that several axes have at once
 _FEWEST = 3  # sizes of an axis, from which a line and its proof follow
 _MIXTURES = 6
@@ -35,7 +35,7 @@ class Survey:
     `apart` has the axes and sizes, 0 or 1, at which the function does something else.
     """
 
-    def __init__(self, record: Record, example: Sizes, static_sizes: Iterable[int] = ()) -> None:
+    def __init__(self, record: Record, example: Sizes, notable_sizes: Iterable[int]) -> None:
         self._record, self._random = record, random.Random(0)
         self.points: list[Sizes] = []
         self.listings: list[Listing] = []
@@ -48,7 +48,7 @@ class Survey:
         if not self.add(base):
             raise self._errors[tuple(base.values())]  # type: ignore[misc]
         for axis in base:
-            self._sweep(axis, {*static_sizes, *base.values()})
+            self._sweep(axis, {*(size for size in notable_sizes if 1 < size < _SWEEP[-1]), *base.values()})
         self.add(example)
         if len(base) > 1:
             self._mix()

@@ -67,6 +67,7 @@ def test_a_users_operator_with_the_name_of_one_of_ours(path):
         (lambda x: sum(row for row in x), "computes in another way with time=2 than with time=6"),
         (lambda x: ng.stack(list(x)), "loop over one"),
         (lambda x: x if len(x) < 3000 else -x, "with time=4099 .* only one has `negative`"),
+        (lambda x: -x if len(x) == 77 else x + 0, "with time=77 "),
         (lambda x: x if len(x) % 2 else -x, "branch on a dynamic size"),
         (lambda x: x if len(x) != x.shape[1] else -x, "with time=4 "),
         (lambda x: (x if len(x) < 690 else -x) + ng.ones((700, 4))[: len(x)], "branch on a dynamic size"),

@@ -16,8 +16,8 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 _DIRECT = """add:Add subtract:Sub multiply:Mul divide:Div negative:Neg abs:Abs maximum:Max minimum:Min positive:Identity
     conj:Identity exp:Exp log:Log sqrt:Sqrt reciprocal:Reciprocal erf:Erf sin:Sin cos:Cos tan:Tan asin:Asin acos:Acos
-    atan:Atan sinh:Sinh cosh:Cosh tanh:Tanh asinh:Asinh acosh:Acosh atanh:Atanh sigmoid:Sigmoid where:Where
-    logical_and:And logical_or:Or logical_xor:Xor logical_not:Not gelu:Gelu"""
+    atan:Atan sinh:Sinh cosh:Cosh tanh:Tanh asinh:Asinh acosh:Acosh atanh:Atanh sigmoid:Sigmoid expit:Sigmoid
+    where:Where logical_and:And logical_or:Or logical_xor:Xor logical_not:Not gelu:Gelu"""
 TRANSLATIONS.update({name: partial(op, kind) for name, kind in (pair.split(":") for pair in _DIRECT.split())})
 
 
@@ -120,6 +120,11 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "log2": lambda x: op("Log", x) / math.log(2),
     "log10": lambda x: op("Log", x) / math.log(10),
     "logaddexp": lambda a, b: op("Max", a, b) + _log1p(op("Exp", where(equal(a, b), 0, -abs(a - b)))),
+    "logit": lambda p: where(abs(p - 0.5) < 0.25, _log1p(2 * p - 1) - _log1p(1 - 2 * p), op("Log", p / (1 - p))),
+    "xlogy": lambda x, y: where(equal(x, 0) & ~is_nan(y), 0, x * op("Log", y)),
+    "xlog1py": lambda x, y: where(equal(x, 0) & ~is_nan(y), 0, x * _log1p(y)),
+    "entr": lambda x: where(x < 0, -math.inf, where(equal(x, 0), 0, -x * op("Log", x))),
+    "interpolate": lambda low, high, weight: where(equal(weight, 0), low, (1 - weight) * low + weight * high),
     "hypot": _hypot,
     "atan2": _atan2,
     "relu": lambda x: op("Relu", x) if x.dtype.is_inexact else op("Max", x, 0),

@@ -7,21 +7,22 @@ from typing import Any
 
 from numbagrad.base.dtypes import bool_, float32, int64
 from numbagrad.onnx.building import Tensor, arange, equal, op, reduced, size, tensor, transposed, where
-from numbagrad.onnx.programs import Wire
+from numbagrad.onnx.programs import NoForm, Wire
 from numbagrad.onnx.translations.reductions import Axes, mean
 from numbagrad.onnx.translations.table import translates
 
 
 @translates("softmax")
 def _softmax(x: Tensor, axes: Axes) -> Tensor:
-    (axis,) = axes
-    return op("Softmax", x, axis=axis)
+    return op("Softmax", x, axis=axes[0]) if len(axes) == 1 else op("Exp", _log_softmax(x, axes))
 
 
 @translates("log_softmax")
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
-    (axis,) = axes
-    return op("LogSoftmax", x, axis=axis)
+    if len(axes) == 1:
+        return op("LogSoftmax", x, axis=axes[0])
+    shifted = x - reduced("ReduceMax", x, axes)
+    return shifted - op("Log", reduced("ReduceSum", op("Exp", shifted), axes))
 
 
 def _softmax_or_zeros(logits: Tensor, axis: int) -> Tensor:
@@ -43,7 +44,11 @@ def _cross_entropy(logits: Tensor, labels: Tensor, axes: Axes, out: Wire) -> Ten
 
 
 @translates("scaled_dot_product_attention")
-def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, scale: Any, is_causal: bool, out: Wire) -> Tensor:
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Any, *dropout: Any, scale: Any, is_causal: bool, out: Wire
+) -> Tensor:
+    if dropout:
+        raise NoForm("has no ONNX form with dropout")
     dtype, last = out.dtype.compute, key.ndim - 1
     keys = transposed(key.to(dtype), [*range(last - 1), last, last - 1])
     logits = op("MatMul", query.to(dtype), keys) * scale

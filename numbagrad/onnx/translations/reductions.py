@@ -8,8 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad.base.dtypes import DType, int64
-from numbagrad.onnx.building import Tensor, kernel_dtype, node, op, reduced, scope, size, subgraph, tensor, vector, where
+from numbagrad.base.dtypes import DType, float64, int64
+from numbagrad.onnx.building import (
+    Tensor,
+    kernel_dtype,
+    node,
+    op,
+    reduced,
+    scope,
+    size,
+    subgraph,
+    tensor,
+    vector,
+    where,
+)
 from numbagrad.onnx.programs import Wire
 from numbagrad.onnx.translations.elementwise import is_inf, is_nan
 from numbagrad.onnx.translations.shaping import sliced
@@ -164,6 +176,20 @@ def _argsort(x: Tensor, descending: bool) -> Tensor:
 def _sort(x: Tensor, axis: int, descending: bool, window: tuple[Any, ...]) -> Tensor:
     order = sliced(_best(x, size(x, axis), descending, axis), (*[WHOLE] * axis, window))
     return op("GatherElements", x, order, axis=axis)
+
+
+@translates("ranks")
+def _quantile_ranks(count: Tensor, fewest: Any, shares: Any, start: Any, dtype: DType) -> list[Tensor]:
+    count = count.to(float64)
+    rank = where((count >= fewest) & (count > 0), (count - 1) * tensor(shares, float64), math.nan)
+    below, above = op("Floor", rank), op("Ceil", rank)
+    return [*(where(is_nan(rank), 0, each - start) for each in (below, above)), rank - below]
+
+
+@translates("isin")
+def _isin(x: Tensor, table: Tensor) -> Tensor:
+    matches = op("Equal", op("Unsqueeze", x, [-1]), table)
+    return op("ReduceSum", matches.to(int64), [-1], keepdims=0) > 0
 
 
 @translates("searchsorted")
