@@ -18,7 +18,7 @@ from numbagrad.onnx.programs import Listing
 from numbagrad.onnx.recording import Recorder
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn import pooling, resizing
-from  import KeyStream, NextKey
+from numbagrad.ops.random.keys import NextKey, StepKeys
 from numbagrad.transforms import loops
 from numbagrad.transforms.control import branching, repeating
 from numbagrad.transforms.control.leaves import MismatchError
@@ -38,7 +38,7 @@ def _body(
         return [*(recorder.new(x._layout.spec) for x in carries), *rows]
 
     def run(*arrays: Array) -> list[Array]:
-        with Switch(keys=KeyStream(NextKey(), 0)):
+        with Switch(keys=StepKeys(NextKey(), 0)):
             results.extend(function(*arrays))
         return results
 
