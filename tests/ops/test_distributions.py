@@ -89,7 +89,7 @@ def test_discrete(name, parameters, reference):
 @nightly
 @each(DISCRETE)
 def test_discrete_closely(name, parameters, reference):
-    assert_counts_fit(getattr(default_rng(1), name)(*parameters, 3_000_000).asnumpy(), reference)
+    assert_counts_fit(getattr(default_rng(0), name)(*parameters, 3_000_000).asnumpy(), reference)
 
 
 def test_huge_counts():
@@ -250,6 +250,7 @@ def test_multivariate_normal_has_gradients_and_checks_cov():
     [
         ("normal(0, -1)", "scale"),
         ("uniform(1, 0)", "high - low"),
+        ("uniform(0, np.inf)", "finite"),
         ("exponential(float('nan'))", "scale"),
         ("exponential(np.array([1.0, -1]))", "scale"),
         ("laplace(np.ones(3), 1, 2)", "broadcast"),
@@ -282,8 +283,9 @@ def test_invalid_parameters(call, cause):
         eval(f"default_rng(0).{call}")
 
 
+@nightly
 def test_a_compiled_function_checks_its_floats_at_each_call():
-    draw = ng.jit(lambda rng, scale: rng.normal(0, scale), strict=True)
-    assert draw(default_rng(0), 0.0) == 0
+    draw = ng.jit(lambda rng, scale: ng.vmap(lambda: rng.normal(0, scale), axis_size=2)(), strict=True)
+    assert draw(default_rng(0), 0.0).tolist() == [0, 0]
     with pytest.raises(ValueError, match="normal: scale"):
         draw(default_rng(0), -1.0)

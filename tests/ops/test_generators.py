@@ -37,6 +37,8 @@ def test_an_error_gives_the_global_stream_back():
         default_rng(0).exponential(-1)
     ng.random.seed(4)
     assert draw(ng.random) == draw(RandomState(4)) != draw(default_rng(4))
+    ng.random.seed([4, 5])
+    assert draw(ng.random) == draw(RandomState([4, 5]))
 
 
 @each_kind
@@ -129,6 +131,7 @@ def test_integers_with_arrays_as_bounds():
     rng = default_rng(0)
     draws = rng.integers([-3, 0, 127], np.array([[-1, 1, 127]]), (300, 3), "int8", True).asnumpy()
     assert [set(column) for column in draws.T] == [{-3, -2, -1}, {0, 1}, {127}]
+    assert set(rng.integers(np.array([253], "uint8"), 256, 99, "uint8").tolist()) == {253, 254, 255}
     assert rng.integers(ng.array([2**63 - 1]), 2**63).tolist() == [2**63 - 1]
     assert rng.integers(2**64 - 1, 2**64 - 1, dtype="uint64", endpoint=True) == 2**64 - 1
     assert RandomState(0).randint(1e6, dtype=int).dtype == "int64"

@@ -85,6 +85,13 @@ def test_draws_from_a_generator_leave_the_global_stream_alone():
     assert calls(mapped, default_rng(0)) == calls(mapped_with_global_draws, default_rng(0))
 
 
+def test_a_compiled_cond_takes_a_key_for_either_branch():
+    rng, twin = default_rng(0), default_rng(0)
+    ng.jit(lambda x: ng.cond(x[0] > 0, lambda: noisy(x, rng), lambda: x), strict=True)(X)
+    twin.random()
+    assert rng.random() == twin.random()
+
+
 def test_a_generator_that_each_example_makes():
     for wrap in (lambda function: function, ng.jit(strict=True)):
         assert set(wrap(ng.vmap(lambda x: noisy(x, default_rng(3))))(X).tolist()) == {default_rng(3).random().item()}

@@ -4,47 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import numpy as np
-
-from numbagrad.base.deferred import NeedsValue
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.modes import Switch
 from numbagrad.core.arrays import Array, ArrayLike
-from numbagrad.core.dispatch import is_tracing
 from numbagrad.ops.declaring.axes import as_shape, integer
-from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.random import choosing, continuous, counts, covariances, gammas, sampling
 from numbagrad.ops.random.keys import Stream
-from numbagrad.ops.random.parameters import NOT_NEGATIVE, REAL, Request, Size, within
+from numbagrad.ops.random.parameters import NOT_NEGATIVE, REAL, Domain, Request, Size, within
+from numbagrad.ops.random.seeds import Seed, as_text
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Seed = Any  # None, an integer, a sequence of those, or a generator
 
-
-def _words(seed: Seed, caller: str) -> Iterator[str]:
-    if isinstance(seed, Array | np.ndarray):
-        seed = watched(seed).tolist()
-    if isinstance(seed, Sequence) and not isinstance(seed, str | bytes):
-        for each in seed:
-            yield from _words(each, caller)
-    elif (word := integer(seed, caller, "a seed")) < 0:
-        raise ValueError(f"{caller}: a seed must not be negative, got {seed}")
-    else:
-        yield str(word)
-
-
-def _as_text(seed: Seed, caller: str) -> str | None:
-    if seed is None:
-        return None
-    if not type(seed).__module__.startswith("numpy.random"):
-        return ",".join(_words(seed, caller))
-    if is_tracing() and not isinstance(seed, np.random.SeedSequence):
-        raise NeedsValue("it draws a seed from one of NumPy's generators")
-    return (seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)).bytes(16).hex()
+_WIDTH = Domain(lambda x: (x >= 0) & (x < math.inf), "must be finite and not negative")
 
 
 def _method(function: Callable[Arguments, Result]) -> Callable[Concatenate[Any, Arguments], Result]:
@@ -79,7 +55,7 @@ class _Distributions:
             self._stream = Stream(self._salted(seed))
 
     def _salted(self, seed: Seed) -> str | None:
-        text = _as_text(seed, type(self).__name__)
+        text = as_text(seed, type(self).__name__)
         return None if text is None else self._SALT + text
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -229,7 +205,7 @@ class Generator(_Distributions):
         """Numbers spread evenly from `low` up to `high`, which only rounding can reach, and which must not be less."""
         request = Request("uniform", size, dtype, device, low=(low, REAL), high=(high, REAL))
         low, high = request.checked
-        width = within(NOT_NEGATIVE, high - low, "uniform: high - low")
+        width = within(_WIDTH, high - low, "uniform: high - low")
         with Switch(stream=self._stream):
             return sampling.UNIFORM.draw(low, width, request.shape, request.dtype, request.device)
 
@@ -285,7 +261,8 @@ def default_rng(seed: Seed = None) -> Generator:
     stream. One of NumPy's generators or a `SeedSequence` supplies a seed.
 
     A compiled function draws new numbers at each call, unless it makes the generator itself from a seed. Under `vmap`
-    and in loops, each example or step draws its own. Pickles and deep copies go on from where the original stood.
+    and in loops, each example or step draws its own. Pickles and deep copies go on from where the original stood,
+    and so does the copy that each of a DataLoader's worker processes has.
 
     ```python
     import numbagrad as ng

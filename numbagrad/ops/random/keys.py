@@ -27,6 +27,7 @@ from numbagrad.kernels.randomness import random_bits
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops.casting import astype
 from numbagrad.ops.interchange import on_host
+from numbagrad.ops.random.seeds import as_text
 
 _counting = fork_safe_lock()
 
@@ -122,9 +123,10 @@ GLOBAL = Stream()
 next_key = GLOBAL.next_key
 
 
-def seed(value: int | None = None) -> None:
+def seed(value: int | Sequence[int] | None = None) -> None:
     """Restart the global stream, from which this module's functions draw. With None, it is seeded from the system."""
-    GLOBAL.seed(None if value is None else str(operator.index(value)))
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    GLOBAL.seed(as_text(value, "seed") if value is None or is_several else str(operator.index(value)))  # type: ignore[arg-type]
 
 
 def get_state() -> int:
