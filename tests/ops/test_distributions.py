@@ -58,8 +58,12 @@ DISCRETE = [
 ]
 
 
+EVERYDAY = "random uniform standard_normal normal exponential gamma poisson binomial"  # the others run nightly
+
+
 def each(cases):
-    return pytest.mark.parametrize(("name", "parameters", "reference"), cases, ids=[f"{c[0]}{c[1]}" for c in cases])
+    marked = [pytest.param(*c, id=f"{c[0]}{c[1]}", marks=[nightly] * (c[0] not in EVERYDAY.split())) for c in cases]
+    return pytest.mark.parametrize(("name", "parameters", "reference"), marked)
 
 
 def assert_counts_fit(draws, reference):
@@ -99,6 +103,7 @@ def test_huge_counts():
     assert stats.kstest((rng.binomial(2**62, 0.5, COUNT).asnumpy() - 2**61) / 2**30, "norm").pvalue > 1e-4
 
 
+@nightly
 def test_certain_counts():
     rng, most = default_rng(0), 2**63 - 1
     for draws, wanted in [
@@ -128,7 +133,6 @@ def test_an_element_does_not_depend_on_its_neighbours():
 
 
 @nightly
-@pytest.mark.every_device(share=0.1)
 @each(list({case[0]: case for case in reversed(CONTINUOUS + DISCRETE)}.values()))
 def test_the_module_arrays_jit_and_vmap_draw_alike(name, parameters, reference):
     def draw(rng, *given):
@@ -191,8 +195,9 @@ def test_counts_are_constants_to_gradients():
     assert gradient.sum() == 2 * value
 
 
-@pytest.mark.every_device(share=0)
-@pytest.mark.parametrize("n", [7, pytest.param(10**12, marks=nightly)])
+@nightly
+@pytest.mark.every_device
+@pytest.mark.parametrize("n", [7, 10**12])
 def test_multinomial(n):
     draws = default_rng(0).multinomial(n, [0.2, 0, 0.5, 0.05, 0], COUNT).asnumpy()
     assert (draws.sum(1) == n).all()

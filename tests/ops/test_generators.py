@@ -126,6 +126,7 @@ def test_methods_have_numpys_parameters(kind):
         assert list(ours)[: len(wanted)] == wanted, name
 
 
+@pytest.mark.nightly
 @pytest.mark.every_device
 def test_integers_with_arrays_as_bounds():
     rng = default_rng(0)
@@ -137,6 +138,7 @@ def test_integers_with_arrays_as_bounds():
     assert RandomState(0).randint(1e6, dtype=int).dtype == "int64"
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("rng", [default_rng(0), ng.random], ids=["generator", "module"])
 def test_shuffling_in_place(rng):
     ng.random.seed(0)
@@ -150,6 +152,7 @@ def test_shuffling_in_place(rng):
         rng.shuffle((1, 2))
 
 
+@pytest.mark.nightly
 def test_permuted_mixes_each_line_apart():
     rng, table = default_rng(0), np.tile(np.arange(3), (600, 1))
     orders, counts = np.unique(rng.permuted(table, axis=1).asnumpy(), axis=0, return_counts=True)
@@ -159,6 +162,7 @@ def test_permuted_mixes_each_line_apart():
     assert (np.bincount(mixed.ravel()).tolist(), set(mixed.sum(1))) == ([600] * 3, set(range(7)))
 
 
+@pytest.mark.nightly
 def test_strings_and_bytes():
     rng, words = default_rng(0), ["a", "b", "c"]
     assert rng.choice(a=words, p=[0, 1, 0]) == "b"

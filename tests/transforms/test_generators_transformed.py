@@ -51,8 +51,10 @@ def nested(x, rng):
     return ng.vmap(lambda rows: scanned(rows, rng))(x.reshape(2, 2)).reshape(4)
 
 
-PROGRAMS = [noisy, mapped, scanned, branched, mapped_with_global_draws]
-PROGRAMS += [pytest.param(each, marks=pytest.mark.nightly) for each in (looped, nested)]
+PROGRAMS = [noisy, mapped, scanned]
+PROGRAMS += [
+    pytest.param(each, marks=pytest.mark.nightly) for each in (branched, looped, nested, mapped_with_global_draws)
+]
 
 
 @pytest.mark.every_device(share=0.2)
@@ -85,6 +87,7 @@ def test_draws_from_a_generator_leave_the_global_stream_alone():
     assert calls(mapped, default_rng(0)) == calls(mapped_with_global_draws, default_rng(0))
 
 
+@pytest.mark.nightly
 def test_a_compiled_cond_takes_a_key_for_either_branch():
     rng, twin = default_rng(0), default_rng(0)
     ng.jit(lambda x: ng.cond(x[0] > 0, lambda: noisy(x, rng), lambda: x), strict=True)(X)
@@ -105,6 +108,7 @@ def test_a_generator_that_the_function_makes_and_keeps():
     assert len(traces) == 2
 
 
+@pytest.mark.nightly
 def test_arguments_and_captured_generators_may_be_the_same():
     def outcomes(wrap):
         own, other = default_rng(0), default_rng(1)
@@ -143,8 +147,8 @@ def test_a_blocks_generator():
         (lambda rng: rng.seed(0), "seeds"),
         (lambda rng: rng.get_state(), "state"),
         (lambda rng: default_rng(rng).spawn(1), "spawns"),
-        (lambda rng: rng.shuffle([1, 2]), "value"),
-        (lambda rng: rng.shuffle(np.arange(2)), "value"),
+        pytest.param(lambda rng: rng.shuffle([1, 2]), "value", marks=pytest.mark.nightly),
+        pytest.param(lambda rng: rng.shuffle(np.arange(2)), "value", marks=pytest.mark.nightly),
         (lambda rng: rng.bytes(1), "value"),
         (lambda rng: default_rng(np.random.default_rng(0)), "NumPy"),
     ],
@@ -158,6 +162,7 @@ def test_what_cannot_be_traced_runs_eagerly(use, reason):
         assert calls(ng.jit(function), RandomState(1)) == calls(function, RandomState(1))
 
 
+@pytest.mark.nightly
 def test_steps_in_python_draw_the_same():
     def reading(x, rng):
         return ng.scan(lambda carry, row: (carry, ng.jit(noisy)(row, rng) + float(row)), 0, x)[1]
@@ -166,6 +171,7 @@ def test_steps_in_python_draw_the_same():
         assert calls(reading, default_rng(0)) == calls(scanned, default_rng(0))
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("wrap", [ng.checkpoint, ng.vmap, lambda f: ng.jit(ng.checkpoint(f), strict=True)])
 def test_derivatives_see_the_numbers_of_the_forward_pass(wrap):
     rng, ones = default_rng(0), ng.ones(4)
