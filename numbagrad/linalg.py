@@ -10,17 +10,21 @@ from numbagrad.ops.linalg.array_api import cross, diagonal, outer, trace
 from numbagrad.ops.linalg.cholesky import cholesky
 from numbagrad.ops.linalg.contraction import tensordot, vecdot
 from numbagrad.ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
-from numbagrad.ops.linalg.norms import matrix_norm, norm, vector_norm
+from numbagrad.ops.linalg.exponential import expm
+from numbagrad.ops.linalg.least_squares import lstsq
+from numbagrad.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
 from numbagrad.ops.linalg.qr import qr
 from numbagrad.ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from numbagrad.ops.linalg.solving import det, inv, matrix_power, slogdet, solve
 from numbagrad.ops.linalg.substitution import solve_triangular
+from numbagrad.ops.linalg.tensors import multi_dot, tensorinv, tensorsolve
 from numbagrad.ops.products import matmul
 from numbagrad.ops.shaping import matrix_transpose
 
 __all__ = [
     "LinAlgError",
     "cholesky",
+    "cond",
     "cross",
     "det",
     "diagonal",
@@ -28,12 +32,15 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "multi_dot",
     "norm",
     "outer",
     "pinv",
@@ -44,6 +51,8 @@ __all__ = [
     "svd",
     "svdvals",
     "tensordot",
+    "tensorinv",
+    "tensorsolve",
     "trace",
     "vecdot",
     "vector_norm",

@@ -8,10 +8,12 @@ from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
 from numbagrad.ops.applying import *
 from numbagrad.ops.brackets import *
+from numbagrad.ops.calculus import *
 from numbagrad.ops.casting import *
 from numbagrad.ops.casting import converted as converted
 from numbagrad.ops.checks import checked as checked
 from numbagrad.ops.choosing import *
+from numbagrad.ops.closeness import *
 from numbagrad.ops.complex_parts import *
 from numbagrad.ops.constructors import *
 from numbagrad.ops.conversions import warn_of_lost_gradient as warn_of_lost_gradient
@@ -21,6 +23,7 @@ from numbagrad.ops.dlpack import *
 from numbagrad.ops.dlpack import to_dlpack as to_dlpack
 from numbagrad.ops.gradients import accumulate as accumulate, conform as conform
 from numbagrad.ops.grids import *
+from numbagrad.ops.histograms import *
 from numbagrad.ops.index_arrays import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.indexing import get_item as get_item, set_item as set_item
@@ -34,11 +37,16 @@ from numbagrad.ops.interchange import (
     only_element as only_element,
 )
 from numbagrad.ops.linalg.contraction import *
+from numbagrad.ops.linalg.vectors import *
 from numbagrad.ops.manipulation import *
 from numbagrad.ops.maths.arithmetic import *
+from numbagrad.ops.maths.bessel import *
 from numbagrad.ops.maths.comparisons import *
+from numbagrad.ops.maths.division import *
 from numbagrad.ops.maths.exponential import *
+from numbagrad.ops.maths.floats import *
 from numbagrad.ops.maths.logic import *
+from numbagrad.ops.maths.powers import *
 from numbagrad.ops.maths.rounding import *
 from numbagrad.ops.maths.special import *
 from numbagrad.ops.maths.trigonometry import *
@@ -49,9 +57,13 @@ from numbagrad.ops.members import (
     reorder as reorder,
     view_as as view_as,
 )
+from numbagrad.ops.moments import *
 from numbagrad.ops.orderings import *
 from numbagrad.ops.overrides import call_function as call_function, call_ufunc as call_ufunc
+from numbagrad.ops.phases import *
+from numbagrad.ops.polynomials import *
 from numbagrad.ops.products import *
+from numbagrad.ops.progressions import *
 from numbagrad.ops.putting import *
 from numbagrad.ops.quantiles import *
 from numbagrad.ops.queries import *
@@ -66,11 +78,13 @@ from numbagrad.ops.selection import *
 from numbagrad.ops.sets import *
 from numbagrad.ops.shaping import *
 from numbagrad.ops.shaping import flatten as flatten
+from numbagrad.ops.signals import *
 from numbagrad.ops.slicing import *
 from numbagrad.ops.slicing import assemble as assemble
 from numbagrad.ops.sorting import *
 from numbagrad.ops.stacking import *
 from numbagrad.ops.statistics import *
+from numbagrad.ops.synonyms import *
 from numbagrad.ops.writing import assign as assign, update as update
 
 vars(_lookup.ops).update((name, value) for name, value in dict(globals()).items() if not name.startswith("_"))

@@ -11,6 +11,7 @@ from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
 from numbagrad.ops.declaring.axes import broadcast
+from numbagrad.ops.maths.comparisons import where
 
 
 class _CheckValues(Operator[tuple[str, type]]):
@@ -30,3 +31,8 @@ _CHECK = _CheckValues("check_values", ("x", "condition"), ("message", "kind"), l
 def checked(x: Array, condition: Array, message: str, kind: type = ValueError) -> Array:
     """The integers or bools `x`, or an error where `condition` is false. `{}` in the message is that element."""
     return _CHECK(x, condition, parameters=(message, kind))
+
+
+def only_if(condition: Array, x: Array, message: str, kind: type = ValueError) -> Array:
+    """`checked` for an `x` of any dtype, which keeps its gradient."""
+    return where(checked(condition, condition, message, kind), x, False)

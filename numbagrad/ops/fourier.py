@@ -179,6 +179,26 @@ def irfftn(x: ArrayLike, /, s: Lengths = None, axes: Axes = None, norm: Norm = "
     return _complex_to_real(x, s, axes, norm, "irfftn")
 
 
+def fft2(x: ArrayLike, /, s: Lengths = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Array:
+    """`fftn`, by default over the last two axes: the transform of an image, or of each in a stack."""
+    return _complex_to_complex(x, s, axes, norm, "fft2", is_inverse=False)
+
+
+def ifft2(x: ArrayLike, /, s: Lengths = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Array:
+    """The inverse of `fft2`."""
+    return _complex_to_complex(x, s, axes, norm, "ifft2", is_inverse=True)
+
+
+def rfft2(x: ArrayLike, /, s: Lengths = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Array:
+    """`fft2` of real numbers, without the negative frequencies of the last of `axes`."""
+    return _real_to_complex(x, s, axes, norm, "rfft2")
+
+
+def irfft2(x: ArrayLike, /, s: Lengths = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Array:
+    """The inverse of `rfft2`, where `s` gives the lengths of the result."""
+    return _complex_to_real(x, s, axes, norm, "irfft2")
+
+
 def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The real transform, of `n` points, of the Hermitian signal whose first half is `x`."""
     return _complex_to_real(

@@ -10,6 +10,7 @@ from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.casting import astype
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import arange, asarray
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.declaring.rules import floating
@@ -17,7 +18,8 @@ from numbagrad.ops.manipulation import broadcast_arrays
 from numbagrad.ops.maths.arithmetic import maximum, minimum
 from numbagrad.ops.maths.comparisons import isfinite, where
 from numbagrad.ops.shaping import moveaxis, reshape
-from numbagrad.ops.sorting import searchsorted
+from numbagrad.ops.slicing import concat
+from numbagrad.ops.sorting import argsort, searchsorted
 
 __all__ = ["interp", "linspace", "meshgrid"]
 
@@ -79,10 +81,25 @@ def along_one_axis(vector: Array, axis: int, rank: int) -> Array:
     return reshape(vector, [vector.size if each == axis else 1 for each in range(rank)])
 
 
+def _one_turn(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
+    """The points in order, with one more from the turn before and one from the turn after."""
+    order = argsort(xp)
+    xp, fp = xp[order], fp[order]
+    return concat([xp[-1:] - period, xp, xp[:1] + period]), concat([fp[-1:], fp, fp[:1]])
+
+
 def interp(
-    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: float | None = None,
 ) -> Array:
-    """Linear interpolation of the increasing points `(xp, fp)`, at `x`; beyond the ends `left` and `right`, or flat."""
+    """Linear interpolation of the increasing points `(xp, fp)`, at `x`; beyond the ends `left` and `right`, or flat.
+
+    With a `period`, as for angles, the points repeat that far apart. They then have no ends, and may be in any order.
+    """
     xp, fp = as_array(xp), as_array(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"interp: xp and fp must be vectors of one length, not 0; got {xp._layout} and {fp._layout}")
@@ -91,6 +108,10 @@ def interp(
         raise TypeError("interp: x and xp must be real")
     x, xp = (asarray(each, dtype.compute.real, fp.device) for each in (x, xp))
     fp = asarray(fp, dtype.compute)
+    if period is not None:
+        span = asarray(period, x.dtype, x.device)
+        span = only_if(span != 0, abs(span), "interp: the period must not be 0")
+        x, (xp, fp), left, right = x % span, _one_turn(xp % span, fp, span), None, None
     above = searchsorted(xp, x, "right")
     low, high = maximum(above - 1, 0), minimum(above, xp.size - 1)
     is_between = low != high

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
@@ -24,11 +25,14 @@ from numbagrad.ops.maths.arithmetic import conj, maximum
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, sqrt
 from numbagrad.ops.reductions import reduce_with, with_kept_axes
+from numbagrad.ops.scans import cumprod, cumsum
 
 __all__ = [
     "logsumexp",
     "nanargmax",
     "nanargmin",
+    "nancumprod",
+    "nancumsum",
     "nanmax",
     "nanmean",
     "nanmin",
@@ -36,6 +40,7 @@ __all__ = [
     "nanstd",
     "nansum",
     "nanvar",
+    "ptp",
     "std",
     "var",
 ]
@@ -79,31 +84,71 @@ def _squared_deviations(x: Expr, row: Row) -> Expr:
     return (deviation * deviation).fold(SUM)
 
 
-def _variance(x: Array, axis: Axes, correction: float, ddof: float, keepdims: bool, caller: str) -> Array:
-    """In float32 for half precision."""
+def _with_dtype(x: ArrayLike, dtype: DTypeLike, caller: str) -> tuple[Array, DType | None]:
+    """`x`, widened to a `dtype` that was asked for, and that dtype."""
+    if dtype is None:
+        return as_array(x), None
+    x = as_array(x, wanted := dtypes.as_dtype(dtype))
+    if not wanted.is_inexact:
+        raise NotImplementedError(f"{caller}: dtype must be a floating type, got {wanted}")
+    return astype(x, dtypes.promote(x._layout.dtype, wanted.compute), copy=False), wanted
+
+
+def _lost_degrees(correction: float, ddof: float, caller: str) -> float:
     correction, ddof = watched((correction, ddof))
     if correction and ddof:
         raise ValueError(f"{caller}: give correction or ddof, not both")
+    return correction or ddof
+
+
+def _variance(x: Array, axis: Axes, ddof: float, keepdims: bool, caller: str) -> Array:
+    """In float32 for half precision."""
     axes, dtype = some_axes(axis, x.ndim, caller), _float_of(x)
     if dtype.kind == "complex":
-        first, second = (_variance(part, axes, correction, ddof, keepdims, caller) for part in (real(x), imag(x)))
+        first, second = (_variance(part, axes, ddof, keepdims, caller) for part in (real(x), imag(x)))
         return first + second
     total = reduce_with(_squared_deviations, x, axes, keepdims, dtype.compute)
     count = math.prod([x.shape[each] for each in axes])
-    degrees_of_freedom = full((), count - correction - ddof, dtype.compute, device=x.device)
+    degrees_of_freedom = full((), count - ddof, dtype.compute, device=x.device)
     return total / maximum(degrees_of_freedom, 0)
 
 
-def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+def var(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Array:
     """The variance over `axis`, divided by the count less `correction`, which NumPy calls `ddof`."""
-    x = as_array(x)
-    return astype(_variance(x, axis, correction, ddof, keepdims, "var"), _float_of(x).real, copy=False)
+    x, wanted = _with_dtype(x, dtype, "var")
+    variance = _variance(x, axis, _lost_degrees(correction, ddof, "var"), keepdims, "var")
+    return astype(variance, wanted or _float_of(x).real, copy=False)
 
 
-def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+def std(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Array:
     """The square root of `var`. Its gradient is 0 where all elements are equal."""
-    x = as_array(x)
-    return astype(_root(_variance(x, axis, correction, ddof, keepdims, "std")), _float_of(x).real, copy=False)
+    x, wanted = _with_dtype(x, dtype, "std")
+    variance = _variance(x, axis, _lost_degrees(correction, ddof, "std"), keepdims, "std")
+    return astype(_root(variance), wanted or _float_of(x).real, copy=False)
+
+
+def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The range of the elements over `axis`, from peak to peak: the greatest less the least."""
+    a = as_array(a)
+    return reductions.max(a, axis, keepdims=keepdims) - reductions.min(a, axis, keepdims=keepdims)
 
 
 def _root(variance: Array) -> Array:
@@ -125,14 +170,24 @@ def nanprod(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keep
     return reductions.prod(_nan_as(x, 1), axis, dtype, keepdims=keepdims)
 
 
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Array:
+    """`cumsum`, in which NaN counts as 0."""
+    return cumsum(_nan_as(a, 0), axis, dtype)
+
+
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Array:
+    """`cumprod`, in which NaN counts as 1."""
+    return cumprod(_nan_as(a, 1), axis, dtype)
+
+
 def _wide_nanmean(x: Array, axis: Axes, keepdims: bool) -> Array:
     return nansum(x, axis, _float_of(x).compute, keepdims=keepdims) / reductions.sum(x == x, axis, keepdims=keepdims)
 
 
-def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def nanmean(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """`mean` of the elements that are not NaN."""
-    x = as_array(x)
-    return astype(_wide_nanmean(x, axis, keepdims), _float_of(x), copy=False)
+    x, wanted = _with_dtype(x, dtype, "nanmean")
+    return astype(_wide_nanmean(x, axis, keepdims), wanted or _float_of(x), copy=False)
 
 
 def _wide_nanvar(x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
@@ -142,16 +197,36 @@ def _wide_nanvar(x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
     return total / where(degrees_of_freedom > 0, degrees_of_freedom, math.nan)
 
 
-def nanvar(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def nanvar(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float = 0,
+) -> Array:
     """`var` of the elements that are not NaN."""
-    x = as_array(x)
-    return astype(_wide_nanvar(x, axis, ddof, keepdims), _float_of(x).real, copy=False)
+    x, wanted = _with_dtype(x, dtype, "nanvar")
+    variance = _wide_nanvar(x, axis, _lost_degrees(correction, ddof, "nanvar"), keepdims)
+    return astype(variance, wanted or _float_of(x).real, copy=False)
 
 
-def nanstd(x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def nanstd(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float = 0,
+) -> Array:
     """`std` of the elements that are not NaN."""
-    x = as_array(x)
-    return astype(_root(_wide_nanvar(x, axis, ddof, keepdims)), _float_of(x).real, copy=False)
+    x, wanted = _with_dtype(x, dtype, "nanstd")
+    variance = _wide_nanvar(x, axis, _lost_degrees(correction, ddof, "nanstd"), keepdims)
+    return astype(_root(variance), wanted or _float_of(x).real, copy=False)
 
 
 def _nan_extreme(extreme: Callable[..., Array], worst: float, x: ArrayLike, axis: Axes, keepdims: bool) -> Array:

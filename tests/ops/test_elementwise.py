@@ -113,6 +113,8 @@ def test_extreme_values(record, dtype):
     got = record.function(*map(ng.asarray, data))
     assert_same(got, want, result)
     if kind(result) == "f" and record.name not in (
+        "fmax",
+        "fmin",
         "maximum",
         "minimum",
         "relu",

@@ -67,12 +67,20 @@ def _eigh(x: NumPyArray, /) -> Any:
     return np.linalg.eigh(finite(np.tril(x)))
 
 
-def eigh(x: ArrayLike, /) -> EighResult:
+def _in_lower_triangle(x: ArrayLike, triangle: str, caller: str) -> Array:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError(f"{caller}: UPLO must be 'L' or 'U', got {triangle!r}")
+    x = as_square_matrices(x, caller)
+    return x if triangle.upper() == "L" else adjoint(x)
+
+
+def eigh(x: ArrayLike, /, UPLO: str = "L") -> EighResult:
     """The ascending eigenvalues of each Hermitian matrix, and its orthonormal eigenvectors as columns.
 
-    Only the lower triangle is read, and the gradient is Hermitian. That of the vectors needs distinct values.
+    Only the lower triangle is read, or with `UPLO="U"` the upper. The gradient is Hermitian, and that of the vectors
+    needs distinct values.
     """
-    x, dtype = to_working_precision(as_square_matrices(x, "eigh"))
+    x, dtype = to_working_precision(_in_lower_triangle(x, UPLO, "eigh"))
     values, vectors = _eigh(x)
     return EighResult(rounded(values, dtype.real), rounded(vectors, dtype))
 
@@ -88,9 +96,9 @@ def _eigvalsh(x: NumPyArray, /) -> Any:
     return np.linalg.eigvalsh(finite(np.tril(x)))
 
 
-def eigvalsh(x: ArrayLike, /) -> Array:
-    """The ascending eigenvalues of each Hermitian matrix, of which only the lower triangle is read."""
-    x, dtype = to_working_precision(as_square_matrices(x, "eigvalsh"))
+def eigvalsh(x: ArrayLike, /, UPLO: str = "L") -> Array:
+    """The ascending eigenvalues of each Hermitian matrix, of which only the triangle `UPLO` is read, as in `eigh`."""
+    x, dtype = to_working_precision(_in_lower_triangle(x, UPLO, "eigvalsh"))
     return rounded(_eigvalsh(x), dtype.real)
 
 

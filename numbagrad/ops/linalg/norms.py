@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from numbers import Real
 
+from numpy.linalg import LinAlgError
+
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array, ArrayLike, Axes
@@ -22,7 +24,8 @@ from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rows import SUM, Row, reduced_shape, reduction
 from numbagrad.ops.declaring.rules import magnitude
 from numbagrad.ops.linalg.singular_values import svdvals
-from numbagrad.ops.linalg.stacks import as_matrices, per_matrix
+from numbagrad.ops.linalg.solving import inv, slogdet
+from numbagrad.ops.linalg.stacks import as_matrices, as_square_matrices, on_diagonal, per_matrix
 from numbagrad.ops.maths import arithmetic
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.shaping import moveaxis, reshape, with_shape
@@ -146,3 +149,24 @@ def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, kee
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm must be a number, got {ord!r}")
     return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+
+
+def cond(x: ArrayLike, p: float | str | None = None) -> Array:
+    """The condition number of each matrix: its `matrix_norm` of order `p` times that of its inverse.
+
+    It is infinite for a singular matrix. By default it is the largest singular value over the least, which
+    a matrix that is not square has too.
+    """
+    x, dtype = to_working_precision(as_matrices(x, "cond"))
+    if not all(x.shape[-2:]):
+        raise LinAlgError(f"cond: not defined for empty matrices, got {x._layout}")
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        above, below = (values[..., -1], values[..., 0]) if p == -2 else (values[..., 0], values[..., -1])
+        is_singular = below == 0
+        ratios = above / where(is_singular, 1, below)
+    else:
+        is_singular = slogdet(stop_gradient(as_square_matrices(x, "cond"))).sign == 0
+        x = where(per_matrix(is_singular), on_diagonal(x), x)
+        ratios = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    return rounded(where(is_singular, math.inf, ratios), dtype.real)

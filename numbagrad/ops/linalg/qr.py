@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -60,12 +60,20 @@ def _qr(x: NumPyArray, /, mode: Literal["reduced", "complete"]) -> Any:
     return np.linalg.qr(x, mode)
 
 
-def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+@overload
+def qr(x: ArrayLike, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
+@overload
+def qr(x: ArrayLike, /, mode: Literal["r"]) -> Array: ...
+def qr(x: ArrayLike, /, mode: str = "reduced") -> QRResult | Array:
     """`Q` with orthonormal columns and upper triangular `R`, with `Q @ R == x`. A complete `Q` is square.
 
-    The gradient needs the first `min(M, N)` columns of `x` to be independent.
+    Mode "r" gives just `R`. The gradient needs the first `min(M, N)` columns of `x` to be independent.
     """
+    if mode == "r":
+        return qr(x).R
+    if mode == "raw":
+        raise NotImplementedError("qr: the mode 'raw' is not supported")
     if mode not in ("reduced", "complete"):
-        raise ValueError(f"qr: mode must be 'reduced' or 'complete', got {mode!r}")
+        raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
     x, dtype = to_working_precision(as_matrices(x, "qr"))
     return QRResult(*(rounded(each, dtype) for each in _qr(x, parameters=(mode,))))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from numbagrad.base import dtypes
 from numbagrad.base.deferred import size_from
 from numbagrad.base.layout import Layout
 from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.operands import as_array
 from numbagrad.ops import reductions
+from numbagrad.ops.casting import astype
 from numbagrad.ops.complex_parts import imag
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.axes import check_broadcasts_to
@@ -81,22 +84,29 @@ def _svd(x: NumPyArray, /, is_full: bool) -> Any:
     return np.linalg.svd(finite(x), full_matrices=is_full)
 
 
-def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
+@overload
+def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: Literal[True] = True) -> SVDResult: ...
+@overload
+def svd(x: ArrayLike, /, full_matrices: bool = True, *, compute_uv: Literal[False]) -> Array: ...
+def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Array:
     """Orthonormal `U` and `Vh` and descending `S`, with `(U * S) @ Vh == x` for each matrix.
 
     With `full_matrices`, `U` and `Vh` are completed to squares. Their gradient needs distinct values, none of them 0.
+    Without `compute_uv`, the result is just `S`.
     """
+    if not compute_uv:
+        return svdvals(x)
     x, dtype = to_working_precision(as_matrices(x, "svd"))
     u, s, vh = _svd(x, parameters=(bool(full_matrices),))
     return SVDResult(rounded(u, dtype), rounded(s, dtype.real), rounded(vh, dtype))
 
 
-def _svdvals_vjp(g: Array, x: Array) -> Array:
+def svdvals_vjp(g: Array, x: Array) -> Array:
     u, _, vh = _svd(x, parameters=(False,))
     return (u * per_column(g)) @ vh
 
 
-@hosted("svdvals", lambda x: ((*x.shape[:-2], size_from(min, *x.shape[-2:])), x.dtype.real), _svdvals_vjp)
+@hosted("svdvals", lambda x: ((*x.shape[:-2], size_from(min, *x.shape[-2:])), x.dtype.real), svdvals_vjp)
 @calls_lapack(8)
 def _svdvals(x: NumPyArray, /) -> Any:
     return np.linalg.svdvals(finite(x))
@@ -132,20 +142,31 @@ def _pinv(x: NumPyArray, rtol: NumPyArray, /) -> Any:
     return np.linalg.pinv(finite(x), rtol=rtol)
 
 
-def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
+def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
     """The pseudo-inverse of each matrix, whose singular values up to `rtol` times the largest count as 0.
 
     They do so in the gradient too. The default is `max(M, N)` times the dtype's epsilon, in half precision float32's.
+    `rcond` is NumPy's older name for `rtol`.
     """
+    if rcond is not None and rtol is not None:
+        raise ValueError("pinv: give rcond or rtol, not both")
     x, dtype = to_working_precision(as_matrices(x, "pinv"))
-    tolerance = _tolerance(x, rtol)
+    tolerance = _tolerance(x, rtol if rcond is None else rcond)
     if x.shape[-2] > x.shape[-1]:  # the gradient makes squares with as many rows as its matrix
         return rounded(adjoint(_pinv(adjoint(x), tolerance)), dtype)
     return rounded(_pinv(x, tolerance), dtype)
 
 
-def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
-    """How many singular values of each matrix exceed `rtol` times the largest, by default as for `pinv`."""
-    x, _ = to_working_precision(as_matrices(x, "matrix_rank"))
+def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
+    """How many singular values of each matrix exceed `tol`, or `rtol` times the largest, by default as for `pinv`.
+
+    A vector has rank 1 unless it is 0.
+    """
+    if tol is not None and rtol is not None:
+        raise ValueError("matrix_rank: give tol or rtol, not both")
+    x, _ = to_working_precision(x)
+    if x.ndim < 2:
+        return astype(reductions.any(x), dtypes.int64)
     values = _svdvals(x)
-    return reductions.sum(values > values[..., :1] * per_row(_tolerance(x, rtol)), -1)
+    least = values[..., :1] * per_row(_tolerance(x, rtol)) if tol is None else per_row(as_array(tol, x))
+    return reductions.sum(values > least, -1)

@@ -6,19 +6,25 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operators import Precision
 from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
+from numbagrad.ops.casting import astype
 from numbagrad.ops.complex_parts import imag
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative, pointwise
-from numbagrad.ops.declaring.rules import floating, magnitude, numeric, promoted, without
-from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.declaring.rules import floating, magnitude, numeric, promoted, real_floating, without
+from numbagrad.ops.maths.comparisons import equal, where
 from numbagrad.ops.maths.exponential import log
+from numbagrad.ops.promoting import as_floats, require_real
 
 __all__ = [
     "abs",
     "add",
     "conj",
     "divide",
+    "fabs",
     "floor_divide",
+    "fmax",
+    "fmin",
+    "heaviside",
     "maximum",
     "minimum",
     "multiply",
@@ -123,6 +129,19 @@ def abs(x: Scalar) -> Scalar:
     return scalar.absolute(x)
 
 
+def fabs(x: ArrayLike, /) -> Array:
+    """The absolute value of a real number, as a float."""
+    (x,), dtype = as_floats(x)
+    require_real(dtype, "fabs")
+    return astype(abs(x), dtype, copy=False)
+
+
+@pointwise(real_floating, None, lambda g, x1: where(equal(x1, 0), g, 0))
+def heaviside(x1: Scalar, x2: Scalar) -> Scalar:
+    """The step function: 0 where `x1` is negative, 1 where it is positive, and `x2` where it is 0."""
+    return scalar.select(x1 == 0, x2, scalar.select(x1 < 0, 0, scalar.sign(x1)))
+
+
 def _sign_vjp(g: Array, x: Array, out: Array) -> Array | None:
     if x._layout.dtype.kind != "complex":
         return None
@@ -156,6 +175,24 @@ def maximum(x1: Scalar, x2: Scalar) -> Scalar:
 def minimum(x1: Scalar, x2: Scalar) -> Scalar:
     """The lesser of the two, or NaN if either is."""
     return scalar.minimum(x1, x2)
+
+
+_NUMBER_VJPS = (
+    lambda g, x1, x2, out: where(x1 == x1, _extremum_gradient(g, x1, x2, out), 0),
+    lambda g, x1, x2, out: where(x2 == x2, _extremum_gradient(g, x2, x1, out), 0),
+)
+
+
+@pointwise(promoted, *_NUMBER_VJPS, holomorphic=False)
+def fmax(x1: Scalar, x2: Scalar) -> Scalar:
+    """The greater of the two, or if one is NaN, the other."""
+    return scalar.select((x2 > x1) | (x1 != x1), x2, x1)
+
+
+@pointwise(promoted, *_NUMBER_VJPS, holomorphic=False)
+def fmin(x1: Scalar, x2: Scalar) -> Scalar:
+    """The lesser of the two, or if one is NaN, the other."""
+    return scalar.select((x2 < x1) | (x1 != x1), x2, x1)
 
 
 @pointwise(promoted, lambda g: conj(g))

@@ -51,8 +51,8 @@ def log10(x: Scalar) -> Scalar:
 
 @pointwise(
     real_floating,
-    lambda g, x1, x2: g * _logaddexp_derivative(x1, x2),
-    lambda g, x1, x2: g * _logaddexp_derivative(x2, x1),
+    lambda g, x1, x2: g * logaddexp_derivative(x1, x2),
+    lambda g, x1, x2: g * logaddexp_derivative(x2, x1),
 )
 def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
     """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient."""
@@ -61,10 +61,10 @@ def logaddexp(x1: Scalar, x2: Scalar) -> Scalar:
 
 @pointwise(
     real_floating,
-    lambda g, x, other, out: g * out * _logaddexp_derivative(other, x),
-    lambda g, x, other, out: -g * out * _logaddexp_derivative(other, x),
+    lambda g, x, other, out: g * out * logaddexp_derivative(other, x),
+    lambda g, x, other, out: -g * out * logaddexp_derivative(other, x),
 )
-def _logaddexp_derivative(x: Scalar, other: Scalar) -> Scalar:
+def logaddexp_derivative(x: Scalar, other: Scalar) -> Scalar:
     """`exp(x) / (exp(x) + exp(other))`."""
     ratio = scalar.select(x == other, 1, scalar.exp(-scalar.absolute(x - other)))
     return scalar.select(x < other, ratio, 1) / (1 + ratio)

@@ -135,11 +135,24 @@ def _is_clipped_to_max(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.maximum(x, low) > high
 
 
-def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+def clip(
+    x: ArrayLike,
+    /,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    *,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+) -> Array:
     """`minimum(maximum(x, min), max)`, in the dtype of `x`.
 
     An element that equals a bound keeps its gradient. The bounds of an integer array must be integers.
+    `a_min` and `a_max` are NumPy's older names for them.
     """
+    if a_min is not None or a_max is not None:
+        if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+            raise ValueError("clip: a bound is given under both of its names")
+        min, max = min if a_min is None else a_min, max if a_max is None else a_max
     x = as_array(x)
     dtype = x._layout.dtype
     least, greatest = (-math.inf, math.inf) if dtype.is_inexact else dtype.bounds if dtype.is_integer else (False, True)
