@@ -29,10 +29,13 @@ from numbagrad.ops.maths.exponential import sqrt
 from numbagrad.ops.maths.trigonometry import cos
 from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.shaping import flip, reshape
+from numbagrad.ops.slicing import WHOLE
 
 __all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "kaiser"]
 
 Mode = Literal["full", "same", "valid"]
+_FEW_TAPS = 128  # up to here, vector lanes run along the results. That is faster, but keeps rows of partial sums
+_PIECES, _LEAST_PIECE = 8, 512  # of the sums at either end
 
 
 def _product_within(x: Scalar, weight: Scalar, is_within: Scalar) -> Scalar:
@@ -42,23 +45,27 @@ def _product_within(x: Scalar, weight: Scalar, is_within: Scalar) -> Scalar:
 
 def _sliding_sums(out: Ref, x: Ref, weights: Ref, first: int) -> list[Task]:
     """`out[i]` is the sum of `x[first + i + j] * weights[j]`, as far as `x` reaches."""
-    shape = (taps, count) = (*weights.shape, *out.shape)
-    weights = part(weights, (None, None, None), None)
+    (length,), (count,) = x.shape, out.shape
+    skipped = max(1 - count - first, 0)  # weights that never meet `x`
+    weights, first = part(weights, (skipped, length - first, None)), first + skipped
+    (taps,) = weights.shape
     span = count + taps - 1
     present = part(x, (max(first, 0), first + span, None))
+    shape, axis = ((taps, count), 0) if taps <= min(count, _FEW_TAPS) else ((count, taps), 1)
+    weights = weights if axis else part(weights, WHOLE, None)
 
     def windows(row: Ref) -> Ref:
         return strided(row, shape, row.layout.strides * 2)
 
     if present.shape == (span,):
-        return [reduction_loop(out, (windows(present).load() * weights.load()).fold(SUM), shape, (0,))]
+        return [reduction_loop(out, (windows(present).load() * weights.load()).fold(SUM), shape, (axis,))]
     values, marks = x.scratch((span,), x.dtype), x.scratch((span,), dtypes.bool_)
-    to_values, to_marks = (part(each, (max(-first, 0), x.shape[0] - first, None)) for each in (values, marks))
+    to_values, to_marks = (part(each, (max(-first, 0), length - first, None)) for each in (values, marks))
     products = windows(values).load().map(_product_within, weights.load(), windows(marks).load())
     return [
         Loop((span,), (values.store(number(0)), marks.store(number(0)))),
         Loop(present.shape, (to_values.store(present.load()), to_marks.store(number(1)))),
-        reduction_loop(out, products.fold(SUM), shape, (0,)),
+        reduction_loop(out, products.fold(SUM), shape, (axis,)),
     ]
 
 
@@ -77,10 +84,12 @@ class _Convolve(Operator[tuple[int, int]]):
         tasks: list[Task] = []
         x, weights = (dense(each, out.dtype.compute, tasks) for each in (longer, part(shorter, (None, None, -1))))
         first = start + 1 - weights.shape[0]
-        # Only the windows that stick out at either end need a padded copy.
-        cuts = [0, *(min(max(cut, 0), count) for cut in (-first, x.shape[0] - start)), count]
-        for low, high in itertools.pairwise(cuts):
-            tasks += _sliding_sums(part(out, (low, high, None)), x, weights, first + low) if low < high else []
+        # Only the windows that stick out at an end need a padded copy. In pieces, little of that is padding.
+        head, tail = (min(max(cut, 0), count) for cut in (-first, x.shape[0] - start))
+        step = max(weights.shape[0] // _FEW_TAPS = 128  # up to here, vector lanes run along the results. That is faster, but keeps rows of partial sums
+_PIECES, _LEAST_PIECE)
+        for low, high in itertools.pairwise(sorted({*range(0, head, step), head, *range(tail, count, step), count})):
+            tasks += _sliding_sums(part(out, (low, high, None)), x, weights, first + low)
         return tasks
 
 

@@ -246,7 +246,7 @@ def test_arrays_from_tables_and_of_windows():
     [
         ("a.reshape(6, order='F')", "order='F'"),
         ("np.quantile(a, 0.5, interpolation='cubic')", "interpolation"),
-        ("np.quantile(a, 1.5, interpolation='lower')", "out of range"),
+        ("np.quantile(a, 1.5, interpolation='lower')", "between 0 and 1"),
         ("np.sqrt(a, where=False)", "where=False"),
         ("np.add(a, a, casting='any')", "casting"),
         ("np.add(a, a, axis=0)", "axis"),

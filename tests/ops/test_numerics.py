@@ -9,6 +9,7 @@ from support import assert_same, derivative_of, generator, leaf, raises_when_run
 
 import numbagrad as ng
 
+pytestmark = pytest.mark.every_device(share=0.1)
 RANDOM = generator("numerics")
 DATA = {
     "a": RANDOM.normal(size=(3, 7)),
@@ -23,55 +24,59 @@ DATA = {
 }
 EVERYDAY = """
     np.isclose(n, n + 1e-9); np.allclose(v, v + 1e-9); np.allclose(n, n); np.array_equal(n, n, True)
-    np.array_equal(v, a); np.array_equiv(v, v[None]); np.average(a, 1, w, True); np.percentile(v, [5, 50])
-    np.cov(a); np.corrcoef(v, w); np.convolve(v, w[:3], "same"); np.gradient(v, 0.5); np.trapezoid(a, w)
-    np.histogram(long, 7); np.logspace(v[0], 2, 5); np.polyval(w, v); np.interp(v, w, v, period=1.25)
-    np.linalg.lstsq(a.T, v); np.fft.fft2(a); np.nancumsum(n); np.iscomplexobj(z); np.isrealobj([1, [2j]][1])
+    np.array_equal(v, a); np.array_equiv(v, v[None]); np.average(a, 1, w, True); np.percentile(v, [5, 50]); np.cov(a)
+    np.corrcoef(v, w); np.convolve(v, w[:3], "same"); np.gradient(v, 0.5); np.trapezoid(a, w); np.histogram(long, 7)
+    np.logspace(v[0], 2, 5); np.polyval(w, v); np.interp(v, w, v, period=1.25); np.linalg.lstsq(a.T, v); np.fft.fft2(a)
+    np.nancumsum(n); np.iscomplexobj(z); np.isrealobj([1, [2j]][1])
 """
 FURTHER = """
     np.isclose(n[:, None], n, equal_nan=True); np.isclose(i + 2**40, 2**40, 0, 3); np.isclose(a, v, w / 2)
     np.allclose(1.0, 1 + 1e-10, 1e-12, 0); np.allclose(z, z + 1e-3j); np.array_equal([1, 2], [1.0, 2.0])
-    np.array_equiv(v, a.T); np.array_equal(v[:0], v[:0]); np.array_equal([0.1], [0.1 + 1e-12])
-    np.absolute(z); np.amax(a, 1); np.amin(a); np.around(a, 1); np.mod(i, 4); np.true_divide(a, w); np.conjugate(z)
-    np.invert(i); np.bitwise_not(i); np.left_shift(i, 2); np.right_shift(i, 1); np.fix(a); np.radians(v); np.degrees(v)
+    np.array_equiv(v, a.T); np.array_equal(v[:0], v[:0]); np.array_equal([0.1], [0.1 + 1e-12]); np.absolute(z)
+    np.amax(a, 1); np.amin(a); np.around(a, 1); np.mod(i, 4); np.true_divide(a, w); np.conjugate(z); np.invert(i)
+    np.bitwise_not(i); np.left_shift(i, 2); np.right_shift(i, 1); np.fix(a); np.radians(v); np.degrees(v)
     np.divmod(i, -4); np.modf(n); np.frexp(n); np.frexp(w * 1e-310); np.spacing(n); np.spacing(v.astype("float32"))
-    np.ldexp(v * 1e-300, 2000); np.ldexp(w * 1e300, -2065); np.ldexp(n, i * 10**6); np.float_power(i, 2); np.angle(z, True)
-    np.nan_to_num(n); np.nan_to_num(n, nan=1, posinf=np.inf, neginf=-3); np.nan_to_num(n * 1j + 1); np.nan_to_num(i)
-    np.nan_to_num(n, False) is n; np.isposinf(n); np.isneginf(n); np.real_if_close(a + 1e-15j); np.real_if_close(z)
-    np.unwrap(a * 5, axis=0); np.unwrap(a * 5, 7.0); np.unwrap(i, period=4); np.unwrap(i, period=5); np.unwrap(v[:0])
-    np.clip(v, a_min=0, a_max=1); np.clip(v, 0, a_max=None); np.var(a, 1, "float32", ddof=1); np.std(i, dtype="float64")
-    np.nanmean(i, 0, "float64"); np.nanvar(a, correction=1); np.nanstd(i, 1, "float64"); np.ptp(t, (0, 2), keepdims=True)
-    np.average(t, (2, 1), t[0].T ** 2, True, keepdims=True); np.average(a, 0, returned=True); np.average(z, weights=a**2)
-    np.cov(v); np.cov(v, w, bias=True); np.cov(a.T, v, False, ddof=2); np.cov(z); np.cov(i, dtype="float64")
-    np.cov(a, fweights=abs(i[0])); np.cov(z, aweights=w); np.cov(a, v, ddof=2, fweights=abs(i[0]), aweights=w)
-    np.cov(v[None], rowvar=False); np.corrcoef(z); np.corrcoef(a.T, rowvar=False); np.corrcoef(v); np.cov(v[:1])
-    np.histogram(long, 5, (-1, 1), True); np.histogram(long, np.sort(v), weights=long); np.histogram(long, "auto")
-    np.histogram(a, 3, weights=i); np.histogram(a, 3, weights=z); np.histogram(v[:0]); np.histogram(v * 0, 3)
-    np.histogram(n, 4, (-3, 3)); np.histogram(n, [-np.inf, 0, 0, np.inf]); np.histogram(i, range(-5, 6))
+    np.ldexp(v * 1e-300, 2000); np.ldexp(w * 1e300, -2065); np.ldexp(n, i * 10**6); np.float_power(i, 2)
+    np.angle(z, True); np.nan_to_num(n); np.nan_to_num(n, nan=1, posinf=np.inf, neginf=-3); np.nan_to_num(n * 1j + 1)
+    np.nan_to_num(i); np.nan_to_num(n, False) is n; np.isposinf(n); np.isneginf(n); np.real_if_close(a + 1e-15j)
+    np.real_if_close(z); np.unwrap(a * 5, axis=0); np.unwrap(a * 5, 7.0); np.unwrap(i, period=4); np.unwrap(i, period=5)
+    np.unwrap(v[:0]); np.clip(v, a_min=0, a_max=1); np.clip(v, 0, a_max=None); np.var(a, 1, "float32", ddof=1)
+    np.std(i, dtype="float64"); np.nanmean(i, 0, "float64"); np.nanvar(a, correction=1); np.nanstd(i, 1, "float64")
+    np.ptp(t, (0, 2), keepdims=True); np.average(t, (2, 1), t[0].T ** 2, True, keepdims=True)
+    np.average(a, 0, returned=True); np.average(z, weights=a**2); np.cov(v); np.cov(v, w, bias=True)
+    np.cov(a.T, v, False, ddof=2); np.cov(z); np.cov(i, dtype="float64"); np.cov(a, fweights=abs(i[0]))
+    np.cov(z, aweights=w); np.cov(a, v, ddof=2, fweights=abs(i[0]), aweights=w); np.cov(v[None], rowvar=False)
+    np.corrcoef(z); np.corrcoef(a.T, rowvar=False); np.corrcoef(v); np.cov(v[:1]); np.histogram(long, 5, (-1, 1), True)
+    np.histogram(long, np.sort(v), weights=long); np.histogram(long, "auto"); np.histogram(a, 3, weights=i)
+    np.histogram(a, 3, weights=z); np.histogram(v[:0]); np.histogram(v * 0, 3); np.histogram(n, 4, (-3, 3))
+    np.histogram(n, [-np.inf, 0, 0, np.inf]); np.histogram(i, range(-5, 6))
     np.histogram(long, np.sort(v), density=True, weights=long**2); np.histogram_bin_edges(long, "fd", (-1, 2))
     np.histogram2d(v, w); np.histogram2d(v, w, (2, 3), ((-1, 1), (0, 3)), True); np.histogram2d(v, w, np.sort(v))
     np.histogramdd(a.T, (2, [-1.0, 0, 1], 3), weights=w); np.histogramdd([v, w], 2, [None, (0, 1)]); np.histogramdd(v)
     np.digitize(n, np.sort(v)); np.digitize(i, [5, 2, 2, -3]); np.digitize(i, [5, 2, -3], True); np.digitize(v, [])
     np.digitize(i, [-3, 2, 5], True); np.digitize(i + 2**40, [2**40 + 0.5]); np.digitize(0.3, [0.1, 0.3, 0.7])
     np.convolve(long, n); np.convolve(w, n); np.convolve(n[:3], w); np.convolve(2, v); np.convolve(i[0], [1, 2])
-    np.correlate(z[0], z[1, :4], "full"); np.correlate(z[0, :4], z[1]); np.convolve(long, long); np.convolve(i[0] > 0, v > 0)
-    np.gradient(t); np.gradient(t, 2.0, edge_order=2); np.gradient(a, 0.5, w.cumsum()); np.gradient(v[:2], w[:2])
-    np.gradient(z, w.cumsum(), axis=-1, edge_order=2); np.gradient(t, 2, 3, axis=(2, 0)); np.gradient(i, w.cumsum(), axis=1)
-    np.trapezoid(t, dx=0.5, axis=0); np.trapezoid(a, a**2); np.trapezoid(a.T, w, axis=0); np.trapezoid(v, a); np.trapezoid(v[:1])
-    np.ediff1d(a, [1, 2], 3); np.ediff1d(v[:1], to_begin=w); np.logspace(v, 2, 3, False, w, axis=1); np.logspace(0, 3, 4, dtype=int)
-    np.logspace(0, 1, 0, dtype=float); np.geomspace(1, 1000, 4, dtype=int); np.geomspace(-w, -50, 5, axis=-1); np.geomspace(z[0], 2j, 4)
-    np.geomspace(w[0], 9, 3, False); np.geomspace(-1, 1, 5, dtype=complex); np.geomspace(w[0], 3, 1)
-    np.kron(t, s); np.kron(2, v); np.cross(a.T[:, :2], a.T[::-1, :2]); np.cross(a.T, v[:2]); np.cross(a, a[::-1], axis=0)
-    np.vdot(z, z[::-1]); np.vecmat(z[:, 0], z); np.vander(v, 0); np.vander(i[0], increasing=True); np.polyval(a, v)
-    np.polyval([], v); np.polyval(i[0], 2); np.polyder(v, 9); np.polyder(i[0], 0); np.polyint(v, 3, [1, 2, 3]); np.polyint(v)
-    np.polyadd(2, v); np.polymul(v, w[:2]); np.poly(v); np.poly(z[0]); np.poly(s); np.poly(np.roots(v))
-    np.sort(np.roots(v)); np.sort(np.roots(z[0])); np.roots(v[:3] * [0, 1, 1]) + 0j; np.roots(v[:3] * [1, 1, 0]) + 0j
-    np.roots(v * 0) + 0j; np.roots(v[:1]) + 0j; np.polyfit(v, a.T, 2, full=True)[:2]; np.polyfit(v, z[0], 3, w=w)
-    np.polyfit(v, w, 2, cov=True); np.polyfit(v, a.T, 1, w=w, cov=True); np.polyfit(v, a.T, 1, cov="unscaled")
-    np.linalg.cond(a); np.linalg.cond(s, -2); np.linalg.cond(t[:, :, :3], 1); np.linalg.cond(s, "fro"); np.linalg.cond(s * 0)
-    np.linalg.cond(s * [1, 1, 1, 0], np.inf); np.linalg.multi_dot([v, a.T, a, a.T, z, w]); np.linalg.multi_dot([t, t[0].T])
-    np.linalg.tensorinv(s.reshape(4, 2, 2), 1); np.linalg.tensorsolve(s.reshape(2, 4, 2), v[:4], (0, 2))
-    np.linalg.svd(a, False).S; np.linalg.svd(a, compute_uv=False); np.linalg.eigvalsh(z[:, :3], "U"); np.linalg.eigh(s, UPLO="U")[0]
+    np.correlate(z[0], z[1, :4], "full"); np.correlate(z[0, :4], z[1]); np.convolve(long, long)
+    np.convolve(i[0] > 0, v > 0); np.gradient(t); np.gradient(t, 2.0, edge_order=2); np.gradient(a, 0.5, w.cumsum())
+    np.gradient(v[:2], w[:2]); np.gradient(z, w.cumsum(), axis=-1, edge_order=2); np.gradient(t, 2, 3, axis=(2, 0))
+    np.gradient(i, w.cumsum(), axis=1); np.trapezoid(t, dx=0.5, axis=0); np.trapezoid(a, a**2)
+    np.trapezoid(a.T, w, axis=0); np.trapezoid(v, a); np.trapezoid(v[:1]); np.ediff1d(a, [1, 2], 3)
+    np.ediff1d(v[:1], to_begin=w); np.logspace(v, 2, 3, False, w, axis=1); np.logspace(0, 3, 4, dtype=int)
+    np.logspace(0, 1, 0, dtype=float); np.geomspace(1, 1000, 4, dtype=int); np.geomspace(-w, -50, 5, axis=-1)
+    np.geomspace(z[0], 2j, 4); np.geomspace(w[0], 9, 3, False); np.geomspace(-1, 1, 5, dtype=complex)
+    np.geomspace(w[0], 3, 1); np.kron(t, s); np.kron(2, v); np.cross(a.T[:, :2], a.T[::-1, :2]); np.cross(a.T, v[:2])
+    np.cross(a, a[::-1], axis=0); np.vdot(z, z[::-1]); np.vecmat(z[:, 0], z); np.vander(v, 0)
+    np.vander(i[0], increasing=True); np.polyval(a, v); np.polyval([], v); np.polyval(i[0], 2); np.polyder(v, 9)
+    np.polyder(i[0], 0); np.polyint(v, 3, [1, 2, 3]); np.polyint(v); np.polyadd(2, v); np.polymul(v, w[:2]); np.poly(v)
+    np.poly(z[0]); np.poly(s); np.poly(np.roots(v)); np.sort(np.roots(v)); np.sort(np.roots(z[0]))
+    np.roots(v[:3] * [0, 1, 1]) + 0j; np.roots(v[:3] * [1, 1, 0]) + 0j; np.roots(v * 0) + 0j; np.roots(v[:1]) + 0j
+    np.polyfit(v, a.T, 2, full=True)[:2]; np.polyfit(v, z[0], 3, w=w); np.polyfit(v, w, 2, cov=True)
+    np.polyfit(v, a.T, 1, w=w, cov=True); np.polyfit(v, a.T, 1, cov="unscaled"); np.linalg.cond(a)
+    np.linalg.cond(s, -2); np.linalg.cond(t[:, :, :3], 1); np.linalg.cond(s, "fro"); np.linalg.cond(s * 0)
+    np.linalg.cond(s * [1, 1, 1, 0], np.inf); np.linalg.multi_dot([v, a.T, a, a.T, z, w])
+    np.linalg.multi_dot([t, t[0].T]); np.linalg.tensorinv(s.reshape(4, 2, 2), 1)
+    np.linalg.tensorsolve(s.reshape(2, 4, 2), v[:4], (0, 2)); np.linalg.svd(a, False).S
+    np.linalg.svd(a, compute_uv=False); np.linalg.eigvalsh(z[:, :3], "U"); np.linalg.eigh(s, UPLO="U")[0]
     np.linalg.qr(a.T, "r"); np.linalg.pinv(s, 0.5); np.linalg.matrix_rank(s, 1.0); np.linalg.matrix_rank(v)
     np.fft.ifft2(t, (2, 6)); np.fft.rfft2(t, axes=(0, 2), norm="ortho"); np.fft.irfft2(z, (3, 13))
 """
@@ -118,14 +123,15 @@ def test_as_in_numpy(expression):
     listed("""
         np.average(a, weights=w); np.average(a, 0, w); np.average(v, weights=w * 0); np.cov(t); np.cov(a, ddof=0.5)
         np.cov(a, aweights=v); np.cov(a, fweights=w); np.cov(a, aweights=w[:3]); np.percentile(v, 101)
-        np.quantile(v, 0.5, method="cubic"); np.histogram(n); np.histogram(v, 0); np.histogram(v, 2.5); np.histogram(v, v)
-        np.histogram(v, 3, (1, 0)); np.histogram(v, weights=a); np.histogram(v, "auto", weights=w); np.digitize(v, v)
-        np.histogram(v, 100, (1, 1 + 1e-15)); np.histogram2d(v, w[:3]); np.histogramdd(a.T, (2, 3)); np.convolve(v, [])
-        np.convolve(a, v); np.convolve(v, v, "half"); np.gradient(v[:1]); np.gradient(v, w[:3]); np.gradient(a, 1, 2, 3)
-        np.gradient(v, edge_order=3); np.ediff1d(i, 0.5); np.geomspace(0, 1); np.interp(v, v, v, period=0)
-        np.ldexp(v, v); np.isposinf(z); np.polyder(v, -1); np.polyint(v, 3, [1, 2]); np.polyfit(v, w[:3], 1)
-        np.polyfit(v, w, -1); np.polyfit(v, w, 6, cov=True); np.roots(a); np.poly(a); np.vander(a); np.cross(v, v)
-        np.linalg.lstsq(a, v); np.linalg.lstsq(t, v); np.linalg.cond(a, 1); np.linalg.multi_dot([a]); np.linalg.tensorinv(a, 1)
+        np.quantile(v, 0.5, method="cubic"); np.histogram(n); np.histogram(v, 0); np.histogram(v, 2.5)
+        np.histogram(v, v); np.histogram(v, 3, (1, 0)); np.histogram(v, weights=a); np.histogram(v, "auto", weights=w)
+        np.digitize(v, v); np.histogram(v, 100, (1, 1 + 1e-15)); np.histogram2d(v, w[:3]); np.histogramdd(a.T, (2, 3))
+        np.convolve(v, []); np.convolve(a, v); np.convolve(v, v, "half"); np.gradient(v[:1]); np.gradient(v, w[:3])
+        np.gradient(a, 1, 2, 3); np.gradient(v, edge_order=3); np.ediff1d(i, 0.5); np.geomspace(0, 1)
+        np.interp(v, v, v, period=0); np.ldexp(v, v); np.isposinf(z); np.polyder(v, -1); np.polyint(v, 3, [1, 2])
+        np.polyfit(v, w[:3], 1); np.polyfit(v, w, -1); np.polyfit(v, w, 6, cov=True); np.roots(a); np.poly(a)
+        np.vander(a); np.cross(v, v); np.linalg.lstsq(a, v); np.linalg.lstsq(t, v); np.linalg.cond(a, 1)
+        np.linalg.multi_dot([a]); np.linalg.tensorinv(a, 1)
     """),
 )
 def test_numpys_errors(expression):
@@ -196,7 +202,7 @@ def test_elements_on_edges_land_where_numpy_puts_them(dtype):
 @pytest.mark.parametrize("name", ["convolve", "correlate"])
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
 def test_convolutions_of_all_lengths(name, mode):
-    for n, m in [(1, 1), (1, 4), (4, 4), (4, 7), (7, 4), (3, 8), (8, 3), (5, 6), (40, 17)]:
+    for n, m in [(1, 1), (1, 4), (4, 4), (4, 7), (7, 4), (3, 8), (8, 3), (5, 6), (40, 17), (1500, 1100)]:
         a, v = (generator(n, m, size).normal(size=size) for size in (n, m))
         assert_like_numpy(getattr(ng, name)(a, v, mode), getattr(numpy, name)(a, v, mode))
         assert n > 8 or ng.gradcheck(lambda a, v: getattr(ng, name)(a, v, mode) ** 2, a, v, order=2)
@@ -206,10 +212,11 @@ def test_convolutions_of_all_lengths(name, mode):
 @pytest.mark.parametrize(
     "expression",
     listed("""
-        np.convolve(v[v > 0], w, "same"); np.histogram(v[v > 0], 3, density=True); np.average(v[v > 0], weights=w[v > 0])
-        np.cov(a[:, v > 0]); np.trapezoid(v[v > 0], w[v > 0]); np.gradient(v[v > 0]); np.percentile(v[v > 0], 30)
-        np.linalg.lstsq(a.T, v); np.sort(np.roots(v)); np.polyfit(v[v > 0], w[v > 0], 1); np.poly(s); np.kaiser(5, w[0])
-        np.linalg.cond(s, 1); np.linalg.tensorinv(s, 1); np.spacing(v); np.cov(a, fweights=abs(i[0]), aweights=w)
+        np.convolve(v[v > 0], w, "same"); np.histogram(v[v > 0], 3, density=True)
+        np.average(v[v > 0], weights=w[v > 0]); np.cov(a[:, v > 0]); np.trapezoid(v[v > 0], w[v > 0])
+        np.gradient(v[v > 0]); np.percentile(v[v > 0], 30); np.linalg.lstsq(a.T, v); np.sort(np.roots(v))
+        np.polyfit(v[v > 0], w[v > 0], 1); np.poly(s); np.kaiser(5, w[0]); np.linalg.cond(s, 1)
+        np.linalg.tensorinv(s, 1); np.spacing(v); np.cov(a, fweights=abs(i[0]), aweights=w)
     """),
 )
 def test_compiled_with_sizes_that_depend_on_data(expression):

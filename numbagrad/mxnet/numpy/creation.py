@@ -168,7 +168,7 @@ def logspace(
     axis: int = 0,
     device: Any = None,
 ) -> Array:
-    return ops.astype(ops.pow(base, _spaced(start, stop, num, endpoint, axis, dtypes.float64, device)), or_float(dtype))
+    return ops.logspace(start, stop, num, endpoint, base, or_float(dtype), axis, device=device)
 
 
 @np_operator
@@ -196,16 +196,11 @@ def indices(dimensions: Sequence[int], dtype: DTypeLike = "int32", device: Any =
     return ops.indices(dimensions, dtype, device=device)
 
 
-def _cosine_window(name: str, *weights: float) -> AnyFunction:
+def _window(name: str) -> AnyFunction:
     def window(M: int, dtype: DTypeLike = None, device: Any = None) -> Array:
-        if M < 2:
-            return ops.ones(max(M, 0), dtype, device=device)
-        angles = ops.linspace(-math.pi, math.pi, M, dtype=dtypes.float64, device=device)
-        return ops.astype(sum(weight * ops.cos(k * angles) for k, weight in enumerate(weights)), or_float(dtype))
+        return getattr(ops, name)(M, dtype=dtype, device=device)
 
     return np_operator(window, name)
 
 
-hanning = _cosine_window("hanning", 0.5, 0.5)
-hamming = _cosine_window("hamming", 0.54, 0.46)
-blackman = _cosine_window("blackman", 0.42, 0.5, 0.08)
+hanning, hamming, blackman = map(_window, ("hanning", "hamming", "blackman"))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from typing import Any
 
 import numpy as np
@@ -149,32 +147,15 @@ def _binary(name: str, function: AnyFunction | None = None) -> AnyFunction:
     return np_operator(binary, name)
 
 
-def _cube_root(x: ArrayLike) -> Array:
-    root = ops.pow(ops.abs(ops.asarray(x, dtypes.float64)), 1 / 3)  # a narrower third would miss exact cubes
-    return ops.astype(ops.copysign(root, x), ops.result_type(x, 1.0))
-
-
 def _round_ties_down(x: ArrayLike) -> Array:
     nearest = ops.rint(x)
     return ops.where(nearest - x == 0.5, ops.floor(x), nearest) if nearest._layout.dtype.is_inexact else nearest
 
 
-def _truncated_remainder(x1: ArrayLike, x2: ArrayLike) -> Array:
-    size = ops.remainder(ops.abs(x1), builtins.abs(x2))
-    return ops.where(ops.less(x1, 0), -size, size)
-
-
-def _ignoring_nan(choose: AnyFunction) -> AnyFunction:
-    return lambda x1, x2: ops.where(ops.isnan(x1), x2, ops.where(ops.isnan(x2), x1, choose(x1, x2)))
-
-
 def _times_power_of_two(x1: ArrayLike, x2: ArrayLike) -> Array:
-    factor = 2.0**x2 if isinstance(x2, int | float) else ops.pow(2.0, ops.asarray(x2, dtypes.float64))
+    """The exponent may have a fraction."""
+    factor = 2.0**x2 if isinstance(x2, int | float) else ops.exp2(ops.asarray(x2, dtypes.float64))
     return ops.astype(ops.multiply(x1, factor), ops.result_type(x1, x2, 1.0), copy=False)
-
-
-def _heaviside(x1: ArrayLike, x2: ArrayLike) -> Array:
-    return ops.where(ops.equal(x1, 0), x2, ops.clip(ops.sign(ops.multiply(x1, 1.0)), 0))
 
 
 negative, positive, reciprocal, sign, square, sqrt = map(
@@ -190,11 +171,9 @@ isnan, isinf, isfinite, signbit, logical_not = map(_unary, "isnan isinf isfinite
 fix = trunc
 abs = absolute = fabs = _unary("abs")
 invert = bitwise_not = bitwise_invert = _unary("invert", ops.bitwise_invert)
-cbrt = _unary("cbrt", _cube_root)
-degrees = rad2deg = _unary("degrees", lambda x: ops.multiply(x, 180 / math.pi))
-radians = deg2rad = _unary("radians", lambda x: ops.multiply(x, math.pi / 180))
-isposinf = _unary("isposinf", lambda x: ops.equal(x, math.inf))
-isneginf = _unary("isneginf", lambda x: ops.equal(x, -math.inf))
+cbrt, isposinf, isneginf = map(_unary, "cbrt isposinf isneginf".split())
+degrees = rad2deg = _unary("degrees")
+radians = deg2rad = _unary("radians")
 
 add, subtract, multiply, floor_divide = map(_binary, "add subtract multiply floor_divide".split())
 maximum, minimum, hypot, copysign, logaddexp = map(_binary, "maximum minimum hypot copysign logaddexp".split())
@@ -207,12 +186,8 @@ divide = true_divide = _binary("divide")
 mod = remainder = _binary("remainder")
 power = pow = _binary("power", ops.pow)
 arctan2 = atan2 = _binary("arctan2")
-fmod = _binary("fmod", _truncated_remainder)
-fmax, fmin = _binary("fmax", _ignoring_nan(ops.maximum)), _binary("fmin", _ignoring_nan(ops.minimum))
+fmod, fmax, fmin, heaviside, float_power, divmod = map(_binary, "fmod fmax fmin heaviside float_power divmod".split())
 ldexp = _binary("ldexp", _times_power_of_two)
-heaviside = _binary("heaviside", _heaviside)
-float_power = _binary("float_power", lambda x1, x2: ops.pow(ops.asarray(x1, dtypes.float64), x2))
-divmod = _binary("divmod", lambda x1, x2: (ops.floor_divide(x1, x2), ops.remainder(x1, x2)))
 
 
 @np_operator
@@ -244,24 +219,15 @@ def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None) -> Any
 def nan_to_num(
     x: ArrayLike, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
-    result = x = ops.asarray(x)
-    if x._layout.dtype.is_inexact:
-        greatest = float(ops.finfo(x.dtype).max)
-        result = ops.where(ops.isnan(x), weak(nan), x)
-        result = ops.where(x == math.inf, greatest if posinf is None else weak(posinf), result)
-        result = ops.where(x == -math.inf, -greatest if neginf is None else weak(neginf), result)
+    x = ops.asarray(x)
     # A hybridized block cannot overwrite an input that needs its gradient, in MXNet as here.
-    if copy or (is_tracing() and is_recording() and not is_writable_in_place(x)):
-        return ops.copy(x) if result is x else result
-    x[...] = result
-    return x
+    copy = copy or (is_tracing() and is_recording() and not is_writable_in_place(x))
+    return ops.nan_to_num(x, copy, weak(nan), weak(posinf), weak(neginf))
 
 
 @np_operator
 def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
-    is_near = (ops.abs(ops.subtract(ops.multiply(a, 1.0), b)) <= atol + rtol * ops.abs(b)) & ops.isfinite(b)
-    is_close = is_near | ops.equal(a, b)
-    return is_close | (ops.isnan(a) & ops.isnan(b)) if equal_nan else is_close
+    return ops.isclose(a, b, rtol, atol, equal_nan)
 
 
 @np_operator
@@ -273,19 +239,9 @@ def interp(
     right: float | None = None,
     period: float | None = None,
 ) -> Array:
-    if period is None:
-        return ops.interp(x, xp, fp, left, right)
-    if not (period := builtins.abs(period)):
-        raise ValueError("interp: the period must not be 0")
-    order = ops.argsort(points := ops.remainder(xp, period))
-    points, values = ops.take(points, order), ops.take(fp, order)
-    points = ops.concat([points[-1:] - period, points, points[:1] + period])
-    return ops.interp(ops.remainder(x, period), points, ops.concat([values[-1:], values, values[:1]]))
+    return ops.interp(x, xp, fp, left, right, period)
 
 
 @np_operator
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
-    value = ops.zeros_like(x)
-    for coefficient in ops.asarray(p, device=value.device):
-        value = value * x + coefficient
-    return value
+    return ops.polyval(p, x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagrad import linalg, ops
+from numbagrad import ops
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.numpy.conventions import np_operator, or_integers_of, weak
@@ -14,7 +14,7 @@ __all__ = ["cross", "dot", "einsum", "inner", "kron", "matmul", "outer", "tensor
 
 inner = np_operator(lambda a, b: ops.inner(a, b), "inner")
 outer = np_operator(lambda a, b: ops.outer(a, b), "outer")
-vdot = np_operator(lambda a, b: ops.vecdot(ops.ravel(a), ops.ravel(b)), "vdot")
+vdot = np_operator(lambda a, b: ops.vdot(a, b), "vdot")
 tensordot = np_operator(lambda a, b, axes=2: ops.tensordot(a, b, axes), "tensordot")
 
 
@@ -42,13 +42,7 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 @np_operator
 def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int = -1) -> Array:
-    """A vector of two has 0 for its third. Of two such vectors, only the third of the product is given."""
-    if axis not in (-1, None):
-        axisa = axisb = axisc = axis
-    pair = ops.moveaxis(a, axisa, -1), ops.moveaxis(b, axisb, -1)
-    padded = [ops.concat([x, ops.zeros_like(x[..., :1])], -1) if x.shape[-1] == 2 else x for x in pair]
-    product = linalg.cross(*padded)
-    return ops.copy(product[..., 2] if all(x.shape[-1] == 2 for x in pair) else ops.moveaxis(product, -1, axisc))
+    return ops.copy(ops.cross(a, b, axisa, axisb, axisc, None if axis == -1 else axis))
 
 
 @np_operator
@@ -66,8 +60,4 @@ def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arra
 
 @np_operator
 def kron(a: Array, b: Array) -> Array:
-    rank = max(a.ndim, b.ndim)
-    sizes = list(zip(*[(1,) * (rank - each.ndim) + each.shape for each in (a, b)], strict=True))
-    blocks = ops.reshape(a, [size for m, _ in sizes for size in (m, 1)])
-    within = ops.reshape(b, [size for _, n in sizes for size in (1, n)])
-    return ops.reshape(blocks * within, [m * n for m, n in sizes])
+    return ops.kron(a, b)

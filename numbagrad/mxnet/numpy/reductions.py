@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import math
 from typing import Any
-
-import numpy as np
 
 from numbagrad import ops
 from numbagrad.base import dtypes
@@ -22,10 +19,7 @@ from numbagrad.mxnet.numpy.conventions import (
     require_default,
     weak,
 )
-from numbagrad.ops.checks import checked
-from numbagrad.ops.declaring.axes import some_axes
-from numbagrad.ops.declaring.rows import reduced_shape
-from numbagrad.ops.reductions import as_rows
+from numbagrad.ops.moments import weighted_sums
 
 __all__ = [
     "all",
@@ -68,7 +62,7 @@ __all__ = [
     "var",
 ]
 
-_NEIGHBOURS = {"lower": [ops.floor], "higher": [ops.ceil], "nearest": [ops.rint], "midpoint": [ops.floor, ops.ceil]}
+_INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
 def _reduction(name: str) -> AnyFunction:
@@ -154,43 +148,21 @@ cumsum, cumprod = map(_scan, ("cumsum", "cumprod"))
 @np_operator
 @out_at(2)
 def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
-    return ops.max(a, axis, keepdims=keepdims) - ops.min(a, axis, keepdims=keepdims)
+    return ops.ptp(a, axis, keepdims=keepdims)
 
 
 @np_operator
 @out_at(4)
 def average(a: Array, axis: Axes = None, weights: ArrayLike = None, returned: bool = False) -> Any:
-    weights = ops.ones_like(a) if weights is None else ops.asarray(weights, device=a.device)
-    if weights.shape != a.shape:
-        if not isinstance(axis, int) or weights.shape != (a.shape[axis],):
-            raise ValueError(f"average: weights of shape {weights.shape} fit neither {a.shape} nor its axis {axis}")
-        weights = ops.broadcast_to(
-            ops.expand_dims(weights, tuple(k for k in range(a.ndim) if k != axis % a.ndim)), a.shape
-        )
-    dtype = ops.result_type(a, weights, 1.0)
-    weights = ops.astype(weights, ops.result_type(dtype, "float32"), copy=False)  # float16 would overflow
-    total = ops.sum(weights, axis)
-    result = ops.astype(ops.sum(a * weights, axis) / total, dtype, copy=False)
-    return (result, ops.astype(total, dtype)) if returned else result
+    """Weights that add up to 0 are no error."""
+    if weights is None:
+        return ops.average(a, axis, returned=returned)
+    sums, totals, dtype = weighted_sums(a, axis, weights, keepdims=False)
+    result = ops.astype(sums / totals, dtype, copy=False)
+    return (result, ops.astype(totals, dtype)) if returned else result
 
 
-def _without_interpolation(a: Array, fraction: Array, axis: Axes, keepdims: bool, method: str) -> Array:
-    """The element next to each quantile, or the midpoint of both. One NaN makes it NaN."""
-    axes = some_axes(axis, a.ndim, "quantile")
-    rows = ops.sort(ops.astype(as_rows(a, axes), ops.result_type(a, 1.0), copy=False))
-    rank = ops.astype(fraction, dtypes.float64) * (rows.shape[-1] - 1)
-    is_valid = (fraction >= 0) & (fraction <= 1)
-    picked = [
-        ops.take(rows, checked(ops.astype(rounded(rank), dtypes.int64), is_valid, "quantile: q is out of range"), -1)
-        for rounded in _NEIGHBOURS[method]
-    ]
-    values = picked[0] if len(picked) == 1 else picked[0] / 2 + picked[1] / 2
-    values = ops.moveaxis(values, range(-fraction.ndim, 0), range(fraction.ndim))
-    values = ops.where(ops.isnan(rows[..., -1]), math.nan, values)
-    return ops.reshape(values, (*fraction.shape, *reduced_shape(a.shape, axes, keepdims)))
-
-
-def _quantile(name: str, whole: int, reduce: AnyFunction) -> AnyFunction:
+def _quantile(name: str) -> AnyFunction:
     @out_at(3)
     def quantile(
         a: ArrayLike,
@@ -201,21 +173,16 @@ def _quantile(name: str, whole: int, reduce: AnyFunction) -> AnyFunction:
         keepdims: bool = False,
     ) -> Array:
         """`overwrite_input` only permits what is never needed."""
-        require_default(
-            name, "interpolation", interpolation, "linear", *(_NEIGHBOURS if reduce is ops.quantile else ())
-        )
-        fraction = ops.astype(q, dtypes.float64) / whole if isinstance(q, Array) else np.divide(q, whole).tolist()
-        if interpolation == "linear":
-            return reduce(a, fraction, axis, keepdims=keepdims)
-        a = ops.asarray(a)
-        return _without_interpolation(a, ops.asarray(fraction, dtypes.float64, a.device), axis, keepdims, interpolation)
+        require_default(name, "interpolation", interpolation, *_INTERPOLATIONS)
+        a = ops.astype(a, ops.result_type(ops.asarray(a), 1.0), copy=False)
+        q = ops.stop_gradient(q) if isinstance(q, Array) and interpolation != "linear" else q  # the result is a step
+        return getattr(ops, name)(a, q, axis, method=interpolation, keepdims=keepdims)
 
     return np_operator(quantile, name)
 
 
-quantile, nanquantile = _quantile("quantile", 1, ops.quantile), _quantile("nanquantile", 1, ops.nanquantile)
-percentile = _quantile("percentile", 100, ops.quantile)
-nanpercentile = _quantile("nanpercentile", 100, ops.nanquantile)
+quantile, nanquantile = map(_quantile, ("quantile", "nanquantile"))
+percentile, nanpercentile = map(_quantile, ("percentile", "nanpercentile"))
 
 
 @np_operator
@@ -225,6 +192,7 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, ap
 
 @np_operator
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
-    steps = ops.diff(ops.ravel(ary))
-    parts = [ops.asarray(part, steps.dtype, steps.device) for part in (to_begin, steps, to_end) if part is not None]
-    return ops.concat(parts, None)
+    """The ends take the dtype of the array, whatever theirs is."""
+    ary = ops.asarray(ary)
+    ends = [end if end is None else ops.asarray(end, ary.dtype, ary.device) for end in (to_end, to_begin)]
+    return ops.ediff1d(ary, *ends)

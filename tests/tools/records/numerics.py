@@ -83,7 +83,9 @@ COMPOSED = [
         reference=lambda w: np.histogram(POINTS, EDGES, weights=w * 1)[0],
     ),
     on_floats("histogram_bin_edges", [(17,)], lambda xp, x: xp.histogram_bin_edges(x, 4), refuses="c"),
-    on_floats("histogram2d", [(5,)], lambda xp, w: xp.histogram2d(POINTS, EDGES, 2, weights=xp.real(w))[0], at_least_single),
+    on_floats(
+        "histogram2d", [(5,)], lambda xp, w: xp.histogram2d(POINTS, EDGES, 2, weights=xp.real(w))[0], at_least_single
+    ),
     on_floats("histogramdd", [(5,)], lambda xp, w: xp.histogramdd([POINTS], 3, weights=xp.real(w))[0], at_least_single),
     Call("correlate", [(4,), (7,)], lambda xp, a, v: xp.correlate(a, v, "same")),
     on_floats("gradient", [(3, 5)], lambda xp, f: xp.gradient(f, POINTS, axis=1, edge_order=2), ulps=8),
