@@ -86,8 +86,7 @@ class _Convolve(Operator[tuple[int, int]]):
         first = start + 1 - weights.shape[0]
         # Only the windows that stick out at an end need a padded copy. In pieces, little of that is padding.
         head, tail = (min(max(cut, 0), count) for cut in (-first, x.shape[0] - start))
-        step = max(weights.shape[0] // _FEW_TAPS = 128  # up to here, vector lanes run along the results. That is faster, but keeps rows of partial sums
-_PIECES, _LEAST_PIECE)
+        step = max(weights.shape[0] // _PIECES, _LEAST_PIECE)
         for low, high in itertools.pairwise(sorted({*range(0, head, step), head, *range(tail, count, step), count})):
             tasks += _sliding_sums(part(out, (low, high, None)), x, weights, first + low)
         return tasks

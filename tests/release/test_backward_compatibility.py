@@ -16,11 +16,12 @@ def admits(new, old):
     """Whether every call of a function with the `old` parameters means the same with the `new` ones."""
     if old is None:
         return True
+    # A parameter that was positional only, "/", may get a name.
     before, after = ([each for each in side if each[0] not in ":*"] for side in (old, new))
     kept = zip(before, after, strict=False)
-    keeps_order = len(before) <= len(after) and all(a in (b, b.partition("=")[0]) for a, b in kept)
+    keeps_order = len(before) <= len(after) and all(a in ("/", b, b.partition("=")[0]) for a, b in kept)
     keeps_keywords = all(each in new or each[1:] in new for each in old if each[0] in ":*")
-    added = [each for each in new if each not in old and each[0] != "*"]
+    added = [each for each in new if each not in (*old, *after[: len(before)]) and each[0] != "*"]
     return keeps_order and keeps_keywords and all("=" in each for each in added)
 
 
