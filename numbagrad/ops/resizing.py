@@ -80,6 +80,8 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if before.ndim > 1 or (is_mask and not before.ndim):
         raise ValueError(f"insert: needs an index or a vector, got {before._layout}")
     before = flatnonzero(before) if is_mask else before
+    if not _is_index_within(obj, size):
+        before = counted_from_start(before, size, "insert", may_be_end=True)
 
     values = asarray(values, arr._layout.dtype, None if isinstance(values, Array) else device)
     values = with_rank(values, arr.ndim)
@@ -89,7 +91,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if _is_index_within(obj, size):
         head, tail = split(arr, [obj], axis)
         return concat([head, values, tail], axis)
-    before = broadcast_to(counted_from_start(before, size, "insert", may_be_end=True), count)
+    before = broadcast_to(before, count)
     # The sort is stable, so a new entry lands before the old one with the same number.
     return take(concat([values, arr], axis), argsort(concat([before, arange(size, device=device)])), axis)
 

@@ -23,7 +23,7 @@ def _of_overlapping(name):
 
 
 COMPOSED = [
-    Call("atleast_1d", [()], lambda xp, x: xp.atleast_1d(x)),
+    Call("atleast_1d", [(3,)], lambda xp, x: xp.atleast_1d(x[1])),
     Call("atleast_2d", [(3,)], lambda xp, x: xp.atleast_2d(x)),
     Call("atleast_3d", [(3,)], lambda xp, x: xp.atleast_3d(x)),
     Call("vstack", [(2, 3), (3,)], lambda xp, a, b: xp.vstack([a, b])),
@@ -60,7 +60,7 @@ COMPOSED = [
     Call("piecewise", [(3, 4)], lambda xp, x: xp.piecewise(x, [MASK], [lambda picked: picked[::-1], 1])),
     Call("partition", [(3, 5)], lambda xp, x: xp.partition(x, 2)[..., 2]),
     Call("argpartition", [(3, 5)], lambda xp, x: xp.take_along_axis(x, xp.argpartition(x, 2), -1)[..., 2]),
-    Call("lexsort", [(2, 7)], lambda xp, x: xp.lexsort(x), index),
+    Call("lexsort", [(2, 7)], lambda xp, x: xp.lexsort((x[0], x[1])), index),
     Call("unique", [(3, 2)], lambda xp, x: xp.unique(x[REPEATS], axis=0)),
     *map(_of_overlapping, ("union1d", "intersect1d", "setdiff1d", "setxor1d")),
     Call("copyto", [(3, 4)], _after("copyto", ..., "same_kind", MASK)),
