@@ -103,18 +103,22 @@ class Array:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._layout.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._layout.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._layout.spec.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the elements, as a NumPy dtype."""
         return self._layout.dtype.numpy
 
     @property
@@ -124,10 +128,12 @@ class Array:
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self._layout.dtype.size
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all elements."""
         return self.size * self.itemsize
 
     @property
@@ -137,6 +143,7 @@ class Array:
 
     @property
     def device(self) -> str:
+        """Where the data is: "cpu", or a name such as "cuda:0"."""
         return self._layout.spec.device
 
     @property
@@ -294,6 +301,7 @@ class Array:
         return ops.view_as(self, dtype)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
+        """This array on `device`, which takes a copy if it is elsewhere. Gradients flow back."""
         if stream is not None:
             raise ValueError(f"to_device: numbagrad chooses its own stream, got {stream!r}")
         return ops.asarray(self, device=device)
@@ -311,24 +319,30 @@ class Array:
         return ops.flatten(self, order)
 
     def squeeze(self, axis: Axes = None) -> Array:
+        """A view without these axes of size 1; by default without all such."""
         return ops.squeeze(self, axis)
 
     def transpose(self, *axes: Axes) -> Array:
+        """A view with the axes in this order; by default reversed."""
         return ops.transpose(self, _unpacked(axes) if axes else None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Array:
+        """A view with these two axes exchanged."""
         return ops.swapaxes(self, axis1, axis2)
 
     @property
     def T(self) -> Array:
+        """A view with the axes reversed."""
         return ops.transpose(self)
 
     @property
     def mT(self) -> Array:
+        """A view with the last two axes exchanged."""
         return ops.matrix_transpose(self)
 
     @property
     def real(self) -> Array:
+        """The real part, as a view. It can be assigned to."""
         return ops.real(self)
 
     @real.setter
@@ -337,6 +351,7 @@ class Array:
 
     @property
     def imag(self) -> Array:
+        """The imaginary part. That of a complex array is a view, and can be assigned to."""
         return ops.imag(self)
 
     @imag.setter
@@ -344,6 +359,7 @@ class Array:
         ops.set_item(ops.imag(self), ..., value)
 
     def conj(self) -> Array:
+        """The complex conjugate."""
         return ops.conj(self)
 
     conjugate = _method("conj")
@@ -363,9 +379,11 @@ class Array:
         return bool(ops.any(ops.equal(self, value)))
 
     def nonzero(self) -> tuple[Array, ...]:
+        """The indices of the elements that are not zero, as an array for each axis."""
         return ops.nonzero(self)
 
     def take(self, indices: ArrayLike, axis: int | None = None) -> Array:
+        """`numbagrad.take` of this array."""
         return ops.take(self, indices, axis)
 
     def compress(self, condition: ArrayLike, axis: int | None = None) -> Array:

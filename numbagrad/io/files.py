@@ -60,9 +60,18 @@ def _exported(name: object, value: ArrayLike) -> NumPyArray:
 
 
 def save(path: PathLike, arrays: Mapping[str, ArrayLike] | ArrayLike) -> None:
-    """Write a dict of arrays as safetensors, or as `.npz` if `path` ends so; or one array to an `.npy` file.
+    """Write arrays to a file, with their dtypes.
 
-    Every dtype is kept. An existing file is replaced in one step, and stays as it was if saving fails.
+    An existing file is replaced in one step, and stays as it was if saving fails.
+
+    Args:
+        path: Its suffix picks the format: NumPy's for `.npy` and `.npz`, and else safetensors.
+        arrays: A dict of arrays by name, or for `.npy` one array.
+
+    Examples:
+        >>> ng.save("weights.safetensors", {"w": ng.ones(2)})
+        >>> ng.load("weights.safetensors")["w"].tolist()
+        [1.0, 1.0]
     """
     path = os.fsdecode(path)
     file_format = _format(path)
@@ -101,11 +110,22 @@ def _read(path: str, mapped: bool, is_shard: bool = False) -> Any:
 
 
 def load(path: PathLike, *, mmap: bool = False) -> Any:
-    """The dict of arrays in a safetensors, `.npz` or MXNet file, or the one array in an `.npy` file.
+    """Read the arrays in a safetensors, `.npy`, `.npz` or MXNet file.
 
-    For sharded safetensors, give their `index.json`. Arrays that `mx.nd.save` wrote without names give a list.
-    Nothing is unpickled. A file that is damaged, or of another kind, is a ValueError. With `mmap`, a safetensors
-    file is mapped instead of read; it must then not be overwritten in place, which `save` never does.
+    Nothing is unpickled. A file that is damaged, or of another kind, is a ValueError.
+
+    Args:
+        path: The file, or for sharded safetensors their `index.json`.
+        mmap: Whether a safetensors file is mapped instead of read. It must then not be overwritten in place,
+            which `save` never does.
+
+    Returns:
+        A dict of arrays by name, or for `.npy` one array. Arrays that `mx.nd.save` wrote without names give a list.
+
+    Examples:
+        >>> np.save("counts.npy", np.arange(3))
+        >>> ng.load("counts.npy").tolist()
+        [0, 1, 2]
     """
     path = os.fsdecode(path)
     with as_value_error(f"load: cannot read {path!r}"):

@@ -1,4 +1,4 @@
-"""MXNet's binary format: `.params` files and those of `nd.save`. docs/mxnet.md describes it.
+"""MXNet's binary format: `.params` files and those of `nd.save`. docs/files.md describes it.
 
 All four generations of record are read, and sparse arrays come out dense. No size in the file is
 believed before it is checked against the file's length.

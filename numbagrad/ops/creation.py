@@ -93,7 +93,21 @@ def array(
     order: str | None = None,
     ndmin: int = 0,
 ) -> Array:
-    """Like `asarray`, but a copy. Leading axes of size 1 are added until there are `ndmin`."""
+    """A new array with a copy of `data`. To share memory instead, use `asarray`.
+
+    Args:
+        data: A number, nested lists, or an array of ours, of NumPy or of another library.
+        dtype: By default an array keeps its own, Python's floats get the default float, and its integers int64.
+        device: "cpu", or a name such as "cuda:0".
+        copy: With None it copies only if it must, and with False that is an error.
+        order: The layout in memory, as in NumPy: "C" is row-major, and "F" column-major.
+        ndmin: Leading axes of size 1 are added until there are this many.
+
+    Examples:
+        >>> x = ng.array([[1, 2], [3, 4.5]])
+        >>> x.shape, x.dtype.name
+        ((2, 2), 'float32')
+    """
     return with_rank(asarray(data, dtype, device, copy=copy, order=order), ndmin)
 
 
