@@ -186,9 +186,7 @@ else:
             return _dtypes.bfloat16.numpy.type
         if name in ("exceptions", "typing"):  # NumPy's are right for us; but not in `__all__`, under such common names
             return getattr(_numpy, name)
-        if name == "testing":
-            return _imported(name)
-        if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn", "onnx", "special"):
+        if name in _ON_DEMAND or name in ("fft", "gluon", "linalg", "nn", "onnx", "special", "testing"):
             module = _imported(_ON_DEMAND.get(name, name))
             globals()[name] = getattr(module, name) if name in _ON_DEMAND else module
             return globals()[name]

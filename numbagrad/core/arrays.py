@@ -382,9 +382,9 @@ class Array:
         """The indices of the elements that are not zero, as an array for each axis."""
         return ops.nonzero(self)
 
-    def take(self, indices: ArrayLike, axis: int | None = None) -> Array:
+    def take(self, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Array:
         """`numbagrad.take` of this array."""
-        return ops.take(self, indices, axis)
+        return ops.take(self, indices, axis, mode=mode)
 
     def compress(self, condition: ArrayLike, axis: int | None = None) -> Array:
         """`numbagrad.compress` of this array."""

@@ -121,6 +121,8 @@ def _steps(shape: Sequence[int], order: str, caller: str) -> list[int]:
 def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
     """The index along each axis, for `indices` into an array of `shape` that is flattened in this `order`."""
     sizes, (flat,) = as_shape(shape, "unravel_index"), _as_index_arrays([indices])
+    if flat.ndim and not sizes:
+        raise ValueError(f"unravel_index: shape () takes a single index, got {flat._layout}")
     steps, flat = _steps(sizes, order, "unravel_index"), bounded(flat, math.prod(sizes), "raise", "unravel_index")
     return tuple([flat // step % size for step, size in zip(steps, sizes, strict=True)])
 

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from numbagrad.autograd.tape import is_differentiated, is_recording
+from numbagrad.autograd.tape import is_recording
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import differ
 from numbagrad.core.arrays import Array, ArrayLike
@@ -21,8 +21,8 @@ from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.index_arrays import unravel_index
 from numbagrad.ops.index_bounds import bounded, counted_from_start
 from numbagrad.ops.indexing import set_item
-from numbagrad.ops.interchange import on_host
 from numbagrad.ops.maths import comparisons
+from numbagrad.ops.overrides import run_in_numpy
 from numbagrad.ops.resizing import resize
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import along_axis, as_index_array, take
@@ -38,19 +38,13 @@ def _writing(function: Callable[Concatenate[Array, Rest], None]) -> Callable[Con
     """Leaves a destination that is a NumPy array to NumPy's function of the same name."""
     name = function.__name__
 
-    def for_numpy(value: Any) -> Any:
-        if isinstance(value, Array) and is_differentiated(value):
-            raise TypeError(f"{name}: a NumPy array would lose the gradient; detach() the values if you mean that")
-        return on_host(value) if isinstance(value, Array) else value
-
     @functools.wraps(function)
     def writing(destination: ArrayLike, /, *arguments: Any, **options: Any) -> None:
         if isinstance(destination, Array):
             return function(as_array(destination), *arguments, **options)
         if not isinstance(destination, np.ndarray):
             raise TypeError(f"{name}: can only write to an array, got {type(destination).__name__}")
-        named = {key: for_numpy(value) for key, value in options.items()}
-        return getattr(np, name)(destination, *map(for_numpy, arguments), **named)
+        return run_in_numpy(getattr(np, name), (destination, *arguments), options)
 
     return writing
 

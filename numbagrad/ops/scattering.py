@@ -15,6 +15,7 @@ from numbagrad.ops.counts import BINS_NEEDED, size_of
 from numbagrad.ops.creation import arange, asarray, convert
 from numbagrad.ops.declaring.axes import integer, one_axis
 from numbagrad.ops.declaring.rules import common_dtype, floating
+from numbagrad.ops.index_bounds import bounded
 from numbagrad.ops.scatter_sums import SHORT_SUM
 from numbagrad.ops.shaping import reshape
 
@@ -24,7 +25,7 @@ __all__ = ["bincount", "scatter_add", "take", "take_along_axis"]
 def as_index_array(indices: ArrayLike, device: str) -> Array:
     """An Array stays on its device. An empty list gives integers."""
     index = convert(indices, None, device)
-    return astype(index, dtypes.int64) if isinstance(indices, list | tuple) and not index.size else index
+    return astype(index, dtypes.int64) if isinstance(indices, list | tuple | range) and not index.size else index
 
 
 def as_integers(indices: ArrayLike, device: str, caller: str) -> Array:
@@ -34,16 +35,21 @@ def as_integers(indices: ArrayLike, device: str, caller: str) -> Array:
     return index
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
-    """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients."""
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The elements at `indices` along `axis`, or in the flattened array. Repeated indices add their gradients.
+
+    `mode` says whether an index out of bounds is to "raise", "wrap" around or "clip" to the ends.
+    """
     x = reshape(x, -1) if axis is None else as_array(x)
     axis = one_axis(0 if axis is None else axis, x.ndim, "take")
-    return gathering.gather(x, as_integers(indices, x.device, "take"), parameters=(axis, (axis,)))
+    index = as_integers(indices, x.device, "take")
+    index = index if mode == "raise" else bounded(index, x.shape[axis], mode, "take")
+    return gathering.gather(x, index, parameters=(axis, (axis,)))
 
 
-def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Array:
-    """From each row along `axis`, the elements that the same row of `indices` names."""
-    x = as_array(x)
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Array:
+    """From each row along `axis`, the elements that the same row of `indices` names. None flattens `x` first."""
+    x, axis = (reshape(x, -1), 0) if axis is None else (as_array(x), axis)
     axis, index = one_axis(axis, x.ndim, "take_along_axis"), as_integers(indices, x.device, "take_along_axis")
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: {x._layout} and its indices {index._layout} differ in rank")

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from numbagrad import ops
-from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.gluon.functional import as_indices
 from numbagrad.mxnet.arrays import out_at
 from numbagrad.mxnet.dialects import AnyFunction
 from numbagrad.mxnet.numpy.conventions import np_operator, require_c_order, require_default
 from numbagrad.ops.creation import ShapeLike
-from numbagrad.ops.declaring.axes import one_axis
 
 __all__ = [
     "argsort",
@@ -38,20 +36,13 @@ __all__ = [
 @np_operator
 @out_at(4)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Array:
-    if mode not in ("raise", "clip", "wrap"):
-        raise ValueError(f"take: mode must be 'raise', 'clip' or 'wrap', got {mode!r}")
     a = ops.asarray(a)
-    indices = as_indices(ops.asarray(indices, device=a.device))
-    if mode != "raise":
-        size = a.size if axis is None else a.shape[one_axis(axis, a.ndim, "take")]
-        indices = ops.astype(indices, dtypes.int64, copy=False)
-        indices = indices % size if mode == "wrap" else ops.clip(indices, 0, size - 1)
-    return ops.take(a, indices, axis)
+    return ops.take(a, as_indices(ops.asarray(indices, device=a.device)), axis, mode=mode)
 
 
 @np_operator
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None) -> Array:
-    return ops.take_along_axis(ops.ravel(arr) if axis is None else arr, as_indices(indices), axis or 0)
+    return ops.take_along_axis(arr, as_indices(indices), axis)
 
 
 def _sorting(name: str) -> AnyFunction:
