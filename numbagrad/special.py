@@ -23,7 +23,7 @@ from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import real_floating
 from numbagrad.ops.maths import beta as betas, entropy, normal, special as gammas
 from numbagrad.ops.nn import activations
-from numbagrad.ops.nn.softmax import log_softmax_over, log_sum_exp, softmax_over
+from numbagrad.ops.nn.softmax import log_softmax_over, softmax_over
 from numbagrad.ops.overrides import run_in_numpy
 
 __all__ = [
@@ -92,14 +92,15 @@ def logsumexp(
     """`log(sum(b * exp(a)))` over `axis`, or over all axes, without overflow.
 
     The weights `b` broadcast against `a`, and a weight of 0 removes its term. A negative sum gives NaN, unless
-    `return_sign` asks for a pair: the logarithm of its absolute value, and its sign.
+    `return_sign` asks for a pair: the logarithm of its absolute value, and its sign. An empty sum gives -inf, and has a
+    gradient of 0.
     """
     a, *weights = _floats("logsumexp", a) if b is None else ops.broadcast_arrays(*_floats("logsumexp", a, b))
     a = a if a.ndim else a[None]
     if weights and not any(type(size) is int and not size for size in a.shape):
         out, sign = _weighted_logsumexp(a, weights[0], axis, keepdims)
         return (out, sign) if return_sign else out + ops.log(ops.where(sign < 0, sign, 1))
-    out = log_sum_exp(a, axis, keepdims)
+    out = ops.logsumexp(a, axis, keepdims=keepdims)
     return (out, ops.where(ops.isnan(out), out.detach(), out > -math.inf)) if return_sign else out
 
 

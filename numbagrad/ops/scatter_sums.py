@@ -50,7 +50,7 @@ class Scatter(NamedTuple):
             return self._in_copies(bits) if entries >> bits else self.short_sums()
         width = self.out.layout.spec.size // places
         is_sparse = entries * (2 * width + _SLOT_COST) < places * width
-        return self._in_slots(double) if is_sparse else self._in_scratch(double)
+        return self._in_slots(double) if is_sparse else added_up(self.out, self._adding, double)
 
     def short_sums(self) -> list[Task]:
         """Each element is one running total."""
@@ -63,10 +63,6 @@ class Scatter(NamedTuple):
 
     def _entry_numbers(self) -> Expr:
         return position(dense_strides(self._entries, 1))
-
-    def _in_scratch(self, dtype: DType) -> list[Task]:
-        sums = self.out.scratch(self.out.shape, dtype)
-        return [_filling(sums, number(0)), *self._adding(sums), _filling(self.out, sums.load())]
 
     def _in_slots(self, dtype: DType) -> list[Task]:
         """For few entries among many places. Those that name one place agree on the slot of any one of them."""

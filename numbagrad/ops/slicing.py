@@ -122,10 +122,11 @@ def _box(shape: Shape, key: Key) -> Box | None:
     return tuple(map(_range, shape, (*key, *[WHOLE] * len(shape))))
 
 
-def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]]) -> list[Task]:
-    """Tasks that start from zeros, let `add_into` add to them, and leave the sums in `out`."""
-    is_direct = out.dtype is out.dtype.compute
-    sums = out if is_direct else out.scratch(out.shape, out.dtype.compute)
+def added_up(out: Ref, add_into: Callable[[Ref], Sequence[Task]], dtype: DType | None = None) -> list[Task]:
+    """Tasks that start from zeros of `dtype`, let `add_into` add to them, and leave the sums in `out`."""
+    dtype = dtype or out.dtype.compute
+    is_direct = out.dtype is dtype
+    sums = out if is_direct else out.scratch(out.shape, dtype)
     tasks = [Loop(out.shape, (sums.store(number(0)),)), *add_into(sums)]
     return tasks if is_direct else [*tasks, Loop(out.shape, (out.store(sums.load()),))]
 

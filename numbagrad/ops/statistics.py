@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 from numbagrad.base import dtypes
@@ -46,8 +47,12 @@ __all__ = [
 ]
 
 
-def _finite_or_zero(x: Scalar) -> Scalar:
-    return scalar.select(scalar.is_infinite(x), 0, x)
+def _weight_if_less(x: Scalar, greatest: Scalar) -> Scalar:
+    return scalar.select(x == greatest, 0, scalar.exp(x - greatest))
+
+
+def _logarithm_of_sum(greatest: Scalar, ties: Scalar, rest: Scalar) -> Scalar:
+    return greatest + scalar.log1p(ties - 1 + rest)
 
 
 def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Array:
@@ -60,8 +65,10 @@ def _logsumexp_vjp(g: Array, x: Array, out: Array, axes: tuple[int, ...]) -> Arr
 
 @reduction(real_floating, _logsumexp_vjp)
 def _logsumexp(x: Expr, row: Row) -> Expr:
-    shift = x.fold(MAX).map(_finite_or_zero)
-    return (x - shift).map(scalar.exp).fold(SUM).map(scalar.log) + shift
+    """The greatest terms are counted apart, so that their ones do not round the others away."""
+    greatest = x.fold(MAX)
+    ties = x.map(operator.eq, greatest, dtype=dtypes.bool_).to(x.dtype).fold(SUM)
+    return greatest.map(_logarithm_of_sum, ties, x.map(_weight_if_less, greatest).fold(SUM))
 
 
 def logsumexp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

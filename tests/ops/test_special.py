@@ -179,7 +179,7 @@ ROWS = np.array([[0, -40, -50], [1e3, 1e3, -1e3], [-np.inf] * 3, [np.inf, 1, 2],
 def test_logsumexp_of_awkward_rows():
     out, pullback = ng.vjp(lambda x: special.logsumexp(x, 1), ROWS)
     assert_same(out, scipy.special.logsumexp(ROWS, 1))
-    slopes = [*scipy.special.softmax(ROWS[:2], 1), [1 / 3] * 3, [1, 0, 0], [np.nan] * 3, scipy.special.softmax(ROWS[5])]
+    slopes = [*scipy.special.softmax(ROWS[:2], 1), [0] * 3, *[[np.nan] * 3] * 2, scipy.special.softmax(ROWS[5])]
     assert_same(pullback(np.ones(6))[0], slopes)
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
 
 from numbagrad.base import dtypes
 from numbagrad.base.layout import Layout
-from numbagrad.core.arrays import Array, ArrayLike, Axes
+from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.core.operators import Precision
 from numbagrad.ir.tasks import Expr
@@ -15,7 +14,7 @@ from numbagrad.kernels import scalar
 from numbagrad.kernels.scalar import Scalar
 from numbagrad.ops import reductions
 from numbagrad.ops.declaring.axes import check_broadcasts_to, one_axis
-from numbagrad.ops.declaring.rows import MAX, SUM, Row, reduction, rowwise
+from numbagrad.ops.declaring.rows import MAX, SUM, Row, rowwise
 from numbagrad.ops.declaring.rules import Signature, real_floating
 from numbagrad.ops.maths.exponential import exp
 from numbagrad.ops.shaping import broadcast_to
@@ -84,41 +83,6 @@ def log_softmax(x: ArrayLike, /, axis: int = -1) -> Array:
     """`log(softmax(x, axis))`, which stays finite where softmax rounds to 0."""
     x = as_array(x)
     return log_softmax_over(x, parameters=((one_axis(axis, len(x._layout.shape), "log_softmax"),),))
-
-
-def _relative_weight(x: Scalar, greatest: Scalar) -> Scalar:
-    return scalar.select(x == greatest, 1, scalar.exp(x - greatest))
-
-
-@rowwise(real_floating, _softmax_vjp)
-def _logsumexp_slopes(x: Expr, row: Row) -> Expr:
-    """Softmax, in which equal infinities share alike. So a row that is all -inf spreads no NaN."""
-    weight = x.map(_relative_weight, x.fold(MAX))
-    return weight / weight.fold(SUM)
-
-
-def _weight_if_less(x: Scalar, greatest: Scalar) -> Scalar:
-    return scalar.select(x == greatest, 0, scalar.exp(x - greatest))
-
-
-def _logarithm_of_sum(greatest: Scalar, ties: Scalar, rest: Scalar) -> Scalar:
-    return greatest + scalar.log1p(ties - 1 + rest)
-
-
-def _logsumexp_vjp(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
-    return reductions.with_kept_axes(g, x.shape, axes) * _logsumexp_slopes(x, parameters=(axes,))
-
-
-@reduction(real_floating, _logsumexp_vjp, precision=Precision.SINGLE)
-def _logsumexp(x: Expr, row: Row) -> Expr:
-    """The greatest terms are counted apart, so that their ones do not round the others away."""
-    greatest = x.fold(MAX)
-    ties = x.map(operator.eq, greatest, dtype=dtypes.bool_).to(x.dtype).fold(SUM)
-    return greatest.map(_logarithm_of_sum, ties, x.map(_weight_if_less, greatest).fold(SUM))
-
-
-def log_sum_exp(x: Array, axis: Axes, keepdims: bool) -> Array:
-    return reductions.reduce_with(_logsumexp, x, axis, keepdims)
 
 
 def kept_if(logit: Scalar, is_kept: Scalar) -> Scalar:

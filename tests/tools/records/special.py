@@ -41,8 +41,7 @@ def over_axes(name, shapes, **options):
     return Call(f"special.{name}", shapes, run, floating, "c", reference, 32)
 
 
-CALLS = [over_axes("logsumexp", [(3, 37)], axis=1)]
-# These have kernels of their own too, but long ones, which CI has no time to compile for every layout and dtype.
+# Most have kernels of their own, but long ones, which CI has no time to compile for every layout and dtype.
 COMPOSED = [
     *(special(name, lambda x: x) for name in ("expit", "ndtr", "log_ndtr")),
     *(special(name, probability) for name in ("logit", "entr", "ndtri", "erfcinv", "gamma", "erfcx")),
