@@ -149,6 +149,7 @@ if _TYPE_CHECKING:  # checkers cannot follow the other branch. To them, `a as a`
     from numbagrad.transforms.objectives import scipy_objective as scipy_objective
     from numbagrad.transforms.profiler import profile as profile
     from numbagrad.transforms.vmap import vmap as vmap
+    from numbagrad.user.bridges import to_jax as to_jax, to_torch as to_torch
     from numbagrad.user.custom import custom_op as custom_op
     from numbagrad.user.differentiable import (
         differentiable as differentiable,
@@ -173,6 +174,7 @@ else:
             "transforms.objectives": "scipy_objective",
             "transforms.profiler": "profile",
             "transforms.vmap": "vmap",
+            "user.bridges": "to_jax to_torch",
             "user.custom": "custom_op",
             "user.differentiable": "differentiable njit_value_and_grad",
             "user.elementwise": "elementwise",

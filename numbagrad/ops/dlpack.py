@@ -17,8 +17,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops import transfers
 from numbagrad.ops.creation import asarray
-from numbagrad.ops.interchange import as_numpy, check_has_data, over_address, over_foreign
-from numbagrad.ops.sharing import make_known
+from numbagrad.ops.interchange import NumPyArray, as_numpy, check_has_data, over_address, over_foreign, share
 
 __all__ = ["from_dlpack"]
 
@@ -63,9 +62,9 @@ def to_dlpack(x: Array, options: dict[str, Any]) -> Any:
     shared = over_address(x) if is_gpu(device) else as_numpy(x)
     shared = shared.view(np.uint16) if is_bfloat16 else shared
     if is_gpu(device):
-        transfers.hand_over(x, options["stream"])
+        transfers.make_stream_wait(x, options["stream"])
         transfers.keep_until_idle(shared, x._storage, gpu_named(device))  # the very object that the capsule holds
-        make_known(x)
+        share(x)
         options = {"max_version": options["max_version"]}
     capsule = shared.__dlpack__(**options)
     tensor = _tensor_in(capsule)
@@ -92,17 +91,22 @@ class _Producer:
         return capsule
 
 
-def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Array:
-    """An Array over the memory of another library's array."""
-    if isinstance(x, Array):
-        return asarray(x, device=device, copy=copy)
+def imported(x: Any) -> NumPyArray | Array:
+    """The memory of another library's array: as NumPy's if it is the host's, and as ours on a GPU."""
     producer = _Producer(x)
     shared = np.from_dlpack(producer)
     dtype = dtypes.bfloat16 if producer.is_bfloat16 else dtypes.as_dtype(shared.dtype)
     if producer.gpu is None:
-        return asarray(shared.view(dtype.numpy), device=device, copy=copy)
+        return shared.view(dtype.numpy)
     layout = Layout(ArraySpec(shared.shape, dtype, producer.gpu.name), shared.strides, shared.flags.writeable)
-    foreign = over_foreign(layout, shared.ctypes.data, shared)
-    if (result := asarray(foreign, device=device, copy=copy)) is not foreign:
+    return over_foreign(layout, shared.ctypes.data, shared)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Array:
+    """An Array over the memory of another library's array."""
+    if isinstance(x, Array):
+        return asarray(x, device=device, copy=copy)
+    result = asarray(foreign := imported(x), device=device, copy=copy)
+    if isinstance(foreign, Array) and result is not foreign:
         transfers.finish_reading(foreign)
     return result

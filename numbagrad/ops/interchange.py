@@ -22,7 +22,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.cuda import driver
 from numbagrad.cuda.gpu import gpu_named
 from numbagrad.ops.conversions import warn_of_lost_gradient
-from numbagrad.ops.sharing import make_known
+from numbagrad.ops.sharing import Loan, make_known
 from numbagrad.ops.transfers import keep_until_idle, shared_storages, transferred
 
 NumPyArray = np.ndarray[Any, Any]
@@ -45,7 +45,7 @@ class _Exported:
         layout, self.storage = x._layout, x._storage
         self.__array_interface__ = {
             "version": 3,
-            "data": (x._address, not layout.is_writable),
+            "data": (x._address, not layout.is_writable or type(self.storage) is Loan),
             "shape": layout.shape,
             "strides": None if layout.is_contiguous else layout.strides,
             "typestr": "<u2" if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy.str,  # void crashes old NumPy

@@ -1,4 +1,4 @@
-"""Finds out when memory that comes from another library overlaps memory that arrays already lie in."""
+"""Memory that comes from another library: when it overlaps what arrays already lie in, and when it is only lent."""
 
 from __future__ import annotations
 
@@ -13,6 +13,24 @@ from numbagrad.core.arrays import Array, addresses, memory_of
 
 _FEW = 64
 _LOW, _HIGH = itemgetter(0), itemgetter(1)
+
+
+class Loan(Storage):
+    """Another library's memory, which may only be read. Each write is counted before it is made, and so refused here.
+
+    Its arrays count as writable, so that `+=` is refused too, where it would quietly replace a read-only array.
+    """
+
+    __slots__ = ()
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    @version.setter
+    def version(self, version: int) -> None:
+        if version:
+            raise ValueError("this array lies in memory that another library has lent, which is read-only")
 
 
 class _KnownMemory:
@@ -59,7 +77,7 @@ _known = _KnownMemory()
 def make_known(x: Array) -> None:
     """For an array that goes to another library, or comes from one. All that overlap then count writes together."""
     low, high = addresses(x)
-    if low < high:
+    if low < high and type(x._storage) is not Loan:  # which has no writes to count
         with _known.lock:
             memory = memory_of(x)  # its own address is in each of its ranges, which so stay one
             _known.add(memory, min(low, memory.address), max(high, memory.address + 1))

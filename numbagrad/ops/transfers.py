@@ -74,11 +74,10 @@ def keep_until_idle(handle: object, memory: Any, gpu: Gpu) -> None:
     weakref.finalize(handle, gpu.retired.append, memory).atexit = False
 
 
-def hand_over(x: Array, stream: int | None) -> None:
+def make_stream_wait(x: Array, stream: int | None) -> None:
     """Make a consumer's stream, in DLPack's numbering, wait for the work on `x`."""
     if not isinstance(stream, int | None) or stream == 0 or (stream or 0) < _NO_ORDER:
         raise ValueError(f"the stream must be a handle, 1 or 2 for the default ones, or -1; got {stream!r}")
-    shared_storages.add(x._storage)
     if stream != _NO_ORDER:
         gpu = gpu_named(x._layout.spec.device)
         gpu.order(gpu.stream, stream or LEGACY_STREAM)

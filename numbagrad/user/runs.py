@@ -77,6 +77,12 @@ class Run:
         self._is_kept, self._has_run = is_kept, False
         self._taped: tuple[Any, ...] | None = None
 
+    @property
+    def nbytes(self) -> int:
+        """Of its tape, until the reverse sweep uses that up."""
+        taped = getattr(self, "_taped", None)
+        return taped[0].nbytes if taped else 0
+
     def again(self, runner: Runner) -> Run:
         other = Run(runner, (), is_kept=False)
         other._objects, other._random, other._first, other._has_run = self._objects, self._random, self._first, True

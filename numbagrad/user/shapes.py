@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from numbagrad.base.deferred import Deferred, size_from
 from numbagrad.core.operands import Operand, Weak
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -35,6 +36,10 @@ def known_shapes(formulas: Formulas, operands: Sequence[Operand]) -> tuple[tuple
             value = x.value if isinstance(x := operands[given[0]], Weak) else None
         else:
             arguments = [values[k] for k in given]
-            value = None if None in arguments else OPERATIONS[name](*arguments)
-        values.append(int(value) if isinstance(value, int) and abs(value) < 2**63 else None)
+            is_unknown = any(each is None for each in arguments)
+            value = None if is_unknown else size_from(OPERATIONS[name], *arguments)
+        if type(value) is Deferred:
+            values.append(value if value.kind is int else None)  # type: ignore[arg-type]
+        else:
+            values.append(int(value) if isinstance(value, int) and abs(value) < 2**63 else None)
     return tuple([tuple([None if k is None else values[k] for k in each]) for each in formulas.results])

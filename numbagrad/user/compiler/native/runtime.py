@@ -312,6 +312,10 @@ class Tape:
         self._words = words = (ctypes.c_int64 * at.WORDS).from_address(self.address)
         words[at.BUDGET], words[at.LIMIT], words[at.CEILING] = budget, limit, 0 if limit else usable_memory()
 
+    @property
+    def nbytes(self) -> int:
+        return self._words[at.BELOW] + self._words[at.TOP] - self._words[at.START]
+
     def __del__(self, shared: Any = _shared) -> None:
         if self.address:
             self._close(shared, self.address)

@@ -1,0 +1,111 @@
+"""The forward and the backward pass of `to_torch`, on real tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from numbagrad import ops
+from numbagrad.base.layout import ArraySpec
+from numbagrad.core.arrays import Array
+from numbagrad.core.dispatch import unintercepted
+from numbagrad.ops.dlpack import imported
+from numbagrad.ops.random.keys import get_state
+from numbagrad.user.bridges import tapes
+from numbagrad.user.bridges.calls import Call
+from numbagrad.user.bridges.memory import given_away, on_loan
+from numbagrad.user.bridges.tapes import Tape
+
+Tensor = Any
+Specs = Sequence[ArraySpec] | None
+
+
+class _Ticket(np.ndarray[Any, Any]):
+    """The numbers of some tapes, which it keeps alive. 0 stands for none."""
+
+    tapes: list[Tape | None]
+
+
+def _ticket(numbers: Any) -> Tensor:
+    ticket = np.array(numbers, np.int64).view(_Ticket)
+    ticket.tapes = [tapes.by_number.get(number) for number in ticket.ravel().tolist()]
+    return torch.from_numpy(ticket)
+
+
+def stacked_tickets(tickets: Sequence[Tensor]) -> Tensor:
+    """For `vmap`. Within another transformation they are wrapped, and only `torch.stack` can stack them."""
+    return _Stack.apply(*tickets)
+
+
+class _Stack(torch.autograd.Function):
+    @staticmethod
+    def forward(*tickets: Tensor) -> Tensor:
+        return _ticket([each.tolist() for each in tickets])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int], *tickets: Tensor) -> tuple[Tensor, int]:
+        return _Stack.apply(*tickets), 1
+
+
+def _array(tensor: Tensor) -> Array:
+    if tensor._is_zerotensor():  # which has no memory
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return on_loan(imported(tensor.detach().resolve_conj().resolve_neg()))
+
+
+def _tensors(arrays: list[Array], tape: Tape | None) -> list[Tensor]:
+    with unintercepted():
+        return [*map(torch.from_dlpack, given_away(arrays)), _ticket(0 if tape is None else tape.number)]
+
+
+def _random_states() -> object:
+    from numbagrad.user.compiler.native import runtime  # and with it Numba
+
+    return get_state(), runtime.random_states()
+
+
+class Forward:
+    """The operands at the positions of `numbers` stand for Python's numbers, which are symbols to the compiler."""
+
+    def __init__(self, call: Call, numbers: Mapping[int, Any], wanted: Sequence[int] | None) -> None:
+        self.call, self.numbers, self._wanted = call, numbers, wanted
+        self._is_recorded = torch.is_grad_enabled()
+
+    def run(self, tensors: Sequence[Tensor], expected: Specs = None) -> list[Tensor]:
+        operands = [x.item() if k in self.numbers else _array(x) for k, x in enumerate(tensors)]
+        if expected is not None and self._wanted:  # compiled code uses their memory again, before the backward pass
+            with unintercepted():
+                operands = [ops.copy(x) if isinstance(x, Array) else x for x in operands]
+        is_repeated = self._is_recorded and torch._C._current_graph_task_id() != -1  # within a backward pass
+        before = _random_states() if is_repeated else None
+        results, tape = self.call.run(operands, self._wanted, expected)
+        if is_repeated and _random_states() != before:
+            raise RuntimeError(
+                f"{self.call.bridge.label} draws random numbers, which torch.utils.checkpoint cannot draw again; "
+                "call it outside the checkpoint, or pass it PyTorch's random numbers"
+            )
+        return _tensors(results, tape)
+
+
+class Backward:
+    """It takes the `count` operands of an earlier step, the gradients of its `used` results, and its ticket."""
+
+    def __init__(self, count: int, used: Sequence[int], needed: Sequence[int], wanted: Sequence[int] | None) -> None:
+        self._count, self._used, self.needed, self._wanted = count, used, needed, wanted
+
+    def run(self, tensors: Sequence[Tensor], expected: Specs = None) -> list[Tensor]:
+        *gradients, ticket = tensors[self._count :]
+        if (tape := tapes.by_number.get(ticket.item())) is None:
+            raise RuntimeError("to_torch: the tape is gone, as a hook has replaced the saved tensors by copies")
+        given = dict(zip(self._used, map(_array, gradients), strict=True))
+        return _tensors(*tape.pull(given, self.needed, self._wanted, self._count))
+
+
+Step = Forward | Backward
