@@ -114,11 +114,14 @@ def interp(
         x, (xp, fp), left, right = x % span, _one_turn(xp % span, fp, span), None, None
     above = searchsorted(xp, x, "right")
     low, high = maximum(above - 1, 0), minimum(above, xp.size - 1)
-    is_between = low != high
-    fraction = where(is_between, x - xp[low], 0) / where(is_between, xp[high] - xp[low], 1)
-    values = fp[low] + fraction * where(
-        is_between & ((fraction != 0) | isfinite(fp[high] - fp[low])), fp[high] - fp[low], 0
-    )
+    is_between, x0, x1, f0, f1 = low != high, xp[low], xp[high], fp[low], fp[high]
+    width, rise = where(is_between, x1 - x0, 1), f1 - f0
+    fraction = where(is_between, x - x0, 0) / width
+    values = f0 + fraction * where(is_between & ((x != x0) | isfinite(rise)), rise, 0)
+    if dtype.kind != "complex":  # from an infinite point nothing can be measured, so NumPy tries the other
+        is_lost = values != values
+        backwards = f1 + where(is_lost, x - x1, 0) / width * where(is_lost, rise, 0)
+        values = where(is_lost, where(f0 == f1, f0, backwards), values)
     values = where(
         x < xp[0], fp[0] if left is None else left, where(x > xp[-1], fp[-1] if right is None else right, values)
     )

@@ -1,5 +1,6 @@
 """The options and edge cases of NumPy's arithmetic functions. Each expression runs with either library as `np`."""
 
+import itertools
 import math
 import warnings
 
@@ -139,6 +140,14 @@ def test_numpys_errors(expression):
         evaluated(expression, numpy)
     with raises_when_run(theirs.type):
         evaluated(expression, ng)
+
+
+@pytest.mark.nightly
+def test_interpolation_beside_points_that_are_not_finite():
+    x, inf = numpy.array([-1, 0, 0.5, 1, 2]), math.inf
+    for xp in ([0, 1], [-inf, 1], [0, inf], [-inf, inf]):
+        for fp in itertools.product([3, 10, inf, -inf, math.nan], repeat=2):
+            assert_same(ng.interp(x, xp, numpy.float64(fp)), numpy.interp(x, xp, fp))
 
 
 def test_comparing_loses_no_gradient():

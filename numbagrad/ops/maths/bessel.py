@@ -56,11 +56,12 @@ def sinc(x: Scalar) -> Scalar:
 
 def _power_series(x: Scalar, order: int) -> Scalar:
     """Horner's scheme, beside a second one for its rounding errors, which over so many terms would add up."""
+    x = x * (1 / 16)  # which keeps the coefficients within the range of float32
     square = x * x
     lost, total = multiply_add(x, x, -square), square * 0
     error = total
     for k in range(38, -1, -1):
-        term = 1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order))
+        term = 64**k / (2**order * math.factorial(k) * math.factorial(k + order))
         product = total * square
         error = error * square + (multiply_add(total, square, -product) + total * lost)
         total = product + term
