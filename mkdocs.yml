@@ -28,8 +28,9 @@ plugins:
         python:
           paths: [build/stubs]  # which hooks.py writes
           options:
-            docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
+            docstring_options: {warn_missing_types: false}
             docstring_section_style: list
+            line_length: 100
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -41,22 +42,15 @@ plugins:
 
 nav:
   - Manual:
-      - index.md
+      - Overview: index.md
       - tutorial.md
-      - arrays.md
-      - library.md
-      - autograd.md
-      - jit.md
-      - transforms.md
-      - kernels.md
-      - gluon.md
-      - data.md
-      - mxnet.md
-      - cuda.md
-      - parallel.md
-      - running.md
-      - performance.md
-      - architecture.md
-      - operators.md
+      - Coming from:
+          - NumPy: numpy.md
+          - PyTorch or JAX: pytorch-and-jax.md
+          - MXNet: mxnet.md
+      - Computing: [arrays.md, autograd.md, jit.md, transforms.md, kernels.md, files.md]
+      - Training: [gluon.md, data.md, memory-and-debugging.md, cuda.md, parallel.md]
+      - Shipping: [bridges.md, onnx.md, running.md]
+      - Background: [performance.md, library.md, glossary.md, architecture.md, contributing.md]
   - API reference:  # hooks.py adds the rest
-      - reference/index.md
+      - Overview: reference/index.md

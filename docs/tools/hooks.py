@@ -45,8 +45,7 @@ def _uri(path):
 
 def on_files(files, config):
     for uri, path in OUTSIDE_DOCS.items():
-        if (ROOT / path).exists():
-            files.append(File.generated(config, uri, abs_src_path=str(ROOT / path)))
+        files.append(File.generated(config, uri, abs_src_path=str(ROOT / path)))
     pages = files.documentation_pages()
     linked = {_target(link, page.src_uri) for page in pages for link in RELATIVE_LINK.findall(page.content_string)}
     for path in sorted(linked):

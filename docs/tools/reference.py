@@ -7,6 +7,7 @@ So it is given stubs: each public name where users find it, with the signature a
 import functools
 import importlib
 import inspect
+import re
 import textwrap
 from collections import defaultdict
 
@@ -107,20 +108,29 @@ def _method_signature(kind, name):
     return signature
 
 
+def _text(docstring):
+    """Results have no types here, so their section becomes a paragraph."""
+    returns = re.compile(r"^Returns:\n((?: +.*\n?)+)", re.M)
+    return repr(returns.sub(lambda match: f"**Returns:** {' '.join(match[1].split())}\n", docstring)) + "\n"
+
+
 def _function(name, signature, docstring):
-    return f"def {name}{signature}:\n    {docstring or ''!r}\n"
+    return f"def {name}{signature}:\n    {_text(docstring or '')}"
+
+
+def _public_base(kind):
+    return next((each for each in kind.__mro__[1:] if id(each) in _homes() and is_ours(each)), None)
 
 
 def _member(kind, name, value):
-    if isinstance(value, property):
-        return "@property\n" + _function(name, "(self)", docstring_of(getattr(kind, name)))
-    if not callable(getattr(kind, name)):
+    member = getattr(kind, name)
+    if not callable(member) and not isinstance(value, property):
         return f"{name} = {value!r}\n" if isinstance(value, _LITERALS) else f"{name}: ...\n"
-    signature = _method_signature(kind, name)
-    base = next((each for each in kind.__mro__[1:] if id(each) in _homes() and hasattr(each, name)), None)
-    if base is None or value.__doc__:
-        return _function(name, signature, docstring_of(getattr(kind, name)))
-    return "" if signature == _method_signature(base, name) else _function(name, signature, None)
+    if not member.__doc__ and hasattr(_public_base(kind), name):  # it does what its base says
+        return ""
+    if isinstance(value, property):
+        return "@property\n" + _function(name, "(self)", docstring_of(value))
+    return _function(name, _method_signature(kind, name), docstring_of(member))
 
 
 def _link(value):
@@ -128,12 +138,16 @@ def _link(value):
 
 
 def _class(name, kind):
-    base = next((each for each in kind.__mro__[1:] if id(each) in _homes() and is_ours(each)), None)
-    docstring = inspect.cleandoc(kind.__doc__ or "") + (f"\n\nA subclass of {_link(base)}." if base else "")
-    body = [f"{docstring!r}\n"]
+    summary, *rest = inspect.cleandoc(kind.__doc__ or "").split("\n\n")
+    if base := _public_base(kind):
+        summary += f"\n\nA subclass of {_link(base)}."
+    if issubclass(kind, ng.gluon.Block) and kind.forward is not ng.gluon.Block.forward:
+        inputs = list(_signature(kind.forward).parameters.values())[1:]
+        summary += f" Call it with `{inspect.Signature(inputs)}`."
+    body = [_text("\n\n".join([summary, *rest]))]
     if constructor := next(filter(inspect.isfunction, (kind.__init__, kind.__new__)), None):
         body.append(_function("__init__", _signature(constructor), None))
-    body += [_member(kind, *member) for member in members_of(kind).items()]
+    body += [_member(kind, *member) for member in sorted(members_of(kind).items())]
     return f"class {name}:\n" + textwrap.indent("".join(body), "    ")
 
 
@@ -158,7 +172,7 @@ def stubs():
 def _topic(value):
     if not is_ours(value):
         return "Dtypes and constants"
-    home = "core.arrays" if value is ng.Array else value.__module__.removeprefix("numbagrad.")
+    home = "core.arrays" if value is ng.Array else inspect.unwrap(value).__module__.removeprefix("numbagrad.")
     topics = {prefix: topic for topic, prefixes in TOPICS.items() for prefix in prefixes.split()}
     return topics[max((prefix for prefix in topics if f"{home}.".startswith(f"{prefix}.")), key=len)]
 

@@ -2,7 +2,6 @@
 
 import re
 
-import operator_manual
 import pytest
 from support import ROOT
 
@@ -27,7 +26,3 @@ def test_examples(page, tmp_path, monkeypatch):
     names = {"__name__": page.stem}
     for example in examples_in(page):
         exec(example, names)
-
-
-def test_the_page_of_operators_is_current():
-    assert operator_manual.PAGE.read_text("utf-8") == operator_manual.text(), "run tests/tools/operator_manual.py"
