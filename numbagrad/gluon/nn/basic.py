@@ -27,7 +27,25 @@ __all__ = [
 
 
 class Dense(HybridBlock):
-    """`activation(x @ weight.T + bias)`: on all axes but the first together if `flatten`, else on the last."""
+    """A fully connected layer: `activation(x @ weight.T + bias)`.
+
+    Args:
+        units: The number of outputs. The weight has the shape `(units, in_units)`.
+        activation: A name that `Activation` takes, such as "relu", or None.
+        use_bias: Whether there is a bias.
+        flatten: Whether all axes but the first are taken together, for a result of shape `(batch, units)`.
+            Otherwise the layer acts on the last axis, and keeps the others.
+        dtype: That of the parameters; by default, the default float.
+        weight_initializer: An initializer or its name; by default, the one that is passed to `initialize`.
+        bias_initializer: The same for the bias.
+        in_units: The number of inputs. With 0, it is found at the first call.
+
+    Examples:
+        >>> layer = ng.gluon.nn.Dense(2)
+        >>> layer.initialize()
+        >>> layer(ng.ones((4, 3))).shape
+        (4, 2)
+    """
 
     def __init__(
         self,
