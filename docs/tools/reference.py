@@ -16,20 +16,24 @@ import numbagrad as ng
 # The pages of the top-level names, each with the modules that define them. The longest match wins.
 TOPICS = {
     "Array": "core.arrays",
-    "Creating arrays": "ops.creation ops.grids ops.dlpack",
+    "Creating arrays": "ops.creation ops.constructors ops.grids ops.progressions ops.brackets ops.dlpack",
     "Dtypes and constants": "ops.casting ops.inspection",
-    "Shapes and indexing": "ops.shaping ops.slicing ops.manipulation ops.indexing ops.scattering ops.repeating",
-    "Elementwise maths": "ops.maths ops.complex_parts",
-    "Reductions and statistics": "ops.reductions ops.statistics ops.quantiles ops.scans",
-    "Sorting and searching": "ops.sorting ops.searching ops.selection ops.sets",
+    "Shapes and joining": """ops.shaping ops.slicing ops.stacking ops.manipulation ops.repeating ops.resizing
+        ops.queries ops.linalg.diagonals""",
+    "Indexing": "ops.indexing ops.index_arrays ops.scattering ops.choosing ops.putting",
+    "Elementwise maths": "ops.maths ops.complex_parts ops.phases ops.closeness",
+    "Reductions and statistics": "ops.reductions ops.statistics ops.quantiles ops.scans ops.moments ops.histograms",
+    "Sorting and searching": "ops.sorting ops.orderings ops.searching ops.selection ops.sets",
     "Products": "ops.products ops.linalg",
-    "Other array functions": "ops",
+    "Calculus and signals": "ops.calculus ops.signals ops.polynomials",
     "Gradients": "autograd transforms.forward transforms.jacobians transforms.objectives",
     "jit, vmap and loops": "transforms",
     "Your own functions": "user",
+    "PyTorch and JAX": "user.bridges",
     "Memory and debugging": "transforms.autocast transforms.checkpoint transforms.profiler transforms.nan_detection",
     "Files": "io",
-    "Settings": "settings kernels",
+    "Settings": "settings kernels ops.numpy_names",
+    "Other functions": "",
 }
 # Public, but left out of their parents' `__all__`.
 UNLISTED_MODULES = ["numbagrad.gluon.data.vision.images"]
@@ -152,10 +156,13 @@ def _class(name, kind):
 
 
 def _entry(path, name, value):
-    if not callable(value):
+    if isinstance(value, _LITERALS):
         return f"{name} = {value!r}\n"
     if not is_ours(value):
-        return f"{name}: ...\n'The same object as `{value.__module__}.{value.__name__}`.'\n"
+        home = "ml_dtypes" if name == "bfloat16" else path.replace("numbagrad", "numpy")
+        return f"{name}: ...\n'The same object as `{home}.{name}`.'\n"
+    if not callable(value):
+        return f"{name}: ...\n{_text(docstring_of(value))}"
     if _homes()[id(value)] != f"{path}.{name}":
         return f"{name}: ...\n'Another name for {_link(value)}.'\n"
     return _class(name, value) if inspect.isclass(value) else _function(name, _signature(value), docstring_of(value))
@@ -174,7 +181,8 @@ def _topic(value):
         return "Dtypes and constants"
     home = "core.arrays" if value is ng.Array else inspect.unwrap(value).__module__.removeprefix("numbagrad.")
     topics = {prefix: topic for topic, prefixes in TOPICS.items() for prefix in prefixes.split()}
-    return topics[max((prefix for prefix in topics if f"{home}.".startswith(f"{prefix}.")), key=len)]
+    matches = [prefix for prefix in topics if f"{home}.".startswith(f"{prefix}.")]
+    return topics[max(matches, key=len)] if matches else "Other functions"
 
 
 def _page(title, introduction, path, names):

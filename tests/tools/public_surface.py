@@ -16,7 +16,7 @@ _MXNET = """nd nd.random nd.linalg nd.contrib nd.image np np.random np.linalg np
     optimizer lr_scheduler metric io random image model mod kv sym test_utils amp callback executor monitor name
     operator profiler recordio rnn runtime viz gluon.model_zoo.vision""".split()
 MODULES = [
-    *"autograd cuda fft linalg nn random tree gluon".split(),
+    *"autograd cuda fft linalg nn onnx random special testing tree gluon".split(),
     *(f"gluon.{name}" for name in [*_GLUON, "data.vision.images", "distributed", "init", "lr_scheduler", "optimizer"]),
     "mxnet",
     *(f"mxnet.{name}" for name in [*_MXNET, *(f"gluon.{each}" for each in _GLUON)]),

@@ -20,6 +20,7 @@ class BlockList(Block):
             self.add(*blocks)
 
     def add(self, *blocks: Block) -> None:
+        """Append these blocks."""
         for block in blocks:
             self.register_child(block)
 
