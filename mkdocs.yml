@@ -23,6 +23,7 @@ markdown_extensions:
 plugins:
   - search:
       separator: '[\s\-.,()]+'
+      pipeline: [trimmer]  # without stop words, as `where`, `all` and `any` are functions
   - mkdocstrings:
       handlers:
         python:

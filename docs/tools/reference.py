@@ -38,6 +38,8 @@ TOPICS = {
 # Public, but left out of their parents' `__all__`.
 UNLISTED_MODULES = ["numbagrad.gluon.data.vision.images"]
 _LITERALS = (type(None), bool, int, float, str, tuple)
+_RETURNS = re.compile(r"^Returns:\n((?: +.*\n?)+)", re.M)
+_FULL_NAME = re.compile(r"`(numbagrad\.[\w.]+)`")
 
 
 def _modules_from(module, path):
@@ -113,9 +115,10 @@ def _method_signature(kind, name):
 
 
 def _text(docstring):
-    """Results have no types here, so their section becomes a paragraph."""
-    returns = re.compile(r"^Returns:\n((?: +.*\n?)+)", re.M)
-    return repr(returns.sub(lambda match: f"**Returns:** {' '.join(match[1].split())}\n", docstring)) + "\n"
+    """As source. Full names become links; results have no types here, so their section becomes a paragraph."""
+    text = _RETURNS.sub(lambda match: f"**Returns:** {' '.join(match[1].split())}\n", docstring)
+    text = _FULL_NAME.sub(lambda match: f"[{match[0]}][]" if match[1] in _homes().values() else match[0], text)
+    return f"{text!r}\n"
 
 
 def _function(name, signature, docstring):
@@ -147,7 +150,7 @@ def _class(name, kind):
         summary += f"\n\nA subclass of {_link(base)}."
     if issubclass(kind, ng.gluon.Block) and kind.forward is not ng.gluon.Block.forward:
         inputs = list(_signature(kind.forward).parameters.values())[1:]
-        summary += f" Call it with `{inspect.Signature(inputs)}`."
+        summary += f" It is called as `block{inspect.Signature(inputs)}`."
     body = [_text("\n\n".join([summary, *rest]))]
     if constructor := next(filter(inspect.isfunction, (kind.__init__, kind.__new__)), None):
         body.append(_function("__init__", _signature(constructor), None))

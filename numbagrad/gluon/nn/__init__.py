@@ -1,4 +1,8 @@
-"""Layers."""
+"""Layers. Each is a Block: make it, call `initialize()` on it or on the model that holds it, and then call it.
+
+A `layout` names the axes in their order: N is the batch, C the channels, and D, H and W are depth, height and width.
+An input size of 0, such as `in_units` or `in_channels`, is found at the first call.
+"""
 
 from numbagrad.gluon.block import Block, HybridBlock
 from numbagrad.gluon.nn import activations, attention, basic, containers, convolution, normalization, pooling
