@@ -186,7 +186,7 @@ def gamma(x: ArrayLike, /) -> Array:
 
 @_for_scipy
 def gammaln(x: ArrayLike, /) -> Array:
-    """`log(abs(gamma(x)))`, without overflow."""
+    """`log(abs(gamma(x)))`, without overflow. At -inf it is inf, where SciPy's is -inf."""
     return ops.lgamma(x)
 
 

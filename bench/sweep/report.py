@@ -14,7 +14,7 @@ _SHOWN = 10
 
 def _uncovered():
     """Public operators without a case. A second name for a function does not count."""
-    modules = {"": ng, **{f"{name}.": getattr(ng, name) for name in ("nn", "linalg", "fft", "random")}}
+    modules = {"": ng, **{f"{name}.": getattr(ng, name) for name in ("nn", "linalg", "fft", "random", "special")}}
     public = {prefix + name: getattr(module, name) for prefix, module in modules.items() for name in module.__all__}
     covered = {id(public[name]) for name in SUITES["sweep"].cases}
     return [

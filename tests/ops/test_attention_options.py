@@ -82,6 +82,7 @@ def test_dropout_in_less_precision(dtype):
         assert_same(got, want.asnumpy(), dtype, ulps=8, scale=float(abs(want).max()))
 
 
+@pytest.mark.nightly
 def test_dropout_follows_the_training_mode():
     arrays = samples((2, 5, 3), (2, 6, 3), (2, 6, 2))
     plain, state = attention(*(x.asnumpy() for x in arrays)), ng.random.get_state()

@@ -65,7 +65,7 @@ UNARY = {
     "entr": ([1e-300, 1e-30, 0.1, 0.9, 1 + 1e-7, 1e20], lambda x: (-x * mp.log(x), -mp.log(x) - 1, -1 / x)),
     "gamma": ([1e-9, 0.3, 1, 2.5, 7, 30.1, 150.7, -0.9, -7.2], of_gamma),
 }
-QUICK = ("log_ndtr", "ndtri", "logit")
+QUICK = ("log_ndtr",)
 
 
 def assert_accurate(got, exact, ulps):
@@ -86,7 +86,8 @@ def test_values_and_two_derivatives(name, dtype):
         function = derivative_of(function)
 
 
-@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=nightly)])
+@nightly
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_betaln_where_its_terms_cancel(dtype):
     sizes = [1e-9, 1e-3, 0.3, 2.5, 9.5, 11, 470, 1e6, 1e12]
     a, b = np.array([*itertools.product(sizes, sizes), (-0.3, 2.1), (-2.5, 1e9), (-1.75, -3.125)], dtype).T
