@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DTypeLike
-from numbagrad.base.layout import dense_strides
+from numbagrad.base.layout import ArraySpec, Layout, dense_strides
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
+from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype, stop_gradient
@@ -44,16 +45,19 @@ _UNIFORM_FOR_GAMMA = Sample(
 )
 
 
-class _FromOneUp(Sample):
+class _FromOneUp(Operator[SampleParameters]):
     """Its operands are two keys for each attempt, and then the shape."""
+
+    def infer(self, device: str, operands: Sequence[Layout], parameters: SampleParameters) -> ArraySpec:
+        return ArraySpec(*parameters)
 
     def lower(self, out: Ref, operands: Sequence[Ref], parameters: SampleParameters) -> Sequence[Task]:
         *keys, shape = (ref.load() for ref in operands)
         words = [each.to(dtypes.uint64) for each in (position(dense_strides(out.shape, 2)), *keys)]
-        return [Loop(out.shape, (out.store(shape.map(self.describe, *words)),))]
+        return [Loop(out.shape, (out.store(shape.map(gamma_from_one_up, *words)),))]
 
 
-_FROM_ONE_UP = _FromOneUp("gamma_from_one_up", gamma_from_one_up)
+_FROM_ONE_UP = _FromOneUp("gamma_from_one_up", ("*operands",), ("to_shape", "dtype", "to_device"), label="gamma")
 
 
 def gamma(

@@ -125,7 +125,7 @@ next_key = GLOBAL.next_key
 
 def seed(value: int | Sequence[int] | None = None) -> None:
     """Restart the global stream, from which this module's functions draw. With None, it is seeded from the system."""
-    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     GLOBAL.seed(as_text(value, "seed") if value is None or is_several else str(operator.index(value)))  # type: ignore[arg-type]
 
 
