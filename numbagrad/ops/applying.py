@@ -18,8 +18,8 @@ from numbagrad.core.operands import as_array
 from numbagrad.ops.creation import asarray, zeros
 from numbagrad.ops.declaring.axes import broadcast, one_axis
 from numbagrad.ops.interchange import on_host
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.shaping import broadcast_to, moveaxis, reshape
-from numbagrad.ops.slicing import as_arrays
 
 __all__ = ["apply_along_axis", "ndenumerate", "vectorize"]
 
@@ -121,7 +121,7 @@ class vectorize:
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         if not (keys := [key for key in given if key not in self.excluded]):
             return function(*args, **kwargs)
-        arrays, sizes = as_arrays(given[key] for key in keys), dict[str, int]()
+        arrays, sizes = as_arrays(*(given[key] for key in keys)), dict[str, int]()
         inputs, outputs = self._axes or ([[]] * len(keys), None)
         if len(inputs) != len(keys):
             raise TypeError(f"vectorize: the signature has {len(inputs)} arguments, but there are {len(keys)}")

@@ -16,10 +16,11 @@ from numbagrad.ops.index_bounds import bounded
 from numbagrad.ops.indexing import index_update
 from numbagrad.ops.manipulation import broadcast_arrays
 from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.scattering import take, take_along_axis
 from numbagrad.ops.searching import flatnonzero
 from numbagrad.ops.shaping import reshape, with_rank
-from numbagrad.ops.slicing import as_arrays, stack
+from numbagrad.ops.slicing import stack
 from numbagrad.ops.sorting import of_one_dtype
 
 __all__ = ["choose", "compress", "extract", "piecewise", "select"]
@@ -60,7 +61,7 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     if not 0 < len(condlist) == len(choicelist):
         raise ValueError(f"select: needs a choice for each condition, got {len(choicelist)} for {len(condlist)}")
     with on_device_of([*condlist, *choicelist, default]):
-        conditions, (result, *choices) = as_arrays(condlist), of_one_dtype(default, *choicelist)
+        conditions, (result, *choices) = as_arrays(*condlist), of_one_dtype(default, *choicelist)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         if condition._layout.dtype is not dtypes.bool_:
             raise TypeError(f"select: the conditions must be bools, got {condition._layout}")

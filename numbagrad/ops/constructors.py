@@ -13,12 +13,12 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.ops import reductions
-from numbagrad.ops.checks import checked
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import array, asarray, eye, ones
 from numbagrad.ops.index_arrays import indices
 from numbagrad.ops.linalg.diagonals import diag
 from numbagrad.ops.manipulation import tril
-from numbagrad.ops.maths.comparisons import isfinite, where
+from numbagrad.ops.maths.comparisons import isfinite
 from numbagrad.ops.shaping import reshape
 
 __all__ = [
@@ -75,9 +75,8 @@ def asfortranarray(a: ArrayLike, dtype: DTypeLike = None) -> Array:
 def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: str | None = None) -> Array:
     """`asarray`, or a ValueError if there is an infinity or a NaN. In a compiled function the result is a copy."""
     x = asarray(a, dtype, order=order)
-    is_finite = reductions.all(isfinite(x))
-    passed = checked(is_finite, is_finite, "asarray_chkfinite: the array must not contain infs or NaNs")
-    return where(passed, x, False) if is_tracing() else x  # a check whose result is not used would be dropped
+    passed = only_if(reductions.all(isfinite(x)), x, "asarray_chkfinite: the array must not contain infs or NaNs")
+    return passed if is_tracing() else x  # a check whose result is not used would be dropped
 
 
 def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> Array:

@@ -140,7 +140,7 @@ class _Reinterpret(Operator[tuple[DType]]):
 _REINTERPRET = _Reinterpret("reinterpret", ("x",), ("dtype",), label="view")
 
 
-def view_as(x: Array, dtype: DTypeLike) -> Array:
+def view_as(x: Array, dtype: DTypeLike) -> Any:
     x = as_array(x)
     if isinstance(dtype, type) and issubclass(dtype, Array | np.ndarray):  # NumPy takes a class here too
         return x[...] if dtype is Array else np.asarray(x).view(dtype)

@@ -11,8 +11,8 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.ops.creation import zeros_like
 from numbagrad.ops.declaring.axes import one_axis, sizes
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.scattering import take_along_axis
-from numbagrad.ops.slicing import as_arrays
 from numbagrad.ops.sorting import argsort, sort
 
 __all__ = ["argpartition", "lexsort", "partition"]
@@ -20,7 +20,7 @@ __all__ = ["argpartition", "lexsort", "partition"]
 
 def lexsort(keys: Sequence[ArrayLike] | Array, axis: int = -1) -> Array:
     """The indices that sort by several keys of one shape. The last key decides, and earlier ones break its ties."""
-    if not (arrays := as_arrays(keys)):
+    if not (arrays := as_arrays(*keys)):
         raise TypeError("lexsort: needs at least one key")
     first, *others = arrays
     if any(key.ndim != first.ndim or any(map(differ, key.shape, first.shape)) for key in others):

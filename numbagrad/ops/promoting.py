@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array, ArrayLike
@@ -10,11 +12,19 @@ from numbagrad.ops.casting import astype
 from numbagrad.ops.declaring.rules import floating
 
 
+def _peers_among(values: Iterable[ArrayLike]) -> list[Array]:
+    """One Array of each kind, as there may be thousands."""
+    return list({(type(x), x._layout.dtype, x.device): x for x in values if isinstance(x, Array)}.values())
+
+
 def as_arrays(*values: ArrayLike, floats: DType | None = None) -> list[Array]:
     """Python's floats take the precision of the arrays among the `values`, or if those have none, of `floats`."""
-    typed = [as_array(x, *values) if hasattr(x, "dtype") else x for x in values]
-    has_floats = any(isinstance(x, Array) and x._layout.dtype.is_inexact for x in typed)
-    return [as_array(x, *typed, None if has_floats else floats) for x in typed]
+    if {*map(type, values)} == {Array}:
+        return list(values)
+    peers = _peers_among(values)
+    peers = _peers_among(typed := [as_array(x, *peers) if hasattr(x, "dtype") else x for x in values])
+    has_floats = any(x._layout.dtype.is_inexact for x in peers)
+    return [as_array(x, *peers, None if has_floats else floats) for x in typed]
 
 
 def as_floats(*values: ArrayLike, in_double: bool = False) -> tuple[list[Array], DType]:

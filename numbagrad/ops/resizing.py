@@ -35,7 +35,8 @@ def _along(x: Array, axis: int | None, caller: str) -> tuple[Array, int]:
 
 def _is_index_within(obj: Any, size: int) -> bool:
     """Then slices can do the work, which is quicker than a gather."""
-    return type(obj) is not bool and is_known((obj, size)) and isinstance(obj, int | np.integer) and -size <= obj < size
+    is_index = type(obj) is int or isinstance(obj, np.integer)
+    return is_index and is_known(size) and -size <= int(obj) < size
 
 
 def _kept(obj: Any, size: int, device: str) -> Array:

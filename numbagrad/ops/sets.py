@@ -22,11 +22,12 @@ from numbagrad.ops.creation import arange
 from numbagrad.ops.declaring.axes import one_axis
 from numbagrad.ops.declaring.regions import part
 from numbagrad.ops.orderings import lexsort
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.scans import cumsum
 from numbagrad.ops.scattering import take
 from numbagrad.ops.searching import TRUE_POSITIONS
 from numbagrad.ops.shaping import moveaxis, reshape
-from numbagrad.ops.slicing import as_arrays, concat
+from numbagrad.ops.slicing import concat
 from numbagrad.ops.sorting import argsort, in_row, of_one_dtype, search, searchsorted, sort, sort_rows
 
 __all__ = [
@@ -244,7 +245,7 @@ def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, ret
     With `return_indices`, also where each first occurs in the flattened `ar1`, and where in `ar2`.
     NumPy's hint `assume_unique` changes nothing.
     """
-    ar1, ar2 = of_one_dtype(*as_arrays([ar1, ar2]))
+    ar1, ar2 = of_one_dtype(*as_arrays(ar1, ar2))
     first = _Runs(ar1, keeps_order=return_indices)
     is_common = isin(first.values, ar2)
     common = first.values[is_common]
@@ -256,12 +257,12 @@ def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, ret
 
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     """The distinct elements of `ar1` that are not in `ar2`, sorted; or with `assume_unique`, in their own order."""
-    ar1, ar2 = as_arrays([ar1, ar2])
+    ar1, ar2 = as_arrays(ar1, ar2)
     values = _flat(ar1) if assume_unique else unique(ar1)
     return values[isin(values, ar2, invert=True)]
 
 
 def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     """The distinct elements that are in just one of the arrays, sorted. `assume_unique` saves two sorts."""
-    values, counts = unique_counts(concat([x if assume_unique else unique(x) for x in as_arrays([ar1, ar2])], None))
+    values, counts = unique_counts(concat([x if assume_unique else unique(x) for x in as_arrays(ar1, ar2)], None))
     return values[counts == 1]

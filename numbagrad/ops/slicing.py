@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numbagrad.base.deferred import differ, is_known, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, ArrayLike
+from numbagrad.core.arrays import Array, ArrayLike, on_device_of
 from numbagrad.core.operands import Ref, as_array
 from numbagrad.core.operators import Operator, View
 from numbagrad.ir.tasks import Loop, Opcode, Task, number
@@ -24,6 +24,7 @@ from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import common_dtype
 from numbagrad.ops.interchange import adopted
 from numbagrad.ops.overlaps import Box, added_by_regions
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.shaping import reshape
 
 __all__ = ["concat", "split", "stack"]
@@ -191,22 +192,16 @@ def _joined_by_numpy(join: Callable[..., Any], arrays: list[ArrayLike], axis: in
         return None
 
 
-def _peers_among(values: Iterable[ArrayLike]) -> Iterable[Array]:
-    return {(type(x), x._layout.dtype, x.device): x for x in values if isinstance(x, Array)}.values()
-
-
-def as_arrays(values: Iterable[ArrayLike], dtype: DTypeLike = None) -> list[Array]:
-    """`as_array` of each, with the others as its peers: Python's floats take their precision, or that of `dtype`."""
-    if {*map(type, values := list(values))} == {Array}:
-        return values
-    peers = _peers_among(values)
-    typed = [as_array(x, *peers) if isinstance(x, np.ndarray | np.generic) else x for x in values]
-    all_peers = [*_peers_among(typed), None if dtype is None else dtypes.as_dtype(dtype)]
-    return [as_array(x, *all_peers) for x in typed]
+def as_pieces(values: Sequence[ArrayLike], dtype: DTypeLike) -> list[Array]:
+    """`as_arrays`, but Python's floats are not rounded before they become a given `dtype`."""
+    if dtype is None:
+        return as_arrays(*values)
+    with on_device_of(values):
+        return [as_array(x, dtypes.float64) for x in values]
 
 
 def _joinable(arrays: list[ArrayLike], dtype: DTypeLike, casting: str, caller: str) -> tuple[list[Array], DType]:
-    if not (pieces := as_arrays(arrays, dtype)):
+    if not (pieces := as_pieces(arrays, dtype)):
         raise ValueError(f"{caller}: needs at least one array")
     common = common_dtype(*{x._layout: None for x in pieces}) if dtype is None else dtypes.as_dtype(dtype)
     if dtype is not None or casting != "same_kind":

@@ -10,8 +10,9 @@ from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.ops.casting import copy
 from numbagrad.ops.declaring.axes import integer, one_axis
+from numbagrad.ops.promoting import as_arrays
 from numbagrad.ops.shaping import expand_dims, with_rank
-from numbagrad.ops.slicing import are_indices, as_arrays, concat, split
+from numbagrad.ops.slicing import are_indices, as_pieces, concat, split
 
 __all__ = [
     "append",
@@ -54,23 +55,23 @@ def atleast_3d(*arys: ArrayLike) -> Any:
 
 def vstack(tup: Sequence[ArrayLike], *, dtype: DTypeLike = None, casting: str = "same_kind") -> Array:
     """The arrays one below the other, along the first axis. A vector counts as a row."""
-    return concat([with_rank(x, 2) for x in as_arrays(tup, dtype)], 0, dtype=dtype, casting=casting)
+    return concat([with_rank(x, 2) for x in as_pieces(list(tup), dtype)], 0, dtype=dtype, casting=casting)
 
 
 def hstack(tup: Sequence[ArrayLike], *, dtype: DTypeLike = None, casting: str = "same_kind") -> Array:
     """The arrays side by side, along the second axis. Vectors and numbers are joined into one vector."""
-    pieces = [with_rank(x, 1) for x in as_arrays(tup, dtype)]
+    pieces = [with_rank(x, 1) for x in as_pieces(list(tup), dtype)]
     return concat(pieces, 1 if pieces and pieces[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
 def dstack(tup: Sequence[ArrayLike]) -> Array:
     """The arrays one behind the other, along the third axis, after `atleast_3d`."""
-    return concat([atleast_3d(x) for x in as_arrays(tup)], 2)
+    return concat([atleast_3d(x) for x in as_arrays(*tup)], 2)
 
 
 def column_stack(tup: Sequence[ArrayLike]) -> Array:
     """The arrays side by side, along the second axis. A vector counts as a column."""
-    return concat([x if x.ndim > 1 else with_rank(x, 2).T for x in as_arrays(tup)], 1)
+    return concat([x if x.ndim > 1 else with_rank(x, 2).T for x in as_arrays(*tup)], 1)
 
 
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
@@ -99,7 +100,7 @@ def block(arrays: Any) -> Array:
     given, depths = zip(*_blocks_in(arrays), strict=True)
     if len(set(depths)) > 1:
         raise ValueError(f"block: all blocks must lie equally deep in the lists, got depths {sorted(set(depths))}")
-    blocks = as_arrays(given)
+    blocks = as_arrays(*given)
     rank, remaining = max(depths[0], *(x.ndim for x in blocks)), iter(blocks)
 
     def joined(nested: Any, axis: int) -> Array:

@@ -44,6 +44,7 @@ CALLS = [
     lambda xp, v, m, t: xp.atleast_3d(v, m, t, v[0]),
     lambda xp, m: xp.vstack(m),
     lambda xp, v: xp.vstack([v, [0.1] * 5], dtype="float32"),
+    lambda xp, v: xp.hstack([xp.astype(v, "float32"), 0.1], dtype=float),
     lambda xp, v: xp.hstack([v, v], dtype=int, casting="unsafe"),
     lambda xp, v, i: xp.concatenate([v, i], dtype=complex),
     lambda xp, i: xp.stack([i, i], 1, dtype=float),

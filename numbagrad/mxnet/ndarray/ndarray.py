@@ -146,14 +146,14 @@ class NDArray(MXArray, dialect=ND):
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Array:  # type: ignore[override]
         return ops.astype(self, "float32" if dtype is None else dtype, copy=copy)
 
-    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> Array:
+    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> Array:  # type: ignore[override]
         """With the codes of `nd.reshape`, but over the same memory."""
         if bool(sizes) == (shape is not None):
             raise TypeError("reshape: needs one shape, as arguments or as `shape=`")
         codes = shape if not sizes else sizes[0] if len(sizes) == 1 else sizes
         return ops.reshape(self, decoded(codes, self.shape, reverse))
 
-    def flatten(self, inplace: bool = False) -> Array:
+    def flatten(self, inplace: bool = False) -> Array:  # type: ignore[override]
         return _view_or_copy(ops.reshape(self, flat_shape(self.shape)), inplace)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> Array:

@@ -140,7 +140,7 @@ class ndarray(_Methods, dialect=NP):
         require_c_order("flatten", order)
         return ops.reshape(self, -1, copy=True)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Array:
+    def reshape(self, *shape: Any, order: str = "C") -> Array:  # type: ignore[override]
         require_c_order("reshape", order)
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, copy=True)
 
