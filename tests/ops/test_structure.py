@@ -32,15 +32,15 @@ CALLS = [
     lambda xp, v: xp.append(v, [0.1, 0.2]),
     lambda xp, m: xp.insert(m, 1, [0.1, 2, 3], axis=1),
     lambda xp, m: xp.delete(m, -1, 1),
-    lambda xp, v: xp.r_[0.1, v, 0:0.35:0.1, 0:1:4j],
     lambda xp, m: xp.reshape(m, (2, 6), order="F"),
-    lambda xp, rows: xp.unique(rows, True, True, True, axis=0),
-    lambda xp, i: xp.unravel_index(i + 1, (2, 3), order="F"),
-    lambda xp, m: after(xp.fill_diagonal, m.T, [0.1, 0.2]),
     lambda m: after(type(m).sort, m, 0),
     lambda m: assigned(m, np.s_[::5], 0.1),
     lambda m: m.view("uint32"),
     # From here on, nightly
+    lambda xp, v: xp.r_[0.1, v, 0:0.35:0.1, 0:1:4j],
+    lambda xp, rows: xp.unique(rows, True, True, True, axis=0),
+    lambda xp, i: xp.unravel_index(i + 1, (2, 3), order="F"),
+    lambda xp, m: after(xp.fill_diagonal, m.T, [0.1, 0.2]),
     lambda xp, v, m, t: xp.atleast_3d(v, m, t, v[0]),
     lambda xp, m: xp.vstack(m),
     lambda xp, v: xp.vstack([v, [0.1] * 5], dtype="float32"),
@@ -210,7 +210,7 @@ def assert_same_trees(got, want):
         assert_same_trees(*pair)
 
 
-@each_of(CALLS, 12)
+@each_of(CALLS, 8)
 def test_options(call):
     assert_same_trees(run(call, ng), run(call, np))
 
@@ -265,6 +265,7 @@ def test_layouts(order):
     assert ng.zeros((2, 3), order="F").strides == (4, 8)
 
 
+@pytest.mark.nightly
 def test_piecewise_keeps_other_elements_out_of_the_gradient():
     gradient = ng.grad(lambda x: ng.piecewise(x, [x > 0], [ng.sqrt, 0]).sum())(ng.array([-1.0, 4.0], float))
     assert gradient.tolist() == [0, 0.25]
@@ -281,6 +282,7 @@ def test_writes_in_place_have_gradients():
     assert ng.grad(loss)(ng.array([3.0, 1, 2], float)).tolist() == [100, 0, 12]
 
 
+@pytest.mark.nightly
 def test_a_masked_write_under_pause_keeps_the_history_of_the_rest():
     (x := ng.array([1.0, 2], float)).attach_grad()
     with ng.autograd.record():
