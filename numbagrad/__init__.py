@@ -82,6 +82,7 @@ from numbagrad.ops.reductions import *
 from numbagrad.ops.repeating import *
 from numbagrad.ops.resizing import *
 from numbagrad.ops.scans import *
+from numbagrad.ops.scatter_extremes import *
 from numbagrad.ops.scattering import *
 from numbagrad.ops.searching import *
 from numbagrad.ops.selection import *

@@ -51,6 +51,15 @@ _add("stop_gradient", REAL, theirs="detach")
 _add("logsumexp", REAL, run=_with(1))
 _add("topk", inputs.DISTINCT, run=_with(5))
 _add("scatter_add", REAL, inputs.places, REAL, theirs="index_add", their_run=lambda f, x, *rest: f(x, 0, *rest))
+for _name, _reduce in {"scatter_max": "amax", "scatter_min": "amin"}.items():
+    _add(
+        _name,
+        REAL,
+        inputs.places,
+        REAL,
+        theirs="scatter_reduce",
+        their_run=lambda f, x, rows, values, how=_reduce: f(x, 0, rows[:, None].expand_as(values), values, how),
+    )
 _add(
     "index_update",
     REAL,

@@ -7,13 +7,14 @@ a row are far apart in memory. Where folds span the rows, as a batch norm's do, 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numbagrad.ir.program import Instruction, Program, StrideClass, pass_count, passes_before
+from numbagrad.ir.program import ELEMENT_STORES, Instruction, Program, StrideClass, pass_count, passes_before
 from numbagrad.ir.tasks import Body, Opcode
-from numbagrad.kernels import tile
+from numbagrad.kernels import scalar, tile
 from numbagrad.kernels.primitive import bind
 from numbagrad.kernels.source import Generated, SourceWriter
 from numbagrad.kernels.values import TargetInfo
@@ -24,7 +25,8 @@ _ACCESSORS: dict[Opcode, Body] = {
     Opcode.WORD: tile.word,
     Opcode.STORE: tile.store,
     Opcode.STORE_ROW: tile.store,
-    Opcode.ACCUMULATE: bind(tile.store, adds=True),
+    Opcode.ACCUMULATE: bind(tile.store, combine=operator.add),
+    Opcode.MAXIMIZE: bind(tile.store, combine=scalar.maximum),
 }
 
 
@@ -98,7 +100,7 @@ class _CpuWriter(SourceWriter):
             moves = instruction.opcode in (Opcode.LOAD, Opcode.WORD) and self.stride_classes[
                 instruction.operand
             ] not in ((StrideClass.SCALAR,) if self.across else (StrideClass.SCALAR, StrideClass.BROADCAST))
-            is_store = instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)
+            is_store = instruction.opcode in ELEMENT_STORES
             same.append(
                 instruction.opcode is Opcode.FOLD
                 or (not moves and not is_store and all(same[a] for a in instruction.arguments))
@@ -113,7 +115,7 @@ class _CpuWriter(SourceWriter):
                 index
                 for index, instruction in enumerate(self.instructions)
                 if (instruction.opcode is Opcode.FOLD and self.depths[index] == number + 1)
-                or (instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE) and self.depths[index] == number)
+                or (instruction.opcode in ELEMENT_STORES and self.depths[index] == number)
             ]
             touched, pending = set(goals), [a for goal in goals for a in self.instructions[goal].arguments]
             while pending:
@@ -187,7 +189,7 @@ class _CpuWriter(SourceWriter):
         suffix = f"_{number}" if number else ""
         variables = {index: self.of_row.get(index, f"v{index}{suffix}") for index in indices}
         inner = [index for index in indices if not self.hoisted[index]]
-        stores = [index for index in inner if self.instructions[index].opcode in (Opcode.STORE, Opcode.ACCUMULATE)]
+        stores = [index for index in inner if self.instructions[index].opcode in ELEMENT_STORES]
         # Loads and stores branch on `count`, so they are grouped around one block of arithmetic.
         # An output may be an input too, which is another reason to store last.
         for index in sorted(inner, key=lambda index: (bool(self.instructions[index].arguments), index in stores)):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from numbagrad.base.dtypes import DType
 from numbagrad.ir.tasks import FOLD, WORD, Access, Body, Buffer, Expr, Fault, Fold, Loop, Opcode, rewrite, walk
 
-STORES = (Opcode.STORE, Opcode.ACCUMULATE, Opcode.MAXIMIZE, Opcode.STORE_ROW)
+ELEMENT_STORES = (Opcode.STORE, Opcode.ACCUMULATE, Opcode.MAXIMIZE)
+STORES = (*ELEMENT_STORES, Opcode.STORE_ROW)
 BY_ROW = frozenset({Opcode.FOLD, Opcode.STORE_ROW})  # a map has neither
 
 
@@ -123,7 +124,7 @@ def passes_before(instructions: Sequence[Instruction]) -> list[int]:
 def pass_count(instructions: tuple[Instruction, ...]) -> int:
     """How often the kernel runs along each row."""
     ends = zip(instructions, passes_before(instructions), strict=True)
-    return max(depth + (instruction.opcode in (Opcode.STORE, Opcode.ACCUMULATE)) for instruction, depth in ends)
+    return max(depth + (instruction.opcode in ELEMENT_STORES) for instruction, depth in ends)
 
 
 def split_first_pass(loop: Loop) -> tuple[Loop, Loop]:

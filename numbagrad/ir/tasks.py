@@ -70,7 +70,7 @@ class Opcode(Enum):
     REQUIRE = "require"  # value, condition; a Fault
     STORE = "store"  # value, [byte displacement]; an Access
     ACCUMULATE = "accumulate"  # like STORE, but adds to what is there
-    MAXIMIZE = "maximize"  # like STORE with a displacement, but keeps the greater. For GPUs
+    MAXIMIZE = "maximize"  # like STORE with a displacement, but keeps the greater of two signed integers
     STORE_ROW = "store_row"  # value; an Access that does not move along the reduced axes
 
     __hash__ = object.__hash__  # Enum's own is written in Python

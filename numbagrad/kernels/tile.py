@@ -9,7 +9,7 @@ A generated kernel's tile is `rows` by `length`, indexed by `i` and `j`, and fol
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -136,20 +136,20 @@ def store(
     value: Value,
     *displacement: Value,
     operand: TileOperand,
-    adds: bool = False,
+    combine: Callable[[Value, Value], Value] | None = None,
 ) -> None:
+    """`combine` takes what is there and `value`, and gives what is stored instead."""
     assert value.dtype is operand.dtype, f"{value.dtype} stored as {operand.dtype}"
     first, step = operand.locate(words, parameters, i, j)
-    if operand.lanes > 1 and operand.stride_class is StrideClass.STRIDED and not (displacement or adds):
+    if operand.lanes > 1 and operand.stride_class is StrideClass.STRIDED and not (displacement or combine):
         return memory.store_spaced(first, step, value.spread(operand.lanes), count)
     if operand.lanes > 1 and (operand.stride_class is not StrideClass.UNIT or any(d.lanes > 1 for d in displacement)):
         shifts = [memory.spill(d) for d in displacement]
-        add = (lambda old, new: old + new) if adds else None
-        memory.scatter(lambda lane: sum((shift(lane) for shift in shifts), first + lane * step), value, count, add)
+        memory.scatter(lambda lane: sum((shift(lane) for shift in shifts), first + lane * step), value, count, combine)
         return
     first, active = sum(displacement, first), count if operand.lanes > 1 else None
-    if adds:
-        value = memory.load(first, operand.dtype, operand.lanes, active) + value
+    if combine:
+        value = combine(memory.load(first, operand.dtype, operand.lanes, active), value)
     memory.store(first, value.spread(operand.lanes), active)
 
 

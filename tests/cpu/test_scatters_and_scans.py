@@ -37,6 +37,8 @@ def test_repeated_indices(shared, shape, axis, indices, values):
     key, sums = (*[slice(None)] * axis, indices), np.zeros(shape)
     np.add.at(sums, key, values)
     assert_same(ng.scatter_add(x, indices, values, axis), x + sums.astype("float32"), ulps=0)
+    np.maximum.at(greatest := x.copy(), key, values)
+    assert_same(ng.scatter_max(x, indices, values, axis), greatest, ulps=0)
     written = ng.array(x)
     written[key] = x[key] = values
     assert_same(written, x, ulps=0)
