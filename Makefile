@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto
 # Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
 TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
-.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-arm nightly warmup-bench fuzz lint docs bench
+.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-oldest-numba test-next-numba test-arm nightly warmup-bench fuzz lint docs bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -38,6 +38,15 @@ test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 test-toolkits: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps $(TOOLKITS)
 	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(PYTEST) -m nightly tests/mxnet/test_toolkits.py
+
+# The suite with the oldest Numba that is admitted; and with the newest that there is, release candidates included.
+test-oldest-numba: $(VENV)/numba/.test
+	$(<D)/bin/python -m pip install --quiet "numba==0.67.*"
+	$(<D)/bin/python -m pytest -q -n auto
+
+test-next-numba: $(VENV)/numba/.test
+	$(<D)/bin/python -m pip install --quiet --upgrade --pre numba
+	NUMBAGRAD_ALLOW_UNTESTED=1 $(<D)/bin/python -m pytest -q -n auto
 
 test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
@@ -86,6 +95,11 @@ $(VENV)/later/bin/python: | $(BIN)/python
 
 $(VENV)/later/.cuda: pyproject.toml | $(VENV)/later/bin/python
 	$(@D)/bin/python -m pip install --quiet --editable ".[test,cuda]" "numpy>=2.5"
+	touch $@
+
+$(VENV)/numba/.test: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@
 
 $(VENV)/gpu/.installed: pyproject.toml | $(BIN)/python

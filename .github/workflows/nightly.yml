@@ -41,3 +41,17 @@ jobs:
           name: warm-up-report
           path: .asv/html
           include-hidden-files: true
+
+  numba:
+    strategy:
+      fail-fast: false
+      matrix:
+        series: [oldest, next]
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-${{ matrix.series }}-numba

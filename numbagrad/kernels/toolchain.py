@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 from importlib import import_module
 
-_TESTED = {"numba": "0.68", "llvmlite": "0.50"}  # we drive their pipelines through classes that are not public
+# We drive their pipelines through classes that are not public. The newest series is last.
+_TESTED = {"numba": ("0.67", "0.68"), "llvmlite": ("0.49", "0.50")}
 
 
 def check_interpreter() -> None:
@@ -23,8 +25,8 @@ def check_interpreter() -> None:
 
 def check_version(package: str) -> None:
     version, tested = import_module(package).__version__, _TESTED[package]
-    if not version.startswith(f"{tested}."):
+    if ".".join(version.split(".")[:2]) not in tested and os.environ.get("NUMBAGRAD_ALLOW_UNTESTED") != "1":
         raise ImportError(
-            f"numbagrad works with {package} {tested}, and {version} is installed; "
-            f'run `pip install "{package}=={tested}.*"`'
+            f"numbagrad works with {package} {' and '.join(tested)}, and {version} is installed; "
+            f'run `pip install "{package}=={tested[-1]}.*"`'
         )

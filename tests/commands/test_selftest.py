@@ -1,5 +1,6 @@
 """`python -m numbagrad selftest`."""
 
+import numba
 import pytest
 from support import attempt
 
@@ -12,7 +13,12 @@ def test_it_passes_and_reports(device, request):
     is_stand_in = device != "cpu" and request.getfixturevalue("stand_in")
     done = attempt("-m", *["standin"] * bool(is_stand_in), "numbagrad", "selftest", "--device", device)
     assert done.returncode == 0, done.stdout + done.stderr
-    for words in ("numba 0.68", "ok      12 training steps", "GB/s", f"{device}: 16 of 16 checks passed"):
+    for words in (
+        f"numba {numba.__version__}",
+        "ok      12 training steps",
+        "GB/s",
+        f"{device}: 16 of 16 checks passed",
+    ):
         assert words in done.stdout
     assert ("compute capability" in done.stdout) == (device != "cpu")
 

@@ -11,7 +11,7 @@ import pytest
 from support import attempt, posix_only, run_python
 
 import numbagrad as ng
-from numbagrad.kernels import cache, scalar
+from numbagrad.kernels import cache, scalar, toolchain
 from numbagrad.ops.declaring.elementwise import pointwise
 from numbagrad.ops.declaring.rules import promoted
 
@@ -143,8 +143,14 @@ def test_an_untested_compiler_is_named(package, tmp_path):
     source = f"import {package}; {package}.__version__ = '9.9.0'\n{textwrap.dedent(PROGRAM)}"
     assert (
         f'and 9.9.0 is installed; run `pip install "{package}=='
-        in attempt("-c", source, NUMBAGRAD_CACHE_DIR=tmp_path).stderr
+        in attempt("-c", source, NUMBAGRAD_CACHE_DIR=tmp_path, NUMBAGRAD_ALLOW_UNTESTED=0).stderr
     )
+
+
+def test_an_untested_compiler_can_be_tried(monkeypatch):
+    monkeypatch.setattr("numba.__version__", "9.9.0")
+    monkeypatch.setenv("NUMBAGRAD_ALLOW_UNTESTED", "1")
+    assert toolchain.check_version("numba") is None
 
 
 def test_the_longest_unused_entries_make_room(tmp_path, monkeypatch):
