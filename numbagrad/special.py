@@ -21,6 +21,7 @@ from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import real_floating
+from numbagrad.ops.keywords import add_keywords
 from numbagrad.ops.maths import beta as betas, entropy, normal, special as gammas
 from numbagrad.ops.nn import activations
 from numbagrad.ops.nn.softmax import log_softmax_over, softmax_over
@@ -57,6 +58,7 @@ __all__ = [
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_NO_UFUNCS = ("log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax")  # in SciPy
 _HIGHEST_ORDER = 20  # of polygamma, whose kernel grows with the square of it
 
 
@@ -283,3 +285,6 @@ def log_ndtr(x: ArrayLike, /) -> Array:
 def ndtri(p: ArrayLike, /) -> Array:
     """The standard normal quantile, or probit: the inverse of `ndtr`, on [0, 1]."""
     return normal.ndtri(*_floats("ndtri", p))
+
+
+add_keywords(globals(), [globals()[name] for name in __all__ if name not in _NO_UFUNCS])

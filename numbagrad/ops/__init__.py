@@ -36,6 +36,7 @@ from numbagrad.ops.interchange import (
     on_host as on_host,
     only_element as only_element,
 )
+from numbagrad.ops.keywords import add_out as _add_out
 from numbagrad.ops.linalg.contraction import *
 from numbagrad.ops.linalg.vectors import *
 from numbagrad.ops.manipulation import *
@@ -89,3 +90,4 @@ from numbagrad.ops.synonyms import *
 from numbagrad.ops.writing import assign as assign, update as update
 
 vars(_lookup.ops).update((name, value) for name, value in dict(globals()).items() if not name.startswith("_"))
+_add_out(vars(_lookup.ops))

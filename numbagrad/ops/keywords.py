@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from numbagrad.base import lookup
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
@@ -25,34 +24,46 @@ Function = Callable[..., Any]
 
 # Beside NumPy's ufuncs and the reductions that take `where`.
 _WITH_OUT = frozenset(
-    """argmax argmin choose clip compress concat cumprod cumsum cumulative_prod cumulative_sum dot einsum fix isneginf
+    """argmax argmin choose clip compress concat cumprod cumsum cumulative_prod cumulative_sum dot einsum isneginf
     isposinf median nanargmax nanargmin nancumprod nancumsum nanmedian nanpercentile nanquantile outer percentile ptp
     quantile round stack take trace""".split()
 )
 _signatures: dict[int, inspect.Signature] = {}  # by the number of operands; slow to make
 
 
-def add_keywords(namespace: dict[str, Any], elementwise: dict[str, int] | None = None) -> None:
+def add_keywords(namespace: dict[str, Any], elementwise: Collection[Function] = ()) -> None:
     """Replace the functions in a module's `globals()` by ones with NumPy's keywords.
 
-    `elementwise` has the number of operands of those that are neither `@pointwise` nor named as a ufunc of NumPy's.
+    `elementwise` has those that are so, but are neither `@pointwise` nor named as a ufunc of NumPy's.
     """
-    public: dict[Function, Function] = {}
-    for name, function in namespace.items():
-        if name[0] == "_" or not inspect.isfunction(function):
-            continue
-        if function not in public:
-            ufunc = vars(np).get(name)
-            if operands := (elementwise or {}).get(name) or _count_operands(function, ufunc):
-                public[function] = _elementwise(function, operands)
-            elif function in MASKABLE or name in _WITH_OUT or isinstance(ufunc, np.ufunc):
-                public[function] = _with_out(function)
-                if getattr(lookup.ops, name, None) is function:  # for Array's method of that name
-                    setattr(lookup.ops, name, public[function])
-            else:
-                continue
-            public[function].__module__, public[function].__qualname__ = namespace["__name__"], name  # for pickle
-    namespace.update({name: public[f] for name, f in namespace.items() if inspect.isfunction(f) and f in public})
+
+    def wrapped(name: str, function: Function) -> Function | None:
+        ufunc = vars(np).get(name)
+        operands = len(inspect.signature(function).parameters) if function in elementwise else 0
+        if operands := operands or _count_operands(function, ufunc):
+            return _elementwise(function, operands)
+        return _with_out(function) if isinstance(ufunc, np.ufunc) else _if_it_takes_out(name, function)
+
+    _replace(namespace, wrapped)
+
+
+def add_out(namespace: dict[str, Any]) -> None:
+    """The same, but for the elementwise functions. That is enough for Array's methods."""
+    _replace(namespace, _if_it_takes_out)
+
+
+def _if_it_takes_out(name: str, function: Function) -> Function | None:
+    return _with_out(function) if function in MASKABLE or name in _WITH_OUT else None
+
+
+def _replace(namespace: dict[str, Any], wrapped: Callable[[str, Function], Function | None]) -> None:
+    functions = {name: f for name, f in namespace.items() if name[0] != "_" and inspect.isfunction(f)}
+    wrappers: dict[Function, Function] = {}  # one for all the names of a function
+    for name, function in functions.items():
+        if function not in wrappers and (wrapper := wrapped(name, function)):
+            wrappers[function] = wrapper
+            wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # where pickle looks
+    namespace.update({name: wrappers[f] for name, f in functions.items() if f in wrappers})
 
 
 def _count_operands(function: Function, ufunc: Any) -> int:

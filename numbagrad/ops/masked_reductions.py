@@ -65,7 +65,7 @@ def reduce_chosen(function: Function, x: Array, mask: ArrayLike, initial: ArrayL
     if initial is not None and join is None:
         raise TypeError(f"{function.__name__} takes no initial")
     if neutral is None:
-        return _moment(function, x, chosen, **options)
+        return _moment(function, x, chosen, options)
     total = function(x if chosen is None else where(chosen, x, neutral), **options)
     return total if join is None or initial is None else join(total, _like(initial, total))
 
@@ -87,15 +87,11 @@ def _extreme(function: Function, x: Array, chosen: Array | None, initial: ArrayL
     return join(where(found == found, found, start) if ignores_nan else found, start)
 
 
-def _moment(function: Function, x: Array, chosen: Array | None, dtype: Any = None, **options: Any) -> Array:
+def _moment(function: Function, x: Array, chosen: Array | None, options: dict[str, Any]) -> Array:
+    """The elements that are not chosen become NaN. Those that were NaN already must still count."""
     assert chosen is not None
-    x = astype(x, floating(x._layout).result if dtype is None else dtype, copy=False)
     if not x._layout.dtype.is_inexact:
-        raise TypeError(f"{function.__name__}: dtype must be a floating type, got {x._layout.dtype}")
-    if correction := options.pop("correction", 0):
-        if options.get("ddof"):
-            raise ValueError(f"{function.__name__}: give correction or ddof, not both")
-        options["ddof"] = correction
+        x = astype(x, options.get("dtype") or floating(x._layout).result)
     result = _MOMENTS[function](where(chosen, x, math.nan), **options)
     if _MOMENTS[function] is function:
         return result

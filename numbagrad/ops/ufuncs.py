@@ -26,9 +26,10 @@ from numbagrad.ops.indexing import get_item
 from numbagrad.ops.masked_reductions import as_mask, reduce_chosen
 from numbagrad.ops.maths.arithmetic import negative
 from numbagrad.ops.maths.comparisons import where
+from numbagrad.ops.scatter_extremes import scatter_max, scatter_min
 from numbagrad.ops.scattering import scatter_add
 from numbagrad.ops.shaping import broadcast_to, reshape
-from numbagrad.ops.statistics import logsumexp
+from numbagrad.ops.statistics import logsumexp, nanmax, nanmin
 
 Function = Callable[..., Any]
 
@@ -152,12 +153,16 @@ _REDUCTIONS: dict[str, Function] = {
     "minimum": reductions.min,
     "logical_and": reductions.all,
     "logical_or": reductions.any,
+    "fmax": nanmax,
+    "fmin": nanmin,
     "logaddexp": logsumexp,
 }
 _SCANS: dict[str, Function] = {"add": scans.cumsum, "multiply": scans.cumprod}
 _SCATTERS: dict[str, Function] = {
     "add": scatter_add,
     "subtract": lambda x, positions, values: scatter_add(x, positions, negative(values)),
+    "maximum": scatter_max,
+    "minimum": scatter_min,
 }
 # Each takes the elementwise function of two operands first.
 METHODS: dict[str, Function] = {"outer": _outer, "reduce": _reduce, "accumulate": _accumulate, "at": _at}

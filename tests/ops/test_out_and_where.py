@@ -141,7 +141,7 @@ def test_methods_of_ufuncs():
         same(xp.subtract.outer(x, x[0]), np.subtract.outer(data, data[0]))
         same(xp.maximum.reduce(x), data.max(0))
         same(xp.add.accumulate(x, 1), data.cumsum(1))
-        for name in ("add", "subtract"):
+        for name in ("add", "subtract", "maximum", "minimum"):
             for key in ([0, 0, -1], (slice(None), [1, 1]), ([0, 0], [2, 2]), data > 0):
                 getattr(xp, name).at(x, key, 0.5)
                 getattr(np, name).at(want := data.copy(), key, 0.5)
@@ -149,6 +149,11 @@ def test_methods_of_ufuncs():
                 x[...] = data
     np.multiply.at(x, [0, 0], 3)  # which we do not have
     same(x, data * [[9], [1], [1]])
+
+
+def test_special_functions_take_out_too():
+    x, out = ng.array([0.0, 0.5], "f8"), ng.ones(2, "f8")
+    same(ng.special.xlogy(x, x, out=out, where=x > 0), np.array([1, 0.5 * np.log(0.5)]))
 
 
 def test_numpy_runs_what_we_cannot():
