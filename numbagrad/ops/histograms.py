@@ -29,7 +29,7 @@ from numbagrad.ops.sorting import searchsorted
 
 __all__ = ["digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
-Range = Sequence[Any] | None
+Range = Any  # the two ends, or None
 
 
 def _as_values(data: ArrayLike, caller: str, *peers: Any) -> Array:
@@ -87,7 +87,7 @@ def _given_edges(values: Array, bins: ArrayLike, caller: str) -> Array:
 
 
 def _is_count(bins: Any) -> bool:
-    return not (isinstance(bins, list | tuple | range) or getattr(bins, "ndim", 0))
+    return not (isinstance(bins, list | tuple | range) or getattr(bins, "shape", ()))
 
 
 def _shown_dtype(data: ArrayLike, bins: Any, ends: Range) -> DType:

@@ -84,7 +84,8 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
 
     Leading zeros are kept, where NumPy drops them: they have gradients too.
     """
-    return convolve(*_coefficients("polymul", a1, a2))
+    first, second = _coefficients("polymul", a1, a2)
+    return convolve(first, second)
 
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:

@@ -24,13 +24,13 @@ DATA = {
     "long": RANDOM.normal(size=300),
 }
 EVERYDAY = """
-    np.isclose(n, n + 1e-9); np.allclose(v, v + 1e-9); np.allclose(n, n); np.array_equal(n, n, True)
-    np.array_equal(v, a); np.array_equiv(v, v[None]); np.average(a, 1, w, True); np.percentile(v, [5, 50]); np.cov(a)
-    np.corrcoef(v, w); np.convolve(v, w[:3], "same"); np.gradient(v, 0.5); np.trapezoid(a, w); np.histogram(long, 7)
-    np.logspace(v[0], 2, 5); np.polyval(w, v); np.interp(v, w, v, period=1.25); np.linalg.lstsq(a.T, v); np.fft.fft2(a)
-    np.nancumsum(n); np.iscomplexobj(z); np.isrealobj([1, [2j]][1])
+    np.allclose(v, v + 1e-9); np.allclose(n, n); np.array_equal(n, n, True); np.array_equal(v, a)
+    np.array_equiv(v, v[None]); np.percentile(v, [5, 50]); np.convolve(v, w[:3], "same"); np.histogram(long, 7)
+    np.iscomplexobj(z); np.isrealobj([[1], [2j]])
 """
 FURTHER = """
+    np.isclose(n, n + 1e-9); np.average(a, 1, w, True); np.corrcoef(v, w); np.gradient(v, 0.5); np.trapezoid(a, w)
+    np.logspace(v[0], 2, 5); np.interp(v, w, v, period=1.25); np.linalg.lstsq(a.T, v); np.nancumsum(n)
     np.isclose(n[:, None], n, equal_nan=True); np.isclose(i + 2**40, 2**40, 0, 3); np.isclose(a, v, w / 2)
     np.allclose(1.0, 1 + 1e-10, 1e-12, 0); np.allclose(z, z + 1e-3j); np.array_equal([1, 2], [1.0, 2.0])
     np.array_equiv(v, a.T); np.array_equal(v[:0], v[:0]); np.array_equal([0.1], [0.1 + 1e-12]); np.absolute(z)

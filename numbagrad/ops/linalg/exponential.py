@@ -46,17 +46,17 @@ def _expm(x: NumPyArray, /) -> Any:
     """
     stack = x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]).astype(np.promote_types(x.dtype, np.float64))
     norms = np.abs(stack).sum(1).max(1, initial=0)
-    is_finite, diagonal = np.isfinite(norms), (slice(None), *np.diag_indices(x.shape[-1]))
+    is_finite, k = np.isfinite(norms), np.arange(x.shape[-1])
     squarings = np.frexp(norms / _GREATEST_NORM)[1].clip(0)
     rest = _exp_less_identity(np.where(is_finite[:, None, None], stack, 0) * 0.5 ** squarings[:, None, None])
     ones = np.ones(stack.shape[:2])
     for step in range(squarings.max(initial=0)):
-        moved = np.where(rest[diagonal].real + ones > 0.5, 1.0, 0.0)
-        rest[diagonal] += ones - moved
+        moved = np.where(rest[:, k, k].real + ones > 0.5, 1.0, 0.0)
+        rest[:, k, k] += ones - moved
         ones, unfinished = moved, squarings > step
         part, marks = rest[unfinished], ones[unfinished]
         rest[unfinished] = part @ part + part * (marks[:, :, None] + marks[:, None, :])
-    rest[diagonal] += ones
+    rest[:, k, k] += ones
     rest[~is_finite] = np.nan
     return rest.reshape(x.shape)
 
