@@ -151,7 +151,7 @@ def test_numpy_operands_keep_the_gradient():
     with ng.autograd.record():
         y = np.array([3, 4], "float32") * np.exp(x) + np.float32(2) * x
         with pytest.raises(TypeError, match="lose the gradient"):
-            np.cbrt(x)
+            np.polydiv(x, x)
     y.backward()
     assert_same(x.grad, [3 * np.e + 2, 4 * np.e**2 + 2], "float32")
     total = np.ones(2, "float32")
