@@ -53,7 +53,6 @@ from numbagrad.ops.histograms import *
 from numbagrad.ops.index_arrays import *
 from numbagrad.ops.indexing import *
 from numbagrad.ops.inspection import *
-from numbagrad.ops.keywords import add_keywords as _add_keywords
 from numbagrad.ops.linalg.contraction import *
 from numbagrad.ops.linalg.vectors import *
 from numbagrad.ops.manipulation import *
@@ -109,7 +108,6 @@ bool_ = bool
 ndarray = Array
 concatenate = concat
 power = pow
-_add_keywords(globals())
 _moved.add_old_names(__name__)
 
 

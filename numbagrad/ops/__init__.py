@@ -36,7 +36,7 @@ from numbagrad.ops.interchange import (
     on_host as on_host,
     only_element as only_element,
 )
-from numbagrad.ops.keywords import add_out as _add_out
+from numbagrad.ops.keywords import replace_in_families as _replace_in_families, with_keywords as _with_keywords
 from numbagrad.ops.linalg.contraction import *
 from numbagrad.ops.linalg.vectors import *
 from numbagrad.ops.manipulation import *
@@ -90,4 +90,9 @@ from numbagrad.ops.synonyms import *
 from numbagrad.ops.writing import assign as assign, update as update
 
 vars(_lookup.ops).update((name, value) for name, value in dict(globals()).items() if not name.startswith("_"))
-_add_out(vars(_lookup.ops))
+
+_wrappers = _with_keywords(globals())
+globals().update(_wrappers)
+_replace_in_families(_wrappers)
+# Array's methods take `out=` too. Its operators, such as `+`, have no use for that, and are spared the cost.
+vars(_lookup.ops).update((name, f) for name, f in _wrappers.items() if not hasattr(f, "operator"))

@@ -1,13 +1,14 @@
 """NumPy's `out=`, `where=` and their kin, for all public functions that have them.
 
-Operators are declared without these. The public namespaces wrap them here, so the library's own calls pay nothing.
+Operators are declared without these, and wrapped here once all are imported. So their calls of each other pay nothing.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,42 +29,40 @@ _WITH_OUT = frozenset(
     isposinf median nanargmax nanargmin nancumprod nancumsum nanmedian nanpercentile nanquantile outer percentile ptp
     quantile round stack take trace""".split()
 )
-_signatures: dict[int, inspect.Signature] = {}  # by the number of operands; slow to make
 
 
-def add_keywords(namespace: dict[str, Any], elementwise: Collection[Function] = ()) -> None:
-    """Replace the functions in a module's `globals()` by ones with NumPy's keywords.
+def with_keywords(namespace: Mapping[str, Any], elementwise: Collection[Function] = ()) -> dict[str, Function]:
+    """By name, a wrapper for each function of a module's `globals()` that takes any of them.
 
     `elementwise` has those that are so, but are neither `@pointwise` nor named as a ufunc of NumPy's.
     """
-
-    def wrapped(name: str, function: Function) -> Function | None:
-        ufunc = vars(np).get(name)
-        operands = len(inspect.signature(function).parameters) if function in elementwise else 0
-        if operands := operands or _count_operands(function, ufunc):
-            return _elementwise(function, operands)
-        return _with_out(function) if isinstance(ufunc, np.ufunc) else _if_it_takes_out(name, function)
-
-    _replace(namespace, wrapped)
-
-
-def add_out(namespace: dict[str, Any]) -> None:
-    """The same, but for the elementwise functions. That is enough for Array's methods."""
-    _replace(namespace, _if_it_takes_out)
-
-
-def _if_it_takes_out(name: str, function: Function) -> Function | None:
-    return _with_out(function) if function in MASKABLE or name in _WITH_OUT else None
-
-
-def _replace(namespace: dict[str, Any], wrapped: Callable[[str, Function], Function | None]) -> None:
     functions = {name: f for name, f in namespace.items() if name[0] != "_" and inspect.isfunction(f)}
     wrappers: dict[Function, Function] = {}  # one for all the names of a function
     for name, function in functions.items():
-        if function not in wrappers and (wrapper := wrapped(name, function)):
-            wrappers[function] = wrapper
-            wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # where pickle looks
-    namespace.update({name: wrappers[f] for name, f in functions.items() if f in wrappers})
+        ufunc = vars(np).get(name)
+        operands = len(inspect.signature(function).parameters) if function in elementwise else 0
+        if function in wrappers:
+            continue
+        if operands := operands or _count_operands(function, ufunc):
+            wrappers[function] = _elementwise(function, operands)
+        elif function in MASKABLE or name in _WITH_OUT or isinstance(ufunc, np.ufunc):
+            wrappers[function] = _with_out(function)
+    return {name: wrappers[f] for name, f in functions.items() if f in wrappers}
+
+
+def replace_in_families(wrappers: Mapping[str, Function]) -> None:
+    """Put each wrapper where its function is exported, and where it is declared, as pickles name it by that."""
+    for path, module in list(sys.modules.items()):
+        if path.startswith("numbagrad.ops."):
+            vars(module).update({name: wrappers[name] for name in vars(module).get("__all__", ()) if name in wrappers})
+    for wrapper in wrappers.values():
+        setattr(sys.modules[wrapper.__module__], wrapper.__name__, wrapper)
+
+
+def _wrapping(function: Function, wrapper: Function, keywords: str) -> Any:
+    functools.update_wrapper(wrapper, function)
+    wrapper.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nIt takes {keywords}."
+    return wrapper
 
 
 def _count_operands(function: Function, ufunc: Any) -> int:
@@ -104,11 +103,7 @@ def _elementwise(function: Function, operands: int) -> Function:
             return function(x1, x2)
         return call_elementwise(function, [x1, x2], out, where, dtype, casting)
 
-    call: Any = (unary, binary)[operands - 1]
-    if operands not in _signatures:
-        _signatures[operands] = inspect.signature(call)
-    functools.update_wrapper(call, function, assigned=("__name__", "__doc__"))
-    call.__signature__, call.__code__ = _signatures[operands], call.__code__.replace(co_name=function.__name__)
+    call = _wrapping(function, (unary, binary)[operands - 1], "`out=`, `where=` and `dtype=`, as NumPy's ufuncs do")
     if operands == 2:
         vars(call).update({name: functools.partial(method, function) for name, method in METHODS.items()})
     return call
@@ -118,7 +113,6 @@ def _with_out(function: Function) -> Function:
     name, is_maskable = function.__name__, function in MASKABLE
     compute = functools.partial(_reduce, function) if is_maskable else function
 
-    @functools.wraps(function)
     def call(*arguments: Any, out: Any = None, **options: Any) -> Any:
         if out is None:
             return compute(*arguments, **options) if options else function(*arguments)
@@ -129,9 +123,7 @@ def _with_out(function: Function) -> Function:
         store(result, out, name)
         return out
 
-    keywords = "`out=`, `where=` and `initial=`" if is_maskable else "`out=`"
-    call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nIt takes {keywords} where NumPy's does."
-    return call
+    return _wrapping(function, call, "`out=`, and `where=` and `initial=` if NumPy's does" if is_maskable else "`out=`")
 
 
 def _reduce(function: Function, *arguments: Any, where: ArrayLike = True, initial: Any = None, **options: Any) -> Array:

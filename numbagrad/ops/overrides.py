@@ -56,7 +56,7 @@ def _is_scipys(ufunc: np.ufunc) -> bool:
 def _ours(module: str, name: str) -> Function | None:
     package = sys.modules["numbagrad"]
     function: Any = getattr(getattr(package, module) if module else package, name, None)
-    is_operator = inspect.isfunction(function) and inspect.unwrap(function).__module__.startswith("numbagrad.ops.")
+    is_operator = inspect.isfunction(function) and function.__module__.startswith("numbagrad.ops.")
     return function if is_operator or module == "special" else None  # our `save` is not NumPy's
 
 

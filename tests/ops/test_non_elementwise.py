@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import itertools
 import warnings
 
@@ -149,9 +148,7 @@ def test_compiled(call):
 
 def test_every_public_operator_has_a_record():
     public = [getattr(module, name) for module in (ng, ng.nn, ng.linalg, ng.fft) for name in module.__all__]
-    operators = {
-        f.__name__ for f in map(inspect.unwrap, public) if getattr(f, "__module__", "").startswith("numbagrad.ops.")
-    }
+    operators = {f.__name__ for f in public if getattr(f, "__module__", "").startswith("numbagrad.ops.")}
     assert operators - set(TESTED_ELSEWHERE) == {
         r.name for r in [*ELEMENTWISE, *CALLS, *COMPOSED] if r.name.isidentifier()
     }
