@@ -126,7 +126,8 @@ def _argument_names(function: Any, count: int) -> list[str]:
     except (TypeError, ValueError):  # of a function in C
         parameters = []
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD and each.name != "F"]
-    return [*names, *(f"input{k}" for k in range(len(names), count))][:count]
+    numbered = (f"input{k}" for k in range(len(names), count + len(names)))
+    return [*names, *(name for name in numbered if name not in names)][:count]
 
 
 def _input(name: str, x: Array, axes: Mapping[Any, str]) -> ModelInput:

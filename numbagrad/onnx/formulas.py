@@ -11,14 +11,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from operator import add, floordiv, mul, pow, sub, truediv
+from operator import add, floordiv, mod, mul, pow, sub, truediv
 from typing import Any
 
 from numbagrad.onnx.programs import ExportError, Formula, NoForm, Varying
 from numbagrad.onnx.surveying import Survey, is_general
 
 _LONGEST_STEP = 4096
-_MOST_RECORDINGS = 400
+_MOST_RECORDINGS = 250
 _NEAREST = 16  # of the sizes at hand, those that may be combined: the first few, which are the inputs', and the latest
 
 
@@ -90,6 +90,7 @@ class _Search:
         for size in self._sizes:
             pairs = sorted({(size.values[k], int(self._number.values[k])) for k in self._general})
             if len(pairs) == len(dict(pairs)) > 3:
+                yield from (Formula(mod, (pairs[-1][1] - k, size)) for k in (0, pairs[-1][0]))  # as `roll` has
                 yield from self._corner(size, pairs)
                 for slope in (0, 1, -1):
                     yield from self._staircase(size, slope, [(x, y - slope * x) for x, y in pairs])
@@ -131,7 +132,8 @@ class _Search:
                 continue
             shift = shifts[len(shifts) // 2]
             edges = [-((shift - run * step) // rise) for step in (1, 2, max(1, steps[-1][1]))]
-            if self._is_confirmed(size, [edge + k for edge in edges for k in (-1, 0)], len(shifts) == 1):
+            alike = math.gcd(run, *(rise * (x - first) for x, _ in steps))  # shifts, if `n` is always even, say
+            if self._is_confirmed(size, [edge + k for edge in edges for k in (-1, 0)], len(shifts) == alike):
                 stairs = _line(Formula(floordiv, (_line(size, rise, shift), run)), height, offset)
                 yield Formula(add, (stairs, _apply(mul, size, slope))) if slope else stairs
             return
@@ -140,7 +142,7 @@ class _Search:
         """Record at the `telling` sizes if `size` is a dynamic axis, and then at any, until one formula is left."""
         survey = self._survey
         if len(survey.points) > _MOST_RECORDINGS:
-            return False
+            return is_unique and size not in self._axes
         if size in self._axes and sum(survey.add({**survey.base, self._axes[size]: n}) for n in telling if n > 1):
             raise Resurveyed
         if not is_unique and survey.add_any(survey.axes_of(size)):

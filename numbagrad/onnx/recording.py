@@ -49,6 +49,10 @@ class _Address(int):
     contents: _Contents
 
 
+def _elements(layout: Layout) -> tuple[ArraySpec, tuple[int, ...]]:
+    return layout.spec, layout.strides
+
+
 def _name_of(operator: Any) -> str:
     """In the table of translations. A user's operator has none, whatever it is called."""
     definition = getattr(operator, "body", None) or getattr(operator, "describe", None) or type(operator)
@@ -101,7 +105,7 @@ class Recorder(Tracer):
 
     def _contents(self, x: Array) -> _Contents:
         address = (x := self._traced(x))._address
-        if not isinstance(address, _Address) or address.contents.layout.spec is not x._layout.spec:
+        if not isinstance(address, _Address) or _elements(address.contents.layout) != _elements(x._layout):
             raise NeedsValue("it looks at an array's memory in another way")
         return address.contents
 

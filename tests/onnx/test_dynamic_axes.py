@@ -44,7 +44,7 @@ SEQUENCES = {
     "sizes as results": lambda x: (x.shape[1], ng.array(x.shape), x.size),
     "statistics": lambda x: (x.var(1), x.mean((0, 1)), ng.sort(x, 1), x.cumsum(1), nn.layer_norm(x, axis=(1, 2))),
     "triangles": lambda x: (ng.tril(x @ x.mT), ng.eye(x.shape[1]), ng.diagonal(x, 1, 1, 2), ng.linspace(0, 1, len(x))),
-    "copies": lambda x: (ng.tile(x, (2, 1, 1)), ng.repeat(x, 2, 1), ng.roll(x, 1, 1), ng.pad(x, 2, "edge")),
+    "copies": lambda x: (ng.tile(x, (2, 1, 1)), ng.repeat(x, 2, 1), ng.roll(x, (5, -3), (0, 1)), ng.pad(x, 2, "edge")),
     "einsum": lambda x: (ng.einsum("btf,bsf->bts", x, x), ng.einsum("btf,csf->f", x, x)),
     "attention": lambda x: nn.scaled_dot_product_attention(x, x, x, is_causal=True),
     "a branch on 1": lambda x: x * 2 if x.shape[1] == 1 else x - x.mean(1, keepdims=True),

@@ -55,8 +55,7 @@ def is_exported(seed):
     function = generated(seed)
     try:
         session = exported(function, inputs(3, 6), [{0: "m", 1: "n"}, {0: "n"}, {1: "m"}])
-    except ng.onnx.ExportError as error:
-        print("REFUSED", seed, error)
+    except ng.onnx.ExportError:
         return False
     for sizes in [(1, 1), (1, 6), (4, 1), (9, 10), (15, 22)]:
         try:

@@ -1,8 +1,6 @@
-"""Whole models in ONNX Runtime, at other sizes than the example's. Their weights are random."""
+"""Whole models in ONNX Runtime, at other sizes than the example's."""
 
 import importlib
-import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,43 +31,43 @@ def randomized(net, *inputs):
     return net
 
 
-def test_resnet(example, tmp_path, monkeypatch):
-    module = example("image_classification")
-    settings = {"hidden_sizes": [16, 32], "depths": [2, 1], "embedding_size": 8, "id2label": list("abcde")}
-    (tmp_path / "config.json").write_text(json.dumps(settings))
-    monkeypatch.setattr(module.pretrained, "weights_of", lambda *_: None)
-    monkeypatch.setattr(module.pretrained, "loaded", lambda net, _: net)
-    net = randomized(module.load(tmp_path), x := np.ones((1, 3, 32, 32), "float32"))
-    session = exported(net, x, [{0: "batch", 2: "height", 3: "width"}])
-    assert_agrees(session, net, sample(generator("photographs"), (3, 3, 45, 58)))
+published = pytest.mark.filterwarnings("ignore")  # those of the library that fetches the weights
 
 
+@published
+def test_resnet(example):
+    net = example("image_classification").load()
+    session = exported(net, np.ones((1, 3, 224, 224), "float32"), [{0: "batch", 2: "height", 3: "width"}])
+    assert_agrees(session, net, sample(generator("photographs"), (2, 3, 97, 130)), tolerance=1e-4)
+
+
+@published
 def test_distilbert(example):
     def inputs(batch, length):
         random = generator(batch, length)
         is_token = (np.arange(length) < random.integers(1, length + 1, (batch, 1))).astype("int64")
-        return random.integers(50, size=(batch, length)), is_token, np.ones((batch, length), "int64")
+        return random.integers(2000, size=(batch, length)), is_token, np.ones((batch, length), "int64")
 
-    sizes = {"vocab_size": 50, "max_position_embeddings": 40, "dim": 16, "hidden_dim": 24, "n_heads": 2, "n_layers": 2}
-    net = randomized(example("question_answering").SpanFinder(SimpleNamespace(**sizes, dropout=0.5)), *inputs(1, 8))
-    with ng.autograd.record():
+    net = example("question_answering").load()
+    net.hybridize()
+    with ng.autograd.record():  # which does not switch dropout on in the model
         session = exported(net, inputs(1, 8), [{0: "batch", 1: "length"}] * 3)
     assert [x.name for x in session.get_inputs()] == ["tokens", "is_token", "is_text"]
-    assert_agrees(session, net, *inputs(3, 21))
+    assert_agrees(session, net, *inputs(3, 21), tolerance=1e-4)
 
 
+@published
 def test_gpt2_with_its_cache(example):
     def inputs(start, count, capacity):
         random = generator(start, count)
-        caches = [sample(random, (2, 2, capacity, 8)) for _ in range(2)]
-        return random.integers(50, size=count), np.arange(start, start + count), caches
+        caches = [sample(random, (2, 12, capacity, 64)) for _ in range(6)]
+        return random.integers(2000, size=count), np.arange(start, start + count), caches
 
-    settings = SimpleNamespace(vocab_size=50, n_positions=40, n_embd=16, n_head=2, n_layer=2)
-    net = randomized(example("text_generation").Decoder(settings), *inputs(0, 2, 8))
+    net = example("text_generation").load()
     session = exported(net, inputs(0, 2, 8), [{0: "new"}, {0: "new"}, {2: "capacity"}])
-    assert [x.name for x in session.get_outputs()] == ["output", "caches.0.updated", "caches.1.updated"]
+    assert [x.name for x in session.get_outputs()] == ["output", *(f"caches.{k}.updated" for k in range(6))]
     for sizes in [(0, 9, 20), (9, 1, 33)]:
-        assert_agrees(session, net, *inputs(*sizes))
+        assert_agrees(session, net, *inputs(*sizes), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("layer", [rnn.LSTM, rnn.GRU])
@@ -89,6 +87,11 @@ def test_an_lstm_with_states_and_lengths():
     net = randomized(rnn.LSTM(5, layout="NTC", bidirectional=True, use_sequence_length=True), *inputs(2, 4))
     session = exported(net, inputs(2, 4), [{0: "batch", 1: "time"}, {1: "batch"}, {0: "batch"}])
     assert_agrees(session, net, *inputs(9, 11))
+
+
+def test_attention_and_rms_norm_layers():
+    net = randomized(nn.HybridSequential(nn.RMSNorm(), nn.MultiHeadAttention(8, 2)), x := np.ones((1, 2, 8), "float32"))
+    assert_agrees(exported(net, x, [{0: "batch", 1: "time"}]), net, sample(generator("x"), (9, 11, 8)))
 
 
 def test_parameters_keep_their_names_and_layers_their_operators(tmp_path):

@@ -104,3 +104,15 @@ def test_a_block_and_the_files_that_it_exports(tmp_path):
 def test_a_missing_shape(tmp_path):
     with pytest.raises(ValueError, match=r"needs a shape and a type for each of \['a', 'b'\]"):
         mx.onnx.export_model(mx.sym.var("a") + mx.sym.var("b"), {}, [(2,)], onnx_file_path=tmp_path / "sum.onnx")
+
+
+@pytest.mark.parametrize("options", [{"topk": 20}, {"force_suppress": True}])
+def test_suppression_of_boxes(options, tmp_path):
+    symbol = mx.sym.contrib.box_nms(mx.sym.var("data"), overlap_thresh=0.3, id_index=0, **options)
+    path = mx.onnx.export_model(
+        symbol, {}, [(1, 30, 6)], np.float32, tmp_path / "nms.onnx", False, True, [(None, 30, 6)]
+    )
+    random = generator("boxes")
+    corners, scores = random.random((9, 30, 2)), random.uniform(-0.2, 1, (9, 30, 1))
+    data = np.concatenate([random.integers(2, size=(9, 30, 1)), scores, corners, corners + 0.5], -1, dtype="float32")
+    assert_close(*run(session_of(path), data), symbol.eval(data=mx.nd.array(data))[0].asnumpy())

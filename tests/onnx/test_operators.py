@@ -22,8 +22,7 @@ def exported_or_none(function, example):
         return exported(function, example)
     except ng.onnx.ExportError as error:
         reason = str(error)
-    assert "the operator `" in reason or "it reads" in reason
-    print("REFUSED", reason)
+    assert "the operator `" in reason
     return None
 
 

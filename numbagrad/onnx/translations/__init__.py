@@ -1,5 +1,14 @@
 """What each operator is in ONNX: one table, filled by a file for each family."""
 
-from numbagrad.onnx.translations import control, elementwise, indexing, networks, reductions, shaping, windows
+from numbagrad.onnx.translations import (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    networks,
+    reductions,
+    shaping,
+    windows,
+)
 
-__all__ = ["control", "elementwise", "indexing", "networks", "reductions", "shaping", "windows"]
+__all__ = ["control", "detection", "elementwise", "indexing", "networks", "reductions", "shaping", "windows"]

@@ -19,6 +19,7 @@ from numbagrad.onnx.building import (
     size,
     subgraph,
     tensor,
+    transposed,
     vector,
     where,
 )
@@ -58,23 +59,25 @@ def total(x: Tensor, axes: Axes) -> Tensor:
     return x
 
 
-def _running_product(x: Tensor, axis: int) -> Tensor:
-    """From 1, and so one longer than `x`."""
+def _running_product(x: Tensor, axis: int, rank: int) -> Tensor:
+    """From 1, and so one longer than `x`. With axes of its own to scan along, ONNX Runtime crashes on empty arrays."""
     with subgraph() as step:
         step.inputs = [Tensor(scope().new_name("given"), x.dtype) for _ in range(2)]
         step.outputs = [op("Identity", op("Mul", *step.inputs)) for _ in range(2)]
-    x = op("Pad", x, [1, 0], 1, [axis])
-    ones, axes = op("Gather", x, tensor(0, int64), axis=axis), {"scan_input_axes": [axis], "scan_output_axes": [axis]}
-    return node("Scan", [ones, x], [x.dtype] * 2, body=step, num_scan_inputs=1, **axes)[1]
+    swapped = [axis if each == 0 else 0 if each == axis else each for each in range(rank)]
+    rows = op("Pad", transposed(x, swapped), [1, 0], 1, [0])
+    ones = op("Gather", rows, tensor(0, int64))
+    return transposed(node("Scan", [ones, rows], [x.dtype] * 2, body=step, num_scan_inputs=1)[1], swapped)
 
 
 @_reduction("prod")
 def _prod(x: Tensor, axes: Axes) -> Tensor:
     if x.dtype.is_inexact:
         return reduced("ReduceProd", x, axes)
+    product = x.to(int64)
     for axis in axes:  # exactly, as for sums
-        x = _last(_running_product(x.to(int64), axis), axis)
-    return x
+        product = _last(_running_product(product, axis, x.ndim), axis)
+    return product
 
 
 @_reduction("mean")
@@ -150,7 +153,7 @@ def _cumsum(x: Tensor) -> Tensor:
 
 @translates("cumprod")
 def _cumprod(x: Tensor) -> Tensor:
-    products = _running_product(x.to(kernel_dtype("Mul", x.dtype)), x.ndim - 1)
+    products = _running_product(x.to(kernel_dtype("Mul", x.dtype)), x.ndim - 1, x.ndim)
     return sliced(products, (*[WHOLE] * (x.ndim - 1), (1, None, None)))
 
 
