@@ -135,7 +135,7 @@ def export_model(
     def function(*arrays: Array) -> dict[str, Any]:
         variables = parameters | dict(zip(names, arrays, strict=True))
         if labels:
-            known = complete_shapes(graph, {name: x.shape for name, x in variables.items()}, None).shapes
+            known = complete_shapes(graph, {name: x.shape for name, x in variables.items()}, {}).shapes
             variables |= {name: ops.zeros(known[name]) for name in labels}  # type: ignore[arg-type]
         return dict(zip(outputs, plain(runner({name: ND.wrap(x) for name, x in variables.items()})), strict=True))
 

@@ -223,5 +223,6 @@ class Recorder(Tracer):
             return self._holding(out, first)
         for x, wire in zip(results, wires, strict=True):
             is_view = first is not None and x._storage is self._traced(operands[0])._storage  # type: ignore[arg-type]
-            self._holding(x, _Contents(x._layout, wire, len(self._bodies), *[first, instruction] * is_view))
+            base, taken = (first, instruction) if is_view else (None, None)
+            self._holding(x, _Contents(x._layout, wire, len(self._bodies), base, taken))
         return out

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbagrad.base.dtypes import bool_, int64
-from numbagrad.onnx.building import OnnxGraph, Tensor, node, op, scope, subgraph
+from numbagrad.onnx.building import OnnxGraph, Tensor, node, scope, subgraph, tensor
 from numbagrad.onnx.programs import Listing
 from numbagrad.onnx.translations.table import translated, translates
 
@@ -28,7 +28,7 @@ def _while_loop(goes_on: Tensor, *carries: Tensor, body: Listing) -> list[Tensor
     graph = _graph_of(body)
     graph.inputs.insert(0, Tensor(scope().new_name("step"), int64, ()))
     last = node("Loop", [None, goes_on, *carries], [x.dtype for x in carries], body=graph)
-    return [op("And", goes_on.to(bool_), False), *last]
+    return [tensor(False, bool_), *last]
 
 
 @translates("cond")

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from numbagrad.base.dtypes import int64
-from numbagrad.onnx.building import Tensor, op, reshaped, size, tensor, transposed
+from numbagrad.base.dtypes import int64, uint64
+from numbagrad.onnx.building import Tensor, op, reshaped, size, tensor, transposed, where
+from numbagrad.onnx.programs import NoForm
+from numbagrad.onnx.translations.elementwise import is_nan
 from numbagrad.onnx.translations.shaping import cast, positions
-from numbagrad.onnx.translations.table import translates
+from numbagrad.onnx.translations.table import TRANSLATIONS, translates
 
 
 def _coordinates(indices: Sequence[Tensor]) -> Tensor:
@@ -58,6 +61,19 @@ def _scatter(x: Tensor, values: Any, *indices: Tensor, first: int, named_axes: A
 def _scatter_add(values: Tensor, *indices: Tensor, first: int, named_axes: Any, to_shape: tuple[Any, ...]) -> Tensor:
     zeros = op("Expand", tensor(0, values.dtype.compute), to_shape)
     return scattered(replace(zeros, shape=to_shape), values, indices, first, "add")
+
+
+def _scatter_extreme(x: Tensor, values: Tensor, indices: Tensor, axis: int, reduction: str) -> Tensor:
+    if x.dtype is uint64:
+        raise NoForm("has no ONNX form for uint64")
+    found = scattered(x, values, [indices], axis, reduction)
+    if not x.dtype.is_inexact:
+        return found
+    nans = scattered(replace(is_nan(x).to(int64), shape=x.shape), is_nan(values), [indices], axis, "add")
+    return where(nans > 0, math.nan, found)  # which runtimes may pass over
+
+
+TRANSLATIONS.update({f"scatter_{each}": functools.partial(_scatter_extreme, reduction=each) for each in ("max", "min")})
 
 
 @translates("nonzero")
