@@ -41,13 +41,13 @@ class ModelInput(NamedTuple):
         return tuple([sizes[self.axes[k]] if k in self.axes else size for k, size in enumerate(self.spec.shape)])
 
 
-class Recording(NamedTuple):
+class Recorded(NamedTuple):
     listing: Listing
     outputs: list[str]  # an input that the function writes to is one of them
     integers: set[int]  # that the user's code spells out, and so may compare a size with
 
 
-def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -> Recording:
+def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -> Recorded:
     recorder, names = Recorder(REPLACEMENTS), list[str]()
 
     def stand_ins() -> list[Array]:
@@ -66,7 +66,7 @@ def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -
     except NeedsValue as need:
         raise ExportError(f"the function cannot be exported: {need} at {cited(users_line(need))}") from None
     constants = trees.flatten([code.co_consts for code in recorder.codes])[0]
-    return Recording(listing, names, {each for each in constants if type(each) is int})
+    return Recorded(listing, names, {each for each in constants if type(each) is int})
 
 
 @collecting_seldom()

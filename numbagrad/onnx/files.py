@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from types import ModuleType
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import numbagrad
 from numbagrad.base.dtypes import DType, as_dtype
 from numbagrad.core.arrays import Array, identity
 from numbagrad.io.files import replacing
@@ -97,7 +97,8 @@ def write(graph: OnnxGraph, name: str, parameters: Mapping[str, Array], path: st
     """Whatever was at `path` stays there if this fails."""
     onnx = onnx_package()
     _with_weights_named(graph, parameters)
-    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="numbagrad", producer_version=numbagrad.__version__)
+    version = sys.modules["numbagrad"].__version__
+    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="numbagrad", producer_version=version)
     model.opset_import.add(domain="", version=OPSET)
     model.graph.name = name
     with ExitStack() as files:

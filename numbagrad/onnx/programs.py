@@ -62,7 +62,7 @@ class Formula(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class Instruction(NamedTuple):
+class ListedInstruction(NamedTuple):
     name: str  # in the table of translations
     operands: tuple[Any, ...]  # Wires and numbers
     parameters: dict[str, Any]
@@ -75,7 +75,7 @@ class Listing(NamedTuple):
     """A program, or the body of a loop or a branch, which may use the Wires around it."""
 
     inputs: tuple[Wire, ...]
-    instructions: tuple[Instruction, ...]
+    instructions: tuple[ListedInstruction, ...]
     outputs: tuple[Wire, ...]
 
 
@@ -83,7 +83,7 @@ def _leaves(tree: Any) -> Iterator[Any]:
     """With the type and length of each container, so that equal leaves mean equal trees."""
     if isinstance(tree, tuple | dict):
         yield type(tree), len(tree)
-        parts = tree[:-1] if type(tree) is Instruction else tree.values() if isinstance(tree, dict) else tree
+        parts = tree[:-1] if type(tree) is ListedInstruction else tree.values() if isinstance(tree, dict) else tree
         for part in parts:
             yield from _leaves(part)
     else:

@@ -24,7 +24,7 @@ from numbagrad.core.operands import Operand, Weak
 from numbagrad.core.operators import BaseOperator, Parameters
 from numbagrad.graph.call import Call
 from numbagrad.graph.tracing import Tracer
-from numbagrad.onnx.programs import Formula, Instruction, Listing, SizeOf, Wire, pruned
+from numbagrad.onnx.programs import Formula, ListedInstruction, Listing, SizeOf, Wire, pruned
 from numbagrad.ops.declaring.rows import Reduction
 from numbagrad.ops.interchange import NativeCopy
 
@@ -37,7 +37,7 @@ class _Contents:
     wire: Wire
     depth: int | None  # of the body that may write to it; None if none may
     base: _Contents | None = None
-    taken: Instruction | None = None
+    taken: ListedInstruction | None = None
 
 
 class _Address(int):
@@ -74,7 +74,7 @@ class Recorder(Tracer):
         super().__init__()
         self.replacements = replacements
         self.codes: set[CodeType] = set()  # of the user's functions that have called operators
-        self._bodies: list[list[Instruction]] = []
+        self._bodies: list[list[ListedInstruction]] = []
         self._sizes: dict[int, tuple[Deferred, SizeOf]] = {}  # those that depend on data, by their ids
 
     # Values
@@ -119,7 +119,7 @@ class Recorder(Tracer):
         base = self._read(contents.base)
         return contents.wire if base is contents.taken.operands[0] else self._take_again(contents.taken, base)
 
-    def _take_again(self, view: Instruction, base: Wire) -> Wire:
+    def _take_again(self, view: ListedInstruction, base: Wire) -> Wire:
         wire = Wire(base.dtype, view.results[0].shape)
         self._bodies[-1].append(view._replace(operands=(base,), results=(wire,)))
         return wire
@@ -172,11 +172,11 @@ class Recorder(Tracer):
         parameters: dict[str, Any],
         results: tuple[Wire, ...],
         operand_dtypes: tuple[DType, ...] | None = None,
-    ) -> Instruction:
+    ) -> ListedInstruction:
         frame, line = users_frame()
         self.codes.add(code := frame.f_code)
         description = f"`{label}` at {cited(FrameSummary(code.co_filename, line, code.co_name))}"
-        self._bodies[-1].append(Instruction(name, operands, parameters, results, operand_dtypes, description))
+        self._bodies[-1].append(ListedInstruction(name, operands, parameters, results, operand_dtypes, description))
         return self._bodies[-1][-1]
 
     def _like(self, model: Wire, name: str, *operands: Wire, dtype: DType | None = None) -> Wire:

@@ -109,6 +109,13 @@ def test_a_cache_that_starts_empty():
         assert_agrees(session, step, *(sample(generator(n), (n, 2), "float64") for n in (new, past)))
 
 
+def test_reductions_of_no_elements():
+    def function(x):
+        return x.mean(0), x.sum(0), x.prod(0), x.var(0), x.cumprod(1), (x > 0).sum(0), (x > 0).all(0), x.T @ x
+
+    assert_agrees(exported(function, np.ones((3, 2)), [{0: "n"}]), function, np.ones((0, 2)))
+
+
 def test_an_empty_axis_that_the_function_treats_apart_is_an_error():
     session = exported(lambda x: x.sum() + 1 if len(x) else x.sum(), np.ones(3), [{0: "n"}])
     assert run(session, np.ones(9)) == [10]

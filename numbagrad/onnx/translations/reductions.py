@@ -23,7 +23,7 @@ from numbagrad.onnx.building import (
     vector,
     where,
 )
-from numbagrad.onnx.programs import Wire
+from numbagrad.onnx.programs import NoForm, Wire
 from numbagrad.onnx.translations.elementwise import is_inf, is_nan
 from numbagrad.onnx.translations.shaping import sliced
 from numbagrad.onnx.translations.table import TRANSLATIONS, translates
@@ -80,9 +80,16 @@ def _prod(x: Tensor, axes: Axes) -> Tensor:
     return product
 
 
-@_reduction("mean")
 def mean(x: Tensor, axes: Axes) -> Tensor:
     return reduced("ReduceMean", x, axes)
+
+
+@_reduction("mean")
+def _mean_or_nan(x: Tensor, axes: Axes) -> Tensor:
+    """Of no elements, ONNX Runtime's is 0."""
+    if all(type(x.shape[axis]) is int and x.shape[axis] for axis in axes):
+        return mean(x, axes)
+    return where(op("Size", x) > 0, mean(x, axes), math.nan)
 
 
 @_reduction("any")
@@ -182,7 +189,9 @@ def _sort(x: Tensor, axis: int, descending: bool, window: tuple[Any, ...]) -> Te
 
 
 @translates("ranks")
-def _quantile_ranks(count: Tensor, fewest: Any, shares: Any, start: Any, dtype: DType) -> list[Tensor]:
+def _quantile_ranks(count: Tensor, fewest: Any, shares: Any, start: Any, dtype: DType, method: str) -> list[Tensor]:
+    if method != "linear":
+        raise NoForm(f"has no ONNX form for the method {method!r}")
     count = count.to(float64)
     rank = where((count >= fewest) & (count > 0), (count - 1) * tensor(shares, float64), math.nan)
     below, above = op("Floor", rank), op("Ceil", rank)

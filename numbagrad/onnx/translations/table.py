@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from numbagrad.onnx.building import Tensor, op, reshaped, scope, tensor
-from numbagrad.onnx.programs import ExportError, Instruction, Listing, NoForm, Varying, Wire
+from numbagrad.onnx.programs import ExportError, ListedInstruction, Listing, NoForm, Varying, Wire
 from numbagrad.onnx.surveying import spelled
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
@@ -50,7 +50,7 @@ def _tensor_of(wire: Wire) -> Tensor:
     return own.tensors[wire]
 
 
-def _translate(instruction: Instruction) -> None:
+def _translate(instruction: ListedInstruction) -> None:
     function, wires = TRANSLATIONS.get(instruction.name), (*instruction.operands, *instruction.results)
     if function is None:
         raise NoForm("has no ONNX form")
