@@ -40,7 +40,18 @@ def _range(size: int, entry: tuple[Any, ...]) -> range:
 
 
 def _length(size: int, entry: tuple[Any, ...]) -> int:
-    return len(_range(size, entry))
+    """`len(_range(size, entry))` by arithmetic alone, so that `size` may be one of `torch.compile`'s symbols."""
+    start, stop, step = entry
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    step = step or 1
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clipped(index: int | None, default: int) -> int:
+        return default if index is None else max(index + size, low) if index < 0 else min(index, high)
+
+    span = clipped(stop, high) - clipped(start, low) if step > 0 else clipped(start, high) - clipped(stop, low)
+    return 0 if span <= 0 else (span - 1) // abs(step) + 1
 
 
 def _is_whole(entry: Any) -> bool:

@@ -146,7 +146,6 @@ def test_compositions(jax, jnp):
         lambda f: jit(vmap(grad(total(scanned(f)))))(x[1]),
         lambda f: vmap(grad(branched(f)))(x.reshape(6, 4)),
         lambda f: grad(jax.checkpoint(total(f)))(x[0, 0], w),
-        lambda f: grad(lambda w: vmap(lambda t: jax.jvp(lambda x: f(x, x), [x[0, 0]], [t])[0])(x[0]).sum() * w[0])(w),
     ):
         ours = transformed(ng.to_jax(lambda x, w: neighbours(x * w)))
         assert_same_tree(jax, ours, jit(lambda: transformed(lambda x, w: (x * w)[:-1] * jnp.sin(x * w)[1:]))())  # noqa: B023

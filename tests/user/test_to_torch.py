@@ -1,5 +1,6 @@
 """`to_torch`, against the same functions written in PyTorch."""
 
+import dataclasses
 import gc
 import threading
 
@@ -80,6 +81,20 @@ def test_static_arguments(torch, leaf, prepare):
     compiled = prepare(apply)
     for ours, theirs in ((lambda x: -x, torch.neg), (lambda x: x * x, torch.square)):
         torch.testing.assert_close(compiled(leaf(2, 3), ours, None, (1,)), theirs(leaf(2, 3)).sum(1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    values: object
+    name: str
+
+
+def test_dataclasses_and_numpys_arrays(torch, leaf, prepare):
+    scale, factors = ng.to_torch(lambda x, factors: Scaled(x.values * factors, x.name)), values(3, seed=1)
+    function = prepare(lambda x: scale(Scaled(x, "first"), factors).values)
+    for _ in range(2):
+        assert_agree(torch, function, lambda x: x * torch.tensor(factors), leaf(3))
+        factors += 1
 
 
 def test_kinds_of_function(torch, leaf, prepare):
@@ -184,7 +199,7 @@ def test_checkpoints(torch, leaf, reentrant):
 
     checkpoint(ng.to_torch(neighbours), x := leaf(4), use_reentrant=reentrant).sum().backward()
     torch.testing.assert_close(x.grad, torch.autograd.grad(torch_neighbours(x).sum(), x)[0])
-    with pytest.raises(RuntimeError, match="cannot draw again"):
+    with pytest.raises(RuntimeError, match="cannot repeat it"):
         checkpoint(ng.to_torch(with_our_noise), x, use_reentrant=reentrant).sum().backward()
 
 

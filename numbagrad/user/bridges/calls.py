@@ -171,7 +171,7 @@ def _unknowns_in(values: Sequence[Any]) -> set[int]:
 
 def _is_pair(value: Any) -> bool:
     """Of a shape and a dtype."""
-    if type(value) is not tuple or len(value) != 2:
+    if type(value) is not tuple or len(value) != 2 or isinstance(value[1], int | tuple):
         return False
     sizes = value[0] if isinstance(value[0], tuple | list) else value[:1]
     return all(isinstance(size, int | np.integer) for size in sizes)

@@ -5,6 +5,7 @@ Its last result is the ticket, whose memory holds the tape. So PyTorch frees tha
 
 from __future__ import annotations
 
+import inspect
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from numbagrad.base import trees
 from numbagrad.user.bridges import torch_compile
 from numbagrad.user.bridges.calls import Bridge, Call
 from numbagrad.user.bridges.torch_steps import Backward, Forward, Step, Tensor, stacked_tickets
+from numbagrad.user.bridges.torch_trees import SYMBOLS, hidden, shown
 
 _bridges: WeakValueDictionary[str, Bridge] = WeakValueDictionary()  # Dynamo can hand on a string, but not an object
 
@@ -54,6 +56,9 @@ class _Function(torch.autograd.Function):
         return (*map(torch.stack, results), stacked_tickets(tickets)), 0
 
 
+vars(_Function.forward)["__signature__"] = inspect.signature(_Function.forward)  # `apply` asks for it at each call
+
+
 def _wanted(tensors: Any) -> list[int]:
     """The positions of those whose gradients may be asked for. A tensor of `torch.func` does not tell."""
     if torch._C._are_functorch_transforms_active():
@@ -64,7 +69,7 @@ def _wanted(tensors: Any) -> list[int]:
 @torch.compiler.disable
 def _call(key: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     leaves, structure = trees.flatten((arguments, keywords))
-    positions = [k for k, leaf in enumerate(leaves) if isinstance(leaf, (torch.Tensor, *torch_compile.SYMBOLS))]
+    positions = [k for k, leaf in enumerate(leaves) if isinstance(leaf, (torch.Tensor, *SYMBOLS))]
     call, operands = (
         Call(_bridges[key], leaves, positions, partial(trees.unflatten, structure)),
         [leaves[k] for k in positions],
@@ -79,11 +84,11 @@ def _call(key: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any
 def _opaque_call(key: str, given: Any) -> Any:
     """Dynamo does not read this, but runs it on fake tensors. It would hide an error, so that is returned as text."""
     try:
-        return torch_compile.hidden((_call(key, *torch_compile.shown(given)), None))
+        return hidden((_call(key, *shown(given)), None))
     except Exception as error:
         if not torch_compile.is_tracing():
             raise
-        return torch_compile.hidden((None, f"{type(error).__name__}: {error}"))
+        return hidden((None, f"{type(error).__name__}: {error}"))
 
 
 def wrapped(bridge: Bridge) -> Callable[..., Any]:
@@ -91,7 +96,7 @@ def wrapped(bridge: Bridge) -> Callable[..., Any]:
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            result, error = torch_compile.shown(_opaque_call(key, torch_compile.hidden((arguments, keywords))))
+            result, error = shown(_opaque_call(key, hidden((arguments, keywords))))
             if error is None:
                 return result
             torch._dynamo.graph_break(msg=error)

@@ -19,7 +19,7 @@ from numbagrad.ops.interchange import NumPyArray, over_address
 from numbagrad.ops.random.keys import get_state, set_state
 from numbagrad.user.bridges import tapes
 from numbagrad.user.bridges.calls import Call
-from numbagrad.user.bridges.memory import given_away, on_loan
+from numbagrad.user.bridges.memory import are_same, given_away, on_loan
 from numbagrad.user.bridges.tapes import Tape
 
 _TICKET = (4,), np.dtype(np.uint32)  # two numbers of 64 bits: the tape's, and the random state before the run
@@ -165,10 +165,10 @@ class Step:
             results, tape = self.site.run([on_loan(np.array(x)) for x in saved[:count]], self.wanted)
         finally:
             set_state(now)
-        if any(over_address(x).tobytes() != first.tobytes() for x, first in zip(results, saved[count:], strict=True)):
+        if not are_same(results, list(map(on_loan, saved[count:]))):
             raise RuntimeError(
                 f"{self.site.call.bridge.label} had to run again for a derivative, and gave other results; "
-                "pass what changes, and random numbers that are not numbagrad's, as arguments"
+                "pass what changes, and random numbers that are not from ng.random's global stream, as arguments"
             )
         return tape
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from numbagrad import ops
 from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.storage import FOREIGN_ERA
 from numbagrad.core.arrays import Array, make, memory_of, with_node
-from numbagrad.core.dispatch import execute
+from numbagrad.core.dispatch import execute, unintercepted
 from numbagrad.ops.copies import copying
-from numbagrad.ops.interchange import NumPyArray, can_share
+from numbagrad.ops.interchange import NumPyArray, can_share, on_host
 from numbagrad.ops.sharing import Loan
 
 
@@ -39,6 +40,12 @@ def given_away(arrays: list[Array]) -> list[Array]:
         else:
             handles[k] = execute(*copying(x))
     return handles
+
+
+def are_same(arrays: Sequence[Array], others: Sequence[Array]) -> bool:
+    """Bit for bit."""
+    with unintercepted():
+        return all(on_host(a).tobytes() == on_host(b).tobytes() for a, b in zip(arrays, others, strict=True))
 
 
 def _is_free(x: Array) -> bool:

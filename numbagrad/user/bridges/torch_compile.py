@@ -8,15 +8,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, resolve
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec
 from numbagrad.user.bridges.torch_steps import Backward, Forward, Step, Tensor
-
-SYMBOLS = (torch.SymInt, torch.SymFloat)  # sizes and Python's numbers that may change without a new compilation
+from numbagrad.user.bridges.torch_trees import SYMBOLS
 
 
 class _Result(NamedTuple):
@@ -26,26 +24,6 @@ class _Result(NamedTuple):
 
 
 _steps: dict[str, tuple[Step, list[_Result]]] = {}  # for as long as compiled code may call them
-
-
-class _Static:
-    """A value that a graph cannot hold, such as None or a function, as a part of a tree's structure."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-pytree.register_pytree_node(_Static, lambda static: ([], static.value), lambda _, value: _Static(value))
-
-
-def hidden(tree: Any) -> Any:
-    """With only tensors and numbers for leaves."""
-    return pytree.tree_map(lambda x: x if isinstance(x, (torch.Tensor, int, float, *SYMBOLS)) else _Static(x), tree)
-
-
-def shown(tree: Any) -> Any:
-    """The reverse of `hidden`."""
-    return pytree.tree_map(lambda x: x.value if type(x) is _Static else x, tree, is_leaf=lambda x: type(x) is _Static)
 
 
 def is_tracing() -> bool:

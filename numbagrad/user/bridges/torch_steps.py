@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbagrad import ops
+from numbagrad.base import dtypes
 from numbagrad.base.layout import ArraySpec
 from numbagrad.core.arrays import Array
-from numbagrad.core.dispatch import unintercepted
+from numbagrad.core.dispatch import execute
+from numbagrad.ops.copies import copying
 from numbagrad.ops.dlpack import imported
-from numbagrad.ops.random.keys import get_state
+from numbagrad.ops.interchange import over_address
 from numbagrad.user.bridges import tapes
 from numbagrad.user.bridges.calls import Call
-from numbagrad.user.bridges.memory import given_away, on_loan
+from numbagrad.user.bridges.memory import are_same, given_away, on_loan
 from numbagrad.user.bridges.tapes import Tape
 
 Tensor = Any
@@ -60,15 +61,14 @@ def _array(tensor: Tensor) -> Array:
     return on_loan(imported(tensor.detach().resolve_conj().resolve_neg()))
 
 
+def _tensor(x: Array) -> Tensor:
+    """By way of NumPy where that can be, as it is quicker."""
+    is_numpys = x.device == "cpu" and x._layout.dtype is not dtypes.bfloat16
+    return torch.from_numpy(over_address(x)) if is_numpys else torch.from_dlpack(x)
+
+
 def _tensors(arrays: list[Array], tape: Tape | None) -> list[Tensor]:
-    with unintercepted():
-        return [*map(torch.from_dlpack, given_away(arrays)), _ticket(0 if tape is None else tape.number)]
-
-
-def _random_states() -> object:
-    from numbagrad.user.compiler.native import runtime  # and with it Numba
-
-    return get_state(), runtime.random_states()
+    return [*map(_tensor, given_away(arrays)), _ticket(0 if tape is None else tape.number)]
 
 
 class Forward:
@@ -80,16 +80,15 @@ class Forward:
 
     def run(self, tensors: Sequence[Tensor], expected: Specs = None) -> list[Tensor]:
         operands = [x.item() if k in self.numbers else _array(x) for k, x in enumerate(tensors)]
-        if expected is not None and self._wanted:  # compiled code uses their memory again, before the backward pass
-            with unintercepted():
-                operands = [ops.copy(x) if isinstance(x, Array) else x for x in operands]
-        is_repeated = self._is_recorded and torch._C._current_graph_task_id() != -1  # within a backward pass
-        before = _random_states() if is_repeated else None
+        if expected is not None:  # compiled code uses their memory again, while a tape or the function may hold them
+            operands = [execute(*copying(x)) if isinstance(x, Array) else x for x in operands]
         results, tape = self.call.run(operands, self._wanted, expected)
-        if is_repeated and _random_states() != before:
+        # Within a backward pass, a checkpoint repeats the call. Only one more run can show that it is repeatable.
+        is_repeated = self._is_recorded and torch._C._current_graph_task_id() != -1
+        if is_repeated and not are_same(results, self.call.run(operands, self._wanted, expected)[0]):
             raise RuntimeError(
-                f"{self.call.bridge.label} draws random numbers, which torch.utils.checkpoint cannot draw again; "
-                "call it outside the checkpoint, or pass it PyTorch's random numbers"
+                f"{self.call.bridge.label} gives other results each time, so torch.utils.checkpoint cannot repeat it; "
+                "call it outside the checkpoint, or pass its random numbers as arguments"
             )
         return _tensors(results, tape)
 
