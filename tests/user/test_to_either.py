@@ -11,6 +11,7 @@ import numbagrad as ng
 from numbagrad.base import dtypes
 from numbagrad.base.deferred import Deferred, resolve
 from numbagrad.base.layout import ArraySpec
+from numbagrad.ops.dlpack import imported
 from numbagrad.ops.slicing import sliced_shape
 from numbagrad.user.bridges.calls import Bridge, Call
 from numbagrad.user.bridges.memory import given_away, on_loan
@@ -31,6 +32,14 @@ def test_lent_memory_is_never_written(write, wanted):
     data = np.ones(3)
     (result,), _ = call_of(lambda x: (write(x), x)[1]).run([on_loan(data)], wanted)
     assert (result.tolist(), data.tolist()) == ([1, 2, 2], [1, 1, 1])
+
+
+@pytest.mark.every_device
+def test_a_gradient_by_memory_that_came_through_dlpack(device):
+    theirs = ng.array([1.0, 2.0])
+    (result,), tape = call_of(lambda x: x * x).run([on_loan(imported(theirs))], [0])
+    (gradient,) = given_away(tape.pull({0: ng.ones(2)}, [0])[0])
+    assert (result.tolist(), gradient.tolist(), gradient.device) == ([1, 4], [2, 4], device)
 
 
 def test_only_what_nobody_else_holds_is_given_away_as_it_is():

@@ -93,7 +93,7 @@ def test_dataclasses_and_numpys_arrays(torch, leaf, prepare):
     scale, factors = ng.to_torch(lambda x, factors: Scaled(x.values * factors, x.name)), values(3, seed=1)
     function = prepare(lambda x: scale(Scaled(x, "first"), factors).values)
     for _ in range(2):
-        assert_agree(torch, function, lambda x: x * torch.tensor(factors), leaf(3))
+        assert_agree(torch, function, torch.tensor(factors).mul, leaf(3))
         factors += 1
 
 

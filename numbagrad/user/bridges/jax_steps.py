@@ -113,7 +113,8 @@ class Step:
 
     def run_from_xla(self, operands: Sequence[NumPyArray], results: Sequence[NumPyArray]) -> None:
         """XLA uses the operands' memory again, while a tape or the function itself may still hold them."""
-        self._fill(results, operands, met := {}, copy=True)
+        met: dict[int, Tape] = {}
+        self._fill(results, operands, met, copy=True)
         for tape in self._finish(met):
             _shelf.put(tape)
 
@@ -136,21 +137,26 @@ class Step:
 
     def _once(self, operands: Sequence[NumPyArray], met: dict[int, Tape], copy: bool | None) -> list[Array]:
         """For one example. `met` gains the tape that it makes or uses."""
-        if self.kind in (Kind.VALUE, Kind.RECORD):
-            given = [on_loan(np.array(x, copy=copy)) for x in operands]
-            if self.kind is Kind.VALUE:
-                return self.site.run(given, None)[0]
-            state = get_state()
-            results, tape = self.site.run(given, self.wanted)
-            met[tape.number] = tape
-            return [*results, on_loan(np.array([tape.number, state], np.uint64).view(np.uint32))]
-        count = len(self.site.operands) + len(self.site.results)
-        number, state = np.ascontiguousarray(operands[count]).view(np.uint64).tolist()
-        given = [on_loan(np.array(x, copy=copy)) for x in operands[count + 1 :]]
-        if number and number not in met:
-            met[number] = tapes.by_number.get(number) or (given and self._again(operands[:count], state))
+        first = 0 if self.kind in (Kind.VALUE, Kind.RECORD) else len(self.site.operands) + len(self.site.results) + 1
+        given = [on_loan(np.array(x, copy=copy)) for x in operands[first:]]
+        if first:
+            return self._derivatives(given, operands[: first - 1], operands[first - 1], met)
+        state = get_state()
+        results, tape = self.site.run(given, self.wanted if self.kind is Kind.RECORD else None)
+        if tape is None:
+            return results
+        met[tape.number] = tape
+        return [*results, on_loan(np.array([tape.number, state], np.uint64).view(np.uint32))]
+
+    def _derivatives(
+        self, given: list[Array], saved: Sequence[NumPyArray], ticket: NumPyArray, met: dict[int, Tape]
+    ) -> list[Array]:
+        number, state = np.ascontiguousarray(ticket).view(np.uint64).tolist()
         if not (number and given):  # a branch that was not taken has zeros for a ticket
+            _shelf.drop(number)
             return [on_loan(np.zeros(shape[len(self.batch) :], dtype)) for shape, dtype in self.results()]
+        if number not in met:
+            met[number] = tapes.by_number.get(number) or self._again(saved, state)
         if self.kind is Kind.PUSH:
             return met[number].push(dict(zip(self.wanted, given, strict=True)), self.used)
         # JAX's gradients are the conjugates of ours.
@@ -170,6 +176,7 @@ class Step:
                 f"{self.site.call.bridge.label} had to run again for a derivative, and gave other results; "
                 "pass what changes, and random numbers that are not from ng.random's global stream, as arguments"
             )
+        assert tape is not None
         return tape
 
 
