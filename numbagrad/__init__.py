@@ -38,61 +38,9 @@ from numbagrad.autograd.functional import grad as grad, value_and_grad as value_
 from numbagrad.base import dtypes as _dtypes, moved as _moved
 from numbagrad.core.arrays import Array as Array
 from numbagrad.kernels.specializations import Specialization as Specialization, specializations as specializations
-from numbagrad.ops.applying import *
-from numbagrad.ops.brackets import *
-from numbagrad.ops.calculus import *
-from numbagrad.ops.casting import *
-from numbagrad.ops.choosing import *
-from numbagrad.ops.closeness import *
-from numbagrad.ops.complex_parts import *
-from numbagrad.ops.constructors import *
-from numbagrad.ops.creation import *
-from numbagrad.ops.dlpack import *
-from numbagrad.ops.grids import *
-from numbagrad.ops.histograms import *
-from numbagrad.ops.index_arrays import *
-from numbagrad.ops.indexing import *
-from numbagrad.ops.inspection import *
-from numbagrad.ops.linalg.contraction import *
-from numbagrad.ops.linalg.vectors import *
-from numbagrad.ops.manipulation import *
-from numbagrad.ops.maths.arithmetic import *
-from numbagrad.ops.maths.bessel import *
-from numbagrad.ops.maths.comparisons import *
-from numbagrad.ops.maths.division import *
-from numbagrad.ops.maths.exponential import *
-from numbagrad.ops.maths.floats import *
-from numbagrad.ops.maths.logic import *
-from numbagrad.ops.maths.powers import *
-from numbagrad.ops.maths.rounding import *
-from numbagrad.ops.maths.special import *
-from numbagrad.ops.maths.trigonometry import *
-from numbagrad.ops.moments import *
+from numbagrad.ops.families import *
+from numbagrad.ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from numbagrad.ops.numpy_names import *
-from numbagrad.ops.orderings import *
-from numbagrad.ops.phases import *
-from numbagrad.ops.polynomials import *
-from numbagrad.ops.products import *
-from numbagrad.ops.progressions import *
-from numbagrad.ops.putting import *
-from numbagrad.ops.quantiles import *
-from numbagrad.ops.queries import *
-from numbagrad.ops.reductions import *
-from numbagrad.ops.repeating import *
-from numbagrad.ops.resizing import *
-from numbagrad.ops.scans import *
-from numbagrad.ops.scatter_extremes import *
-from numbagrad.ops.scattering import *
-from numbagrad.ops.searching import *
-from numbagrad.ops.selection import *
-from numbagrad.ops.sets import *
-from numbagrad.ops.shaping import *
-from numbagrad.ops.signals import *
-from numbagrad.ops.slicing import *
-from numbagrad.ops.sorting import *
-from numbagrad.ops.stacking import *
-from numbagrad.ops.statistics import *
-from numbagrad.ops.synonyms import *
 from numbagrad.settings import (
     default_device as default_device,
     get_default_dtype as get_default_dtype,

@@ -21,7 +21,7 @@ from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.declaring.axes import integer, some_axes
 from numbagrad.ops.declaring.numpy_values import watched
 from numbagrad.ops.declaring.rules import real_floating
-from numbagrad.ops.keywords import with_keywords
+from numbagrad.ops.keywords import add_keywords
 from numbagrad.ops.maths import beta as betas, entropy, normal, special as gammas
 from numbagrad.ops.nn import activations
 from numbagrad.ops.nn.softmax import log_softmax_over, softmax_over
@@ -287,5 +287,4 @@ def ndtri(p: ArrayLike, /) -> Array:
     return normal.ndtri(*_floats("ndtri", p))
 
 
-_ufuncs = [globals()[name] for name in __all__ if name not in _NO_UFUNCS]
-globals().update(with_keywords({name: globals()[name] for name in __all__}, _ufuncs))
+add_keywords(globals(), [globals()[name] for name in __all__ if name not in _NO_UFUNCS])

@@ -17,7 +17,7 @@ from numbagrad.autograd.stand_ins import StandIns
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.autograd.watchers import BackwardWatcher, ForwardRecord, ForwardWatcher
 from numbagrad.base import dtypes, trees
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import differ, shapes_differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import Switch, modes
@@ -233,7 +233,7 @@ class _FunctionRule(Rule):
 
     def _checked_tangent(self, found: Any, shape: Sequence[int]) -> Array | None:
         tangent = None if found is None else ops.asarray(found)
-        if tangent is not None and (tangent.ndim != len(shape) or any(map(differ, tangent.shape, shape))):
+        if tangent is not None and (shapes_differ(tangent.shape, shape)):
             raise ValueError(f"{self.label}.jvp returned a tangent of shape {tangent.shape} for an output of {shape}")
         return checked_gradient(tangent, shape, f"{self.label}.jvp")
 

@@ -11,7 +11,7 @@ from numbagrad.autograd.engine import backpropagate
 from numbagrad.autograd.freshness import note_backward
 from numbagrad.autograd.nodes import Leaf, Node, ancestry, constant_node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
-from numbagrad.base.deferred import NeedsValue, differ
+from numbagrad.base.deferred import NeedsValue, shapes_differ
 from numbagrad.base.layout import ArraySpec
 from numbagrad.base.lookup import ops
 from numbagrad.base.modes import modes
@@ -80,7 +80,7 @@ def output_gradient(output: Array, given: ArrayLike | None, caller: str) -> Arra
         return full_of(spec, 1)
     gradient = ops.asarray(given, spec.dtype if spec.dtype.is_inexact else None, device=spec.device)
     shape = gradient._layout.shape
-    if len(shape) != len(spec.shape) or any(map(differ, shape, spec.shape)):
+    if shapes_differ(shape, spec.shape):
         raise ValueError(f"{caller}: the head gradient has shape {shape}, but its output has shape {spec.shape}")
     return gradient
 

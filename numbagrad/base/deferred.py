@@ -8,7 +8,7 @@ raises `NeedsValue`, so code that was not written with them in mind cannot get a
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from numbagrad.base.modes import modes
@@ -115,6 +115,11 @@ def size_from(function: Callable[..., int], *arguments: Any) -> Any:
 def differ(a: Any, b: Any) -> bool:
     """Whether two sizes are known to differ. Unknown ones are checked again when the operator runs."""
     return type(a) is not Deferred and type(b) is not Deferred and bool(a != b)
+
+
+def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two shapes are known to differ."""
+    return len(first) != len(second) or any(map(differ, first, second))
 
 
 def sources_of(numbers: Iterable[Deferred]) -> list[Deferred]:

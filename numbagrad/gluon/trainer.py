@@ -165,12 +165,11 @@ class Trainer:
             return
         with Mode(False, None):
             totals = self._summed_gradients(held)
-            holders = [gradient for gradient, index in held if index in totals]
-            for gradient, index in held:
-                if index in totals:
-                    ops.assign(gradient, ops.asarray(totals[index], device=gradient.device))
+            holders = [(gradient, index) for gradient, index in held if index in totals]
+            for gradient, index in holders:
+                ops.assign(gradient, ops.asarray(totals[index], device=gradient.device))
         _note_used(held, totals)  # so that the sums are stale, if the step is skipped
-        for gradient in holders:
+        for gradient, _ in holders:
             status_of(gradient).is_total = True
         self._reduced = {index: grad_buffer(self._weight(index)) for index in totals}
 

@@ -23,5 +23,10 @@ def read(file: IO[bytes], shape: Shape, dtype: np.dtype[Any]) -> NumPyArray:
     return values
 
 
+def bytes_of(values: NumPyArray) -> memoryview:
+    """Its own memory if it is contiguous, and else a copy's."""
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+
+
 def write(file: IO[bytes], values: NumPyArray) -> None:
-    file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    file.write(bytes_of(values))

@@ -16,7 +16,7 @@ from typing import Any, Protocol, Unpack
 from numbagrad import ops
 from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import is_recording
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
 from numbagrad.core.weak_arrays import WeakArray
@@ -54,7 +54,7 @@ def plain(value: Any) -> Any:
 def write_result(out: Array, result: Array) -> None:
     """What `out=` does. Where `+=` would give a new array, `out` takes over the result's memory and history."""
     shape, wanted = result._layout.shape, out._layout.shape
-    if (len(shape) != len(wanted) or any(map(differ, shape, wanted))) and not (shape == () and wanted == (1,)):
+    if (shapes_differ(shape, wanted)) and not (shape == () and wanted == (1,)):
         raise ValueError(f"the result has shape {shape}, but `out` has shape {wanted}")
     if is_recording() and involves_history(out, result) and not is_writable_in_place(out):
         keep_saved_values(out)  # the tape may hold this very handle

@@ -9,7 +9,7 @@ import numpy as np
 
 from numbagrad.autograd.tape import is_recording
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array, alias
@@ -57,7 +57,7 @@ def check_kind(result: dtypes.DType, out: Array, caller: str) -> None:
 def store(result: Array, out: Any, caller: str) -> None:
     """`out[...] = result`, which has that very shape."""
     x = destination(out, caller)
-    if x.ndim != result.ndim or any(map(differ, x.shape, result.shape)):
+    if shapes_differ(x.shape, result.shape):
         raise ValueError(f"{caller}: the result has shape {result.shape}, but out has {x.shape}")
     if not isinstance(out, Array) and is_recording() and result._node is not None:
         raise TypeError(f"{caller}: a NumPy array as out would lose the gradient; use an Array")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import differ, shapes_differ
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array, operand
@@ -133,7 +133,7 @@ def _flat_weights(weights: ArrayLike | None, values: Array, caller: str) -> Arra
     if weights is None:
         return None
     weights = as_array(weights, values)
-    if weights.ndim != values.ndim or any(map(differ, weights.shape, values.shape)):
+    if shapes_differ(weights.shape, values.shape):
         raise ValueError(f"{caller}: the weights have shape {weights.shape}, but the data has {values.shape}")
     return reshape(weights, -1)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,8 @@ _WITH_OUT = frozenset(
 )
 
 
-def with_keywords(namespace: Mapping[str, Any], elementwise: Collection[Function] = ()) -> dict[str, Function]:
-    """By name, a wrapper for each function of a module's `globals()` that takes any of them.
+def add_keywords(namespace: dict[str, Any], elementwise: Collection[Function] = ()) -> None:
+    """In a module's `globals()`, replace each function that is to take any of them by a wrapper.
 
     `elementwise` has those that are so, but are neither `@pointwise` nor named as a ufunc of NumPy's.
     """
@@ -47,15 +47,8 @@ def with_keywords(namespace: Mapping[str, Any], elementwise: Collection[Function
             wrappers[function] = _elementwise(function, operands)
         elif function in MASKABLE or name in _WITH_OUT or isinstance(ufunc, np.ufunc):
             wrappers[function] = _with_out(function)
-    return {name: wrappers[f] for name, f in functions.items() if f in wrappers}
-
-
-def replace_in_families(wrappers: Mapping[str, Function]) -> None:
-    """Put each wrapper where its function is exported, and where it is declared, as pickles name it by that."""
-    for path, module in list(sys.modules.items()):
-        if path.startswith("numbagrad.ops."):
-            vars(module).update({name: wrappers[name] for name in vars(module).get("__all__", ()) if name in wrappers})
-    for wrapper in wrappers.values():
+    namespace.update({name: wrappers[f] for name, f in functions.items() if f in wrappers})
+    for wrapper in wrappers.values():  # pickles name a function by the file that declares it
         setattr(sys.modules[wrapper.__module__], wrapper.__name__, wrapper)
 
 

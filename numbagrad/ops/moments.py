@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import differ, shapes_differ
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
@@ -29,18 +28,14 @@ from numbagrad.ops.slicing import concat
 __all__ = ["average", "corrcoef", "cov"]
 
 
-def _same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
-    return len(first) == len(second) and not any(map(differ, first, second))
-
-
 def weighted_sums(a: ArrayLike, axis: Axes, weights: ArrayLike, keepdims: bool) -> tuple[Array, Array, DType]:
     """The sums of `a * weights` and of the weights, and the dtype that their ratio is rounded to."""
     (a, weights), dtype = as_floats(a, weights)
     axes = some_axes(axis, a.ndim, "average")
-    if not _same_shape(a.shape, weights.shape):
+    if shapes_differ(a.shape, weights.shape):
         if axis is None:
             raise TypeError(f"average: weights of shape {weights.shape} need an axis of shape {a.shape}")
-        if not _same_shape([a.shape[each] for each in axes], weights.shape):
+        if shapes_differ([a.shape[each] for each in axes], weights.shape):
             raise ValueError(f"average: weights of shape {weights.shape} fit neither {a.shape} nor its axis {axis}")
         weights = moveaxis(expand_dims(weights, (*range(len(axes), a.ndim),)), range(len(axes)), axes)
     sums, totals = (reductions.sum(x, axes, keepdims=keepdims) for x in (a * weights, weights))
@@ -79,7 +74,7 @@ def _variables(m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype: DTypeLike
 
 def _observation_weights(weights: ArrayLike, rows: Array, name: str) -> Array:
     weights = astype(as_array(weights, rows), rows._layout.dtype.real, copy=False)
-    if not _same_shape(weights.shape, rows.shape[1:]):
+    if shapes_differ(weights.shape, rows.shape[1:]):
         raise RuntimeError(f"cov: {name} must be a vector with one for each observation, got {weights._layout}")
     return only_if(~(weights < 0), weights, f"cov: {name} must not be negative")
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ, is_known
+from numbagrad.base.deferred import is_known, shapes_differ
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.ops.creation import zeros_like
@@ -23,7 +23,7 @@ def lexsort(keys: Sequence[ArrayLike] | Array, axis: int = -1) -> Array:
     if not (arrays := as_arrays(*keys)):
         raise TypeError("lexsort: needs at least one key")
     first, *others = arrays
-    if any(key.ndim != first.ndim or any(map(differ, key.shape, first.shape)) for key in others):
+    if any(shapes_differ(key.shape, first.shape) for key in others):
         raise ValueError(f"lexsort: the keys must have one shape, got {[key._layout for key in arrays]}")
     if not first.ndim:
         return zeros_like(first, dtypes.int64)

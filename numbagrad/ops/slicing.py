@@ -10,7 +10,7 @@ import numpy as np
 
 from numbagrad.autograd.nodes import Patch
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ, is_known, size_from
+from numbagrad.base.deferred import is_known, shapes_differ, size_from
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
 from numbagrad.base.modes import modes
@@ -153,7 +153,7 @@ class _Assemble(Operator[_AssembleParameters]):
         keys, to_shape, dtype = parameters
         for piece, key in zip(operands, keys, strict=True):
             slot = sliced_shape(to_shape, key)
-            if len(slot) != len(piece.shape) or any(map(differ, slot, piece.shape)):
+            if shapes_differ(slot, piece.shape):
                 raise ValueError("the arrays must have the same shape, apart from the axis that they are joined along")
         return ArraySpec(to_shape, dtype, device)
 

@@ -11,7 +11,7 @@ from numbagrad.autograd.saving import keep_saved_values
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.autograd.writes import WriteLog
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import NeedsValue, differ
+from numbagrad.base.deferred import NeedsValue, differ, shapes_differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
 from numbagrad.base.storage import PARAMETER_ERA
@@ -70,7 +70,7 @@ _SCALINGS = ("multiply", "divide")  # of a gradient, which make it no fresher
 
 
 def _check_result(result: ArraySpec, destination: ArraySpec) -> None:
-    if len(result.shape) != len(destination.shape) or any(map(differ, result.shape, destination.shape)):
+    if shapes_differ(result.shape, destination.shape):
         raise ValueError(f"the result has shape {result.shape}, but the destination {destination.shape}")
     if not dtypes.keeps_kind(result.dtype, destination.dtype):
         raise TypeError(

@@ -16,7 +16,7 @@ from numbagrad.autograd.nodes import Leaf, Node, next_order
 from numbagrad.autograd.tape import Mode, is_recording
 from numbagrad.autograd.variables import as_variables
 from numbagrad.base import trees
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.modes import modes
 from numbagrad.core.arrays import Array
 from numbagrad.core.interceptors import Intercepting, Interceptor, Run
@@ -101,11 +101,7 @@ def _checked(tangent: Any, x: Array) -> Array | None:
     if tangent is None or not x._layout.dtype.is_inexact:
         return None
     found, spec = as_array(tangent, x), x._layout.spec
-    if (
-        found.ndim != x.ndim
-        or any(map(differ, found.shape, x.shape))
-        or (found.dtype.kind == "c" and x.dtype.kind != "c")
-    ):
+    if shapes_differ(found.shape, x.shape) or (found.dtype.kind == "c" and x.dtype.kind != "c"):
         raise ValueError(f"jvp: the tangent of {x._layout} is {found._layout}")
     return ops.astype(found, spec.dtype, copy=False, device=spec.device)
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import differ, shapes_differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref, as_array
@@ -37,7 +37,7 @@ def _check_labels(logits: Array, labels: Array, axis: int, ignore_index: int | N
             f"cross_entropy: needs real logits, and integers or floats; got {logits._layout} and {labels._layout}"
         )
     shape = logits.shape if kind == "float" else logits.shape[:axis] + logits.shape[axis + 1 :]
-    if labels.ndim != len(shape) or any(map(differ, labels.shape, shape)):
+    if shapes_differ(labels.shape, shape):
         what = "float labels are probabilities, which" if kind == "float" else "integer labels"
         raise ValueError(f"cross_entropy: {what} need shape {shape} for logits {logits.shape}, got {labels.shape}")
     if kind == "float" and ignore_index is not None:

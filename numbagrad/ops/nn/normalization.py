@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from numbagrad.autograd.tape import is_training, pause
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.layout import Layout, Shape
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array, operand
@@ -111,7 +111,7 @@ class _Features:
 
     def shaped(self, name: str, values: ArrayLike) -> Array:
         values = as_array(values)
-        if values.ndim != len(self.sizes) or any(map(differ, values.shape, self.sizes)):
+        if shapes_differ(values.shape, self.sizes):
             raise ValueError(f"{self.caller}: {name} must have shape {self.sizes}, got {values.shape}")
         return reshape(values, self.broadcast_shape)
 

@@ -13,12 +13,13 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.kernels import scalar
 from numbagrad.ops.casting import astype
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import exp, expm1, log, sqrt
 from numbagrad.ops.maths.rounding import floor
 from numbagrad.ops.maths.trigonometry import tan
-from numbagrad.ops.random.parameters import NOT_NEGATIVE, POSITIVE, REAL, Number, Request, Size, guarded
+from numbagrad.ops.random.parameters import NOT_NEGATIVE, POSITIVE, REAL, Number, Request, Size
 from numbagrad.ops.random.rejection import von_mises_angle
 from numbagrad.ops.random.sampling import GUMBEL, NORMAL, UNIFORM, Sample, by_rejection, refused
 
@@ -134,7 +135,7 @@ def triangular(
     request = Request("triangular", size, dtype, device, left=(left, REAL), mode=(mode, REAL), right=(right, REAL))
     left, mode, right = (asarray(each, dtypes.float64, request.device) for each in request.parameters)
     is_ordered = (left <= mode) & (mode <= right) & (left < right)
-    width = guarded(right - left, is_ordered, "triangular: needs left <= mode <= right, and left < right")
+    width = only_if(is_ordered, right - left, "triangular: needs left <= mode <= right, and left < right")
     draw = noise(UNIFORM, request)
     is_rising = draw * width < mode - left
     distance = sqrt(width * where(is_rising, draw * (mode - left), (1 - draw) * (right - mode)))

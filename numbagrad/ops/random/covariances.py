@@ -11,13 +11,14 @@ from numbagrad.core.dispatch import is_tracing
 from numbagrad.core.operands import as_array
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import asarray, eye
 from numbagrad.ops.declaring.axes import as_shape
 from numbagrad.ops.linalg.cholesky import cholesky
 from numbagrad.ops.maths.arithmetic import maximum
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.maths.exponential import sqrt
-from numbagrad.ops.random.parameters import REAL, Size, device_for, float_dtype, guarded, within
+from numbagrad.ops.random.parameters import REAL, Size, device_for, float_dtype, within
 from numbagrad.ops.random.sampling import normal
 
 _EPSILON = {dtypes.float16: 2.0**-10, dtypes.bfloat16: 2.0**-7, dtypes.float32: 2.0**-23, dtypes.float64: 2.0**-52}
@@ -70,7 +71,7 @@ def multivariate_normal(
         factor, is_valid = _factor(cov, tol + 4 * mean.size * rounding)
         message = f"{caller}: cov is not symmetric and positive semidefinite"
         if check_valid == "raise" or (check_valid == "warn" and is_tracing()):
-            factor = guarded(factor, is_valid, message)
+            factor = only_if(is_valid, factor, message)
         elif check_valid == "warn" and not is_valid:
             warn_user(message)
     shape = (*(() if size is None else as_shape(size, caller)), *mean.shape)

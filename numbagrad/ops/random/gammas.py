@@ -13,6 +13,7 @@ from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task, position
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype, stop_gradient
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.elementwise import Requirement, is_not_negative
 from numbagrad.ops.maths.arithmetic import minimum
@@ -28,7 +29,6 @@ from numbagrad.ops.random.parameters import (
     Size,
     device_for,
     float_dtype,
-    guarded,
     shape_for,
 )
 from numbagrad.ops.random.rejection import gamma_from_one_up
@@ -130,6 +130,6 @@ def dirichlet(alpha: ArrayLike, size: Size = None, dtype: DTypeLike = None, *, d
     (alpha,) = request.parameters
     has_mass = reductions.any(alpha > 0, -1, keepdims=True)
     request.shape = (*shape_for("dirichlet", size, has_mass[..., 0]), alpha.shape[-1])
-    logarithms = _log_gamma(request, abs(guarded(alpha, has_mass, "dirichlet: alpha must not be all zeros")))
+    logarithms = _log_gamma(request, abs(only_if(has_mass, alpha, "dirichlet: alpha must not be all zeros")))
     weights = exp(logarithms - reductions.max(logarithms, -1, keepdims=True))
     return rounded(weights / reductions.sum(weights, -1, keepdims=True), request)

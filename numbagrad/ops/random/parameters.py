@@ -15,11 +15,10 @@ from numbagrad.base.layout import Shape, as_device
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import operand
 from numbagrad.core.weak_arrays import is_weak
-from numbagrad.ops.checks import checked
+from numbagrad.ops.checks import only_if
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.declaring.axes import as_shape, broadcast, check_broadcasts_to
 from numbagrad.ops.declaring.rules import floating
-from numbagrad.ops.maths.comparisons import where
 
 Size = int | Sequence[int] | None
 Number = Any  # a Python number, which in a trace may be deferred, or an Array
@@ -44,11 +43,6 @@ def _checked_number(domain: Domain, what: str, value: float) -> float:
     return value
 
 
-def guarded(x: Array, condition: Array, message: str) -> Array:
-    """`x`, with its gradient, or a ValueError when it is computed if `condition` is false anywhere."""
-    return where(checked(condition, condition, message), x, 0)
-
-
 def within(domain: Domain, value: ArrayLike, what: str, device: str | None = None) -> Number:
     """A Python number as a float and all else as an array of floats; or an error, if it is not in the `domain`."""
     if isinstance(value, np.generic):
@@ -61,7 +55,7 @@ def within(domain: Domain, value: ArrayLike, what: str, device: str | None = Non
         raise TypeError(f"{what} must be real, got {None if value is None else layout}")
     is_float = isinstance(value, Array | np.ndarray) and not is_weak(value) and layout.dtype.is_inexact
     values = asarray(value, None if is_float else dtypes.float64, device)
-    return values if domain is REAL else guarded(values, domain.holds(values), f"{what} {domain.demand}")
+    return values if domain is REAL else only_if(domain.holds(values), values, f"{what} {domain.demand}")
 
 
 def shape_for(caller: str, size: Size, *parameters: ArrayLike) -> Shape:

@@ -23,6 +23,7 @@ from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.storage import allocator
 from numbagrad.core.arrays import Array, alias, make
 from numbagrad.gluon.data.batchify import LARGE_BYTES, Unstacked
+from numbagrad.io.raw import bytes_of
 from numbagrad.ops.interchange import NumPyArray, on_host, over_address
 
 _Description = tuple[type, tuple[int, ...], np.dtype[Any]]  # an array's class, shape and dtype
@@ -34,10 +35,6 @@ class Parcel(NamedTuple):
 
     descriptions: list[_Description]
     pieces: list[NumPyArray]  # whose elements, one after another, are those of the arrays
-
-
-def _bytes_of(values: NumPyArray) -> memoryview:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 class _Packer(pickle.Pickler):
@@ -89,15 +86,15 @@ def unpack(arrays: list[Any]) -> Any:
 def _allocate(kind: type, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, memoryview]:
     """A new array, and its memory."""
     if kind is np.ndarray:
-        return (values := np.empty(shape, dtype)), _bytes_of(values)
+        return (values := np.empty(shape, dtype)), bytes_of(values)
     spec = ArraySpec(shape, dtypes.as_dtype(dtype), "cpu")
     storage = allocator(spec.size * dtype.itemsize)()
     x = make(Layout(spec), storage, storage.address)
-    return alias(x, kind), _bytes_of(over_address(x))
+    return alias(x, kind), bytes_of(over_address(x))
 
 
 def _write(file: int, pieces: list[NumPyArray], offset: int) -> None:
-    for data in map(_bytes_of, pieces):
+    for data in map(bytes_of, pieces):
         while data:
             count = os.pwrite(file, data, offset)
             data, offset = data[count:], offset + count
@@ -132,7 +129,7 @@ class Channel:
                 offset = place.start
         self.connection.send((parcel.descriptions, offset))
         for piece in parcel.pieces if offset is None else ():
-            data = _bytes_of(piece)
+            data = bytes_of(piece)
             for start in range(0, len(data), _MESSAGE_BYTES):
                 self.connection.send_bytes(data[start : start + _MESSAGE_BYTES])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbagrad import ops
 from numbagrad.base import dtypes
-from numbagrad.base.deferred import differ
+from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.dtypes import DType
 from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
@@ -53,7 +53,7 @@ def with_an_axis(result: Array) -> Array:
 
 def are_equal(first: Sequence[int], second: Sequence[int]) -> bool:
     """Whether two shapes agree, as far as their sizes are known."""
-    return len(first) == len(second) and not any(map(differ, first, second))
+    return not shapes_differ(first, second)
 
 
 def check_same_shape(caller: str, *arrays: Array) -> None:

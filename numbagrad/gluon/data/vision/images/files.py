@@ -28,7 +28,7 @@ def _pillow() -> Any:
     try:
         from PIL import Image
     except ImportError:
-        raise ImportError("reading images needs Pillow: pip install 'numbagrad[images]'") from None
+        raise ImportError("reading images needs Pillow: pip install pillow") from None
     return Image
 
 
