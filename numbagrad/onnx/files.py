@@ -9,11 +9,10 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from numbagrad.base.dtypes import DType, as_dtype
 from numbagrad.core.arrays import Array, identity
 from numbagrad.io.files import replacing
+from numbagrad.io.raw import bytes_of
 from numbagrad.onnx.building import IR_VERSION, OPSET, OnnxGraph, Tensor
 from numbagrad.ops.interchange import on_host
 
@@ -26,7 +25,7 @@ def onnx_package() -> ModuleType:
     try:
         import onnx
     except ImportError as error:
-        raise ImportError('ONNX export needs the onnx package: pip install "numbagrad[onnx]"') from error
+        raise ImportError('ONNX export needs the onnx package: pip install onnx') from error
     return onnx
 
 
@@ -75,7 +74,7 @@ class _Encoder:
         proto.data_location = self._onnx.TensorProto.EXTERNAL
         for key, value in (("location", self._location), ("offset", self._data.tell()), ("length", values.nbytes)):
             proto.external_data.add(key=key, value=str(value))
-        self._data.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        self._data.write(bytes_of(values))
 
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, OnnxGraph):
