@@ -13,12 +13,12 @@ from numbagrad.base.deferred import Deferred, resolve
 from numbagrad.base.layout import ArraySpec
 from numbagrad.ops.dlpack import imported
 from numbagrad.ops.slicing import sliced_shape
-from numbagrad.user.bridges.calls import Bridge, Call
+from numbagrad.user.bridges.calls import Bridge, BridgedCall
 from numbagrad.user.bridges.memory import given_away, on_loan
 
 
 def call_of(function, out=None):
-    return Call(Bridge("to_torch", function, out), [None], [0], lambda leaves: (leaves, {}))
+    return BridgedCall(Bridge("to_torch", function, out), [None], [0], lambda leaves: (leaves, {}))
 
 
 def test_neither_library_is_imported_until_it_is_used():

@@ -22,7 +22,7 @@ from numbagrad.core.dispatch import unintercepted
 from numbagrad.core.operands import as_array
 from numbagrad.graph.tracing import Tracer
 from numbagrad.ops.declaring.axes import as_shape
-from numbagrad.user.bridges.tapes import Tape, record
+from numbagrad.user.bridges.tapes import KeptTape, record
 
 _NUMERIC = (Array, np.ndarray, np.number, np.bool_, int, float, complex)
 _REFUSED_WRITE = re.compile("read-?only")  # NumPy, Numba and we have no type of error in common for it
@@ -45,7 +45,7 @@ class Bridge:
         return functools.update_wrapper(wrapper, self.function, ("__name__", "__qualname__", "__doc__"), ())
 
 
-class Call:
+class BridgedCall:
     """Its operands are the `leaves` at `positions`, and its results the arrays among what the function returns."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Call:
 
     def run(
         self, operands: Sequence[Any], wanted: Sequence[int] | None, expected: Sequence[ArraySpec] | None = None
-    ) -> tuple[list[Array], Tape | None]:
+    ) -> tuple[list[Array], KeptTape | None]:
         """As `record`. The results must be as `expected`, or else as `out` says."""
         bridge = self.bridge
         with unintercepted(), on_device_of(operands):

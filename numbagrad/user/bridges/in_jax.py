@@ -18,7 +18,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from numbagrad.base import dtypes, trees
 from numbagrad.base.layout import ArraySpec
-from numbagrad.user.bridges.calls import Bridge, Call
+from numbagrad.user.bridges.calls import Bridge, BridgedCall
 from numbagrad.user.bridges.jax_steps import Kind, Site, Step
 
 _RUN = Primitive("numbagrad")
@@ -146,7 +146,7 @@ def wrapped(bridge: Bridge) -> Callable[..., Any]:
         def nest(leaves: list[Any]) -> Any:
             return jax.tree.unflatten(definition, trees.unflatten(structure, leaves))
 
-        call = Call(bridge, leaves, positions, nest, {} if jax.config.jax_enable_x64 else _WITHOUT_X64)
+        call = BridgedCall(bridge, leaves, positions, nest, {} if jax.config.jax_enable_x64 else _WITHOUT_X64)
         specs = [ArraySpec(each.shape, dtypes.as_dtype(each.dtype), "cpu") for each in map(jax.typeof, operands)]
         return call.nested(_RUN.bind(*operands, step=Step(Site(call, specs))))
 

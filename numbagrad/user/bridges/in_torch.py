@@ -16,7 +16,7 @@ import torch
 
 from numbagrad.base import trees
 from numbagrad.user.bridges import torch_compile
-from numbagrad.user.bridges.calls import Bridge, Call
+from numbagrad.user.bridges.calls import Bridge, BridgedCall
 from numbagrad.user.bridges.torch_steps import Backward, Forward, Step, Tensor, stacked_tickets
 from numbagrad.user.bridges.torch_trees import SYMBOLS, hidden, shown
 
@@ -71,7 +71,7 @@ def _call(key: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any
     leaves, structure = trees.flatten((arguments, keywords))
     positions = [k for k, leaf in enumerate(leaves) if isinstance(leaf, (torch.Tensor, *SYMBOLS))]
     call, operands = (
-        Call(_bridges[key], leaves, positions, partial(trees.unflatten, structure)),
+        BridgedCall(_bridges[key], leaves, positions, partial(trees.unflatten, structure)),
         [leaves[k] for k in positions],
     )
     numbers = {k: x for k, x in enumerate(operands) if not isinstance(x, torch.Tensor)}

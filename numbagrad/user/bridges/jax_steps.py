@@ -18,9 +18,9 @@ from numbagrad.core.arrays import Array
 from numbagrad.ops.interchange import NumPyArray, over_address
 from numbagrad.ops.random.keys import get_state, set_state
 from numbagrad.user.bridges import tapes
-from numbagrad.user.bridges.calls import Call
+from numbagrad.user.bridges.calls import BridgedCall
 from numbagrad.user.bridges.memory import are_same, given_away, on_loan
-from numbagrad.user.bridges.tapes import Tape
+from numbagrad.user.bridges.tapes import KeptTape
 
 _TICKET = (4,), np.dtype(np.uint32)  # two numbers of 64 bits: the tape's, and the random state before the run
 
@@ -42,9 +42,9 @@ class _Shelf:
 
     def __init__(self) -> None:
         self._lock, self._size = fork_safe_lock(), 0
-        self._tapes = OrderedDict[int, tuple[Tape, int]]()
+        self._tapes = OrderedDict[int, tuple[KeptTape, int]]()
 
-    def put(self, tape: Tape) -> None:
+    def put(self, tape: KeptTape) -> None:
         size = self.LEAST_SIZE + tape.nbytes()
         with self._lock:
             self._tapes[tape.number] = tape, size
@@ -63,7 +63,7 @@ _shelf = _Shelf()
 class Site:
     """One call in the user's program, with the modes that it was made under, as XLA has threads of its own."""
 
-    def __init__(self, call: Call, operands: Sequence[ArraySpec]) -> None:
+    def __init__(self, call: BridgedCall, operands: Sequence[ArraySpec]) -> None:
         self.call, self.operands = call, operands
         self._modes = Switch(is_training=modes.is_training, device="cpu", overrides={}, **mxnet_semantics())
 
@@ -73,7 +73,7 @@ class Site:
         with self._modes:
             return self.call.infer(self.operands)
 
-    def run(self, operands: Sequence[Array], wanted: Sequence[int] | None) -> tuple[list[Array], Tape | None]:
+    def run(self, operands: Sequence[Array], wanted: Sequence[int] | None) -> tuple[list[Array], KeptTape | None]:
         with self._modes:
             results, tape = self.call.run(operands, wanted, vars(self).get("results"))
         self.results = [x._layout.spec for x in results]
@@ -101,9 +101,9 @@ class Step:
         pairs = [(spec.shape, spec.dtype.numpy) for spec in specs] + [_TICKET] * (self.kind is Kind.RECORD)
         return [((*self.batch, *shape), dtype) for shape, dtype in pairs]
 
-    def run(self, operands: Sequence[NumPyArray]) -> tuple[list[NumPyArray], list[Tape]]:
+    def run(self, operands: Sequence[NumPyArray]) -> tuple[list[NumPyArray], list[KeptTape]]:
         """On memory that never changes. Returns the results, and the tapes that their ticket needs."""
-        met: dict[int, Tape] = {}
+        met: dict[int, KeptTape] = {}
         if self.batch:
             results = [np.empty(shape, dtype) for shape, dtype in self.results()]
             self._fill(results, operands, met, copy=None)
@@ -113,12 +113,12 @@ class Step:
 
     def run_from_xla(self, operands: Sequence[NumPyArray], results: Sequence[NumPyArray]) -> None:
         """XLA uses the operands' memory again, while a tape or the function itself may still hold them."""
-        met: dict[int, Tape] = {}
+        met: dict[int, KeptTape] = {}
         self._fill(results, operands, met, copy=True)
         for tape in self._finish(met):
             _shelf.put(tape)
 
-    def _finish(self, met: dict[int, Tape]) -> list[Tape]:
+    def _finish(self, met: dict[int, KeptTape]) -> list[KeptTape]:
         if self.kind is Kind.RECORD:
             return list(met.values())
         for number in met:
@@ -126,7 +126,7 @@ class Step:
         return []
 
     def _fill(
-        self, results: Sequence[NumPyArray], operands: Sequence[NumPyArray], met: dict[int, Tape], copy: bool | None
+        self, results: Sequence[NumPyArray], operands: Sequence[NumPyArray], met: dict[int, KeptTape], copy: bool | None
     ) -> None:
         rank = len(self.batch)
         stacks = [np.broadcast_to(x, self.batch + x.shape[rank:]) for x in operands] if rank else operands
@@ -135,7 +135,7 @@ class Step:
             for result, x in zip(results, found, strict=True):
                 result[*index, ...] = over_address(x)
 
-    def _once(self, operands: Sequence[NumPyArray], met: dict[int, Tape], copy: bool | None) -> list[Array]:
+    def _once(self, operands: Sequence[NumPyArray], met: dict[int, KeptTape], copy: bool | None) -> list[Array]:
         """For one example. `met` gains the tape that it makes or uses."""
         first = 0 if self.kind in (Kind.VALUE, Kind.RECORD) else len(self.site.operands) + len(self.site.results) + 1
         given = [on_loan(np.array(x, copy=copy)) for x in operands[first:]]
@@ -149,7 +149,7 @@ class Step:
         return [*results, on_loan(np.array([tape.number, state], np.uint64).view(np.uint32))]
 
     def _derivatives(
-        self, given: list[Array], saved: Sequence[NumPyArray], ticket: NumPyArray, met: dict[int, Tape]
+        self, given: list[Array], saved: Sequence[NumPyArray], ticket: NumPyArray, met: dict[int, KeptTape]
     ) -> list[Array]:
         number, state = np.ascontiguousarray(ticket).view(np.uint64).tolist()
         if not (number and given):  # a branch that was not taken has zeros for a ticket
@@ -163,7 +163,7 @@ class Step:
         found, _ = met[number].pull(dict(zip(self.used, map(_conjugate, given), strict=True)), self.wanted)
         return list(map(_conjugate, found))
 
-    def _again(self, saved: Sequence[NumPyArray], state: int) -> Tape:
+    def _again(self, saved: Sequence[NumPyArray], state: int) -> KeptTape:
         """The tape of the run that had these operands and results."""
         count, now = len(self.site.operands), get_state()
         set_state(state)

@@ -17,11 +17,11 @@ from numbagrad.core.dispatch import unintercepted
 from numbagrad.user.runs import Run
 
 # A compiler passes on nothing but arrays. So a run has one more result, its ticket, with the number of its tape.
-by_number: WeakValueDictionary[int, Tape] = WeakValueDictionary()
+by_number: WeakValueDictionary[int, KeptTape] = WeakValueDictionary()
 _next_number = itertools.count(1).__next__
 
 
-class Tape:
+class KeptTape:
     """Its `sources` are the nodes of the operands that were recorded, by position. It serves any number of passes."""
 
     def __init__(self, sources: dict[int, Node], results: Sequence[Array]) -> None:
@@ -40,7 +40,7 @@ class Tape:
 
     def pull(
         self, gradients: Mapping[int, Array], needed: Sequence[int], wanted: Sequence[int] | None = None, first: int = 0
-    ) -> tuple[list[Array], Tape | None]:
+    ) -> tuple[list[Array], KeptTape | None]:
         """From the `gradients` of some results, those of the `needed` operands.
 
         With `wanted`, as `record` takes it, this pass has a tape too. Its operands are this one's, and from the
@@ -66,11 +66,11 @@ class Tape:
 
 def record(
     function: Callable[..., list[Array]], operands: Sequence[Array], wanted: Sequence[int] | None
-) -> tuple[list[Array], Tape | None]:
+) -> tuple[list[Array], KeptTape | None]:
     """`function(*operands)`, and its tape for the operands at the `wanted` positions, unless that is None."""
     if wanted is None:
         return function(*operands), None
     of_wanted, *chosen = with_chosen(function, wanted, tuple(operands), {}, "vjp")
     recording = Recording(of_wanted, tuple(chosen))
     sources = {k: node for k, node in zip(wanted, recording.nodes, strict=True) if node is not None}
-    return recording.result, Tape(sources, recording.result)
+    return recording.result, KeptTape(sources, recording.result)

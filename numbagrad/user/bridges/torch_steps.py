@@ -16,9 +16,9 @@ from numbagrad.ops.copies import copying
 from numbagrad.ops.dlpack import imported
 from numbagrad.ops.interchange import over_address
 from numbagrad.user.bridges import tapes
-from numbagrad.user.bridges.calls import Call
+from numbagrad.user.bridges.calls import BridgedCall
 from numbagrad.user.bridges.memory import are_same, given_away, on_loan
-from numbagrad.user.bridges.tapes import Tape
+from numbagrad.user.bridges.tapes import KeptTape
 
 Tensor = Any
 Specs = Sequence[ArraySpec] | None
@@ -27,7 +27,7 @@ Specs = Sequence[ArraySpec] | None
 class _Ticket(np.ndarray[Any, Any]):
     """The numbers of some tapes, which it keeps alive. 0 stands for none."""
 
-    tapes: list[Tape | None]
+    tapes: list[KeptTape | None]
 
 
 def _ticket(numbers: Any) -> Tensor:
@@ -67,14 +67,14 @@ def _tensor(x: Array) -> Tensor:
     return torch.from_numpy(over_address(x)) if is_numpys else torch.from_dlpack(x)
 
 
-def _tensors(arrays: list[Array], tape: Tape | None) -> list[Tensor]:
+def _tensors(arrays: list[Array], tape: KeptTape | None) -> list[Tensor]:
     return [*map(_tensor, given_away(arrays)), _ticket(0 if tape is None else tape.number)]
 
 
 class Forward:
     """The operands at the positions of `numbers` stand for Python's numbers, which are symbols to the compiler."""
 
-    def __init__(self, call: Call, numbers: Mapping[int, Any], wanted: Sequence[int] | None) -> None:
+    def __init__(self, call: BridgedCall, numbers: Mapping[int, Any], wanted: Sequence[int] | None) -> None:
         self.call, self.numbers, self._wanted = call, numbers, wanted
         self._is_recorded = torch.is_grad_enabled()
 
