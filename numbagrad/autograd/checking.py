@@ -32,7 +32,7 @@ def gradcheck(
     if order < 1:
         raise ValueError(f"gradcheck: order must be at least 1, got {order}")
     leaves, structure = trees.flatten(arguments)
-    leaves = [ops.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+    leaves = [_as_ours(leaf, np.ndarray) for leaf in leaves]
     checked = [k for k, leaf in enumerate(leaves) if _is_inexact(leaf)]
     if not checked:
         raise ValueError("gradcheck: no argument is a floating-point array")
@@ -40,7 +40,8 @@ def gradcheck(
     def flat(*points: Array) -> list[Array]:
         changed = dict(zip(checked, points, strict=True))
         result = function(*trees.unflatten(structure, [changed.get(k, leaf) for k, leaf in enumerate(leaves)]))
-        return [out for out in trees.flatten(result)[0] if _is_inexact(out)]
+        # NumPy's own function may give its own arrays, as long as no gradient is at stake.
+        return list(filter(_is_inexact, [_as_ours(out, np.ndarray, np.generic) for out in trees.flatten(result)[0]]))
 
     random = np.random.default_rng(0)
     points = [ops.astype(leaves[k], dtypes.promote(leaves[k]._layout.dtype, dtypes.float64)) for k in checked]
@@ -61,6 +62,10 @@ def gradcheck(
                         )
             derivative = following
     return True
+
+
+def _as_ours(value: Any, *kinds: type) -> Any:
+    return ops.asarray(value) if isinstance(value, kinds) and value.dtype.kind in "biufcV" else value
 
 
 def _is_inexact(value: Any) -> bool:

@@ -25,7 +25,7 @@ def onnx_package() -> ModuleType:
     try:
         import onnx
     except ImportError as error:
-        raise ImportError('ONNX export needs the onnx package: pip install onnx') from error
+        raise ImportError("ONNX export needs the onnx package: pip install onnx") from error
     return onnx
 
 

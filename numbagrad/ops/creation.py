@@ -130,6 +130,8 @@ def _from_foreign(data: Any, dtype: DType | None, floats: DType | None, device: 
         return _from_nested(data, dtype, floats, device), True
     if isinstance(data, Variable):
         raise data._no_array_error()
+    if hasattr(data, "_as_new_array"):  # `x.flat`, whose gradient NumPy would lose
+        return data._as_new_array(), True
     if isinstance(data, np.ndarray) and type(data).__name__ == "MaskedArray":
         raise TypeError("asarray: a masked array would lose its mask; pass data.filled(value)")
     if hasattr(data, "__cuda_array_interface__"):

@@ -12,7 +12,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import shapes_differ
 from numbagrad.base.layout import ArraySpec, Layout
 from numbagrad.base.modes import modes
-from numbagrad.core.arrays import Array, alias
+from numbagrad.core.arrays import Array, ArrayLike, alias
 from numbagrad.core.operands import Operand, Ref, as_array
 from numbagrad.core.operators import Operator
 from numbagrad.ir.tasks import Loop, Task
@@ -45,8 +45,13 @@ def computed_for(out: Array | None, function: Callable[..., Any], inputs: Sequen
     dtype = (result[0] if isinstance(result, tuple) else result)._layout.dtype
     if out is None or not dtype.is_inexact or not sets_precision(out, inputs):
         return result
-    first = as_array(inputs[0], dtypes.float64, *inputs)
-    return function(astype(first, dtypes.promote(first._layout.dtype, dtypes.float64), copy=False), *inputs[1:])
+    return function(at_least(inputs[0], dtypes.float64, *inputs), *inputs[1:])
+
+
+def at_least(data: ArrayLike, dtype: dtypes.DType, *peers: ArrayLike) -> Array:
+    """In the precision of this float type, unless it has more."""
+    x = as_array(data, dtype, *peers)
+    return astype(x, dtypes.promote(x._layout.dtype, dtype), copy=False)
 
 
 def check_kind(result: dtypes.DType, out: Array, caller: str) -> None:

@@ -17,7 +17,7 @@ from numbagrad.base.dtypes import DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import as_array
 from numbagrad.ops.declaring.elementwise import Pointwise
-from numbagrad.ops.destinations import check_kind, computed_for, destination, store
+from numbagrad.ops.destinations import at_least, check_kind, destination, store
 from numbagrad.ops.masked_reductions import MASKABLE, reduce_chosen
 from numbagrad.ops.ufuncs import METHODS, call_elementwise
 
@@ -29,6 +29,7 @@ _WITH_OUT = frozenset(
     isposinf median nanargmax nanargmin nancumprod nancumsum nanmedian nanpercentile nanquantile outer percentile ptp
     quantile round stack take trace""".split()
 )
+_DATA_LATER = ("choose", "compress", "einsum")  # their first argument is not what they compute with
 
 
 def add_keywords(namespace: dict[str, Any], elementwise: Collection[Function] = ()) -> None:
@@ -110,8 +111,12 @@ def _with_out(function: Function) -> Function:
         if out is None:
             return compute(*arguments, **options) if options else function(*arguments)
         (out,) = out if isinstance(out, tuple) else (out,)
-        target, inputs = destination(out, name), arguments[: int(is_maskable)]
-        result = computed_for(target, lambda *x: compute(*x, *arguments[len(x) :], **options), inputs)
+        target, result = destination(out, name), compute(*arguments, **options)
+        own, wide = result._layout.dtype, target._layout.dtype.real
+        if own.is_inexact and wide.is_inexact and own.real.size < wide.size and arguments and name not in _DATA_LATER:
+            data, *others = arguments  # as in NumPy, `out` sets the precision of sums and the like
+            data = [at_least(x, wide) for x in data] if name in ("concat", "stack") else at_least(data, wide)
+            result = compute(data, *others, **options)
         check_kind(result._layout.dtype, target, name)
         store(result, out, name)
         return out

@@ -57,8 +57,6 @@ def reduce_chosen(function: Function, x: Array, mask: ArrayLike, initial: ArrayL
     chosen = None if mask is True else as_mask(mask, x, function.__name__)
     if chosen is not None:
         check_broadcasts_to(chosen.shape, x.shape)
-    if function not in MASKABLE:
-        raise NotImplementedError(f"{function.__name__} takes neither where nor initial")
     if function in _EXTREMES:
         return _extreme(function, x, chosen, initial, options)
     neutral, join = _TOTALS.get(function, (None, None))

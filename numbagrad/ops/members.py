@@ -65,6 +65,8 @@ class FlatIterator:
         """The elements as a new vector."""
         return self[...]
 
+    _as_new_array = copy
+
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(reshape(self.base, -1), dtype, copy=copy)
 

@@ -7,7 +7,7 @@ import math
 from numbagrad.base.deferred import differ, shapes_differ
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, Axes
-from numbagrad.core.operands import as_array
+from numbagrad.core.operands import as_array, operand
 from numbagrad.ops import reductions
 from numbagrad.ops.casting import astype
 from numbagrad.ops.checks import only_if
@@ -62,7 +62,9 @@ def average(
 def _variables(m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype: DTypeLike, caller: str) -> tuple[Array, DType]:
     """A row for each variable of both, and the dtype of the result."""
     given = [m] if y is None else [m, y]
-    tables, natural = as_floats(*(given if dtype is None else [asarray(x, dtype) for x in given]))
+    given = given if dtype is None else [asarray(x, dtype) for x in given]
+    has_integers = not all(operand(x)._layout.dtype.is_inexact for x in given)  # which may be large and close together
+    tables, natural = as_floats(*given, in_double=has_integers)
     if any(x.ndim > 2 for x in tables):
         raise ValueError(f"{caller}: needs vectors or matrices, got {' and '.join(str(x._layout) for x in tables)}")
     rows = [reshape(x, (1, x.size)) if x.ndim < 2 else x if rowvar else x.T for x in tables]

@@ -1,7 +1,7 @@
 """NumPy's own functions and SciPy's ufuncs, called on our arrays.
 
-One that we have too runs as ours, which keeps the gradient. Any other runs in NumPy, as does a call with an operand or
-an option that ours does not take, unless a gradient would be lost that way.
+One that we have too can run as ours, which keeps the gradient; `overridden.py` says when. Any other runs in NumPy, as
+does a call with an operand or an option that ours does not take, unless a gradient would be lost that way.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from numbagrad.core.arrays import Array
 from numbagrad.ops.creation import asarray
 from numbagrad.ops.destinations import store
 from numbagrad.ops.interchange import as_numpy, on_host
+from numbagrad.ops.overridden import ALWAYS_OURS, runs_as_ours
 
 Function = Callable[..., Any]
 Options = dict[str, Any]
@@ -61,7 +62,7 @@ def _ours(module: str, name: str) -> Function | None:
 
 
 def _call(ours: Function | None, theirs: Function, arguments: tuple[Any, ...], options: Options) -> Any:
-    if ours is not None and all(isinstance(x, Array) for x in _written(theirs, arguments, options)):
+    if ours is not None and _is_for_ours(theirs, arguments, options):
         try:
             return ours(*arguments, **options)
         except (TypeError, NotImplementedError):
@@ -70,12 +71,24 @@ def _call(ours: Function | None, theirs: Function, arguments: tuple[Any, ...], o
     return run_in_numpy(theirs, arguments, options)
 
 
+def _is_for_ours(function: Function, arguments: tuple[Any, ...], options: Options) -> bool:
+    if written := _written(function, arguments, options):
+        return all(isinstance(x, Array) for x in written)
+    is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
+    if function.__name__ in ALWAYS_OURS and not is_method:
+        return True
+    leaves = trees.flatten((arguments, options), trees.is_opaque)[0]
+    return runs_as_ours(function.__name__, [x for x in leaves if isinstance(x, Array)])
+
+
 def _written(function: Function, arguments: tuple[Any, ...], options: Options) -> list[Any]:
     """The arrays that it writes to, but for an `out` that is given by position."""
     out = options.get("out")
     written = [x for x in (out if isinstance(out, tuple) else (out,)) if x is not None]
     is_in_place = function.__name__ == "nan_to_num" and not options.get("copy", True)
-    return [*written, *arguments[:1]] if is_in_place or function.__name__ in _WRITING_TO_FIRST else written
+    if is_in_place or function.__name__ in _WRITING_TO_FIRST:
+        written += arguments[:1] or [options[name] for name in ("a", "arr", "dst", "x") if name in options]
+    return written
 
 
 def _positional_out(function: Function, arguments: tuple[Any, ...]) -> list[Any]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType, DTypeLike
 from numbagrad.core.arrays import Array, ArrayLike, on_device_of
 from numbagrad.core.operands import as_array, operand
-from numbagrad.ops import reductions, scans
+from numbagrad.ops import reductions, scans, statistics
 from numbagrad.ops.casting import astype
 from numbagrad.ops.creation import arange, asarray
 from numbagrad.ops.declaring.axes import check_broadcasts_to
@@ -23,15 +23,15 @@ from numbagrad.ops.destinations import (
     store,
 )
 from numbagrad.ops.indexing import get_item
-from numbagrad.ops.masked_reductions import as_mask, reduce_chosen
+from numbagrad.ops.masked_reductions import as_mask
 from numbagrad.ops.maths.arithmetic import negative
 from numbagrad.ops.maths.comparisons import where
 from numbagrad.ops.scatter_extremes import scatter_max, scatter_min
 from numbagrad.ops.scattering import scatter_add
 from numbagrad.ops.shaping import broadcast_to, reshape
-from numbagrad.ops.statistics import logsumexp, nanmax, nanmin
 
 Function = Callable[..., Any]
+Entry = TypeVar("Entry")
 
 
 def call_elementwise(
@@ -115,15 +115,14 @@ def _reduce(
     x: ArrayLike,
     /,
     axis: Any = 0,
-    *,
-    where: ArrayLike = True,
-    initial: ArrayLike = None,
+    dtype: DTypeLike = None,
+    out: Any = None,
     **options: Any,
 ) -> Array:
-    reduction = _choose(_REDUCTIONS, function, "reduce")
-    if where is True and initial is None:
-        return reduction(x, axis, **options)
-    return reduce_chosen(reduction, as_array(x), where, initial, {"axis": axis, **options})
+    name = _choose(_REDUCTIONS, function, "reduce")
+    reduction = getattr(reductions, name, None) or getattr(statistics, name)  # which by now has NumPy's keywords
+    given = {"dtype": dtype, "out": out}
+    return reduction(x, axis, **options, **{name: value for name, value in given.items() if value is not None})
 
 
 def _accumulate(function: Function, x: ArrayLike, /, axis: int = 0, dtype: DTypeLike = None) -> Array:
@@ -140,22 +139,22 @@ def _at(function: Function, out: Any, key: Any, values: ArrayLike, /) -> None:
     store(reshape(scatter(reshape(x, -1), positions, given), x.shape), out, "at")
 
 
-def _choose(table: dict[str, Function], function: Function, method: str) -> Function:
+def _choose(table: dict[str, Entry], function: Function, method: str) -> Entry:
     if function.__name__ not in table:
         raise NotImplementedError(f"{function.__name__} has no {method}; these have: {', '.join(table)}")
     return table[function.__name__]
 
 
-_REDUCTIONS: dict[str, Function] = {
-    "add": reductions.sum,
-    "multiply": reductions.prod,
-    "maximum": reductions.max,
-    "minimum": reductions.min,
-    "logical_and": reductions.all,
-    "logical_or": reductions.any,
-    "fmax": nanmax,
-    "fmin": nanmin,
-    "logaddexp": logsumexp,
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "all",
+    "logical_or": "any",
+    "fmax": "nanmax",
+    "fmin": "nanmin",
+    "logaddexp": "logsumexp",
 }
 _SCANS: dict[str, Function] = {"add": scans.cumsum, "multiply": scans.cumprod}
 _SCATTERS: dict[str, Function] = {

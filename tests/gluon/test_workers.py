@@ -379,3 +379,24 @@ def test_one_thread_stays_one_after_an_exception():
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert (list(batches), len(threads)) == ([1, 0, 0, 0], 1)
+
+
+class Noise:
+    def __init__(self):
+        self.generator = ng.random.default_rng(0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.generator.random(dtype="float64")
+
+
+def test_a_generator_in_the_data_set_repeats_in_no_worker_and_no_epoch():
+    def two_epochs(workers):
+        ng.random.seed(0)
+        loader = ng.gluon.data.DataLoader(Noise(), batch_size=1, num_workers=workers)
+        return [batch.item() for _ in range(2) for batch in loader]
+
+    assert len(set(numbers := two_epochs(2))) == 8
+    assert numbers == two_epochs(1)

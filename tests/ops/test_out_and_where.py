@@ -5,11 +5,13 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.special
 from support import generator
 
 import numbagrad as ng
 
 pytestmark = pytest.mark.every_device(share=0.1)
+STAMPS = [1700000001, 1700000003, 1700000008]  # which float32 cannot tell apart
 SHAPES = [(3, 4), (4,), (3, 1), ()]
 
 
@@ -149,6 +151,44 @@ def test_methods_of_ufuncs():
                 x[...] = data
     np.multiply.at(x, [0, 0], 3)  # which we do not have
     same(x, data * [[9], [1], [1]])
+
+
+def test_out_sets_the_precision_of_sums_and_the_like():
+    stamps, halves = np.array([1700000001, 1700000003]), np.array([6e4, 6e4], "f2")
+    assert ng.median(ng.array(stamps), out=ng.zeros((), "f8")) == 1700000002
+    assert ng.add.reduce(ng.array(halves), out=ng.zeros((), "f8")) == 120000
+    assert ng.concatenate([ng.array(stamps), [0.5]], out=ng.zeros(3, "f8")).tolist() == [*stamps, 0.5]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda make: np.cov(make(STAMPS)),
+        lambda make: np.corrcoef(make(STAMPS), make([1, 2, 4])),
+        lambda make: np.histogram(make(STAMPS), 2)[1],
+        lambda make: np.append(make(STAMPS), np.nan),
+        lambda make: np.hstack([make(STAMPS), make(np.ones(1, "f4"))]),
+        lambda make: np.subtract.outer(make(STAMPS), 0.5),
+        lambda make: scipy.special.gamma(make([40])),
+        lambda make: np.roots(make(np.array([1.0, -3, 2]))),
+        lambda make: np.polymul(make(np.array([0.0, 1])), [1, 2]),
+        lambda make: np.vander(make(np.array([1e5], "f4")), 9),
+        lambda make: np.array_equal(make(np.ones(2)), [[1], [1, 2]]),
+    ],
+)
+def test_numpy_keeps_its_numbers_where_ours_would_differ(call):
+    np.testing.assert_array_equal(call(ng.array), call(np.array), strict=True)
+
+
+def test_numpy_runs_ours_for_floats_and_for_gradients():
+    x = ng.array([1.0, 2, 4], "f8")
+    assert type(np.vstack([x, x])) is ng.Array
+    assert ng.gradcheck(lambda x: np.cov(x) + np.delete(x, ng.array([0])).sum(), x)
+    assert ng.cov(ng.array(STAMPS)) == 13
+    same(ng.grad(lambda x: ng.dot(x, x.flat))(x), 2 * x.asnumpy())
+    np.copyto(dst=x, src=1.0)
+    assert x.tolist() == [1, 1, 1]
 
 
 def test_special_functions_take_out_too():

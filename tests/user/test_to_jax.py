@@ -32,8 +32,8 @@ def prepare(request, jax):
 
 
 @pytest.fixture
-def small_shelf(monkeypatch):
-    monkeypatch.setattr(jax_steps._Shelf, "ROOM", 0)
+def small_waiting(monkeypatch):
+    monkeypatch.setattr(jax_steps._WaitingTapes, "ROOM", 0)
 
 
 def assert_same_tree(jax, got, want):
@@ -244,11 +244,11 @@ def test_it_runs_once_and_lets_go_of_its_tapes(jax, jnp, prepare):
     assert (len(calls), len(tapes.by_number)) == (20, before)
 
 
-def test_tapes_that_nobody_asks_for_make_room(jax, jnp, small_shelf):
+def test_tapes_that_nobody_asks_for_make_room(jax, jnp, small_waiting):
     gc.collect()
     noisy, x = jax.jit(ng.to_jax(with_our_noise)), jnp.asarray(values(4))
     runs = [jax.block_until_ready(jax.vjp(noisy, x)) for _ in range(10)]
-    assert len(tapes.by_number) == jax_steps._Shelf.LEAST_COUNT
+    assert len(tapes.by_number) == jax_steps._WaitingTapes.LEAST_COUNT
     for out, pullback in runs * 2:
         assert_same_tree(jax, pullback(x)[0], out)
 

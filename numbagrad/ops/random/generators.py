@@ -261,8 +261,8 @@ def default_rng(seed: Seed = None) -> Generator:
     stream. One of NumPy's generators or a `SeedSequence` supplies a seed.
 
     A compiled function draws new numbers at each call, unless it makes the generator itself from a seed. Under `vmap`
-    and in loops, each example or step draws its own. Pickles and deep copies go on from where the original stood,
-    and so does the copy that each of a DataLoader's worker processes has.
+    and in loops, each example or step draws its own. Pickles and deep copies go on from where the original stood.
+    In a DataLoader's worker processes, each batch gets numbers of its own.
 
     ```python
     import numbagrad as ng

@@ -30,6 +30,7 @@ from numbagrad.ops.interchange import on_host
 from numbagrad.ops.random.seeds import as_text
 
 _counting = fork_safe_lock()
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 class Discarded:
@@ -54,6 +55,7 @@ class Stream:
         home = None if seed is None else modes.keys or modes.tracer
         self._home = None if home is None else weakref.ref(home)
         self._start(seed)
+        _streams.add(self)
         if home is not None and modes.tracer is not None:
             modes.tracer.assumptions.add(Discarded(self))
 
@@ -127,6 +129,13 @@ def seed(value: int | Sequence[int] | None = None) -> None:
     """Restart the global stream, from which this module's functions draw. With None, it is seeded from the system."""
     is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     GLOBAL.seed(as_text(value, "seed") if value is None or is_several else str(operator.index(value)))  # type: ignore[arg-type]
+
+
+def seed_all(value: int) -> None:
+    """For a forked or spawned process, whose generators are copies: move each to a place that follows from `value`."""
+    for stream in list(_streams):
+        stream.state = int(digest(f"{stream._first} {value}")[:13], 16)
+    seed(value)
 
 
 def get_state() -> int:

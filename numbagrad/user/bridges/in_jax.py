@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.lax.control_flow import loops
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
@@ -108,9 +109,12 @@ def _transposed(cotangents: Sequence[Any], *operands: Any, step: Step) -> list[A
     return [None] * first + [summed(g, x.aval.shape) if ad.is_undefined_primal(x) else None for g, x in pairs]
 
 
+_HOISTING = loops._scan_known_hoisting.__name__  # by way of the function, so that a JAX without it is an error
+
+
 def _partially_evaluated(trace: Any, *tracers: Any, step: Step) -> Any:
     """A `scan` that is differentiated moves a call on constants out of its loop, effect or not. This one must stay."""
-    if any(frame.f_code.co_name == "_scan_known_hoisting" for frame, _ in traceback.walk_stack(None)):
+    if any(frame.f_code.co_name == _HOISTING for frame, _ in traceback.walk_stack(None)):
         tracers = tuple(map(trace.instantiate_const, tracers))
     return trace.default_process_primitive(_RUN, tracers, {"step": step})
 

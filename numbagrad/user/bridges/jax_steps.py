@@ -32,7 +32,7 @@ class Kind(Enum):
     PULL = "the operands' gradients"  # likewise, from the results' gradients
 
 
-class _Shelf:
+class _WaitingTapes:
     """The tapes of compiled code, until their derivative is taken.
 
     XLA does not tell when it drops a ticket, so the oldest tapes make room. Should they be needed, they are made again.
@@ -57,7 +57,7 @@ class _Shelf:
             self._size -= self._tapes.pop(number, (None, 0))[1]
 
 
-_shelf = _Shelf()
+_waiting = _WaitingTapes()
 
 
 class Site:
@@ -116,13 +116,13 @@ class Step:
         met: dict[int, KeptTape] = {}
         self._fill(results, operands, met, copy=True)
         for tape in self._finish(met):
-            _shelf.put(tape)
+            _waiting.put(tape)
 
     def _finish(self, met: dict[int, KeptTape]) -> list[KeptTape]:
         if self.kind is Kind.RECORD:
             return list(met.values())
         for number in met:
-            _shelf.drop(number)
+            _waiting.drop(number)
         return []
 
     def _fill(
@@ -153,7 +153,7 @@ class Step:
     ) -> list[Array]:
         number, state = np.ascontiguousarray(ticket).view(np.uint64).tolist()
         if not (number and given):  # a branch that was not taken has zeros for a ticket
-            _shelf.drop(number)
+            _waiting.drop(number)
             return [on_loan(np.zeros(shape[len(self.batch) :], dtype)) for shape, dtype in self.results()]
         if number not in met:
             met[number] = tapes.by_number.get(number) or self._again(saved, state)

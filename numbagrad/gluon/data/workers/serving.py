@@ -19,10 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from numbagrad import random, settings
+from numbagrad import settings
 from numbagrad.autograd.tape import pause
 from numbagrad.base.modes import modes, set_lasting
 from numbagrad.gluon.data.workers import channel, errors
+from numbagrad.ops.random.keys import seed_all
 
 RECEIPT, DISMISSAL = b"read", b"end"  # any other request is a job
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -64,7 +65,7 @@ def _listen(connection: Connection, jobs: SimpleQueue[bytes], answers: channel.C
 def _answer(make_batch: Callable[[Any], Any], indices: bytes, seed: int) -> channel.Parcel:
     """Each batch has its own random numbers, whichever worker makes it."""
     try:
-        random.seed(seed)
+        seed_all(seed)
         python_random.seed(seed)
         np.random.seed(seed % (1 << 32))
         batch = make_batch(pickle.loads(indices))
