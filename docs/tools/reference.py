@@ -20,7 +20,7 @@ TOPICS = {
     "Dtypes and constants": "ops.casting ops.inspection",
     "Shapes and joining": """ops.shaping ops.slicing ops.stacking ops.manipulation ops.repeating ops.resizing
         ops.queries ops.linalg.diagonals""",
-    "Indexing": "ops.indexing ops.index_arrays ops.scattering ops.choosing ops.putting",
+    "Indexing": "ops.indexing ops.index_arrays ops.scattering ops.scatter_extremes ops.choosing ops.putting",
     "Elementwise maths": "ops.maths ops.complex_parts ops.phases ops.closeness",
     "Reductions and statistics": "ops.reductions ops.statistics ops.quantiles ops.scans ops.moments ops.histograms",
     "Sorting and searching": "ops.sorting ops.orderings ops.searching ops.selection ops.sets",
@@ -101,8 +101,9 @@ def _default(value):
 
 
 def _signature(function):
-    """Without annotations, most of which are private aliases."""
-    parameters = inspect.signature(function).parameters.values()
+    """A wrapper's own, unless it only passes its arguments on. Without annotations, as most are private aliases."""
+    is_generic = not inspect.isfunction(function) or function.__code__.co_flags & inspect.CO_VARARGS
+    parameters = inspect.signature(function, follow_wrapped=bool(is_generic)).parameters.values()
     return inspect.Signature([p.replace(annotation=p.empty, default=_default(p.default)) for p in parameters])
 
 
@@ -112,6 +113,16 @@ def _method_signature(kind, name):
         _, *rest = _signature(getattr(ng, name)).parameters.values()  # it passes them on to that function
         return inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *rest])
     return signature
+
+
+def _constructor_signature(kind, name):
+    """One that starts with `*arguments` passes those on to its base, whose parameters are shown in their place."""
+    own, *inherited = (
+        list(_signature(vars(each)[name]).parameters.values()) for each in kind.__mro__ if name in vars(each)
+    )
+    if [p.name for p in own[1:2]] == ["arguments"]:
+        own = [p for p in inherited[0] if p.kind is p.POSITIONAL_OR_KEYWORD] + own[2:]
+    return inspect.Signature(own)
 
 
 def _text(docstring):
@@ -152,8 +163,11 @@ def _class(name, kind):
         inputs = list(_signature(kind.forward).parameters.values())[1:]
         summary += f" It is called as `block{inspect.Signature(inputs)}`."
     body = [_text("\n\n".join([summary, *rest]))]
-    if constructor := next(filter(inspect.isfunction, (kind.__init__, kind.__new__)), None):
-        body.append(_function("__init__", _signature(constructor), None))
+    for method in ("__init__", "__new__"):
+        if inspect.isfunction(constructor := getattr(kind, method)):
+            docstring = constructor.__doc__ and docstring_of(constructor)
+            body.append(_function("__init__", _constructor_signature(kind, method), docstring))
+            break
     body += [_member(kind, *member) for member in sorted(members_of(kind).items())]
     return f"class {name}:\n" + textwrap.indent("".join(body), "    ")
 

@@ -51,9 +51,14 @@ def test_each_function_class_method_and_property_has_a_docstring(public):
 
 def test_signatures_are_those_that_callers_meet():
     stubs = {file: ast.parse(source) for file, source in reference.stubs().items()}
-    functions = [node for node in ast.walk(stubs["numbagrad/__init__.py"]) if isinstance(node, ast.FunctionDef)]
+    functions = [node for stub in stubs.values() for node in ast.walk(stub) if isinstance(node, ast.FunctionDef)]
     shown = [f"{node.name}({ast.unparse(node.args)})" for node in functions]
-    for start in ("jit(function=None, /, *, strict=False)", "atan2(x1, x2, /", "sum(self, /, axis=None"):
+    for start in (
+        "jit(function=None, /, *, strict=False)",  # loaded on demand
+        "atan2(x1, x2, /, out=None",  # made by a decorator
+        "sum(self, /, axis=None",  # a method that passes its arguments on
+        "__init__(self, learning_rate=None, beta1=None, beta2=None, epsilon=None, *, correct_bias=True",  # Adam's
+    ):
         assert any(each.startswith(start) for each in shown), start
 
 

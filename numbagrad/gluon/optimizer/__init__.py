@@ -1,4 +1,8 @@
-"""Optimizers: rules that update weights from their gradients, a whole step in one compiled call."""
+"""Optimizers: rules that update weights from their gradients, a whole step in one compiled call.
+
+Each passes its `**options`, such as `wd` and `lr_scheduler`, on to `Optimizer`. A rate, beta or epsilon of None stands
+for the class's `default_rate`, `default_betas` or `default_epsilon`.
+"""
 
 from numbagrad.gluon.optimizer.adam import FTML, AdaBelief, Adam, Adamax, AdamW, Nadam
 from numbagrad.gluon.optimizer.adaptive import AdaDelta, AdaGrad, Ftrl, GroupAdaGrad, RMSProp

@@ -27,6 +27,8 @@ from numbagrad.gluon.data.vision.images.resizing import LINEAR, resize
 
 
 class Box(NamedTuple):
+    """A rectangle of pixels: `x` is its first column, and `y` its first row."""
+
     x: int
     y: int
     width: int
