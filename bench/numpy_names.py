@@ -1,6 +1,6 @@
 """Counts the uses of NumPy's names in SciPy, scikit-learn and Matplotlib, and says which of them numbagrad lacks.
 
-Run it as `python -m bench.numpy_names`. It reads the installed packages' sources, tests included, and runs none of them.
+Run it as `python -m bench.numpy_names`. It reads the installed sources, tests included, and runs none of them.
 """
 
 import ast

@@ -1,1 +1,1 @@
-"""Every public operator, once, beside NumPy or else PyTorch."""
+"""The public operators, once each, beside NumPy or else PyTorch."""

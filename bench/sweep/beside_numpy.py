@@ -42,7 +42,9 @@ def _add_makers(names, run, tolerance=None):
     _add_built(names, (), build, tolerance)
 
 
-_ONLY_FLOAT64 = "random.normal random.uniform random.gumbel random.gamma".split()  # in NumPy
+_ONLY_FLOAT64 = [  # in NumPy
+    f"random.{name}" for name in "normal uniform gumbel gamma exponential laplace lognormal beta".split()
+]
 _ANY = math.inf  # the tolerance for results that are random, or not unique
 
 _add("abs negative positive sign square reciprocal exp expm1 sin cos tanh sinh cosh atan asinh", REAL)
@@ -107,6 +109,29 @@ _add("linalg.matrix_power", SQUARE, run=lambda f, x: f(x, 5))
 _add("fft.fft fft.ifft fft.fftn fft.ifftn fft.irfft fft.irfftn fft.hfft", COMPLEX)
 _add("fft.rfft fft.rfftn fft.ihfft fft.fftshift fft.ifftshift", REAL)
 
+_add("cbrt exp2 sinc deg2rad nan_to_num i0", REAL)
+_add("fmax fmin isclose logaddexp2", REAL, REAL)
+_add("fmod", POSITIVE, POSITIVE)
+_add("gcd", INTEGERS, INTEGERS)
+_add("angle fft.fft2", COMPLEX)
+_add("vstack hstack column_stack", REAL, REAL, run=lambda f, *arrays: f(arrays))
+_add("append vdot", REAL, REAL)
+_add("delete", REAL, run=lambda f, x: f(x, 3, axis=1))
+_add("insert", REAL, run=lambda f, x: f(x, 3, 0, axis=1))
+_add("ptp gradient trapezoid unwrap", REAL, axis=1)
+_add("nancumsum", inputs.WITH_NANS, axis=1)
+_add("average", REAL, POSITIVE, run=lambda f, x, weights: f(x, 1, weights))
+_add("percentile", REAL, run=lambda f, x: f(x, 30, axis=1))
+_add("partition", REAL, run=lambda f, x: f(x, 10), tolerance=_ANY)
+_add("cov corrcoef", SQUARE)
+_add("histogram", VECTOR, bins=50)
+_add("digitize", VECTOR, inputs.knots)
+_add("convolve", VECTOR, ROW, run=lambda f, x, taps: f(x, taps[:31]))
+_add("polyval", ROW, VECTOR, run=lambda f, p, x: f(p[:6], x))
+_add("argwhere flatnonzero", MASK)
+_add("union1d intersect1d setdiff1d", LABELS, LABELS)
+_add("linalg.lstsq", SQUARE, SQUARE, run=lambda f, a, b: f(a, b)[0])
+
 _add_makers("zeros ones", lambda f, m, n: f((m, n), dtype="float32"))
 _add_makers("empty", lambda f, m, n: f((m, n), dtype="float32"), _ANY)
 _add_makers("full", lambda f, m, n: f((m, n), 2, dtype="float32"))
@@ -115,6 +140,8 @@ _add_makers("arange fft.fftfreq fft.rfftfreq", lambda f, m, n: f(m * n))
 _add_makers("linspace", lambda f, m, n: f(0, 1, m * n, dtype="float64"))
 _add_makers("random.normal random.uniform random.gumbel", lambda f, m, n: f(size=(m, n)), _ANY)
 _add_makers("random.gamma", lambda f, m, n: f(2.5, size=(m, n)), _ANY)
+_add_makers("random.exponential random.laplace random.lognormal random.poisson", lambda f, m, n: f(size=(m, n)), _ANY)
+_add_makers("random.beta random.binomial", lambda f, m, n: f(20, 0.5, size=(m, n)), _ANY)
 _add_makers("random.integers random.choice", lambda f, m, n: f(1000, size=(m, n)), _ANY)
 _add_makers("random.permutation", lambda f, m, n: f(m * n), _ANY)
 _add_makers("random.multinomial", lambda f, m, n: f(20, np.full(8, 1 / 8), size=m), _ANY)
