@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from numbagrad.mxnet.symbol.running import Runner
 from numbagrad.mxnet.unsupported import absent
 
 if TYPE_CHECKING:
+    from numbagrad.onnx.building import OnnxGraph
     from numbagrad.onnx.exporting import ModelInput, NamedOutputs
 
 __all__ = ["export_model", "get_operator_support"]
@@ -60,9 +62,10 @@ def _output_names(graph: Graph) -> list[str]:
     return names
 
 
-def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes: Any) -> list[ModelInput]:
+def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes: Any) -> OnnxGraph:
     """In `shapes`, a string names an axis, and None leaves it to vary if the graph lets it."""
-    from numbagrad.onnx.exporting import record
+    from numbagrad.onnx.exporting import graph_of, record
+    from numbagrad.onnx.programs import ExportError
     from numbagrad.onnx.unnamed_axes import InputAxis, varying_groups
 
     shapes = [(None,) * len(each.spec.shape) for each in inputs] if shapes is None else shapes
@@ -85,9 +88,18 @@ def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes:
 
     names = {at: size for at, size in given.items() if isinstance(size, str)}
     open_sizes = {at: inputs[at.input].spec.shape[at.axis] for at, size in given.items() if size is None}
-    for group in varying_groups(open_sizes, runs):
-        names |= dict.fromkeys(group, f"{inputs[group[0].input].name}_{group[0].axis}")
-    return named(names)
+    groups = [
+        dict.fromkeys(group, f"{inputs[group[0].input].name}_{group[0].axis}")
+        for group in varying_groups(open_sizes, runs)
+    ]
+    with suppress(ExportError):
+        return graph_of(function, named(names | {at: name for group in groups for at, name in group.items()}))
+    model = graph_of(function, named(names))
+    for group in groups:  # one that the graph can take, but no model can, stays fixed
+        with suppress(ExportError):
+            model = graph_of(function, named(names | group))
+            names |= group
+    return model
 
 
 def export_model(
@@ -140,8 +152,9 @@ def export_model(
         return dict(zip(outputs, plain(runner({name: ND.wrap(x) for name, x in variables.items()})), strict=True))
 
     if dynamic:
-        inputs = _with_dynamic_axes(function, inputs, dynamic_input_shapes and dynamic_input_shapes[: len(names)])
-    model = exporting.graph_of(function, inputs)
+        model = _with_dynamic_axes(function, inputs, dynamic_input_shapes and dynamic_input_shapes[: len(names)])
+    else:
+        model = exporting.graph_of(function, inputs)
     onnx_files.write(model, "mxnet_converted_model", parameters, os.fsdecode(onnx_file_path), run_shape_inference)
     if verbose:
         logging.getLogger().info("Exported %s, with the inputs %s and the outputs %s", onnx_file_path, names, outputs)

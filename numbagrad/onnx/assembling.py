@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -54,9 +56,11 @@ def _branched(job: Job, axis: str, value: int, special: OnnxGraph, general: Onnx
     return graph
 
 
-def _refusing(job: Job, axis: str, value: int, general: OnnxGraph) -> OnnxGraph:
+def _refusing(job: Job, survey: Survey, never_empty: Sequence[str], general: OnnxGraph) -> OnnxGraph:
+    """With an error for sizes beyond those surveyed, where the function may do anything."""
     with subgraph(graph=general):
-        is_served = ~equal(job.size_of(axis), value)
+        limits = [job.size_of(axis) <= survey.greatest(axis) for axis in survey.base]
+        is_served = functools.reduce(operator.and_, [*limits, *(job.size_of(axis) > 0 for axis in never_empty)])
         general.outputs = [replace(required(x, is_served), shape=x.shape) for x in general.outputs]
     return general
 
@@ -66,10 +70,12 @@ def _graph(job: Job, fixed: Sizes) -> OnnxGraph:
     example = {axis: value for axis, value in job.example.items() if axis not in fixed}
     survey = Survey(lambda sizes: job.record({**sizes, **fixed}), example, job.notable_sizes)
     graph = _general(job, survey)
+    # Few want an empty axis, so that is an error and not a second copy of the model.
+    never_empty = [axis for axis, value in survey.apart if value == 0 and job.example[axis]]
+    if example:
+        graph = _refusing(job, survey, never_empty, graph)
     for axis, value in survey.apart:
-        if value == 0 and job.example[axis]:  # few want it, so it is an error and not a second copy of the model
-            graph = _refusing(job, axis, value, graph)
-        else:
+        if value or axis not in never_empty:
             graph = _branched(job, axis, value, _graph(job, {**fixed, axis: value}), graph)
     return graph
 

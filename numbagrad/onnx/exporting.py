@@ -6,6 +6,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from numbagrad.io.files import PathLike
 from numbagrad.onnx import files
 from numbagrad.onnx.assembling import Job, assembled
 from numbagrad.onnx.building import OnnxGraph, Tensor
+from numbagrad.onnx.notable_sizes import integers_near
 from numbagrad.onnx.programs import ExportError, Listing
 from numbagrad.onnx.recording import Recorder
 from numbagrad.onnx.replacements import REPLACEMENTS
@@ -44,7 +46,7 @@ class ModelInput(NamedTuple):
 class Recorded(NamedTuple):
     listing: Listing
     outputs: list[str]  # an input that the function writes to is one of them
-    integers: set[int]  # that the user's code spells out, and so may compare a size with
+    frames: list[FrameType]  # of the user's functions that have called operators
 
 
 def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -> Recorded:
@@ -65,8 +67,7 @@ def record(function: NamedOutputs, inputs: Sequence[ModelInput], sizes: Sizes) -
             listing = recorder.trace(lambda: recorder.listing(run, stand_ins))
     except NeedsValue as need:
         raise ExportError(f"the function cannot be exported: {need} at {cited(users_line(need))}") from None
-    constants = trees.flatten([code.co_consts for code in recorder.codes])[0]
-    return Recorded(listing, names, {each for each in constants if type(each) is int})
+    return Recorded(listing, names, list(recorder.frames))
 
 
 @collecting_seldom()
@@ -78,7 +79,7 @@ def graph_of(function: NamedOutputs, inputs: Sequence[ModelInput]) -> OnnxGraph:
         for axis, name in each.axes.items():
             if example.setdefault(name, size := each.spec.shape[axis]) != size:
                 raise ValueError(f"export: the axis {name!r} has size {example[name]}, but {size} in {each.name!r}")
-    _, names, integers = record(function, inputs, example)  # first, as layers take their shapes from it
+    _, names, frames = record(function, inputs, example)  # first, as layers take their shapes from it
     if not names:
         raise ExportError("the function returns no array")
     taken = [each.name for each in inputs]
@@ -87,7 +88,7 @@ def graph_of(function: NamedOutputs, inputs: Sequence[ModelInput]) -> OnnxGraph:
             name += ".output"
         taken.append(name)
     tensors = [Tensor(each.name, each.spec.dtype, each.shape({name: name for name in example})) for each in inputs]
-    notable = integers.union(*(each.spec.shape for each in inputs))
+    notable = integers_near([function, *frames] if example else []).union(*(each.spec.shape for each in inputs))
     job = Job(lambda sizes: record(function, inputs, sizes).listing, tensors, example, notable)
     return assembled(job, taken[len(inputs) :])
 

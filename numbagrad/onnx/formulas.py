@@ -7,6 +7,7 @@ or a corner, the function is also recorded on both sides of those.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,8 @@ from numbagrad.onnx.programs import ExportError, Formula, NoForm, Varying
 from numbagrad.onnx.surveying import Survey, is_general
 
 _LONGEST_STEP = 4096
-_MOST_RECORDINGS = 250
+_MOST_RECORDINGS = 250  # beyond the survey's first
+_MULTIPLES = 4096  # among which a ratio's rounding shows, if it ever does
 _NEAREST = 16  # of the sizes at hand, those that may be combined: the first few, which are the inputs', and the latest
 
 
@@ -52,6 +54,19 @@ def _combinations(sizes: Sequence[Varying]) -> Iterator[Any]:
         yield from (Formula(function, (Formula(function, (a, b)), c)) for function in (mul, add))
     for a, b, shift in itertools.product(few, few, (-1, 1)):
         yield Formula(mul, (a, Formula(add, (b, shift))))
+
+
+@functools.cache
+def _misrounded(ratio: Fraction) -> set[int]:
+    """The first sizes whose product with the `ratio` is whole, but too small or too great in floats: 45 for 1.4."""
+    rise, run = ratio.as_integer_ratio()
+    first: dict[tuple[int, bool], int] = {}
+    for k in range(1, _MULTIPLES if rise else 0):
+        n = k * run
+        for way, product in enumerate((n * (rise / run), n / (run / rise), n * (1 / run) * rise)):
+            if product != k * rise:
+                first.setdefault((way, product > k * rise), n)
+    return set(first.values())
 
 
 class _Search:
@@ -133,7 +148,14 @@ class _Search:
             shift = shifts[len(shifts) // 2]
             edges = [-((shift - run * step) // rise) for step in (1, 2, max(1, steps[-1][1]))]
             alike = math.gcd(run, *(rise * (x - first) for x, _ in steps))  # shifts, if `n` is always even, say
-            if self._is_confirmed(size, [edge + k for edge in edges for k in (-1, 0)], len(shifts) == alike):
+            # Only at these does `int(1.4 * n)` differ from `7 * n // 5`.
+            ratio = Fraction(rise, run)
+            doubtful = sorted(_misrounded(ratio) | _misrounded(abs(slope + height * ratio)))
+            if doubtful and size not in self._axes:
+                return
+            edges += [-((shift - run * ((rise * n + shift) // run + k)) // rise) for n in doubtful for k in (0, 1)]
+            telling = [edge + k for edge in edges for k in (-1, 0)] + [n + k for n in doubtful for k in (-1, 0, 1)]
+            if self._is_confirmed(size, telling, len(shifts) == alike):
                 stairs = _line(Formula(floordiv, (_line(size, rise, shift), run)), height, offset)
                 yield Formula(add, (stairs, _apply(mul, size, slope))) if slope else stairs
             return
@@ -141,7 +163,7 @@ class _Search:
     def _is_confirmed(self, size: Varying, telling: Sequence[int], is_unique: bool) -> bool:
         """Record at the `telling` sizes if `size` is a dynamic axis, and then at any, until one formula is left."""
         survey = self._survey
-        if len(survey.points) > _MOST_RECORDINGS:
+        if len(survey.points) - survey.first_count > _MOST_RECORDINGS:
             return is_unique and size not in self._axes
         if size in self._axes and sum(survey.add({**survey.base, self._axes[size]: n}) for n in telling if n > 1):
             raise Resurveyed

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from traceback import FrameSummary
-from types import CodeType
+from types import FrameType
 from typing import Any
 
 from numbagrad.base import dtypes
@@ -73,7 +73,7 @@ class Recorder(Tracer):
     def __init__(self, replacements: Mapping[Any, Callable[..., Any]]) -> None:
         super().__init__()
         self.replacements = replacements
-        self.codes: set[CodeType] = set()  # of the user's functions that have called operators
+        self.frames: dict[FrameType, None] = {}  # of the user's functions that have called operators
         self._bodies: list[list[ListedInstruction]] = []
         self._sizes: dict[int, tuple[Deferred, SizeOf]] = {}  # those that depend on data, by their ids
 
@@ -174,7 +174,7 @@ class Recorder(Tracer):
         operand_dtypes: tuple[DType, ...] | None = None,
     ) -> ListedInstruction:
         frame, line = users_frame()
-        self.codes.add(code := frame.f_code)
+        self.frames[frame], code = None, frame.f_code
         description = f"`{label}` at {cited(FrameSummary(code.co_filename, line, code.co_name))}"
         self._bodies[-1].append(ListedInstruction(name, operands, parameters, results, operand_dtypes, description))
         return self._bodies[-1][-1]

@@ -16,9 +16,11 @@ from numbagrad.core.arrays import Array
 from numbagrad.core.operands import as_array
 from numbagrad.onnx.programs import Listing
 from numbagrad.onnx.recording import Recorder
+from numbagrad.ops import manipulation, quantiles, signals
 from numbagrad.ops.declaring.axes import per_axis
 from numbagrad.ops.nn import pooling, resizing
 from numbagrad.ops.random.keys import NextKey, StepKeys
+from numbagrad.ops.slicing import WHOLE
 from numbagrad.transforms import loops
 from numbagrad.transforms.control import branching, repeating
 from numbagrad.transforms.control.leaves import MismatchError
@@ -126,11 +128,23 @@ def _layer(function: Callable[..., Array]) -> Callable[..., Array]:
     return record
 
 
+def _convolve(recorder: Recorder, a: Array, v: Array, mode: str, caller: str) -> Array:
+    out: Array = inspect.unwrap(signals.convolve_vectors)(a, v, mode, caller)
+    if is_differentiated(out):
+        raise NeedsValue(f"it differentiates through `{caller}`")
+    settings = {"mode": mode, "is_correlation": caller == "correlate"}
+    return recorder.add("convolve_vectors", [a, v], settings, [out._layout.spec], caller)[0]
+
+
 _LAYERS = pooling.max_pool, pooling.avg_pool, pooling.adaptive_avg_pool, pooling.adaptive_max_pool, resizing.resize
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     repeating.repeat: _repeat,
     loops.recur: _recur,
     loops.traced_while: _while,
     branching.choose: _choose,
+    signals.convolve_vectors: _convolve,
+    # Shortcuts, which would be taken at some sizes only.
+    manipulation.is_borderless: lambda *_: False,
+    quantiles.needed_ranks: lambda *_: WHOLE,
     **{function: _layer(function) for function in _LAYERS},
 }

@@ -7,6 +7,7 @@ is one that the model need not serve. Python code often treats 0 and 1 apart, so
 from __future__ import annotations
 
 import random
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 
@@ -16,6 +17,8 @@ Sizes = Mapping[str, int]  # by the names of the dynamic axes
 Record = Callable[[Sizes], Listing]
 
 _SWEEP = (2, 3, 4, 5, 6, 7, 8, 13, 16, 37, 64, 102, 319, 1024, 4099, 100_003)
+_LARGE = (2**20 + 7, 2**23 + 5, 2**26, 2**29, 2**31 - 128)  # float32 holds each exactly
+_NOTICEABLE = 0.01  # seconds
 _MODERATE = 5000  # for sizes that several axes have at once
 _FEWEST = 3  # sizes of an axis, from which a line and its proof follow
 _MIXTURES = 6
@@ -48,10 +51,11 @@ class Survey:
         if not self.add(base):
             raise self._errors[tuple(base.values())]  # type: ignore[misc]
         for axis in base:
-            self._sweep(axis, {*(size for size in notable_sizes if 1 < size < _SWEEP[-1]), *base.values()})
+            self._sweep(axis, {*(size for size in notable_sizes if size > 1), *base.values()})
         self.add(example)
         if len(base) > 1:
             self._mix()
+        self.first_count = len(self.points)
 
     def _listing(self, sizes: Sizes) -> Listing | None:
         key = tuple(sizes.values())
@@ -108,12 +112,17 @@ class Survey:
     def _sweep(self, axis: str, others: set[int]) -> None:
         """Small sizes come first, so that a loop in Python is found while it is short."""
         own = self.base[axis]
-        tried = sorted({*_SWEEP, *others, own - 1, own + 1, 2 * own, 3 * own} - {0, 1})
+        others = others | {size + k for size in others if size > _MODERATE for k in (-1, 1)}
+        small = {size for size in others if size < _SWEEP[-1]}
+        tried = sorted({*_SWEEP, *small, own - 1, own + 1, 2 * own, 3 * own} - {0, 1})
         for size in tried:
             self.add({**self.base, axis: size})
-        if own + 1 not in self._along(axis):  # it may have to be a multiple of something
-            for factor in (5, 7, 16, 64, 1024):
-                self.add({**self.base, axis: factor * own})
+        unit = 1 if own + 1 in self._along(axis) else own  # it may have to be a multiple of something
+        for factor in (5, 7, 16, 64, 1024) if unit > 1 else ():
+            self.add({**self.base, axis: factor * own})
+        tried += self._climb(axis, [size - size % unit for size in _LARGE if size > unit])
+        for size in sorted(size for size in others - small if size < max(tried)):
+            self.add({**self.base, axis: size})
         for end, step in ((-1, 1), (0, -1)):  # to the very ends of its range, as a branch may lie near them
             good = self._along(axis)[end]
             bad = min((size for size in tried if (size - good) * step > 0), key=lambda size: size * step, default=good)
@@ -125,6 +134,22 @@ class Survey:
         for size in (1, 0):
             self.add({**self.base, axis: size})
 
+    def _climb(self, axis: str, sizes: list[int]) -> list[int]:
+        """Those that were tried. It stops if Python's own work grows with the size, as for `np.arange(n).sum()`."""
+        costs: list[float] = []
+        for size in sizes:
+            start = time.thread_time()
+            is_served = self.add({**self.base, axis: size})
+            costs.append(time.thread_time() - start)
+            is_growing = len(costs) > 2 and costs[-1] > max(3 * costs[-2], _NOTICEABLE) and costs[-2] > 3 * costs[-3]
+            if is_growing or not is_served:
+                break
+        return sizes[: len(costs)]
+
+    def greatest(self, axis: str) -> int:
+        """Of the sizes at which the function has been compared."""
+        return max(point[axis] for point in self.points)
+
     def _mix(self) -> None:
         choices = {
             axis: [size for size in self._along(axis) if size <= _MODERATE] or [own] for axis, own in self.base.items()
@@ -135,6 +160,9 @@ class Survey:
             self.add({axis: sizes[end] for axis, sizes in choices.items()})
         for size in (1, 11, 384):
             self.add(dict.fromkeys(self.base, size))
+        if min(map(self.greatest, self.base)) > _LARGE[-2]:  # so Python's own work does not grow with them
+            self.add(dict.fromkeys(self.base, _SWEEP[-1]))
+            self.add({axis: self.greatest(axis) for axis in self.base})
 
     def add_any(self, axes: Iterable[str]) -> bool:
         """Record at a few more sizes of these axes. Returns whether any was new."""

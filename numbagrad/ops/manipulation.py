@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array
 from numbagrad.ops import reductions
@@ -88,6 +89,11 @@ def _per_side(values: Any, rank: int, what: str) -> list[list[Any]]:
         ) from None
 
 
+@replaceable
+def is_borderless(before: int, after: int) -> bool:
+    return not (before or after)
+
+
 def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     """`x` with a border: "constant", "edge", "wrap", "reflect", "symmetric", "maximum" or "minimum", as in NumPy."""
     if mode not in (known := ["constant", *_SOURCES, *_EXTREMES]):
@@ -97,7 +103,7 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     fills = _per_side(constant_values, x.ndim, "constant_values")
     for axis, widths in enumerate(_per_side(pad_width, x.ndim, "pad_width")):
         before, after = as_shape(widths, "pad")
-        if not (before or after):
+        if is_borderless(before, after):
             continue
         if mode == "constant":
             shapes = [(*padded.shape[:axis], width, *padded.shape[axis + 1 :]) for width in (before, after)]
@@ -106,7 +112,8 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
             )
             padded = concat([first, padded, last], axis=axis)
         elif x.shape[axis] == 0:
-            raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
+            if before or after:
+                raise ValueError(f"pad: axis {axis} of shape {x.shape} is empty, so only 'constant' can extend it")
         elif mode in _EXTREMES:
             extreme = _EXTREMES[mode](padded, axis, keepdims=True)
             padded = concat([repeat(extreme, before, axis), padded, repeat(extreme, after, axis)], axis=axis)

@@ -12,6 +12,7 @@ from numbagrad.autograd.tape import is_differentiated
 from numbagrad.base import dtypes
 from numbagrad.base.dtypes import DType
 from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.dispatch import is_tracing
 from numbagrad.core.operands import Operand, Ref, as_array, operand
@@ -139,6 +140,13 @@ def _shares(q: Any, whole: int, device: str, caller: str) -> tuple[Operand, Shap
     return operand(listed[0]) if len(listed) == 1 else asarray(listed, dtypes.float64, device), fractions.shape, listed
 
 
+@replaceable
+def needed_ranks(length: int, shares: Sequence[float]) -> Window:
+    """No method strays more than one rank from the linear one."""
+    lowest, highest = math.floor((length - 1) * min(shares)) - 1, math.ceil((length - 1) * max(shares)) + 1
+    return max(lowest, 0), min(highest + 1, length), None
+
+
 def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, method: str, caller: str) -> Array:
     x, skips_nan, whole = as_array(x), caller.startswith("nan"), 100 if caller.endswith("percentile") else 1
     if method not in _METHODS:
@@ -153,9 +161,8 @@ def _quantile(x: ArrayLike, q: Any, axis: Axes, keepdims: bool, method: str, cal
     if listed is None:
         assert isinstance(shares, Array)
         count = checked(count, (shares >= 0) & (shares <= 1), f"{caller}: q must lie between 0 and {whole}")
-    elif has_elements and listed and not skips_nan:  # no method strays more than one rank from the linear one
-        lowest, highest = math.floor((length - 1) * min(listed)) - 1, math.ceil((length - 1) * max(listed)) + 1
-        window = (max(lowest, 0), min(highest + 1, length), None)
+    elif has_elements and listed and not skips_nan:
+        window = needed_ranks(length, listed)
     if not has_elements:  # there must be something to gather
         rows = pad(rows, [(0, 0)] * last + [(0, 1)], constant_values=math.nan if dtype.is_inexact else dtype.bounds[1])
         count = count if dtype.is_inexact else checked(count, count > 0, f"{caller}: there is no element to pick")

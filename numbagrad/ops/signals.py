@@ -11,6 +11,7 @@ from numbagrad.base import dtypes
 from numbagrad.base.deferred import size_from
 from numbagrad.base.dtypes import DTypeLike
 from numbagrad.base.layout import ArraySpec, Layout, Shape
+from numbagrad.base.replaceable import replaceable
 from numbagrad.core.arrays import Array, ArrayLike
 from numbagrad.core.operands import Ref
 from numbagrad.core.operators import Operator
@@ -112,7 +113,8 @@ def _middle(n: int, m: int, is_correlation: bool) -> int:
     return n // 2 if is_correlation and n < m else (min(n, m) - 1) // 2
 
 
-def _convolve(a: Array, v: Array, mode: Mode, caller: str) -> Array:
+@replaceable
+def convolve_vectors(a: Array, v: Array, mode: Mode, caller: str) -> Array:
     if a.ndim != 1 or v.ndim != 1:
         raise ValueError(f"{caller}: needs two vectors, got {a._layout} and {v._layout}")
     if not isinstance(mode, str):
@@ -136,13 +138,13 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: Mode = "full") -> Array:
     goes with the product of the lengths. For images and channels, see `nn.conv`.
     """
     a, v = (x if x.ndim else reshape(x, 1) for x in as_arrays(a, v))
-    return _convolve(a, v, mode, "convolve")
+    return convolve_vectors(a, v, mode, "convolve")
 
 
 def correlate(a: ArrayLike, v: ArrayLike, mode: Mode = "valid") -> Array:
     """The cross-correlation of two vectors: at `k`, the sum of `a[i + k] * conj(v[i])`. The modes are `convolve`'s."""
     a, v = as_arrays(a, v)
-    return _convolve(a, flip(conj_if_complex(v)), mode, "correlate")
+    return convolve_vectors(a, flip(conj_if_complex(v)), mode, "correlate")
 
 
 def _window(height: Callable[[Array], Array], length: int, dtype: DTypeLike, device: str | None, caller: str) -> Array:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from onnx_models import assert_agrees, exported, run
+from onnx_models import assert_agrees, assert_close, exported, run
 from support import generator, sample
 
 import numbagrad as ng
@@ -152,3 +152,64 @@ def test_the_names_of_inputs_outputs_and_axes():
     ]
     assert [x.shape for x in session.get_outputs()[:2]] == [["batch", 3], ["batch"]]
     assert_agrees(session, function, np.ones((9, 3)), 2.0, {"pair": [np.ones((9, 5)), np.ones(9)], "cache": np.ones(4)})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[:160000].var(), lambda x: x[::320][:512].var(), lambda x: x[: min(len(x), 400 * 401)]],
+)
+def test_limits_at_large_sizes(function):
+    session = exported(function, np.ones(16000), [{0: "n"}])
+    for n in (50_000, 320_000):
+        assert_agrees(session, function, sample(generator(n), n, "float64"))
+
+
+def test_a_size_beyond_those_compared_is_an_error():
+    def function(x):
+        if len(x) > 500:
+            raise ValueError("too long")
+        return x + 1
+
+    session = exported(function, np.ones(3), [{0: "n"}])
+    assert_agrees(session, function, np.ones(500))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(session, np.ones(501))
+
+
+def test_work_in_python_that_grows_with_the_size_ends_the_survey():
+    sizes = []
+
+    def function(x):
+        sizes.append(len(x))
+        return x * np.ones(len(x), "int8").sum().item()
+
+    assert_agrees(exported(function, np.ones(3), [{0: "n"}]), function, np.ones(50))
+    assert max(sizes) < 2**30
+
+
+@pytest.mark.parametrize("count", [lambda n: 7 * n // 5, lambda n: -(-11 * n // 5), lambda n: int(0.8 * n)])
+def test_ratios_that_no_rounding_disturbs(count):
+    session = exported(lambda x: ng.arange(count(len(x))), np.ones(10), [{0: "n"}])
+    assert [len(run(session, np.ones(n))[0]) for n in range(1, 200)] == list(map(count, range(1, 200)))
+
+
+VECTORS = {
+    "pad": lambda xp, x: [xp.pad(x[None], ((0, 0), (0, -len(x) % 8)), mode) for mode in ("constant", "edge", "wrap")],
+    "quantiles": lambda xp, x: [xp.median(x), xp.percentile(x, 90), xp.quantile(x, [0.1, 0.35])],
+    "convolve": lambda xp, x: [
+        f(*pair, mode)
+        for f in (xp.convolve, xp.correlate)
+        for pair in [(x, x[:4] + 1), (xp.arange(6, dtype=x.dtype), x)]
+        for mode in ("full", "same", "valid")
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", VECTORS)
+def test_functions_with_shortcuts_for_some_sizes(name, dtype):
+    session = exported(lambda x: VECTORS[name](ng, x), np.ones(33, dtype), [{0: "n"}])
+    for n in range(1, 42):
+        x = sample(generator(n), n, dtype)
+        for got, want in zip(run(session, x), VECTORS[name](np, x), strict=True):
+            assert_close(got, np.asarray(want, dtype))

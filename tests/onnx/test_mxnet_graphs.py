@@ -116,3 +116,16 @@ def test_suppression_of_boxes(options, tmp_path):
     corners, scores = random.random((9, 30, 2)), random.uniform(-0.2, 1, (9, 30, 1))
     data = np.concatenate([random.integers(2, size=(9, 30, 1)), scores, corners, corners + 0.5], -1, dtype="float32")
     assert_close(*run(session_of(path), data), symbol.eval(data=mx.nd.array(data))[0].asnumpy())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: mx.sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pad=(1, 1), pooling_convention="full"),
+        lambda x: mx.sym.contrib.MultiBoxPrior(x, sizes=(0.5, 0.2), ratios=(1, 2)),
+    ],
+)
+def test_axes_that_no_model_can_vary_stay_fixed(layer, tmp_path):
+    symbol = layer(mx.sym.var("data"))
+    session = session_of(mx.onnx.export_model(symbol, {}, [(1, 2, 8, 8)], "float32", tmp_path / "m.onnx", dynamic=True))
+    assert_like_an_executor(session, symbol, {}, data=(3, 2, 8, 8))

@@ -141,3 +141,13 @@ def test_an_index_that_is_an_error_here_is_one_there(index):
     session = exported(lambda i: (ng.nn.embedding(i, ng.ones((3, 2))), ng.nn.one_hot(i, 3)), np.array([0]))
     with pytest.raises(Exception, match="out of data bounds"):
         run(session, np.array([index]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_negative_tail_of_the_sigmoid(dtype):
+    def function(x):
+        return ng.special.expit(x), ng.nn.sigmoid(x), ng.nn.silu(x) / x, ng.nn.softplus(x), ng.nn.mish(x) / x
+
+    x = np.array([-17, -20, -40, -80], dtype)
+    for got in run(exported(function, x), x):
+        np.testing.assert_allclose(got, np.exp(x), 1e-5)

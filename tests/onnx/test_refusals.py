@@ -22,7 +22,7 @@ def path(tmp_path, monkeypatch):
 
 def test_without_the_package(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"numbagrad\[onnx\]"):
+    with pytest.raises(ImportError, match="pip install onnx"):
         export(ng.tanh, X, tmp_path / "model.onnx")
 
 
@@ -92,6 +92,7 @@ def test_programs_that_depend_on_an_axis(function, cause, path):
         lambda n: int(0.29 * n),
         lambda n: n if n < 600 else 512,
         lambda n: 2 if n > 50 else 3,
+        lambda n: min(-(-n // 320), 512),
     ],
 )
 def test_numbers_without_a_formula(number, path):
@@ -118,3 +119,44 @@ def test_axes_that_must_be_equal(path):
 def test_wrong_dynamic_axes(axes, error, message, path):
     with pytest.raises(error, match=message):
         export(lambda a, b: a + b, (X, X), path, axes)
+
+
+@pytest.mark.parametrize("number", [lambda n: int(n * 1.4), lambda n: math.ceil(n * 2.2), lambda n: int((n - 1) * 1.4)])
+def test_ratios_that_floats_round_across_a_whole_number(number, path):
+    with pytest.raises(ExportError, match="no formula was found"):
+        export(lambda x: ng.arange(number(len(x))), X, path, TIME)
+
+
+SPECIAL = {"length": 83}
+
+
+class Special(ng.gluon.Block):
+    def __init__(self, length):
+        super().__init__()
+        self.length = length
+
+    def is_special(self, x):
+        return len(x) == self.length
+
+    def forward(self, x):
+        return -x if self.is_special(x) else x
+
+
+def closing_over(length):
+    return lambda x: -x if len(x) == length else x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: -x if len(x) > 160000 else x,
+        lambda x: -x if 160000 < len(x) < 160002 else x,
+        lambda x: -x if len(x) == SPECIAL["length"] else x,
+        closing_over(250_000),
+        Special(91),
+        ng.gluon.nn.Sequential(Special(93)),
+    ],
+)
+def test_branches_on_sizes_that_the_code_can_see(function, path):
+    with pytest.raises(ExportError, match="branch on a dynamic size"):
+        export(function, X, path, TIME)

@@ -293,3 +293,15 @@ def test_a_program_may_end_while_its_calls_are_under_way():
         print("done")
     """
     assert run_python(source).strip() == "done"
+
+
+@pytest.mark.parametrize("kind", ["other operands", "like operands", "one compiled function"])
+def test_branches_under_vmap_keep_to_their_own_tapes(jax, jnp, prepare, kind):
+    def gradients(bridge):
+        f, g, cube = map(bridge, (lambda a: (a * a).sum(), lambda a, b: (a * b * b).sum(), lambda a: (a**3).sum()))
+        f = jax.jit(f) if kind == "one compiled function" else f
+        other = {"other operands": lambda x: g(x, x), "like operands": cube}.get(kind, lambda x: f(2 * x))
+        return prepare(jax.vmap(jax.grad(lambda x: jax.lax.cond(x[0] > 0, f, other, x))))(x)
+
+    x = jnp.array([[1.0, 2], [-3, 4], [5, 6]])
+    np.testing.assert_allclose(gradients(ng.to_jax), gradients(lambda f: f))

@@ -318,3 +318,39 @@ def test_tapes_go_without_the_collector(torch, leaf, prepare):
         assert len(tapes.by_number) == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_repeats_a_call_in_its_own_mode_or_raises(torch, leaf, reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    def gradient(function):
+        with ng.autograd.train_mode():
+            y = checkpoint(function, x := leaf(6), use_reentrant=reentrant)
+        y.sum().backward()
+        return x.grad
+
+    scaled = ng.to_torch(lambda x: x * (3 if ng.autograd.is_training() else 1))
+    assert gradient(scaled).tolist() == [3] * 6
+    assert gradient(lambda x: x * torch.no_grad()(scaled)(torch.ones(6))).tolist() == [3] * 6
+    scaled(leaf(6))
+    for function in (scaled, ng.to_torch(lambda x: ng.nn.dropout(ng.tile(x, 20), 0.5))):
+        with pytest.raises(RuntimeError, match="cannot repeat it"):
+            gradient(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: (x.sum(), f"n{len(x)}"),
+        lambda x, k: (x.sum(), f"{x.shape}"),
+        lambda x, k: (x[0] if k == 2 else x[:k], None),
+        lambda x, k: (x[0] if len(x) == 3 else x[:k], None),
+    ],
+)
+def test_results_whose_form_changes_are_compiled_for(torch, function):
+    bridged = ng.to_torch(function)
+    compiled = torch.compile(lambda x, k: bridged(x, k), backend="aot_eager")
+    for k in (1, 2, 3, 4):
+        (got, label), (want, name) = compiled(torch.ones(k + 1), k), function(np.ones(k + 1), k)
+        assert (got.tolist(), label) == (want.tolist(), name)

@@ -16,7 +16,7 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 _DIRECT = """add:Add subtract:Sub multiply:Mul divide:Div negative:Neg abs:Abs maximum:Max minimum:Min positive:Identity
     conj:Identity exp:Exp log:Log sqrt:Sqrt reciprocal:Reciprocal erf:Erf sin:Sin cos:Cos tan:Tan asin:Asin acos:Acos
-    atan:Atan sinh:Sinh cosh:Cosh tanh:Tanh asinh:Asinh acosh:Acosh atanh:Atanh sigmoid:Sigmoid expit:Sigmoid
+    atan:Atan sinh:Sinh cosh:Cosh tanh:Tanh asinh:Asinh acosh:Acosh atanh:Atanh
     where:Where logical_and:And logical_or:Or logical_xor:Xor logical_not:Not gelu:Gelu"""
 TRANSLATIONS.update({name: partial(op, kind) for name, kind in (pair.split(":") for pair in _DIRECT.split())})
 
@@ -63,6 +63,11 @@ def _expm1(x: Tensor) -> Tensor:
     return where(abs(x) < 1, near_zero, power - 1)
 
 
+def _sigmoid(x: Tensor) -> Tensor:
+    """ONNX Runtime's Sigmoid has only absolute precision, and is 0 from -18 down."""
+    return op("Reciprocal", 1 + op("Exp", -x))
+
+
 def _softplus(x: Tensor) -> Tensor:
     return op("Softplus", x) if x.dtype is float32 else op("Max", x, 0) + _log1p(op("Exp", -abs(x)))
 
@@ -90,7 +95,7 @@ def _copysign(x: Tensor, sign: Tensor) -> Tensor:
 def _tanh_gelu(x: Tensor) -> Tensor:
     if x.dtype is float32:
         return op("Gelu", x, approximate="tanh")
-    return x * op("Sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
 
 
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
@@ -131,7 +136,9 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "softplus": _softplus,
     "log_sigmoid": lambda x: -_softplus(-x),
     "softsign": lambda x: where(is_inf(x), op("Sign", x), x / (1 + abs(x))),
-    "silu": lambda x: x * op("Sigmoid", x),
+    "sigmoid": _sigmoid,
+    "expit": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
     "tanh_gelu": _tanh_gelu,
     "mish": lambda x: x * op("Tanh", _softplus(x)),
     "selu": lambda x: op("Selu", x) if x.dtype is float32 else _SELU_SCALE * where(x > 0, x, _SELU_ALPHA * _expm1(x)),

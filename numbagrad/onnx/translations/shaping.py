@@ -125,7 +125,8 @@ def _assemble(*pieces: Tensor, keys: tuple[Key, ...], to_shape: tuple[Any, ...],
         if all(type(cut) is tuple for cut in cuts):
             ends = [cut[1] for cut in cuts]
             if cuts == [(*pair, None) for pair in zip([0, *ends], ends, strict=False)] and ends[-1] == to_shape[axis]:
-                return op("Concat", *pieces, axis=axis)
+                filled = [piece for piece in pieces if piece.shape[axis] != 0] or pieces
+                return op("Concat", *filled, axis=axis) if len(filled) > 1 else filled[0]
     total = _fill(0, dtype, to_shape)
     for piece, key in zip(pieces, keys, strict=True):
         total = put(total, sliced(positions(total), key), piece, "add")

@@ -9,7 +9,7 @@ from typing import Any
 from numbagrad.base.dtypes import float32, float64, int64
 from numbagrad.onnx.building import Tensor, arange, op, reduced, size, tensor, where
 from numbagrad.onnx.programs import NoForm, Varying, Wire, varying
-from numbagrad.onnx.translations.reductions import greatest, mean
+from numbagrad.onnx.translations.reductions import greatest, mean, total
 from numbagrad.onnx.translations.table import translates
 from numbagrad.ops.nn.windows import WindowAxes, WindowAxis
 
@@ -53,6 +53,23 @@ def _conv(*operands: Tensor, window_axes: WindowAxes, groups: int, out: Wire) ->
 def _conv_transpose(*operands: Tensor, window_axes: WindowAxes, groups: int, out: Wire) -> Tensor:
     pads, extras = [axis.padding for axis in window_axes] * 2, list(map(_left_over, window_axes))
     return _convolution("ConvTranspose", operands, window_axes, groups, out, pads=pads, output_padding=extras)
+
+
+@translates("convolve_vectors")
+def _convolve_vectors(a: Tensor, v: Tensor, mode: str, is_correlation: bool, out: Wire) -> Tensor:
+    n, m = size(a, 0), size(v, 0)
+    shorter, longer = op("Min", n, m), op("Max", n, m)
+    if mode == "same":
+        start, count = where(n < m, n / 2, (m - 1) / 2) if is_correlation else (shorter - 1) / 2, longer
+    else:
+        start, count = (tensor(0, int64), n + m - 1) if mode == "full" else (shorter - 1, longer - shorter + 1)
+    a, v = (x.to(out.dtype.compute) for x in (a, v))
+    padded = op("Slice", op("Pad", a, [m - 1, m - 1]), [start], [start + count + m - 1])
+    weights = op("Gather", v, m - 1 - arange(m))
+    if a.dtype is float32:
+        return op("Squeeze", op("Conv", *(op("Unsqueeze", x, [0, 1]) for x in (padded, weights))), [0, 1])
+    windows = op("Gather", padded, op("Unsqueeze", arange(count), [1]) + arange(m))
+    return op("Squeeze", total(windows * weights, (1,)), [1])
 
 
 def _spatial(x: Tensor) -> tuple[int, ...]:

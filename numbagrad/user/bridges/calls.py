@@ -39,6 +39,7 @@ class Bridge:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.label = f"{caller}({self.name})"
         self.needs_copies = False  # of its arguments, as it has tried to write to one
+        self.modes_met: list[dict[str, Any]] = []  # by PyTorch's calls, any of which a checkpoint may repeat
 
     def named(self, wrapper: Callable[..., Any]) -> Callable[..., Any]:
         """`wrapper`, with the function's name, docstring and signature."""
@@ -84,7 +85,7 @@ class BridgedCall:
 
     def infer(self, operands: Sequence[Any]) -> list[ArraySpec]:
         """The results' specs, from those of the operands, or numbers. Sizes and numbers may be Deferred."""
-        tracer, label = Tracer(), self.bridge.label
+        tracer, label, self._results = Tracer(), self.bridge.label, None
 
         def specs() -> list[ArraySpec]:
             given = [tracer.argument(_without_data(x)) if isinstance(x, ArraySpec) else x for x in operands]
@@ -101,6 +102,12 @@ class BridgedCall:
         if _unknowns_in(found) - _unknowns_in(operands):
             raise _unknown_shapes(label, f"they depend on data, as in {found}")
         return found
+
+    def nesting_of_arrays(self) -> trees.Structure | None:
+        """That of the results, unless they hold anything but arrays and None."""
+        assert self._results is not None
+        leaves, structure = self._results
+        return structure if all(leaf is _ARRAY or leaf is None for leaf in leaves) else None
 
     def nested(self, arrays: Sequence[Any]) -> Any:
         """The function's result, with these arrays."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ _RUN = Primitive("numbagrad")
 _RUN.multiple_results = True
 # With an effect, JAX neither drops a call nor repeats it in a checkpoint. This one is allowed in every transformation.
 _EFFECTS = jax.make_jaxpr(lambda: jax.debug.callback(int))().effects
+_next_origin = itertools.count(1).__next__
 _WITHOUT_X64 = {
     dtypes.float64: dtypes.float32,
     dtypes.complex128: dtypes.complex64,
@@ -84,7 +86,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> tup
             "as in ng.to_jax(ng.grad(f)) or ng.to_jax(ng.hessian(f))"
         )
     moving = {k: t for k, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(operands[k])}
-    step = replace(step, wanted=tuple(moving))
+    step = replace(step, wanted=tuple(moving), origin=_next_origin())
     *results, ticket = _RUN.bind(*operands, step=replace(step, kind=Kind.RECORD))
     used = tuple([k for k, x in enumerate(results) if _is_inexact(x)])
     pushed = _RUN.bind(*operands, *results, ticket, *moving.values(), step=replace(step, kind=Kind.PUSH, used=used))

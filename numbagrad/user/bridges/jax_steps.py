@@ -22,7 +22,7 @@ from numbagrad.user.bridges.calls import BridgedCall
 from numbagrad.user.bridges.memory import are_same, given_away, on_loan
 from numbagrad.user.bridges.tapes import KeptTape
 
-_TICKET = (4,), np.dtype(np.uint32)  # two numbers of 64 bits: the tape's, and the random state before the run
+_TICKET = (6,), np.dtype(np.uint32)  # of 64 bits each: the step's origin, the tape's number, the random state before
 
 
 class Kind(Enum):
@@ -89,6 +89,7 @@ class Step:
     wanted: tuple[int, ...] = ()
     used: tuple[int, ...] = ()
     batch: Shape = ()
+    origin: int = 0  # a number that a RECORD shares only with the steps that take its derivatives
 
     def __repr__(self) -> str:
         return f"{self.kind.name} {self.site.call.bridge.name}"
@@ -146,13 +147,15 @@ class Step:
         if tape is None:
             return results
         met[tape.number] = tape
-        return [*results, on_loan(np.array([tape.number, state], np.uint64).view(np.uint32))]
+        return [*results, on_loan(np.array([self.origin, tape.number, state], np.uint64).view(np.uint32))]
 
     def _derivatives(
         self, given: list[Array], saved: Sequence[NumPyArray], ticket: NumPyArray, met: dict[int, KeptTape]
     ) -> list[Array]:
-        number, state = np.ascontiguousarray(ticket).view(np.uint64).tolist()
-        if not (number and given):  # a branch that was not taken has zeros for a ticket
+        origin, number, state = np.ascontiguousarray(ticket).view(np.uint64).tolist()
+        if origin != self.origin:  # a branch that was not taken gets zeros, or under `vmap` another branch's ticket
+            number = 0
+        if not (number and given):
             _waiting.drop(number)
             return [on_loan(np.zeros(shape[len(self.batch) :], dtype)) for shape, dtype in self.results()]
         if number not in met:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -51,6 +52,19 @@ def _described(x: Tensor) -> tuple[Any, DType, str]:
     return tuple(x.shape), dtypes.as_dtype(str(x.dtype).removeprefix("torch.")), str(x.device)
 
 
+def _fixed(symbol: Any) -> float:
+    """Its present value. Another one needs another compilation."""
+    return int(symbol) if isinstance(symbol, torch.SymInt) else float(symbol)
+
+
+def _scaled(factor: int, symbol: Any) -> Any:
+    """Multiples keep most relations between sizes. A float may have a narrow range, and so gets smaller."""
+    return symbol.node.hint * factor if isinstance(symbol, torch.SymInt) else symbol.node.hint / factor
+
+
+_GUESSES = [partial(_scaled, factor) for factor in (16, 3, 1)]
+
+
 def _inferred(step: Forward, tensors: Sequence[Tensor]) -> list[tuple[Any, DType, str]]:
     """The results' shapes as formulas in the symbols, if the function can do without the values of those."""
     unknown: dict[str, Deferred] = {}
@@ -62,19 +76,26 @@ def _inferred(step: Forward, tensors: Sequence[Tensor]) -> list[tuple[Any, DType
         return number
 
     def infer(stand_in: Any) -> list[tuple[Any, DType, str]]:
+        """An integer among the arguments may choose what the function does, so no guess stands in for it."""
         operands = []
         for k, (shape, dtype, device) in enumerate(map(_described, tensors)):
             sizes = tuple([stand_in(size) if isinstance(size, SYMBOLS) else size for size in shape])
-            operands.append(stand_in(step.numbers[k]) if k in step.numbers else ArraySpec(sizes, dtype, device))
+            if isinstance(number := step.numbers.get(k), torch.SymInt) and stand_in is not _fixed:
+                operands.append(deferred(number))
+            else:
+                operands.append(ArraySpec(sizes, dtype, device) if number is None else stand_in(number))
         return [(resolve(spec.shape, symbols), spec.dtype, spec.device) for spec in step.call.infer(operands)]
 
     if any(isinstance(size, SYMBOLS) for x in tensors for size in x.shape) or step.numbers:
         with suppress(Exception):  # a real fault comes up again below
-            return infer(deferred)
-        found = infer(lambda symbol: symbol.node.hint)
-        if not any(shape for shape, _, _ in found):
-            return found  # a loss, which is a scalar at any size
-    return infer(lambda symbol: int(symbol) if isinstance(symbol, torch.SymInt) else float(symbol))
+            if (found := infer(deferred)) and step.call.nesting_of_arrays() is not None:
+                return found
+        with suppress(Exception):  # a loss is a scalar at any size. Each run checks that
+            forms = [(infer(guess), step.call.nesting_of_arrays()) for guess in _GUESSES]
+            found, nesting = forms[-1]
+            if nesting is not None and forms == forms[-1:] * len(forms) and not any(shape for shape, _, _ in found):
+                return found
+    return infer(_fixed)
 
 
 def _shapes(results: Sequence[_Result], sizes: Sequence[Any]) -> list[tuple[Any, ...]]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
 import torch
 
 from numbagrad.base import dtypes
+from numbagrad.base.frames import module_of
 from numbagrad.base.layout import ArraySpec
+from numbagrad.base.modes import Switch, modes, mxnet_semantics
 from numbagrad.core.arrays import Array
 from numbagrad.core.dispatch import execute
 from numbagrad.ops.copies import copying
@@ -22,6 +26,7 @@ from numbagrad.user.bridges.tapes import KeptTape
 
 Tensor = Any
 Specs = Sequence[ArraySpec] | None
+Outcome = tuple[list[Array], KeptTape | None]
 
 
 class _Ticket(np.ndarray[Any, Any]):
@@ -82,15 +87,33 @@ class Forward:
         operands = [x.item() if k in self.numbers else _array(x) for k, x in enumerate(tensors)]
         if expected is not None:  # compiled code uses their memory again, while a tape or the function may hold them
             operands = [execute(*copying(x)) if isinstance(x, Array) else x for x in operands]
-        results, tape = self.call.run(operands, self._wanted, expected)
-        # Within a backward pass, a checkpoint repeats the call. Only one more run can show that it is repeatable.
-        is_repeated = self._is_recorded and torch._C._current_graph_task_id() != -1
-        if is_repeated and not are_same(results, self.call.run(operands, self._wanted, expected)[0]):
+        run, met = partial(self.call.run, operands, self._wanted, expected), self.call.bridge.modes_met
+        present = {"is_training": modes.is_training, **mxnet_semantics()}
+        if self._is_repeated():
+            return _tensors(*self._repeat(run, met or [present]))
+        if present not in met:
+            met.append(present)
+        return _tensors(*run())
+
+    def _is_repeated(self) -> bool:
+        """By a checkpoint, within a backward pass. Only the stack tells that of a call under `no_grad`."""
+        return torch._C._current_graph_task_id() != -1 and (
+            self._is_recorded or any(module_of(frame) == "torch.utils.checkpoint" for frame, _ in walk_stack(None))
+        )
+
+    def _repeat(self, run: Callable[[], Outcome], candidates: Sequence[dict[str, Any]]) -> Outcome:
+        """PyTorch restores neither our modes nor our random state. So runs in all the possible modes must agree."""
+        outcomes = []
+        for each in candidates if len(candidates) > 1 else [*candidates] * 2:
+            with Switch(**each):
+                outcomes.append(run())
+        if not all(are_same(outcomes[0][0], results) for results, _ in outcomes[1:]):
+            remedy = "set the training mode inside the function, and " * (len(candidates) > 1)
             raise RuntimeError(
                 f"{self.call.bridge.label} gives other results each time, so torch.utils.checkpoint cannot repeat it; "
-                "call it outside the checkpoint, or pass its random numbers as arguments"
+                f"call it outside the checkpoint, or {remedy}pass any random numbers as arguments"
             )
-        return _tensors(results, tape)
+        return outcomes[0]
 
 
 class Backward:
