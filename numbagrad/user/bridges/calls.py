@@ -103,11 +103,10 @@ class BridgedCall:
             raise _unknown_shapes(label, f"they depend on data, as in {found}")
         return found
 
-    def nesting_of_arrays(self) -> trees.Structure | None:
-        """That of the results, unless they hold anything but arrays and None."""
+    def plain_outline(self) -> tuple[list[Any], trees.Structure] | None:
+        """How the results are nested, unless they hold anything but arrays and None."""
         assert self._results is not None
-        leaves, structure = self._results
-        return structure if all(leaf is _ARRAY or leaf is None for leaf in leaves) else None
+        return self._results if all(leaf is _ARRAY or leaf is None for leaf in self._results[0]) else None
 
     def nested(self, arrays: Sequence[Any]) -> Any:
         """The function's result, with these arrays."""

@@ -88,12 +88,12 @@ def _inferred(step: Forward, tensors: Sequence[Tensor]) -> list[tuple[Any, DType
 
     if any(isinstance(size, SYMBOLS) for x in tensors for size in x.shape) or step.numbers:
         with suppress(Exception):  # a real fault comes up again below
-            if (found := infer(deferred)) and step.call.nesting_of_arrays() is not None:
+            if (found := infer(deferred)) and step.call.plain_outline():
                 return found
         with suppress(Exception):  # a loss is a scalar at any size. Each run checks that
-            forms = [(infer(guess), step.call.nesting_of_arrays()) for guess in _GUESSES]
-            found, nesting = forms[-1]
-            if nesting is not None and forms == forms[-1:] * len(forms) and not any(shape for shape, _, _ in found):
+            forms = [(infer(guess), step.call.plain_outline()) for guess in _GUESSES]
+            found, outline = forms[-1]
+            if outline and forms == forms[-1:] * len(forms) and not any(shape for shape, _, _ in found):
                 return found
     return infer(_fixed)
 
