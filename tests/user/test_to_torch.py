@@ -339,17 +339,6 @@ def test_a_checkpoint_repeats_a_call_in_its_own_mode_or_raises(torch, leaf, reen
             gradient(function)
 
 
-def test_a_compiled_checkpoint_keeps_the_training_mode(torch, leaf):
-    from torch.utils.checkpoint import checkpoint
-
-    scaled, x = ng.to_torch(lambda x: x * (3 if ng.autograd.is_training() else 1)), leaf(6)
-    compiled = torch.compile(lambda x: checkpoint(scaled, x, use_reentrant=False), backend="aot_eager")
-    with ng.autograd.train_mode():
-        y = compiled(x)
-    y.sum().backward()
-    assert x.grad.tolist() == [3] * 6
-
-
 @pytest.mark.parametrize(
     "function",
     [

@@ -77,7 +77,7 @@ def _inferred(step: Forward, tensors: Sequence[Tensor]) -> list[tuple[Any, DType
 
     def infer(stand_in: Any) -> list[tuple[Any, DType, str]]:
         """An integer among the arguments may choose what the function does, so no guess stands in for it."""
-        operands = []
+        operands: list[Any] = []
         for k, (shape, dtype, device) in enumerate(map(_described, tensors)):
             sizes = tuple([stand_in(size) if isinstance(size, SYMBOLS) else size for size in shape])
             if isinstance(number := step.numbers.get(k), torch.SymInt) and stand_in is not _fixed:
