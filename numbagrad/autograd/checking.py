@@ -41,7 +41,7 @@ def gradcheck(
         changed = dict(zip(checked, points, strict=True))
         result = function(*trees.unflatten(structure, [changed.get(k, leaf) for k, leaf in enumerate(leaves)]))
         # NumPy's own function may give its own arrays, as long as no gradient is at stake.
-        return list(filter(_is_inexact, [_as_ours(out, np.ndarray, np.generic) for out in trees.flatten(result)[0]]))
+        return list(filter(_is_inexact, [_as_ours(out, np.ndarray | np.generic) for out in trees.flatten(result)[0]]))
 
     random = np.random.default_rng(0)
     points = [ops.astype(leaves[k], dtypes.promote(leaves[k]._layout.dtype, dtypes.float64)) for k in checked]
@@ -64,8 +64,8 @@ def gradcheck(
     return True
 
 
-def _as_ours(value: Any, *kinds: type) -> Any:
-    return ops.asarray(value) if isinstance(value, kinds) and value.dtype.kind in "biufcV" else value
+def _as_ours(value: Any, kind: Any) -> Any:
+    return ops.asarray(value) if isinstance(value, kind) and value.dtype.kind in "biufcV" else value
 
 
 def _is_inexact(value: Any) -> bool:

@@ -87,7 +87,7 @@ def _given_edges(values: Array, bins: ArrayLike, caller: str) -> Array:
 
 
 def _is_count(bins: Any) -> bool:
-    return not (isinstance(bins, list | tuple | range) or getattr(bins, "shape", ()))
+    return not isinstance(bins, list | tuple | range) and len(getattr(bins, "shape", ())) == 0
 
 
 def _shown_dtype(data: ArrayLike, bins: Any, ends: Range) -> DType:

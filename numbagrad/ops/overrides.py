@@ -27,7 +27,7 @@ Options = dict[str, Any]
 
 _MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 _WRITING_TO_FIRST = frozenset({"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
-_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]  # wrappers of NumPy's functions pass this default on
+_NOT_GIVEN = np._NoValue  # wrappers of NumPy's functions pass this default on
 
 
 def call_function(function: Function, arguments: tuple[Any, ...], options: Options) -> Any:

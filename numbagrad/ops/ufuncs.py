@@ -55,7 +55,7 @@ def call_elementwise(
     if dtype is not None and results[0]._layout.dtype is not dtypes.as_dtype(dtype):
         raise TypeError(f"{name} cannot give {dtypes.as_dtype(dtype)}")
     if out is None:
-        outs = targets = [None] * len(results)
+        outs, targets = (None,) * len(results), [None] * len(results)
     if len(outs) != len(results):
         raise ValueError(f"{name} has {len(results)} results, but out has {len(outs)} arrays")
     finals = [_fitted(x, target, chosen, is_unsafe, name) for x, target in zip(results, targets, strict=True)]
