@@ -4,7 +4,9 @@ VENV ?= .venv
 # Makes an environment with Python 3.12 or later, in the folder that follows it.
 LATER_PYTHON ?= python3.12 -m venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+# `make nightly NIGHTS=7` runs a seventh of each grid, and another on each day.
+NIGHTS ?= 1
 # Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
 TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
@@ -13,7 +15,9 @@ TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
+# Many tests start a process, which must not compile the source anew where Python is set to write no bytecode.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q numbagrad
 	$(PYTEST)
 
 test-cuda: $(VENV)/.test $(VENV)/.cuda test-ptx
@@ -21,7 +25,7 @@ test-cuda: $(VENV)/.test $(VENV)/.cuda test-ptx
 
 # The same tests with a later Python and NumPy 2.5, which numba-cuda does not expect, and on NVVM's own output.
 test-ptx: $(VENV)/later/.cuda
-	$(VENV)/later/bin/python -m pytest -q -n auto -m "cuda and not nightly" --stand-in --ptx
+	$(VENV)/later/bin/python -m pytest -q -n auto --dist worksteal -m "cuda and not nightly" --stand-in --ptx
 
 # On a machine with a GPU. The peers are builds for CUDA, and so have an environment of their own.
 gpu: $(VENV)/gpu/.installed
@@ -37,7 +41,7 @@ test-peers: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 # More models of GluonCV, GluonNLP and GluonTS than test-peers has time for.
 test-toolkits: $(VENV)/.test $(VENV)/.peers $(VENV)/mxnet/.toolkits
 	$(BIN)/python -m pip install --quiet --no-deps $(TOOLKITS)
-	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(PYTEST) -m nightly tests/mxnet/test_toolkits.py
+	MXNET_PYTHON=$(abspath $(VENV))/mxnet/bin/python $(PYTEST) -m nightly --nights $(NIGHTS) tests/mxnet/test_toolkits.py
 
 # The suite with the oldest Numba that is admitted; and with the newest that there is, release candidates included.
 test-oldest-numba: $(VENV)/numba/.test
@@ -52,8 +56,8 @@ test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
 
 nightly: warmup-bench test-toolkits $(VENV)/.test $(VENV)/.cuda
-	$(PYTEST) -m nightly --stand-in
-	$(PYTEST) -m cuda --stand-in --ptx --ignore tests/cuda/test_assembly.py
+	$(PYTEST) -m nightly --stand-in --nights $(NIGHTS) --ignore tests/mxnet/test_toolkits.py
+	$(PYTEST) -m cuda --stand-in --ptx --nights $(NIGHTS) --ignore tests/cuda/test_assembly.py
 
 # Measures commits, not the working tree. BASE is the one to compare HEAD with.
 warmup-bench: $(VENV)/.nightly

@@ -1,5 +1,9 @@
 """Markers, options and fixtures of the whole suite."""
 
+import collections
+import datetime
+import gc
+import itertools
 import zlib
 
 import pytest
@@ -20,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, the cuda tests if there is no GPU")
     parser.addoption("--stand-in", action="store_true", help="if there is no GPU, run the cuda tests on the stand-in")
     parser.addoption("--ptx", action="store_true", help="have the stand-in run NVVM's PTX, and not the IR before it")
+    parser.addoption("--nights", type=int, default=1, help="spread the nightly cases of each test over so many nights")
 
 
 def pytest_generate_tests(metafunc):
@@ -29,12 +34,44 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Each kernel takes long to compile for a GPU, so of a grid CI takes a `share`, and leaves the rest to nightly."""
+def pytest_collection_modifyitems(config, items):
+    """Compiling is slow, so of a grid CI takes a share, and leaves the rest to nightly."""
     for item in items:
         shares = [mark.kwargs["share"] for mark in item.iter_markers() if "share" in mark.kwargs]
-        if shares and item.get_closest_marker("cuda") and zlib.crc32(item.name.encode()) % 1000 >= 1000 * shares[0]:
+        if shares and item.get_closest_marker("cuda") and _hash(item) % 1000 >= 1000 * shares[0]:
             item.add_marker(pytest.mark.nightly)
+    for cases in _grids(item for item in items if item.get_closest_marker("sampled")):
+        quick = [item for item in cases if not any(map(item.get_closest_marker, ("cuda", "nightly")))]
+        for item in quick[cases[0].get_closest_marker("sampled").args[0] :]:
+            item.add_marker(pytest.mark.nightly)
+    if (nights := config.getoption("--nights")) > 1:
+        _leave_to_other_nights(config, items, nights)
+
+
+def _hash(item):
+    return zlib.crc32(item.name.encode())
+
+
+def _grids(items):
+    """The cases of each test function, in a fixed order that has nothing to do with theirs."""
+    cases = collections.defaultdict(list)
+    for item in sorted(items, key=_hash):
+        cases[item.parent.nodeid, item.originalname].append(item)
+    return cases.values()
+
+
+def _leave_to_other_nights(config, items, nights):
+    """In so many nights, each case has its turn. A test with fewer cases than that has one each night."""
+    day, left = datetime.date.today().toordinal(), []
+    for cases in _grids(item for item in items if item.get_closest_marker("nightly")):
+        turns = min(nights, len(cases))
+        left += [item for k, item in enumerate(cases) if k % turns != day % turns]
+    config.hook.pytest_deselected(items=left)
+    items[:] = itertools.filterfalse(set(left).__contains__, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would go through all the cases and their modules
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ jobs:
           restore-keys: asv-
       - name: Give every runner one name, since asv keeps a history per host
         run: sudo hostname github
-      - run: make --keep-going nightly
+      - run: make --keep-going nightly NIGHTS=7
       - name: Keep the history
         if: always()
         uses: actions/cache/save@v4

@@ -64,7 +64,7 @@ def _output_names(graph: Graph) -> list[str]:
 
 def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes: Any) -> OnnxGraph:
     """In `shapes`, a string names an axis, and None leaves it to vary if the graph lets it."""
-    from numbagrad.onnx.exporting import graph_of, record
+    from numbagrad.onnx.exporting import ModelInput, graph_of, record
     from numbagrad.onnx.programs import ExportError
     from numbagrad.onnx.unnamed_axes import InputAxis, varying_groups
 
@@ -75,7 +75,7 @@ def _with_dynamic_axes(function: NamedOutputs, inputs: list[ModelInput], shapes:
 
     def named(names: Mapping[InputAxis, Any]) -> list[ModelInput]:
         return [
-            x._replace(axes={at.axis: name for at, name in names.items() if at.input == k})
+            ModelInput(x.name, x.spec, {at.axis: name for at, name in names.items() if at.input == k})
             for k, x in enumerate(inputs)
         ]
 

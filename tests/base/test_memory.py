@@ -31,6 +31,7 @@ def next_to_guard_page(data, at_end):
 
 @posix_only
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "complex64"])
+@pytest.mark.sampled(2)
 def test_no_kernel_reads_or_writes_out_of_bounds(dtype):
     def work(x):
         rows = ng.array([-1, 0, -1])
@@ -180,6 +181,7 @@ def test_more_than_two_to_the_31_elements():
 @pytest.mark.parametrize(
     "free", ["[10**7] * 4", pytest.param("[*range(30_000, 260_000, 99)]", marks=pytest.mark.nightly)]
 )
+@pytest.mark.nightly
 def test_the_pool_gives_up_its_blocks_before_a_memory_error(free, tmp_path):
     source = f"""
         import resource, sys

@@ -37,6 +37,7 @@ def test_warming_up_for_a_script_then_showing_and_clearing_the_cache(tmp_path):
     assert not list(cache.iterdir())
 
 
+@pytest.mark.nightly
 def test_warming_up_common_kernels(tmp_path):
     assert "100%" in command("warmup", "--dtype", "float32", cache=tmp_path).stderr
     source = """

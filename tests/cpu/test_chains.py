@@ -174,6 +174,7 @@ def check(seed, threads):
 
 
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(k, marks=pytest.mark.nightly) for k in range(6, 150))])
+@pytest.mark.sampled(3)
 def test_generated_programs(seed, as_if_large, tiled, threads):
     check(seed, threads)
 

@@ -30,6 +30,7 @@ def test_a_processor_without_extensions():
 @pytest.mark.parametrize(
     ("vector_bytes", "has_masks", "registers"), [(64, True, 32), (32, False, 16)], ids=["AVX-512", "AVX2"]
 )
+@pytest.mark.nightly
 def test_the_lanes_and_tiles_of_another_processor(vector_bytes, has_masks, registers):
     """LLVM splits vectors that are too wide, so the logic can be run anywhere."""
     setup = f"""

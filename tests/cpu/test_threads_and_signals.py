@@ -262,6 +262,7 @@ def observed():
 
 
 @pytest.mark.parametrize("name", ["numba", *(pytest.param(each, marks=pytest.mark.peers) for each in ("torch", "jax"))])
+@pytest.mark.nightly
 def test_another_library_is_left_as_it_was(name, tmp_path):
     start = "import os, signal; import numpy as np\n"
     ours = "import numbagrad as ng; assert ng.elementwise(lambda x: x + 1)(ng.ones(500_000)).sum().item() == 1e6\n"

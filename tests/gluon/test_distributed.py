@@ -78,6 +78,7 @@ def test_the_job_ends_with_one_rank(failure, message):
     assert message in done.stdout + done.stderr
 
 
+@pytest.mark.nightly
 def test_the_example():
     done = run(2, ROOT / "examples" / "parallel_training.py")
     assert float(done.stdout.split()[-1].rstrip("%")) > 95, done.stderr

@@ -52,6 +52,7 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.nightly
 def test_eight_processes_fill_one_cache_at_once(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         printed = list(pool.map(lambda _: run_python(PROGRAM, NUMBAGRAD_CACHE_DIR=tmp_path), range(8)))
@@ -61,6 +62,7 @@ def test_eight_processes_fill_one_cache_at_once(tmp_path):
 
 
 @posix_only
+@pytest.mark.nightly
 def test_a_writer_that_is_killed_and_then_a_full_disk(tmp_path):
     limited = """
     import resource, signal, sys

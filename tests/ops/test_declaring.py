@@ -12,12 +12,13 @@ from numbagrad.ops.declaring.rules import promoted
 
 def test_no_two_library_operators_have_one_name():
     names = run_python("""
-        import importlib, pkgutil
+        import importlib, pkgutil, re
         import numbagrad
         from numbagrad.core.operators import BaseOperator
 
         for module in pkgutil.walk_packages(numbagrad.__path__, "numbagrad."):
-            if not module.name.endswith(("__main__", "cuda.compiler")):  # which needs the CUDA toolkit
+            needs_more = module.name.endswith("cuda.compiler") or re.search(r"bridges.*(torch|jax)", module.name)
+            if not (needs_more or module.name.endswith("__main__")):
                 importlib.import_module(module.name)
         print(*BaseOperator.by_name, sep="\\n")
     """).splitlines()

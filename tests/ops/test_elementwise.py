@@ -81,6 +81,7 @@ def test_dtype_rule_for_every_signature(record):
 
 
 @each_record
+@pytest.mark.sampled(40)
 def test_a_sample_of_signatures(record):
     possible = signatures(record)
     for number in generator(record.name).choice(len(possible), 4, replace=False):
@@ -136,6 +137,7 @@ LAYOUTS = {
 
 
 @each_record
+@pytest.mark.sampled(30)
 def test_layouts(record):
     dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity
     for shape, view in LAYOUTS.values():
@@ -158,6 +160,7 @@ def test_two_orders_of_derivatives(record, dtype):
 
 
 @each_record
+@pytest.mark.sampled(45)
 def test_compiled(record):
     function = with_gradients(record.function)
     dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity

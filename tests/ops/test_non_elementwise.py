@@ -93,6 +93,7 @@ def test_awkward_inputs_give_numpys_answer_or_its_error(call, change):
 
 
 @each_call
+@pytest.mark.sampled(45)
 def test_a_sample_of_dtypes(call):
     random = generator(call.name, call.shapes)
     for _ in range(3):
@@ -139,6 +140,7 @@ def test_two_orders_of_derivatives(call):
 
 
 @each_call
+@pytest.mark.sampled(70)
 def test_compiled(call):
     function = with_gradients(functools.partial(call.run, ng))
     data = [ng.asarray(sample(generator(call.name), shape)) for shape in call.shapes]

@@ -25,6 +25,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.sampled(4)
 def test_every_choice_of_axes(shape):
     data = sample(generator(shape), shape)
     for view in (data, data.T, data[..., ::-2]):

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 
@@ -12,6 +13,7 @@ def run(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.nightly
 def test_the_loss_falls_on_the_default_text():
     result = run("--steps", "60")
     assert result.returncode == 0, result.stderr

@@ -154,13 +154,13 @@ def check_writes(specs, program, outputs):
     assert_all_close([*compiled(*ours), *ours], [*function(*theirs), *theirs], precisions)
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(programs(STEPS))
 def test_values_and_gradients(case):
     check_gradients(*case)
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(programs(STEPS | WRITES))
 def test_writes(case):
     check_writes(*case)

@@ -120,6 +120,7 @@ def complex_step(function, inputs, position):
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )
+@pytest.mark.sampled(2)
 def test_routines_on_arrays(routine, inputs):
     function, before = ng.differentiable(routine, in_place=False), [np.copy(x) for x in inputs]
 
@@ -290,6 +291,7 @@ def test_no_change_leaves_a_stale_kernel(wrap, prepare):
     assert [*seen, run(np.array(1.0)).item()] == [2, 3, 13, -1, 7, 7.5]
 
 
+@pytest.mark.nightly
 def test_the_next_process_needs_no_source_and_compiles_only_what_changed():
     source = """
         import sys, math, numpy as np, numbagrad as ng

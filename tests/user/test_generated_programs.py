@@ -26,6 +26,11 @@ def check_seeds(seeds):
     assert counts["invalid"] + counts["unstable"] <= 0.05 * len(seeds), run.stdout
 
 
+def test_a_few_programs():
+    check_seeds(range(4))
+
+
+@pytest.mark.nightly
 def test_a_program_for_each_feature():
     check_seeds(range(len(FEATURES)))
 

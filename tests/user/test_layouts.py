@@ -68,6 +68,7 @@ def slopes(function, laid_out):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_value_and_gradient_are_numbas(function, layout):
     plain, ours, laid_out = njit(function), ng.differentiable(function, in_place=False), LAYOUTS[layout]
     want, gradient = plain(laid_out(MATRIX.copy())), slopes(plain, laid_out)

@@ -186,6 +186,7 @@ def table_that_is_filled_in_order(x):
         table_that_is_filled_in_order,
     ],
 )
+@pytest.mark.sampled(6)
 def test_value_and_gradient_are_numbas(function):
     check(function, X)
 
@@ -476,6 +477,7 @@ STEPPER = """
 
 
 @pytest.mark.parametrize("shots", [1, 2])
+@pytest.mark.sampled(1)
 def test_a_long_tape_stays_within_its_budget(shots):
     source = """
     gradient = ng.grad(ng.differentiable(stepper, tape_megabytes=20))
@@ -525,6 +527,7 @@ def test_a_tape_that_cannot_fit_is_a_memory_error():
 
 
 @pytest.mark.parametrize("loop", ["for _ in range(steps)", "for _ in prange(steps)", "while steps > 1 or y == 0"])
+@pytest.mark.sampled(1)
 def test_ctrl_c_is_heard(loop):
     source = f"""
     import signal, numpy as np, numbagrad as ng
@@ -567,6 +570,7 @@ def test_endless_recursion_on_arrays_is_an_error():
         ng.grad(ng.differentiable(deep))(np.ones(2), -1)
 
 
+@pytest.mark.nightly
 def test_a_callees_own_derivative_holds_in_compiled_code():
     rounded = ng.differentiable(lambda x, k: np.rint(x * k)).defvjp(lambda g, out, x, k: (g * k * ng.cos(x), None))
 

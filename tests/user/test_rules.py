@@ -168,6 +168,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "is_complex"), CASES)
+@pytest.mark.sampled(3)
 def test_first_and_second_derivatives(name, is_complex):
     function, exact, *given = CHECKS[name]
     points = [each if isinstance(each, tuple) else (each,) for each in given[is_complex]]
