@@ -25,6 +25,7 @@ def test_info(tmp_path):
     assert re.search(r"numba \d.* 2 threads\ncache: 0 kernels", command("info", cache=tmp_path).stdout, re.S)
 
 
+@pytest.mark.nightly
 def test_warming_up_for_a_script_then_showing_and_clearing_the_cache(tmp_path):
     cache, script = tmp_path / "cache", tmp_path / "my script.py"
     script.write_text(SCRIPT)
@@ -63,6 +64,7 @@ def test_a_warm_up_that_cannot_work_fails(tmp_path):
 
 @posix_only
 @pytest.mark.parametrize("is_terminal", [True, False])
+@pytest.mark.nightly
 def test_only_someone_at_a_terminal_is_told_about_the_wait_and_once(is_terminal, tmp_path):
     source = "from numbagrad.kernels import progress; progress._seconds_to_notice = 0.01" + SCRIPT
     ours, theirs = os.openpty() if is_terminal else os.pipe()

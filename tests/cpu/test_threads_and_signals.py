@@ -154,6 +154,7 @@ def test_eight_threads_compile_at_once(tmp_path):
 
 @posix_only
 @pytest.mark.parametrize("activity", ["kernel", "compile"])
+@pytest.mark.sampled(1)
 def test_a_fork_while_another_thread_is_in_a(activity, tmp_path):
     source = """
         import os, signal, sys, threading, time

@@ -53,7 +53,7 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="4 bytes as an image: its format is unknown"):
         images.decode(b"text")
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(ImportError, match=r"numbagrad\[images\]"):
+    with pytest.raises(ImportError, match="pip install pillow"):
         images.read(path)
 
 

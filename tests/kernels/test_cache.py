@@ -99,6 +99,7 @@ def test_a_read_only_cache_is_read_and_a_new_one_is_private(tmp_path):
     assert (printed, len(list(folder.iterdir()))) == (f"{WARM}\n1.0", count)
 
 
+@pytest.mark.nightly
 def test_no_kernel_is_taken_from_another_processor_numba_or_numbagrad(tmp_path):
     assert run_python(PROGRAM, NUMBAGRAD_CACHE_DIR=tmp_path) == COLD
     assert run_python(PROGRAM, NUMBAGRAD_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=",") == COLD

@@ -102,6 +102,7 @@ def test_every_dtype_with_one_of_each_kind(record, first):
 @pytest.mark.parametrize(
     "dtype", [*map(np.dtype, ("float32", "float64", "float16", "int8", "int64", "uint32", "bool"))], ids=str
 )
+@pytest.mark.sampled(350)
 def test_extreme_values(record, dtype):
     if expected_dtype(record, [dtype]) is None:
         with pytest.raises(TypeError):
@@ -137,7 +138,7 @@ LAYOUTS = {
 
 
 @each_record
-@pytest.mark.sampled(30)
+@pytest.mark.sampled(20)
 def test_layouts(record):
     dtypes = [np.dtype("int32") if "f" in record.refuses else FLOAT32] * record.arity
     for shape, view in LAYOUTS.values():

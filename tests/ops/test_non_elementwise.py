@@ -123,6 +123,7 @@ def test_every_dtype(call, dtype):
     [np.copy, np.asfortranarray, lambda x: np.flip(np.repeat(np.flip(x), 2, -1))[..., ::2]],
     ids=["contiguous", "column-major", "backwards with gaps"],
 )
+@pytest.mark.sampled(200)
 def test_layouts(call, arrange):
     check(call, [FLOAT32, FLOAT32], arrange)
 

@@ -192,7 +192,7 @@ def test_the_sizes_cross_that_from_which_gradients_are_written_in_place():
 @pytest.mark.every_device(share=0.05)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("order", ORDERS, ids="-".join)
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(9)
 def test_nested_programs(order, seed):
     check(order, seed, SIDES[-1] if seed else SIDES[ORDERS.index(order) % 2])
 

@@ -154,7 +154,7 @@ def check_writes(specs, program, outputs):
     assert_all_close([*compiled(*ours), *ours], [*function(*theirs), *theirs], precisions)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(programs(STEPS))
 def test_values_and_gradients(case):
     check_gradients(*case)

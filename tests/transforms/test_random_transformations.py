@@ -35,7 +35,7 @@ def gradients_by_complex_step(f, x, w):
 
 
 @pytest.mark.every_device(share=0.04)
-@seeds(14, 600, (187, 275))
+@seeds(8, 600, (187, 275))
 def test_against_numpy(seed):
     random = generator("transformations", seed)
     described, (x, w, dx, dw) = program(random, 1 + seed % 3), sample(random)

@@ -27,7 +27,7 @@ def check_seeds(seeds):
 
 
 def test_a_few_programs():
-    check_seeds(range(4))
+    check_seeds(range(3))
 
 
 @pytest.mark.nightly

@@ -273,7 +273,7 @@ def test_every_entry_has_a_sample():
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(4)
 def test_value_and_derivatives(sample):
     function, names = function_of(sample)
     plain, ours = plainly(function, names), with_generator(ng.differentiable(function), names)

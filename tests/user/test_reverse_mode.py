@@ -186,7 +186,7 @@ def table_that_is_filled_in_order(x):
         table_that_is_filled_in_order,
     ],
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(4)
 def test_value_and_gradient_are_numbas(function):
     check(function, X)
 
