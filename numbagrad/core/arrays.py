@@ -175,6 +175,10 @@ class Array:
         """A copy, as a NumPy array. `numpy.asarray(x)` shares memory instead."""
         return making_room(ops.on_host(self).copy)
 
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        """`asnumpy`, under the name that Matplotlib looks for. Without it, a matrix would pass for a list of rows."""
+        return self.asnumpy()
+
     def item(self, *index: Any) -> Any:
         """The only element, or the one at a flat index or an index for each axis, as a Python scalar."""
         return ops.on_host(self).item(*index) if index else ops.only_element(self)

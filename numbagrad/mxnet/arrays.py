@@ -96,8 +96,8 @@ class MXArray(Array, metaclass=_ArrayClass):
     __slots__ = ()
     _dialect: ClassVar[Dialect]
     stype = "default"
-    argpartition, choose, compress, conjugate, fill, flags, flat, partition, put, tobytes, view = (
-        _Absent() for _ in range(11)
+    argpartition, choose, compress, conjugate, fill, flags, flat, partition, put, to_numpy, tobytes, view = (
+        _Absent() for _ in range(12)
     )
 
     def __init_subclass__(cls, dialect: Dialect | None = None) -> None:

@@ -54,6 +54,7 @@ def test_a_network_trains_through_a_numba_loss(torch, backend):
         return loss(net(x)[:, 0], y, decay=0.5)
 
     objective = torch.compile(objective, fullgraph=True, backend=backend) if backend else objective
+    of_other_tests = set(tapes.by_number)
     for _ in range(40):
         optimizer.zero_grad()
         losses.append(objective())
@@ -62,7 +63,7 @@ def test_a_network_trains_through_a_numba_loss(torch, backend):
         torch.testing.assert_close(tuple(each.grad for each in net.parameters()), want, rtol=1e-9, atol=1e-12)
         optimizer.step()
     assert losses[-1] < losses[0] / 10
-    assert not tapes.by_number  # although the losses are kept
+    assert set(tapes.by_number) <= of_other_tests  # although the losses are kept
 
 
 def test_nested_arguments_and_results(torch, leaf, prepare):
