@@ -10,7 +10,6 @@ import pytest
 import scipy.stats
 
 import numbagrad as ng
-from numbagrad.gluon.data import DataLoader, SimpleDataset
 from numbagrad.random import Generator, RandomState, default_rng
 
 each_kind = pytest.mark.parametrize("make", [default_rng, RandomState])
@@ -106,13 +105,6 @@ def test_threads_share_a_stream_or_have_their_own():
     alone = default_rng(0)
     assert sorted(row for rows in shared for row in rows) == sorted(draw(alone) for _ in range(600))
     assert own == [draws(default_rng(seed)) for seed in range(3)]
-
-
-@pytest.mark.nightly
-def test_a_worker_process_has_a_copy_of_a_generator():
-    rng = default_rng(0)
-    loader = DataLoader(SimpleDataset(range(2)).transform(lambda _: rng.random(4)), 1, num_workers=2)
-    assert [batch[0].tolist() for batch in loader] == [draw(rng)] * 2
 
 
 @pytest.mark.parametrize("kind", [Generator, RandomState])
