@@ -167,6 +167,7 @@ def test_writes(case):
 
 
 @pytest.mark.nightly
+@pytest.mark.filterwarnings("ignore:jit has traced <lambda> more often")  # rightly: all programs share the inner jit
 @settings(max_examples=400)
 @given(programs(STEPS), programs(STEPS | WRITES))
 def test_many_more_programs(pure, writing):
