@@ -3,6 +3,8 @@
 This namespace also has the functions that Array's methods and the backward pass look up.
 """
 
+import numpy as _numpy
+
 from numbagrad.autograd.imperative import attach_grad as attach_grad, backward as backward, gradient_of as gradient_of
 from numbagrad.base import lookup as _lookup
 from numbagrad.cuda import synchronize as synchronize
@@ -37,7 +39,7 @@ from numbagrad.ops.writing import assign as assign, update as update
 
 # Array's operators, such as `+`, have no use for `out=`, and are spared the wrapper that takes it.
 vars(_lookup.ops).update(
-    (name, value.__wrapped__ if hasattr(value, "operator") and hasattr(value, "__wrapped__") else value)
+    (name, value.__wrapped__ if isinstance(vars(_numpy).get(name), _numpy.ufunc) else value)
     for name, value in dict(globals()).items()
     if not name.startswith("_")
 )

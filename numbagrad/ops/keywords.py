@@ -109,7 +109,7 @@ def _with_out(function: Function) -> Function:
 
     def call(*arguments: Any, out: Any = None, **options: Any) -> Any:
         if out is None:
-            return compute(*arguments, **options) if options else function(*arguments)
+            return (compute if "where" in options or "initial" in options else function)(*arguments, **options)
         (out,) = out if isinstance(out, tuple) else (out,)
         target, result = destination(out, name), compute(*arguments, **options)
         own, wide = result._layout.dtype, target._layout.dtype.real
