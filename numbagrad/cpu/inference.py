@@ -10,7 +10,7 @@ from numba.core.typing import builtins, collections, templates  # noqa: F401 (th
 
 # These compile their implementation for Numba's own CPU target, with its runtime. Merely asking one whether it
 # applies loads that whole target, and SciPy's LAPACK with it.
-_OVERLOADS = (templates._OverloadFunctionTemplate, templates._OverloadAttributeTemplate, templates._IntrinsicTemplate)
+_OVERLOADS = {templates._OverloadFunctionTemplate, templates._OverloadAttributeTemplate, templates._IntrinsicTemplate}
 
 
 class Typed(NamedTuple):
@@ -58,7 +58,8 @@ class BareTyping(typing.BaseContext):
 
 
 def _is_plain(template: type) -> bool:
-    return not issubclass(template, _OVERLOADS)
+    # These are abstract classes, so `issubclass` would ask each of their many subclasses, and cache every answer.
+    return _OVERLOADS.isdisjoint(template.__mro__)
 
 
 class _Constraints(typeinfer.ConstraintNetwork):
