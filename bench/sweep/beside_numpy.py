@@ -129,7 +129,8 @@ _add("digitize", VECTOR, inputs.knots)
 _add("convolve", VECTOR, ROW, run=lambda f, x, taps: f(x, taps[:31]))
 _add("polyval", ROW, VECTOR, run=lambda f, p, x: f(p[:6], x))
 _add("argwhere flatnonzero", MASK)
-_add("union1d intersect1d setdiff1d", LABELS, LABELS)
+_add("union1d intersect1d", LABELS, LABELS)
+_add("setdiff1d", LABELS, LABELS, run=lambda f, a, b: f(a, b[:10]))  # against all of b, nothing would be left
 _add("linalg.lstsq", SQUARE, SQUARE, run=lambda f, a, b: f(a, b)[0])
 
 _add_makers("zeros ones", lambda f, m, n: f((m, n), dtype="float32"))
