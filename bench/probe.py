@@ -3,10 +3,13 @@
 Times are this thread's processor time, which other processes disturb least.
 """
 
+import collections
+import gc
 import json
 import re
 import resource
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -21,6 +24,17 @@ def _peak_bytes():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def _clock_without_collections():
+    """One collection of garbage takes as long as loading all the kernels, and any change can move it among them."""
+    spent = collections.Counter()
+
+    def count(phase, _):
+        spent[threading.get_ident()] += time.thread_time() * (1 if phase == "stop" else -1)
+
+    gc.callbacks.append(count)
+    return lambda: time.thread_time() - spent[threading.get_ident()]
+
+
 def _timing_kernels(figures):
     """Count the time spent in getting kernels, through names that every commit has, as older ones are measured too.
 
@@ -30,13 +44,15 @@ def _timing_kernels(figures):
 
     from numbagrad.kernels import cache
 
+    clock = _clock_without_collections()
+
     def time_calls(owner, name):
         function = getattr(owner, name)
 
         def timed(*arguments):
-            before, started = figures["kernel_seconds"], time.thread_time()
+            before, started = figures["kernel_seconds"], clock()
             result = function(*arguments)
-            figures["kernel_seconds"] = before + time.thread_time() - started  # so that nested calls count once
+            figures["kernel_seconds"] = before + clock() - started  # so that nested calls count once
             figures["compiled"] += name == "fetch" and result[1]
             return result
 
