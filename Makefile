@@ -10,7 +10,7 @@ NIGHTS ?= 1
 # Installed without their dependencies, as those name an old NumPy, MXNet itself, and an OpenCV that needs a display.
 TOOLKITS := gluoncv==0.10.5.post0 gluonnlp==0.10.0 gluonts==0.16.2
 
-.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-oldest-numba test-next-numba test-arm nightly warmup-bench fuzz lint docs bench
+.PHONY: demo test test-cuda test-ptx gpu test-peers test-toolkits test-oldest-numba test-next-numba test-arm nightly test-grids test-grids-ptx warmup-bench fuzz lint docs bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -55,8 +55,13 @@ test-next-numba: $(VENV)/numba/.test
 test-arm: $(VENV)/arm
 	PYTHONPATH=. qemu-aarch64 -L $</aarch64-conda-linux-gnu/sysroot $</bin/python tests/tools/smoke.py
 
-nightly: warmup-bench test-toolkits $(VENV)/.test $(VENV)/.cuda
+# Each stage is a target, so that `make --keep-going` runs the others when one fails.
+nightly: warmup-bench test-toolkits test-grids test-grids-ptx
+
+test-grids: $(VENV)/.test $(VENV)/.cuda
 	$(PYTEST) -m nightly --stand-in --nights $(NIGHTS) --ignore tests/mxnet/test_toolkits.py
+
+test-grids-ptx: $(VENV)/.test $(VENV)/.cuda
 	$(PYTEST) -m cuda --stand-in --ptx --nights $(NIGHTS) --ignore tests/cuda/test_assembly.py
 
 # Measures commits, not the working tree. BASE is the one to compare HEAD with.
