@@ -99,7 +99,9 @@ class ConcreteTracer(Interceptor):
         may_change = memory in self._written or (x._node is None and memory in shared_storages)
         if may_change or key not in self._latest:
             ref = self._latest[key] = Ref(x._layout, Buffer(0))
-            self._inputs[ref] = snapshot(self._below, without_history(x)) if may_change else with_node(x, x._node)
+            # A Function's watcher refuses a detached handle whose making it has not seen.
+            kept = without_history(x) if may_change or x._node is None else with_node(x, x._node)
+            self._inputs[ref] = snapshot(self._below, kept) if may_change else kept
             if not may_change:
                 self._uncopied.setdefault(memory, {})[ref] = x._storage.version
         return self._latest[key]

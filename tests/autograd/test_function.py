@@ -494,6 +494,18 @@ def test_what_a_wrapped_function_in_backward_detaches_is_a_constant(wrap):
     assert_same(ng.grad(ng.grad(function))(np.array(3.0)), np.cos(6.0))
 
 
+@each_wrapper
+def test_a_backward_may_differentiate_a_wrapped_function_that_detaches(wrap):
+    def body(x):
+        return wrap(lambda y, x: y * y * x.detach())(2 * x, x)
+
+    function = function_of(
+        lambda self, x: self.save_for_backward(x) or body(x),
+        lambda self, g: ng.vjp(body, *self.saved_tensors)[1](g)[0],
+    )
+    assert ng.grad(ng.grad(function))(3.0).item() == 24
+
+
 def test_a_constant_input_may_lie_in_the_memory_of_a_differentiated_one():
     function = function_of(
         lambda self, pair: self.save_for_backward(*pair) or pair[0][...] ** 2 * pair[1],
