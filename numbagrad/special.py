@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from numbagrad import ops
+from numbagrad.base import dtypes
 from numbagrad.core.arrays import Array, ArrayLike, Axes
 from numbagrad.core.operands import as_array, operand
 from numbagrad.ops.declaring.axes import integer, some_axes
@@ -108,10 +109,11 @@ def logsumexp(
 
 def _weighted_logsumexp(a: Array, b: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
     dtype, axes = a._layout.dtype, some_axes(axis, a.ndim, "logsumexp")
-    a, b = (ops.astype(x, dtype.compute, copy=False) for x in (a, b))
+    a, b = (ops.astype(x, dtypes.float64, copy=False) for x in (a, b))  # as terms of both signs can cancel
     top = ops.max(ops.where(b == 0, -math.inf, a.detach()), axes, keepdims=True)
     shift = ops.where(ops.isfinite(top), top, 0)
-    is_removed = (b == 0) & ~ops.isfinite(ops.exp(a.detach() - shift))  # any other term has a slope by its weight
+    slope = ops.exp(ops.astype(a.detach() - shift, dtype.compute, copy=False))  # by the weight, even if that is 0
+    is_removed = (b == 0) & ~ops.isfinite(slope)
     terms = b * ops.exp(ops.where(is_removed, -math.inf, a - shift))
     # The greatest terms are added up apart, so that a sum near 1 keeps the digits of the others.
     lead, rest = (ops.sum(ops.where(chosen, terms, 0), axes, keepdims=True) for chosen in (a == top, a != top))

@@ -212,6 +212,12 @@ def test_logsumexp_has_a_slope_by_a_weight_of_zero(prepare):
 
 
 @nightly
+def test_logsumexp_keeps_its_digits_where_weighted_terms_cancel():
+    a, b = np.float32([0.3, 0.1, 0.2]), np.float32([1, 1, -2.01])
+    assert_same(special.logsumexp(a, b=b), scipy.special.logsumexp(a.astype(float), b=b.astype(float)), np.float32)
+
+
+@nightly
 def test_empty_sums_and_0d_arrays():
     for b in ([1, -1], [0, 0]):  # SciPy overflows on these
         assert special.logsumexp([1e3, 1e3], b=b, return_sign=True) == (-np.inf, 0)
