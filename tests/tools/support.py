@@ -105,10 +105,12 @@ def assert_close64(got, want):
 
 @contextlib.contextmanager
 def raises_when_run(error, match=None):
-    """For a check of data, which a GPU reports at the next synchronization."""
+    """For a check of data, which a GPU reports at the next synchronization, even if the host has failed since."""
     with pytest.raises(error, match=match):  # noqa: PT012
-        yield
-        ng.cuda.synchronize()
+        try:
+            yield
+        finally:
+            ng.cuda.synchronize()
 
 
 def shares_memory(a, b):
