@@ -94,10 +94,10 @@ def test_ctrl_c_interrupts_within_a_second(work):
 
         wide = lambda *shape: ng.broadcast_to(ng.ones(()), shape)
         x = ng.random.uniform(size=200_000_000)
-        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        signal.signal(signal.SIGPROF, signal.default_int_handler)  # its timer counts page faults, as the clock does
         for delay in (3, 0.2, 1):  # the first time, it compiles
             started = time.thread_time()
-            signal.setitimer(signal.ITIMER_VIRTUAL, delay)
+            signal.setitimer(signal.ITIMER_PROF, delay)
             try:
                 while True:
                     {work}
