@@ -220,6 +220,7 @@ def test_a_recurrent_step_is_shared_by_rows(batch, threads, monkeypatch):
 
     random, found, shared = generator("recurrent", batch), [], []
     w, xs = random.standard_normal((300, 150)) / 12, random.standard_normal((7, batch, 300))
+    monkeypatch.setattr(recurrent, "_WORTH_SHARING", 0)  # as the cost depends on the width of vectors
     monkeypatch.setattr(recurrent, "Tiled", lambda *fields: shared.append(fields) or Tiled(*fields))
     for count in 1, 2, 3:
         threads(count)

@@ -65,7 +65,7 @@ def test_a_checkpoint_keeps_nothing_between_and_has_second_derivatives():
 @pytest.mark.cpu_only
 def test_a_checkpoint_saves_memory_under_jit(capsys):
     def loss(x, w, wrap):
-        for _ in range(8):
+        for _ in range(16):  # so that the activations outweigh the packed weights, which wide vectors pad
             x = wrap(lambda x: ng.tanh(ng.tanh(x @ w) @ w.T))(x)
         return x.sum()
 
